@@ -1,0 +1,1 @@
+"""What one process does to data. Nothing here imports Ray."""

@@ -1,0 +1,1 @@
+"""Encoding, decoding and copying of chunks, pictures and video."""

@@ -1,0 +1,1 @@
+"""The corpus on storage: snapshots, commits, the index and shards. `docs/format.md` specifies it."""

@@ -1,0 +1,27 @@
+"""A file or folder that may be a dataset. Formats share one look at it."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from functools import cached_property
+
+from ..storage import FileInfo, Location
+
+_HEAD_BYTES = 1024
+
+
+class Candidate:
+    def __init__(self, location: Location, info: FileInfo) -> None:
+        self.location = location
+        self.info = info
+        self.resources = ExitStack()  # Closed when detection is over.
+
+    @cached_property
+    def children(self) -> dict[str, FileInfo]:
+        """What a folder holds directly, by name. Empty for a file."""
+        return {child.name: child for child in self.location.children()} if self.info.is_folder else {}
+
+    @cached_property
+    def head(self) -> bytes:
+        """A file's first bytes. Empty for a folder."""
+        return b"" if self.info.is_folder else self.location.read(0, min(self.info.size, _HEAD_BYTES))

@@ -1,0 +1,130 @@
+"""What a format plug-in implements. It knows nothing of Ray, retries or the corpus."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+from ..episode import EpisodeData
+from ..storage import Location
+
+if TYPE_CHECKING:
+    from .candidate import Candidate
+
+Fate = Literal["kept", "renamed", "transformed", "dropped"]
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One episode of a source, as small plain data."""
+
+    key: str  # The source's own name for it, the same in every run.
+    version: str  # Changes when its content may have. Built from the versions of the files that hold it.
+    size: int  # Roughly the bytes to handle: decoded where data is decoded, stored where it is copied.
+    locator: Any = None  # Whatever else `read` needs to find it without planning again.
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A preference between two whole episodes of the source."""
+
+    keys: tuple[str, str]
+    votes: tuple[float, float]
+    priors: tuple[tuple[float, float], tuple[float, float]] | None = None
+
+
+@dataclass
+class Plan:
+    """A source's episodes in their natural order, and what it says about itself."""
+
+    entries: list[Entry]
+    metadata: dict[str, Any] = field(default_factory=dict)
+    pairs: list[Pair] = field(default_factory=list)
+    positional_keys: bool = False  # Keys are only places, so after a change they may mean other episodes.
+
+
+@dataclass(frozen=True)
+class FieldFate:
+    fate: Fate
+    target: str | None  # A column, or `metadata`, `instruction` and the like.
+    why: str = ""
+
+
+@dataclass
+class Account:
+    """What became of each field of a source, and what the user should know. It ends up in the receipt."""
+
+    MAX_MESSAGES: ClassVar[int] = 100
+
+    fields: dict[str, FieldFate] = field(default_factory=dict)
+    guesses: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def map(self, source_field: str, target: str, transformed: str = "") -> None:
+        """Note where a field went. `transformed` says how its values changed, if they did."""
+        fate: Fate = "transformed" if transformed else "kept" if source_field == target else "renamed"
+        self.fields[source_field] = FieldFate(fate, target, transformed)
+
+    def drop(self, source_field: str, why: str) -> None:
+        self.fields[source_field] = FieldFate("dropped", None, why)
+
+    def guess(self, message: str) -> None:
+        self._add(self.guesses, message)
+
+    def warn(self, message: str) -> None:
+        self._add(self.warnings, message)
+
+    def merge(self, other: Account) -> None:
+        self.fields |= other.fields
+        for message in other.guesses:
+            self.guess(message)
+        for message in other.warnings:
+            self.warn(message)
+
+    def _add(self, messages: list[str], message: str) -> None:
+        if message not in messages and len(messages) <= self.MAX_MESSAGES:
+            messages.append(message if len(messages) < self.MAX_MESSAGES else "Further messages are not listed.")
+
+
+class NoSteps(Exception):
+    """Raised by `read` for a record too short to hold a step. It counts as filtered, with this reason."""
+
+
+class Source(ABC):
+    """One dataset in an outside format, read in place.
+
+    The driver calls `plan` once. Each task makes a new instance and calls `read` for a run of adjacent entries, so an
+    instance may keep files open and blocks cached. Whatever either raises is reported with the source and episode.
+    """
+
+    format: ClassVar[str]
+    # The format's own options, each with a line of help. Values arrive as text or as plain values.
+    known_options: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, location: Location, options: Mapping[str, Any] | None = None) -> None:
+        self.location = location
+        self.options = options or {}
+        self.account = Account()
+        self.resources = ExitStack()  # Closed with the source.
+
+    @classmethod
+    @abstractmethod
+    def detect(cls, candidate: Candidate) -> Location | None:
+        """The dataset's root if the candidate is in this format, judging by content."""
+
+    @abstractmethod
+    def plan(self) -> Plan:
+        """List the episodes, reading no frames. A damaged episode is listed too, and fails in `read`."""
+
+    @abstractmethod
+    def read(self, entry: Entry) -> EpisodeData:
+        """One episode, the same on every attempt. Large columns are lazy, and last until the next `read`."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.resources.close()

@@ -1,0 +1,109 @@
+"""Which failures of a store pass by themselves, and what to tell the user about the others."""
+
+import errno
+import random
+import re
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from ..errors import MissingFileError, StorageError, describe
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 120.0
+# An endpoint that has never answered is more likely mistyped than down.
+FIRST_CONTACT_PATIENCE_SECONDS = 3.0
+
+_PASSING_STATUSES = {408, 409, 429, 500, 502, 503, 504}
+_NETWORK_ERRORS = {
+    "ClientConnectionError",
+    "ClientPayloadError",
+    "ConnectionError",
+    "HTTPClientError",
+    "IncompleteReadError",
+    "ResponseParserError",
+    "TimeoutError",
+}
+_URL_SECRETS = re.compile(r"(?<=://)[^/\s@]+@|(https?://[^\s?'\"]+)\?[^\s'\"]+")
+
+
+def without_secrets(text: str) -> str:
+    """Text with the passwords and signatures of its URLs taken out."""
+    return _URL_SECRETS.sub(lambda match: match[1] or "", text)
+
+
+def pauses(first: float = 0.05, longest: float = 5.0) -> Iterator[float]:
+    """Growing waits, jittered so that rivals spread out."""
+    jitter = random.SystemRandom()  # Leaves the user's seeded generator alone.
+    while True:
+        yield first * jitter.uniform(0.5, 1.5)
+        first = min(first * 2, longest)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _reply(error: BaseException) -> tuple[int | None, str | None]:
+    """The HTTP status and S3 error code behind an error."""
+    for cause in _causes(error):
+        if isinstance(response := getattr(cause, "response", None), dict):
+            return response.get("ResponseMetadata", {}).get("HTTPStatusCode"), response.get("Error", {}).get("Code")
+        if isinstance(status := getattr(cause, "status", None), int):
+            return status, None
+    return None, None
+
+
+def _is_any(error: BaseException, class_names: set[str]) -> bool:
+    return any(kind.__name__ in class_names for cause in _causes(error) for kind in type(cause).__mro__)
+
+
+def already_exists(error: BaseException) -> bool:
+    return isinstance(error, FileExistsError) or _reply(error)[0] == 412
+
+
+def is_passing(error: BaseException) -> bool:
+    status, code = _reply(error)
+    if status is not None:
+        return status in _PASSING_STATUSES or code in ("RequestTimeout", "IncompleteBody")
+    return _is_any(error, _NETWORK_ERRORS)
+
+
+def explain(error: BaseException, action: str, where: object) -> StorageError:
+    status, code = _reply(error)
+    if code == "NoSuchBucket":
+        reason = "the bucket does not exist. Create it, or check its name and the endpoint"
+    elif _is_any(error, {"NoCredentialsError", "PartialCredentialsError"}):
+        reason = (
+            "no credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
+            "or give the storage option anon=true for a public bucket"
+        )
+    elif status in (401, 403):
+        reason = f"access was denied ({code or status}). Check the credentials and what they may do"
+    elif is_passing(error):
+        reason = f"the store did not answer ({describe(error)}). Check the endpoint and the network, then run again"
+    elif isinstance(error, FileNotFoundError | NotADirectoryError):
+        return MissingFileError(f"Cannot {action} {where}: there is no such file. Check the path.")
+    elif status == 507 or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        reason = "there is no space left. Free some and run again; what was committed is kept"
+    else:
+        reason = f"{describe(error)}. Check the path, its permissions and the storage options"
+    return StorageError(without_secrets(f"Cannot {action} {where}: {reason}."))
+
+
+def retrying(call: Callable[[], T], action: str, where: object, patience: float) -> T:
+    """Run an idempotent request, riding out passing failures for `patience` seconds."""
+    started = time.monotonic()
+    waits = pauses()
+    while True:
+        try:
+            return call()
+        except StorageError:
+            raise
+        except Exception as error:
+            if not is_passing(error) or time.monotonic() - started >= patience:
+                raise explain(error, action, where) from error
+        time.sleep(next(waits))

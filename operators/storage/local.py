@@ -1,0 +1,44 @@
+"""Writing to a local disk so that a file appears whole and survives a power cut."""
+
+import os
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+
+
+def sync(path: str | Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        try:
+            folder.mkdir(exist_ok=True)
+        except FileExistsError:
+            raise OSError(f"{folder} is a file, not a folder") from None
+        sync(folder.parent)
+
+
+def publish(target: Path, fill: Callable[[Path], object], *, exclusive: bool = False) -> None:
+    """Fill a temporary file and give it the name `target`. If `exclusive`, an existing one raises FileExistsError."""
+    make_folder(target.parent)
+    temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        fill(temporary)
+        sync(temporary)
+        (os.link if exclusive else os.replace)(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)
+    sync(target.parent)
+
+
+def read(path: str, start: int, stop: int | None) -> bytes:
+    with open(path, "rb") as file:
+        file.seek(start)
+        # Never ask for more than is there: Python allocates the whole request first.
+        return file.read(-1 if stop is None else max(0, min(stop, os.fstat(file.fileno()).st_size) - start))

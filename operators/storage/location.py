@@ -1,0 +1,288 @@
+"""A file or folder, wherever it is."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import os
+import posixpath
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+from urllib.parse import quote, unquote
+
+from ..errors import MissingFileError, SourceError, StorageError, UsageError
+from . import failures, local
+
+T = TypeVar("T")
+U = TypeVar("U")
+Place: TypeAlias = str | os.PathLike[str]
+Options: TypeAlias = Mapping[str, Any]
+
+PARALLEL_REQUESTS = 16
+_UPLOAD_PART_BYTES = 16 * 2**20
+_MERGE_GAP_BYTES = 64 * 2**10
+_LARGEST_MERGED_BYTES = 8 * 2**20
+# Other fsspec back ends look first and write after, so two writers can both win.
+_ATOMIC_SCHEMES = ("file", "s3", "gs", "gcs", "abfs", "az")
+_WEB_SCHEMES = ("http", "https")
+
+_filesystems: dict[tuple[int, str, str], Any] = {}
+_have_answered: set[int] = set()
+
+
+def in_parallel(request: Callable[[T], U], items: Iterable[T]) -> list[U]:
+    """Make requests side by side, to hide a store's latency."""
+    items = list(items)
+    if len(items) <= 1:
+        return [request(item) for item in items]
+    with ThreadPoolExecutor(min(len(items), PARALLEL_REQUESTS)) as pool:
+        return list(pool.map(request, items))
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    name: str  # Relative to the folder that was listed.
+    is_folder: bool
+    size: int = 0
+    version: str = ""  # Changes when the content does.
+    modified: float = 0.0  # Seconds since 1970, by the store's clock.
+
+
+@dataclass(frozen=True)
+class Location:
+    """A path or URL with its storage options. It pickles, survives a fork and prints without secrets.
+
+    Names are literal, never patterns. Passing failures are retried, and every other one raises `StorageError`.
+    """
+
+    scheme: str
+    path: str
+    options: Options = field(default_factory=dict, repr=False, compare=False)
+
+    @classmethod
+    def parse(cls, place: Place | Location, options: Options | None = None) -> Location:
+        if isinstance(place, Location):
+            return place
+        text = os.fspath(place)
+        scheme, separator, path = text.partition("://")
+        if not text or (separator and not path.strip("/")):
+            raise UsageError(f"Expected a path or a URL such as s3://bucket/prefix, found {text!r}.")
+        if not separator or scheme == "file":
+            return cls("file", os.path.abspath(os.path.expanduser(path if separator else text)))
+        return cls("s3" if scheme.lower() in ("s3", "s3a") else scheme, path.rstrip("/"), dict(options or {}))
+
+    def __str__(self) -> str:
+        return self.path if self.is_local else failures.without_secrets(self.url)
+
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
+
+    @property
+    def url(self) -> str:
+        """The address with any secret in it. Use `str` for messages and records."""
+        return f"{self.scheme}://{self.path}"
+
+    @property
+    def is_local(self) -> bool:
+        return self.scheme == "file"
+
+    @property
+    def name(self) -> str:
+        name = posixpath.basename(str(self))
+        return unquote(name) if self.scheme in _WEB_SCHEMES else name
+
+    @property
+    def parent(self) -> Location:
+        return Location(self.scheme, posixpath.dirname(self.path) or self.path, self.options)
+
+    def __truediv__(self, relative: str) -> Location:
+        """A place inside this folder. Paths come from data, so one that leads outside is refused."""
+        inner = posixpath.normpath(relative)
+        if inner.startswith(("/", "../")) or inner == ".." or "\0" in inner:
+            raise SourceError(f"The path {relative!r} leads outside {self}. Only files inside it are read.")
+        if inner == ".":
+            return self
+        inner = quote(inner) if self.scheme in _WEB_SCHEMES else inner
+        return Location(self.scheme, posixpath.join(self.path, inner), self.options)
+
+    @property
+    def filesystem(self) -> Any:
+        key = (os.getpid(), self.scheme, repr((sorted(self.options.items()), _client_environment())))
+        if key not in _filesystems:
+            import fsspec
+
+            options = {"use_listings_cache": False, "skip_instance_cache": True, **self.options}
+            if self.scheme == "s3":
+                pool = {"max_pool_connections": 2 * PARALLEL_REQUESTS, "retries": {"total_max_attempts": 1}}
+                # Ranged parts of one read are not retried when cut short, so a read is one request.
+                options = {"max_concurrency": 1, **options, "config_kwargs": pool | options.get("config_kwargs", {})}
+            try:
+                _filesystems[key] = fsspec.filesystem(self.scheme, **options)
+            except (ImportError, ValueError, TypeError) as error:
+                raise UsageError(f"Cannot use {self}: {error}. Check the scheme and the storage options.") from error
+            if self.scheme == "s3":
+                _filesystems[key].retries = 1  # One layer of retries, ours, keeps the patience predictable.
+        return _filesystems[key]
+
+    def _request(self, action: str, call: Callable[[Any, str], T]) -> T:
+        filesystem = self.filesystem
+        known = id(filesystem) in _have_answered
+        patience = failures.PATIENCE_SECONDS if known else failures.FIRST_CONTACT_PATIENCE_SECONDS
+        path = self.path if self.is_local else self.url
+        result = failures.retrying(lambda: call(filesystem, path), action, self, patience)
+        _have_answered.add(id(filesystem))
+        return result
+
+    def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        """Bytes `start:stop`, fewer if the file ends first."""
+        if stop is not None and stop <= start:
+            return b""
+        if self.is_local:
+            try:
+                return local.read(self.path, start, stop)
+            except OSError as error:
+                raise failures.explain(error, "read", self) from error
+        span = {} if start == 0 and stop is None else {"start": start, "end": stop}
+        data: bytes = self._request("read", lambda fs, path: fs.cat_file(path, **span))
+        if stop is not None and len(data) > stop - start:
+            raise StorageError(f"Cannot read part of {self}: the server ignores byte ranges. Download the file first.")
+        return data
+
+    def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[memoryview]:
+        """The bytes of each `(start, stop)`. Near neighbours share a request, and requests run side by side."""
+        merged: list[list[int]] = []
+        owners = [0] * len(ranges)
+        for number in sorted(range(len(ranges)), key=ranges.__getitem__):
+            start, stop = ranges[number]
+            if merged and start - merged[-1][1] <= _MERGE_GAP_BYTES and stop - merged[-1][0] <= _LARGEST_MERGED_BYTES:
+                merged[-1][1] = max(merged[-1][1], stop)
+            else:
+                merged.append([start, stop])
+            owners[number] = len(merged) - 1
+        blocks = (
+            [self.read(*span) for span in merged] if self.is_local else in_parallel(lambda s: self.read(*s), merged)
+        )
+        return [
+            memoryview(blocks[owner])[start - merged[owner][0] : stop - merged[owner][0]]
+            for owner, (start, stop) in zip(owners, ranges, strict=True)
+        ]
+
+    def info(self) -> FileInfo | None:
+        """What is here, or None if nothing is."""
+        try:
+            details = self._request("look at", lambda fs, path: fs.info(path))
+        except MissingFileError:
+            return None
+        return self._file_info(self.name, details)
+
+    def exists(self) -> bool:
+        return self.info() is not None
+
+    def children(self) -> list[FileInfo]:
+        """The files and folders directly inside, by name. Empty if this is no folder."""
+        try:
+            listing = self._request("list", lambda fs, path: fs.ls(path, detail=True))
+        except MissingFileError:
+            return []
+        inside = self.filesystem._strip_protocol(self.url).rstrip("/") + "/"
+        found = {}
+        for details in listing:
+            name = details["name"].removeprefix(inside).rstrip("/")
+            if details["name"].startswith(inside) and name not in ("", ".", "..") and "/" not in name:
+                name = unquote(name) if self.scheme in _WEB_SCHEMES else name
+                found[name] = self._file_info(name, details)
+        return [found[name] for name in sorted(found)]
+
+    def files(self) -> Iterator[FileInfo]:
+        """Every file below, at any depth. Links to folders are not followed."""
+        if self.scheme == "s3":
+            page = self.files_after("", 1000)
+            while page:
+                yield from page
+                page = self.files_after(page[-1].name, 1000) if len(page) == 1000 else []
+            return
+        for child in self.children():
+            if not child.is_folder:
+                yield child
+            elif not (self.is_local and os.path.islink((self / child.name).path)):
+                for file in (self / child.name).files():
+                    yield FileInfo(f"{child.name}/{file.name}", False, file.size, file.version, file.modified)
+
+    def files_after(self, name: str, limit: int) -> list[FileInfo]:
+        """The first `limit` files below an S3 prefix whose names sort after `name`."""
+        bucket, _, prefix = (self.path + "/").partition("/")
+        query = {"Bucket": bucket, "Prefix": prefix} | ({"StartAfter": prefix + name} if prefix + name else {})
+        found: list[FileInfo] = []
+        while len(found) < limit:
+            reply = self._request("list", lambda fs, _: fs.call_s3("list_objects_v2", MaxKeys=limit, **query))
+            found += [
+                self._file_info(item["Key"].removeprefix(prefix), {"size": item["Size"], **item})
+                for item in reply.get("Contents", ())
+                if not item["Key"].endswith("/")
+            ]
+            if not reply.get("IsTruncated"):
+                break
+            query["ContinuationToken"] = reply["NextContinuationToken"]
+        return found[:limit]
+
+    def _file_info(self, name: str, details: Mapping[str, Any]) -> FileInfo:
+        if details.get("islink") and os.path.exists(details["name"]):
+            details = self.filesystem.info(os.path.realpath(details["name"]))
+        stamp = next((details[key] for key in ("mtime", "LastModified", "last_modified") if details.get(key)), 0)
+        modified = stamp.timestamp() if isinstance(stamp, datetime.datetime) else float(stamp)
+        size = int(details.get("size") or 0)
+        tag = next((details[key] for key in ("ETag", "etag", "blob_id", "Last-Modified") if details.get(key)), modified)
+        return FileInfo(name, details.get("type") == "directory", size, f"{size}:{tag}".replace('"', ""), modified)
+
+    def write(self, data: bytes) -> None:
+        """Write a whole file. No reader ever sees a part of it."""
+        if self.is_local:
+            self._request("write", lambda _, path: local.publish(Path(path), lambda file: file.write_bytes(data)))
+        else:
+            self._request("write", lambda fs, path: fs.pipe_file(path, data))
+
+    def upload(self, file: Path) -> None:
+        """Like `write`, from a local file of any size."""
+        if self.is_local:
+            self._request("write", lambda _, path: local.publish(Path(path), lambda to: shutil.copyfile(file, to)))
+            return
+        part = max(_UPLOAD_PART_BYTES, file.stat().st_size // 9000)  # S3 takes at most 10,000 parts.
+        parts = {"chunksize": part, "max_concurrency": 4} if self.scheme == "s3" else {}
+        self._request("write", lambda fs, path: fs.put_file(str(file), path, **parts))
+
+    def create(self, data: bytes) -> bool:
+        """Write the file unless it exists, atomically. After a lost reply, False may mean our own earlier attempt."""
+        if self.scheme not in _ATOMIC_SCHEMES:
+            raise StorageError(
+                f"Cannot write a corpus at {self}: commits need a store that creates a file only if it is absent. "
+                f"Use one of {', '.join(_ATOMIC_SCHEMES)}."
+            )
+
+        def attempt(filesystem: Any, path: str) -> bool:
+            try:
+                if self.is_local:
+                    local.publish(Path(path), lambda file: file.write_bytes(data), exclusive=True)
+                else:
+                    filesystem.pipe_file(path, data, mode="create")
+            except OSError as error:
+                if failures.already_exists(error):
+                    return False
+                raise
+            return True
+
+        return self._request("write", attempt)
+
+    def remove(self) -> None:
+        """Remove one file, if it is there."""
+        with contextlib.suppress(MissingFileError):
+            self._request("remove", lambda fs, path: fs.rm_file(path))
+
+
+def _client_environment() -> list[tuple[str, str]]:
+    """A client reads these once, so a change needs a new client."""
+    names = ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "PROFILE", "ENDPOINT_URL", "ENDPOINT_URL_S3")
+    return [(name, os.environ.get(f"AWS_{name}", "")) for name in names]

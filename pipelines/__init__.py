@@ -1,0 +1,1 @@
+"""Jobs: each plans plain data, runs operators through the runtime, and commits."""

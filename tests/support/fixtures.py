@@ -1,0 +1,52 @@
+import pytest
+
+from support.proxy import Proxy
+from support.s3 import MINIO, running_server
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    with running_server() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """The S3 server, with the AWS variables pointing at it."""
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    return s3_server
+
+
+@pytest.fixture
+def bucket(s3):
+    """The URL of an empty bucket."""
+    return s3.new_bucket()
+
+
+@pytest.fixture
+def minio(s3):
+    """For tests of races and credentials, which moto does not get right."""
+    if not MINIO:
+        pytest.skip("needs MinIO")
+    return s3
+
+
+@pytest.fixture
+def proxy(s3, monkeypatch):
+    """Routes the product's S3 requests through a counting, faulty proxy."""
+    with Proxy(s3) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.options["endpoint_url"])
+        yield proxy
+
+
+@pytest.fixture
+def url(tmp_path):
+    """A place on disk for a new corpus."""
+    return str(tmp_path / "corpus")
+
+
+@pytest.fixture(params=["disk", "s3"])
+def any_url(request, url):
+    """A place for a new corpus, on disk and then on S3."""
+    return url if request.param == "disk" else request.getfixturevalue("bucket") + "/corpus"
