@@ -13,15 +13,9 @@ from ..columns import Array, Values
 from ..errors import EpisodeError, SourceError, describe
 from ..schema import MAX_NESTING
 from ..storage import FileInfo, Location, open_file
+from ..storage.lfs import refuse_lfs_pointer as refuse_lfs_pointer
 
-_LFS_POINTER = b"version https://git-lfs"
 _BLOCK_BYTES = 16 * 2**10  # Parquet asks for whole column chunks, so larger blocks would only fetch what is not used.
-
-
-def refuse_lfs_pointer(location: Location, head: bytes) -> None:
-    """Raise if a file's first bytes show that Git left a pointer in its place."""
-    if head.startswith(_LFS_POINTER):
-        raise SourceError(f"{location} is a Git LFS pointer, not the data. Run `git lfs pull` where it was cloned.")
 
 
 def open_parquet(location: Location, info: FileInfo | None = None) -> Any:
@@ -34,7 +28,7 @@ def open_parquet(location: Location, info: FileInfo | None = None) -> Any:
     except (pa.ArrowException, OSError) as error:
         with file:
             file.seek(0)
-            head = file.read(len(_LFS_POINTER))
+            head = file.read(64)
         refuse_lfs_pointer(location, head)
         if b"PAR1".startswith(head[:4]):
             raise SourceError(

@@ -1,0 +1,137 @@
+"""Turning frames into video."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...columns import Array, Column
+from ...errors import EpisodeError, StorageError, UsageError
+from ...schema import ColumnType
+from ...storage import Location, ScratchFolder
+from ..chunk import Codec, can_be_lossy
+from .column import Clip, VideoColumn, pixel_format_of
+from .opening import open_video
+from .writer import frame_rate
+
+DEFAULT_FPS = 30
+GOP = 8  # A random frame costs four or five to decode; a keyframe every second frame would double the size.
+
+# codec: (encoder, highest CRF, options). One thread, no B-frames, closed GOPs and no messages.
+_ENCODERS = {
+    "h264": ("libx264", 51, {"preset": "veryfast", "bf": "0"}),
+    "hevc": (
+        "libx265",
+        51,
+        {"preset": "veryfast", "x265-params": "log-level=none:pools=none:frame-threads=1:bframes=0:open-gop=0:info=0"},
+    ),
+    "av1": ("libsvtav1", 63, {"preset": "10", "svtav1-params": "lp=1:pred-struct=1"}),
+    "vp9": ("libvpx-vp9", 63, {"b": "0", "deadline": "good", "cpu-used": "5", "lag-in-frames": "0"}),
+    "ffv1": ("ffv1", 63, {"level": "3", "g": "1"}),
+}
+_EXACT_FORMATS = {"rgb24": "bgr0", "rgba": "bgra"}
+_BT601, _LIMITED_RANGE = 6, 1
+
+
+def can_encode(codec: Codec, type: ColumnType) -> bool:
+    """Lossy codecs take 8-bit grey and colour. FFV1 also takes alpha and 16-bit grey."""
+    return can_be_lossy(type) if codec.is_lossy else type.is_picture and pixel_format_of(type) is not None
+
+
+class VideoEncoder:
+    """Takes frames one at a time into a local MP4 file, which is a temporary one unless `path` is given."""
+
+    def __init__(
+        self, type: ColumnType, codec: Codec, path: Path | None = None, fps: float | Fraction = DEFAULT_FPS
+    ) -> None:
+        import av
+        from av.video.reformatter import VideoReformatter
+
+        self.type = type
+        self.codec = codec = codec.with_defaults()
+        self.rows = 0
+        encoder, highest, options = _ENCODERS[str(codec.variant)]
+        if (codec.level or 0) > highest:
+            raise UsageError(f"In {str(codec)!r}, expected a CRF from 0 to {highest}, found {codec.level}.")
+        if not can_encode(codec, type):
+            raise EpisodeError(
+                f"{codec} cannot hold rows of {type}. Expected 8-bit grey or colour pictures of at least 16 × 16, "
+                "or with video:ffv1 also alpha or 16-bit grey. Store the column lossless."
+            )
+        self._scratch = None
+        if path is None:
+            self._scratch = ScratchFolder()
+            path = self._scratch.path / "video.mp4"
+        self.path = path
+        self._format = str(pixel_format_of(type))
+        self._reformatter = VideoReformatter()
+        height, width = (type.shape or ())[:2]
+        settings: dict[str, Any] = {"pix_fmt": _EXACT_FORMATS.get(self._format, self._format)}
+        if codec.is_lossy:
+            needs_even = codec.variant in ("h264", "hevc")
+            pixels = "yuv444p" if needs_even and (height % 2 or width % 2) else "yuv420p"
+            settings = {"pix_fmt": pixels, "colorspace": _BT601, "color_range": _LIMITED_RANGE, "gop_size": GOP}
+            options = {**options, "crf": str(codec.level)}
+        os.environ.setdefault("SVT_LOG", "0")  # SVT-AV1 has no other way to be quiet.
+        self._container = av.open(str(path), "w", format="mp4")
+        self._stream: Any = self._container.add_stream(
+            encoder, frame_rate(fps), options, width=width, height=height, thread_count=1, **settings
+        )
+
+    def add(self, frame: Array) -> None:
+        import av
+
+        if (found := ColumnType.of(frame.dtype, frame.shape)) != self.type or np.ma.is_masked(frame):
+            raise EpisodeError(f"Frame {self.rows} of a video is a gap or {found}; expected {self.type}.")
+        pixels = np.ascontiguousarray(frame, self.type.dtype)
+        pixels = pixels.reshape(pixels.shape[:2]) if self._format.startswith("gray") else pixels
+        with self._explained():
+            picture = self._reformatter.reformat(
+                av.VideoFrame.from_ndarray(pixels, self._format),
+                format=self._stream.pix_fmt,
+                dst_color_range=_LIMITED_RANGE if self.codec.is_lossy else None,
+                threads=1,
+            )
+            picture.pts = self.rows
+            self._container.mux(self._stream.encode(picture))
+        self.rows += 1
+
+    def finish(self) -> VideoColumn:
+        """Close the file, and return its frames."""
+        with self._explained(), self._container:
+            if self.rows:
+                self._container.mux(self._stream.encode())
+        if not self.rows:
+            return VideoColumn(self.type, [], self.codec)
+        file = open_video(Location.parse(self.path), self.path.stat().st_size, self._scratch)
+        if len(file.table) != self.rows:
+            raise EpisodeError(f"{self.codec} was given {self.rows} frames and wrote {len(file.table)}. Use another.")
+        return VideoColumn(self.type, [Clip.of(file, 0, self.rows)], self.codec)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        import av
+
+        try:
+            yield
+        except OSError as error:
+            raise StorageError(f"Cannot write {self.path}: {error.strerror}. Check the disk and its space.") from error
+        except av.FFmpegError as error:
+            raise EpisodeError(
+                f"{self.codec} cannot encode rows of {self.type} ({error.strerror}). Choose another codec."
+            ) from error
+
+
+def encode_video(column: Column, codec: Codec, fps: float | Fraction = DEFAULT_FPS) -> VideoColumn:
+    """Encode a column of pictures into a temporary file, which lasts as long as the result is used."""
+    encoder = VideoEncoder(column.type, codec, fps=fps)
+    for block in column.blocks():
+        for frame in block:
+            encoder.add(np.asanyarray(frame))
+    return encoder.finish()

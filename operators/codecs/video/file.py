@@ -1,0 +1,87 @@
+"""An MP4 file whose packets are fetched by byte range."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import xxhash
+
+from ...columns import BLOCK_BYTES, Array
+from ...errors import RollmillError, SourceError
+from .mp4 import decoder_setup
+from .table import PacketTable
+
+_FETCH_BYTES = BLOCK_BYTES // 2
+_MAX_PACKET_BYTES = 256 * 2**20
+
+
+def checksum(packet: memoryview) -> int:
+    return xxhash.xxh3_64_intdigest(packet) & 0xFFFFFFFF
+
+
+class VideoFile:
+    """`load` returns the packet table, and caches it. `read(start, stop)` returns bytes of the file."""
+
+    error: type[RollmillError] = SourceError
+    advice = "Restore the file, or skip its episodes."
+
+    def __init__(
+        self, name: object, read: Callable[[int, int], bytes | memoryview], load: Callable[[], PacketTable]
+    ) -> None:
+        self.name = name
+        self._read = read
+        self._load = load
+
+    @property
+    def table(self) -> PacketTable:
+        return self._load()
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Report a ValueError as damage to this file."""
+        try:
+            yield
+        except RollmillError:
+            raise
+        except ValueError as error:
+            raise self.error(f"The video {self.name} cannot be read: {error}. {self.advice}") from error
+
+    def fetch(self, table: PacketTable, packets: Array) -> Iterator[tuple[Array, list[memoryview]]]:
+        """Ascending packets, a few MB at a time. Those that have a checksum are checked."""
+        starts = table.offsets[packets]
+        stops = starts + table.sizes[packets]
+        while len(packets):
+            fits = (starts >= starts[0]) & (stops <= starts[0] + _FETCH_BYTES)
+            count = len(fits) if fits.all() else max(1, int(np.argmin(fits)))
+            start, stop = int(starts[0]), int(stops[:count].max())
+            if stop - start > _MAX_PACKET_BYTES:
+                raise ValueError(f"packet {packets[0]} declares {stop - start:,} bytes")
+            block = memoryview(self._read(start, stop))
+            if len(block) < stop - start:
+                raise ValueError(f"it is cut short: packet {packets[count - 1]} ends at byte {stop:,}")
+            spans = zip((starts[:count] - start).tolist(), (stops[:count] - start).tolist(), strict=True)
+            found = [block[a:b] for a, b in spans]
+            if table.checksums is not None:
+                for packet, data, expected in zip(
+                    packets, found, table.checksums[packets[:count]].tolist(), strict=False
+                ):
+                    if checksum(data) != expected:
+                        raise ValueError(f"packet {packet} does not match its checksum")
+            yield packets[:count], found
+            packets, starts, stops = packets[count:], starts[count:], stops[count:]
+
+    def starts_afresh(self, key: int) -> bool:
+        """Whether a keyframe resets the decoder, so that it may follow other footage. An open GOP's does not."""
+        table = self.table
+        if (setup := decoder_setup(table.parameters)) is None:
+            return True
+        is_h264 = setup[0] == b"avcC"
+        prefix = (int.from_bytes(setup[1][4:5] if is_h264 else setup[1][21:22]) & 3) + 1
+        _, (units,) = next(self.fetch(table, np.array([key])))
+        while len(units) > prefix:
+            if units[prefix] & 31 == 5 if is_h264 else 16 <= units[prefix] >> 1 <= 20:  # An IDR or BLA picture.
+                return True
+            units = units[prefix + int.from_bytes(units[:prefix]) :]
+        return False

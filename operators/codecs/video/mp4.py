@@ -1,0 +1,231 @@
+"""MP4's `moov` box, to and from a packet table (ISO/IEC 14496-12)."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+
+import numpy as np
+
+from ...columns import Array
+from .table import PacketTable
+
+MAX_PACKETS = 4_000_000  # 37 hours at 30 frames a second.
+MAX_HEADER_BYTES = 128 * 2**20
+FILE_TYPE = b"\0\0\0\x1cftypisom\0\0\2\0isomiso2mp41"
+FIRST_PACKET_OFFSET = len(FILE_TYPE) + 16
+
+_CHECKSUMS = b"xxh3"  # Our own box. Players skip what they do not know.
+_SAMPLE_ENTRY_BYTES = 86
+_MAX_TOP_BOXES = 64
+_IDENTITY = struct.pack(">9I", 2**16, 0, 0, 0, 2**16, 0, 0, 0, 2**30)
+
+
+class NotPlainMp4(Exception):
+    """Another container, or an MP4 file that has fragments, several edits or changing parameters."""
+
+
+def find_header(head: bytes, read: Callable[[int, int], bytes], size: int) -> tuple[int, int]:
+    """Where `moov` starts and stops, in a file that begins with `head`."""
+    if head[4:8] not in (b"ftyp", b"moov", b"mdat", b"free", b"wide"):
+        raise NotPlainMp4
+    position = 0
+    for _ in range(_MAX_TOP_BOXES):
+        if position + 8 > size:
+            break
+        start = head[position : position + 16] if position + 16 <= len(head) else read(position, position + 16)
+        kind, _, length = _box_start(memoryview(start), size - position)
+        if kind == b"moov" and position + length <= size:
+            if length > MAX_HEADER_BYTES:
+                raise ValueError(f"its index takes {length:,} bytes, and the limit is {MAX_HEADER_BYTES:,}")
+            return position, position + length
+        position += length
+    raise ValueError("it has no index: it is cut short, or its writer was stopped before it closed the file")
+
+
+def parse_header(header: bytes) -> PacketTable:
+    """The first video track. Raises ValueError for a header that is damaged."""
+    try:
+        moov = _child(memoryview(header), b"moov")
+        if b"mvex" in dict(_boxes(moov)):
+            raise NotPlainMp4
+        for kind, track in _boxes(moov):
+            if kind == b"trak" and bytes(_child(track, b"mdia", b"hdlr")[8:12]) == b"vide":
+                return _parse_track(moov, track)
+    except (struct.error, IndexError, KeyError, ZeroDivisionError) as error:
+        raise ValueError("its index is damaged") from error
+    raise ValueError("it has no video track")
+
+
+def _parse_track(moov: memoryview, track: memoryview) -> PacketTable:
+    tables = dict(_boxes(_child(track, b"mdia", b"minf", b"stbl")))
+    if b"stsz" not in tables or struct.unpack_from(">I", tables[b"stsd"], 4) != (1,):
+        raise NotPlainMp4
+    same_size, count = struct.unpack_from(">II", tables[b"stsz"], 4)
+    if count > MAX_PACKETS:
+        raise ValueError(f"it declares {count:,} frames, and the limit is {MAX_PACKETS:,}")
+    sizes = np.full(count, same_size) if same_size else _rows(tables[b"stsz"][4:], ">u4", 1)[:, 0]
+
+    durations = _expand(tables[b"stts"], count)
+    ticks = np.cumsum(durations) - durations + (_expand(tables[b"ctts"], count) if b"ctts" in tables else 0)
+    timescale = _timescale(_child(track, b"mdia", b"mdhd"))
+    pause, first_tick = _edit(track)
+    times = (ticks - first_tick) / timescale + pause / _timescale(_child(moov, b"mvhd"))
+    steps = durations[: max(1, count - 1)]  # The last is often made up.
+    fps = Fraction(timescale * len(steps), max(1, int(steps.sum()))).limit_denominator(1001)
+
+    keys = _rows(tables[b"stss"], ">u4", 1)[:, 0] - 1 if b"stss" in tables else np.arange(count)
+    if len(keys) and (keys[0] < 0 or keys[-1] >= count or (np.diff(keys) <= 0).any()):
+        raise ValueError("its list of keyframes is damaged")
+    own = dict(_boxes(moov)).get(_CHECKSUMS)
+    checksums = None if own is None else np.frombuffer(own, ">u4", count).astype(np.uint32)
+    parameters = _parameters(tables[b"stsd"][8:])
+    offsets = _offsets(tables, sizes)
+    return PacketTable(parameters, offsets, sizes.astype(np.uint32), keys.astype(np.int32), times, fps, checksums)
+
+
+def _offsets(tables: dict[bytes, memoryview], sizes: Array) -> Array:
+    """Packets lie end to end in chunks, of which only the starts are listed."""
+    chunks = (_rows(tables[b"co64"], ">u8", 1) if b"co64" in tables else _rows(tables[b"stco"], ">u4", 1))[:, 0]
+    runs = _rows(tables[b"stsc"], ">u4", 3)
+    lengths = runs[np.searchsorted(runs[:, 0], np.arange(len(chunks)) + 1, "right") - 1, 1]
+    firsts = np.cumsum(lengths) - lengths
+    if lengths.sum() < len(sizes) or (chunks < 0).any():
+        raise ValueError("its list of chunks is damaged")
+    chunk = np.searchsorted(firsts, np.arange(len(sizes)), "right") - 1
+    before = np.cumsum(sizes) - sizes
+    offsets: Array = chunks[chunk] + before - before[firsts[chunk]]
+    return offsets
+
+
+def _parameters(entry: memoryview) -> bytes:
+    """A sample entry without its bit rates, which differ between files that are otherwise alike."""
+    kind, body = next(_boxes(entry), (b"", entry[:0]))
+    fixed, extensions = body[: _SAMPLE_ENTRY_BYTES - 8], body[_SAMPLE_ENTRY_BYTES - 8 :]
+    if len(fixed) < _SAMPLE_ENTRY_BYTES - 8:
+        raise ValueError("its codec parameters are damaged")
+    return _box(kind, bytes(fixed), *(_box(name, bytes(box)) for name, box in _boxes(extensions) if name != b"btrt"))
+
+
+def decoder_setup(parameters: bytes) -> tuple[bytes, bytes] | None:
+    """The kind (`avcC` or `hvcC`) and content of the box that holds H.264's or HEVC's parameter sets."""
+    boxes = _boxes(memoryview(parameters)[_SAMPLE_ENTRY_BYTES:])
+    return next(((kind, bytes(body)) for kind, body in boxes if kind in (b"avcC", b"hvcC")), None)
+
+
+def _edit(track: memoryview) -> tuple[int, int]:
+    """How long the movie waits before the track starts, and at which of its own ticks it starts."""
+    try:
+        box = _child(track, b"edts", b"elst")
+    except KeyError:
+        return 0, 0
+    edits = list(struct.iter_unpack(">QqI" if box[0] else ">IiI", box[8:]))
+    starts = [start for _, start, _ in edits if start >= 0]
+    if len(starts) > 1:
+        raise NotPlainMp4
+    return sum(length for length, start, _ in edits if start < 0), sum(starts)
+
+
+def _timescale(box: memoryview) -> int:
+    (timescale,) = struct.unpack_from(">I", box, 20 if box[0] else 12)
+    if not timescale:
+        raise ValueError("its time scale is zero")
+    return int(timescale)
+
+
+def _rows(box: memoryview, dtype: str, width: int) -> Array:
+    (count,) = struct.unpack_from(">I", box, 4)
+    if 8 + count * width * np.dtype(dtype).itemsize > len(box):
+        raise ValueError("its index is cut short")
+    return np.frombuffer(box, dtype, count * width, 8).astype(np.int64).reshape(count, width)
+
+
+def _expand(box: memoryview, count: int) -> Array:
+    """The first `count` values of a table of (repeats, value)."""
+    repeats, values = _rows(box, ">i4", 2).T
+    if (repeats < 0).any() or repeats.sum() < count:
+        raise ValueError("its list of times is damaged")
+    expanded: Array = values[np.searchsorted(np.cumsum(repeats), np.arange(count), "right")]
+    return expanded
+
+
+def _box_start(data: memoryview, available: int) -> tuple[bytes, int, int]:
+    """A box's kind, where its content starts, and its length."""
+    length, kind = struct.unpack_from(">I4s", data)
+    start = 16 if length == 1 else 8
+    length = int.from_bytes(data[8:16]) if length == 1 else length or available
+    if length < start:
+        raise ValueError("its structure is damaged")
+    return kind, start, length
+
+
+def _boxes(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
+    while len(data) >= 8:
+        kind, start, length = _box_start(data, len(data))
+        yield kind, data[start:length]
+        data = data[length:]
+
+
+def _child(data: memoryview, *path: bytes) -> memoryview:
+    for kind in path:
+        data = dict(_boxes(data))[kind]
+    return data
+
+
+def _box(kind: bytes, *parts: bytes) -> bytes:
+    return b"".join([struct.pack(">I4s", 8 + sum(map(len, parts)), kind), *parts])
+
+
+def _table(kind: bytes, rows: Array | list[tuple[int, ...]]) -> bytes:
+    return _box(kind, struct.pack(">II", 0, len(rows)), np.asarray(rows, ">u4").tobytes())
+
+
+def file_start(packet_bytes: int) -> bytes:
+    """What comes before the packets. The header comes after them."""
+    return FILE_TYPE + struct.pack(">I4sQ", 1, b"mdat", 16 + packet_bytes)
+
+
+def build_header(
+    parameters: bytes, fps: Fraction, sizes: Array, frames: Array, keys: Array, checksums: Array, shown: range
+) -> bytes:
+    """The `moov` box for packets that lie end to end and hold `frames`. Players show only those in `shown`."""
+    count = len(sizes)
+    tick = fps.denominator * -(-10_000 // fps.numerator)
+    timescale = int(tick * fps)
+    lead = frames - np.arange(count)
+    delay = -int(lead.min(initial=0))
+    samples = [
+        _box(b"stsd", struct.pack(">II", 0, 1), parameters),
+        _table(b"stts", [(count, tick)] if count else []),
+        _table(b"ctts", np.stack([np.ones_like(lead), (lead + delay) * tick], 1)) if delay else b"",
+        _table(b"stss", keys + 1),
+        _table(b"stsc", [(1, count, 1)] if count else []),
+        _box(b"stsz", struct.pack(">III", 0, 0, count), sizes.astype(">u4").tobytes()),
+        _table(b"stco", [(FIRST_PACKET_OFFSET,)] if count else []),
+    ]
+    media = [
+        _box(b"mdhd", struct.pack(">B19xIQH2x", 1, timescale, count * tick, 0x55C4)),  # The language is "und".
+        _box(b"hdlr", struct.pack(">8x4s13x", b"vide")),
+        _box(
+            b"minf",
+            _box(b"vmhd", struct.pack(">I8x", 1)),
+            _box(b"dinf", _box(b"dref", struct.pack(">II", 0, 1), _box(b"url ", struct.pack(">I", 1)))),
+            _box(b"stbl", *samples),
+        ),
+    ]
+    duration = len(shown) * tick
+    width, height = struct.unpack_from(">HH", parameters, 32)
+    track = [
+        _box(b"tkhd", struct.pack(">BxH16xI4xQ16x36sH2xH2x", 1, 3, 1, duration, _IDENTITY, width, height)),
+        _box(b"edts", _box(b"elst", struct.pack(">B3xIQqI", 1, 1, duration, (delay + shown.start) * tick, 2**16))),
+        _box(b"mdia", *media),
+    ]
+    movie = _box(b"mvhd", struct.pack(">B19xIQIH10x36s24xI", 1, timescale, duration, 2**16, 2**8, _IDENTITY, 2))
+    return _box(b"moov", movie, _box(b"trak", *track), _box(_CHECKSUMS, checksums.astype(">u4").tobytes()))
+
+
+def empty_file(parameters: bytes) -> bytes:
+    """A file with no packets, from which FFmpeg sets up a decoder just as it would for the real one."""
+    none = np.empty(0, np.int64)
+    return FILE_TYPE + build_header(parameters, Fraction(30), none, none, none, none, range(0))

@@ -1,0 +1,119 @@
+"""Opening a video file of any container, on disk or in a bucket."""
+
+from __future__ import annotations
+
+import contextlib
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+from ...errors import MissingFileError
+from ...storage import Location, ScratchFolder, open_file
+from ...storage.lfs import refuse_lfs_pointer
+from .file import VideoFile
+from .mp4 import NotPlainMp4, find_header, parse_header
+from .table import PacketTable
+
+_HEAD_BYTES = 256
+_READ_AHEAD_BYTES = 2**20
+# Not playlists and the like, through which a file could make FFmpeg open other files and addresses.
+_CONTAINERS = "mov,matroska,avi,mpegts,ivf,flv,nut,ogg,gif"
+_SAFE_TO_COPY = ("h264", "hevc", "av1", "vp9", "ffv1", "mjpeg")  # One frame a packet, in any container.
+
+
+class _SourceFile(VideoFile):
+    def __init__(self, location: Location, size: int, scratch: ScratchFolder | None) -> None:
+        super().__init__(location, self._read_bytes, lambda: self._table)
+        self._location = location
+        self._size = size
+        self._scratch = scratch  # Lives as long as the file in it is used.
+        self._block = (0, b"")
+        with self.blamed():
+            try:
+                self._table = self._read_table()
+            except NotPlainMp4:
+                self._scratch = ScratchFolder()
+                self._location = Location.parse(_as_plain_mp4(location, self._scratch.path / "video.mp4"))
+                self._size = Path(self._location.path).stat().st_size
+                self._table = self._read_table()
+
+    def _read_table(self) -> PacketTable:
+        head = self._location.read(0, min(self._size, _HEAD_BYTES))
+        refuse_lfs_pointer(self._location, head)
+        if len(head) < 8:
+            raise ValueError("it is empty")
+        return parse_header(self._location.read(*find_header(head, self._location.read, self._size)))
+
+    def _read_bytes(self, start: int, stop: int) -> bytes | memoryview:
+        """From a bucket, read ahead and fetch no byte twice: a conversion goes through the file in order."""
+        if self._location.is_local:
+            return self._location.read(start, stop)
+        offset, block = self._block
+        if not offset <= start <= stop <= offset + len(block):
+            kept = block[start - offset :] if offset <= start else b""
+            end = min(max(stop, start + _READ_AHEAD_BYTES), self._size)
+            self._block = offset, block = start, kept + self._location.read(start + len(kept), end)
+        return memoryview(block)[start - offset : stop - offset]
+
+
+def open_video(location: Location, size: int | None = None, scratch: ScratchFolder | None = None) -> VideoFile:
+    """Read a file's index. Other containers than plain MP4 are first rewrapped in a temporary file."""
+    if size is None:
+        if (info := location.info()) is None or info.is_folder:
+            raise MissingFileError(f"Cannot read {location}: there is no such file. Check the path.")
+        size = info.size
+    return _SourceFile(location, size, scratch)
+
+
+def _as_plain_mp4(location: Location, path: Path) -> Path:
+    import av
+
+    try:
+        for rewrite in (_copy_packets, _encode_exactly):
+            with (
+                open_file(location) as file,
+                av.open(file, "r", container_options={"format_whitelist": _CONTAINERS}) as source,
+            ):
+                if not source.streams.video or source.streams.video[0].codec_context is None:
+                    raise ValueError("it has no video track that PyAV can decode")
+                with contextlib.suppress(NotPlainMp4), av.open(str(path), "w", format="mp4") as target:
+                    rewrite(source, source.streams.video[0], target)
+                    break
+    except av.FFmpegError as error:
+        raise ValueError(f"it is damaged, or no video file ({error.strerror})") from error
+    if not path.exists():
+        raise ValueError("it has no frames")
+    return path
+
+
+def _copy_packets(source: Any, stream: Any, target: Any) -> None:
+    context = stream.codec_context
+    has_no_times = source.format.name == "avi" and context.has_b_frames
+    if context.codec.canonical_name not in _SAFE_TO_COPY or has_no_times:
+        raise NotPlainMp4
+    copy = target.add_stream_from_template(stream, opaque=True)
+    for packet in source.demux(stream):
+        if packet.is_corrupt:
+            raise ValueError("it is cut short or damaged")
+        if packet.size:
+            if packet.pts is None or packet.is_discard or packet.has_sidedata("new_extradata"):
+                raise NotPlainMp4
+            packet.stream = copy
+            target.mux(packet)
+
+
+def _encode_exactly(source: Any, stream: Any, target: Any) -> None:
+    """For what MP4 cannot hold as it is: the decoded frames, without loss."""
+    context = stream.codec_context
+    context.thread_count = 1
+    context.options = {"err_detect": "crccheck+explode"}
+    rate = stream.guessed_rate or 30
+    size = {"width": context.width, "height": context.height}
+    copy = target.add_stream("ffv1", rate, {"level": "3"}, pix_fmt="bgr0", gop_size=1, thread_count=1, **size)
+    if context.pix_fmt in {format.name for format in copy.codec.video_formats if format.name.startswith("gray")}:
+        copy.pix_fmt = context.pix_fmt
+    for number, frame in enumerate(source.decode(stream)):
+        frame = frame.reformat(format="rgb24", threads=1) if copy.pix_fmt == "bgr0" else frame
+        frame.pts, frame.time_base = number, 1 / Fraction(rate)
+        target.mux(copy.encode(frame))
+    target.mux(copy.encode())

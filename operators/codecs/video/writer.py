@@ -1,0 +1,121 @@
+"""Copying clips into an MP4 file without decoding them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ...columns import Array
+from ...errors import EpisodeError, UsageError
+from .column import Clip
+from .file import checksum
+from .mp4 import FIRST_PACKET_OFFSET, MAX_PACKETS, build_header, file_start
+from .table import PacketTable
+
+_FPS_RANGE = (0.001, 100_000)
+
+
+def frame_rate(fps: float | Fraction) -> Fraction:
+    if not _FPS_RANGE[0] <= fps <= _FPS_RANGE[1]:
+        raise UsageError(f"Expected a frame rate from {_FPS_RANGE[0]} to {_FPS_RANGE[1]:,}, found {fps}.")
+    return Fraction(fps).limit_denominator(1001)
+
+
+class Placed(NamedTuple):
+    """Where a clip went: its keyframe's packet, the frames to skip from there, and the number of its first frame."""
+
+    packet: int
+    skip: int
+    frame: int
+
+
+@dataclass
+class _Run:
+    """Packets `key:end` of a source, which decode without any other. They start at packet and frame `position`."""
+
+    table: PacketTable
+    key: int
+    end: int
+    position: int
+
+
+class Mp4Writer:
+    """A constant-frame-rate file of clips with identical codec parameters. It is valid once it is closed.
+
+    A clip brings along the frames that it is decoded from, so the file may hold more frames than its clips.
+    No file is held open between calls, and a clip that fails leaves the writer usable.
+    """
+
+    def __init__(self, path: Path, fps: float | Fraction) -> None:
+        self.path = path
+        self.frames = 0
+        self.size = FIRST_PACKET_OFFSET
+        self._fps = frame_rate(fps)
+        self._run: _Run | None = None
+        self._packets: list[Array] = []  # Rows of size, order of display, whether a keyframe, checksum.
+        path.write_bytes(file_start(0))
+
+    def accepts(self, clip: Clip) -> bool:
+        """Whether a player would decode the clip rightly after those that are here. If not, start another file."""
+        if self._run is None:
+            return True
+        with clip.file.blamed():
+            table, key, end = _span(clip)
+            return (
+                table.parameters == self._run.table.parameters
+                and self.frames + end - key <= MAX_PACKETS
+                and (self._continues(table, key) or clip.file.starts_afresh(key))
+            )
+
+    def add(self, clip: Clip) -> Placed:
+        """Copy a clip that is accepted."""
+        with clip.file.blamed():
+            table, key, _ = _span(clip)
+            if self._run and table.parameters != self._run.table.parameters:
+                raise EpisodeError(f"The video {clip.file.name} has other codec parameters than {self.path}.")
+            run = self._run if self._run and self._continues(table, key) else _Run(table, key, key, self.frames)
+            first = clip.first_frame
+            end = table.end_of(run.key, first + clip.count)  # No frame before the clip is left out, so numbers hold.
+            with self.path.open("r+b") as file:
+                for packets, contents in clip.file.fetch(table, table.decodable(run.key, run.end, end)):
+                    file.seek(self.size)
+                    file.write(b"".join(contents))
+                    order = run.position * 2**32 + table.frame_of[packets].astype(np.int64)
+                    is_key = table.keys.take(table.keys.searchsorted(packets.astype(np.int32)), mode="clip") == packets
+                    sums = list(map(checksum, contents)) if table.checksums is None else table.checksums[packets]
+                    self._packets.append(np.stack([table.sizes[packets], order, is_key, sums], 1))
+                    self.size += int(table.sizes[packets].sum())
+                    self.frames += len(packets)
+                    self._run, run.end = run, int(packets[-1]) + 1
+            # Only packets of its own GOP can have been left out of the run.
+            next_key = min(key, table.next_key(run.key + 1))
+            packet = run.position + len(table.decodable(run.key, run.key, next_key)) + key - next_key
+            return Placed(packet, first - int(table.frame_of[key]), run.position + first - int(table.frame_of[run.key]))
+
+    def _continues(self, table: PacketTable, key: int) -> bool:
+        return self._run is not None and self._run.table is table and self._run.key <= key <= self._run.end
+
+    def close(self, shown: range | None = None) -> bytes:
+        """Finish the file, and return its header, which is its last part. Players show only the frames in `shown`."""
+        if self._run is None:
+            raise EpisodeError(f"A video needs at least one frame, and {self.path} would have none.")
+        sizes, order, is_key, sums = np.concatenate(self._packets).T
+        frames = np.argsort(np.argsort(order, kind="stable"), kind="stable")
+        parameters, shown = self._run.table.parameters, shown or range(self.frames)
+        header = build_header(parameters, self._fps, sizes, frames, np.flatnonzero(is_key), sums, shown)
+        with self.path.open("r+b") as file:
+            file.write(file_start(self.size - FIRST_PACKET_OFFSET))
+            file.seek(self.size)
+            file.write(header)
+            file.truncate()
+        return header
+
+
+def _span(clip: Clip) -> tuple[PacketTable, int, int]:
+    table, first = clip.file.table, clip.first_frame
+    key = table.key_for(first)
+    return table, key, table.end_of(key, first + clip.count)
