@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
+from typing import Any, TypeVar, cast
 
 from ..storage import FileInfo, Location
+
+T = TypeVar("T")
 
 _HEAD_BYTES = 1024
 
@@ -15,6 +19,13 @@ class Candidate:
         self.location = location
         self.info = info
         self.resources = ExitStack()  # Closed when detection is over.
+        self._opened: dict[object, Any] = {}
+
+    def shared(self, open: Callable[[Candidate], T]) -> T:
+        """`open(self)`, called once however many formats ask."""
+        if open not in self._opened:
+            self._opened[open] = open(self)
+        return cast(T, self._opened[open])
 
     @cached_property
     def children(self) -> dict[str, FileInfo]:

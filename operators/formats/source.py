@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from ..episode import EpisodeData
+from ..errors import UsageError
 from ..storage import Location
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ class Entry:
     version: str  # Changes when its content may have. Built from the versions of the files that hold it.
     size: int  # Roughly the bytes to handle: decoded where data is decoded, stored where it is copied.
     locator: Any = None  # Whatever else `read` needs to find it without planning again.
+    follows: bool = False  # Cheap only right after the entry before it, so no task should start here.
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,7 @@ class Source(ABC):
         self.location = location
         self.options = options or {}
         self.account = Account()
+        self.expected: Sequence[Entry] = ()  # A task's entries, set before it reads, to fetch their bytes early.
         self.resources = ExitStack()  # Closed with the source.
 
     @classmethod
@@ -122,6 +125,13 @@ class Source(ABC):
     @abstractmethod
     def read(self, entry: Entry) -> EpisodeData:
         """One episode, the same on every attempt. Large columns are lazy, and last until the next `read`."""
+
+    def choice(self, option: str, allowed: Sequence[str]) -> str:
+        """The value of an option that takes one of a few words. The first is the default."""
+        value = str(self.options.get(option, allowed[0])).lower()
+        if value not in allowed:
+            raise UsageError(f"The {self.format} option {option} takes {' or '.join(allowed)}, found {value!r}.")
+        return value
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,53 @@
+"""The JSON and the names that sources describe themselves with."""
+
+import json
+import re
+from typing import Any
+
+from ..errors import SourceError, describe
+from ..storage import Location
+from ..units import format_size
+
+MAX_JSON_BYTES = 64 * 2**20
+
+
+def parse_object(text: str | bytes, where: object) -> dict[str, Any]:
+    """A JSON object, or an error that names `where`."""
+    if len(text) > MAX_JSON_BYTES:
+        raise SourceError(f"{where} is over {format_size(MAX_JSON_BYTES)}, the limit for JSON. Check the file.")
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        found = f"it starts with {text[:40]!r}" if text else "it is empty"
+        raise SourceError(f"{where} is not valid JSON ({describe(error)}): {found}. Restore it.") from None
+    if not isinstance(value, dict):
+        raise SourceError(f"{where} should hold a JSON object, found a {type(value).__name__}. Restore it.")
+    return value
+
+
+def read_object(file: Location) -> dict[str, Any]:
+    return parse_object(file.read(0, MAX_JSON_BYTES + 1), file)
+
+
+def lookup(document: Any, *path: str) -> Any:
+    """An optional nested value, through objects and text that holds one. None if the way is missing."""
+    for key in path:
+        if isinstance(document, str):
+            try:
+                document = parse_object(document, key)
+            except SourceError:
+                return None
+        if not isinstance(document, dict):
+            return None
+        document = document.get(key)
+    return document
+
+
+def step_rate(*candidates: Any) -> dict[str, float]:
+    """`fps` for a dataset's metadata, from the first candidate that is a rate. Empty if none is."""
+    return next(({"fps": rate} for rate in candidates if type(rate) in (int, float) and 0 < rate < 1e9), {})
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """A sort key that puts `demo_2` before `demo_10`."""
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]{1,30})", name))], name
