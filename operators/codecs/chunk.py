@@ -57,6 +57,7 @@ class Codec:
 
     def with_defaults(self) -> Codec:
         level = _LEVELS[self.name][1] if self.level is None and self.name in _LEVELS else self.level
+        level = None if self.variant == "ffv1" else level
         return Codec(self.name, level, self.variant or _VARIANTS.get(self.name, (None,))[0], self.bgr)
 
     def satisfies(self, wanted: Codec) -> bool:

@@ -22,6 +22,7 @@ _MAX_IDLE = 16
 _MAX_IDLE_PIXELS = 8 * 2**20
 _CHEAP_RESTART = 8  # Packets. Further into a GOP than this, a decoder's place is worth keeping for the next read.
 _MAX_DELAY = 16
+_PADDING_BYTES = 64  # FFmpeg reads this far past its input, and PyAV does not pad side data.
 
 
 def _new_context(parameters: bytes) -> Any:
@@ -108,8 +109,9 @@ class _Decoder:
         if is_first and self._setup:
             # Parameter sets inside an earlier file's packets outlive a flush, and would silently apply to these.
             kind = av.packet.packet_sidedata_type_from_literal("new_extradata")
-            side = av.packet.PacketSideData(kind, len(self._setup[1]))  # type: ignore[call-arg]
-            side.update(self._setup[1])
+            padded = self._setup[1] + bytes(_PADDING_BYTES)
+            side = av.packet.PacketSideData(kind, len(padded))  # type: ignore[call-arg]
+            side.update(padded)
             packet.set_sidedata(side)
         return packet
 

@@ -17,8 +17,8 @@ from ...schema import ColumnType
 from ...storage import Location, ScratchFolder
 from ..chunk import Codec, can_be_lossy
 from .column import Clip, VideoColumn, pixel_format_of
+from .mp4 import frame_rate
 from .opening import open_video
-from .writer import frame_rate
 
 DEFAULT_FPS = 30
 GOP = 8  # A random frame costs four or five to decode; a keyframe every second frame would double the size.

@@ -9,6 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from ...columns import Array
+from ...errors import UsageError
 from .table import PacketTable
 
 MAX_PACKETS = 4_000_000  # 37 hours at 30 frames a second.
@@ -19,11 +20,18 @@ FIRST_PACKET_OFFSET = len(FILE_TYPE) + 16
 _CHECKSUMS = b"xxh3"  # Our own box. Players skip what they do not know.
 _SAMPLE_ENTRY_BYTES = 86
 _MAX_TOP_BOXES = 64
+_FPS_RANGE = (0.001, 100_000)
 _IDENTITY = struct.pack(">9I", 2**16, 0, 0, 0, 2**16, 0, 0, 0, 2**30)
 
 
 class NotPlainMp4(Exception):
     """Another container, or an MP4 file that has fragments, several edits or changing parameters."""
+
+
+def frame_rate(fps: float | Fraction) -> Fraction:
+    if not _FPS_RANGE[0] <= fps <= _FPS_RANGE[1]:
+        raise UsageError(f"Expected a frame rate from {_FPS_RANGE[0]} to {_FPS_RANGE[1]:,}, found {fps}.")
+    return Fraction(fps).limit_denominator(1001)
 
 
 def find_header(head: bytes, read: Callable[[int, int], bytes], size: int) -> tuple[int, int]:
@@ -73,7 +81,8 @@ def _parse_track(moov: memoryview, track: memoryview) -> PacketTable:
     pause, first_tick = _edit(track)
     times = (ticks - first_tick) / timescale + pause / _timescale(_child(moov, b"mvhd"))
     steps = durations[: max(1, count - 1)]  # The last is often made up.
-    fps = Fraction(timescale * len(steps), max(1, int(steps.sum()))).limit_denominator(1001)
+    rate = timescale * len(steps) / max(1, int(steps.sum()))
+    fps = frame_rate(min(max(rate, _FPS_RANGE[0]), _FPS_RANGE[1]))
 
     keys = _rows(tables[b"stss"], ">u4", 1)[:, 0] - 1 if b"stss" in tables else np.arange(count)
     if len(keys) and (keys[0] < 0 or keys[-1] >= count or (np.diff(keys) <= 0).any()):

@@ -10,19 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...columns import Array
-from ...errors import EpisodeError, UsageError
+from ...errors import EpisodeError
 from .column import Clip
 from .file import checksum
-from .mp4 import FIRST_PACKET_OFFSET, MAX_PACKETS, build_header, file_start
+from .mp4 import FIRST_PACKET_OFFSET, MAX_PACKETS, build_header, file_start, frame_rate
 from .table import PacketTable
-
-_FPS_RANGE = (0.001, 100_000)
-
-
-def frame_rate(fps: float | Fraction) -> Fraction:
-    if not _FPS_RANGE[0] <= fps <= _FPS_RANGE[1]:
-        raise UsageError(f"Expected a frame rate from {_FPS_RANGE[0]} to {_FPS_RANGE[1]:,}, found {fps}.")
-    return Fraction(fps).limit_denominator(1001)
 
 
 class Placed(NamedTuple):
