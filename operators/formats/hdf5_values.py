@@ -18,10 +18,9 @@ from ..storage.read_ahead import WINDOW_BYTES
 from ..units import format_size
 from .hdf5 import Hdf5File
 from .hdf5_stream import RowFetcher
-from .rows import SMALL_BYTES, BandedColumn, text_if_possible
+from .rows import SMALL_BYTES, BandedColumn, fit_metadata, text_if_possible
 from .source import Account
 
-MAX_METADATA_BYTES = 8 * 2**20
 _LARGEST_CHUNK_BYTES = 2 * MAX_ROW_BYTES
 _MOST_UNWRITTEN_BYTES = 64 * 2**20
 _SHARED_BAND_BYTES = 256 * 2**10
@@ -128,20 +127,11 @@ def attributes(file: Hdf5File, node: Any) -> dict[str, Any]:
 def metadata(file: Hdf5File, datasets: Mapping[str, Any], account: Account, target: str) -> dict[str, Any]:
     """Datasets that are no columns as plain values by path, each one accounted for."""
     values = {}
-    room = MAX_METADATA_BYTES
-    for path, dataset in datasets.items():
+    for dataset in datasets.values():
         check_size(file, dataset)
-        if not (size := decoded_bytes(dataset)):
-            account.drop(path, "it is empty")
-        elif size > room:
-            why = f"it has no row per step, and metadata is limited to {format_size(MAX_METADATA_BYTES)}"
-            account.drop(path, why)
-            account.warn(f"{path!r} ({format_size(size)}) is left out: {why}.")
-        else:
-            room -= size
-            with file.reading(dataset):
-                values[path] = _plain(dataset[()])
-            account.map(path, target)
+    for path in fit_metadata({path: decoded_bytes(dataset) for path, dataset in datasets.items()}, account, target):
+        with file.reading(datasets[path]):
+            values[path] = _plain(datasets[path][()])
     return values
 
 

@@ -1,16 +1,19 @@
-"""Cutting episodes out of arrays whose chunks ignore episode ends."""
+"""What the formats that store plain arrays share: cutting episodes out of them, comparing rows, and text."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from ..columns import Array, Column, ColumnLike, Values, empty, join
+from ..columns import BLOCK_BYTES, Array, Column, ColumnLike, Values, empty, join
 from ..schema import ColumnType
+from ..units import format_size
+from .source import Account
 
 # Columns up to this size are read at once: a lazy one would cost more than it saves.
 SMALL_BYTES = 64 * 2**10
+MAX_METADATA_BYTES = 8 * 2**20
 _LARGEST_BAND_BYTES = 128 * 2**20
 
 
@@ -34,7 +37,7 @@ class BandedColumn(Column):
                 self._values, self._held = self._read(held.start, held.stop), held
             blocks.append(self._values[start - self._held.start : stop - self._held.start])
             start += len(blocks[-1])
-        if stop == self.rows and len(self._held) * self.type.row_bytes > 2**23:
+        if stop == self.rows and len(self._held) * self.type.row_bytes > BLOCK_BYTES:
             self._values = None  # Otherwise every camera of an episode would keep its last band.
         return join(blocks) if blocks else empty(self.type)
 
@@ -68,3 +71,19 @@ def text_if_possible(strings: Array) -> Array:
         )
     except UnicodeDecodeError:
         return strings.astype(object)
+
+
+def fit_metadata(sizes: Mapping[str, int], account: Account, target: str) -> Iterator[str]:
+    """Which of the arrays that are no columns can be kept as metadata. All are accounted for."""
+    room = MAX_METADATA_BYTES
+    for path, size in sizes.items():
+        if not size:
+            account.drop(path, "it is empty")
+        elif size > room:
+            why = f"it has no row per step, and metadata is limited to {format_size(MAX_METADATA_BYTES)}"
+            account.drop(path, why)
+            account.warn(f"{path!r} is left out: {why}.")
+        else:
+            room -= size
+            account.map(path, target)
+            yield path
