@@ -3,7 +3,7 @@
 Each takes one message that says where, what was expected and found, and what to do. They pickle, so they cross Ray.
 """
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 
 class RollmillError(Exception):
@@ -11,6 +11,7 @@ class RollmillError(Exception):
 
     code: ClassVar[str] = "error"
     exit_status: ClassVar[int] = 1
+    report: dict[str, Any] | None = None  # What a job had done before this stopped it.
 
 
 class UsageError(RollmillError, ValueError):

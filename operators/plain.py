@@ -41,5 +41,5 @@ def to_plain(value: Any, depth: int = 0) -> Any:
     )
 
 
-def to_json(value: Any) -> str:
-    return json.dumps(to_plain(value), separators=(",", ":"))
+def to_json(value: Any, *, sort_keys: bool = False) -> str:
+    return json.dumps(to_plain(value), sort_keys=sort_keys, separators=(",", ":"))

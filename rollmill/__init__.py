@@ -1,0 +1,52 @@
+"""Collect, convert and maintain robot-learning and offline-RL data.
+
+Names load on first use, so that importing rollmill costs next to nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from . import errors as errors
+
+if TYPE_CHECKING:
+    from .corpus import Corpus as Corpus
+    from .corpus import open as open
+    from .dataset import Dataset as Dataset
+    from .operators.corpus.stored_episode import Episode as Episode
+    from .operators.corpus.writer import Writer as Writer
+    from .operators.errors import RollmillError as RollmillError
+    from .pipelines.convert import convert as convert
+    from .pipelines.delete import delete as delete
+    from .pipelines.diff import diff as diff
+    from .pipelines.info import info as info
+    from .pipelines.log import log as log
+    from .pipelines.verify import verify as verify
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Corpus": ".corpus",
+    "Dataset": ".dataset",
+    "Episode": ".operators.corpus.stored_episode",
+    "RollmillError": ".operators.errors",
+    "Writer": ".operators.corpus.writer",
+    "convert": ".pipelines.convert",
+    "delete": ".pipelines.delete",
+    "diff": ".pipelines.diff",
+    "info": ".pipelines.info",
+    "log": ".pipelines.log",
+    "open": ".corpus",
+    "verify": ".pipelines.verify",
+}
+__all__ = ["errors", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rollmill' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

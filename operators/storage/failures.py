@@ -15,6 +15,8 @@ PATIENCE_SECONDS = 120.0
 # An endpoint that has never answered is more likely mistyped than down.
 FIRST_CONTACT_PATIENCE_SECONDS = 3.0
 
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 _PASSING_STATUSES = {408, 409, 429, 500, 502, 503, 504}
 _NETWORK_ERRORS = {
     "ClientConnectionError",
@@ -87,7 +89,7 @@ def explain(error: BaseException, action: str, where: object) -> StorageError:
         reason = f"the store did not answer ({describe(error)}). Check the endpoint and the network, then run again"
     elif isinstance(error, FileNotFoundError | NotADirectoryError):
         return MissingFileError(f"Cannot {action} {where}: there is no such file. Check the path.")
-    elif status == 507 or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    elif status == 507 or getattr(error, "errno", None) in NO_SPACE:
         reason = "there is no space left. Free some and run again; what was committed is kept"
     else:
         reason = f"{describe(error)}. Check the path, its permissions and the storage options"

@@ -1,0 +1,90 @@
+"""A dataset: its entry in the index, and the immutable record of what it is."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, TypeAlias
+
+from ..errors import ConflictError, EpisodeError, UsageError
+from ..plain import to_json
+from ..schema import ColumnType, is_storable_text
+from .store import FileRef, Store, unique_name
+
+MAX_NAME_LENGTH = 512
+Shapes: TypeAlias = dict[str, list[int] | None]
+
+
+@dataclass(frozen=True)
+class DatasetRecord:
+    metadata: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)  # What a job must repeat to add to the dataset.
+    shapes: Shapes = field(default_factory=dict)  # Of observations and actions.
+
+    def write(self, store: Store) -> FileRef:
+        return store.write(f"index/records/{unique_name()}.json", to_json(asdict(self)).encode())
+
+
+@dataclass(frozen=True)
+class DatasetEntry:
+    id: int  # Never changes, and gives the dataset's place in the order.
+    name: str
+    source: str | None
+    file: FileRef
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> DatasetEntry:
+        return cls(row["id"], row["name"], row["source"], FileRef(row["path"], row["size"], row["checksum"]))
+
+    def to_row(self) -> dict[str, Any]:
+        return {"id": self.id, "name": self.name, "source": self.source, **asdict(self.file)}
+
+    def record(self, store: Store) -> DatasetRecord:
+        return DatasetRecord(**json.loads(store.cached(self.file.path, lambda: store.read(self.file), len)))
+
+
+def is_valid_name(name: object) -> bool:
+    return isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH and is_storable_text(name)
+
+
+def check_dataset_name(name: str) -> str:
+    if not is_valid_name(name):
+        raise UsageError(f"A dataset's name must be 1 to {MAX_NAME_LENGTH} characters of text; found {name!r:.80}.")
+    return name
+
+
+def shapes_of(types: Mapping[str, ColumnType]) -> Shapes:
+    return {
+        name: None if type.shape is None else list(type.shape)
+        for name, type in types.items()
+        if name.partition("/")[0] in ("observation", "action")
+    }
+
+
+def merge_shapes(known: Shapes, seen: Shapes) -> Shapes:
+    """All shapes of a dataset. A column whose shape varies by step (None) is held to none."""
+    merged = seen | known
+    for name, shape in seen.items():
+        if shape is None:
+            merged[name] = None
+        elif merged[name] not in (None, shape):
+            raise EpisodeError(
+                f"{name!r} has rows of shape {shape}, but this dataset's have {merged[name]}. "
+                "Episodes of another shape need a dataset of their own."
+            )
+    return merged
+
+
+def settings_conflict(name: str, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> ConflictError | None:
+    differences = [
+        f"  {key}: stored {to_json(stored.get(key))}, now {to_json(asked.get(key))}\n"
+        for key in sorted({*stored, *asked})
+        if to_json(stored.get(key), sort_keys=True) != to_json(asked.get(key), sort_keys=True)
+    ]
+    if not differences:
+        return None
+    return ConflictError(
+        f"Dataset {name!r} was made with other settings:\n{''.join(differences)}"
+        "Nothing was changed. Repeat the stored settings, choose another --name, or replace it with --overwrite."
+    )

@@ -1,0 +1,159 @@
+"""Where and how a writer stores each column."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import Any, TypeAlias, TypeVar
+
+from ..codecs.chunk import COMPRESSORS, VIDEO, Codec, can_be_lossy
+from ..codecs.encoded import EncodedColumn
+from ..codecs.video import VideoColumn, can_encode
+from ..columns import Column
+from ..errors import UsageError
+from ..schema import ColumnType, is_under, must_stay_exact
+from ..units import parse_size
+from .shard import ARRAY, TABLE, ColumnStorage
+
+T = TypeVar("T")
+# One value for all columns, `PATTERN=VALUE`, a list of those, or a dict from pattern to value.
+PerColumn: TypeAlias = str | int | Sequence[Any] | Mapping[str, Any]
+
+LOSSLESS = "lossless"
+DEFAULT_CHUNK_BYTES = 2_000_000
+_LARGEST_TABLE_ROW = 4096
+_ALL = "*"
+
+
+def parse_rules(option: PerColumn | None, parse: Callable[[Any], T]) -> dict[str, T]:
+    if isinstance(option, Mapping):
+        return {str(pattern): parse(value) for pattern, value in option.items()}
+    items = [] if option is None else [option] if isinstance(option, str | int) else option
+    return {pattern or _ALL: parse(value) for pattern, _, value in (str(item).rpartition("=") for item in items)}
+
+
+def matches(name: str, pattern: str) -> bool:
+    """A pattern is a column, a group of columns, or a glob in which `*` also crosses `/`."""
+    return is_under(name, pattern) or fnmatchcase(name, pattern)
+
+
+def rule_for(name: str, rules: Mapping[str, T]) -> T | None:
+    """The column's own rule, else the last matching pattern's, else the rule for all."""
+    patterns = [name, *(pattern for pattern in reversed(list(rules)) if pattern != _ALL), _ALL]
+    return next((rules[pattern] for pattern in patterns if pattern in rules and matches(name, pattern)), None)
+
+
+def parse_chunks(chunks: str | int | Sequence[int]) -> tuple[int, ...]:
+    """Lengths along the first axes, such as `64` or `1,96,96`. The other axes stay whole."""
+    lengths = str(chunks).replace("x", ",").split(",") if isinstance(chunks, str | int) else list(map(str, chunks))
+    if not lengths or not all(length.strip().isdecimal() and int(length) for length in lengths):
+        raise UsageError(f"Expected chunk lengths above zero such as 64 or 1,96,96; found {chunks!r}.")
+    return tuple(map(int, lengths))
+
+
+def fit_chunk(row_shape: tuple[int, ...], itemsize: int, target: int) -> tuple[int, ...]:
+    """A chunk of about `target` bytes. Time is cut first, and further axes only when one row is too large."""
+    for axis in range(len(row_shape) + 1):
+        length = target // max(1, itemsize * math.prod(row_shape[axis:]))
+        if length:
+            return (*[1] * axis, length, *row_shape[axis:])
+    return (1,) * (len(row_shape) + 1)
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "images": lambda text: Codec.parse(str(text), (LOSSLESS, "jpeg", "jpeg2000", VIDEO)),
+    "compression": lambda text: Codec.parse(str(text), COMPRESSORS),
+    "chunk_size": parse_size,
+    "chunks": parse_chunks,
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    shard_size: int = 256_000_000
+    row_group_size: int | None = None  # Rows. By default a row group holds about 2 MB.
+    images: dict[str, Codec] = field(default_factory=dict)
+    compression: dict[str, Codec] = field(default_factory=dict)
+    chunk_size: dict[str, int] = field(default_factory=dict)
+    chunks: dict[str, tuple[int, ...]] = field(default_factory=dict)
+
+    def updated(self, shard_size: int | str | None = None, row_group_size: int | None = None, **rules: Any) -> Layout:
+        """This layout with users' options on top. None leaves an option as it is."""
+        if row_group_size is not None and not (isinstance(row_group_size, int) and row_group_size > 0):
+            raise UsageError(f"Expected a row-group size of one row or more, found {row_group_size!r}.")
+        return replace(
+            self,
+            shard_size=self.shard_size if shard_size is None else parse_size(shard_size),
+            row_group_size=row_group_size or self.row_group_size,
+            **{name: getattr(self, name) | parse_rules(option, _PARSERS[name]) for name, option in rules.items()},
+        )
+
+    def image_settings(self) -> dict[str, str]:
+        """`images` in a form that is equal for options that mean the same."""
+        settings = {pattern: str(codec.with_defaults()) for pattern, codec in self.images.items()}
+        return {_ALL: LOSSLESS} | settings
+
+    def storage_for(self, name: str, column: Column) -> ColumnStorage:
+        """What arrives encoded stays as it is, unless an option says otherwise."""
+        type = column.type
+        if not type.is_fixed_size or not type.row_bytes or column.gaps or type.numpy_dtype.kind not in "biufc":
+            return ColumnStorage(type, TABLE)
+        if codec := self._picture_codec(name, column):
+            if codec.name == VIDEO:
+                depth = column.depth if isinstance(column, VideoColumn) and column.codec == codec else None
+                return ColumnStorage(type, VIDEO, codec, depth=depth)
+            return ColumnStorage(type, ARRAY, codec, (1, *(type.shape or ())))
+        compressed = column if isinstance(column, EncodedColumn) and column.codec.is_compressor else None
+        chunk = self._asked_chunk(name, type) or (None if compressed is None else compressed.grid.chunk)
+        if not chunk and not type.is_picture and type.row_bytes <= _LARGEST_TABLE_ROW:
+            return ColumnStorage(type, TABLE)
+        asked = rule_for(name, self.compression)
+        if compressed is not None and (asked is None or compressed.codec.satisfies(asked)):
+            codec = compressed.codec
+        else:
+            codec = (asked or Codec("zstd")).with_defaults()
+        return ColumnStorage(type, ARRAY, codec, chunk or self._default_chunk(type))
+
+    def _picture_codec(self, name: str, column: Column) -> Codec | None:
+        current: Codec | None = getattr(column, "codec", None)
+        current = None if current is None or current.is_compressor else current
+        asked = rule_for(name, self.images)
+        if asked is None or asked.name == LOSSLESS:
+            return None if asked else current
+        fits = can_encode(asked, column.type) if asked.name == VIDEO else can_be_lossy(column.type)
+        if fits and (name in self.images or not asked.is_lossy or not must_stay_exact(name)):
+            return current if current and current.satisfies(asked) else asked.with_defaults()
+        if name in self.images:
+            raise UsageError(
+                f"{name!r} is {column.type}, and {asked} takes uint8 pictures of at least 16 × 16 with 1 or 3 "
+                "channels last. Cast it first, or leave it lossless."
+            )
+        return current
+
+    def _asked_chunk(self, name: str, type: ColumnType) -> tuple[int, ...] | None:
+        """Options for all columns leave frames one to a chunk, and small columns in Parquet."""
+        shape = type.shape or ()
+        is_tensor = not _is_frame(type) and type.row_bytes > _LARGEST_TABLE_ROW
+        chunks, sizes = self.chunks, self.chunk_size
+        if lengths := rule_for(name, chunks if is_tensor else _specific(chunks)):
+            if len(lengths) > len(shape) + 1:
+                raise UsageError(f"{name!r} has {len(shape) + 1} axes, time included; found chunks {lengths}.")
+            return (lengths[0], *map(min, lengths[1:], shape), *shape[len(lengths) - 1 :])
+        size = rule_for(name, sizes if is_tensor else _specific(sizes))
+        return fit_chunk(shape, type.numpy_dtype.itemsize, size) if size else None
+
+    def _default_chunk(self, type: ColumnType) -> tuple[int, ...]:
+        shape = type.shape or ()
+        return (1, *shape) if _is_frame(type) else fit_chunk(shape, type.numpy_dtype.itemsize, DEFAULT_CHUNK_BYTES)
+
+
+def _specific(rules: Mapping[str, T]) -> dict[str, T]:
+    return {pattern: value for pattern, value in rules.items() if pattern != _ALL}
+
+
+def _is_frame(type: ColumnType) -> bool:
+    """A picture, with its channels last or first."""
+    shape = type.shape or ()
+    return type.is_picture or ColumnType(type.dtype, shape[1:] + shape[:1]).is_picture

@@ -1,0 +1,174 @@
+"""`arrays.zarr`: pictures and large tensors, each column one Zarr v3 shard object.
+
+The object is written and read directly, as zarr-python costs many times more per frame.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from array import array
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import google_crc32c
+import numpy as np
+import pyarrow as pa
+
+from ..codecs.chunk import Bytes, zarr_codecs
+from ..codecs.encoded import EncodedColumn, Grid
+from ..columns import Array, Column
+from ..errors import EpisodeError
+from .shard import ColumnStorage, Shard
+from .shard_steps import read_checked
+from .store import FileRef, Store, checksum
+
+_ROOT = "arrays.zarr"
+_CRC_BYTES = 4
+_COPY_FACTOR = 8  # Encoded chunks are small, so more of them move at once.
+_PLAIN_SEGMENT = re.compile(r"(?!__|zarr\.json$)[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}(?<!\.)")
+
+
+def safe_path(name: str, taken: Iterable[str] = ()) -> str:
+    """A column's name where that is a harmless path, even on a disk that ignores case; else a stand-in."""
+    segments = name.split("/")
+    lower = name.lower() + "/"
+    clashes = any(lower.startswith(o.lower() + "/") or (o.lower() + "/").startswith(lower) for o in taken if o != name)
+    if len(name) <= 400 and all(map(_PLAIN_SEGMENT.fullmatch, segments)) and not clashes:
+        return name
+    return f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:60].strip('-')}-{checksum(name.encode())}".lstrip("-")
+
+
+def _crc(data: bytes) -> bytes:
+    return int(google_crc32c.value(data)).to_bytes(_CRC_BYTES, "little")
+
+
+class ArraySink:
+    """Each episode starts a new chunk, so that its chunks can move to another shard as they are."""
+
+    placement_field = "start"
+    placement_type = pa.int64()
+
+    def __init__(self, folder: Path, path: str, name: str, storage: ColumnStorage) -> None:
+        assert storage.codec is not None
+        assert storage.chunk is not None
+        self.bytes = 0
+        self._folder, self._path, self._name = folder, f"{_ROOT}/{path}", name
+        self._type, self._codec = storage.type, storage.codec
+        self._grid = Grid(storage.type, storage.chunk)
+        self._sizes = array("Q")
+        self._object = _object_path(self._path, storage)
+        (folder / self._object).parent.mkdir(parents=True)
+        self._file = (folder / self._object).open("wb", buffering=2**18)
+
+    @property
+    def _rows(self) -> int:
+        return len(self._sizes) // len(self._grid.cells) * self._grid.band_rows
+
+    def add(self, column: Column) -> int:
+        """Append a column, and return the row where it starts. A failure leaves only dead rows."""
+        first, grid = self._rows, self._grid
+        if isinstance(column, EncodedColumn) and (column.codec, column.grid.chunk) == (self._codec, grid.chunk):
+            spans = list(column.spans(grid.band_rows))
+            for number in range(0, len(spans), _COPY_FACTOR):
+                start, stop = spans[number][0], spans[number : number + _COPY_FACTOR][-1][1]
+                self._write(column.chunks(start, stop), stop - start)
+        else:
+            for start, stop in column.spans(grid.band_rows):
+                rows = np.asarray(read_checked(self._name, column, start, stop))
+                self._write(list(grid.encode(self._codec, rows)), stop - start)
+        return first
+
+    def _write(self, chunks: Sequence[Bytes], rows: int) -> None:
+        if len(chunks) != (expected := -(-rows // self._grid.band_rows) * len(self._grid.cells)):
+            raise EpisodeError(f"{self._name!r} gave {len(chunks)} chunks where {expected} were expected.")
+        for chunk in map(bytes, chunks):
+            self._file.write(chunk)
+            self._file.write(_crc(chunk))
+            self._sizes.append(len(chunk) + _CRC_BYTES)
+            self.bytes += len(chunk) + _CRC_BYTES
+
+    def finish(self) -> dict[str, Any]:
+        sizes = np.array(self._sizes, "<u8")
+        index = np.stack([np.cumsum(sizes) - sizes, sizes], axis=1).astype("<u8").tobytes()
+        self._file.write(index + _crc(index))
+        self.bytes += len(index) + _CRC_BYTES
+        self.close()
+        (self._folder / self._path / "zarr.json").write_text(json.dumps(self._metadata()))
+        for group in Path(self._path).parents[:-1]:
+            (self._folder / group / "zarr.json").write_text('{"zarr_format": 3, "node_type": "group"}')
+        return {"path": self._path, "chunks": len(sizes)}
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _metadata(self) -> dict[str, Any]:
+        shape, chunk = (self._rows, *self._grid.row_shape), self._grid.chunk
+        whole = [max(1, -(-size // step)) * step for size, step in zip(shape, chunk, strict=True)]
+        sharding = {
+            "chunk_shape": chunk,
+            "codecs": [*zarr_codecs(self._codec, self._type), {"name": "crc32c"}],
+            "index_codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}],
+            "index_location": "end",
+        }
+        return {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": shape,
+            "data_type": self._type.dtype,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": whole}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+            "fill_value": {"b": False, "c": [0, 0]}.get(self._grid.dtype.kind, 0),
+            "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
+            "attributes": {"column": self._name, **({"channel_order": "bgr"} if self._codec.bgr else {})},
+        }
+
+
+def _object_path(array_path: str, storage: ColumnStorage) -> str:
+    return f"{array_path}/c{'.0' * len(storage.chunk or ())}"
+
+
+class StoredArray:
+    """One column of a shard, all episodes end to end."""
+
+    def __init__(self, store: Store, shard: Shard, name: str) -> None:
+        column = shard.columns[name]
+        assert column.storage.codec is not None
+        assert column.storage.chunk is not None
+        self._store, self._codec = store, column.storage.codec
+        self._type, self.grid = column.storage.type, Grid(column.storage.type, column.storage.chunk)
+        self.file: FileRef = shard.files[_object_path(column.details["path"], column.storage)]
+        self._chunks: int = column.details["chunks"]
+
+    def column(self, start: int, rows: int) -> Column:
+        first, cells = start // self.grid.band_rows, len(self.grid.cells)
+        return EncodedColumn(
+            self._type,
+            rows,
+            self._codec,
+            lambda a, b: self.fetch((first + a) * cells, (first + b) * cells),
+            self.grid.chunk,
+        )
+
+    def fetch(self, start: int, stop: int) -> list[bytes]:
+        """The encoded chunks `start:stop`, which lie side by side."""
+        ends = self.offsets()[start : stop + 1].tolist()
+        (block,) = self._store.read_ranges(self.file, [(ends[0], ends[-1])])
+        return [self.unwrap(block[a - ends[0] : b - ends[0]]) for a, b in pairwise(ends)]
+
+    def offsets(self) -> Array:
+        """Where each chunk starts, and then where the last one ends."""
+        return self._store.cached(self.file.path, self._read_offsets, lambda offsets: offsets.nbytes)
+
+    def unwrap(self, stored: memoryview) -> bytes:
+        data = bytes(stored[:-_CRC_BYTES])
+        if _crc(data) != stored[-_CRC_BYTES:]:
+            raise self._store.damaged(self.file, "a chunk does not match its checksum")
+        return data
+
+    def _read_offsets(self) -> Array:
+        start = self.file.size - 16 * self._chunks - _CRC_BYTES
+        index = np.frombuffer(self.unwrap(self._store.read_ranges(self.file, [(start, self.file.size)])[0]), "<u8")
+        return np.append(index[::2].astype(np.int64), start)

@@ -1,0 +1,71 @@
+"""Reading the episodes of one shard."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from ..codecs.chunk import VIDEO
+from ..columns import Column, LazyColumn
+from .shard import ARRAY, EPISODES_FILE, TABLE, Shard
+from .shard_arrays import ArraySink, StoredArray
+from .shard_steps import StepsReader
+from .shard_videos import StoredVideo, VideoSink
+from .store import Store
+from .table import from_parquet
+
+
+class StoredColumn(Protocol):
+    def column(self, placement: Any, rows: int, /) -> Column: ...
+
+
+# For each kind of storage other than the steps table: its field in `episodes.parquet`, and its reader.
+_READERS: dict[str, tuple[str, Callable[[Store, Shard, str], StoredColumn]]] = {
+    ARRAY: (ArraySink.placement_field, StoredArray),
+    VIDEO: (VideoSink.placement_field, StoredVideo),
+}
+
+
+class ShardReader:
+    def __init__(self, store: Store, shard: Shard) -> None:
+        self.shard = shard
+        self.episodes: pa.Table = from_parquet(store.read(shard.files[EPISODES_FILE]))
+        self._store = store
+        self._fields = {name: self.episodes[name].combine_chunks() for name in self.episodes.column_names}
+        self._stored: dict[str, StoredColumn] = {}
+
+    @classmethod
+    def of(cls, store: Store, shard: Shard) -> ShardReader:
+        return store.cached(("reader", shard.id), lambda: cls(store, shard), lambda r: int(r.episodes.nbytes) + 20_000)
+
+    @property
+    def steps(self) -> StepsReader:
+        return self._store.cached(("steps", self.shard.id), lambda: StepsReader(self._store, self.shard), _nbytes)
+
+    def lengths(self, slot: int) -> dict[str, int]:
+        """The columns that an episode has, with their rows."""
+        lengths = {name: self._fields[f"length:{name}"][slot].as_py() for name in self.shard.columns}
+        return {name: rows for name, rows in lengths.items() if rows is not None}
+
+    def metadata(self, slot: int) -> dict[str, Any]:
+        return dict(json.loads(self._fields["metadata"][slot].as_py() or "{}"))
+
+    def stored(self, name: str) -> StoredColumn:
+        if name not in self._stored:
+            self._stored[name] = _READERS[self.shard.columns[name].storage.kind][1](self._store, self.shard, name)
+        return self._stored[name]
+
+    def column(self, slot: int, name: str) -> Column:
+        storage, rows = self.shard.columns[name].storage, self._fields[f"length:{name}"][slot].as_py()
+        if storage.kind != TABLE:
+            return self.stored(name).column(self._fields[f"{_READERS[storage.kind][0]}:{name}"][slot].as_py(), rows)
+        first = self._fields["row"][slot].as_py()
+        # Gaps only show on reading, so any column of the table may have them.
+        return LazyColumn(storage.type, rows, lambda a, b: self.steps.read(name, first + a, first + b), gaps=True)
+
+
+def _nbytes(reader: StepsReader) -> int:
+    return reader.nbytes

@@ -1,0 +1,69 @@
+"""A snapshot: the one small file that says what a corpus holds at one version."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from ..errors import CorpusError, FormatVersionError
+from .store import FileRef, checksum
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Part:
+    """One Parquet file of a sorted table, with enough about it to leave it unread."""
+
+    file: FileRef
+    rows: int
+    first: tuple[Any, ...]  # Sort keys of its first and last row.
+    last: tuple[Any, ...]
+    stats: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    version: int = 0
+    commit_id: str = ""
+    committed_at: int = 0  # Microseconds since 1970. Always later than the version before.
+    operation: str = "create"
+    summary: dict[str, Any] = field(default_factory=dict)
+    tables: dict[str, tuple[Part, ...]] = field(default_factory=dict)
+    next_dataset: int = 0  # Never goes back, so that no id is used twice.
+    layout: dict[str, Any] = field(default_factory=dict)
+
+    def to_bytes(self) -> bytes:
+        content = {"format_version": FORMAT_VERSION, **asdict(self)}
+        return _canonical(content | {"checksum": checksum(_canonical(content))})
+
+    @classmethod
+    def from_bytes(cls, data: bytes, where: object) -> Snapshot:
+        try:
+            content = json.loads(data)
+            if content["format_version"] > FORMAT_VERSION:
+                raise FormatVersionError(
+                    f"{where} has format version {content['format_version']}, and this rollmill reads up to version "
+                    f"{FORMAT_VERSION}. Upgrade rollmill."
+                )
+            if content.pop("checksum") != checksum(_canonical(content)):
+                raise ValueError("its checksum does not match")
+            del content["format_version"]
+            content["tables"] = {name: tuple(map(_part, parts)) for name, parts in content["tables"].items()}
+            return cls(**content)
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise CorpusError(
+                f"{where} is damaged, or is no rollmill snapshot ({error}). Restore it from a copy, or open an "
+                "earlier version as CORPUS@VERSION."
+            ) from error
+
+
+def _part(fields: dict[str, Any]) -> Part:
+    return Part(
+        FileRef(**fields["file"]), fields["rows"], tuple(fields["first"]), tuple(fields["last"]), fields["stats"]
+    )
+
+
+def _canonical(content: dict[str, Any]) -> bytes:
+    return json.dumps(content, sort_keys=True, separators=(",", ":")).encode()

@@ -1,0 +1,216 @@
+"""Adding episodes from anywhere to a corpus."""
+
+from __future__ import annotations
+
+import atexit
+import itertools
+import os
+import secrets
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from ..episode import EpisodeData, count_steps, flatten
+from ..errors import EpisodeError, StorageError, UsageError
+from ..plain import to_plain
+from ..storage import Options, Place
+from ..units import counted, parse_duration
+from . import history
+from .append import append
+from .batch import Batch, BatchWriter
+from .checks import Checks, parse_schema
+from .commit import Chain
+from .datasets import DatasetEntry, DatasetRecord, check_dataset_name
+from .draft import Draft
+from .layout import Layout, PerColumn
+
+
+class _EpisodesLost(StorageError):
+    """A failure that a later, successful flush does not make good."""
+
+
+class Keys:
+    """Keys for episodes that have none. They sort by time, and no other writer will choose them."""
+
+    def __init__(self) -> None:
+        self._writer = secrets.token_hex(4)
+        self._time = 0
+
+    def next(self) -> str:
+        self._time = max(self._time + 1, time.time_ns() // 1000)
+        return f"{self._time:013x}{self._writer}"
+
+
+def join_dataset(draft: Draft, name: str, metadata: Mapping[str, Any]) -> DatasetEntry:
+    """The dataset of that name, made if need be, with `metadata` added to its own."""
+    if entry := draft.dataset_named(name):
+        record = entry.record(draft.store)
+        entry = draft.with_record(entry, replace(record, metadata={**record.metadata, **metadata}))
+    else:
+        entry = draft.claim_dataset(name, DatasetRecord(dict(metadata)))
+    draft.put_datasets([entry])
+    return entry
+
+
+class Writer:
+    """Adds episodes to one dataset of a corpus, which is created if need be. Several may write at once.
+
+    Episodes are committed every `commit_interval`, whenever a shard is full, and by `flush` and `close`.
+
+    Args:
+        metadata: Describes the dataset.
+        images: `lossless`, `jpeg[:Q]`, `jpeg2000[:LEVEL]` or `video[:CODEC[:CRF]]`, or a dict of those by column.
+        schema: Exactly the columns that each episode must have, as `{"action": ("float32", (7,))}`.
+        allow_nan: If false, an episode with a NaN is refused.
+        require_end: If true, an episode must end with `terminated` or `truncated`.
+        row_group_size: The most rows in a Parquet row group.
+    """
+
+    def __init__(
+        self,
+        url: Place,
+        name: str = "default",
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        images: PerColumn | None = None,
+        schema: Mapping[str, Any] | None = None,
+        allow_nan: bool = True,
+        require_end: bool = False,
+        shard_size: int | str | None = None,
+        row_group_size: int | None = None,
+        commit_interval: float | str = 30,
+        storage_options: Options | None = None,
+    ) -> None:
+        self.name = check_dataset_name(name)
+        self._metadata = to_plain(metadata or {})
+        self._checks = Checks(None if schema is None else parse_schema(schema), allow_nan, require_end)
+        self._interval = parse_duration(commit_interval)
+        Layout().updated(shard_size, row_group_size, images=images)  # Wrong options must not leave a corpus behind.
+        self._chain = Chain(history.store_for_writing(url, storage_options), create=True)
+        layout = Layout().updated(**self._chain.snapshot.layout).updated(shard_size, row_group_size, images=images)
+        self._dataset = self._chain.index.dataset_named(name)
+        shapes = self._dataset.record(self._chain.store).shapes if self._dataset else {}
+        self._batch = BatchWriter(self._chain.store, layout, shapes)
+        self._stored: list[Batch] = []
+        self._pending: dict[str, None] = {}  # Keys not yet committed, in order.
+        self._arrivals = itertools.count()
+        self._joined = False
+        self._keys = Keys()
+        self._lock = threading.RLock()
+        self._closed = threading.Event()
+        self._failure: Exception | None = None
+        self._owner = os.getpid()
+        if self._interval:
+            threading.Thread(target=self._commit_regularly, name="rollmill-commit", daemon=True).start()
+        atexit.register(self.close)
+
+    def add(
+        self,
+        columns: Mapping[str, Any],
+        *,
+        key: str | int | None = None,
+        seed: int | None = None,
+        instruction: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        success: bool | None = None,
+        splits: Sequence[str] | None = None,
+    ) -> bool:
+        """Add a copy of one episode, from flat or nested columns. A known key is skipped, and returns False."""
+        with self._lock:
+            self._check_open()
+            if key is not None and self._is_known(str(key)):
+                return False
+            try:
+                if not isinstance(columns, Mapping) or not (flat := flatten(columns)):
+                    raise EpisodeError("Expected a dict of columns, such as {'observation': ..., 'action': ...}.")
+                episode = EpisodeData(
+                    self._keys.next() if key is None else str(key),
+                    flat,
+                    count_steps(flat),
+                    seed,
+                    instruction,
+                    dict(metadata or {}),
+                    success=None if success is None else bool(success),
+                    splits=None
+                    if splits is None
+                    else (splits,)
+                    if isinstance(splits, str)
+                    else tuple(map(str, splits)),
+                )
+                self._checks.apply(episode)
+                self._batch.add(episode, next(self._arrivals))
+            except EpisodeError as error:
+                which = "An episode" if key is None else f"Episode {key!r}"
+                raise EpisodeError(f"{which} was not added to {self.name!r}: {error}") from error
+            except StorageError as error:
+                raise self._after_storage_failure(error) from error
+            self._pending[episode.key] = None
+            if self._batch.has_full_shard or not self._interval:
+                self.flush()
+            return True
+
+    def _is_known(self, key: str) -> bool:
+        return key in self._pending or bool(self._dataset and self._chain.index.is_settled(self._dataset.id, key))
+
+    def flush(self) -> None:
+        """Commit now. After a failure of the store, it can be called again."""
+        with self._lock:
+            if self._pending or (self._metadata and not self._joined):
+                try:
+                    self._stored.append(self._batch.finish())
+                except StorageError as error:
+                    raise self._after_storage_failure(error) from error
+                self._dataset = self._chain.commit("write", self._append)
+                self._joined = True
+                self._stored, self._pending = [], {}
+            failure, self._failure = self._failure, None
+            if isinstance(failure, _EpisodesLost):
+                raise failure
+
+    def _append(self, draft: Draft) -> DatasetEntry:
+        dataset = self._dataset if self._joined and self._dataset else join_dataset(draft, self.name, self._metadata)
+        append(draft, dataset, self._stored, at_end=True)
+        return dataset
+
+    def _after_storage_failure(self, error: StorageError) -> StorageError:
+        """A full disk can take an unfinished shard with it. Say so, and let its keys be added again."""
+        kept = dict.fromkeys(
+            [*(k for batch in self._stored for k in batch.rows["key"].to_pylist()), *self._batch.keys()]
+        )
+        lost = [key for key in self._pending if key not in kept]
+        self._pending = kept
+        if not lost:
+            return StorageError(f"{error} The episodes added so far are kept for the next flush.")
+        return _EpisodesLost(f"{error} {counted(len(lost), 'episode')}, from {lost[0]!r} on, must be added again.")
+
+    def _commit_regularly(self) -> None:
+        while not self._closed.wait(min(self._interval, threading.TIMEOUT_MAX)):
+            with self._lock:
+                try:
+                    if self._pending and not self._failure:
+                        self.flush()
+                except Exception as error:
+                    self._failure = error
+
+    def _check_open(self) -> None:
+        if self._closed.is_set() or os.getpid() != self._owner:
+            raise UsageError(f"The writer for {self.name!r} is closed, or belongs to another process. Open a new one.")
+        if failure := self._failure:
+            self._failure = None
+            raise failure
+
+    def close(self) -> None:
+        """Commit what is left. It also runs when the interpreter exits."""
+        if os.getpid() != self._owner:
+            return
+        atexit.unregister(self.close)
+        self._closed.set()
+        self.flush()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
