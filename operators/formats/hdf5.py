@@ -88,6 +88,11 @@ class Hdf5File:
             group.id.links.iterate(lambda name, link: found.append((name, link.type, link.u)), info=True)
             return {_text(name): _link(group, name, kind, address) for name, kind, address in found}
 
+    def has(self, name: str) -> bool:
+        """Whether the root has such a member, which stays unopened."""
+        with self.reading(name):
+            return bool(self.root.id.links.exists(name.encode()))
+
     def get(self, path: str, group: Any = None, _hops: int = 0) -> Any:
         """The h5py group or dataset at a path below `group` or the root, or None."""
         node = self.root if group is None or path.startswith("/") else group

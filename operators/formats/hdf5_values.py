@@ -136,12 +136,12 @@ def metadata(file: Hdf5File, datasets: Mapping[str, Any], account: Account, targ
 
 
 def member_attributes(file: Hdf5File, members: Mapping[str, Any], account: Account, target: str) -> dict[str, Any]:
-    """The attributes of datasets and inner groups, such as units, under `<path>@<name>`."""
-    found = {
-        f"{path}@{name}": value for path, node in members.items() for name, value in attributes(file, node).items()
-    }
-    for name in found:
-        account.map(name, target)
+    """The attributes of members by path, under `<path>@<name>`. Those of the path "" go by their names alone."""
+    found = {}
+    for path, node in members.items():
+        for name, value in attributes(file, node).items():
+            found[f"{path}@{name}" if path else name] = value
+            account.map(f"{path}@{name}", target)
     return found
 
 

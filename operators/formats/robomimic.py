@@ -43,7 +43,7 @@ class RobomimicSource(Source):
     @classmethod
     def detect(cls, candidate: Candidate) -> Location | None:
         file = look_inside(candidate)
-        if file is None or not is_group(data := file.get("data")):
+        if file is None or not file.has("data") or not is_group(data := file.get("data")):
             return None
         # Listing thousands of demos is slow in a bucket, and the first ones are usually there.
         if any(map(data.id.links.exists, (b"demo_0", b"demo_1"))) or any(map(_DEMO.fullmatch, file.links(data))):
@@ -119,10 +119,7 @@ class RobomimicSource(Source):
                 "Expected a dataset 'actions' with a row per step, found none. Remove the demo, or skip it."
             )
         columns, others = self._columns({path: node for path, node in members.items() if is_dataset(node)}, steps)
-        metadata = hdf5_values.attributes(file, demo)
-        for name in metadata:
-            self.account.map(f"@{name}", "episode metadata")
-        metadata |= hdf5_values.member_attributes(file, members, self.account, "episode metadata")
+        metadata = hdf5_values.member_attributes(file, {"": demo} | members, self.account, "episode metadata")
         metadata |= hdf5_values.metadata(file, others, self.account, "episode metadata")
         said = (lookup(metadata, "ep_meta", "lang"), instruction)
         return EpisodeData(

@@ -1,0 +1,172 @@
+"""Preference pairs as Diff_UAPA's PrefReplayBuffer saves them: in a Zarr group, or flat in an HDF5 file."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from ..columns import Array, ColumnLike, as_column, read_all
+from ..episode import EpisodeData
+from ..errors import SourceError
+from ..storage import FileInfo, Location
+from . import hdf5, hdf5_values, zarr_store, zarr_values
+from .candidate import Candidate
+from .source import Entry, Pair, Plan, Source
+from .zarr_layout import ArrayLayout, Hierarchy
+from .zarr_values import ZarrReader
+
+_SUFFIXES = ("", "_2")
+_SLOTS = {"obs": "observation", "action": "action"}
+_PER_PAIR = {"length": "num_steps", "votes": "pairs", "beta_priori": "pairs"}
+_PER_PAIR_NAMES = {name + suffix: target for name, target in _PER_PAIR.items() for suffix in _SUFFIXES}
+_MOST_PAIRS = 5_000_000
+
+
+class _Buffer(NamedTuple):
+    info: FileInfo
+    slots: Mapping[str, ArrayLayout | None]  # By name without `data/`. None in an HDF5 file.
+
+
+class _Side(NamedTuple):
+    pair: int
+    side: int
+    lengths: tuple[float, float]
+    buffer: _Buffer
+
+
+class _Contents(NamedTuple):
+    buffer: _Buffer
+    version: str
+    pair_bytes: int
+    per_pair: dict[str, Array]
+    metadata: dict[str, Any]
+
+
+class PreferenceSource(Source):
+    """Each pair becomes two episodes and a row of `corpus.pairs`."""
+
+    format = "preference"
+    known_options = zarr_values.OPTIONS
+
+    _slots: dict[str, ColumnLike] | None = None
+
+    @classmethod
+    def detect(cls, candidate: Candidate) -> Location | None:
+        if file := hdf5.look_inside(candidate):
+            found = file.has("obs_2") and file.has("votes")
+        else:
+            store = zarr_store.look_inside(candidate)
+            found = store is not None and store.has_array("meta/votes") and store.has_array("data/obs_2")
+        return candidate.location if found else None
+
+    def plan(self) -> Plan:
+        info = self.location.info()
+        is_zarr = info is None or info.is_folder or self.location.read(0, 2) == b"PK"
+        contents = self._zarr_contents() if is_zarr else self._hdf5_contents()
+        lengths, votes = self._both(contents, "length", 1), self._both(contents, "votes", 1)
+        priors = self._both(contents, "beta_priori", 2) if "beta_priori" in contents.per_pair else None
+        if len(votes) != len(lengths) or (priors is not None and len(priors) != len(lengths)):
+            raise SourceError(f"In {self.location}, the votes, priors and lengths count different pairs. Restore it.")
+        for name in contents.buffer.slots:
+            self.account.map(name, _column_name(name), "the padding of each slot is left out")
+        for name in contents.per_pair:
+            self.account.map(name, _PER_PAIR_NAMES[name])
+        entries, pairs = [], []
+        for pair, (((first,), (second,)), ((vote,), (vote_2,))) in enumerate(zip(lengths, votes, strict=True)):
+            keys = f"pair_{pair}_a", f"pair_{pair}_b"
+            for side, key in enumerate(keys):
+                locator = _Side(pair, side, (first, second), contents.buffer)
+                entries.append(Entry(key, contents.version, contents.pair_bytes // 2, locator, follows=side == 1))
+            both = None if priors is None else (tuple(priors[pair][0]), tuple(priors[pair][1]))
+            pairs.append(Pair(keys, (vote, vote_2), both))
+        return Plan(entries, contents.metadata, pairs, positional_keys=True)
+
+    def _both(self, contents: _Contents, name: str, width: int) -> list[Any]:
+        """A per-pair array as lists, indexed by pair, side and value."""
+        first, second = (contents.per_pair.get(name + suffix) for suffix in _SUFFIXES)
+        if first is None or second is None or first.shape != second.shape or math.prod(first.shape[1:]) != width:
+            raise SourceError(f"Expected {name!r} and '{name}_2' in {self.location}, both of shape (pairs, {width}).")
+        return list(np.stack([first.reshape(-1, width), second.reshape(-1, width)], 1).astype(float).tolist())
+
+    def _sort(self, shapes: Mapping[str, tuple[int, ...]]) -> tuple[list[str], list[str], list[str]]:
+        """The names of the slot arrays, the per-pair arrays and the rest."""
+        for name in (name + suffix for name in _SLOTS for suffix in _SUFFIXES):
+            if len(shapes.get(name, ())) < 2:
+                raise SourceError(f"Expected {name!r} of shape (pairs, rows, …) in {self.location}. Check --format.")
+        twins = [name for name in shapes if f"{name}_2" in shapes and name not in _PER_PAIR]
+        firsts = [name for name in twins if name in _SLOTS or shapes[name][:2] == shapes["obs"][:2]]
+        slots = [name + suffix for name in firsts for suffix in _SUFFIXES]
+        per_pair = [name for name in _PER_PAIR_NAMES if name in shapes]
+        if any(math.prod(shapes[name]) > 2 * _MOST_PAIRS for name in per_pair):
+            raise SourceError(f"{self.location} declares over {_MOST_PAIRS:,} pairs, which is the limit. Split it.")
+        return slots, per_pair, [name for name in shapes if name not in (*slots, *per_pair)]
+
+    def _zarr_contents(self) -> _Contents:
+        store = self.resources.enter_context(zarr_store.Store.open(self.location))
+        hierarchy, reader = Hierarchy(store), ZarrReader(store, self)
+        reader.check_stored(hierarchy, hierarchy.arrays.values())
+        arrays = {path.removeprefix("data/").removeprefix("meta/"): array for path, array in hierarchy.arrays.items()}
+        slots, per_pair, others = self._sort({name: array.shape for name, array in arrays.items()})
+        return _Contents(
+            _Buffer(store.info, {name: arrays[name] for name in slots}),
+            xxhash.xxh3_64_hexdigest(ascii(sorted(hierarchy.versions.items())).encode()),
+            sum(arrays[name].row_bytes for name in slots),
+            {name: reader.whole(arrays[name]) for name in per_pair},
+            reader.metadata(hierarchy, [arrays[name] for name in others]),
+        )
+
+    def _hdf5_contents(self) -> _Contents:
+        file = self.resources.enter_context(hdf5.Hdf5File(self.location))
+        datasets = file.datasets(file.root)
+        slots, per_pair, others = self._sort({name: dataset.shape or () for name, dataset in datasets.items()})
+        metadata = hdf5_values.member_attributes(file, {"": file.root} | datasets, self.account, "dataset metadata")
+        return _Contents(
+            _Buffer(file.info, dict.fromkeys(slots)),
+            file.info.version,
+            sum(hdf5_values.decoded_bytes(datasets[name]) for name in slots) // max(1, len(datasets["obs"])),
+            {name: np.asarray(read_all(hdf5_values.column(file, datasets[name]))) for name in per_pair},
+            metadata | hdf5_values.metadata(file, {n: datasets[n] for n in others}, self.account, "dataset metadata"),
+        )
+
+    def _open(self, buffer: _Buffer, pairs: range) -> dict[str, ColumnLike]:
+        arrays = {name: array for name, array in buffer.slots.items() if array}
+        if not arrays:
+            file = self.resources.enter_context(hdf5.Hdf5File(self.location, buffer.info))
+            return hdf5_values.shared_columns(file, {name: file.get(name) for name in buffer.slots}, pairs)
+        store = self.resources.enter_context(zarr_store.Store.open(self.location, buffer.info))
+        columns = ZarrReader(store, self).columns(arrays.values(), pairs)
+        return {name: columns[array.path] for name, array in arrays.items()}
+
+    def read(self, entry: Entry) -> EpisodeData:
+        pair, side, lengths, buffer = entry.locator
+        if self._slots is None:
+            self._slots = self._open(buffer, range(pair, (self.expected or [entry])[-1].locator.pair + 1))
+        slots: dict[str, Array] = {}
+        for name, column in self._slots.items():
+            if name.endswith("_2") == bool(side):
+                if len(column) <= pair:
+                    raise SourceError(f"{name!r} has {len(column)} pairs, fewer than there are votes. Skip the rest.")
+                slots[_column_name(name)] = np.asarray(as_column(column).read(pair, pair + 1))[0]
+        size = min(map(len, slots.values()))
+        if not (0 <= lengths[side] <= size and lengths[side].is_integer()):
+            raise SourceError(
+                f"Its length is {lengths[side]:g}, but its slot has {size} rows. Adding a shorter pair to a buffer "
+                "cuts the earlier ones for good. Skip it."
+            )
+        steps, start = int(lengths[side]), 0
+        if side and steps < lengths[0] <= size:
+            gap = int(lengths[0]) - steps
+            if not any(slots[name][:gap].any() for name in _SLOTS.values()):
+                start = gap
+                self.account.guess("A shorter second side that starts with zeros is taken to end where the first does.")
+        columns: dict[str, ColumnLike] = {name: rows[start : start + steps] for name, rows in slots.items()}
+        return EpisodeData(entry.key, columns, steps, metadata={"pair": pair, "side": side, "slot_rows": size})
+
+
+def _column_name(name: str) -> str:
+    name = name.removesuffix("_2")
+    return _SLOTS.get(name, f"info/{name}")
