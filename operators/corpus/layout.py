@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias, TypeVar
@@ -94,6 +94,18 @@ class Layout:
         """`images` in a form that is equal for options that mean the same."""
         settings = {pattern: str(codec.with_defaults()) for pattern, codec in self.images.items()}
         return {_ALL: LOSSLESS} | settings
+
+    def unmet_image_options(self, columns: Mapping[str, ColumnStorage]) -> Iterator[str]:
+        """Where `images` did less than a user may expect."""
+        for pattern in _specific(self.images):
+            if not any(matches(name, pattern) for name in columns):
+                yield f"The --images pattern {pattern!r} matches no column."
+        for name, storage in columns.items():
+            asked = rule_for(name, self.images)
+            stored = storage.codec and storage.codec.name
+            if asked and asked.name not in (LOSSLESS, stored) and _is_frame(storage.type):
+                why = "it looks like depth or a mask" if can_be_lossy(storage.type) else f"it is {storage.type}"
+                yield f"{name!r} is not stored as {asked.name}: {why}."
 
     def storage_for(self, name: str, column: Column) -> ColumnStorage:
         """What arrives encoded stays as it is, unless an option says otherwise."""

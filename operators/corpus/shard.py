@@ -26,6 +26,14 @@ class ColumnStorage:
     chunk: tuple[int, ...] | None = None
     depth: DepthScale | None = None  # For video that holds depth as codes.
 
+    def describe(self) -> dict[str, Any]:
+        """For reports."""
+        codec = str(self.codec) if self.codec else "parquet"
+        lossy = bool(self.codec and self.codec.is_lossy)
+        shape = None if self.type.shape is None else list(self.type.shape)
+        chunk = None if self.chunk is None else list(self.chunk)
+        return {"dtype": self.type.dtype, "shape": shape, "codec": codec, "lossy": lossy, "chunk": chunk}
+
     def to_plain(self) -> dict[str, Any]:
         stored = {"codec": self.codec and asdict(self.codec), "chunk": self.chunk}
         stored["depth"] = self.depth and asdict(self.depth)

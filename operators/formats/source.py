@@ -31,11 +31,13 @@ class Entry:
 
 @dataclass(frozen=True)
 class Pair:
-    """A preference between two whole episodes of the source."""
+    """A preference between two episodes of the source."""
 
     keys: tuple[str, str]
     votes: tuple[float, float]
     priors: tuple[tuple[float, float], tuple[float, float]] | None = None
+    spans: tuple[tuple[int, int], tuple[int, int]] | None = None  # Steps of each side, if not all of them.
+    other_member: str | None = None  # The dataset of the second side, if it is another member of the source.
 
 
 @dataclass
@@ -117,6 +119,11 @@ class Source(ABC):
     @abstractmethod
     def detect(cls, candidate: Candidate) -> Location | None:
         """The dataset's root if the candidate is in this format, judging by content."""
+
+    @classmethod
+    def members(cls, root: Location) -> list[str | None]:
+        """The datasets at a root that holds several. Each is opened with its name as the option `member`."""
+        return [None]
 
     @abstractmethod
     def plan(self) -> Plan:

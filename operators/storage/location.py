@@ -197,6 +197,11 @@ class Location:
                 found[name] = self._file_info(name, details)
         return [found[name] for name in sorted(found)]
 
+    def glob(self) -> list[Location]:
+        """The places that match this one, taken as a pattern."""
+        paths = self._request("search", lambda fs, path: fs.glob(path))
+        return [Location(self.scheme, path.rstrip("/"), self.options) for path in paths]
+
     def files(self) -> Iterator[FileInfo]:
         """Every file below, at any depth. Links to folders are not followed."""
         if self.scheme == "s3":

@@ -50,3 +50,12 @@ def url(tmp_path):
 def any_url(request, url):
     """A place for a new corpus, on disk and then on S3."""
     return url if request.param == "disk" else request.getfixturevalue("bucket") + "/corpus"
+
+
+@pytest.fixture(scope="module")
+def shared_ray():
+    """One Ray for a module's tests, which jobs in this process then use unless they say `workers=0`."""
+    from rollmill.pipelines.runtime.ray_session import ray_session
+
+    with ray_session(None, 2):
+        yield

@@ -1,0 +1,81 @@
+"""Another rollmill corpus as a source: a merge, which copies encoded bytes."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from ..corpus import history
+from ..corpus.index import Index
+from ..corpus.store import Store, checksum
+from ..corpus.stored_episode import Episode, episode_data
+from ..corpus.tables import PAIRS, live
+from ..episode import EpisodeData
+from ..plain import to_json
+from ..storage import Location
+from .candidate import Candidate
+from .source import Entry, Pair, Plan, Source
+
+_CONTENT = ("num_steps", "instruction", "metadata", "shard_metadata", "success", "splits")
+
+
+class CorpusSource(Source):
+    format = "rollmill"
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        store = Store(self.location)
+        self._index_at = cache(lambda version: Index(store, history.load(store, version)))
+
+    @classmethod
+    def detect(cls, candidate: Candidate) -> Location | None:
+        found = "manifest" in candidate.children and history.newest_version(Store(candidate.location)) >= 0
+        return candidate.location if found else None
+
+    @classmethod
+    def members(cls, root: Location) -> list[str | None]:
+        return [entry.name for entry in _newest(root).datasets.values()]
+
+    def plan(self) -> Plan:
+        index = _newest(self.location)
+        dataset = index.require_dataset(self.options["member"])
+        entries = [
+            Entry(row["key"], _version(row), row["bytes"], (index.snapshot.version, row))
+            for rows in index.ledger(dataset.id)
+            for row in live(rows).to_pylist()
+        ]
+        pairs = [
+            _pair(row, None if row["dataset_2"] == dataset.id else index.datasets[row["dataset_2"]].name)
+            for rows in index.table(PAIRS).scan()
+            for row in rows.to_pylist()
+            if row["dataset"] == dataset.id
+        ]
+        return Plan(entries, dataset.record(index.store).metadata, pairs)
+
+    def read(self, entry: Entry) -> EpisodeData:
+        version, row = entry.locator
+        episode = episode_data(Episode(self._index_at(version), row))
+        for name in episode.columns:
+            self.account.map(name, name)
+        return episode
+
+
+def _newest(root: Location) -> Index:
+    store = Store(root)
+    return Index(store, history.latest(store))
+
+
+def _version(row: dict[str, Any]) -> str:
+    """Compaction moves an episode without changing it, so its shard counts only once it has been edited."""
+    content = [row["added_at"], row["edited"] and row["shard"], *(row[name] for name in _CONTENT)]
+    return checksum(to_json(content).encode())
+
+
+def _pair(row: dict[str, Any], other_member: str | None) -> Pair:
+    return Pair(
+        (row["key"], row["key_2"]),
+        (row["votes"], row["votes_2"]),
+        row["beta_priori"] and (row["beta_priori"], row["beta_priori_2"]),
+        ((row["start"], row["stop"]), (row["start_2"], row["stop_2"])),
+        other_member,
+    )

@@ -1,0 +1,142 @@
+"""Finding the datasets in a file, folder, glob or bucket prefix."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from dataclasses import dataclass, field
+
+from ..errors import MissingFileError, RollmillError, SourceError, StorageError, describe
+from ..schema import MAX_NESTING
+from ..storage import FileInfo, Location
+from .candidate import Candidate
+from .registry import format_names, load_format
+
+_GLOB = re.compile(r"[*?\[]")
+_DATA_FILE = re.compile(r"\.(hdf5|h5|zarr\.zip|parquet|arrow|tfrecord[-\w]*|riegeli)$|^\.zarray$", re.IGNORECASE)
+_CLUTTER = ("__MACOSX", "__pycache__", "lost+found")
+_LFS_POINTER = b"version https://git-lfs"
+
+
+@dataclass(frozen=True)
+class Found:
+    location: Location
+    format: str
+    name: str  # Its path below the source, else the source's last part.
+    member: str | None = None  # Which dataset, where the location holds several.
+
+    @property
+    def identity(self) -> str:
+        return str(self.location) if self.member is None else f"{self.location}#{self.member}"
+
+
+@dataclass
+class Findings:
+    datasets: list[Found] = field(default_factory=list)
+    broken: dict[str, str] = field(default_factory=dict)  # Why each place that looks like data cannot be read.
+    ignored: list[str] = field(default_factory=list)  # Files that are part of no dataset.
+
+
+def natural_order(name: str) -> list[tuple[str, int]]:
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,18})", name)]
+
+
+def is_source_fault(error: BaseException) -> bool:
+    """Whether an error is about the data, rather than about the store, the options or the machine."""
+    if isinstance(error, RollmillError):
+        return error.exit_status == 1 and (isinstance(error, MissingFileError) or not isinstance(error, StorageError))
+    return isinstance(error, Exception)
+
+
+def discover(source: Location, format: str | None, skip: Location) -> Findings:
+    """Search a source. `skip` is the destination, which may lie inside it."""
+    search = _Search([format] if format else format_names(), skip)
+    pattern = _GLOB.search(source.path) if source.scheme not in ("http", "https") else None
+    if info := source.info():
+        search.visit(source, info, source, 0)
+    elif pattern:
+        top = Location(source.scheme, posixpath.dirname(source.path[: pattern.start()]), source.options)
+        for match in sorted(source.glob(), key=lambda match: natural_order(match.path)):
+            if info := match.info():
+                search.visit(match, info, top, 0)
+    findings = search.findings
+    if not findings.datasets and not findings.broken:
+        source.children()  # A missing bucket or a refusal shows only here.
+        found = "nothing is there" if info is None else "it is empty" if not findings.ignored else None
+        findings.broken[str(source)] = (
+            f"{source}: {found}. Check the path."
+            if found
+            else f"{source}: found no dataset, only other files such as {findings.ignored[0]}. {search.expected}"
+        )
+    return findings
+
+
+class _Search:
+    def __init__(self, formats: list[str], skip: Location) -> None:
+        self.findings = Findings()
+        self.expected = f"Expected {'one of ' * (len(formats) > 1)}{', '.join(formats)}."
+        self._formats = {name: load_format(name) for name in formats}
+        self._seen = {self._real(skip)}
+        self._roots: set[Location] = set()
+
+    def visit(self, location: Location, info: FileInfo, top: Location, depth: int) -> None:
+        if (real := self._real(location)) in self._seen:
+            return
+        self._seen.add(real)
+        candidate = Candidate(location, info)
+        try:
+            with candidate.resources:
+                if self._recognise(candidate, top):
+                    return
+                if not info.is_folder:
+                    self._reject_file(candidate, named=location == top)
+                    return
+            if depth > MAX_NESTING:
+                raise SourceError(f"{location}: folders are nested more than {MAX_NESTING} deep. Give a deeper source.")
+        except Exception as error:
+            if not is_source_fault(error):
+                raise
+            self.findings.broken[str(location)] = locate(location, error)
+            return
+        for name in sorted(candidate.children, key=natural_order):
+            if name not in _CLUTTER and (not name.startswith(".") or name in (".zarray", ".minari")):
+                self.visit(location / name, candidate.children[name], top, depth + 1)
+
+    def _recognise(self, candidate: Candidate, top: Location) -> bool:
+        for format, source in self._formats.items():
+            if root := source.detect(candidate):
+                if root not in self._roots:
+                    self._roots.add(root)
+                    below = str(root).removeprefix(f"{str(top).rstrip('/')}/")
+                    name = root.name if below == str(root) else below
+                    for member in source.members(root):
+                        full = name if member is None else member if root == top else f"{name}/{member}"
+                        self.findings.datasets.append(Found(root, format, full, member))
+                return True
+        return False
+
+    def _reject_file(self, candidate: Candidate, named: bool) -> None:
+        location = candidate.location
+        if not named and not _DATA_FILE.search(location.name):
+            self.findings.ignored.append(str(location))
+        elif not candidate.info.size:
+            raise SourceError(f"{location} is empty. Copy or download it again.")
+        elif candidate.head.startswith(_LFS_POINTER):
+            raise SourceError(f"{location} is a Git LFS pointer, not the data. Fetch it with `git lfs pull`.")
+        else:
+            raise SourceError(f"{location} is not recognised. {self.expected} If it is one, it may be cut short.")
+
+    @staticmethod
+    def _real(location: Location) -> str:
+        return os.path.realpath(location.path) if location.is_local else str(location)
+
+
+def locate(location: Location, error: BaseException, key: str | None = None) -> str:
+    """An error's message, led by the source and the episode."""
+    text = describe(error)
+    if not isinstance(error, RollmillError):
+        text = f"cannot be read ({text}). It may be damaged or cut short; copy it again."
+    if key is not None:
+        return f"{location}, episode {key}: {text.removeprefix(f'{location}: ')}"
+    return text if str(location) in text else f"{location}: {text}"

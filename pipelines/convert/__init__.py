@@ -1,0 +1,5 @@
+"""`convert`: datasets in outside formats, read in place, into a corpus."""
+
+from .job import convert
+
+__all__ = ["convert"]

@@ -1,0 +1,156 @@
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from ...operators.corpus import history
+from ...operators.corpus.commit import Chain
+from ...operators.corpus.index import Index
+from ...operators.corpus.layout import Layout, PerColumn
+from ...operators.errors import RollmillError, SourceError, UsageError
+from ...operators.formats.discovery import Findings
+from ...operators.storage import Options, Place
+from ...operators.units import parse_size
+from ..runtime import RunOptions, Runtime
+from .piece import BYTES_PER_SECOND, Converter, cost, cut, task_size_for
+from .publish import Publisher
+from .receipt import COUNTS, Receipt
+from .recipe import Recipe
+from .sources import SourceLike, SourceOptions, find_recipes, parse_sources
+from .survey import Survey, survey
+
+_SECONDS_PER_SURVEY = 0.1
+_FEW_DATASETS = 8
+_LISTED_FILES = 20
+
+
+def convert(
+    source: SourceLike | Sequence[SourceLike],
+    url: Place,
+    *,
+    format: str | None = None,
+    name: str | None = None,
+    images: PerColumn | None = None,
+    limit: int | None = None,
+    where: str | None = None,
+    format_options: Mapping[str, Any] | None = None,
+    on_error: str = "stop",
+    overwrite: bool = False,
+    check: bool = False,
+    shard_size: int | str | None = None,
+    row_group_size: int | None = None,
+    task_size: int | str | None = None,
+    source_options: Options | None = None,
+    storage_options: Options | None = None,
+    dry_run: bool = False,
+    time_limit: float | str | None = None,
+    address: str | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Convert the datasets found in each source into the corpus at `url`, and return the receipt.
+
+    A source is a file, folder, glob or bucket prefix; or a dict with that as `path` and options of its own.
+    Running it again converts only what is new, changed or failed.
+    """
+    if on_error not in ("stop", "skip"):
+        raise UsageError(f"Expected on_error to be 'stop' or 'skip', found {on_error!r}.")
+    skip_errors = on_error == "skip"
+    sources = parse_sources(
+        source, SourceOptions(format, name, images, limit, where, format_options or {}, source_options)
+    )
+    task_bytes = None if task_size is None else parse_size(task_size)
+    with Runtime("convert", RunOptions(workers, address, time_limit, progress)) as runtime:
+        store = history.store_for_writing(url, storage_options)
+        snapshot = history.latest_or_none(store)
+        index = Index(store, snapshot) if snapshot else None
+        layout = Layout().updated(**(snapshot.layout if snapshot else {})).updated(shard_size, row_group_size)
+
+        recipes, findings = find_recipes(sources, store.root, index, layout)
+        surveys = _survey_all(runtime, recipes, None if overwrite else index, findings, skip_errors or dry_run)
+        receipts = {each.recipe.name: Receipt(each) for each in surveys if not each.failure}
+
+        total_cost = sum(cost(entry) for each in surveys for _, entry in each.todo)
+        seconds = total_cost / BYTES_PER_SECOND
+        task_bytes = task_bytes or task_size_for(total_cost, runtime.expected_workers(seconds))
+        pieces = [piece for each in surveys for piece in cut(each, task_bytes)]
+        for piece in pieces:
+            receipts[piece.recipe.name].tasks += 1
+
+        error = None
+        if receipts and not dry_run and len(surveys) == len(recipes):
+            chain = Chain(store, create=True)
+            publisher = Publisher(chain, receipts, skip_errors=skip_errors)
+            publisher.begin(overwrite=overwrite)
+            try:
+                runtime.run(
+                    Converter(store, skip_errors, check),
+                    pieces,
+                    publisher.receive,
+                    commit=publisher.commit,
+                    total=sum(len(each.todo) for each in surveys),
+                    seconds=seconds,
+                )
+            except RollmillError as failure:
+                error = failure
+            if error is None or isinstance(error, SourceError):
+                publisher.end()
+            snapshot = chain.snapshot
+
+        report = _report(list(receipts.values()), findings, dry_run, unplanned=len(recipes) - len(surveys))
+        where_it_is = {"corpus": str(store.root), "version": snapshot and snapshot.version}
+        return runtime.finish(where_it_is | report, error)
+
+
+def _survey_all(
+    runtime: Runtime, recipes: list[Recipe], index: Index | None, findings: Findings, tolerant: bool
+) -> list[Survey]:
+    surveys: dict[str, Survey] = {}
+
+    def refuse_broken() -> None:
+        if findings.broken and not tolerant:
+            others = len(recipes) + len(findings.broken) > 1 + len([s for s in surveys.values() if s.failure])
+            advice = " To convert the rest all the same, use --on-error skip." if others else ""
+            raise SourceError(f"{next(iter(findings.broken.values()))}\nNothing was converted.{advice}")
+
+    def receive(recipe: Recipe, result: Survey) -> int:
+        surveys[recipe.name] = result
+        if result.failure:
+            findings.broken[recipe.found.identity] = result.failure
+        refuse_broken()
+        return 1
+
+    refuse_broken()
+    runtime.run(
+        partial(survey, index),
+        recipes,
+        receive,
+        total=len(recipes),
+        unit="datasets planned",
+        seconds=_SECONDS_PER_SURVEY * len(recipes),
+        preparatory=len(recipes) <= _FEW_DATASETS,
+    )
+    return [surveys[recipe.name] for recipe in recipes if recipe.name in surveys]
+
+
+def _report(receipts: list[Receipt], findings: Findings, dry_run: bool, unplanned: int) -> dict[str, Any]:
+    datasets = [receipt.to_plain() for receipt in receipts]
+    totals = {name: sum(dataset[name] for dataset in datasets) for name in (*COUNTS, "bytes", "tasks")}
+    stopped = unplanned or (totals["remaining"] and not dry_run)
+    skipped = totals["failed"] or findings.broken
+    return {
+        "status": "fault"
+        if findings.broken and not datasets
+        else "partial"
+        if skipped
+        else "stopped"
+        if stopped
+        else "done",
+        "dry_run": dry_run,
+        **totals,
+        "datasets": datasets,
+        "unreadable": [{"source": source, "reason": reason} for source, reason in findings.broken.items()],
+        "ignored_files": len(findings.ignored),
+        "ignored": findings.ignored[:_LISTED_FILES],
+    }

@@ -1,0 +1,106 @@
+"""The work of one task: a run of adjacent episodes, from the source into shards."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ...operators.corpus.batch import Batch, BatchWriter, describe_episode
+from ...operators.corpus.checks import first_nan
+from ...operators.corpus.datasets import Shapes
+from ...operators.corpus.quality import Distortion, QualityMeter
+from ...operators.corpus.store import Store
+from ...operators.corpus.tables import EPISODES, FAILED, FILTERED
+from ...operators.corpus.where import Where, index_columns
+from ...operators.episode import EpisodeData
+from ...operators.formats.discovery import is_source_fault, locate
+from ...operators.formats.source import Account, Entry, NoSteps
+from ..runtime import should_stop
+from .recipe import Recipe
+from .survey import Survey
+
+BYTES_PER_SECOND = 150e6  # A rough rate on one core, for cutting the work and deciding on Ray.
+_BYTES_PER_ENTRY = 200_000  # Opening an episode costs about as much as this much data.
+_SMALLEST_TASK, _LARGEST_TASK = 8 * 2**20, 512 * 2**20
+_TASKS_PER_WORKER = 4
+
+
+@dataclass(frozen=True)
+class Piece:
+    recipe: Recipe
+    shapes: Shapes
+    entries: list[tuple[int, Entry]]
+
+    def __str__(self) -> str:
+        return f"episodes {self.entries[0][1].key} to {self.entries[-1][1].key} of {self.recipe.found.location}"
+
+
+@dataclass
+class Outcome:
+    batch: Batch
+    account: Account
+    failures: dict[str, str] = field(default_factory=dict)
+    distortions: dict[str, Distortion] = field(default_factory=dict)
+    frames_checked: int = 0
+
+
+def cost(entry: Entry) -> int:
+    return entry.size + _BYTES_PER_ENTRY
+
+
+def task_size_for(total_cost: int, workers: int) -> int:
+    """As large as keeps every worker busy to the end, since each task reopens the source and ends its own shard."""
+    share = total_cost // (_TASKS_PER_WORKER * workers) if workers > 1 else _LARGEST_TASK
+    return min(max(share, _SMALLEST_TASK), _LARGEST_TASK)
+
+
+def cut(survey: Survey, task_size: int) -> Iterator[Piece]:
+    total = sum(cost(entry) for _, entry in survey.todo)
+    share = total / max(1, math.ceil(total / task_size))
+    start, spent, tasks = 0, 0, 1
+    for stop, (_, entry) in enumerate(survey.todo, start=1):
+        spent += cost(entry)
+        if stop == len(survey.todo) or (spent >= tasks * share and not survey.todo[stop][1].follows):
+            yield Piece(survey.recipe, survey.shapes, survey.todo[start:stop])
+            start, tasks = stop, int(spent / share) + 1
+
+
+@dataclass(frozen=True)
+class Converter:
+    store: Store
+    skip_errors: bool
+    check: bool
+
+    def __call__(self, piece: Piece) -> Outcome:
+        recipe = piece.recipe
+        failures: dict[str, str] = {}
+        where = None if recipe.where is None else Where(recipe.where)
+        meter = QualityMeter(check=self.check)
+        with BatchWriter(self.store, recipe.layout, piece.shapes) as writer, recipe.open() as source:
+            source.expected = [entry for _, entry in piece.entries]
+            for position, entry in piece.entries:
+                if should_stop() or (failures and not self.skip_errors):
+                    break
+                try:
+                    episode = recipe.read(source, entry)
+                    if where and not _meets(where, recipe.name, episode):
+                        writer.set_aside(entry.key, position, FILTERED, "--where", entry.version)
+                        continue
+                    if "reward" in episode.columns and (row := first_nan(episode.columns["reward"])) is not None:
+                        source.account.warn(f"Episode {entry.key}: the reward is NaN at step {row}. It was kept.")
+                    meter.watch(episode, writer.add(episode, position, entry.version))
+                except NoSteps as reason:
+                    source.account.warn(f"Episode {entry.key} was left out: {reason}")
+                    writer.set_aside(entry.key, position, FILTERED, str(reason), entry.version)
+                except Exception as error:
+                    if not is_source_fault(error):
+                        raise
+                    failures[entry.key] = locate(recipe.found.location, error, entry.key)
+                    writer.set_aside(entry.key, position, FAILED, failures[entry.key], entry.version)
+            batch = writer.finish()
+        return Outcome(batch, source.account, failures, *meter.measure(self.store, batch))
+
+
+def _meets(where: Where, dataset: str, episode: EpisodeData) -> bool:
+    return bool(where.test(index_columns(EPISODES.rows([describe_episode(episode)[0]]), dataset))[0])

@@ -1,0 +1,66 @@
+"""The account of one dataset's conversion: every episode found, and every field of the source."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+from ...operators.corpus.append import ADDED, KNOWN, REPLACED
+from ...operators.corpus.quality import Distortion
+from ...operators.corpus.tables import DELETED, FAILED, FILTERED
+from .piece import Outcome
+from .survey import Survey, already_there
+
+# found = converted + already_there + filtered + failed + remaining. The others are part of those, or stand apart.
+COUNTS = ("found", "converted", "already_there", "filtered", "failed", "remaining", "replaced", "deleted", "removed")
+_LISTED_FAILURES = 100
+
+
+class Receipt:
+    def __init__(self, survey: Survey) -> None:
+        self.survey = survey
+        self.outcomes: Counter[str] = Counter()  # As the commits decided them.
+        self.removed = 0
+        self.tasks = 0
+        self._failures: dict[str, str] = {}
+        self._distortions: dict[str, Distortion] = {}
+        self._frames_checked = 0
+
+    @property
+    def remaining(self) -> int:
+        return len(self.survey.todo) - self.outcomes.total()
+
+    def note(self, outcome: Outcome) -> None:
+        self.survey.account.merge(outcome.account)
+        self._failures |= list(outcome.failures.items())[: _LISTED_FAILURES - len(self._failures)]
+        self._frames_checked += outcome.frames_checked
+        for name, distortion in outcome.distortions.items():
+            self._distortions[name] = self._distortions.get(name, Distortion()) + distortion
+
+    def to_plain(self) -> dict[str, Any]:
+        survey, outcomes, account = self.survey, self.outcomes, self.survey.account
+        return {
+            "job": "convert",
+            "name": survey.recipe.name,
+            "source": survey.recipe.found.identity,
+            "format": survey.recipe.found.format,
+            "found": survey.found,
+            "converted": outcomes[ADDED] + outcomes[REPLACED],
+            "already_there": already_there(survey) + outcomes[KNOWN],
+            "filtered": survey.settled[FILTERED] + survey.beyond_limit + outcomes[FILTERED],
+            "failed": outcomes[FAILED],
+            "remaining": self.remaining,
+            "replaced": outcomes[REPLACED],
+            "deleted": survey.settled[DELETED],
+            "removed": self.removed,
+            "bytes": sum(entry.size for _, entry in survey.todo),
+            "tasks": self.tasks,
+            "columns": {name: storage.describe() for name, storage in survey.columns.items()},
+            "fields": {name: asdict(fate) for name, fate in account.fields.items()},
+            "guesses": account.guesses,
+            "warnings": account.warnings,
+            "failures": [{"key": key, "reason": reason} for key, reason in self._failures.items()],
+            "quality": {name: distortion.to_plain() for name, distortion in self._distortions.items()},
+            "frames_checked": self._frames_checked,
+        }

@@ -1,0 +1,48 @@
+"""What to convert and how, as plain data that a worker can be sent."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...operators.corpus.layout import Layout
+from ...operators.episode import EpisodeData
+from ...operators.formats.discovery import Found
+from ...operators.formats.registry import load_format
+from ...operators.formats.source import Entry, Source
+from ...operators.plain import to_plain
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How one dataset is converted."""
+
+    found: Found
+    name: str
+    format_options: Mapping[str, Any]
+    layout: Layout
+    where: str | None
+    limit: int | None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Everything that decides the stored values, and so must be the same in every run."""
+        settings = {
+            "format": self.found.format,
+            "format_options": self.format_options,
+            "images": self.layout.image_settings(),
+            "where": self.where,
+        }
+        return {name: to_plain(value) for name, value in settings.items() if value}
+
+    def open(self) -> Source:
+        member = {} if self.found.member is None else {"member": self.found.member}
+        return load_format(self.found.format)(self.found.location, {**self.format_options, **member})
+
+    def read(self, source: Source, entry: Entry) -> EpisodeData:
+        """One episode as it will be stored."""
+        episode = source.read(entry)
+        episode.key = entry.key
+        episode.check_rows()
+        return episode

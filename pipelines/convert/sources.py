@@ -1,0 +1,127 @@
+"""From the user's sources and options to one named recipe per dataset."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, TypeAlias
+
+from ...operators.corpus.datasets import check_dataset_name
+from ...operators.corpus.index import Index
+from ...operators.corpus.layout import Layout, PerColumn
+from ...operators.corpus.where import Where
+from ...operators.errors import UsageError
+from ...operators.formats.discovery import Findings, Found, discover
+from ...operators.formats.registry import load_format
+from ...operators.storage import Location, Options, Place
+from .recipe import Recipe
+
+# A place, or a dict with the place as `path` and options for that source alone.
+SourceLike: TypeAlias = Place | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    """The options of `convert` that may differ from source to source."""
+
+    format: str | None = None
+    name: str | None = None
+    images: PerColumn | None = None
+    limit: int | None = None
+    where: str | None = None
+    format_options: Mapping[str, Any] = field(default_factory=dict)
+    source_options: Options | None = field(default=None, repr=False)
+
+    def check(self) -> None:
+        if self.format:
+            load_format(self.format)
+        if self.name is not None:
+            check_dataset_name(self.name)
+        if self.limit is not None and self.limit < 0:
+            raise UsageError(f"Expected a limit of 0 episodes or more, found {self.limit}.")
+        if self.where is not None:
+            Where(self.where)
+        Layout().updated(images=self.images)
+
+
+def parse_sources(
+    sources: SourceLike | Sequence[SourceLike], defaults: SourceOptions
+) -> list[tuple[Location, SourceOptions]]:
+    parsed = []
+    for source in [sources] if isinstance(sources, str | os.PathLike | Mapping) else sources:
+        own = dict(source) if isinstance(source, Mapping) else {"path": source}
+        allowed = ["path", *(option.name for option in fields(SourceOptions))]
+        if "path" not in own or set(own) - set(allowed):
+            raise UsageError(f"A source takes `path`, and may take {', '.join(allowed[1:])}; found {', '.join(own)}.")
+        path = own.pop("path")
+        options = replace(defaults, **own)
+        options.check()
+        parsed.append((Location.parse(path, options.source_options), options))
+    if not parsed:
+        raise UsageError("Expected at least one source.")
+    return parsed
+
+
+def find_recipes(
+    sources: list[tuple[Location, SourceOptions]], destination: Location, index: Index | None, layout: Layout
+) -> tuple[list[Recipe], Findings]:
+    everything = Findings()
+    chosen: dict[str, tuple[Found, SourceOptions]] = {}
+    for location, options in sources:
+        if location == destination:
+            raise UsageError(f"{location} is both a source and the destination. Give the destination last.")
+        findings = discover(location, options.format, destination)
+        everything.broken |= findings.broken
+        everything.ignored += findings.ignored
+        _check_format_options(options, findings.datasets)
+        for found in findings.datasets:
+            chosen.setdefault(found.identity, (found, options))
+    names = _choose_names(list(chosen.values()), index)
+    recipes = [
+        Recipe(
+            found,
+            check_dataset_name(name),
+            {k: v for k, v in options.format_options.items() if k in load_format(found.format).known_options},
+            layout.updated(images=options.images),
+            options.where,
+            options.limit,
+        )
+        for (found, options), name in zip(chosen.values(), names, strict=True)
+    ]
+    return recipes, everything
+
+
+def _check_format_options(options: SourceOptions, datasets: list[Found]) -> None:
+    known = {name: help for found in datasets for name, help in load_format(found.format).known_options.items()}
+    if datasets and (unknown := set(options.format_options) - set(known)):
+        listed = "".join(f"\n  {name}: {help}" for name, help in known.items()) or " none."
+        raise UsageError(f"No format found here has the option {min(unknown)!r}. They have:{listed}")
+
+
+def _choose_names(datasets: list[tuple[Found, SourceOptions]], index: Index | None) -> list[str]:
+    """A name given for several datasets is their prefix. Default names that clash grow by their parent folders."""
+    stored = list(index.datasets.values()) if index else []
+    earlier = {entry.source: entry.name for entry in reversed(stored)}
+    owners = {entry.name: entry.source for entry in stored}
+    asked = Counter(options.name for _, options in datasets)
+
+    def candidates(found: Found, prefix: str | None) -> list[str]:
+        if prefix is not None and asked[prefix] == 1:
+            return [prefix]
+        if prefix is None and found.identity in earlier:
+            return [earlier[found.identity]]
+        above = [part for part in str(found.location).removesuffix(found.name).split("/") if part]
+        longer = ["/".join([*above[len(above) - depth :], found.name]) for depth in range(len(above) + 1)]
+        names = longer if prefix is None else [f"{prefix}/{name}" for name in longer]
+        return [name for name in names if owners.get(name, found.identity) == found.identity] or names
+
+    options = [candidates(found, options.name) for found, options in datasets]
+    while clashes := [name for name, count in Counter(each[0] for each in options).items() if count > 1]:
+        growing = [each for each in options if each[0] in clashes and len(each) > 1]
+        if not growing:
+            raise UsageError(f"Two sources would both be named {clashes[0]!r}. Give each its own name.")
+        for each in growing:
+            del each[0]
+    return [each[0] for each in options]

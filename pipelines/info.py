@@ -1,0 +1,60 @@
+"""`info`: what a corpus holds."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from ..operators.corpus.index import Index
+from ..operators.corpus.selection import Selection
+from ..operators.corpus.shard import ColumnStorage, Shard
+from ..operators.corpus.snapshot import FORMAT_VERSION
+from ..operators.corpus.tables import EPISODES, LIVE, PAIRS, SHARDS
+from ..operators.storage import Options, Place
+
+
+def info(url: Place, *, storage_options: Options | None = None) -> dict[str, Any]:
+    """Totals, and each dataset's columns with their types, codecs and stored sizes. It reads only the index."""
+    return describe_corpus(Selection.open(url, options=storage_options).index)
+
+
+def describe_corpus(index: Index) -> dict[str, Any]:
+    totals: dict[int, Counter[str]] = defaultdict(Counter)
+    states: dict[int, Counter[str]] = defaultdict(Counter)
+    for rows in index.table(EPISODES).scan():
+        groups = rows.group_by(["dataset", "state"], use_threads=False).aggregate(
+            [([], "count_all"), ("num_steps", "sum")]
+        )
+        for group in groups.to_pylist():
+            if group["state"] == LIVE:
+                totals[group["dataset"]].update(episodes=group["count_all"], steps=group["num_steps_sum"])
+            else:
+                states[group["dataset"]][group["state"]] += group["count_all"]
+
+    columns: dict[int, Counter[tuple[str, ColumnStorage]]] = defaultdict(Counter)
+    for row in index.shard_rows():
+        totals[row["dataset"]].update(shards=1, bytes=row["bytes"])
+        for name, column in Shard.from_row(row).columns.items():
+            columns[row["dataset"]][name, column.storage] += column.bytes
+
+    datasets = [
+        {
+            "name": entry.name,
+            "source": entry.source,
+            **{name: totals[id][name] for name in ("episodes", "steps", "shards", "bytes")},
+            "not_live": dict(states[id]),
+            "columns": [
+                {"name": name, **storage.describe(), "bytes": size} for (name, storage), size in columns[id].items()
+            ],
+        }
+        for id, entry in index.datasets.items()
+    ]
+    return {
+        "corpus": str(index.store.root),
+        "version": index.snapshot.version,
+        "format_version": FORMAT_VERSION,
+        "episodes": index.total("episodes"),
+        "steps": index.total("steps"),
+        "shards": sum(part.rows for part in index.table(SHARDS).parts),
+        "bytes": index.total("bytes", SHARDS),
+        "pairs": sum(part.rows for part in index.table(PAIRS).parts),
+        "datasets": datasets,
+    }

@@ -1,0 +1,29 @@
+"""`log`: the commits of a corpus."""
+
+import datetime
+from typing import Any
+
+from ..operators.corpus import history
+from ..operators.corpus.index import Index
+from ..operators.corpus.selection import Selection
+from ..operators.storage import Options, Place
+from ..operators.storage.location import in_parallel
+
+
+def log(url: Place, *, limit: int | None = 50, storage_options: Options | None = None) -> dict[str, Any]:
+    """The latest `limit` commits, newest first."""
+    newest = Selection.open(url, options=storage_options).index
+
+    def describe(version: int) -> dict[str, Any]:
+        snapshot = history.load(newest.store, version)
+        time = datetime.datetime.fromtimestamp(snapshot.committed_at / 1e6, datetime.UTC)
+        return {
+            "version": version,
+            "time": time.isoformat(timespec="seconds"),
+            "operation": snapshot.operation,
+            "summary": snapshot.summary,
+            "episodes": Index(newest.store, snapshot).total("episodes"),
+        }
+
+    versions = range(newest.snapshot.version, -1, -1)[:limit]
+    return {"version": newest.snapshot.version, "commits": in_parallel(describe, versions)}

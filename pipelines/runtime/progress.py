@@ -1,0 +1,60 @@
+"""Progress on stderr: a bar on a terminal, plain lines elsewhere."""
+
+import sys
+import time
+from typing import Self
+
+from ...operators.units import format_duration
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class Progress:
+    def __init__(self, label: str, total: int, unit: str, *, visible: bool) -> None:
+        self._label, self._total, self._unit = label, total, unit
+        self._done = 0
+        self._visible = visible and total > 0
+        self._started = self._printed_at = time.monotonic()
+        self._printed_done = -1
+        self._bar = None
+        if self._visible and sys.stderr.isatty():
+            from rich import console, progress
+
+            self._bar = progress.Progress(
+                progress.TextColumn(label, markup=False),
+                progress.BarColumn(),
+                progress.TextColumn("{task.description}", markup=False),
+                console=console.Console(stderr=True),
+            )
+            self._task = self._bar.add_task(self._status(), total=total)
+
+    def advance(self, amount: int) -> None:
+        self._done += amount
+        if self._bar:
+            self._bar.update(self._task, completed=self._done, description=self._status())
+        elif time.monotonic() - self._printed_at >= _SECONDS_BETWEEN_LINES:
+            self._print()
+
+    def _status(self) -> str:
+        status = f"{self._done:,}/{self._total:,} {self._unit}"
+        if not self._done:
+            return status
+        rate = self._done / max(time.monotonic() - self._started, 1e-6)
+        left = format_duration(max(0, self._total - self._done) / rate)
+        return f"{status}, {rate:,.{0 if rate >= 100 else 1}f}/s, {left} left"
+
+    def _print(self) -> None:
+        self._printed_at, self._printed_done = time.monotonic(), self._done
+        if self._visible:
+            print(f"{self._label}: {self._status()}", file=sys.stderr, flush=True)
+
+    def __enter__(self) -> Self:
+        if self._bar:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar:
+            self._bar.stop()
+        elif self._done and self._done != self._printed_done:
+            self._print()

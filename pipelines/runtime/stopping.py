@@ -1,0 +1,65 @@
+"""Ending a job early, on a signal or at its time limit, without losing what is finished."""
+
+import contextlib
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM stopped a job, after it committed what was finished."""
+
+    report: dict[str, Any] | None = None
+
+
+@dataclass
+class Stop:
+    deadline: float = math.inf  # By the wall clock, which workers share.
+    signalled: bool = False
+
+    @property
+    def is_due(self) -> bool:
+        return self.signalled or time.time() >= self.deadline
+
+
+_current: ContextVar[Stop | None] = ContextVar("stop", default=None)
+
+
+def should_stop() -> bool:
+    """For a piece of work to ask between episodes. If true, it returns what it has."""
+    stop = _current.get()
+    return stop is not None and stop.is_due
+
+
+@contextlib.contextmanager
+def obeying(stop: Stop) -> Iterator[None]:
+    token = _current.set(stop)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+@contextlib.contextmanager
+def catching_signals(stop: Stop) -> Iterator[None]:
+    """The first signal asks the job to stop. The second does not wait."""
+
+    def handle(number: int, frame: object) -> None:
+        if stop.signalled:
+            raise KeyboardInterrupt
+        stop.signalled = True
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handle) for number in _SIGNALS} if in_main_thread else {}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,101 @@
+"""Checking shards: every file against its checksum, every count against the index."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...operators.corpus.index import Index
+from ...operators.corpus.shard import ARRAY, EPISODES_FILE, Shard
+from ...operators.corpus.shard_arrays import StoredArray
+from ...operators.corpus.shard_reader import ShardReader
+from ...operators.corpus.store import FileRef, Store
+from ...operators.corpus.tables import EPISODES, live
+from ...operators.errors import CorpusError
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: str
+    message: str
+    shard: str | None = None
+    episodes: int = 0  # The live ones that it affects.
+
+
+@dataclass(frozen=True)
+class ShardClaim:
+    """What the index says about a shard."""
+
+    row: dict[str, Any]
+    episodes: pa.Table
+
+    def __str__(self) -> str:
+        return f"shard {self.row['id']}"
+
+
+def claims(index: Index, problems: list[Problem]) -> Iterator[ShardClaim]:
+    table = index.table(EPISODES)
+    wanted = ["shard", "slot", "key", "num_steps"]
+    rows = pa.concat_tables([live(part).select(wanted) for part in (table.concat([]), *table.scan())]).sort_by("shard")
+    counts = pc.value_counts(rows["shard"])
+    sizes = counts.field("counts").to_numpy()
+    spans = dict(
+        zip(counts.field("values").to_pylist(), zip(np.cumsum(sizes) - sizes, sizes, strict=True), strict=True)
+    )
+    for row in index.shard_rows():
+        start, size = spans.pop(row["id"], (0, 0))
+        yield ShardClaim(row, rows.take(np.arange(start, start + size)))
+    for id, (_, size) in spans.items():
+        problems.append(
+            Problem(f"shards/{id}", f"The index names shard {id}, which its shard list lacks.", id, int(size))
+        )
+
+
+def file_problem(store: Store, file: FileRef) -> str | None:
+    try:
+        for _ in store.stream(file):
+            pass
+    except CorpusError as error:
+        return str(error).partition(" Restore it")[0]
+    return None
+
+
+def check_shard(store: Store, claim: ShardClaim) -> list[Problem]:
+    shard, affected = Shard.from_row(claim.row), len(claim.episodes)
+    problems = [
+        Problem(file.path, message, shard.id, affected)
+        for file in shard.files.values()
+        if (message := file_problem(store, file))
+    ]
+    if problems or not (mismatch := next(_mismatches(ShardReader(store, shard), claim), None)):
+        return problems
+    file = shard.files[EPISODES_FILE]
+    return [Problem(file.path, f"{store.locate(file)} disagrees with the index: {mismatch}.", shard.id, affected)]
+
+
+def _mismatches(reader: ShardReader, claim: ShardClaim) -> Iterator[str]:
+    shard, stored = reader.shard, reader.episodes
+    if len(claim.episodes) != claim.row["live"]:
+        yield f"expected {claim.row['live']} live episodes, found {len(claim.episodes)}"
+    if len(stored) != shard.episodes or (pc.max(claim.episodes["slot"]).as_py() or 0) >= len(stored):
+        yield f"expected {shard.episodes} episodes, found {len(stored)}"
+    stored = stored.take(claim.episodes["slot"])
+    for name in ("key", "num_steps"):
+        if not stored[name].equals(claim.episodes[name]):
+            yield f"its episodes have another {name}"
+    for name, column in shard.columns.items():
+        lengths = stored[f"length:{name}"]
+        extra = pc.subtract(lengths, stored["num_steps"]).drop_null().to_numpy()
+        if ((extra < 0) | (extra > 1)).any():
+            yield f"{name!r} has neither T nor T + 1 rows"
+        if (pc.max(pc.add(stored["row"], lengths)).as_py() or 0) > reader.steps.group_starts[-1]:
+            yield f"the steps table ends before {name!r} does"
+        if column.storage.kind == ARRAY and isinstance(array := reader.stored(name), StoredArray):
+            rows = (len(array.offsets()) - 1) // len(array.grid.cells) * array.grid.band_rows
+            if (pc.max(pc.add(stored[f"start:{name}"], lengths)).as_py() or 0) > rows:
+                yield f"the array of {name!r} is too short"

@@ -1,0 +1,6 @@
+"""The command line. Each module declares some commands and how their reports read; the work is in `pipelines`."""
+
+from . import convert, inspect, maintain
+from .app import main
+
+__all__ = ["convert", "inspect", "main", "maintain"]

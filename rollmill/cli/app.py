@@ -1,0 +1,107 @@
+"""What all commands share: `--json`, `--debug`, errors and the exit status."""
+
+import contextlib
+import functools
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, NoReturn, TypeAlias
+
+import typer
+
+from .. import __version__
+from ..operators.errors import RollmillError, describe
+from .output import print_json, print_lines
+
+Report: TypeAlias = dict[str, Any]
+Render: TypeAlias = Callable[[Report], Iterable[str]]
+
+# By a report's `status`. Any other, such as `done` or `stopped` at the time limit, gives 0.
+_EXIT_STATUSES = {"fault": 1, "partial": 3}
+_USAGE_STATUS = 2
+_SHARED_OPTIONS = [
+    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Annotated[bool, option])
+    for name, option in (
+        ("as_json", typer.Option("--json", help="Print the report as one JSON object.")),
+        ("debug", typer.Option("--debug", help="Show a traceback on errors.")),
+    )
+]
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"rollmill {__version__}")
+        raise typer.Exit
+
+
+@app.callback(epilog="Example: rollmill collect CartPole-v1 my-corpus --episodes 1000")
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Collect, convert and maintain robot-learning and offline-RL data."""
+
+
+def command(render: Render, example: str) -> Callable[[Callable[..., Report]], Callable[..., Report]]:
+    """Declare a command from a function that returns a report, which `render` turns into lines for people."""
+
+    def declare(function: Callable[..., Report]) -> Callable[..., Report]:
+        @functools.wraps(function)
+        def run(*, as_json: bool, debug: bool, **options: Any) -> None:
+            try:
+                with contextlib.redirect_stdout(sys.stderr):  # Users' environments and policies print too.
+                    report = function(**options)
+            except (Exception, KeyboardInterrupt) as error:
+                _fail(error, render, as_json, debug)
+            print_json(report) if as_json else print_lines(render(report))
+            raise typer.Exit(_EXIT_STATUSES.get(report.get("status", ""), 0))
+
+        signature = inspect.signature(function, eval_str=True)
+        parameters = [*signature.parameters.values(), *_SHARED_OPTIONS]
+        run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        app.command(epilog=f"\b\nExample:\n  rollmill {example}")(run)
+        return function
+
+    return declare
+
+
+def _fail(error: BaseException, render: Render, as_json: bool, debug: bool) -> NoReturn:
+    if debug:
+        traceback.print_exception(error)
+    if isinstance(error, RollmillError):
+        code, message, status = error.code, str(error), error.exit_status
+    elif isinstance(error, KeyboardInterrupt):
+        code, message, status = "interrupted", str(error) or "Interrupted. What was committed is kept.", 1
+    else:
+        code, message, status = "unexpected", f"{describe(error)}\nRun with --debug to see where it happened.", 1
+    report = getattr(error, "report", None)
+    if report and not as_json:
+        print_lines(render(report))
+    _print_error(code, message, report, as_json)
+    raise typer.Exit(status)
+
+
+def _print_error(code: str, message: str, report: Report | None, as_json: bool) -> None:
+    if as_json:
+        print_json({"status": "failed", **(report or {}), "error": {"code": code, "message": message}})
+    print_lines(f"error[{code}]: {message}".split("\n"), sys.stderr)
+
+
+def main() -> NoReturn:
+    try:
+        sys.exit(app(prog_name="rollmill", standalone_mode=False))
+    except typer.TyperException as error:
+        if len(sys.argv) > 1:
+            command = getattr(getattr(error, "ctx", None), "command_path", "rollmill")
+            _print_error("usage", f"{error.format_message()} See `{command} --help`.", None, "--json" in sys.argv)
+        else:
+            print(error.format_message(), file=sys.stderr)  # The help.
+        sys.exit(_USAGE_STATUS)

@@ -1,0 +1,126 @@
+"""The `convert` command."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from typer import Argument, Option
+
+import rollmill
+
+from ..operators.units import counted, format_duration, format_size
+from . import options as opt
+from .app import Report, command
+from .output import table, type_text
+
+_LISTED = 10
+_DETAILED_DATASETS = 5
+
+
+def render(report: Report) -> Iterator[str]:
+    for dataset in report["datasets"]:
+        brief = len(report["datasets"]) > _DETAILED_DATASETS and not report["dry_run"]
+        yield f"{dataset['name']} ({dataset['format']}): {_sum(dataset, report['dry_run'])}"
+        yield from _details(dataset, report["dry_run"], brief) if dataset["tasks"] else ()
+    for source in report["unreadable"]:
+        yield f"unreadable: {source['reason']}"
+    if report["ignored_files"]:
+        yield f"Part of no dataset: {counted(report['ignored_files'], 'file')}, such as {report['ignored'][0]}"
+    if len(report["datasets"]) > 1:
+        yield f"In all: {_sum(report, report['dry_run'])}"
+    if report["dry_run"]:
+        yield f"Dry run: {format_size(report['bytes'])} to read in {counted(report['tasks'], 'task')}. Nothing changed."
+    elif report["status"] == "done" and not report["tasks"] and not report["removed"]:
+        yield f"Nothing to do: {report['corpus']} is up to date."
+    elif report["version"] is not None:
+        yield f"{report['corpus']} is at version {report['version']}, after {format_duration(report['seconds'])}."
+    if report["status"] == "stopped":
+        yield "Stopped at the time limit. The same command does the rest."
+
+
+def _sum(counts: Report, dry_run: bool) -> str:
+    terms = {
+        "converted": None if dry_run else counts["converted"],
+        "already there": counts["already_there"],
+        "filtered": counts["filtered"],
+        "failed": None if dry_run else counts["failed"],
+        "to convert" if dry_run else "not reached": counts["remaining"] or None,
+    }
+    notes = {
+        "replaced": "changed in the source",
+        "deleted": "deleted earlier",
+        "removed": "gone from the source, removed",
+    }
+    extra = "; ".join(f"{counts[name]:,} {text}" for name, text in notes.items() if counts[name])
+    total = " + ".join(f"{count:,} {name}" for name, count in terms.items() if count is not None)
+    return f"{counted(counts['found'], 'episode')} found = {total}{f' ({extra})' if extra else ''}"
+
+
+def _details(dataset: Report, dry_run: bool, brief: bool) -> Iterator[str]:
+    if dry_run:
+        yield f"  {format_size(dataset['bytes'])} in {counted(dataset['tasks'], 'task')}, from {dataset['source']}"
+        columns = ((name, type_text(column), column["codec"]) for name, column in dataset["columns"].items())
+        yield from table(("column", "type", "stored as"), columns, "  ")
+    fields = (
+        (name, field["fate"], field["target"] or "", field["why"])
+        for name, field in dataset["fields"].items()
+        if not brief or field["fate"] == "dropped"
+    )
+    yield from table(("source field", "fate", "as", "why"), fields, "  ")
+    for name, quality in dataset["quality"].items():
+        psnr = "no loss" if quality["psnr"] is None else f"PSNR {quality['psnr']:.1f} dB"
+        yield f"  {name}: {psnr} on {counted(quality['frames'], 'sampled frame')}"
+    if dataset["frames_checked"]:
+        yield f"  {counted(dataset['frames_checked'], 'frame')} decoded as a check"
+    reasons = [failure["reason"] for failure in dataset["failures"]]
+    for label, messages in (("guess", dataset["guesses"]), ("warning", dataset["warnings"]), ("failed", reasons)):
+        yield from (f"  {label}: {message}" for message in messages[:_LISTED])
+        if len(messages) > _LISTED:
+            yield f"  {label}: and more, which --json lists"
+
+
+@command(render, "convert s3://lab/demos/ my-corpus --images jpeg:90 --on-error skip")
+def convert(
+    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Files, folders, globs or bucket prefixes.")],
+    corpus: opt.Corpus,
+    format: Annotated[str | None, Option(metavar="F", help="Look only for this format. By default, any.")] = None,
+    name: Annotated[str | None, Option(metavar="D", help="The dataset's name; for several, their prefix.")] = None,
+    images: opt.Images = None,
+    limit: Annotated[int | None, Option(metavar="N", help="Only each dataset's first N episodes.")] = None,
+    where: opt.Where = None,
+    format_option: Annotated[list[str] | None, Option(metavar="K=V", help="An option of the source's format.")] = None,
+    on_error: Annotated[str, Option(metavar="stop|skip", help="At a bad episode, stop or set it aside.")] = "stop",
+    overwrite: opt.Overwrite = False,
+    check: Annotated[bool, Option("--check", help="Decode every frame that was encoded.")] = False,
+    shard_size: opt.ShardSize = None,
+    row_group_size: opt.RowGroupSize = None,
+    task_size: Annotated[str | None, Option(metavar="SIZE", help="How much of a source one task reads.")] = None,
+    source_option: opt.SourceOption = None,
+    storage_option: opt.StorageOption = None,
+    dry_run: opt.DryRun = False,
+    time_limit: opt.TimeLimit = None,
+    address: opt.Address = None,
+    workers: opt.Workers = None,
+) -> Report:
+    """Convert datasets into a corpus. A second run reads only what is new, changed or failed."""
+    return rollmill.convert(
+        sources,
+        corpus,
+        format=format,
+        name=name,
+        images=images,
+        limit=limit,
+        where=where,
+        format_options=opt.key_values(format_option),
+        on_error=on_error,
+        overwrite=overwrite,
+        check=check,
+        shard_size=shard_size,
+        row_group_size=row_group_size,
+        task_size=task_size,
+        source_options=opt.key_values(source_option),
+        storage_options=opt.key_values(storage_option),
+        dry_run=dry_run,
+        time_limit=time_limit,
+        address=address,
+        workers=workers,
+    )

@@ -1,0 +1,51 @@
+"""Printing reports, for people or as JSON."""
+
+import json
+import math
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TextIO
+
+# Control characters, direction overrides and lone surrogates: text from data must not steer the terminal.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_NUMERIC = re.compile(r"-?[\d,.]+(e[-+]\d+)?( ?(%|[kMGT]?B))?")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def print_lines(lines: Iterable[str], file: TextIO | None = None) -> None:
+    file = file or sys.stdout
+    for line in lines:
+        print(printable(line).encode(file.encoding, "backslashreplace").decode(file.encoding), file=file)
+
+
+def print_json(report: Mapping[str, Any]) -> None:
+    print(json.dumps(_finite(report)))
+
+
+def _finite(value: Any) -> Any:
+    """Strict JSON has no NaN or infinity."""
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]], indent: str = "") -> Iterator[str]:
+    """Aligned lines. Columns of numbers go to the right."""
+    cells = [[f"{cell:,}" if type(cell) is int else printable(str(cell)) for cell in row] for row in rows]
+    columns = list(zip(header, *cells, strict=True))
+    widths = [max(map(len, column)) for column in columns]
+    numeric = [all(_NUMERIC.fullmatch(cell) for cell in column[1:] if cell) for column in columns]
+    for row in (header, *cells) if cells else ():
+        aligned = (c.rjust(w) if right else c.ljust(w) for c, w, right in zip(row, widths, numeric, strict=True))
+        yield indent + "  ".join(aligned).rstrip()
+
+
+def type_text(column: Mapping[str, Any]) -> str:
+    shape = column["shape"]
+    return str(column["dtype"]) + ("[varies]" if shape is None else str(shape) if shape else "")
