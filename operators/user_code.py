@@ -1,0 +1,76 @@
+"""The user's own code, named as `module:attribute` or given directly."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from .errors import UserCodeError, describe
+from .plain import to_json
+
+UserCode: TypeAlias = str | Callable[..., Any]
+
+
+def import_module(name: str, folder: str | None = None) -> Any:
+    """Import an installed module, else one from `folder` (by default the current one).
+
+    The folder goes last on the path, so that a stray `types.py` or `ray/` there shadows nothing.
+    """
+    folder = folder or os.getcwd()
+    if folder not in sys.path:
+        sys.path.append(folder)
+    if name not in sys.modules:
+        importlib.invalidate_caches()
+    try:
+        return importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise UserCodeError(
+                f"No module named {name!r} is installed or in {folder}. Run from the folder that holds it, "
+                "or install it (on a cluster, on every node)."
+            ) from error
+        raise UserCodeError(f"Importing {name!r} raised {describe(error)}. Add --debug for the traceback.") from error
+
+
+def load(code: UserCode, role: str, folder: str | None = None) -> Callable[..., Any]:
+    """The callable that `module:attribute` names. `role` says what it is for, as in "policy" or "transform"."""
+    if callable(code):
+        return code
+    module_name, _, attribute = str(code).partition(":")
+    module_name = module_name.removeprefix("./").removesuffix(".py").replace("/", ".")  # As a shell completes it.
+    if not attribute or not all(module_name.split(".")):
+        raise UserCodeError(f"Expected the {role} as module:attribute, such as my_code:my_{role}; found {code!r}.")
+    found = module = import_module(module_name, folder)
+    for part in attribute.split("."):
+        if not hasattr(found, part):
+            origin = getattr(module, "__file__", None) or "built in"
+            defined = [name for name, item in vars(module).items() if getattr(item, "__module__", "") == module_name]
+            listed = f" It defines {', '.join(defined[:10])}." if defined else ""
+            raise UserCodeError(f"Module {module_name!r} ({origin}) has no {attribute!r} to use as the {role}.{listed}")
+        found = getattr(found, part)
+    if not callable(found):
+        raise UserCodeError(f"Expected the {role} {code!r} to be callable, found a {type(found).__name__}.")
+    function: Callable[..., Any] = found
+    return function
+
+
+def name_of(code: UserCode) -> str:
+    """A name for stored settings that is the same in every process: it never holds an address in memory."""
+    if isinstance(code, str):
+        return code
+    if isinstance(code, functools.partial):
+        arguments = [*map(_argument, code.args), *(f"{k}={_argument(v)}" for k, v in sorted(code.keywords.items()))]
+        return f"{name_of(code.func)}({', '.join(arguments)})"
+    named: Any = code if hasattr(code, "__qualname__") else type(code)
+    return f"{getattr(named, '__module__', None) or 'builtins'}:{named.__qualname__}"
+
+
+def _argument(value: Any) -> str:
+    try:
+        return name_of(value) if callable(value) else to_json(value, sort_keys=True)
+    except ValueError:
+        return f"<{type(value).__name__}>"
