@@ -1,0 +1,280 @@
+"""A Parquet file of which only the wanted bytes are fetched, and only a few MB are decoded at a time."""
+
+from __future__ import annotations
+
+import bisect
+import io
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..columns import Array
+from ..errors import SourceError
+from ..schema import MAX_NESTING, MAX_ROW_BYTES
+from ..storage import FileInfo, Location
+from ..storage.location import in_parallel
+from .arrow import is_binary, open_parquet, reading
+
+Path: TypeAlias = tuple[str, ...]  # Of a field, through nested structs.
+Unit: TypeAlias = tuple[Path, ...]  # Fields that are decoded together.
+
+GROUP_BYTES = 16 * 2**20  # What one unit of one row group may keep in memory.
+_BATCH_BYTES = 2 * 2**20
+_MAX_FOOTER_BYTES = 128 * 2**20
+_MAX_ROWS = 500_000_000
+_TAIL_BYTES = 2048
+_WIDEST_SMALL_ROW = 256  # Values.
+_LARGEST_BINARY_BATCH = 16  # Rows. A dictionary hides how large they are.
+
+
+class ParquetFile:
+    """`content`, the whole file, saves all requests."""
+
+    def __init__(self, location: Location, info: FileInfo, content: bytes | None = None) -> None:
+        self.location = location
+        self._size = info.size
+        self._content = content
+        try:
+            self._metadata = pq.read_metadata(pa.BufferReader(content or self._footer()))
+            self.schema = self._metadata.schema.to_arrow_schema()
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            open_parquet(location, info).close(force=True)  # Raises with the reason.
+            raise SourceError(f"{location} has a damaged footer ({error}). Restore it.") from error
+        counts = [self._metadata.row_group(group).num_rows for group in range(self._metadata.num_row_groups)]
+        if min(counts, default=0) < 0 or sum(counts) > _MAX_ROWS:
+            raise SourceError(f"{location} declares {sum(counts):,} rows; the limit is {_MAX_ROWS:,}. Split it.")
+        self.starts: Array = np.cumsum([0, *counts])  # Of each row group, and then the end.
+        self.rows = sum(counts)
+        self.types: dict[Path, Any] = {}
+        self._columns: dict[Path, range] = {}
+        for field in self.schema:
+            self._add_field((field.name,), field.type)
+
+    @property
+    def nbytes(self) -> int:
+        return len(self._content or b"") + 8 * int(self._metadata.serialized_size)
+
+    def _footer(self) -> bytes:
+        """Arrow would fetch the last 64 kB, which for a small file is all of it."""
+        tail = self.location.read(max(0, self._size - _TAIL_BYTES), self._size)
+        length = int.from_bytes(tail[-8:-4], "little") + 8
+        if tail.endswith(b"PAR1") and len(tail) < length <= min(self._size, _MAX_FOOTER_BYTES):
+            return self.location.read(self._size - length, self._size - len(tail)) + tail
+        return tail
+
+    def _add_field(self, path: Path, type: Any) -> None:
+        if len(path) > MAX_NESTING:
+            raise SourceError(f"In {self.location}, {path[0]!r} is nested over {MAX_NESTING} deep. Flatten it.")
+        type = getattr(type, "storage_type", type)
+        if pa.types.is_struct(type):
+            for member in type:
+                self._add_field((*path, member.name), member.type)
+            return
+        if path in self.types:
+            raise SourceError(f"{self.location} has two columns named {'.'.join(path)!r}. Rename one.")
+        first = next(reversed(self._columns.values()), range(0)).stop
+        self.types[path], self._columns[path] = type, range(first, first + _count_columns(type))
+
+    def _chunks(self, group: int, unit: Unit) -> list[Any]:
+        row_group = self._metadata.row_group(group)
+        return [row_group.column(column) for path in unit for column in self._columns[path]]
+
+    @cached_property
+    def small(self) -> Unit:
+        """The fields other than files and wide arrays."""
+        counts = np.diff(self.starts)
+        if not self.rows:
+            return tuple(self.types)
+        group = int(counts.argmax())
+        return tuple(
+            path
+            for path, type in self.types.items()
+            if not is_binary(type)
+            and sum(chunk.num_values for chunk in self._chunks(group, (path,))) <= _WIDEST_SMALL_ROW * counts[group]
+        )
+
+    def stored_bytes(self, group: int) -> int:
+        return sum(chunk.total_compressed_size for chunk in self._chunks(group, tuple(self.types)))
+
+    def bounds(self, group: int, path: Path) -> tuple[Any, Any] | None:
+        """A field's least and greatest value in a row group, if the footer has them."""
+        statistics = self._chunks(group, (path,))[0].statistics
+        return (statistics.min, statistics.max) if statistics and statistics.has_min_max else None
+
+    def read(self, unit: Unit, groups: Sequence[int] | None = None) -> dict[Path, Any]:
+        """Narrow fields of whole row groups, at once."""
+        groups = range(len(self.starts) - 1) if groups is None else groups
+        with reading(self.location):
+            table = self._reader(groups, unit).read_row_groups(list(groups), self._numbers(unit), use_threads=False)
+            return self._fields(table, unit, int(np.diff(self.starts)[list(groups)].sum()))
+
+    def batches(self, group: int, unit: Unit) -> Iterator[Any]:
+        """A row group's fields as tables of a few MB. `fields_of` takes them apart."""
+        rows = int(self.starts[group + 1] - self.starts[group])
+        size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in self._chunks(group, unit))
+        if size > 8 * MAX_ROW_BYTES * rows:
+            raise SourceError(f"{self.location} declares {size // rows:,} bytes a row, which is absurd. Restore it.")
+        step = max(1, min(rows, _BATCH_BYTES * rows // max(1, size)))
+        if any(is_binary(self.types[path]) for path in unit):
+            step = min(step, _LARGEST_BINARY_BATCH)
+        with reading(self.location):
+            reader = self._reader([group], unit)
+            yield from reader.iter_batches(step, [group], self._numbers(unit), use_threads=False)
+
+    def _numbers(self, unit: Unit) -> list[int]:
+        return [column for path in unit for column in self._columns[path]]
+
+    def _fields(self, table: Any, unit: Unit, rows: int) -> dict[Path, Any]:
+        if table.num_rows != rows:
+            raise SourceError(f"{self.location} declares {rows:,} rows and holds {table.num_rows:,}. Restore it.")
+        return fields_of(table, unit)
+
+    def _reader(self, groups: Sequence[int], unit: Unit) -> Any:
+        source = pa.BufferReader(self._content) if self._content else _Spans(self.location, self._size)
+        if isinstance(source, _Spans):
+            source.prefetch([_span(chunk) for group in groups for chunk in self._chunks(group, unit)])
+        options = {"buffer_size": 0 if self._content else 2**20, "page_checksum_verification": True}
+        return pq.ParquetFile(source, metadata=self._metadata, pre_buffer=False, **options).reader
+
+
+def fields_of(table: Any, unit: Unit) -> dict[Path, Any]:
+    """Each field as one array. Where a struct is null, so are its members."""
+    fields = {}
+    for path in unit:
+        array = table.column(path[0])
+        if isinstance(array, pa.ChunkedArray):
+            array = array.combine_chunks()
+        for name in path[1:]:
+            array = getattr(array, "storage", array)
+            array = array.flatten()[array.type.get_field_index(name)] if array.null_count else array.field(name)
+        fields[path] = array
+    return fields
+
+
+def _count_columns(type: Any) -> int:
+    type = getattr(type, "storage_type", type)
+    return sum(_count_columns(type.field(number).type) for number in range(type.num_fields)) or 1
+
+
+def _span(chunk: Any) -> tuple[int, int]:
+    start = min(chunk.data_page_offset or math.inf, chunk.dictionary_page_offset or math.inf)
+    return (0, 0) if start == math.inf else (int(start), int(start + chunk.total_compressed_size))
+
+
+class _Spans(io.RawIOBase):
+    """Serves spans that were fetched side by side. Any other read is one request for exactly that."""
+
+    _GAP_BYTES = 512
+
+    def __init__(self, location: Location, size: int) -> None:
+        self._location, self._size = location, size
+        self._starts: list[int] = []
+        self._blocks: list[bytes] = []
+        self._position = 0
+
+    def prefetch(self, spans: list[tuple[int, int]]) -> None:
+        if self._location.is_local or sum(stop - start for start, stop in spans) > GROUP_BYTES:
+            return
+        merged: list[list[int]] = []
+        for start, stop in sorted(spans):
+            if merged and start - merged[-1][1] <= self._GAP_BYTES:
+                merged[-1][1] = max(merged[-1][1], stop)
+            elif 0 < start < min(stop, self._size):
+                merged.append([start, stop])
+        self._starts = [start for start, _ in merged]
+        self._blocks = in_parallel(lambda span: self._location.read(*span), merged)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start = self._position
+        stop = self._position = self._size if size < 0 else min(start + size, self._size)
+        place = bisect.bisect_right(self._starts, start) - 1
+        if place >= 0 and stop - self._starts[place] <= len(self._blocks[place]):
+            return self._blocks[place][start - self._starts[place] : stop - self._starts[place]]
+        return self._location.read(start, stop)
+
+
+class RowGroup:
+    """One unit of one row group, in any order of rows.
+
+    Parquet decodes only forwards, so batches that were passed are kept: on disk once they exceed `GROUP_BYTES`.
+    """
+
+    def __init__(self, file: ParquetFile, group: int, unit: Unit) -> None:
+        self._location, self._unit = file.location, unit
+        self._rows = int(file.starts[group + 1] - file.starts[group])
+        self._source: Iterator[Any] = file.batches(group, unit)
+        self._starts = [0]
+        self._kept: list[dict[Path, Any] | tuple[int, int]] = []  # Fields, or a span of the spool.
+        self._last: tuple[int, dict[Path, Any]] = (-1, {})
+        self._spool: IO[bytes] | None = None
+        self._memory = 0
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it holds a temporary file or a decoder, besides its batches."""
+        return self._spool is not None or self._starts[-1] < self._rows
+
+    @property
+    def nbytes(self) -> int:
+        return GROUP_BYTES if self.is_open else self._memory + 1000 * len(self._unit)
+
+    def take(self, path: Path, rows: Array) -> list[Any]:
+        """A field's values in ascending `rows`, in one or more arrays."""
+        self.advance(int(rows[-1]))
+        first, last = (bisect.bisect_right(self._starts, int(row)) - 1 for row in (rows[0], rows[-1]))
+        parts = np.split(rows, np.searchsorted(rows, self._starts[first + 1 : last + 1])) if last > first else [rows]
+        arrays = []
+        for number, part in enumerate(parts, first):
+            if len(part):
+                array, start = self._batch(number)[path], self._starts[number]
+                is_run = part[-1] - part[0] == len(part) - 1
+                arrays.append(array.slice(part[0] - start, len(part)) if is_run else array.take(part - start))
+        return arrays
+
+    def advance(self, row: int) -> None:
+        """Decode up to and including `row`."""
+        while self._starts[-1] <= row:
+            if (batch := next(self._source, None)) is None:
+                raise SourceError(f"{self._location} is damaged: a row group ends early. Restore the file.")
+            self._last = len(self._kept), fields_of(batch, self._unit)
+            if self._memory < GROUP_BYTES:
+                self._memory += batch.get_total_buffer_size()
+                self._kept.append(self._last[1])
+            else:
+                self._spool = self._spool or tempfile.TemporaryFile()  # noqa: SIM115  It goes with this object.
+                start = self._spool.seek(0, io.SEEK_END)
+                with pa.ipc.new_stream(self._spool, batch.schema) as stream:
+                    stream.write(batch)
+                self._kept.append((start, self._spool.tell() - start))
+            self._starts.append(self._starts[-1] + batch.num_rows)
+        if self._starts[-1] >= self._rows:
+            self._source = iter(())  # Frees the decoder and what it fetched.
+
+    def _batch(self, number: int) -> dict[Path, Any]:
+        kept = self._kept[number]
+        if isinstance(kept, dict):
+            return kept
+        if self._last[0] != number and self._spool:
+            self._spool.seek(kept[0])
+            self._last = number, fields_of(pa.ipc.open_stream(self._spool.read(kept[1])).read_next_batch(), self._unit)
+        return self._last[1]
+
+    def close(self) -> None:
+        if self._spool:
+            self._spool.close()

@@ -1,0 +1,208 @@
+"""An episode's rows of one or more Parquet files, in any order, field by field."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from cachetools import LRUCache
+
+from ..columns import Array, ColumnLike, LazyColumn, Values, as_column
+from ..errors import EpisodeError, SourceError
+from ..storage import FileInfo, Location
+from ..storage.location import in_parallel
+from .arrow import to_numpy
+from .parquet_file import GROUP_BYTES, ParquetFile, Path, RowGroup, Unit
+from .source import Entry
+
+RowNumbers: TypeAlias = range | Array
+
+MAX_EPISODE_ROWS = 10_000_000
+_SMALL_FILE_BYTES = 2 * 2**20
+_WHOLE_FILES_BYTES = 32 * 2**20
+_FILE_CACHE_BYTES = 64 * 2**20
+_GROUP_CACHE_BYTES = 12 * GROUP_BYTES
+
+
+def compact(rows: Array) -> RowNumbers:
+    """Row numbers as a range where they are one, so that a plan stays small."""
+    step = int(rows[1] - rows[0]) if len(rows) > 1 else 1
+    if len(rows) and step > 0 and (np.diff(rows) == step).all():
+        return range(int(rows[0]), int(rows[-1]) + 1, step)
+    return rows
+
+
+def expand(rows: RowNumbers) -> Array:
+    if len(rows) > MAX_EPISODE_ROWS:
+        raise SourceError(f"The episode has {len(rows):,} rows, and the limit is {MAX_EPISODE_ROWS:,}. Split it.")
+    return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+
+
+def spaced(entries: Iterable[Entry], shared: Iterable[int]) -> list[Entry]:
+    """Keep tasks from starting where it is dear. One that starts at an entry fetches its `shared` bytes again."""
+    result, since = [], 0
+    for entry, cost in zip(entries, shared, strict=True):
+        follows = cost > _SMALL_FILE_BYTES and since < 4 * cost
+        since = since * follows + entry.size
+        result.append(replace(entry, follows=True) if follows else entry)
+    return result
+
+
+class ParquetCache:
+    """What a source keeps between episodes: footers, small files and decoded row groups."""
+
+    def __init__(self) -> None:
+        self._files: LRUCache[Location, ParquetFile] = LRUCache(
+            _FILE_CACHE_BYTES, lambda file: min(file.nbytes, _FILE_CACHE_BYTES)
+        )
+        self._groups: LRUCache[tuple[Location, int, Unit], RowGroup] = LRUCache(
+            _GROUP_CACHE_BYTES, lambda group: group.nbytes
+        )
+
+    def files(self, files: Sequence[tuple[Location, FileInfo]]) -> list[ParquetFile]:
+        """Open the files of one episode. Small ones are fetched whole."""
+        are_few = sum(info.size for _, info in files) <= _WHOLE_FILES_BYTES
+
+        def open(file: tuple[Location, FileInfo]) -> ParquetFile:
+            location, info = file
+            return ParquetFile(location, info, location.read() if are_few and info.size <= _SMALL_FILE_BYTES else None)
+
+        found = {location: self._files[location] for location, _ in files if location in self._files}
+        missing = [file for file in files if file[0] not in found]
+        for file in map(open, missing) if all(at.is_local for at, _ in missing) else in_parallel(open, missing):
+            found[file.location] = self._files[file.location] = file
+        return [found[location] for location, _ in files]
+
+    def take(self, file: ParquetFile, number: int, path: Path, rows: Array) -> list[Any]:
+        unit = file.small if path in file.small else (path,)
+        key = (file.location, number, unit)
+        group = self._groups.pop(key, None) or RowGroup(file, number, unit)  # One that raises is not put back.
+        arrays = group.take(path, rows)
+        self._groups[key] = group
+        return arrays
+
+    def keep_open(self, wanted: set[tuple[Location, int]]) -> None:
+        """Let go of temporary files and decoders, other than those of the wanted row groups."""
+        for key, group in list(self._groups.items()):
+            if group.is_open and key[:2] not in wanted:
+                self._groups.pop(key).close()
+
+    def close(self) -> None:
+        self.keep_open(set())
+
+
+class Rows:
+    """Rows `numbers[i]` of `files[owners[i]]`. Making them releases what only the episode before needed."""
+
+    def __init__(self, cache: ParquetCache, files: Sequence[ParquetFile], owners: Array, numbers: Array) -> None:
+        self._cache, self._files, self._owners, self._numbers = cache, files, owners, numbers
+        self._groups = np.zeros(len(numbers), np.int64)
+        for owner, file in enumerate(files):
+            own = owners == owner
+            if numbers[own].max(initial=-1) >= file.rows:
+                raise SourceError(f"{file.location} has only {file.rows:,} rows. It may have changed: run again.")
+            self._groups[own] = np.searchsorted(file.starts, numbers[own], "right") - 1
+        self._whole = self._partition(0, len(numbers))
+        self.types: dict[Path, Any] = {}
+        for file in files:
+            self.types |= {path: type for path, type in file.types.items() if not self._is_typed(path)}
+        cache.keep_open({(file.location, group) for file, group, _ in self._whole[0]})
+
+    @classmethod
+    def of(cls, cache: ParquetCache, pieces: Sequence[tuple[ParquetFile, RowNumbers]]) -> Rows:
+        counts = [len(rows) for _, rows in pieces]
+        owners = np.repeat(np.arange(len(pieces)), counts) if len(expand(range(sum(counts)))) else np.empty(0, int)
+        numbers = np.concatenate([expand(rows) for _, rows in pieces], dtype=np.int64)
+        return cls(cache, [file for file, _ in pieces], owners, numbers)
+
+    def _is_typed(self, path: Path) -> bool:
+        return path in self.types and not pa.types.is_null(self.types[path])
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def reordered(self, order: Array) -> Rows:
+        return Rows(self._cache, self._files, self._owners[order], self._numbers[order])
+
+    def is_small(self, path: Path) -> bool:
+        return all(path in file.small or path not in file.types for file in self._files)
+
+    def where(self, row: int = 0) -> Location:
+        return self._files[self._owners[row] if len(self) else 0].location
+
+    def _partition(self, start: int, stop: int) -> tuple[list[tuple[ParquetFile, int, Array]], Array | None]:
+        """The ascending rows of each row group, and the order that puts them back, unless they are in it."""
+        numbers, groups, owners = self._numbers[start:stop], self._groups[start:stop], self._owners[start:stop]
+        labels = owners.astype(np.int64) << 32 | groups
+        _, firsts, inverse = np.unique(labels, return_index=True, return_inverse=True)
+        order = np.lexsort((numbers, firsts[inverse]))
+        parts = []
+        for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else []:
+            file, group = self._files[owners[rows[0]]], int(groups[rows[0]])
+            parts.append((file, group, numbers[rows] - file.starts[group]))
+        return parts, np.argsort(order) if (np.diff(order) < 0).any() else None
+
+    def arrow(self, path: Path, start: int = 0, stop: int | None = None) -> Any:
+        """Rows `start:stop` of a field. It is null in the rows of a file that lacks it."""
+        stop = len(self) if stop is None else stop
+        parts, order = self._whole if stop - start == len(self) else self._partition(start, stop)
+        arrays = []
+        for file, group, rows in parts:
+            arrays += self._cache.take(file, group, path, rows) if path in file.types else [pa.nulls(len(rows))]
+        if len(arrays) == 1 and order is None:
+            return arrays[0]
+        if len({array.type for array in arrays}) > 1:
+            tables = [pa.table([array], [""]) for array in arrays]
+            try:
+                arrays = pa.concat_tables(tables, promote_options="permissive").column(0).chunks
+            except pa.ArrowException as error:
+                raise SourceError(
+                    f"{'.'.join(path)!r} changes its type within the episode, which starts in {self.where()} ({error})."
+                ) from error
+        joined = pa.concat_arrays(arrays) if arrays else pa.array([], self.types[path])
+        return joined if order is None else joined.take(order)
+
+    def values(self, path: Path, start: int = 0, stop: int | None = None) -> Values:
+        try:
+            return to_numpy(self.arrow(path, start, stop))
+        except EpisodeError as error:
+            raise SourceError(f"In {self.where(start)}, {'.'.join(path)!r}: {error}") from error
+
+    def column(self, path: Path, shape: Sequence[int] | None = None) -> ColumnLike:
+        """A field, which is read later unless it is narrow. Rows take `shape` if it is given."""
+
+        def read(start: int, stop: int) -> Values:
+            values = self.values(path, start, stop)
+            if shape is None:
+                return values
+            if not isinstance(values, list):
+                with contextlib.suppress(ValueError):
+                    return values.reshape(len(values), *shape)
+            raise SourceError(
+                f"In {self.where(start)}, the rows of {'.'.join(path)!r} do not fit their declared shape "
+                f"{tuple(shape)}. Restore the file, or skip the episode."
+            )
+
+        if self.is_small(path) or not len(self):
+            values = read(0, len(self))
+            return as_column(values) if isinstance(values, list) else values
+        type = as_column(read(0, 1)).type
+
+        def read_alike(start: int, stop: int) -> Values:
+            found = as_column(values := read(start, stop))
+            if (
+                found.gaps
+                or found.type.shape != type.shape
+                or not np.can_cast(found.type.numpy_dtype, type.numpy_dtype)
+            ):
+                raise SourceError(
+                    f"In {self.where(start)}, {'.'.join(path)!r} has a null or a row of {found.type} between rows "
+                    f"{start} and {stop}; expected {type}, as in the first. Drop the column, or skip the episode."
+                )
+            return np.asarray(values, type.numpy_dtype)
+
+        return LazyColumn(type, len(self), read_alike)

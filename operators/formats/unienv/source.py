@@ -1,0 +1,260 @@
+"""Cutting a UniEnv buffer into episodes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...codecs.chunk import Bytes
+from ...codecs.encoded import EncodedColumn
+from ...codecs.video import VideoColumn
+from ...columns import Array, ColumnLike, LazyColumn, Values, as_column, concatenate, read_all
+from ...episode import EpisodeData
+from ...errors import SourceError
+from ...plain import to_plain
+from ...storage import FileInfo, Location
+from ..candidate import Candidate
+from ..documents import MAX_JSON_BYTES, lookup, read_object, step_rate
+from ..listing import fingerprint
+from ..parquet_file import Path
+from ..parquet_rows import RowNumbers, compact, expand, spaced
+from ..rows import differing_rows
+from ..source import Entry, Plan, Source
+from .buffer import Buffer
+from .storages import ParquetStorage, Part, VideoStorage
+
+_PLAIN, _TRAJECTORIES = "ReplayBuffer", "TrajectoryReplayBuffer"
+_OBSERVED, _FOLLOWING = ("obs", "observation"), ("next_obs", "next_observation")
+_KEPT = ("action", "reward", "terminated", "truncated")
+_ENDS = ("terminated", "truncated", "done")
+_LARGEST_METADATA_BYTES = 2**20
+
+
+class _Episode(NamedTuple):
+    rows: RowNumbers  # Counted from the oldest.
+    parts: list[Part]
+    id: int | None = None
+    data: tuple[int, list[Part]] | None = None  # Its row of `episode_data`.
+
+
+class UnienvSource(Source):
+    format = "unienv"
+
+    @classmethod
+    def detect(cls, candidate: Candidate) -> Location | None:
+        file = candidate.children.get("metadata.json")
+        if file is None or file.is_folder or file.size > MAX_JSON_BYTES:
+            return None
+        content = (candidate.location / file.name).read()
+        is_buffer = any(f'"{kind}"'.encode() in content for kind in (_PLAIN, _TRAJECTORIES))
+        return candidate.location if is_buffer and b'"type"' in content else None
+
+    @cached_property
+    def _document(self) -> dict[str, Any]:
+        document = read_object(file := self.location / "metadata.json")
+        if document.get("type") not in (_PLAIN, _TRAJECTORIES):
+            raise SourceError(f"{file} has the type {document.get('type')!r}; expected {_PLAIN} or {_TRAJECTORIES}.")
+        return document
+
+    @cached_property
+    def _steps(self) -> Buffer:
+        is_nested = self._document["type"] == _TRAJECTORIES
+        buffer = Buffer(self.location / "step_data" if is_nested else self.location, self.resources)
+        if self.expected:
+            wanted = _span([buffer.slots(expand(entry.locator.rows)) for entry in self.expected])
+            for storage in buffer.storages:
+                storage.wanted = wanted
+        return buffer
+
+    @cached_property
+    def _episode_data(self) -> Buffer | None:
+        is_there = self._document["type"] == _TRAJECTORIES and (self.location / "episode_data/metadata.json").exists()
+        return Buffer(self.location / "episode_data", self.resources) if is_there else None
+
+    def plan(self) -> Plan:
+        steps = self._steps
+        entries, shared = [], []
+        before: set[FileInfo] = set()
+        for number, (id, rows) in enumerate(sorted(self._cut(), key=lambda cut: int(cut[1][0]))):
+            episode = _Episode(compact(rows), steps.locate(rows), id, self._locate_data(id))
+            parts = episode.parts + (episode.data[1] if episode.data else [])
+            version = fingerprint(steps.slots(rows).tobytes(), [part.version for part in parts], steps.leaves)
+            size = max(1, sum(part.size for part in parts))
+            entries.append(Entry(f"episode_{number if id is None else id}", version, size, episode))
+            pieces = {
+                file
+                for storage, part in zip(steps.storages, episode.parts, strict=True)
+                for file, _ in part.files
+                if isinstance(storage, ParquetStorage | VideoStorage)
+            }
+            shared.append(sum(file.size for file in pieces & before))
+            before = pieces
+        return Plan(spaced(entries, shared), self._metadata(), positional_keys=True)
+
+    def _cut(self) -> list[tuple[int | None, Array]]:
+        """Each episode's id, if it has one, and its rows."""
+        steps = self._steps
+        if not steps.count:
+            return []
+        if self._document["type"] == _TRAJECTORIES:
+            buffer = Buffer(self.location / "step_episode_ids", self.resources)
+            if buffer.count != steps.count or list(buffer.leaves) != [()]:
+                raise SourceError(
+                    f"{buffer.location} should hold one id for each of {steps.count:,} steps. Restore it."
+                )
+            ids = buffer.scan(())
+            self.account.map("step_episode_ids", "key")
+            return [(int(ids[rows[0]]), rows) for rows in _grouped(ids)]
+        if (segments := steps.document.get("physical_segments")) is not None:
+            return [(None, rows) for rows in self._segments(segments)]
+        if flags := [steps.scan((name,)).astype(bool) for name in _ENDS if (name,) in steps.leaves]:
+            ends = np.logical_or.reduce(flags)
+            lanes = _grouped(steps.scan(("env_index",))) if ("env_index",) in steps.leaves else [np.arange(steps.count)]
+            return [(None, rows) for lane in lanes for rows in np.split(lane, np.flatnonzero(ends[lane[:-1]]) + 1)]
+        videos = [storage for storage in steps.storages if isinstance(storage, VideoStorage)]
+        what = "each video file is" if videos else "the whole buffer is"
+        self.account.guess(f"Nothing marks where episodes end, so {what} taken as one episode.")
+        starts = {steps.row_at(first) for _, first in videos[0].files} if videos else set()
+        return [
+            (None, rows) for rows in np.split(np.arange(steps.count), sorted(s for s in starts if 0 < s < steps.count))
+        ]
+
+    def _segments(self, segments: Any) -> list[Array]:
+        steps = self._steps
+        try:
+            spans = sorted((steps.row_at(first), steps.row_at(last) + 1) for first, last in segments)
+            ends = [0, *(int(end) for span in spans for end in span), steps.count]
+        except (TypeError, ValueError, OverflowError):
+            ends = [1, 0]
+        if ends != sorted(ends):
+            raise SourceError(
+                f"In {steps.location / 'metadata.json'}, physical_segments should be pairs of slots that do not "
+                f"overlap and lie among the {steps.count:,} rows. Restore it."
+            )
+        cuts = sorted(set(ends))
+        if len(cuts) - 1 > len(spans):
+            self.account.guess("Some rows lie in no segment. Each run of them is taken as one episode.")
+        return np.split(np.arange(steps.count), cuts[1:-1])
+
+    def _locate_data(self, id: int | None) -> tuple[int, list[Part]] | None:
+        row = lookup(self._document, "episode_id_to_index_map", str(id))
+        if row is None or (buffer := self._episode_data) is None:
+            return None
+        if type(row) is not int or not 0 <= row < buffer.count:
+            raise SourceError(
+                f"{buffer.location} has {buffer.count:,} rows, but episode {id} is said to be row {row!r}."
+            )
+        return row, buffer.locate(np.array([row]))
+
+    def _metadata(self) -> dict[str, Any]:
+        steps = self._steps
+        videos = {
+            "/".join(storage.only_leaf): {name: storage.settings.get(name) for name in ("fps", "codec_base")}
+            for storage in steps.storages
+            if isinstance(storage, VideoStorage)
+        }
+        metadata = {
+            "space": steps.document["single_instance_space"],
+            "capacity": steps.capacity,
+            "offset": steps.offset,
+        }
+        for name in ("single_instance_space", "capacity", "offset"):
+            self.account.map(f"metadata.json:{name}", "dataset metadata")
+        rate = step_rate(*(video["fps"] for video in videos.values()))
+        if rate:
+            self.account.guess(f"Steps carry no times, so the videos' frame rate, {rate['fps']:g}, is taken as theirs.")
+        return metadata | rate | ({"videos": videos} if videos else {})
+
+    def read(self, entry: Entry) -> EpisodeData:
+        episode: _Episode = entry.locator
+        leaves = self._steps.read(expand(episode.rows), episode.parts)
+        tops = {path[0] for path in leaves if path}
+        observed, following = (
+            next((name for name in names if name in tops), None) for names in (_OBSERVED, _FOLLOWING)
+        )
+        columns: dict[str, ColumnLike] = {}
+        for path, column in leaves.items():
+            top, field, rest = (*path, observed)[0], "/".join(path) or "data", path[1:]
+            if top == observed:
+                name = "/".join(["observation", *rest])
+                if following and (after := (following, *rest)) in leaves:
+                    column = self._with_final_row(after, column, leaves[after])
+                    self.account.map(
+                        "/".join(after), name, "its last row is appended; the others repeat the observation"
+                    )
+            elif top == following and (observed, *rest) in leaves:
+                continue
+            else:
+                name = field if top in _KEPT else f"info/{field}"
+            how = ""
+            if name in _ENDS and isinstance(column, np.ndarray) and column.dtype != bool:
+                column, how = column != 0, "true where not zero"
+            columns[name] = column
+            self.account.map(field, name, how)
+        return EpisodeData(entry.key, columns, len(episode.rows), metadata=self._episode_metadata(episode))
+
+    def _episode_metadata(self, episode: _Episode) -> dict[str, Any]:
+        if episode.id is None:
+            return {}
+        if episode.data is None or self._episode_data is None:
+            return {"id": episode.id}
+        values = {}
+        for path, column in self._episode_data.read(np.array([episode.data[0]]), episode.data[1]).items():
+            name = "/".join(path) or "data"
+            if as_column(column).type.row_bytes > _LARGEST_METADATA_BYTES:
+                self.account.drop(f"episode_data/{name}", "it is too large for metadata")
+                self.account.warn(f"'episode_data/{name}' is left out: it is too large for an episode's metadata.")
+            else:
+                values[name] = to_plain(read_all(column)[0])
+                self.account.map(f"episode_data/{name}", "episode metadata")
+        return {"id": episode.id, "episode_data": values}
+
+    def _with_final_row(self, path: Path, seen: ColumnLike, following: ColumnLike) -> ColumnLike:
+        """The observations and the last of the next ones. What is encoded stays so; the rest is compared."""
+        first, second, steps = as_column(seen), as_column(following), len(seen)
+        if first.type != second.type:
+            raise SourceError(f"{'/'.join(path)!r} is {second.type}; expected {first.type}, as the observation is.")
+        if isinstance(first, VideoColumn) and isinstance(second, VideoColumn):
+            return VideoColumn(first.type, first.clips + second.slice(steps - 1, steps).clips, first.codec)
+        if isinstance(first, EncodedColumn) and isinstance(second, EncodedColumn):
+
+            def fetch(start: int, stop: int) -> Sequence[Bytes]:
+                return [
+                    *first.chunks(start, min(stop, steps)),
+                    *second.chunks(steps - 1, stop - 1 if stop > steps else 0),
+                ]
+
+            return EncodedColumn(first.type, steps + 1, first.codec, fetch)
+        is_exact = not any(hasattr(column, "codec") for column in (first, second))
+
+        def read(start: int, stop: int) -> Values:
+            rows = np.asarray(first.read(start, stop))
+            if (
+                is_exact
+                and differing_rows(
+                    rows[0 if start else 1 :], np.asarray(second.read(max(start - 1, 0), stop - 1))
+                ).any()
+            ):
+                self.account.warn(
+                    f"{'/'.join(path)!r} is not the observation one step later, and only its last row is kept."
+                )
+            return rows
+
+        joined = concatenate([LazyColumn(first.type, steps, read), second.slice(steps - 1, steps)])
+        return np.asarray(read_all(joined)) if isinstance(seen, np.ndarray) else joined
+
+
+def _grouped(labels: Array) -> list[Array]:
+    """The rows that have each label."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(labels[order][1:] != labels[order][:-1]) + 1)
+
+
+def _span(episodes: list[Array]) -> range:
+    """The slots of a task, or none where episodes interleave: what is fetched for one would be gone by the next."""
+    if any((np.diff(slots) > 1).any() for slots in episodes):
+        return range(0)
+    return range(min(int(slots.min()) for slots in episodes), max(int(slots.max()) for slots in episodes) + 1)
