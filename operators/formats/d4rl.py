@@ -15,7 +15,7 @@ from ..storage import FileInfo, Location
 from . import hdf5_values
 from .candidate import Candidate
 from .hdf5 import Hdf5File, is_group, look_inside
-from .rows import differing_rows, take
+from .rows import differing_rows, followers, take
 from .source import Entry, Plan, Source
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
@@ -24,8 +24,6 @@ _RENAMED = {"observations": "observation", "actions": "action", "rewards": "rewa
 _NEXT = "next_observations"
 # Planning has to read all of next_observations. The rows that it keeps spare tasks from reading them again.
 _KEPT_FINAL_BYTES = 64 * 2**20
-_BANDS_PER_TASK = 32
-_LARGEST_FORCED_TASK = 512 * 2**20
 
 
 class _Rows(NamedTuple):
@@ -65,20 +63,16 @@ class D4rlSource(Source):
         metadata = hdf5_values.member_attributes(file, {"": file.root} | members, self.account, "dataset metadata")
         metadata |= hdf5_values.metadata(file, others, self.account, "dataset metadata")
 
-        rows, paths = len(per_step["rewards"]), tuple(per_step)
-        row_bytes = sum(hdf5_values.decoded_bytes(per_step[path]) for path in paths if path != _NEXT) // max(1, rows)
-        # Neighbouring tasks both fetch the chunks at their border, so borders in a bucket are kept far apart.
-        band_rows = max((dataset.chunks or (1,))[0] for dataset in per_step.values())
-        task_rows = min(_BANDS_PER_TASK * band_rows, _LARGEST_FORCED_TASK // max(1, row_bytes)) if file.stream else 0
+        ends, paths = dict(self._ends(file, per_step)), tuple(per_step)
+        starts = [0, *ends][:-1]
+        read = [dataset for path, dataset in per_step.items() if path != _NEXT]
+        row_bytes = sum(map(hdf5_values.decoded_bytes, read)) // max(1, len(per_step["rewards"]))
+        # Planning has spent most of what may be fetched twice, so borders in a bucket are far apart.
+        follows = followers(starts, row_bytes, sum(map(hdf5_values.band_bytes, read)), 64 if file.stream else 4)
         entries: list[Entry] = []
-        start = border = 0
-        for stop, final in self._ends(file, per_step):
-            if start - border >= task_rows:
-                border = start
-            locator = _Rows(start, stop, final, file.info, paths)
-            size = (stop - start) * row_bytes
-            entries.append(Entry(f"episode_{len(entries)}", file.info.version, size, locator, follows=border != start))
-            start = stop
+        for start, stop, follower in zip(starts, ends, follows, strict=True):
+            size, rows = (stop - start) * row_bytes, _Rows(start, stop, ends[stop], file.info, paths)
+            entries.append(Entry(f"episode_{len(entries)}", file.info.version, size, rows, follower))
         if (short := sum(entry.locator.stop - entry.locator.start == 1 for entry in entries)) > max(
             2, len(entries) / 2
         ):

@@ -35,6 +35,11 @@ def decoded_bytes(dataset: Any) -> int:
     return 0 if dataset.shape is None else int(math.prod(dataset.shape) * dataset.id.dtype.itemsize)
 
 
+def band_bytes(dataset: Any) -> int:
+    """The decoded size of the chunks that hold one row."""
+    return decoded_bytes(dataset) // max(1, len(dataset)) * min(len(dataset), int((dataset.chunks or (1,))[0]))
+
+
 def column(file: Hdf5File, dataset: Any) -> ColumnLike:
     """A dataset that belongs to one episode: an array if it is small, else read on demand."""
     shape, dtype = dataset.shape, dataset.id.dtype

@@ -15,6 +15,7 @@ from ..errors import SourceError
 from ..storage import FileInfo, Location
 from . import hdf5, hdf5_values, zarr_store, zarr_values
 from .candidate import Candidate
+from .rows import followers
 from .source import Entry, Pair, Plan, Source
 from .zarr_layout import ArrayLayout, Hierarchy
 from .zarr_values import ZarrReader
@@ -42,6 +43,7 @@ class _Contents(NamedTuple):
     buffer: _Buffer
     version: str
     pair_bytes: int
+    band_bytes: int
     per_pair: dict[str, Array]
     metadata: dict[str, Any]
 
@@ -76,11 +78,14 @@ class PreferenceSource(Source):
         for name in contents.per_pair:
             self.account.map(name, _PER_PAIR_NAMES[name])
         entries, pairs = [], []
+        follows = list(followers(range(len(votes)), contents.pair_bytes, contents.band_bytes, 4))
         for pair, (((first,), (second,)), ((vote,), (vote_2,))) in enumerate(zip(lengths, votes, strict=True)):
             keys = f"pair_{pair}_a", f"pair_{pair}_b"
             for side, key in enumerate(keys):
                 locator = _Side(pair, side, (first, second), contents.buffer)
-                entries.append(Entry(key, contents.version, contents.pair_bytes // 2, locator, follows=side == 1))
+                entries.append(
+                    Entry(key, contents.version, contents.pair_bytes // 2, locator, follows[pair] or side == 1)
+                )
             both = None if priors is None else (tuple(priors[pair][0]), tuple(priors[pair][1]))
             pairs.append(Pair(keys, (vote, vote_2), both))
         return Plan(entries, contents.metadata, pairs, positional_keys=True)
@@ -115,6 +120,7 @@ class PreferenceSource(Source):
             _Buffer(store.info, {name: arrays[name] for name in slots}),
             xxhash.xxh3_64_hexdigest(ascii(sorted(hierarchy.versions.items())).encode()),
             sum(arrays[name].row_bytes for name in slots),
+            sum(zarr_values.band_bytes(arrays[name]) for name in slots),
             {name: reader.whole(arrays[name]) for name in per_pair},
             reader.metadata(hierarchy, [arrays[name] for name in others]),
         )
@@ -128,6 +134,7 @@ class PreferenceSource(Source):
             _Buffer(file.info, dict.fromkeys(slots)),
             file.info.version,
             sum(hdf5_values.decoded_bytes(datasets[name]) for name in slots) // max(1, len(datasets["obs"])),
+            sum(hdf5_values.band_bytes(datasets[name]) for name in slots),
             {name: np.asarray(read_all(hdf5_values.column(file, datasets[name]))) for name in per_pair},
             metadata | hdf5_values.metadata(file, {n: datasets[n] for n in others}, self.account, "dataset metadata"),
         )

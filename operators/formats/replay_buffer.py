@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..storage import FileInfo, Location
 from . import zarr_values
 from .candidate import Candidate
 from .documents import step_rate
-from .rows import take
+from .rows import followers, take
 from .source import Entry, Plan, Source
 from .zarr_layout import ArrayLayout, Hierarchy
 from .zarr_store import Store, look_inside
@@ -66,13 +67,12 @@ class ReplayBufferSource(Source):
         rate = step_rate(*(metadata.get(key) for key in ("fps", "control_hz", "control_freq", "frequency")))
         arrays = tuple(data.values())
         row_bytes = sum(array.row_bytes for array in arrays)
-        versions = _versions(hierarchy, arrays, bounds)
-        entries = [
-            Entry(f"episode_{number}", version, (stop - start) * row_bytes, _Rows(start, stop, store.info, arrays))
-            for number, (version, start, stop) in enumerate(
-                zip(versions, bounds[:-1].tolist(), bounds[1:].tolist(), strict=True)
-            )
-        ]
+        follows = followers(bounds[:-1].tolist(), row_bytes, sum(map(zarr_values.band_bytes, arrays)), 4)
+        entries: list[Entry] = []
+        episodes = zip(pairwise(bounds.tolist()), _versions(hierarchy, arrays, bounds), follows, strict=True)
+        for (start, stop), version, follower in episodes:
+            size, rows = (stop - start) * row_bytes, _Rows(start, stop, store.info, arrays)
+            entries.append(Entry(f"episode_{len(entries)}", version, size, rows, follower))
         return Plan(entries, rate | metadata)
 
     def _mention_videos(self) -> None:

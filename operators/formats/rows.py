@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from .source import Account
 # Columns up to this size are read at once: a lazy one would cost more than it saves.
 SMALL_BYTES = 64 * 2**10
 MAX_METADATA_BYTES = 8 * 2**20
+_LARGEST_FORCED_TASK = 512 * 2**20
 _LARGEST_BAND_BYTES = 128 * 2**20
 
 
@@ -87,3 +88,16 @@ def fit_metadata(sizes: Mapping[str, int], account: Account, target: str) -> Ite
             room -= size
             account.map(path, target)
             yield path
+
+
+def followers(starts: Iterable[int], row_bytes: int, shared_bytes: int, ratio: int) -> Iterator[bool]:
+    """`Entry.follows` for episodes that start at these rows.
+
+    Neighbouring tasks both handle the `shared_bytes` of chunks at their border, so a task is `ratio` times as large.
+    """
+    least = min(ratio * shared_bytes, _LARGEST_FORCED_TASK) if shared_bytes > SMALL_BYTES else 0
+    border = 0
+    for start in starts:
+        if (start - border) * row_bytes >= least:
+            border = start
+        yield start != border

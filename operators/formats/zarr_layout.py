@@ -57,6 +57,10 @@ class ArrayLayout:
         return math.prod(self.chunks) * self.dtype.itemsize
 
     @property
+    def has_whole_rows(self) -> bool:
+        return self.chunks[1:] == self.shape[1:] and self.order == "C"
+
+    @property
     def grid(self) -> tuple[int, ...]:
         return tuple(-(-size // step) for size, step in zip(self.shape, self.chunks, strict=True))
 

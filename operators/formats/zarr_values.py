@@ -77,8 +77,7 @@ class ZarrReader:
 
     def _column(self, array: ArrayLayout, wanted: range, window: int) -> ColumnLike:
         type = ColumnType.of(array.dtype, array.shape[1:])
-        whole_rows = array.chunks[1:] == array.shape[1:] and array.order == "C"
-        if whole_rows and not array.codecs and type.is_fixed_size and array.chunk_bytes > 2 * _PART_BYTES:
+        if _is_read_in_parts(array):
             return self._in_parts(array, type)
         store, band_rows = self._store, array.band_rows
         bands = range(wanted.start // band_rows, -(-min(wanted.stop, array.rows) // band_rows))
@@ -88,7 +87,7 @@ class ZarrReader:
             window,
         )
         codec = array.codecs[0]["id"] if len(array.codecs) == 1 else None
-        if codec in zarr_codecs.PICTURES and whole_rows and band_rows == 1 and can_be_lossy(type):
+        if codec in zarr_codecs.PICTURES and array.has_whole_rows and band_rows == 1 and can_be_lossy(type):
             return self._pictures(array, type, ahead)
 
         def read(start: int, stop: int) -> Array:
@@ -186,6 +185,16 @@ class ZarrReader:
             )
         fill = "" if array.dtype.hasobject and array.fill == 0 else array.fill
         return np.broadcast_to(np.array(fill).astype(array.dtype), array.chunks or (1,))
+
+
+def band_bytes(array: ArrayLayout) -> int:
+    """What has to be decoded to reach one row."""
+    return _PART_BYTES if _is_read_in_parts(array) else min(array.band_rows, array.rows) * array.row_bytes
+
+
+def _is_read_in_parts(array: ArrayLayout) -> bool:
+    is_plain = array.has_whole_rows and not array.codecs and array.dtype.kind in "biufc"
+    return is_plain and array.chunk_bytes > 2 * _PART_BYTES
 
 
 def _longest_file(array: ArrayLayout) -> int:
