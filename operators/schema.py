@@ -62,6 +62,12 @@ class ColumnType:
         flat_or_coloured = len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))
         return self.is_fixed_size and flat_or_coloured and min(shape[:2]) >= _SMALLEST_PICTURE
 
+    @property
+    def is_frame(self) -> bool:
+        """A picture, with its channels last or first."""
+        shape = self.shape or ()
+        return self.is_picture or ColumnType(self.dtype, shape[1:] + shape[:1]).is_picture
+
     def __str__(self) -> str:
         if self.shape is None:
             return f"{self.dtype}[varies]"

@@ -103,7 +103,7 @@ class Layout:
         for name, storage in columns.items():
             asked = rule_for(name, self.images)
             stored = storage.codec and storage.codec.name
-            if asked and asked.name not in (LOSSLESS, stored) and _is_frame(storage.type):
+            if asked and asked.name not in (LOSSLESS, stored) and storage.type.is_frame:
                 why = "it looks like depth or a mask" if can_be_lossy(storage.type) else f"it is {storage.type}"
                 yield f"{name!r} is not stored as {asked.name}: {why}."
 
@@ -147,7 +147,7 @@ class Layout:
     def _asked_chunk(self, name: str, type: ColumnType) -> tuple[int, ...] | None:
         """Options for all columns leave frames one to a chunk, and small columns in Parquet."""
         shape = type.shape or ()
-        is_tensor = not _is_frame(type) and type.row_bytes > _LARGEST_TABLE_ROW
+        is_tensor = not type.is_frame and type.row_bytes > _LARGEST_TABLE_ROW
         chunks, sizes = self.chunks, self.chunk_size
         if lengths := rule_for(name, chunks if is_tensor else _specific(chunks)):
             if len(lengths) > len(shape) + 1:
@@ -158,14 +158,8 @@ class Layout:
 
     def _default_chunk(self, type: ColumnType) -> tuple[int, ...]:
         shape = type.shape or ()
-        return (1, *shape) if _is_frame(type) else fit_chunk(shape, type.numpy_dtype.itemsize, DEFAULT_CHUNK_BYTES)
+        return (1, *shape) if type.is_frame else fit_chunk(shape, type.numpy_dtype.itemsize, DEFAULT_CHUNK_BYTES)
 
 
 def _specific(rules: Mapping[str, T]) -> dict[str, T]:
     return {pattern: value for pattern, value in rules.items() if pattern != _ALL}
-
-
-def _is_frame(type: ColumnType) -> bool:
-    """A picture, with its channels last or first."""
-    shape = type.shape or ()
-    return type.is_picture or ColumnType(type.dtype, shape[1:] + shape[:1]).is_picture

@@ -226,13 +226,17 @@ class StepsReader:
         return self._store.cached((self._file.path, name, group), lambda: self._decode(name, group), lambda d: d.nbytes)
 
     def _decode(self, name: str, group: int) -> DecodedRows:
+        return DecodedRows(self._types[name], self.arrow(name, group))
+
+    def arrow(self, name: str, group: int) -> pa.Array:
+        """One column of one row group as it is stored, uncached."""
         source = pa.BufferReader(self._whole) if self._whole else _RangeReader(self._store, self._file)
         try:
             file = pq.ParquetFile(source, metadata=self._metadata, pre_buffer=False, page_checksum_verification=True)
             table = file.reader.read_row_group(group, column_indices=self._leaves[name], use_threads=False)
             if len(table) != self.group_starts[group + 1] - self.group_starts[group]:
                 raise ValueError("rows are missing")
-            return DecodedRows(self._types[name], table.column(0).combine_chunks())
+            return table.column(0).combine_chunks()
         except (pa.ArrowException, OSError, ValueError) as error:
             raise self._store.damaged(self._file, f"{name!r} does not decode ({describe(error)})") from error
 

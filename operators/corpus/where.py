@@ -30,7 +30,7 @@ def index_columns(rows: pa.Table, names: Mapping[int, str] | str) -> pa.Table:
     return pa.table({"id": pc.binary_join_element_wise(datasets, rows["key"], "/"), "dataset": datasets, **described})
 
 
-def connect() -> duckdb.DuckDBPyConnection:
+def connect(**settings: str | int | bool) -> duckdb.DuckDBPyConnection:
     """A DuckDB that sees only the tables registered with it: no files, network, extensions or Python variables."""
     import duckdb
 
@@ -41,6 +41,7 @@ def connect() -> duckdb.DuckDBPyConnection:
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
             "threads": 1,
+            **settings,
         }
     )
 
