@@ -109,7 +109,7 @@ def jpeg_column(
                 found = simplejpeg.decode_jpeg_header(file, strict=False)[:2]
                 if bytes(file[-2:]) != b"\xff\xd9":  # Either cut short or followed by padding: decoding tells which.
                     simplejpeg.decode_jpeg(file, min_factor=8)
-            except ValueError as error:
+            except (ValueError, KeyError) as error:  # The second comes from a header that ends early.
                 raise EpisodeError(f"Row {row} is not a whole JPEG file ({error}).") from error
             if found != size:
                 raise EpisodeError(f"Row {row} is a picture of size {found}; expected {size}, as in the other rows.")

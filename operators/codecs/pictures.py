@@ -79,7 +79,7 @@ def _jpeg_shape(file: Bytes) -> tuple[int, ...]:
 
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(file, strict=False)
-    except ValueError as error:
+    except (ValueError, KeyError) as error:
         raise EpisodeError(f"Row 0 is not a whole JPEG file ({error}).") from error
     return (height, width) if colours == "Gray" else (height, width, 3)
 

@@ -247,6 +247,9 @@ class _RangeReader(io.RawIOBase):
     def __init__(self, store: Store, file: FileRef) -> None:
         self._store, self._file, self._position = store, file, 0
 
+    def readable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._file.size)[whence]
         return self._position

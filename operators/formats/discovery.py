@@ -11,6 +11,7 @@ from ..errors import MissingFileError, RollmillError, SourceError, StorageError,
 from ..schema import MAX_NESTING
 from ..storage import FileInfo, Location
 from .candidate import Candidate
+from .documents import natural_order
 from .registry import format_names, load_format
 
 _GLOB = re.compile(r"[*?\[]")
@@ -36,10 +37,6 @@ class Findings:
     datasets: list[Found] = field(default_factory=list)
     broken: dict[str, str] = field(default_factory=dict)  # Why each place that looks like data cannot be read.
     ignored: list[str] = field(default_factory=list)  # Files that are part of no dataset.
-
-
-def natural_order(name: str) -> list[tuple[str, int]]:
-    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,18})", name)]
 
 
 def is_source_fault(error: BaseException) -> bool:
