@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from .pipelines.convert import convert as convert
     from .pipelines.delete import delete as delete
     from .pipelines.diff import diff as diff
+    from .pipelines.edit import edit as edit
     from .pipelines.info import info as info
     from .pipelines.log import log as log
+    from .pipelines.query import query as query
     from .pipelines.verify import verify as verify
 
 __version__ = "0.1.0"
@@ -33,9 +35,11 @@ _HOMES = {
     "convert": ".pipelines.convert",
     "delete": ".pipelines.delete",
     "diff": ".pipelines.diff",
+    "edit": ".pipelines.edit",
     "info": ".pipelines.info",
     "log": ".pipelines.log",
     "open": ".corpus",
+    "query": ".pipelines.query",
     "verify": ".pipelines.verify",
 }
 __all__ = ["errors", *_HOMES]

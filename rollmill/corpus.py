@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, SupportsIndex, overload
 
 import numpy as np
@@ -11,10 +12,12 @@ import pyarrow as pa
 
 from .dataset import Dataset
 from .operators.columns import Array
+from .operators.corpus.pairs import Pairs
 from .operators.corpus.selection import Selection
 from .operators.corpus.stored_episode import Episode
 from .operators.errors import NotFoundError
 from .operators.storage import Options, Place
+from .operators.training.steps import Steps
 
 
 def open(url: Place, version: int | str | None = None, storage_options: Options | None = None) -> Corpus:
@@ -53,9 +56,25 @@ class Corpus:
         """The index, one row per episode."""
         return self._selection.table()
 
+    @cached_property
+    def steps(self) -> Steps:
+        """The steps of all episodes end to end: `steps[index]`, `steps.read(column, index)` and `len(steps)`."""
+        return Steps(self._selection)
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        """The preference pairs, as a map-style dataset. A view has those with both sides in it."""
+        return Pairs(self._selection)
+
     def select(self, where: str) -> Corpus:
         """The episodes that meet a SQL condition over the columns of `episodes`."""
         return Corpus(self._selection.where(where))
+
+    def sql(self, query: str) -> pa.Table:
+        """Run DuckDB SQL over the tables `episodes` and `steps`, which hold these episodes only."""
+        from .pipelines.query import run_sql
+
+        return run_sql(self._selection, query)
 
     def __len__(self) -> int:
         return len(self._selection)

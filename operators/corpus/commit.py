@@ -45,6 +45,7 @@ class Chain:
             result = change(draft)
             if draft.snapshot == draft.base:
                 return result
+            draft.save()
             snapshot = replace(
                 draft.snapshot,
                 version=draft.base.version + 1,

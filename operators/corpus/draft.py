@@ -13,13 +13,16 @@ import pyarrow.compute as pc
 
 from ..errors import ConflictError
 from ..plain import to_json
+from ..storage.location import in_parallel
 from .datasets import DatasetEntry, DatasetRecord, check_dataset_name, settings_conflict
 from .index import Index, is_unsettled
 from .shard import Shard
 from .snapshot import Snapshot
 from .store import Store
-from .table import TableKind
-from .tables import DATASETS, EPISODES, PAIR_SIDES, PAIRS, RUNS, SHARDS, live, with_values
+from .table import SortedTable, TableKind
+from .tables import DATASETS, EPISODES, PAIR_SIDES, PAIRS, RUNS, SHARDS, live, qualified_keys, with_values
+
+_MOST_UNSAVED_BYTES = 64 * 2**20
 
 
 class Draft(Index):
@@ -31,12 +34,30 @@ class Draft(Index):
         self.time = max(time.time_ns() // 1000, base.committed_at + 1)
         self.counts: Counter[str] = Counter()  # What the log says about this commit.
         self.details: dict[str, Any] = {}
+        self._unsaved: dict[str, SortedTable] = {}
+
+    def table(self, kind: TableKind) -> SortedTable:
+        return self._unsaved.get(kind.name) or super().table(kind)
 
     def set(self, **fields: Any) -> None:
         self.snapshot = replace(self.snapshot, **fields)
 
     def put(self, kind: TableKind, rows: pa.Table | None = None, remove: pa.Table | None = None) -> None:
-        tables = self.snapshot.tables | {kind.name: self.table(kind).changed(rows, remove).parts}
+        table = self.table(kind).changed(rows, remove)
+        self._keep(table.saved() if sum(t.nbytes for t in table.unsaved.values()) > _MOST_UNSAVED_BYTES else table)
+
+    def save(self) -> None:
+        """Write the index files that the snapshot names. Until then, changes cost no requests."""
+        tables = list(self._unsaved.values())
+        saved = map(SortedTable.saved, tables) if self.store.root.is_local else in_parallel(SortedTable.saved, tables)
+        for table in saved:
+            self._keep(table)
+
+    def _keep(self, table: SortedTable) -> None:
+        self._unsaved.pop(table.kind.name, None)
+        if table.unsaved:
+            self._unsaved[table.kind.name] = table
+        tables = self.snapshot.tables | {table.kind.name: table.parts}
         self.set(tables={name: parts for name, parts in tables.items() if parts})
 
     def replace_episodes(self, old: pa.Table, new: pa.Table | None, shards: Iterable[Shard] = ()) -> None:
@@ -74,10 +95,10 @@ class Draft(Index):
     def drop_pairs(self, episodes: pa.Table) -> None:
         if not self.table(PAIRS).parts or not len(episodes):
             return
-        gone, table = _qualified_keys(episodes, "").combine_chunks(), self.table(PAIRS)
+        gone, table = qualified_keys(episodes).combine_chunks(), self.table(PAIRS)
         hit = table.concat(
             [
-                pairs.filter(pc.or_(*(pc.is_in(_qualified_keys(pairs, side), gone) for side in PAIR_SIDES)))
+                pairs.filter(pc.or_(*(pc.is_in(qualified_keys(pairs, side), gone) for side in PAIR_SIDES)))
                 for pairs in table.scan()
             ]
         )
@@ -153,7 +174,3 @@ def _differences(
 
 def _has_settled_rows(index: Index, entry: DatasetEntry) -> bool:
     return any(len(rows) and not pc.all(is_unsettled(rows)).as_py() for rows in index.ledger(entry.id))
-
-
-def _qualified_keys(rows: pa.Table, side: str) -> pa.ChunkedArray:
-    return pc.binary_join_element_wise(rows["dataset" + side].cast(pa.string()), rows["key" + side], "/")

@@ -67,6 +67,11 @@ class Index:
             ]
         )
 
+    def rows_like(self, others: pa.Table) -> pa.Table:
+        """The ledger's rows for the datasets and keys of other rows, in any order."""
+        groups = others.group_by("dataset", use_threads=False).aggregate([("key", "list")]).to_pylist()
+        return self.table(EPISODES).concat([self.find(group["dataset"], group["key_list"]) for group in groups])
+
     def is_settled(self, dataset: int, key: str) -> bool:
         return any(key in self._settled_keys(part, dataset) for part in self._parts_with_keys(dataset, key, key))
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from .snapshot import Part
-from .store import Store, unique_name
+from .store import FileRef, Store, unique_name
 
 MAX_PART_BYTES = 6 * 2**20  # Decoded.
 _TINY_PART_BYTES = 16 * 2**10  # Costs about as much to rewrite as the Parquet framing of a new part.
@@ -52,8 +52,11 @@ class SortedTable:
     store: Store
     kind: TableKind
     parts: tuple[Part, ...]
+    unsaved: dict[str, pa.Table] = field(default_factory=dict)  # The rows of parts that have no file yet, by path.
 
     def load(self, part: Part) -> pa.Table:
+        if part.file.path in self.unsaved:
+            return self.unsaved[part.file.path]
         return self.store.cached(
             part.file.path, lambda: from_parquet(self.store.read(part.file)).cast(self.kind.schema), _size
         )
@@ -80,7 +83,7 @@ class SortedTable:
         return next((row for rows in self.scan_with(leading) for row in rows.to_pylist()), None)
 
     def changed(self, put: pa.Table | None = None, remove: pa.Table | None = None) -> SortedTable:
-        """The table without the keys of `remove`, then with the rows of `put`. New parts are written at once."""
+        """The table without the keys of `remove`, then with the rows of `put`. New parts wait for `saved`."""
         marked = [_mark(rows, keep) for rows, keep in ((remove, False), (put, True)) if rows is not None and len(rows)]
         if not marked:
             return self
@@ -103,7 +106,19 @@ class SortedTable:
                 result.reuse(part)
             done = stop
         result.add(_kept(changes[done:]))
-        return SortedTable(self.store, self.kind, result.finish())
+        return result.finish()
+
+    def saved(self) -> SortedTable:
+        """The same table with every part in a file."""
+
+        def save(part: Part) -> Part:
+            if (rows := self.unsaved.get(part.file.path)) is None:
+                return part
+            file = self.store.write(part.file.path, to_parquet(rows))
+            self.store.cached(file.path, lambda: rows, lambda rows: int(rows.get_total_buffer_size()))
+            return replace(part, file=file)
+
+        return SortedTable(self.store, self.kind, tuple(map(save, self.parts)))
 
     def _latest_per_key(self, tables: list[pa.Table]) -> pa.Table:
         rows = pa.concat_tables(tables).sort_by([(name, "ascending") for name in self.kind.order])  # A stable sort.
@@ -134,7 +149,7 @@ class _Parts:
     """
 
     def __init__(self, table: SortedTable) -> None:
-        self._table = table
+        self._table = replace(table, unsaved=dict(table.unsaved))
         self._parts: list[Part] = []
         self._open = table.concat([])
         self._absorbs = True
@@ -158,9 +173,11 @@ class _Parts:
         self._close()
         self._parts.append(part)
 
-    def finish(self) -> tuple[Part, ...]:
+    def finish(self) -> SortedTable:
         self._close()
-        return tuple(self._parts)
+        paths = {part.file.path for part in self._parts}
+        unsaved = {path: rows for path, rows in self._table.unsaved.items() if path in paths}
+        return replace(self._table, parts=tuple(self._parts), unsaved=unsaved)
 
     def _close(self) -> None:
         rows, absorbs = self._open, self._absorbs
@@ -172,16 +189,15 @@ class _Parts:
             if before > max(_TINY_PART_BYTES, _TIER_RATIO * size) or before + size > MAX_PART_BYTES:
                 break
             rows = pa.concat_tables([self._table.load(self._parts.pop()), rows])
-        self._write(rows)
+        self._append(rows)
 
-    def _write(self, rows: pa.Table) -> None:
+    def _append(self, rows: pa.Table) -> None:
         if _size(rows) > MAX_PART_BYTES and len(rows) > 1:
-            self._write(rows[: len(rows) // 2])
-            self._write(rows[len(rows) // 2 :])
+            self._append(rows[: len(rows) // 2])
+            self._append(rows[len(rows) // 2 :])
             return
-        store, kind = self._table.store, self._table.kind
-        rows = rows.combine_chunks()
-        file = store.write(f"index/{kind.name}/{unique_name()}.parquet", to_parquet(rows))
-        store.cached(file.path, lambda: rows, lambda rows: int(rows.get_total_buffer_size()))
+        kind = self._table.kind
+        file = FileRef(f"index/{kind.name}/{unique_name()}.parquet", 0, "")
+        rows = self._table.unsaved[file.path] = rows.combine_chunks()
         stats = {"decoded_bytes": _size(rows), **kind.stats(rows)}
         self._parts.append(Part(file, len(rows), kind.key_at(rows, 0), kind.key_at(rows, len(rows) - 1), stats))

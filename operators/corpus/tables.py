@@ -41,6 +41,11 @@ def with_values(rows: pa.Table, **values: Any) -> pa.Table:
     return rows
 
 
+def qualified_keys(rows: pa.Table, side: str = "") -> pa.ChunkedArray:
+    """Text that tells episodes apart across datasets, for ledger rows or one side of pairs."""
+    return pc.binary_join_element_wise(rows["dataset" + side].cast(pa.string()), rows["key" + side], "/")
+
+
 def key_rank(key: str) -> tuple[int, str]:
     """Shorter keys first, so that counted keys such as `demo_9`, `demo_10` form tight ranges."""
     return len(key), key
@@ -70,6 +75,7 @@ EPISODES = TableKind(
             ("reason", pa.string()),
             ("source_version", pa.string()),
             ("edited", pa.bool_()),
+            ("revision", pa.int64()),  # Changes with every edit, and not when the episode only moves.
             ("shard", pa.string()),
             ("slot", pa.int32()),
             ("bytes", pa.int64()),
