@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from . import errors as errors
 
 if TYPE_CHECKING:
+    from . import rotations as rotations
     from .corpus import Corpus as Corpus
     from .corpus import open as open
     from .dataset import Dataset as Dataset
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from .pipelines.diff import diff as diff
     from .pipelines.edit import edit as edit
     from .pipelines.info import info as info
+    from .pipelines.lint import lint as lint
     from .pipelines.log import log as log
     from .pipelines.query import query as query
     from .pipelines.verify import verify as verify
@@ -37,15 +39,18 @@ _HOMES = {
     "diff": ".pipelines.diff",
     "edit": ".pipelines.edit",
     "info": ".pipelines.info",
+    "lint": ".pipelines.lint",
     "log": ".pipelines.log",
     "open": ".corpus",
     "query": ".pipelines.query",
     "verify": ".pipelines.verify",
 }
-__all__ = ["errors", *_HOMES]
+__all__ = ["errors", "rotations", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "rotations":
+        return import_module(".rotations", __name__)
     if name not in _HOMES:
         raise AttributeError(f"module 'rollmill' has no attribute {name!r}")
     globals()[name] = getattr(import_module(_HOMES[name], __name__), name)

@@ -1,0 +1,84 @@
+"""What a rule reports."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..columns import Array
+from ..errors import UsageError
+from ..storage import Location
+from ..units import counted
+
+Span: TypeAlias = tuple[int, int]
+
+RULES = {
+    "non-finite": "NaN or infinite values",
+    "action-range": "actions outside their space",
+    "constant-column": "an observation or action that never changes",
+    "duplicate-column": "an observation or action that copies another",
+    "frozen-camera": "a camera that repeats one frame",
+    "black-camera": "black frames",
+    "duplicate-episode": "a copy of an earlier episode",
+    "timestamp-gap": "a clock that skips or runs backwards",
+    "extreme-length": "an episode far shorter or longer than the others",
+    "state-jump": "a state that jumps between two steps",
+    "early-end-flag": "an end flag before the last step",
+}
+_LISTED_SPANS = 20
+_SPOKEN_SPANS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    rule: str
+    message: str
+    dataset: str
+    episode: str | None = None  # None where the whole dataset is meant.
+    column: str | None = None
+    steps: tuple[Span, ...] = ()  # The first few ranges, each from a start to before a stop.
+
+
+def spans_of(flags: Array) -> list[Span]:
+    """The runs of true values."""
+    edges = np.flatnonzero(np.diff(flags.astype(np.int8), prepend=0, append=0)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def at_steps(rule: str, what: str, dataset: str, episode: str, column: str, spans: list[Span]) -> Finding:
+    count = sum(stop - start for start, stop in spans)
+    named = [f"{start}" if stop == start + 1 else f"{start}–{stop - 1}" for start, stop in spans[:_SPOKEN_SPANS]]
+    rest = f", … ({counted(count, 'step')} in all)" if len(spans) > _SPOKEN_SPANS else ""
+    message = f"{column} {what} at step{'s' * (count > 1)} {', '.join(named)}{rest}"
+    return Finding(rule, message, dataset, episode, column, tuple(spans[:_LISTED_SPANS]))
+
+
+def choose_rules(only: Iterable[str] | None = None, skip: Iterable[str] | None = None) -> frozenset[str]:
+    chosen, skipped = (set(_split(names)) for names in (only, skip))
+    if unknown := (chosen | skipped) - set(RULES):
+        raise UsageError(f"There is no lint rule {min(unknown)!r}. The rules are {', '.join(RULES)}.")
+    return frozenset((chosen or set(RULES)) - skipped)
+
+
+def _split(names: Iterable[str] | None) -> list[str]:
+    return [name.strip() for item in ([names] if isinstance(names, str) else names or ()) for name in item.split(",")]
+
+
+def read_findings(file: Location) -> list[Finding]:
+    """The findings in a saved report."""
+    data = file.read()
+    try:
+        return [_from_plain(plain) for plain in json.loads(data)["findings"]]
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise UsageError(f"{file} is not a lint report. Make one with `rollmill lint CORPUS --output FILE`.") from error
+
+
+def _from_plain(plain: dict[str, Any]) -> Finding:
+    texts = [str(plain[name]) for name in ("rule", "message", "dataset")]
+    names = [None if plain[name] is None else str(plain[name]) for name in ("episode", "column")]
+    steps = tuple((int(start), int(stop)) for start, stop in plain["steps"])
+    return Finding(texts[0], texts[1], texts[2], names[0], names[1], steps)

@@ -1,0 +1,120 @@
+"""A DuckDB whose two tables are read from a corpus as a query asks for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Self, TypeAlias
+
+import duckdb
+import pyarrow as pa
+import pyarrow.dataset
+
+from ..corpus.selection import Selection
+from ..corpus.where import connect
+from ..errors import UsageError, describe
+from ..storage import ScratchFolder
+from .tables import Block, EpisodesTable, StepsTable
+
+_RESULT_ROWS = 8192
+_Scan: TypeAlias = Callable[[list[str]], Iterator[Block]]
+
+
+class Database:
+    def __init__(self, selection: Selection) -> None:
+        self._scratch = ScratchFolder()  # Where large sorts and joins spill.
+        self._connection = connect(temp_directory=str(self._scratch.path), preserve_insertion_order=True)
+        self._connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET lock_configuration = true")
+        self._failures: list[BaseException] = []
+        for name, table in (("episodes", EpisodesTable(selection)), ("steps", StepsTable(selection))):
+            self._connection.register(name, _LazyDataset(table.schema, table.blocks, self._failures))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.close()
+        self._scratch.remove()
+
+    def run(self, sql: str, *, as_text: bool = False) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+        """A query's columns, and its rows as they are worked out. With `as_text`, each value as SQL spells it."""
+        with self._explained():
+            if (result := self._connection.sql(sql) if sql.strip() else None) is None:
+                raise UsageError("Expected a query that gives rows, such as: SELECT * FROM episodes")
+            names = _unique(result.columns)
+            reader = (result.project("CAST(COLUMNS(*) AS VARCHAR)") if as_text else result).to_arrow_reader(
+                _RESULT_ROWS
+            )
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            with self._explained():
+                for batch in reader:
+                    yield batch.rename_columns(names)
+
+        return pa.schema(zip(names, reader.schema.types, strict=True)), batches()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            if self._failures:  # DuckDB keeps only the text of what reading raised.
+                raise self._failures.pop() from None
+            raise UsageError(
+                f"Cannot run the query: {str(error).strip() or describe(error)}\n"
+                "The tables are episodes and steps, and `DESCRIBE steps` lists the columns. Names with a slash go in "
+                "double quotes, text in single quotes. Queries cannot read or write files."
+            ) from error
+
+
+def _unique(names: list[str]) -> list[str]:
+    """A join may give two columns one name, which JSON objects and Parquet readers cannot keep apart."""
+    taken: list[str] = []
+    for name in names:
+        candidates = (name, *(f"{name}_{number}" for number in range(1, len(names) + 1)))
+        taken.append(next(candidate for candidate in candidates if candidate not in taken))
+    return taken
+
+
+class _LazyDataset(pyarrow.dataset.Dataset):  # type: ignore[misc]
+    """DuckDB tells an Arrow dataset which columns and rows it needs. A plain stream would have to read them all."""
+
+    def __init__(self, schema: pa.Schema, scan: _Scan, failures: list[BaseException]) -> None:
+        self._schema, self._scan, self._failures = schema, scan, failures
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._schema
+
+    def scanner(self, columns: list[str] | None = None, filter: pa.compute.Expression | None = None) -> _Scanner:
+        schema = pa.schema(map(self._schema.field, columns or self._schema.names))
+        return _Scanner(pa.RecordBatchReader.from_batches(schema, self._batches(schema.names, filter)))
+
+    def _batches(self, names: list[str], condition: pa.compute.Expression | None) -> Iterator[pa.RecordBatch]:
+        tested = [] if condition is None else [name for name in self._schema.names if self._needs(condition, name)]
+        try:
+            for read in self._scan([*names, *tested]):
+                arrays = {name: read(name) for name in tested}
+                if tested and not len(pa.table(arrays).filter(condition)):
+                    continue  # So a condition on the episode leaves the other episodes' files unread.
+                rows = pa.table(arrays | {name: read(name) for name in names if name not in arrays})
+                yield from (rows if condition is None else rows.filter(condition)).select(names).to_batches()
+        except (Exception, KeyboardInterrupt) as error:
+            self._failures.append(error)
+            raise
+
+    def _needs(self, condition: pa.compute.Expression, name: str) -> bool:
+        """An expression does not list its columns, but it fails without one."""
+        try:
+            self._schema.empty_table().drop_columns(name).filter(condition)
+        except pa.ArrowInvalid:
+            return True
+        return False
+
+
+class _Scanner:
+    def __init__(self, reader: pa.RecordBatchReader) -> None:
+        self._reader = reader
+
+    def to_reader(self) -> pa.RecordBatchReader:
+        return self._reader

@@ -1,0 +1,169 @@
+"""The tables `episodes` and `steps`, in blocks of rows whose columns are read on demand."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..columns import BLOCK_BYTES, Array
+from ..corpus.arrow_rows import arrow_type, to_arrow
+from ..corpus.flat_index import FlatIndex
+from ..corpus.index import Index
+from ..corpus.selection import Selection
+from ..corpus.shard import TABLE, Shard
+from ..corpus.shard_reader import ShardReader
+from ..corpus.tables import EPISODES
+from ..corpus.where import index_columns
+from ..schema import BYTES, TEXT, ColumnType
+
+Block: TypeAlias = Callable[[str], pa.Array]  # Gives one column of some rows.
+
+_KEYS = pa.schema([("episode", pa.string()), ("dataset", pa.string()), ("step", pa.int64())])
+_BLOCK_ROWS = 65_536
+
+
+def _dataset_names(index: Index) -> dict[int, str]:
+    return {id: entry.name for id, entry in index.datasets.items()}
+
+
+class EpisodesTable:
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+        self.schema: pa.Schema = index_columns(EPISODES.rows([]), "").schema
+
+    def blocks(self, names: list[str]) -> Iterator[Block]:
+        datasets = _dataset_names(self._selection.index)
+        for rows in self._selection.row_blocks():
+            yield index_columns(rows, datasets).column
+
+
+class StepsTable:
+    """One row per action, with every column but pictures. A column that an episode lacks is NULL there."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+        found: dict[str, set[ColumnType]] = defaultdict(set)
+        datasets = None if selection.is_whole else set(selection.rows()["dataset"].unique().to_pylist())
+        for row in selection.index.shard_rows():
+            if datasets is None or row["dataset"] in datasets:
+                for name, column in Shard.from_row(row).columns.items():
+                    if not column.storage.type.is_frame:
+                        found[name].add(column.storage.type)
+        self._stored_names: dict[str, str] = {}
+        self._row_bytes: dict[str, int] = {}
+        fields, taken = list(_KEYS), set(_KEYS.names)
+        for stored, types in found.items():
+            name = stored
+            while name.lower() in taken:  # SQL ignores case.
+                name += "_"
+            taken.add(name.lower())
+            self._stored_names[name], self._row_bytes[name] = stored, max(type.row_bytes for type in types)
+            fields.append(pa.field(name, _common_type(types)))
+        self.schema: pa.Schema = pa.schema(fields)
+
+    def blocks(self, names: list[str]) -> Iterator[Block]:
+        row_bytes = sum(self._row_bytes.get(name, 0) for name in names)
+        size = max(1, min(_BLOCK_ROWS, BLOCK_BYTES // max(1, row_bytes)))
+        index = self._selection.index
+        datasets = _dataset_names(index)
+        for rows in self._selection.row_blocks():
+            described, shards = index_columns(rows, datasets), rows["shard"]
+            cuts = np.flatnonzero(pc.not_equal(shards[1:], shards[:-1]).to_numpy()) + 1
+            for first, end in pairwise([0, *cuts.tolist(), len(rows)]):
+                run = _Run(index, rows[first:end], described[first:end])
+                for start in range(0, len(run.flat), size):
+                    yield self._block(run, *run.flat.locate(run.flat.numbers(slice(start, start + size))))
+
+    def _block(self, run: _Run, places: Array, steps: Array) -> Block:
+        def read(name: str) -> pa.Array:
+            if name == "step":
+                return pa.array(steps, pa.int64())
+            if name in _KEYS.names:
+                return run.described["id" if name == "episode" else name].take(places)
+            return run.read(self._stored_names[name], places, steps, self.schema.field(name).type)
+
+        return read
+
+
+class _Run:
+    """Episodes that follow each other in the selection and share a shard."""
+
+    def __init__(self, index: Index, rows: pa.Table, described: pa.Table) -> None:
+        self.described = described
+        self.flat = FlatIndex(rows["num_steps"].to_numpy())
+        self._index, self._shard, self._slots = index, rows["shard"][0].as_py(), rows["slot"].to_numpy()
+
+    @cached_property
+    def _reader(self) -> ShardReader:
+        return ShardReader.of(self._index.store, self._index.shard(self._shard))
+
+    def read(self, name: str, places: Array, steps: Array, type: pa.DataType) -> pa.Array:
+        column = self._index.shard(self._shard).columns.get(name)
+        if column is None or column.storage.type.is_frame:
+            return pa.nulls(len(steps), type)
+        read = self._from_table if column.storage.kind == TABLE else self._from_array
+        return _cast(pa.concat_arrays(list(read(name, self._slots[places], steps))), type)
+
+    def _from_table(self, name: str, slots: Array, steps: Array) -> Iterator[pa.Array]:
+        file = self._reader.steps
+        rows = self._reader.episodes["row"].to_numpy()[slots] + steps
+        groups = np.searchsorted(file.group_starts, rows, "right") - 1
+        for start, stop in _runs(groups):
+            group = int(groups[start])
+            values = self._index.store.cached(
+                ("arrow", self._shard, name, group),
+                lambda g=group: file.arrow(name, g),
+                lambda a: a.nbytes,  # type: ignore[misc]
+            )
+            yield values.take(rows[start:stop] - file.group_starts[group])
+
+    def _from_array(self, name: str, slots: Array, steps: Array) -> Iterator[pa.Array]:
+        type = self._reader.shard.columns[name].storage.type
+        for start, stop in _runs(slots, steps - np.arange(len(steps))):
+            slot, first, count = int(slots[start]), int(steps[start]), stop - start
+            if name in self._reader.lengths(slot):
+                yield to_arrow(
+                    type, self._reader.column(slot, name).read(first, first + count), np.arange(count), count
+                )
+            else:
+                yield pa.nulls(count, arrow_type(type))
+
+
+def _runs(*labels: Array) -> Iterator[tuple[int, int]]:
+    """The ranges in which no label changes."""
+    return pairwise([0, *(np.flatnonzero(np.diff(labels).any(axis=0)) + 1).tolist(), len(labels[0])])
+
+
+def _common_type(types: set[ColumnType]) -> pa.DataType:
+    """Numbers promote, and mixed with text they become text. If any rows are arrays, all become flat lists."""
+    leaves = {arrow_type(ColumnType(type.dtype, ())) for type in types}
+    if any(pa.types.is_fixed_size_binary(leaf) for leaf in leaves) or any(type.dtype == BYTES for type in types):
+        leaf = pa.binary()
+    elif any(type.dtype == TEXT for type in types):
+        leaf = pa.string()
+    else:
+        dtype = np.result_type(*(type.numpy_dtype for type in types))
+        leaf = pa.float32() if dtype == np.float16 else pa.from_numpy_dtype(dtype)
+    return leaf if all(type.shape == () for type in types) else pa.list_(leaf)
+
+
+def _cast(values: pa.Array, type: pa.DataType) -> pa.Array:
+    if pa.types.is_struct(values.type):
+        values = pc.struct_field(values, "values")
+    if pa.types.is_list(type):
+        if not pa.types.is_list(values.type):
+            offsets = pa.array(np.arange(len(values) + 1), pa.int32())
+            return pa.ListArray.from_arrays(offsets, _cast(values, type.value_type), mask=values.is_null())
+        if values.type == type:
+            return values
+        return pa.ListArray.from_arrays(values.offsets, _cast(values.values, type.value_type), mask=values.is_null())
+    if type == pa.binary() and pa.types.is_primitive(values.type):
+        values = values.cast(pa.string())
+    return values.cast(type, safe=False)

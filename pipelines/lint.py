@@ -1,0 +1,118 @@
+"""`lint`: what in a corpus would ruin training."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..operators.corpus.selection import Selection
+from ..operators.lint.census import Census, extreme_lengths
+from ..operators.lint.finding import RULES, Finding, choose_rules
+from ..operators.lint.scan import Expectations, scan_episode
+from ..operators.storage import Location, Options, Place
+from .runtime import RunOptions, Runtime, should_stop
+
+_BYTES_PER_SECOND = 10e6  # Stored bytes, most of which are pictures to decode.
+_SECONDS_PER_EPISODE = 0.0005
+_PIECE_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class _Piece:
+    first: int  # The place of its first episode.
+    episodes: Selection
+
+    def __str__(self) -> str:
+        return f"episodes {self.first} to {self.first + len(self.episodes) - 1}"
+
+
+@dataclass
+class _Result:
+    episodes: int = 0
+    findings: list[Finding] = field(default_factory=list)
+    census: Census = field(default_factory=Census)
+
+
+def lint(
+    url: Place,
+    *,
+    where: str | None = None,
+    rules: Iterable[str] | None = None,
+    skip: Iterable[str] | None = None,
+    output: Place | None = None,
+    storage_options: Options | None = None,
+    time_limit: float | str | None = None,
+    address: str | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Scan a snapshot with all rules, or only `rules`, except `skip`. The report is also saved to `output`."""
+    chosen = choose_rules(rules, skip)
+    selection = Selection.open(url, options=storage_options).where(where)
+    report = lint_selection(selection, chosen, RunOptions(workers, address, time_limit, progress))
+    if output is not None:
+        Location.parse(output, storage_options).write(json.dumps(report).encode())
+    return report
+
+
+def lint_selection(selection: Selection, rules: frozenset[str], options: RunOptions) -> dict[str, Any]:
+    costs = selection.rows()["bytes"].to_numpy() / _BYTES_PER_SECOND + _SECONDS_PER_EPISODE
+    total = _Result()
+
+    def pieces() -> Iterator[_Piece]:
+        starts = np.flatnonzero(np.diff(np.cumsum(costs) // _PIECE_SECONDS, prepend=-1)).tolist()
+        for start, stop in zip(starts, [*starts[1:], len(costs)], strict=True):
+            yield _Piece(start, selection.take(slice(start, stop)))
+
+    def receive(piece: _Piece, result: _Result) -> int:
+        total.episodes += result.episodes
+        total.findings += result.findings
+        total.census.merge(result.census)
+        return result.episodes
+
+    with Runtime("lint", options) as runtime:
+        runtime.run(partial(_scan, rules), pieces(), receive, total=len(costs), seconds=costs.sum())
+        episodes, is_whole = selection.table(), total.episodes == len(costs)
+        found = [*total.findings, *extreme_lengths(episodes), *total.census.duplicate_episodes(episodes)]
+        found += total.census.column_findings() if is_whole else ()  # The rest could still differ.
+        found = _in_order([finding for finding in found if finding.rule in rules], episodes)
+        counts = Counter(finding.rule for finding in found)
+        return runtime.finish(
+            {
+                "status": "fault" if found else "done" if is_whole else "stopped",
+                "corpus": str(selection.index.store.root),
+                "version": selection.index.snapshot.version,
+                "episodes": total.episodes,
+                "remaining": len(costs) - total.episodes,
+                "flagged": len({finding.episode for finding in found} - {None}),
+                "counts": {rule: counts[rule] for rule in RULES if rule in counts},
+                "findings": [asdict(finding) | {"steps": list(map(list, finding.steps))} for finding in found],
+            }
+        )
+
+
+def _scan(rules: frozenset[str], piece: _Piece) -> _Result:
+    result, expectations = _Result(), cache(partial(Expectations.of, piece.episodes.index))
+    for place, episode in enumerate(piece.episodes, piece.first):
+        if should_stop():
+            break
+        scan = scan_episode(episode, expectations(episode.dataset), rules)
+        result.episodes += 1
+        result.findings += scan.findings
+        result.census.add(place, episode.dataset, episode.num_steps, scan)
+    return result
+
+
+def _in_order(findings: list[Finding], episodes: pa.Table) -> list[Finding]:
+    """Those about whole datasets, and then episode by episode, whichever piece finished first."""
+    ids = pa.array([finding.episode for finding in findings], pa.string())
+    places = pc.index_in(ids, episodes["id"].combine_chunks()).fill_null(-1).to_numpy()
+    return [findings[number] for number in np.argsort(places, kind="stable")]

@@ -1,0 +1,123 @@
+"""`query`: SQL over the episodes and steps of a snapshot."""
+
+import base64
+import csv
+import io
+import json
+import math
+import os
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..operators.corpus.selection import Selection
+from ..operators.errors import ConflictError, UsageError
+from ..operators.query import Database
+from ..operators.storage import Location, Options, Place, ScratchFolder
+
+FORMATS = ("csv", "json", "jsonl", "parquet")
+
+
+def run_sql(selection: Selection, sql: str) -> pa.Table:
+    with Database(selection) as database:
+        schema, batches = database.run(sql)
+        return pa.Table.from_batches(batches, schema)
+
+
+def query(
+    url: Place,
+    sql: str,
+    *,
+    output: Place | IO[bytes] | None = None,
+    format: str | None = None,
+    limit: int | None = None,
+    overwrite: bool = False,
+    storage_options: Options | None = None,
+) -> dict[str, Any]:
+    """Run SQL over `episodes` and `steps`. The rows stream to `output`, or else come back in the report.
+
+    `format` is csv, json, jsonl or parquet, by default after the name of `output`. Without `output` it may be `table`,
+    which gives each value as text. `limit` is the most rows to give; `truncated` says whether there were more.
+    """
+    target = Location.parse(output, storage_options) if isinstance(output, str | os.PathLike) else None
+    if output is not None:
+        format = format or (PurePosixPath(target.name).suffix[1:].lower() if target else None)
+    if format not in (FORMATS if output is not None else (None, "table")):
+        raise UsageError(f"Expected an output in one of {', '.join(FORMATS)}, found {format!r}. Choose with --format.")
+    if target and not overwrite and target.exists():
+        raise ConflictError(f"{target} exists. Choose another name, or replace it with --overwrite.")
+
+    selection = Selection.open(url, options=storage_options)
+    report: dict[str, Any] = {"version": selection.index.snapshot.version, "count": 0, "truncated": False}
+    with Database(selection) as database:
+        schema, batches = database.run(sql, as_text=format in ("table", "csv"))
+        batches = _limited(batches, limit, report)
+        report["columns"] = schema.names
+        if output is None:
+            report["rows"] = [_plain(row) for batch in batches for row in batch.to_pylist()]
+        elif isinstance(output, str | os.PathLike):
+            assert target is not None
+            scratch = ScratchFolder()  # So that a query that fails halfway leaves no file.
+            with (scratch.path / "result").open("wb") as file:
+                _write(file, str(format), schema, batches)
+            target.upload(scratch.path / "result")
+            report["output"] = str(target)
+        else:
+            _write(output, str(format), schema, batches)
+    return report
+
+
+def _limited(batches: Iterator[pa.RecordBatch], limit: int | None, report: dict[str, Any]) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        kept = batch if limit is None else batch[: limit - report["count"]]
+        report["count"] += len(kept)
+        yield kept
+        if len(kept) < len(batch):
+            report["truncated"] = True
+            return
+
+
+def _write(file: IO[bytes], format: str, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
+    if format == "parquet":
+        with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+    elif format == "csv":
+        file.write(_csv([schema.names]))
+        for batch in batches:
+            file.write(_csv(zip(*(column.to_pylist() for column in batch.columns), strict=True)))
+    else:
+        lines = (json.dumps(_plain(row)).encode() for batch in batches for row in batch.to_pylist())
+        if format == "jsonl":
+            for line in lines:
+                file.write(line + b"\n")
+        else:
+            file.write(b"[")
+            for number, line in enumerate(lines):
+                file.write((b",\n" if number else b"\n") + line)
+            file.write(b"\n]\n")
+
+
+def _csv(rows: Any) -> bytes:
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()
+
+
+def _plain(value: Any) -> Any:
+    """As strict JSON, which has no NaN or infinity."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if hasattr(value, "as_integer_ratio"):  # DuckDB sums integers as decimals.
+        return int(value) if value == int(value) else float(value)
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
