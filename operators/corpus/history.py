@@ -73,6 +73,7 @@ def latest_or_none(store: Store) -> Snapshot | None:
         if info and not info.is_folder:
             raise CorpusError(f"{store.root} is a file. A corpus needs a new or empty folder, given last.")
         others = [child.name for child in store.root.children() if child.name not in _HARMLESS_FILES]
+        others = [name for name in others if not (name.startswith(".") and name.endswith(".tmp"))]  # Our own.
         if others == ["manifest"]:  # A rival may be writing the first snapshot.
             others = [child.name for child in (store.root / "manifest").children() if not child.name.startswith(".")]
         if not others:

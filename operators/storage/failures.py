@@ -1,13 +1,17 @@
 """Which failures of a store pass by themselves, and what to tell the user about the others."""
 
+import contextlib
 import errno
+import math
 import random
 import re
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import TypeVar
 
 from ..errors import MissingFileError, StorageError, describe
+from . import traffic
 
 T = TypeVar("T")
 
@@ -16,6 +20,8 @@ PATIENCE_SECONDS = 120.0
 FIRST_CONTACT_PATIENCE_SECONDS = 3.0
 
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+_most_patience: ContextVar[float] = ContextVar("patience", default=math.inf)
 
 _PASSING_STATUSES = {408, 409, 429, 500, 502, 503, 504}
 _NETWORK_ERRORS = {
@@ -28,6 +34,18 @@ _NETWORK_ERRORS = {
     "TimeoutError",
 }
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s@]+@|(https?://[^\s?'\"]+)\?[^\s'\"]+")
+
+_first_contact_patience = [FIRST_CONTACT_PATIENCE_SECONDS]
+
+
+@contextlib.contextmanager
+def first_contact(patience: float) -> Iterator[None]:
+    """Wait this long, in every thread, for an endpoint that has not answered this process yet."""
+    _first_contact_patience.append(patience)
+    try:
+        yield
+    finally:
+        _first_contact_patience.pop()
 
 
 def without_secrets(text: str) -> str:
@@ -96,8 +114,18 @@ def explain(error: BaseException, action: str, where: object) -> StorageError:
     return StorageError(without_secrets(f"Cannot {action} {where}: {reason}."))
 
 
-def retrying(call: Callable[[], T], action: str, where: object, patience: float) -> T:
-    """Run an idempotent request, riding out passing failures for `patience` seconds."""
+@contextlib.contextmanager
+def impatient() -> Iterator[None]:
+    """Make this thread's requests give up soon, for a caller that keeps its data safe and tries again itself."""
+    token = _most_patience.set(FIRST_CONTACT_PATIENCE_SECONDS)
+    try:
+        yield
+    finally:
+        _most_patience.reset(token)
+
+
+def retrying(call: Callable[[], T], action: str, where: object, has_answered: bool) -> T:
+    """Run an idempotent request, riding out throttling and outages."""
     started = time.monotonic()
     waits = pauses()
     while True:
@@ -106,6 +134,9 @@ def retrying(call: Callable[[], T], action: str, where: object, patience: float)
         except StorageError:
             raise
         except Exception as error:
-            if not is_passing(error) or time.monotonic() - started >= patience:
+            has_answered = has_answered or _reply(error)[1] is not None  # With an S3 error code.
+            patience = PATIENCE_SECONDS if has_answered else _first_contact_patience[-1]
+            if not is_passing(error) or time.monotonic() - started >= min(patience, _most_patience.get()):
                 raise explain(error, action, where) from error
+        traffic.add("storage_retries")
         time.sleep(next(waits))

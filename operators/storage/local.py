@@ -2,8 +2,10 @@
 
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+
+_LARGEST_READ_BYTES = 2**30  # One system call reads no more than about twice this.
 
 
 def sync(path: str | Path) -> None:
@@ -42,3 +44,18 @@ def read(path: str, start: int, stop: int | None) -> bytes:
         file.seek(start)
         # Never ask for more than is there: Python allocates the whole request first.
         return file.read(-1 if stop is None else max(0, min(stop, os.fstat(file.fileno()).st_size) - start))
+
+
+def read_ranges(path: str, ranges: Sequence[tuple[int, int]]) -> list[memoryview]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return [
+            memoryview(
+                os.pread(descriptor, stop - start, start)
+                if 0 <= stop - start <= _LARGEST_READ_BYTES
+                else read(path, start, stop)
+            )
+            for start, stop in ranges
+        ]
+    finally:
+        os.close(descriptor)

@@ -7,6 +7,7 @@ import datetime
 import os
 import posixpath
 import shutil
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from typing import Any, TypeAlias, TypeVar
 from urllib.parse import quote, unquote
 
 from ..errors import MissingFileError, SourceError, StorageError, UsageError
-from . import failures, local
+from . import failures, local, traffic
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -37,7 +38,7 @@ _have_answered: set[int] = set()
 def in_parallel(request: Callable[[T], U], items: Iterable[T]) -> list[U]:
     """Make requests side by side, to hide a store's latency."""
     items = list(items)
-    if len(items) <= 1:
+    if len(items) <= 1 or not threading.main_thread().is_alive():  # At exit, pools refuse work.
         return [request(item) for item in items]
     with ThreadPoolExecutor(min(len(items), PARALLEL_REQUESTS)) as pool:
         return list(pool.map(request, items))
@@ -130,10 +131,8 @@ class Location:
 
     def _request(self, action: str, call: Callable[[Any, str], T]) -> T:
         filesystem = self.filesystem
-        known = id(filesystem) in _have_answered
-        patience = failures.PATIENCE_SECONDS if known else failures.FIRST_CONTACT_PATIENCE_SECONDS
         path = self.path if self.is_local else self.url
-        result = failures.retrying(lambda: call(filesystem, path), action, self, patience)
+        result = failures.retrying(lambda: call(filesystem, path), action, self, id(filesystem) in _have_answered)
         _have_answered.add(id(filesystem))
         return result
 
@@ -154,6 +153,11 @@ class Location:
 
     def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[memoryview]:
         """The bytes of each `(start, stop)`. Near neighbours share a request, and requests run side by side."""
+        if self.is_local:
+            try:
+                return local.read_ranges(self.path, ranges)
+            except OSError as error:
+                raise failures.explain(error, "read", self) from error
         merged: list[list[int]] = []
         owners = [0] * len(ranges)
         for number in sorted(range(len(ranges)), key=ranges.__getitem__):
@@ -163,9 +167,7 @@ class Location:
             else:
                 merged.append([start, stop])
             owners[number] = len(merged) - 1
-        blocks = (
-            [self.read(*span) for span in merged] if self.is_local else in_parallel(lambda s: self.read(*s), merged)
-        )
+        blocks = in_parallel(lambda span: self.read(*span), merged)
         return [
             memoryview(blocks[owner])[start - merged[owner][0] : stop - merged[owner][0]]
             for owner, (start, stop) in zip(owners, ranges, strict=True)
@@ -245,6 +247,7 @@ class Location:
 
     def write(self, data: bytes) -> None:
         """Write a whole file. No reader ever sees a part of it."""
+        traffic.add("bytes", len(data))
         if self.is_local:
             self._request("write", lambda _, path: local.publish(Path(path), lambda file: file.write_bytes(data)))
         else:
@@ -252,6 +255,7 @@ class Location:
 
     def upload(self, file: Path) -> None:
         """Like `write`, from a local file of any size."""
+        traffic.add("bytes", file.stat().st_size)
         if self.is_local:
             self._request("write", lambda _, path: local.publish(Path(path), lambda to: shutil.copyfile(file, to)))
             return

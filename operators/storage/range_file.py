@@ -17,7 +17,7 @@ _CACHE_BYTES = 64 * 2**20
 def open_file(location: Location, block_size: int = 2**20, info: FileInfo | None = None) -> BinaryIO:
     """Open for reading. Remote bytes are fetched in whole blocks: use small ones for scattered metadata."""
     if location.is_local:
-        return failures.retrying(lambda: open(location.path, "rb"), "read", location, 0)
+        return failures.retrying(lambda: open(location.path, "rb"), "read", location, has_answered=False)
     info = info or location.info()
     if info is None or info.is_folder:
         raise MissingFileError(f"Cannot read {location}: there is no such file. Check the path.")

@@ -1,38 +1,63 @@
 """Where pieces of work run. `ray_executors` has the other places."""
 
+import time
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from .stopping import Stop, obeying
 
 
-@dataclass
-class Attempt:
+@dataclass(eq=False)
+class Ticket:
+    """A piece, from when it is first handed out until one attempt's result is received."""
+
     piece: Any
-    number: int = 1
+    attempts: list["Attempt"] = field(default_factory=list)  # Those that are running.
+    losses: int = 0
+    memory_kills: int = 0
+
+
+@dataclass(eq=False)
+class Attempt:
+    ticket: Ticket
+    is_backup: bool = False  # Another attempt still runs, but is slow.
+    submitted: float = field(default_factory=time.monotonic)
     result: Any = None
+    traffic: Counter[str] = field(default_factory=Counter)
     error: BaseException | None = None  # The work raised it.
     lost: str | None = None  # Why the worker vanished, in which case the piece can be tried again.
+    out_of_memory: bool = False
+
+    @property
+    def piece(self) -> Any:
+        return self.ticket.piece
 
 
 class Executor(Protocol):
     @property
-    def has_room(self) -> bool: ...
+    def workers(self) -> int:
+        """How many pieces can run at once, just now."""
 
     @property
-    def is_busy(self) -> bool: ...
+    def has_room(self) -> bool: ...
 
     def submit(self, attempt: Attempt) -> None: ...
 
     def wait(self, seconds: float) -> list[Attempt]:
         """The attempts that have ended, waiting up to `seconds` for the first."""
 
+    def abandon(self, attempt: Attempt) -> None:
+        """Stop an attempt whose result is no longer wanted."""
+
     def close(self) -> None:
         """Abandon whatever still runs."""
 
 
 class InProcess:
+    workers = 1
+
     def __init__(self, work: Callable[[Any], Any], stop: Stop) -> None:
         self._work, self._stop = work, stop
         self._ended: list[Attempt] = []
@@ -40,10 +65,6 @@ class InProcess:
     @property
     def has_room(self) -> bool:
         return not self._ended
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._ended)
 
     def submit(self, attempt: Attempt) -> None:
         with obeying(self._stop):
@@ -53,6 +74,9 @@ class InProcess:
     def wait(self, seconds: float) -> list[Attempt]:
         ended, self._ended = self._ended, []
         return ended
+
+    def abandon(self, attempt: Attempt) -> None:
+        pass
 
     def close(self) -> None:
         pass

@@ -3,105 +3,231 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError, RuntimeEnvSetupError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from ...operators.errors import WorkerError
+from .capacity import Capacity
 from .executor import Attempt
-from .worker import Assignment, RollmillWorker, run_piece
+from .ray_session import is_private
+from .schedule import MAX_ATTEMPTS
+from .worker import Assignment, RollmillWorker, probe, run_piece
 
 # A second piece waits behind each running one, so that workers stay busy while the driver commits.
 PIECES_PER_WORKER = 2
+_PROBE_SECONDS = 45
+
+
+def summary(error: RayError) -> str:
+    """One line of an error of Ray's, which may have dozens."""
+    cause = error.cause if isinstance(error, RayTaskError) else error
+    lines = str(cause).strip().splitlines() or [""]
+    return f"{type(cause).__name__}: {lines[-1 if any('Traceback' in line for line in lines) else 0].strip()}"
 
 
 class _OnRay(ABC):
-    def __init__(self, assignment: Assignment, limit: Callable[[], int], resources: Mapping[str, Any]) -> None:
+    def __init__(self, assignment: Assignment, capacity: Capacity) -> None:
         self._assignment = ray.put(assignment)
-        self._limit = limit
-        self._resources = {"num_cpus": 1, **resources}
+        self._capacity = capacity
         self._running: dict[Any, Attempt] = {}
 
     @property
-    def has_room(self) -> bool:
-        return len(self._running) < self._limit()
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._running)
-
-    def submit(self, attempt: Attempt) -> None:
-        self._running[self._start(attempt.piece)] = attempt
+    def workers(self) -> int:
+        return self._capacity.workers
 
     @abstractmethod
-    def _start(self, piece: Any) -> Any: ...
+    def submit(self, attempt: Attempt) -> None: ...
 
     def wait(self, seconds: float) -> list[Attempt]:
-        refs = list(self._running)
-        if not refs or not ray.wait(refs, timeout=seconds)[0]:
-            return []
-        return [self._collect(ref) for ref in ray.wait(refs, num_returns=len(refs), timeout=0)[0]]
+        self._capacity.watch()
+        return [self._collect(ref) for ref in _ready(list(self._running), seconds)]
 
     def _collect(self, ref: Any) -> Attempt:
         attempt = self._running.pop(ref)
         try:
-            attempt.result = ray.get(ref)
+            attempt.result, attempt.traffic = ray.get(ref)
         except RayTaskError as error:
             attempt.error = error.cause
             attempt.error.add_note(error.traceback_str)
         except RayError as error:
-            attempt.lost = f"{type(error).__name__}: {str(error).strip().splitlines()[0]}"
+            attempt.lost, attempt.out_of_memory = summary(error), isinstance(error, OutOfMemoryError)
         return attempt
+
+    def _refs_of(self, attempt: Attempt) -> list[Any]:
+        return [ref for ref, other in self._running.items() if other is attempt]
+
+
+def _ready(refs: list[Any], seconds: float) -> list[Any]:
+    if not refs:
+        time.sleep(seconds)
+    if not refs or not ray.wait(refs, timeout=seconds)[0]:
+        return []
+    return list(ray.wait(refs, num_returns=len(refs), timeout=0)[0])
 
 
 class RayTasks(_OnRay):
-    def __init__(self, assignment: Assignment, limit: Callable[[], int], resources: Mapping[str, Any]) -> None:
-        super().__init__(assignment, limit, resources)
-        self._task: Any = ray.remote(max_retries=0, **self._resources)(run_piece)
+    def __init__(self, assignment: Assignment, capacity: Capacity) -> None:
+        super().__init__(assignment, capacity)
+        self._task: Any = ray.remote(max_retries=0, **capacity.options)(run_piece)
 
-    def _start(self, piece: Any) -> Any:
-        return self._task.remote(self._assignment, piece)
+    @property
+    def has_room(self) -> bool:
+        """The tasks that wait are also what makes an autoscaler add nodes."""
+        # On a shared cluster only the number of pieces in flight holds a job to its `--workers`.
+        most = None if is_private() else self._capacity.most
+        return len(self._running) < (most or PIECES_PER_WORKER * max(1, self.workers))
+
+    def submit(self, attempt: Attempt) -> None:
+        task = self._task
+        if kills := attempt.ticket.memory_kills:  # Holding more cores leaves it a larger share of a node's memory.
+            task = task.options(
+                num_cpus=min(self._capacity.options["num_cpus"] * 4**kills, self._capacity.largest_cpus)
+            )
+        self._running[task.remote(self._assignment, attempt.piece)] = attempt
+
+    def abandon(self, attempt: Attempt) -> None:
+        for ref in self._refs_of(attempt):
+            self._cancel(ref)
 
     def close(self) -> None:
-        for ref in self._running:
-            with contextlib.suppress(RayError):
-                ray.cancel(ref, force=True)
+        for ref in list(self._running):
+            self._cancel(ref)
+
+    def _cancel(self, ref: Any) -> None:
+        del self._running[ref]
+        with contextlib.suppress(RayError):
+            ray.cancel(ref, force=True)
+
+
+@dataclass(eq=False)
+class _Actor:
+    handle: Any
+    refs: list[Any] = field(default_factory=list)  # The first is running, and any other waits behind it.
 
 
 class RayActors(_OnRay):
-    """`limit` gives the number of actors. One that dies is replaced."""
+    """Only an actor that has started gets pieces, so none waits for a node that never comes. A dead one is replaced."""
 
-    def __init__(self, assignment: Assignment, limit: Callable[[], int], resources: Mapping[str, Any]) -> None:
-        super().__init__(assignment, lambda: PIECES_PER_WORKER * limit(), resources)
-        self._wanted = limit
-        self._class: Any = ray.remote(**self._resources)(RollmillWorker)
-        self._loads: Counter[Any] = Counter()
-        self._owners: dict[Any, Any] = {}
+    def __init__(self, assignment: Assignment, capacity: Capacity) -> None:
+        super().__init__(assignment, capacity)
+        self._class: Any = ray.remote(**capacity.options)(RollmillWorker)
+        self._starting: dict[Any, _Actor] = {}
+        self._actors: list[_Actor] = []
+        self._owners: dict[Any, _Actor] = {}
+        self._queue: list[Attempt] = []
+        self._failed_starts = 0
 
-    def _start(self, piece: Any) -> Any:
-        if len(self._loads) < self._wanted() and all(self._loads.values()):
-            self._loads[self._class.remote(self._assignment)] = 0
-        actor = min(self._loads, key=self._loads.__getitem__)
-        ref = actor.run.remote(piece)
-        self._loads[actor] += 1
-        self._owners[ref] = actor
-        return ref
+    @property
+    def has_room(self) -> bool:
+        return len(self._running) + len(self._queue) < PIECES_PER_WORKER * self._wanted()
 
-    def _collect(self, ref: Any) -> Attempt:
-        attempt, actor = super()._collect(ref), self._owners.pop(ref)
-        if actor not in self._loads:
-            attempt.number -= 1  # It only waited behind the piece that the actor died on.
-        elif attempt.lost:
-            del self._loads[actor]
-            ray.kill(actor)
+    def _wanted(self) -> int:
+        """Actors that do not fit yet are what makes an autoscaler add nodes."""
+        if is_private():
+            return max(1, self.workers)
+        return self._capacity.most or self.workers + max(1, self.workers // 4)
+
+    def submit(self, attempt: Attempt) -> None:
+        self._queue.append(attempt)
+        self._dispatch()
+
+    def _dispatch(self) -> None:
+        pieces = len(self._running) + len(self._queue)
+        while len(self._actors) + len(self._starting) < min(self._wanted(), pieces):
+            actor = _Actor(self._class.remote(self._assignment))
+            self._starting[actor.handle.ping.remote()] = actor
+        while self._queue and self._actors:
+            actor = min(self._actors, key=lambda actor: len(actor.refs))
+            # The last pieces are kept for whichever actor is free first.
+            last = len(self._queue) <= len(self._starting) and len(self._actors) < self.workers
+            if len(actor.refs) >= (1 if last or self._queue[0].is_backup else PIECES_PER_WORKER):
+                break
+            attempt = self._queue.pop(0)
+            ref = actor.handle.run.remote(attempt.piece)
+            actor.refs.append(ref)
+            self._running[ref], self._owners[ref] = attempt, actor
+
+    def wait(self, seconds: float) -> list[Attempt]:
+        self._capacity.watch()
+        self._dispatch()
+        ready = set(_ready([*self._running, *self._starting], seconds))
+        for ref in ready & self._starting.keys():
+            self._admit(ref)
+        ended = []
+        for actor in {self._owners[ref] for ref in ready if ref in self._owners}:
+            while actor.refs and actor.refs[0] in ready:
+                del self._owners[ref := actor.refs.pop(0)]
+                ended.append(self._collect(ref))
+                if ended[-1].lost:
+                    self._remove(actor)
+        self._dispatch()
+        return ended
+
+    def _admit(self, ref: Any) -> None:
+        actor = self._starting.pop(ref)
+        try:
+            ray.get(ref)
+        except RayError as error:
+            self._failed_starts += 1
+            if self._failed_starts >= MAX_ATTEMPTS * self._wanted():
+                raise WorkerError(
+                    f"Workers keep dying as they start ({summary(error)}). What was finished is committed. "
+                    "Check the nodes' memory, or run with --workers 0 to see the crash itself."
+                ) from error
         else:
-            self._loads[actor] -= 1
-        return attempt
+            self._failed_starts = 0
+            self._actors.append(actor)
+
+    def _remove(self, actor: _Actor) -> None:
+        """The pieces that only waited on it go back to the queue, and it is not held against them."""
+        self._actors.remove(actor)
+        with contextlib.suppress(RayError):
+            ray.kill(actor.handle)
+        while actor.refs:
+            del self._owners[ref := actor.refs.pop()]
+            self._queue.insert(0, self._running.pop(ref))
+
+    def abandon(self, attempt: Attempt) -> None:
+        for ref in self._refs_of(attempt):
+            self._remove(self._owners[ref])
+        if attempt in self._queue:
+            self._queue.remove(attempt)
 
     def close(self) -> None:
-        for actor in self._loads:
+        for actor in (*self._actors, *self._starting.values()):
             with contextlib.suppress(RayError):
-                ray.kill(actor)
+                ray.kill(actor.handle)
+
+
+def probe_nodes(assignment: Assignment) -> None:
+    """Check the requirements on each node that can run work. One that is slow or leaves is not waited for."""
+    task: Any = ray.remote(num_cpus=0, max_retries=0)(probe)
+    shared = ray.put(assignment)
+    nodes = {
+        task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
+            shared
+        ): node
+        for node in ray.nodes()  # type: ignore[no-untyped-call]
+        if node["Alive"] and node["Resources"].get("CPU")
+    }
+    deadline = time.monotonic() + _PROBE_SECONDS
+    while nodes and time.monotonic() < deadline:
+        for ref in _ready(list(nodes), 1):
+            node = nodes.pop(ref)
+            try:
+                ray.get(ref)
+            except (RayTaskError, RuntimeEnvSetupError) as error:
+                if isinstance(cause := getattr(error, "cause", None), WorkerError):
+                    raise cause from None
+                raise WorkerError(
+                    f"The workers on {node['NodeManagerHostname']} cannot run {assignment.requirements.build} "
+                    f"({summary(error)}). Install the same on every node."
+                ) from error
+            except RayError:
+                continue

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 import secrets
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import psutil
 
-from ...operators.errors import WorkerError, describe
+from ...operators.errors import UsageError, WorkerError, describe
+from ...operators.storage.failures import without_secrets
+from .user_folder import packed
 from .worker import environment
 
 _OBJECT_STORE_BYTES = 200 * 2**20  # Only plans and small results pass through it.
@@ -25,22 +30,71 @@ _PRIVATE_RAY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Binds to loopback, on Linux too.
 }
+JOB_CONFIG_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Set by Ray's Jobs API for the driver that it starts.
+_CONNECT_SECONDS = 2
+
+_private_sessions: list[None] = []
 
 
 def is_connected() -> bool:
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
+def is_private() -> bool:
+    """Whether the Ray in use is one that this process started, so that all of it is on this machine for good."""
+    return bool(_private_sessions)
+
+
+def head_answers() -> bool:
+    import ray
+
+    is_client = ray.util.client.ray.is_connected()  # type: ignore[no-untyped-call]
+    return is_private() or is_client or _answers(ray.get_runtime_context().gcs_address)
+
+
+def _answers(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+    except (OSError, ValueError, OverflowError):
+        return False
+    return True
+
+
 @contextlib.contextmanager
-def ray_session(address: str | None, cpus: int) -> Iterator[None]:
+def ray_session(address: str | None, cpus: int, *, send_folder: bool = False) -> Iterator[bool]:
+    """Yields whether the workers were sent a copy of the current folder."""
     if is_connected():
-        yield
-    elif address and address != "local":
-        with environment(_ANY_RAY), _connected(address=address):
-            yield
+        yield False
+    elif address:
+        with _attached(address, send_folder and "working_dir" not in os.environ.get(JOB_CONFIG_VARIABLE, "")) as sent:
+            yield sent
     else:
         with _private_ray(cpus):
-            yield
+            _private_sessions.append(None)
+            try:
+                yield False
+            finally:
+                _private_sessions.pop()
+
+
+@contextlib.contextmanager
+def _attached(address: str, send_folder: bool) -> Iterator[bool]:
+    if address.startswith(("http://", "https://")):
+        raise UsageError(
+            f"Expected a Ray address such as HOST:6379, found the dashboard's, {without_secrets(address)}. "
+            "To go through the dashboard, use `rollmill run JOB.yaml --submit URL`."
+        )
+    if address != "auto" and not _answers(address.removeprefix("ray://")):  # Ray itself would try for minutes.
+        raise WorkerError(
+            f"Cannot reach Ray at {address}: nothing answers there. Expected the head's HOST:PORT, as `ray start` "
+            "prints it. Use --workers 0 to run without Ray."
+        )
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(environment(_ANY_RAY))
+        files = {"working_dir": str(stack.enter_context(packed(Path.cwd())))} if send_folder else None
+        stack.enter_context(_connected(address=address, runtime_env=files))
+        yield send_folder
 
 
 @contextlib.contextmanager
@@ -79,10 +133,13 @@ def _private_ray(cpus: int) -> Iterator[None]:
 @contextlib.contextmanager
 def _connected(**options: Any) -> Iterator[None]:
     import ray
+    from ray._private import utils
 
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
-        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+        # Ray records the driver's command line, where a storage option may hold a secret.
+        with _patched(utils, "get_entrypoint_name", lambda: "rollmill"):
+            ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
     except Exception as error:
         ray.shutdown()
         where = "start Ray" if options["address"] == "local" else f"reach Ray at {options['address']}"

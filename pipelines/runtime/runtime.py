@@ -5,30 +5,30 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
-from cachetools import TTLCache, cached
-
-from ...operators.errors import RollmillError, UsageError, WorkerError
+from ...operators.errors import RollmillError, UsageError
+from ...operators.storage import Location
 from ...operators.units import parse_duration
-from .executor import Attempt, Executor, InProcess
+from . import preflight
+from .capacity import Capacity
+from .executor import Executor, InProcess
+from .metrics import Metrics
 from .progress import Progress
-from .ray_session import is_connected, ray_session
-from .stopping import Interrupted, Stop, catching_signals
+from .ray_session import is_connected, is_private, ray_session
+from .schedule import Schedule
+from .stopping import Interrupted, Stop, catching_signals, interrupting_on_sigterm
 from .worker import Assignment
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
-MAX_ATTEMPTS = 5
 _SECONDS_WORTH_RAY = 12  # Of work on one core. Starting Ray takes about a third of that.
 _FIRST_COMMIT_SECONDS, _LONGEST_COMMIT_SECONDS = 1.0, 10.0
 _POLL_SECONDS = 0.25
-_NO_MORE = object()
 
 
 @dataclass(frozen=True)
@@ -48,32 +48,59 @@ class Runtime:
         if options.workers is not None and options.workers < 0:
             raise UsageError(f"Expected 0 workers or more, found {options.workers}.")
         self._job, self._options = job, options
-        self._address = options.address or os.environ.get("RAY_ADDRESS")
+        address = options.address or os.environ.get("RAY_ADDRESS")
+        self._address = None if address == "local" else address
         limit = math.inf if options.time_limit is None else parse_duration(options.time_limit)
         self._stop = Stop(time.time() + limit)
         self._started = time.monotonic()
         self._resources = ExitStack()
         self._has_ray = False
-        self._on_private_ray = not self._address and not is_connected()
-        self._workers = self._retries = 0
+        self._was_offered_ray = bool(address) or is_connected()
+        self._sends_folder = self._sent_folder = False
+        self._needs: list[preflight.Need] = []
+        self._capacities: list[Capacity] = []
+        self._metrics = Metrics(job)
 
     def __enter__(self) -> Self:
+        self._resources.enter_context(interrupting_on_sigterm())
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._resources.close()
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        with self._resources:
+            self._metrics.add(failures=int(kind is not None and issubclass(kind, Exception)))
+            self._export_metrics()
+
+    def require(
+        self, *, reads: Iterable[Location] = (), writes: Iterable[Location] = (), user_code: bool = False
+    ) -> None:
+        """Name the places that workers will use, before changing anything. On a cluster, every node is checked now.
+
+        Args:
+            writes: Folders, which need not exist yet.
+            user_code: Workers import the user's modules, so a cluster is sent the current folder.
+        """
+        self._sends_folder |= user_code
+        on_cluster = not is_private() if is_connected() else bool(self._address)
+        if not on_cluster or self._options.workers == 0:
+            return
+        self._connect()
+        from .ray_executors import probe_nodes
+
+        self._needs += preflight.reading(reads)
+        self._needs += [self._resources.enter_context(preflight.writing(place)) for place in writes]
+        probe_nodes(self._assignment(repr))
 
     def uses_ray(self, seconds: float) -> bool:
         """Whether work that would take one core about this long goes to Ray."""
         if self._options.workers is not None:
             return self._options.workers > 0
-        return self._has_ray or not self._on_private_ray or (seconds > _SECONDS_WORTH_RAY and _cores() > 1)
+        return self._has_ray or self._was_offered_ray or (seconds > _SECONDS_WORTH_RAY and _cores() > 1)
 
     def expected_workers(self, seconds: float) -> int:
         """How many pieces will run at once, for cutting the work. It starts nothing."""
         if not self.uses_ray(seconds):
             return 1
-        return self._options.workers or (_cluster_slots({}) if is_connected() else _cores())
+        return self._options.workers or (max(1, Capacity({}, None).workers) if is_connected() else _cores())
 
     def run(
         self,
@@ -106,86 +133,80 @@ class Runtime:
         with catching_signals(self._stop):
             on_ray = not preparatory and self.uses_ray(seconds)
             executor = self._on_ray(work, actors, resources or {}) if on_ray else InProcess(work, self._stop)
+            schedule = Schedule(executor, pieces, seconds, self._metrics)
             with Progress(self._job, total, unit, visible=self._options.progress and not preparatory) as progress:
+
+                def take(piece: Piece, result: Result) -> None:
+                    progress.advance(amount := receive(piece, result))
+                    self._metrics.add(pieces=1, episodes=amount if unit == "episodes" else 0)
+
                 try:
                     with closing(executor):
-                        self._drive(executor, pieces, lambda p, r: progress.advance(receive(p, r)), commit, progress)
+                        self._drive(executor, schedule, take, commit, progress)
                 finally:
                     commit()
 
     def _drive(
         self,
         executor: Executor,
-        pieces: Iterable[Piece],
-        receive: Callable[[Piece, Any], None],
+        schedule: Schedule,
+        receive: Callable[[Any, Any], None],
         commit: Callable[[], object],
         progress: Progress,
     ) -> None:
-        fresh, again = iter(pieces), deque[Attempt]()
         interval = _FIRST_COMMIT_SECONDS
         commit_at = time.monotonic() + interval
         while True:
-            while executor.has_room and not self._stop.is_due:
-                attempt = again.popleft() if again else Attempt(next(fresh, _NO_MORE))
-                if attempt.piece is _NO_MORE:
-                    break
-                executor.submit(attempt)
-            if not executor.is_busy:
+            if not self._stop.is_due:
+                schedule.fill()
+            if not schedule.is_busy:
                 return
-            signalled = self._stop.signalled
+            last_look = self._stop.signalled or (self._stop.is_due and schedule.is_stalled)
             errors = []
-            for attempt in executor.wait(0 if signalled else _POLL_SECONDS):
+            for attempt in executor.wait(0 if last_look else _POLL_SECONDS):
                 try:
-                    self._settle(attempt, receive, again)
+                    schedule.settle(attempt, receive)
                 except Exception as error:  # The other finished pieces are still worth keeping.
                     errors.append(error)
-            if signalled:
-                return
-            if errors:
+            if errors and not self._stop.signalled:
                 raise errors[0]
+            if last_look:
+                return
             progress.advance(0)
             if time.monotonic() >= commit_at:
                 commit()
+                self._export_metrics()
                 interval = min(2 * interval, _LONGEST_COMMIT_SECONDS)
                 commit_at = time.monotonic() + interval
 
-    def _settle(self, attempt: Attempt, receive: Callable[[Any, Any], None], again: deque[Attempt]) -> None:
-        if attempt.error:
-            raise attempt.error
-        if not attempt.lost:
-            receive(attempt.piece, attempt.result)
-        elif attempt.number < MAX_ATTEMPTS:
-            self._retries += 1
-            again.append(Attempt(attempt.piece, attempt.number + 1))
-        else:
-            raise WorkerError(
-                f"The worker for {attempt.piece} died {MAX_ATTEMPTS} times ({attempt.lost}). What was finished is "
-                "committed. Run with --workers 0 to see the crash itself."
-            )
+    def _connect(self, cpus_each: float = 1) -> None:
+        if not self._has_ray:
+            cpus = math.ceil(self._options.workers * cpus_each) if self._options.workers else _cores()
+            session = ray_session(self._address, cpus, send_folder=self._sends_folder)
+            self._sent_folder = self._resources.enter_context(session)
+            self._has_ray = True
+
+    def _assignment(self, work: Callable[[Any], Any]) -> Assignment:
+        requirements = preflight.Requirements(preflight.this_build(), tuple(self._needs))
+        return Assignment.here(work, self._stop.deadline, requirements, None if self._sent_folder else os.getcwd())
 
     def _on_ray(self, work: Callable[[Any], Any], actors: bool, resources: Mapping[str, Any]) -> Executor:
-        if not self._has_ray:
-            self._resources.enter_context(ray_session(self._address, self._options.workers or _cores()))
-            self._has_ray = True
-        from .ray_executors import PIECES_PER_WORKER, RayActors, RayTasks
+        self._connect(max(1, resources.get("num_cpus", 1)))
+        from .ray_executors import RayActors, RayTasks
 
-        @cached(TTLCache(1, 2))
-        def workers() -> int:
-            count = self._options.workers or _cluster_slots(resources)
-            self._workers = max(self._workers, count)
-            return count
+        self._capacities.append(Capacity(resources, self._options.workers))
+        return (RayActors if actors else RayTasks)(self._assignment(work), self._capacities[-1])
 
-        assignment = Assignment.here(work, self._stop.deadline)
-        if actors:
-            return RayActors(assignment, workers, resources)
-        # On a shared cluster only the number of pieces in flight holds a job to its `--workers`.
-        depth = 1 if self._options.workers and not self._on_private_ray else PIECES_PER_WORKER
-        return RayTasks(assignment, lambda: depth * workers(), resources)
+    def _export_metrics(self) -> None:
+        if self._has_ray:
+            self._metrics.export()
 
     def finish(self, report: dict[str, Any], error: RollmillError | None = None) -> dict[str, Any]:
         """Complete a job's report and return it; or raise, with the report, what ended the job."""
         elapsed = round(time.monotonic() - self._started, 3)
-        report = report | {"seconds": elapsed, "workers": self._workers, "retries": self._retries}
+        workers = max((capacity.peak for capacity in self._capacities), default=0)
+        report = report | {"seconds": elapsed, "workers": workers, "retries": self._metrics.totals["retries"]}
+        self._metrics.add(failures=failed if isinstance(failed := report.get("failed"), int) else 0)
         failure = error or (Interrupted(_INTERRUPTED) if self._stop.signalled else None)
         if failure is None:
             return report
@@ -198,11 +219,3 @@ _INTERRUPTED = "Interrupted. What was finished is committed, and the same comman
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _cluster_slots(resources: Mapping[str, Any]) -> int:
-    import ray
-
-    available = ray.cluster_resources()
-    needs = {"CPU": resources.get("num_cpus", 1), "GPU": resources.get("num_gpus", 0)}
-    return max(1, min(int(available.get(name, 0) / need) for name, need in needs.items() if need))

@@ -5,7 +5,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -56,8 +56,22 @@ def catching_signals(stop: Stop) -> Iterator[None]:
             raise KeyboardInterrupt
         stop.signalled = True
 
+    with _handling(_SIGNALS, handle):
+        yield
+
+
+@contextlib.contextmanager
+def interrupting_on_sigterm() -> Iterator[None]:
+    """While a job plans, SIGTERM acts as Ctrl-C does, so that Ray is shut down and the error is reported."""
+    unhandled = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    with _handling([signal.SIGTERM] if unhandled else [], signal.default_int_handler):
+        yield
+
+
+@contextlib.contextmanager
+def _handling(numbers: Iterable[int], handle: Callable[[int, Any], object]) -> Iterator[None]:
     in_main_thread = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, handle) for number in _SIGNALS} if in_main_thread else {}
+    before = {number: signal.signal(number, handle) for number in numbers} if in_main_thread else {}
     try:
         yield
     finally:

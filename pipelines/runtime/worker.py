@@ -4,22 +4,36 @@ from __future__ import annotations
 
 import contextlib
 import os
+import secrets
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ...operators.storage import failures, traffic
+from .preflight import Requirements
 from .stopping import Stop, obeying
 
+_CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+# Nothing that names a file or a role of the driver's machine: nodes have their own.
 _STORAGE_VARIABLES = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_SECRET_ACCESS_KEY",
-    "AWS_SESSION_TOKEN",
+    *_CREDENTIALS,
     "AWS_ENDPOINT_URL",
     "AWS_ENDPOINT_URL_S3",
     "AWS_REGION",
     "AWS_DEFAULT_REGION",
+    "AWS_REQUEST_CHECKSUM_CALCULATION",
+    "AWS_RESPONSE_CHECKSUM_VALIDATION",
+    "HF_TOKEN",
 )
+_PROBE_PATIENCE_SECONDS = 20
+
+_checked: set[str] = set()
+
+
+def storage_variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name in _STORAGE_VARIABLES or name[:7] == "FSSPEC_"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,35 +45,60 @@ class Assignment:
 
     work: Callable[[Any], Any]
     deadline: float
-    variables: dict[str, str]
-    folder: str
+    requirements: Requirements
+    variables: Mapping[str, str | None]
+    folder: str | None
+    id: str
 
     @classmethod
-    def here(cls, work: Callable[[Any], Any], deadline: float) -> Assignment:
-        variables = {name: os.environ[name] for name in _STORAGE_VARIABLES if name in os.environ}
-        return cls(work, deadline, variables, os.getcwd())
+    def here(
+        cls, work: Callable[[Any], Any], deadline: float, requirements: Requirements, folder: str | None
+    ) -> Assignment:
+        variables = storage_variables()
+        unset = dict.fromkeys(_CREDENTIALS if _CREDENTIALS[0] in variables else ())  # Never half of a node's own.
+        return cls(work, deadline, requirements, unset | variables, folder, secrets.token_hex(8))
 
-    def run(self, piece: Any) -> Any:
-        if self.folder not in sys.path and os.path.isdir(self.folder):
+    def run(self, piece: Any) -> tuple[Any, Counter[str]]:
+        if self.folder and self.folder not in sys.path and os.path.isdir(self.folder):
             sys.path.insert(0, self.folder)
-        with environment(self.variables), obeying(Stop(self.deadline)):
-            return self.work(piece)
+        # The driver has reached the stores, so silence is an outage and not a mistyped endpoint.
+        with (
+            environment(self.variables),
+            obeying(Stop(self.deadline)),
+            failures.first_contact(failures.PATIENCE_SECONDS),
+        ):
+            if self.id not in _checked:
+                self.requirements.check()
+                _checked.add(self.id)
+            return self.work(piece), traffic.take()
 
 
 @contextlib.contextmanager
-def environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
+def environment(values: Mapping[str, str | None]) -> Iterator[None]:
+    """None unsets a variable."""
+
+    def apply(values: Mapping[str, str | None]) -> None:
+        for name, value in values.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+    before = {name: os.environ.get(name) for name in values}
+    apply(values)
     try:
         yield
     finally:
-        for name in values:
-            os.environ.pop(name, None)
-        os.environ.update(before)
+        apply(before)
 
 
 def run_piece(assignment: Assignment, piece: Any) -> Any:
     return assignment.run(piece)
+
+
+def probe(assignment: Assignment) -> None:
+    with environment(assignment.variables), failures.first_contact(_PROBE_PATIENCE_SECONDS):
+        assignment.requirements.check()
 
 
 class RollmillWorker:
@@ -67,6 +106,9 @@ class RollmillWorker:
 
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
+
+    def ping(self) -> None:
+        pass
 
     def run(self, piece: Any) -> Any:
         return self._assignment.run(piece)

@@ -1,0 +1,86 @@
+"""How many workers a cluster has room for, as nodes come and go."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from ...operators.errors import WorkerError
+from ...operators.units import format_duration, parse_duration
+from .ray_session import head_answers, is_private
+
+_SECONDS_BETWEEN_LOOKS = 2
+_SECONDS_BETWEEN_NOTICES = 60
+HEAD_PATIENCE_SECONDS = 30  # After 60, Ray ends the driver without a word.
+_NODE_WAIT_VARIABLE, _NODE_WAIT = "ROLLMILL_NODE_WAIT", "10m"
+
+
+class Capacity:
+    """`options` are Ray's, for one worker. `most` is the user's `--workers`."""
+
+    def __init__(self, options: Mapping[str, Any], most: int | None) -> None:
+        self.options = {"num_cpus": 1, **options}
+        self.most = most
+        self.peak = 0
+        self.largest_cpus = 1.0  # Of any node that fits a worker.
+        named = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
+        needs = {name: self.options.get(option) for name, option in named.items()} | options.get("resources", {})
+        self._needs: dict[str, float] = {name: amount for name, amount in needs.items() if amount}
+        self._nodes: list[dict[str, float]] = []
+        self._slots = 0
+        self._looked = self._noticed = -math.inf
+        self._answered = self._had_room = time.monotonic()
+        self.refresh()
+
+    @property
+    def workers(self) -> int:
+        return min(self._slots, self.most or self._slots)
+
+    def refresh(self) -> None:
+        import ray
+
+        if time.monotonic() - self._looked < _SECONDS_BETWEEN_LOOKS:
+            return
+        if head_answers():  # Otherwise asking would block, and hold up the commits.
+            self._nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+            self._slots = sum(map(self._fits, self._nodes))
+            self.largest_cpus = max((node.get("CPU", 1) for node in self._nodes if self._fits(node)), default=1)
+            self.peak = max(self.peak, self.workers)
+            self._answered = time.monotonic()
+        self._looked = time.monotonic()
+
+    def watch(self) -> None:
+        """Say so when no node can run the work, and raise once there is no more hope of one."""
+        self.refresh()
+        if self._looked - self._answered > HEAD_PATIENCE_SECONDS:
+            raise WorkerError(
+                f"Ray's head node has not answered for {HEAD_PATIENCE_SECONDS} s. What was finished is committed. "
+                "Start the cluster again, and the same command does the rest."
+            )
+        now = time.monotonic()
+        if self._slots:
+            self._had_room, self._noticed = now, -math.inf
+            return
+        patience = 0 if is_private() else parse_duration(os.environ.get(_NODE_WAIT_VARIABLE, _NODE_WAIT))
+        if now - self._had_room >= patience:
+            advice = "" if is_private() else f", add such a node, or raise {_NODE_WAIT_VARIABLE} to wait longer"
+            raise WorkerError(f"{self._shortage()} Ask for less{advice}.")
+        if now - self._noticed >= _SECONDS_BETWEEN_NOTICES:
+            self._noticed = now
+            left = format_duration(patience - (now - self._had_room))
+            print(f"{self._shortage()} Waiting up to {left} for such a node to join.", file=sys.stderr, flush=True)
+
+    def _fits(self, node: Mapping[str, float]) -> int:
+        shares = (int(node.get(name, 0) / need + 1e-6) for name, need in self._needs.items())
+        return min(shares, default=int(node.get("CPU", 0)))
+
+    def _shortage(self) -> str:
+        def listed(amounts: Mapping[str, float]) -> str:
+            return " and ".join(f"{amount:g} {name}" for name, amount in amounts.items())
+
+        most = {name: max((node.get(name, 0) for node in self._nodes), default=0) for name in self._needs}
+        return f"Each worker needs {listed(self._needs)}, which no node can supply: the most on any is {listed(most)}."
