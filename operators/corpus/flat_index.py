@@ -69,7 +69,7 @@ class FlatIndex:
 
     def spans(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
         """Each episode that has some of items `start:stop`: its place, and those rows as a start and a stop."""
-        first, end = self.starts.searchsorted(start, "right") - 1, self.starts.searchsorted(stop)
+        first, end = int(self.starts.searchsorted(start, "right")) - 1, int(self.starts.searchsorted(stop))
         for place in range(max(first, 0), min(end, len(self.counts))):
             base, count = int(self.starts[place]), int(self.counts[place])
             if (low := max(start - base, 0)) < (high := min(stop - base, count)):

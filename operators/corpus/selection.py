@@ -15,6 +15,7 @@ from ..columns import Array
 from ..errors import NotFoundError
 from ..storage import Options, Place
 from . import history
+from .disk_cache import DiskCache
 from .index import Index
 from .stored_episode import Episode
 from .tables import EPISODES, live
@@ -33,8 +34,15 @@ class Selection:
         return cls(index, range(index.total("episodes")))
 
     @classmethod
-    def open(cls, place: Place, version: int | str | None = None, options: Options | None = None) -> Selection:
+    def open(
+        cls,
+        place: Place,
+        version: int | str | None = None,
+        options: Options | None = None,
+        disk_cache: DiskCache | None = None,
+    ) -> Selection:
         store, label = history.parse_address(place, options)
+        store.disk_cache = disk_cache
         return cls.all(Index(store, history.resolve(store, label if version is None else version)))
 
     def __len__(self) -> int:

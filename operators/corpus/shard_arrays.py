@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import re
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,13 @@ import google_crc32c
 import numpy as np
 import pyarrow as pa
 
-from ..codecs.chunk import Bytes, zarr_codecs
+from ..codecs.chunk import Bytes, decode, zarr_codecs
 from ..codecs.encoded import EncodedColumn, Grid
 from ..columns import Array, Column
 from ..errors import EpisodeError
 from .shard import ColumnStorage, Shard
 from .shard_steps import read_checked
-from .store import FileRef, Store, checksum
+from .store import ByteRanges, FileRef, Store, checksum
 
 _ROOT = "arrays.zarr"
 _CRC_BYTES = 4
@@ -150,6 +150,33 @@ class StoredArray:
             self._codec,
             lambda a, b: self.fetch((first + a) * cells, (first + b) * cells),
             self.grid.chunk,
+        )
+
+    def read_into(self, out: Array, positions: Array, rows: Array) -> None:
+        """Put ascending `rows` at `positions` of `out`. Each chunk is decoded once, and a frame straight into place."""
+        grid, cells = self.grid, len(self.grid.cells)
+        if grid.band_rows > 1 or cells > 1 or out.dtype != grid.dtype:
+            bands, within = np.divmod(rows, grid.band_rows)
+            for start, stop in pairwise([0, *(np.flatnonzero(np.diff(bands)) + 1), len(rows)]):
+                chunks = self.fetch(bands[start] * cells, (bands[start] + 1) * cells)
+                out[positions[start:stop]] = grid.decode(self._codec, chunks)[within[start:stop]]
+            return
+        offsets = self.offsets()
+        spans = list(zip(offsets[rows].tolist(), offsets[rows + 1].tolist(), strict=True))
+        pieces = iter(self._store.read_ranges(self.file, list(dict.fromkeys(spans))))
+        latest, frame = None, out
+        for position, span in zip(positions.tolist(), spans, strict=True):
+            if span == latest:
+                out[position] = frame[0]
+            else:
+                latest, frame = span, out[position : position + 1]
+                decode(self._codec, self.unwrap(next(pieces)), frame)
+
+    def byte_ranges(self, placements: pa.Array, starts: Array, stops: Array) -> Iterator[ByteRanges]:
+        firsts, offsets = np.asarray(placements), self.offsets()
+        rows, cells = self.grid.band_rows, len(self.grid.cells)
+        yield ByteRanges(
+            self.file, offsets[(firsts + starts) // rows * cells], offsets[-(-(firsts + stops) // rows) * cells]
         )
 
     def fetch(self, start: int, stop: int) -> list[bytes]:

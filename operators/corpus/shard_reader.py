@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from ..codecs.chunk import VIDEO
-from ..columns import Column, LazyColumn
+from ..columns import Array, Column, LazyColumn
 from .shard import ARRAY, EPISODES_FILE, TABLE, Shard
 from .shard_arrays import ArraySink, StoredArray
-from .shard_steps import StepsReader
+from .shard_steps import StepsReader, whole_steps_file
 from .shard_videos import StoredVideo, VideoSink
-from .store import Store
+from .store import ByteRanges, Store
 from .table import from_parquet
 
 
 class StoredColumn(Protocol):
     def column(self, placement: Any, rows: int, /) -> Column: ...
+
+    def byte_ranges(self, placements: pa.Array, starts: Array, stops: Array, /) -> Iterator[ByteRanges]: ...
 
 
 # For each kind of storage other than the steps table: its field in `episodes.parquet`, and its reader.
@@ -58,13 +61,33 @@ class ShardReader:
             self._stored[name] = _READERS[self.shard.columns[name].storage.kind][1](self._store, self.shard, name)
         return self._stored[name]
 
+    def all_lengths(self, name: str) -> Array:
+        """The rows of a column in each slot, and -1 where the episode lacks it."""
+        return np.asarray(self._fields[f"length:{name}"].fill_null(-1))
+
+    def placements(self, name: str) -> pa.Array:
+        """For each slot, the row at which a column starts, or its clips."""
+        kind = self.shard.columns[name].storage.kind
+        return self._fields["row" if kind == TABLE else f"{_READERS[kind][0]}:{name}"]
+
+    def byte_ranges(self, name: str, slots: Array, starts: Array, stops: Array) -> list[ByteRanges]:
+        """What reading rows `starts:stops` of these episodes will ask the store for."""
+        placements = self.placements(name).take(slots)
+        if self.shard.columns[name].storage.kind != TABLE:
+            return list(self.stored(name).byte_ranges(placements, starts, stops))
+        return [self.table_ranges(name, np.asarray(placements) + starts, np.asarray(placements) + stops)]
+
+    def table_ranges(self, name: str, starts: Array, stops: Array) -> ByteRanges:
+        """The same for rows of the steps table."""
+        return whole_steps_file(self.shard) or self.steps.byte_ranges(name, starts, stops)
+
     def column(self, slot: int, name: str) -> Column:
         storage, rows = self.shard.columns[name].storage, self._fields[f"length:{name}"][slot].as_py()
+        first = self.placements(name)[slot].as_py()
         if storage.kind != TABLE:
-            return self.stored(name).column(self._fields[f"{_READERS[storage.kind][0]}:{name}"][slot].as_py(), rows)
-        first = self._fields["row"][slot].as_py()
-        # Gaps only show on reading, so any column of the table may have them.
-        return LazyColumn(storage.type, rows, lambda a, b: self.steps.read(name, first + a, first + b), gaps=True)
+            return self.stored(name).column(first, rows)
+        gaps = "gaps" in self.shard.columns[name].details
+        return LazyColumn(storage.type, rows, lambda a, b: self.steps.read(name, first + a, first + b), gaps=gaps)
 
 
 def _nbytes(reader: StepsReader) -> int:

@@ -14,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..columns import BLOCK_BYTES, ColumnLike, Values, as_column, join
+from ..columns import BLOCK_BYTES, Array, ColumnLike, Values, as_column, join
 from ..errors import EpisodeError, describe
 from ..schema import TEXT, ColumnType, is_storable_text
 from .arrow_rows import DecodedRows, arrow_type, to_arrow
 from .shard import STEPS_FILE, TABLE, Shard
-from .store import FileRef, Store, checksum
+from .store import ByteRanges, FileRef, Store, checksum
 
 _ROW_GROUP_BYTES = 2 * 2**20
 _LARGEST_ROW_GROUP_BYTES = 32 * 2**20
@@ -41,6 +41,7 @@ class StepsWriter:
     def __init__(self, folder: Path, row_group_size: int | None) -> None:
         self.rows = 0
         self.bytes = 0  # Decoded.
+        self.with_gaps: set[str] = set()  # Complete after `finish`.
         self._folder = folder
         self._group_rows = row_group_size or _ROW_GROUP_ROWS
         self._group_bytes = _LARGEST_ROW_GROUP_BYTES if row_group_size else _ROW_GROUP_BYTES
@@ -117,6 +118,8 @@ class StepsWriter:
                 places = np.arange(count) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
                 values = join([piece for piece in pieces if len(piece)])  # type: ignore[misc]
                 arrays[name] = to_arrow(type, values, places, total)
+                if arrays[name].null_count > total - count or np.ma.is_masked(values):
+                    self.with_gaps.add(name)
         return pa.table(arrays)
 
     def _groups(self) -> Iterator[pa.Table]:
@@ -197,13 +200,19 @@ def _leaves(types: Mapping[str, ColumnType]) -> dict[str, list[int]]:
     return {name: [next(numbers) for _ in range(2 if type.shape is None else 1)] for name, type in types.items()}
 
 
+def whole_steps_file(shard: Shard) -> ByteRanges | None:
+    """All of the file, if it is small enough to be read in one piece."""
+    file = shard.files[STEPS_FILE]
+    return ByteRanges(file, np.array([0]), np.array([file.size])) if file.size <= _READ_WHOLE_BYTES else None
+
+
 class StepsReader:
     def __init__(self, store: Store, shard: Shard) -> None:
         self._store = store
         self._file = file = shard.files[STEPS_FILE]
         self._types = {name: c.storage.type for name, c in shard.columns.items() if c.storage.kind == TABLE}
         self._leaves = _leaves(self._types)
-        self._whole = store.read(file) if file.size <= _READ_WHOLE_BYTES else None
+        self._whole = store.read(file) if whole_steps_file(shard) else None
         size, expected = shard.footer
         footer = self._whole[-size:] if self._whole else store.read_ranges(file, [(file.size - size, file.size)])[0]
         if checksum(footer) != expected:
@@ -221,6 +230,15 @@ class StepsReader:
             blocks.append(self._decoded(name, group).read(start - first, min(stop, end) - first))
             start, group = end, group + 1
         return join(blocks)
+
+    def byte_ranges(self, name: str, starts: Array, stops: Array) -> ByteRanges:
+        """Where the column chunks lie that hold rows `starts:stops`."""
+        firsts = np.searchsorted(self.group_starts, starts, "right") - 1
+        spans = set(zip(firsts.tolist(), np.searchsorted(self.group_starts, stops).tolist(), strict=True))
+        groups = {group for span in spans for group in range(*span)}
+        chunks = [self._metadata.row_group(group).column(leaf) for group in groups for leaf in self._leaves[name]]
+        offsets = np.array([chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks])
+        return ByteRanges(self._file, offsets, offsets + [chunk.total_compressed_size for chunk in chunks])
 
     def _decoded(self, name: str, group: int) -> DecodedRows:
         return self._store.cached((self._file.path, name, group), lambda: self._decode(name, group), lambda d: d.nbytes)

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ..codecs.video import Clip, Mp4Writer, VideoColumn, VideoFile, encode_video
 from ..codecs.video.mp4 import parse_header
 from ..codecs.video.table import PacketTable
-from ..columns import Column, LazyColumn
+from ..columns import Array, Column, LazyColumn
 from ..errors import CorpusError
 from .shard import ColumnStorage, Shard
 from .shard_steps import read_checked
-from .store import FileRef, Store, checksum
+from .store import ByteRanges, FileRef, Store, checksum
 
 _ROOT = "videos"
 
@@ -87,6 +90,17 @@ class _StoredFile(VideoFile):
             return parse_header(bytes(header))
 
         super().__init__(store.locate(file), read, lambda: store.cached(file.path, load, lambda table: table.nbytes))
+        self._store, self.file = store, file
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        with super().blamed():
+            try:
+                yield
+            except ValueError:
+                if self._store.disk_cache:
+                    self._store.disk_cache.forget(self.file)
+                raise
 
 
 class StoredVideo:
@@ -105,3 +119,16 @@ class StoredVideo:
     def column(self, placement: list[dict[str, int]], rows: int) -> VideoColumn:
         clips = [Clip(self._files[clip["file"]], clip["packet"], clip["skip"], clip["count"]) for clip in placement]
         return VideoColumn(self._storage.type, clips, self._codec, self._storage.depth)
+
+    def byte_ranges(self, placements: pa.Array, starts: Array, stops: Array) -> Iterator[ByteRanges]:
+        for placement, start, stop in zip(placements.to_pylist(), starts.tolist(), stops.tolist(), strict=True):
+            for clip in self.column(placement, stop).slice(start, stop).clips:
+                assert isinstance(clip.file, _StoredFile)
+                with clip.file.blamed():
+                    table = clip.file.table
+                    key = table.key_for(clip.first_frame)
+                    end = table.end_of(key, clip.first_frame + clip.count)
+                last = min(end + 2 * table.delay, table.next_key(end)) - 1  # A decoder reads on past B-frames.
+                yield ByteRanges(
+                    clip.file.file, table.offsets[[key]], table.offsets[[last]] + np.int64(table.sizes[last])
+                )

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..columns import Column
 from ..episode import EpisodeData, nest
-from ..errors import EpisodeError, NotFoundError
+from ..errors import CorpusError, EpisodeError, NotFoundError
 from ..schema import is_under
 from .index import Index
 from .shard_reader import ShardReader
@@ -73,8 +73,8 @@ class Episode:
         first, end, _ = slice(start, stop).indices(len(column))
         try:
             return column.read(first, max(first, end))
-        except EpisodeError as error:
-            raise EpisodeError(f"{self._index.store.root}, episode {self.id!r}, column {name!r}: {error}") from error
+        except (EpisodeError, CorpusError) as error:
+            raise type(error)(f"{self._index.store.root}, episode {self.id!r}, column {name!r}: {error}") from error
 
     def _column(self, name: str) -> Column:
         if name not in self._lengths:

@@ -1,0 +1,117 @@
+"""Reading any rows of any episodes into one array."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..columns import Array, Values
+from ..corpus.shard import ARRAY, TABLE
+from ..corpus.shard_arrays import StoredArray
+from ..corpus.shard_reader import ShardReader
+from ..corpus.store import ByteRanges
+from ..errors import CorpusError, EpisodeError
+from ..schema import TEXT, ColumnType
+from .pages import Pages
+from .placements import Placements, groups
+
+DECODED_BYTES = 256 * 2**20  # Of small columns that one reader keeps, unless they were loaded.
+
+
+class ColumnReader:
+    """One column across the episodes of a selection."""
+
+    def __init__(self, placements: Placements, name: str, type: ColumnType, kept_rows: int | None) -> None:
+        self._placements, self._name, self.type = placements, name, type
+        self._kinds = [shard.columns[name].storage.kind for shard in placements.shards]
+        is_paged = type.is_fixed_size and set(self._kinds) == {TABLE}
+        self._pages = Pages(placements, name, type, kept_rows) if is_paged else None
+        self._first_rows = placements.per_episode(name, self._array_starts) if ARRAY in self._kinds else np.empty(0)
+
+    def _array_starts(self, reader: ShardReader) -> Array:
+        if reader.shard.columns[self._name].storage.kind != ARRAY:
+            return np.zeros(reader.shard.episodes, int)
+        return np.asarray(reader.placements(self._name).fill_null(0))
+
+    def read(self, places: Array, rows: Array) -> Array:
+        """For each episode in `places`, its line of `rows`. Rows whose shape varies come in an array of objects."""
+        try:
+            if self._pages is not None and rows.size:
+                values = self._pages.take(self._pages.address_of[places][:, None] + rows)
+                if values is not None:
+                    return values
+            values = self._gather(places.repeat(rows.shape[1]), rows.ravel())
+        except (EpisodeError, CorpusError):
+            for place, positions in groups(places):  # Reading each by itself names the episode at fault.
+                episode = self._placements.selection.episode(place)
+                for line in rows[positions]:
+                    episode.read(self._name, line.min(), line.max() + 1)
+            raise
+        return values.reshape(*rows.shape, *values.shape[1:])
+
+    def _gather(self, places: Array, rows: Array) -> Array:
+        type, placements = self.type, self._placements
+        out = np.empty((len(rows), *(type.shape or ())), type.numpy_dtype if type.is_fixed_size else object)
+        gaps: list[tuple[Array, Array]] = []
+        for shard, members in groups(placements.shard_of[places]):
+            reader = placements.reader(shard)
+            if self._kinds[shard] == ARRAY and type.is_fixed_size:
+                stored, wanted = reader.stored(self._name), self._first_rows[places[members]] + rows[members]
+                assert isinstance(stored, StoredArray)
+                order = wanted.argsort()
+                stored.read_into(out, members[order], wanted[order])
+                continue
+            slots = placements.slot_of[places[members]]
+            order = np.lexsort((rows[members], slots))
+            members, slots = members[order], slots[order]
+            starts_run = (np.diff(slots) != 0) | (np.diff(rows[members]) > 1)
+            for positions in np.split(members, np.flatnonzero(starts_run) + 1):
+                wanted = rows[positions]
+                column = reader.column(int(placements.slot_of[places[positions[0]]]), self._name)
+                values = column.read(int(wanted[0]), int(wanted[-1]) + 1)
+                gaps += self._put(out, positions, values, wanted - wanted[0])
+        out = out.astype(str) if type.dtype == TEXT and type.shape is not None else out
+        if not gaps:
+            return out
+        mask = np.zeros(out.shape, bool)
+        for positions, found in gaps:
+            mask[positions] = found
+        return np.ma.masked_array(out, mask)
+
+    def _put(self, out: Array, positions: Array, values: Values, rows: Array) -> list[tuple[Array, Array]]:
+        """Copy `rows` of `values` to `positions`, and return the gaps among them."""
+        if isinstance(values, list) or self.type.shape is None or self.type.is_picture:
+            for position, row in zip(positions.tolist(), rows.tolist(), strict=True):
+                out[position] = values[row]
+        else:
+            out[positions] = values[rows]
+        if self.type.shape is not None and isinstance(values, np.ma.MaskedArray):
+            return [(positions, np.ma.getmaskarray(values)[rows])]
+        return []
+
+    def byte_ranges(self, places: Array, starts: Array, stops: Array) -> list[ByteRanges]:
+        """What reading rows `starts:stops` of these episodes will ask the store for."""
+        if self._pages is None:
+            return self._placements.byte_ranges(self._name, places, starts, stops)
+        addresses = self._pages.address_of[places]
+        return self._pages.byte_ranges(addresses + starts, addresses + stops)
+
+    def bytes_per_step(self) -> float:
+        """The memory that a step takes while it waits to be read: encoded, or decoded for a small column."""
+        if self._pages is not None:
+            return self.type.row_bytes
+        shards = self._placements.shards
+        per_episode = np.array([shard.columns[self._name].bytes / shard.episodes for shard in shards])
+        return float(per_episode[self._placements.shard_of].sum() / max(1, self._placements.num_steps.sum()))
+
+
+def column_readers(
+    placements: Placements, types: Mapping[str, ColumnType], kept_bytes: int = DECODED_BYTES
+) -> dict[str, ColumnReader]:
+    small = [type.row_bytes for name, type in types.items() if placements.shards[0].columns[name].storage.kind == TABLE]
+    kept_rows = kept_bytes // max(1, sum(small))
+    return {
+        name: ColumnReader(placements, name, type, None if name in placements.store.loaded else kept_rows)
+        for name, type in types.items()
+    }

@@ -1,0 +1,98 @@
+"""A small column, decoded into one array, so that a batch of windows is a single `take`."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from ..columns import Array
+from ..corpus.shard_reader import ShardReader
+from ..corpus.store import ByteRanges
+from ..schema import ColumnType
+from .placements import Placements, groups
+
+_PAGE_BYTES = 64 * 2**10
+_LONGEST_PAGE_BITS = 13
+
+
+class Pages:
+    """A column of the steps tables of all shards, end to end, cut into pages that are decoded when first needed.
+
+    At most `capacity` rows are kept, and the oldest page makes room for a new one.
+    """
+
+    def __init__(self, placements: Placements, name: str, type: ColumnType, capacity: int | None) -> None:
+        self._placements, self._name, self._type, self._capacity = placements, name, type, capacity
+        self._bits = min(max(1, _PAGE_BYTES // max(1, type.row_bytes)).bit_length() - 1, _LONGEST_PAGE_BITS)
+        firsts = placements.per_episode(name, self._first_rows)
+        self._shard_rows = np.zeros(len(placements.shards), np.int64)
+        np.maximum.at(self._shard_rows, placements.shard_of, firsts + placements.lengths(name))
+        self._shard_pages = np.concatenate([[0], np.cumsum(-(-self._shard_rows >> self._bits))])
+        self.address_of = firsts + (self._shard_pages[placements.shard_of] << self._bits)  # Of each episode's row 0.
+
+        pages = int(self._shard_pages[-1])
+        frames = pages if capacity is None else min(pages, max(1, capacity >> self._bits))
+        # These take memory only as they fill.
+        self._values = np.empty((frames << self._bits, *(type.shape or ())), type.numpy_dtype)
+        self._has_gap = np.zeros(frames << self._bits, bool)
+        self._absent = -((pages + 1) << self._bits)  # Makes any address negative.
+        self._shift_of = np.full(pages, self._absent)  # What turns an address in a page into a row of `_values`.
+        self._page_in = np.full(frames, -1)
+        self._next_frame = 0
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pages, (self._placements, self._name, self._type, self._capacity)
+
+    def _first_rows(self, reader: ShardReader) -> Array:
+        return np.asarray(reader.placements(self._name))
+
+    def take(self, addresses: Array) -> Array | None:
+        """The rows at these addresses, or None if any of them has a gap."""
+        with self._lock:
+            pages = addresses >> self._bits
+            rows = self._shift_of.take(pages)
+            rows += addresses
+            if rows.min() >= 0:
+                return None if self._has_gap.take(rows).any() else self._values.take(rows, axis=0)
+            values, gaps = self._values.take(rows, axis=0, mode="clip"), self._has_gap.take(rows, mode="clip")
+            missing = np.flatnonzero(rows < 0)
+            flat = values.reshape(rows.size, *self._values.shape[1:])
+            for page, positions in groups(pages.ravel()[missing]):
+                wanted = missing[positions]
+                found = addresses.ravel()[wanted] + self._decode(page)
+                flat[wanted], gaps.ravel()[wanted] = self._values[found], self._has_gap[found]
+            return None if gaps.any() else values
+
+    def byte_ranges(self, starts: Array, stops: Array) -> list[ByteRanges]:
+        """What the addresses `starts:stops` need, beyond the pages that are here."""
+        firsts, lasts = starts >> self._bits, (stops - 1) >> self._bits
+        counts = lasts - firsts + 1
+        pages = np.arange(counts.sum()) + np.repeat(firsts - (np.cumsum(counts) - counts), counts)
+        shards, begins, ends = self._extent(np.unique(pages[self._shift_of[pages] == self._absent]))
+
+        def ranges(group: tuple[int, Array]) -> ByteRanges:
+            return self._placements.reader(group[0]).table_ranges(self._name, begins[group[1]], ends[group[1]])
+
+        return self._placements.for_shards(ranges, list(groups(shards)))
+
+    def _extent(self, pages: Any) -> tuple[Any, Any, Any]:
+        """The shard of each page, and its first and end row there."""
+        shards = self._shard_pages.searchsorted(pages, "right") - 1
+        starts = (pages - self._shard_pages[shards]) << self._bits
+        return shards, starts, np.minimum(starts + (1 << self._bits), self._shard_rows[shards])
+
+    def _decode(self, page: int) -> int:
+        shard, start, stop = map(int, self._extent(page))
+        values: Any = self._placements.reader(shard).steps.read(self._name, start, stop)
+        frame, self._next_frame = self._next_frame, (self._next_frame + 1) % len(self._page_in)
+        if (evicted := self._page_in[frame]) >= 0:
+            self._shift_of[evicted] = self._absent
+        rows = slice(frame << self._bits, (frame << self._bits) + stop - start)
+        self._values[rows] = np.ma.getdata(values)
+        self._has_gap[rows] = np.ma.getmaskarray(values).any(axis=tuple(range(1, values.ndim)))
+        self._page_in[frame] = page
+        self._shift_of[page] = shift = (frame - page) << self._bits
+        return shift

@@ -1,0 +1,78 @@
+"""What steps, windows and transitions share: numbered samples, read a batch at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..columns import Array
+from ..corpus.flat_index import FlatIndex
+from ..corpus.held_bytes import HeldBytes
+from ..errors import UsageError
+from ..schema import ColumnType
+from .gather import DECODED_BYTES, column_readers
+from .placements import Placements
+
+Batch: TypeAlias = dict[str, Any]
+
+
+def whole_number(name: str, value: Any, lowest: int | None = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or (lowest is not None and value < lowest):
+        bound = "" if lowest is None else f" of at least {lowest}"
+        raise UsageError(f"Expected a whole number{bound} for {name}, found {value!r:.80}.")
+    return int(value)
+
+
+class Samples:
+    """Each episode gives some samples, and each sample is some rows of each column. Here, a sample is one row."""
+
+    def __init__(
+        self, placements: Placements, types: Mapping[str, ColumnType], index: FlatIndex, kept_bytes: int = DECODED_BYTES
+    ) -> None:
+        self.placements, self.index = placements, index
+        self.readers = column_readers(placements, types, kept_bytes)
+
+    def rows(self, places: Array, offsets: Array) -> dict[str, Array]:
+        """For each column, a line of ascending rows for each of these samples of these episodes."""
+        return dict.fromkeys(self.readers, offsets[:, None])
+
+    def arrange(self, values: dict[str, Array], places: Array, offsets: Array) -> Batch:
+        """A batch, from the values of `rows`."""
+        return {name: lines[:, 0] for name, lines in values.items()}
+
+    def read(self, numbers: Array, held: HeldBytes | None = None) -> Batch:
+        """A batch of samples. From a bucket, what it needs is first fetched all at once, unless it is `held`."""
+        store = self.placements.store
+        if held is None and store.root.is_local:
+            return self._read(numbers)
+        with store.using(held or self.hold(numbers)):
+            return self._read(numbers)
+
+    def _read(self, numbers: Array) -> Batch:
+        places, offsets = self.index.locate(numbers)
+        values = {name: self.readers[name].read(places, rows) for name, rows in self.rows(places, offsets).items()}
+        return self.arrange(values, places, offsets)
+
+    def hold(self, numbers: Array) -> HeldBytes:
+        """The stored bytes of some samples."""
+        if not len(numbers):
+            return HeldBytes()
+        places, offsets = self.index.locate(np.sort(numbers))
+        lasts = np.append(np.flatnonzero((np.diff(places) != 0) | (np.diff(offsets) > 1)), len(places) - 1)
+        firsts = np.append(0, lasts[:-1] + 1)
+        places = places[firsts]
+        lowest, highest = self.rows(places, offsets[firsts]), self.rows(places, offsets[lasts])
+        by_column = self.placements.for_shards(
+            lambda name: self.readers[name].byte_ranges(places, lowest[name][:, 0], highest[name][:, -1] + 1),
+            list(self.readers),
+        )
+        return self.placements.store.hold(ranges for each in by_column for ranges in each)
+
+    def blocks(self, block_bytes: int) -> Iterator[tuple[Array, Batch]]:
+        """All samples in order, with their numbers, in batches of about this decoded size."""
+        size = max(1, block_bytes // max(64, sum(reader.type.row_bytes for reader in self.readers.values())))
+        for start in range(0, len(self.index), size):
+            numbers = np.arange(start, min(start + size, len(self.index)))
+            yield numbers, self.read(numbers)

@@ -1,0 +1,163 @@
+"""Statistics of a column, gathered block by block and merged between workers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..columns import BLOCK_BYTES, Array
+from ..corpus.flat_index import FlatIndex
+from ..corpus.selection import Selection
+from ..errors import NotFoundError, UsageError
+from ..schema import ColumnType
+from .placements import Placements, is_numeric
+from .samples import Samples
+from .sketch import Sketch, weighted_quantiles
+
+QUANTILES = (0.01, 0.1, 0.5, 0.9, 0.99)
+_MOST_ELEMENTS, _MOST_CHANNELS = 4096, 16
+_VALUES_AT_ONCE = 2**19
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """Float64 arrays in the shape of a row, or with one value a channel for pictures. NaN where nothing counted."""
+
+    count: int  # Rows.
+    missing: Array  # Values that were left out: gaps, NaN and infinities.
+    min: Array
+    max: Array
+    mean: Array
+    std: Array  # With divisor N.
+    quantiles: dict[float, Array]
+    quantile_error: float  # The quantile given for q lies between the true ones for q − this and q + this.
+
+    def quantile(self, fraction: float) -> Array:
+        if fraction not in self.quantiles:
+            raise NotFoundError(f"The quantiles worked out are {list(self.quantiles)}. Ask `stats` for {fraction!r}.")
+        return self.quantiles[fraction]
+
+    def to_plain(self) -> dict[str, Any]:
+        arrays = {name: getattr(self, name).tolist() for name in ("missing", "min", "max", "mean", "std")}
+        quantiles = {str(fraction): values.tolist() for fraction, values in self.quantiles.items()}
+        return {"count": self.count, **arrays, "quantiles": quantiles, "quantile_error": self.quantile_error}
+
+
+def check_quantiles(fractions: Sequence[float]) -> tuple[float, ...]:
+    if np.ndim(fractions) != 1 or not all(isinstance(q, int | float | np.number) and 0 <= q <= 1 for q in fractions):
+        raise UsageError(f"Expected a list of quantiles from 0 to 1, such as [0.01, 0.99]; found {fractions!r:.80}.")
+    return tuple(map(float, fractions))
+
+
+def summary_shape(type: ColumnType) -> tuple[int, ...]:
+    """The shape of a column's statistics. Pictures and large tensors are pooled over all but their channels."""
+    shape = type.shape or ()
+    if type.is_picture and (len(shape) == 3 or math.prod(shape) > _MOST_ELEMENTS or type.dtype == "uint8"):
+        return shape[2:]
+    if math.prod(shape) <= _MOST_ELEMENTS:
+        return shape
+    return shape[-1:] if shape[-1] <= (_MOST_ELEMENTS if len(shape) == 2 else _MOST_CHANNELS) else ()
+
+
+class Summary:
+    """Takes rows of one numeric type in any number of blocks, in memory that hardly grows with them. It pickles."""
+
+    def __init__(self, type: ColumnType) -> None:
+        self._shape = summary_shape(type)
+        self._width = width = math.prod(self._shape)
+        self._rows = self._values = 0  # The second counts those of one element, missing or not.
+        self._counts = np.zeros(width, np.int64)
+        self._min, self._max = np.full(width, np.inf), np.full(width, -np.inf)
+        self._mean, self._squares = np.zeros(width), np.zeros(width)
+        self._sketch = Sketch(width)
+        # Counting bytes is exact, and several times faster than sorting them.
+        self._histogram = np.zeros((width, 256), np.int64) if type.dtype == "uint8" and width <= 4 else None
+
+    def add(self, rows: Array) -> None:
+        """Rows may be masked."""
+        self._rows += len(rows)
+        if not rows.size:
+            return
+        values, step = rows.reshape(-1, self._width), max(1, _VALUES_AT_ONCE // self._width)
+        self._values += len(values)
+        for start in range(0, len(values), step):
+            lines = values[start : start + step].T
+            if self._histogram is None:
+                self._add_lines(lines)
+                continue
+            for counts, line in zip(self._histogram, lines, strict=True):
+                counts += np.bincount(np.ma.compressed(line) if np.ma.isMaskedArray(line) else line, minlength=256)
+
+    def _add_lines(self, lines: Array) -> None:
+        values = np.array(np.ma.getdata(lines), np.float64, order="C")
+        present = np.isfinite(values) & ~np.ma.getmask(lines)
+        counts, where = present.sum(axis=1), True if present.all() else present
+        mean = values.sum(axis=1, where=where) / np.maximum(counts, 1)
+        lowest, highest = values.min(1, initial=np.inf, where=where), values.max(1, initial=-np.inf, where=where)
+        values[~present] = np.nan
+        self._combine(counts, lowest, highest, mean, np.square(values - mean[:, None]).sum(axis=1, where=where))
+        self._sketch.add(values.astype(np.float32) if np.can_cast(lines.dtype, np.float32) else values)
+
+    def _combine(self, counts: Array, lowest: Array, highest: Array, mean: Array, squares: Array) -> None:
+        """Chan's update, which loses no precision to a large mean."""
+        share, shift = counts / np.maximum(self._counts + counts, 1), mean - self._mean
+        self._squares = self._squares + squares + shift**2 * self._counts * share
+        self._mean, self._counts = self._mean + shift * share, self._counts + counts
+        self._min, self._max = np.minimum(self._min, lowest), np.maximum(self._max, highest)
+
+    def merge(self, other: Summary) -> None:
+        """Add what another summary of the same type was given."""
+        self._rows, self._values = self._rows + other._rows, self._values + other._values
+        self._combine(other._counts, other._min, other._max, other._mean, other._squares)
+        self._sketch.merge(other._sketch)
+        if self._histogram is not None and other._histogram is not None:
+            self._histogram += other._histogram
+
+    def result(self, fractions: Sequence[float] = QUANTILES) -> Statistics:
+        counts = self._counts if self._histogram is None else self._histogram.sum(axis=1)
+        table = np.full((4 + len(fractions), self._width), np.nan)
+        for line in np.flatnonzero(counts).tolist():
+            table[:, line] = self._describe(line, int(counts[line]), fractions)
+        lowest, highest, mean, std, *quantiles = (values.reshape(self._shape) for values in table)
+        error = min(1.0, self._sketch.rank_error / counts[counts > 0].min()) if counts.any() else 0.0
+        missing = (self._values - counts).reshape(self._shape)
+        by_fraction = dict(zip(fractions, quantiles, strict=True))
+        return Statistics(self._rows, missing, lowest, highest, mean, std, by_fraction, float(error))
+
+    def _describe(self, line: int, count: int, fractions: Sequence[float]) -> list[float]:
+        if self._histogram is None:
+            values, weights = self._sketch.weighted(line)
+            lowest, highest, mean, squares = (each[line] for each in (self._min, self._max, self._mean, self._squares))
+        else:
+            (values,) = self._histogram[line].nonzero()
+            weights, lowest, highest = self._histogram[line][values], values[0], values[-1]
+            mean = values @ weights / count
+            squares = (values - mean) ** 2 @ weights
+        quantiles = weighted_quantiles(np.fmin(values, highest), weights, count, fractions)  # NaN sorts last.
+        quantiles = np.select([np.equal(fractions, 0), np.equal(fractions, 1)], [lowest, highest], quantiles)
+        # Rounding would leave a constant column with a tiny spread.
+        spread = (lowest, 0.0) if lowest == highest else (mean, math.sqrt(squares / count))
+        return [lowest, highest, *spread, *quantiles]
+
+
+def numeric_types(placements: Placements, names: Sequence[str]) -> dict[str, ColumnType]:
+    types = placements.types(names)
+    for name, type in types.items():
+        if not is_numeric(type):
+            raise UsageError(f"{name!r} is {type}, and statistics need real numbers of one shape. Leave it out.")
+    return types
+
+
+def summarise(types: Mapping[str, ColumnType], selection: Selection) -> dict[str, Summary]:
+    """Every stored row of some columns, final observations included."""
+    placements, summaries = Placements(selection), {}
+    for name, type in types.items():
+        summaries[name] = Summary(type)
+        rows = Samples(placements, {name: type}, FlatIndex(placements.lengths(name)), 2 * BLOCK_BYTES)
+        for _, block in rows.blocks(BLOCK_BYTES):
+            summaries[name].add(block[name])
+    return summaries

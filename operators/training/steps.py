@@ -1,0 +1,57 @@
+"""The steps of a selection as one long table."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..corpus.flat_index import FlatIndex, StepIndex
+from ..corpus.selection import Selection
+from ..episode import nest
+from .placements import Columns, Placements
+from .samples import Batch, Samples
+
+
+class Steps:
+    """Indexed by an int, a slice, a mask, a list or array of ints, or `...`, as a NumPy array would be.
+
+    A step is an action with the observation before it, so an episode's final observation is not among them.
+    """
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+
+    def __repr__(self) -> str:
+        return f"<Steps: {len(self):,} in {len(self._selection):,} episodes>"
+
+    @cached_property
+    def _index(self) -> FlatIndex:
+        return FlatIndex.of(self._selection)
+
+    def __len__(self) -> int:
+        return self._selection.index.total("steps") if self._selection.is_whole else len(self._index)
+
+    def __getitem__(self, index: StepIndex) -> Batch:
+        """The columns that the episodes of these steps share, by name."""
+        return self._read(None, index)
+
+    def read(self, column: str, index: StepIndex = ...) -> Any:
+        """One column at these steps. A prefix gives a dict or tuple."""
+        found = self._read(column, index)
+        if column in found:
+            return found[column]
+        return nest({name.removeprefix(column + "/"): values for name, values in found.items()})
+
+    def _read(self, columns: Columns, index: StepIndex) -> Batch:
+        numbers = self._index.numbers(index)
+        places, rows = self._index.locate(numbers.ravel())
+        # Only the episodes that are read need to agree. An empty result takes its types from the first.
+        touched = np.unique(places) if len(places) else np.flatnonzero(self._index.counts)[:1]
+        placements = Placements(self._selection.take(touched))
+        types = placements.chosen(columns)
+        samples = Samples(placements, types, FlatIndex(placements.num_steps))
+        batch = samples.read(samples.index.starts[touched.searchsorted(places)] + rows)
+        shaped = {name: values.reshape((*numbers.shape, *values.shape[1:])) for name, values in batch.items()}
+        return {name: values.tolist() if types[name].shape is None else values[()] for name, values in shaped.items()}
