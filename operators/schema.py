@@ -84,6 +84,10 @@ def must_stay_exact(name: str) -> bool:
     return bool(_EXACT_NAMES.search(name))
 
 
+def is_depth(name: str) -> bool:
+    return "depth" in name.lower()
+
+
 def check_names(names: Iterable[str]) -> None:
     """Refuse column names that could not be read back as one nested value."""
     names = set(names)

@@ -34,6 +34,11 @@ class Corpus:
     def __repr__(self) -> str:
         return f"<Corpus {self.url}@{self.version}: {len(self):,} episodes>"
 
+    def _repr_html_(self) -> str:
+        from .operators.corpus.notebook import corpus_html
+
+        return corpus_html(self._selection)
+
     @property
     def url(self) -> str:
         return str(self._selection.index.store.root)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,8 @@ from ..columns import Column
 from ..episode import EpisodeData, nest
 from ..errors import CorpusError, EpisodeError, NotFoundError
 from ..schema import is_under
+from ..storage import Location, Options, Place
+from . import footage
 from .index import Index
 from .shard_reader import ShardReader
 
@@ -34,6 +36,11 @@ class Episode:
 
     def __repr__(self) -> str:
         return f"<Episode {self.id!r}: {self.num_steps} steps>"
+
+    def _repr_html_(self) -> str:
+        from .notebook import episode_html
+
+        return episode_html(self)
 
     @property
     def _reader(self) -> ShardReader:
@@ -75,6 +82,20 @@ class Episode:
             return column.read(first, max(first, end))
         except (EpisodeError, CorpusError) as error:
             raise type(error)(f"{self._index.store.root}, episode {self.id!r}, column {name!r}: {error}") from error
+
+    def save_video(
+        self,
+        path: Place,
+        cameras: str | Iterable[str] | None = None,
+        *,
+        fps: float | None = None,
+        storage_options: Options | None = None,
+    ) -> None:
+        """Write an MP4 of these cameras, or of all, side by side and with depth in colour, at the dataset's rate."""
+        metadata = self._index.datasets[self._row["dataset"]].record(self._index.store).metadata
+        names = [cameras] if isinstance(cameras, str) else list(cameras or ())
+        rate = footage.frame_rate(metadata) if fps is None else fps
+        footage.save_video(episode_data(self), Location.parse(path, storage_options), names, rate)
 
     def _column(self, name: str) -> Column:
         if name not in self._lengths:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -17,13 +16,12 @@ from ..columns import Array, Column, Values, as_column, join
 from ..corpus.index import Index
 from ..corpus.stored_episode import Episode, episode_data
 from ..errors import EpisodeError
-from ..schema import ColumnType, must_stay_exact
+from ..schema import ColumnType, is_depth, must_stay_exact
 from ..spaces import space_from_plain
 from . import cameras, values
 from .finding import Finding, at_steps, spans_of
 
 _END_FLAGS = ("terminated", "truncated")
-_DEPTH = re.compile("depth", re.IGNORECASE)
 _FEWEST_DISCRETE_STEPS = 30  # Shorter episodes of small integers repeat by chance.
 _FRAME_RULES = {"frozen-camera", "black-camera", "duplicate-episode", "duplicate-column", "constant-column"}
 _PHRASES = {
@@ -167,12 +165,12 @@ class _Pass:
 
     def _signals(self, block: Array, both: Array, is_last: bool) -> Iterator[tuple[str, Array]]:
         name, type, is_float = self.name, self.column.type, block.dtype.kind == "f"
-        is_depth = type.is_frame and bool(_DEPTH.search(name))
-        if is_float and not is_depth:  # A depth camera marks what it cannot see that way.
+        holds_depth = type.is_frame and is_depth(name)
+        if is_float and not holds_depth:  # A depth camera marks what it cannot see that way.
             yield "non-finite", values.non_finite(block)
         if type.is_frame:
             is_photo = not must_stay_exact(name) and (len(type.shape or ()) == 3 or type.dtype == "uint8")
-            if (is_photo or is_depth) and not np.ma.is_masked(both):
+            if (is_photo or holds_depth) and not np.ma.is_masked(both):
                 yield "black-camera", cameras.black(block)
                 yield "repeats", self._video_repeats(block) if self._video_repeats else cameras.repeats(both)
         elif values.is_clock(name) and block.shape[1] == 1:
