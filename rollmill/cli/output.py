@@ -23,7 +23,11 @@ def print_lines(lines: Iterable[str], file: TextIO | None = None) -> None:
 
 
 def print_json(report: Mapping[str, Any]) -> None:
-    print(json.dumps(_finite(report)))
+    print(to_strict_json(report))
+
+
+def to_strict_json(value: Any) -> str:
+    return json.dumps(_finite(value))
 
 
 def _finite(value: Any) -> Any:
