@@ -66,6 +66,12 @@ class FormatVersionError(CorpusError):
     code = "format-version"
 
 
+class ExpiredError(RollmillError):
+    """`gc` took a snapshot, or files that were not yet committed: open a newer one, or write them again."""
+
+    code = "expired"
+
+
 class ConflictError(RollmillError):
     """The corpus holds something that contradicts the request: choose another name, or look again and retry."""
 
@@ -82,6 +88,10 @@ class WorkerError(RollmillError):
     """Ray could not be reached, or a piece of work kept losing its worker."""
 
     code = "worker"
+
+
+class RecordingWarning(UserWarning):
+    """Recording goes on, but something needs the user's attention. Each subject is mentioned once."""
 
 
 def describe(error: BaseException) -> str:

@@ -16,14 +16,21 @@ if TYPE_CHECKING:
     from .operators.corpus.stored_episode import Episode as Episode
     from .operators.corpus.writer import Writer as Writer
     from .operators.errors import RollmillError as RollmillError
+    from .operators.recording.policy import PolicyOutput as PolicyOutput
+    from .operators.recording.recorder import Recorder as Recorder
+    from .operators.recording.vector import VectorRecorder as VectorRecorder
+    from .pipelines.collect import collect as collect
     from .pipelines.convert import convert as convert
     from .pipelines.delete import delete as delete
     from .pipelines.diff import diff as diff
     from .pipelines.edit import edit as edit
     from .pipelines.info import info as info
+    from .pipelines.jobfile import run as run
     from .pipelines.lint import lint as lint
     from .pipelines.log import log as log
     from .pipelines.query import query as query
+    from .pipelines.replay import replay as replay
+    from .pipelines.status import status as status
     from .pipelines.verify import verify as verify
 
 __version__ = "0.1.0"
@@ -32,8 +39,12 @@ _HOMES = {
     "Corpus": ".corpus",
     "Dataset": ".dataset",
     "Episode": ".operators.corpus.stored_episode",
+    "PolicyOutput": ".operators.recording.policy",
+    "Recorder": ".operators.recording.recorder",
     "RollmillError": ".operators.errors",
+    "VectorRecorder": ".operators.recording.vector",
     "Writer": ".operators.corpus.writer",
+    "collect": ".pipelines.collect",
     "convert": ".pipelines.convert",
     "delete": ".pipelines.delete",
     "diff": ".pipelines.diff",
@@ -43,6 +54,9 @@ _HOMES = {
     "log": ".pipelines.log",
     "open": ".corpus",
     "query": ".pipelines.query",
+    "replay": ".pipelines.replay",
+    "status": ".pipelines.status",
+    "run": ".pipelines.jobfile",
     "verify": ".pipelines.verify",
 }
 __all__ = ["errors", "rotations", *_HOMES]

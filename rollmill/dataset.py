@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .operators.corpus.datasets import DatasetEntry, DatasetRecord
 from .operators.corpus.index import Index
+
+if TYPE_CHECKING:
+    import gymnasium
+
+    from .operators.user_code import UserCode
 
 
 class Dataset:
@@ -37,3 +43,33 @@ class Dataset:
     def receipt(self) -> dict[str, Any] | None:
         """The account of the latest job that added to it."""
         return self._index.run(self._entry.id)
+
+    @property
+    def fps(self) -> float | None:
+        """Steps a second, where known."""
+        return self.metadata.get("fps")
+
+    @property
+    def observation_space(self) -> gymnasium.Space[Any] | None:
+        return self._space("observation_space")
+
+    @property
+    def action_space(self) -> gymnasium.Space[Any] | None:
+        return self._space("action_space")
+
+    def _space(self, key: str) -> gymnasium.Space[Any] | None:
+        from .operators.spaces import space_from_plain
+
+        return space_from_plain(plain) if isinstance(plain := self.metadata.get(key), dict) else None
+
+    def make_env(
+        self, env: UserCode | None = None, *, wrappers: Sequence[UserCode] | None = None, **kwargs: Any
+    ) -> gymnasium.Env[Any, Any]:
+        """The environment that the episodes came from, with `kwargs` on top of the stored arguments.
+
+        Nothing that the corpus names is imported: first import the modules that register the environment and define
+        its wrappers, or name those as `env` and `wrappers`.
+        """
+        from .operators.recording.rebuild import rebuild
+
+        return rebuild(self.metadata, self.settings, env, wrappers, kwargs)

@@ -1,11 +1,13 @@
-"""The errors that rollmill raises. All are a `RollmillError`."""
+"""The errors that rollmill raises. All are a `RollmillError`, but for the one warning."""
 
 from .operators.errors import (
     ConflictError,
     CorpusError,
     EpisodeError,
+    ExpiredError,
     FormatVersionError,
     NotFoundError,
+    RecordingWarning,
     RollmillError,
     SourceError,
     StorageError,
@@ -18,8 +20,10 @@ __all__ = [
     "ConflictError",
     "CorpusError",
     "EpisodeError",
+    "ExpiredError",
     "FormatVersionError",
     "NotFoundError",
+    "RecordingWarning",
     "RollmillError",
     "SourceError",
     "StorageError",

@@ -108,6 +108,11 @@ class BatchWriter:
         """Store an episode. After a StorageError, those in the same unfinished shard are lost; see `keys`."""
         episode.check_rows()
         row, large_metadata = describe_episode(episode)
+        row["position"], row["source_version"] = position, source_version
+        return self.put(episode, row, large_metadata)
+
+    def put(self, episode: EpisodeData, row: dict[str, Any], large_metadata: str | None) -> StoragePlan:
+        """Store an episode that is already described, and complete `row` with its place."""
         plan, shapes = self._plan(episode)
         shard = self._shard_for(plan)
         before = shard.bytes
@@ -119,7 +124,6 @@ class BatchWriter:
                 shard.discard()
             raise
         self._shapes = shapes
-        row["position"], row["source_version"] = position, source_version
         row["shard"], row["bytes"] = shard.id, shard.bytes - before + 1
         self._open[shard].append(row)
         if shard.is_full:
@@ -127,11 +131,20 @@ class BatchWriter:
             self._upload()
         return plan
 
-    def set_aside(self, key: str, position: int, state: str, reason: str | None, version: str | None = None) -> None:
-        """Note a key that was filtered or failed."""
+    def set_aside(
+        self, key: str, position: int, state: str, reason: str | None, version: str | None = None, **description: Any
+    ) -> None:
+        """Note a key that was filtered or failed, with any index columns that are known of it."""
         reason = reason and reason[:_MAX_REASON_LENGTH].encode(errors="replace").decode()
         self._settled.append(
-            {"key": key, "position": position, "state": state, "reason": reason, "source_version": version}
+            {
+                "key": key,
+                "position": position,
+                "state": state,
+                "reason": reason,
+                "source_version": version,
+                **description,
+            }
         )
 
     def _plan(self, episode: EpisodeData) -> tuple[StoragePlan, Shapes]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import itertools
 import os
 import secrets
@@ -12,8 +11,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+from .. import exiting
 from ..episode import EpisodeData, count_steps, flatten
-from ..errors import EpisodeError, StorageError, UsageError
+from ..errors import EpisodeError, ExpiredError, StorageError, UsageError
 from ..plain import to_plain
 from ..storage import Options, Place
 from ..units import counted, parse_duration
@@ -29,6 +29,10 @@ from .layout import Layout, PerColumn
 
 class _EpisodesLost(StorageError):
     """A failure that a later, successful flush does not make good."""
+
+
+def _to_add_again(keys: Sequence[str]) -> str:
+    return f"{counted(len(keys), 'episode')}, from {keys[0]!r} on, must be added again."
 
 
 class Keys:
@@ -104,7 +108,7 @@ class Writer:
         self._owner = os.getpid()
         if self._interval:
             threading.Thread(target=self._commit_regularly, name="rollmill-commit", daemon=True).start()
-        atexit.register(self.close)
+        exiting.close_at_exit(self.close)
 
     def add(
         self,
@@ -152,7 +156,12 @@ class Writer:
             return True
 
     def _is_known(self, key: str) -> bool:
-        return key in self._pending or bool(self._dataset and self._chain.index.is_settled(self._dataset.id, key))
+        if key in self._pending or not self._dataset:
+            return key in self._pending
+        try:
+            return self._chain.index.is_settled(self._dataset.id, key)
+        except ExpiredError:
+            return self._chain.refresh().is_settled(self._dataset.id, key)
 
     def flush(self) -> None:
         """Commit now. After a failure of the store, it can be called again."""
@@ -162,11 +171,15 @@ class Writer:
                     self._stored.append(self._batch.finish())
                 except StorageError as error:
                     raise self._after_storage_failure(error) from error
-                self._dataset = self._chain.commit("write", self._append)
+                try:
+                    self._dataset = self._chain.commit("write", self._append)
+                except ExpiredError as error:
+                    lost, self._stored, self._pending = list(self._pending), [], {}
+                    raise ExpiredError(f"{error} {_to_add_again(lost)}") from error
                 self._joined = True
                 self._stored, self._pending = [], {}
             failure, self._failure = self._failure, None
-            if isinstance(failure, _EpisodesLost):
+            if isinstance(failure, _EpisodesLost | ExpiredError):
                 raise failure
 
     def _append(self, draft: Draft) -> DatasetEntry:
@@ -183,7 +196,7 @@ class Writer:
         self._pending = kept
         if not lost:
             return StorageError(f"{error} The episodes added so far are kept for the next flush.")
-        return _EpisodesLost(f"{error} {counted(len(lost), 'episode')}, from {lost[0]!r} on, must be added again.")
+        return _EpisodesLost(f"{error} {_to_add_again(lost)}")
 
     def _commit_regularly(self) -> None:
         while not self._closed.wait(min(self._interval, threading.TIMEOUT_MAX)):
@@ -205,7 +218,7 @@ class Writer:
         """Commit what is left. It also runs when the interpreter exits."""
         if os.getpid() != self._owner:
             return
-        atexit.unregister(self.close)
+        exiting.forget(self.close)
         self._closed.set()
         self.flush()
 

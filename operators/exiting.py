@@ -1,0 +1,39 @@
+"""Closing writers when the interpreter exits."""
+
+import atexit
+import concurrent.futures.thread  # noqa: F401  Its hook must be registered before ours, so that it runs after.
+import sys
+import threading
+from collections.abc import Callable
+
+from .errors import RollmillError
+
+_closers: dict[Callable[[], object], None] = {}
+
+
+def close_at_exit(close: Callable[[], object]) -> None:
+    _closers[close] = None
+
+
+def forget(close: Callable[[], object]) -> None:
+    _closers.pop(close, None)
+
+
+def _close_all() -> None:
+    while _closers:
+        try:
+            _closers.popitem()[0]()
+        except RollmillError as error:
+            print(f"rollmill: error[{error.code}]: {error}", file=sys.stderr)
+
+
+def _close_early() -> None:
+    """By the time of `atexit`, thread pools refuse work, and S3 clients need one to look up a host."""
+    others = [thread for thread in threading.enumerate() if thread is not threading.main_thread()]
+    if all(thread.daemon or thread.name.startswith(("asyncio", "rollmill")) for thread in others):
+        _close_all()
+
+
+atexit.register(_close_all)
+if register_early := getattr(threading, "_register_atexit", None):
+    register_early(_close_early)

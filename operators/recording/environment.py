@@ -1,0 +1,136 @@
+"""Making an environment, and describing it for a dataset."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from .. import user_code
+from ..errors import EpisodeError, RollmillError, UsageError, UserCodeError, describe
+from ..plain import to_plain
+from ..spaces import AnySpace, space_to_plain
+from ..user_code import UserCode
+
+AnyEnv = gym.Env[Any, Any]
+
+
+def describe_environment(env: Any, spaces: tuple[AnySpace, AnySpace]) -> dict[str, Any]:
+    """The dataset metadata for a single or vector environment."""
+    metadata: dict[str, Any] = {
+        "observation_space": space_to_plain(spaces[0]),
+        "action_space": space_to_plain(spaces[1]),
+    }
+    if spec := env.spec:
+        metadata["env_spec"] = {
+            "id": spec.id,
+            "entry_point": spec.entry_point and user_code.name_of(spec.entry_point),
+            "reward_threshold": spec.reward_threshold,
+            "nondeterministic": spec.nondeterministic,
+            "max_episode_steps": spec.max_episode_steps,
+            **plain_arguments(spec.kwargs),
+            "additional_wrappers": [
+                {"name": wrapper.name, "entry_point": wrapper.entry_point, **plain_arguments(wrapper.kwargs or {})}
+                for wrapper in spec.additional_wrappers
+            ],
+        }
+    fps = env.metadata.get("render_fps")
+    return to_plain(metadata | ({"fps": fps} if isinstance(fps, int | float) and 0 < fps < 1e9 else {}))  # type: ignore[no-any-return]
+
+
+def plain_arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    stored, left_out = {}, []
+    for key, value in kwargs.items():
+        try:
+            stored[key] = to_plain(value)
+        except EpisodeError:
+            left_out.append(key)
+    return {"kwargs": stored} | ({"kwargs_left_out": left_out} if left_out else {})
+
+
+@dataclass(frozen=True)
+class EnvRecipe:
+    """How to make an environment, in this process or another."""
+
+    env: UserCode  # A Gymnasium id, `module:Id`, `module:factory` or a callable.
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    wrappers: Sequence[UserCode] = ()  # Each `module:attribute`, that with `=JSON` arguments, or a callable.
+    max_steps: int | None = None
+    spec: EnvSpec | None = None  # Travels with the recipe, as workers lack what was registered in this process.
+
+    @property
+    def name(self) -> str:
+        if self.spec:
+            return self.spec.id
+        return user_code.name_of(getattr(self.env, "func", self.env)).rpartition(":")[2].rpartition(".")[2]
+
+    def checked(self) -> EnvRecipe:
+        """Find everything that it names, without making the environment."""
+        if not isinstance(self.env, str) and (not callable(self.env) or isinstance(self.env, gym.Env)):
+            raise UsageError(f"Expected an environment's id or a function that makes one, found {self.env!r:.80}.")
+        if self.max_steps is not None and self.max_steps < 1:
+            raise UsageError(f"Expected --max-steps of 1 or more, found {self.max_steps}.")
+        for wrapper in self.wrappers:
+            _load_wrapper(wrapper)
+        found = self._find()
+        return replace(self, spec=found) if isinstance(found, EnvSpec) else self
+
+    def _find(self) -> EnvSpec | Callable[..., Any]:
+        if callable(self.env):
+            return self.env
+        module, _, id = self.env.rpartition(":")
+        if module and id.replace(".", "_").isidentifier() and id not in gym.registry:
+            return user_code.load(self.env, "environment")
+        if module:
+            user_code.import_module(module)
+        try:
+            return self.spec or gym.spec(_newest_version(id))
+        except gym.error.Error as error:
+            raise UserCodeError(
+                f"Unknown environment {self.env!r}: {error} If a package registers it, name that first, as in "
+                "ale_py:ALE/Pong-v5. For your own, give module:factory."
+            ) from error
+
+    def make(self) -> AnyEnv:
+        found = self._find()
+        try:
+            if isinstance(found, EnvSpec):
+                env = gym.make(found, -1 if self.max_steps else None, **self.kwargs)
+            else:
+                env = found(**self.kwargs)
+            for wrapper in self.wrappers:
+                env = _load_wrapper(wrapper)(env)
+        except RollmillError:
+            raise
+        except Exception as error:
+            raise UserCodeError(
+                f"Making the environment {self.name!r} raised {describe(error)}. Check its arguments and wrappers; "
+                "--debug shows the traceback."
+            ) from error
+        if not isinstance(env, gym.Env):
+            raise UserCodeError(
+                f"Expected {self.name!r} and its wrappers to give one gymnasium.Env, found a {type(env).__name__}."
+            )
+        return gym.wrappers.TimeLimit(env, self.max_steps) if self.max_steps else env
+
+
+def _newest_version(id: str) -> str:
+    versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == id]
+    return max(versions, key=lambda spec: spec.version or 0).id if versions and id not in gym.registry else id
+
+
+def _load_wrapper(wrapper: UserCode) -> Callable[..., Any]:
+    if callable(wrapper):
+        return wrapper
+    name, _, arguments = wrapper.partition("=")
+    try:
+        return partial(user_code.load(name, "wrapper"), **json.loads(arguments or "{}"))
+    except (ValueError, TypeError) as error:
+        raise UsageError(
+            f'Expected a wrapper as module:Name or module:Name={{"argument": 1}}, found {wrapper!r}.'
+        ) from error

@@ -1,0 +1,149 @@
+"""Turning the values of several steps into the rows of columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+
+from ..columns import Array, Values
+from ..corpus.datasets import Shapes
+from ..schema import is_storable_text
+from .values import NUMBERS, Unstorable
+
+# What a space says about nesting: the forms of its members, a leaf's shape, or None to go by the values.
+Form: TypeAlias = "dict[str, Form] | tuple[int, ...] | None"
+# Told the column and what is wrong with a value in it. If it returns, the value becomes a gap.
+Refuse: TypeAlias = Callable[[str, str], None]
+
+_NONE = type(None)
+_NUMERIC = NUMBERS | {np.ndarray}
+
+
+def form_of(space: spaces.Space[Any]) -> Form:
+    if isinstance(space, spaces.Dict):
+        return {str(key): form_of(member) for key, member in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return {str(place): form_of(member) for place, member in enumerate(space.spaces)}
+    if isinstance(space, spaces.OneOf):
+        return {}
+    is_array = isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
+    return space.shape if is_array else None
+
+
+def declared_shapes(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> Shapes:
+    """The row shape of each column whose space fixes one."""
+
+    def shapes(name: str, form: Form) -> Shapes:
+        if isinstance(form, dict):
+            return {leaf: shape for key, each in form.items() for leaf, shape in shapes(f"{name}/{key}", each).items()}
+        return {} if form is None else {name: list(form)}
+
+    return shapes("observation", form_of(observation_space)) | shapes("action", form_of(action_space))
+
+
+def split(name: str, rows: Sequence[Any], form: Form, leaves: dict[str, Sequence[Any]], refuse: Refuse) -> None:
+    """Put the rows of each leaf of nested values in `leaves`, with None where a step lacks it."""
+    if type(form) is not dict:
+        kinds = set(map(type, rows))
+        if dict not in kinds and (form is not None or tuple not in kinds or not any(map(_is_record, rows))):
+            if name in leaves:
+                refuse(name, "is given twice, flat and nested")
+            elif kinds != {_NONE}:
+                leaves[name] = rows
+            return
+    groups = [row if type(row) is dict else _as_dict(name, row, refuse) for row in rows]
+    for key in dict.fromkeys(chain.from_iterable(groups)):
+        member = form.get(str(key)) if type(form) is dict else None
+        split(f"{name}/{key}", [group.get(key) for group in groups], member, leaves, refuse)
+
+
+def _is_record(row: Any) -> bool:
+    """A tuple of unlike things, which nests. One of like things, such as a position, is an array."""
+    return type(row) is tuple and _as_array(row) is None
+
+
+def _as_dict(name: str, row: Any, refuse: Refuse) -> dict[Any, Any]:
+    if type(row) in (tuple, list) or (type(row) is np.ndarray and row.ndim):
+        return dict(enumerate(row))
+    if row is not None:
+        refuse(name, "holds a single value where a dict or tuple is expected")
+    return {}
+
+
+def stack(name: str, rows: Sequence[Any], refuse: Refuse) -> Values | None:
+    """One leaf's rows as an array, masked at gaps; as a list if their shape varies; None if there is nothing."""
+    kinds = set(map(type, rows))
+    if kinds <= _NUMERIC and (values := _numbers(rows)) is not None:
+        return values
+    if _NONE in kinds and kinds - {_NONE} <= _NUMERIC:
+        present = [row is not None for row in rows]
+        if (values := _numbers([row for row in rows if row is not None])) is not None:
+            return _with_gaps(values, present)
+    arrays = _arrays(name, rows, refuse)
+    found = [array for array in arrays if array is not None]
+    if not found:
+        return None
+    if len({array.shape for array in found}) > 1:
+        return arrays
+    values = np.stack(found)
+    return values if len(found) == len(rows) else _with_gaps(values, [array is not None for array in arrays])
+
+
+def _numbers(rows: Sequence[Any]) -> Array | None:
+    try:
+        values = np.array(rows)
+    except (ValueError, TypeError):
+        return None
+    return values if values.dtype.kind in "biufc" else None
+
+
+def _with_gaps(values: Array, present: list[bool]) -> Array:
+    data = np.zeros((len(present), *values.shape[1:]), values.dtype)
+    mask, places = np.ones(data.shape, bool), np.array(present)
+    data[places], mask[places] = values, False
+    return np.ma.MaskedArray(data, mask)
+
+
+def kind_of(dtype: np.dtype[Any]) -> str:
+    return "numbers" if dtype.kind in "biufc" else "text" if dtype.kind == "U" else "bytes"
+
+
+def _arrays(name: str, rows: Sequence[Any], refuse: Refuse) -> list[Array | None]:
+    arrays: list[Array | None] = []
+    kind = None
+    for row in rows:
+        array = None if row is None else _as_array(row)
+        if array is None and row is not None:
+            what = (
+                row.what if type(row) is Unstorable else f"{type(row).__name__} that forms no array of numbers or text"
+            )
+            refuse(name, f"holds a {what}")
+        elif array is not None and array.size and kind_of(array.dtype) != (kind := kind or kind_of(array.dtype)):
+            refuse(name, f"holds {kind_of(array.dtype)} after {kind}")
+            array = None
+        arrays.append(array)
+    if kind not in (None, "numbers"):  # An empty list comes out as numbers.
+        dtype = str if kind == "text" else object
+        return [array if array is None or array.size else array.astype(dtype) for array in arrays]
+    return arrays
+
+
+def _as_array(value: Any) -> Array | None:
+    if type(value) is Unstorable:
+        return None
+    if type(value) is bytes:
+        return np.array(value, object)  # NumPy's own bytes type drops trailing zeros.
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError):
+        return None
+    if array.dtype.kind in "biufc":
+        return array
+    items = np.array(value, object)  # NumPy would turn numbers beside text into text.
+    if array.dtype.kind == "U" and all(isinstance(item, str) and is_storable_text(item) for item in items.flat):
+        return array
+    return items if array.dtype.kind == "S" and all(type(item) is bytes for item in items.flat) else None

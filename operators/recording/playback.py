@@ -1,0 +1,119 @@
+"""Playing a stored episode's actions through an environment, to find where it first departs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ..columns import Column
+from ..episode import nest
+from ..errors import describe
+from ..schema import is_under
+from .environment import AnyEnv
+from .gather import form_of, split, stack
+from .origin import OPTIONS, RANDOM_STATE, restore_random_state
+from .values import Copier
+
+_COMPARED = ("observation", "reward", "terminated", "truncated")
+_LOSSY_GREY_LEVELS = 12  # Mean error, beyond what JPEG or video does to a picture.
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`step` counts actions from 0, and is None where the reset differs."""
+
+    step: int | None
+    column: str | None
+    reason: str
+
+
+@dataclass(frozen=True)
+class Recording:
+    columns: Mapping[str, Column]
+    lossy: frozenset[str]
+    num_steps: int
+    seed: int | None
+    metadata: Mapping[str, Any]
+
+
+def first_difference(env: AnyEnv, recording: Recording, tolerance: float) -> Difference | None:
+    """Infos are not compared, as they often hold timings."""
+    rows = {name: _rows(column) for name, column in recording.columns.items() if name.split("/")[0] in _COMPARED}
+    actions = {name: _rows(column) for name, column in recording.columns.items() if is_under(name, "action")}
+    form, step = form_of(env.observation_space), None
+
+    def compare(outcome: Mapping[str, Any]) -> Difference | None:
+        leaves: dict[str, Any] = {}
+        for name, value in outcome.items():
+            split(name, [Copier().copy(value)], form if name == "observation" else None, leaves, lambda *_: None)
+        for name, stored in rows.items():
+            if name.split("/")[0] in outcome and (expected := next(stored, None)) is not None:
+                found = stack(name, leaves.get(name, [None]), lambda *_: None)
+                if reason := _departure(
+                    expected, None if found is None else found[0], tolerance, name in recording.lossy
+                ):
+                    return Difference(step, name, reason)
+        return None
+
+    try:
+        if recording.seed is None and (state := recording.metadata.get(RANDOM_STATE)):
+            restore_random_state(env.unwrapped, state)
+        difference = compare(
+            {"observation": env.reset(seed=recording.seed, options=recording.metadata.get(OPTIONS))[0]}
+        )
+        for step in range(recording.num_steps if difference is None else 0):  # noqa: B007
+            action = nest({name: next(stored) for name, stored in actions.items()})["action"]
+            if difference := compare(dict(zip(_COMPARED, env.step(_as_given(action, env.action_space)), strict=False))):
+                break
+    except _Unreadable as error:
+        raise error.args[0] from None
+    except Exception as error:
+        return Difference(step, None, f"the environment raised {describe(error)}")
+    return difference
+
+
+class _Unreadable(BaseException):
+    """Carries a fault of the corpus past the handler for the environment's."""
+
+
+def _rows(column: Column) -> Iterator[Any]:
+    try:
+        for block in column.blocks():
+            yield from (None if row is None or np.ma.is_masked(row) else row for row in block)
+    except Exception as error:
+        raise _Unreadable(error) from error
+
+
+def _as_given(action: Any, space: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        members = action if isinstance(action, dict) else {str(place): member for place, member in enumerate(action)}
+        return {key: _as_given(members[str(key)], each) for key, each in space.items() if str(key) in members}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_as_given, action, space.spaces))
+    return np.array(action) if isinstance(action, np.ndarray) else str(action) if isinstance(action, str) else action
+
+
+def _departure(expected: Any, found: Any, tolerance: float, is_lossy: bool) -> str | None:
+    if found is None:
+        return "the environment gave no such value"
+    expected, found = np.asarray(expected), np.asarray(found)
+    if expected.shape != found.shape:
+        return f"recorded shape {expected.shape}, replayed {found.shape}"
+    if not {expected.dtype.kind, found.dtype.kind} <= set("biufc"):
+        wrong = np.asarray(expected != found)
+    elif is_lossy:
+        error = np.abs(expected.astype(np.float32) - found).mean()
+        return f"the pictures differ by {error:.1f} grey levels on average" if error > _LOSSY_GREY_LEVELS else None
+    elif "f" in (expected.dtype.kind, found.dtype.kind):
+        wrong = ~np.asarray(np.isclose(expected, found, rtol=0, atol=tolerance, equal_nan=True))
+    else:
+        wrong = np.asarray(expected != found)
+    if not wrong.any():
+        return None
+    place = tuple(np.argwhere(wrong)[0].tolist())
+    where = f" at {list(place)} ({np.count_nonzero(wrong):,} of {wrong.size:,} values differ)" if place else ""
+    return f"recorded {expected[place]!s:.80}, replayed {found[place]!s:.80}{where}"

@@ -1,0 +1,221 @@
+"""Recording one environment."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from typing import Any, Unpack
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from .. import exiting
+from ..errors import UsageError
+from ..storage import Place
+from .origin import Origin, note_origin, random_state
+from .session import RecorderStats, Session, WritingOptions
+from .take import Take, check_instruction, check_renders, with_extras
+from .values import IMMUTABLE, Copier
+
+
+class Recorder(gym.Wrapper[Any, Any, Any, Any]):
+    """Records each episode into a dataset of the corpus at `url`, and changes nothing that passes through it.
+
+    Its controls may be called from another thread than `step`.
+
+    Args:
+        name: The dataset. By default, the environment's id.
+        instruction: The task's text. Assign to the attribute to change it between episodes.
+        paused: Record nothing after a reset until `start`.
+        render: Store `env.render()` with each observation, as `info/render`.
+        timestamps: Store the wall-clock time of each observation, as `info/timestamp`.
+        images: `lossless`, `jpeg[:Q]` or `video[:CODEC[:CRF]]`, or a dict of those by column.
+        fps: Steps a second. By default, the environment's `render_fps`.
+        metadata: Describes the dataset.
+        commit_interval: The longest that a finished episode waits for its commit to start.
+        spool: The local folder in which episodes wait to be committed.
+        shard_size, row_group_size, storage_options: As for `Writer`.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        url: Place,
+        name: str | None = None,
+        *,
+        instruction: str | None = None,
+        paused: bool = False,
+        render: bool = False,
+        timestamps: bool = False,
+        **options: Unpack[WritingOptions],
+    ) -> None:
+        if not isinstance(env, gym.Env):
+            raise UsageError(
+                f"Expected a gymnasium.Env, found {env!r:.80}. For vector environments use VectorRecorder."
+            )
+        super().__init__(env)
+        if render:
+            check_renders(env)
+        self._instruction = check_instruction(instruction)
+        self._paused, self._renders, self._timestamps = paused, render, timestamps
+        self._has_extras = render or timestamps
+        self._resets_itself = _has_autoreset(env)
+        self._base = env.unwrapped
+        self._lock = threading.RLock()
+        self._copier = Copier()
+        self._take: Take | None = None  # While recording.
+        self._last: Take | None = None  # The take that `discard` and `mark_success` judge.
+        self._latest: tuple[Any, Any] | None = None  # The observation and info, while not recording.
+        self._origin: Origin | None = None  # Of the last reset, until the first step.
+        self._is_over = False
+        self._session = Session(env, (env.observation_space, env.action_space), url, name, **options)
+        self._news = self._session.news
+        exiting.close_at_exit(self._finish)
+        self._session.tell()
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """The environment's own: making it again should not start another recording."""
+        return self.env.spec
+
+    @property
+    def stats(self) -> RecorderStats:
+        return self._session.stats
+
+    @property
+    def is_recording(self) -> bool:
+        return self._take is not None
+
+    @property
+    def instruction(self) -> str | None:
+        """The text for every take that has not yet made a step."""
+        return self._instruction
+
+    @instruction.setter
+    def instruction(self, text: str | None) -> None:
+        with self._lock:
+            self._instruction = check_instruction(text)
+            if self._take is not None and not self._take.num_steps:
+                self._take.instruction = text
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if self._news:
+            self._session.tell()
+        with self._lock:
+            self._end("reset")
+            self._latest = None
+        origin = seed, options and self._copier.copy(options), random_state(self._base) if seed is None else None
+        result = self.env.reset(seed=seed, options=options)
+        self._after_reset(*result, origin)
+        return result
+
+    def _after_reset(self, observation: Any, info: Any, origin: Origin) -> None:
+        info = self._with_extras(info) if self._has_extras else info
+        with self._lock:
+            self._origin, self._is_over = origin, False
+            if self._paused:
+                self._latest = self._copier.copy((observation, info))
+            else:
+                self._begin(observation, info)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        if self._news:
+            self._session.tell()
+        if self._is_over and self._resets_itself:
+            return self._step_that_resets(action)
+        kept = action if type(action) in IMMUTABLE else (self._take or self._copier).copy(action)
+        result = outcome = self.env.step(action)
+        if self._has_extras:
+            outcome = (*result[:4], self._with_extras(result[4]))
+        with self._lock:
+            self._origin = None
+            if self._take is None:
+                self._pass(outcome)
+            else:
+                self._take.add(kept, outcome)
+                if result[2] or result[3]:
+                    self._end()
+                    self._is_over = True
+        return result
+
+    def _step_that_resets(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        origin = None, None, random_state(self._base)
+        result = self.env.step(action)
+        self._after_reset(result[0], result[4], origin)
+        return result
+
+    def _pass(self, outcome: tuple[Any, Any, Any, Any, Any]) -> None:
+        if not self._paused and (self._is_over or self._last is None):
+            self._session.warn(
+                "unrecorded", "Steps outside an episode are not recorded. Call `reset`, or `start` to go on from here."
+            )
+        self._is_over = self._is_over or bool(outcome[2] or outcome[3])
+        self._latest = self._copier.copy((outcome[0], outcome[4]))
+
+    def _with_extras(self, info: Any) -> dict[str, Any]:
+        return with_extras(info, self.env.render() if self._renders else None, self._timestamps)
+
+    def _begin(self, observation: Any, info: Any) -> None:
+        seed = self._origin[0] if self._origin else None
+        self._take = self._last = self._session.begin(observation, info, seed, self._instruction)
+        note_origin(self._take, self._origin, self._session.warn)
+
+    def _end(self, cut_by: str | None = None) -> None:
+        if take := self._take:
+            self._take, self._latest = None, take.latest
+            self._session.end(take, cut_by)
+
+    def start(self, instruction: str | None = None) -> None:
+        """Begin a take from the latest observation. While recording, it goes on with the take that has begun."""
+        with self._lock:
+            if instruction is not None:
+                self.instruction = instruction
+            if self._take is None:
+                if self._latest is None:
+                    raise UsageError("There is no observation to start from yet. Call `reset` first.")
+                self._begin(*self._latest)
+                self._is_over = self._is_over and self._resets_itself
+
+    def stop(self) -> None:
+        """End the take as a complete episode, and record nothing until `start` or `reset`."""
+        with self._lock:
+            self._end()
+
+    def discard(self) -> None:
+        """Throw away the take being recorded, or else the last one, even if it is committed."""
+        with self._lock:
+            take = self._judged("discard")
+            if self._take:
+                self._take, self._latest = None, take.latest
+            self._session.discard(take)
+
+    def mark_success(self, success: bool = True) -> None:
+        """Judge the take being recorded, or else the last one, even if it is committed. It overrides the infos."""
+        with self._lock:
+            self._session.mark(self._judged("mark"), bool(success))
+
+    def _judged(self, verb: str) -> Take:
+        if self._last is None or self._session.is_closed:
+            raise UsageError(f"There is no take to {verb}: none has begun, or the recorder is closed.")
+        return self._last
+
+    def flush(self) -> None:
+        """Commit every finished take now."""
+        self._session.flush()
+
+    def close(self) -> None:
+        """Close the environment, and commit what is left. At exit, the commit happens without this."""
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._finish)
+            self.env.close()
+
+    def _finish(self) -> None:
+        exiting.forget(self._finish)
+        with self._lock:
+            if self._session.is_open_here():
+                self._end("close")
+                self._session.close()
+
+
+def _has_autoreset(env: gym.Env[Any, Any]) -> bool:
+    return isinstance(env, gym.wrappers.Autoreset) or (isinstance(env, gym.Wrapper) and _has_autoreset(env.env))

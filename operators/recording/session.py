@@ -1,0 +1,209 @@
+"""What stands behind a recorder: it takes blocks, and sees them encoded, spooled and committed."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypedDict, Unpack
+
+from ..corpus.batch import BatchWriter
+from ..corpus.datasets import DatasetRecord, Shapes, check_dataset_name, merge_shapes
+from ..corpus.layout import Layout, PerColumn
+from ..corpus.writer import Keys
+from ..errors import ConflictError, EpisodeError, RecordingWarning, StorageError, UsageError
+from ..plain import to_json, to_plain
+from ..spaces import AnySpace, space_from_plain
+from ..storage import Location, Options, Place, failures
+from ..units import parse_duration
+from .assembler import Assembler
+from .courier import Courier
+from .encoder import QUEUE_BYTES, Encoder, Pool
+from .environment import describe_environment
+from .gather import declared_shapes
+from .spool import DISCARDED, Spool, spools_for
+from .take import BLOCK_BYTES, Block, Take
+from .uploader import Uploader
+
+_SMALLEST_BLOCK_BYTES = 32 * 2**10
+
+
+class WritingOptions(TypedDict, total=False):
+    """The keywords of both recorders that say how episodes are stored; `Recorder` describes them."""
+
+    metadata: Mapping[str, Any] | None
+    images: PerColumn | None
+    fps: float | None
+    shard_size: int | str | None
+    row_group_size: int | None
+    commit_interval: float | str
+    spool: Place | None
+    storage_options: Options | None
+
+
+@dataclass(frozen=True)
+class RecorderStats:
+    """What a recorder has done so far. Takes count once they have ended, even if they are discarded later."""
+
+    episodes: int
+    steps: int
+    committed: int
+    waits: int  # How often `step` had to wait for the encoder.
+    waited_seconds: float
+
+
+class Session:
+    """Its threads leave warnings and failures in `news`, for `tell` to raise in the caller's thread."""
+
+    def __init__(
+        self,
+        env: Any,
+        spaces: tuple[AnySpace, AnySpace],
+        url: Place,
+        name: str | None,
+        slots: int = 1,
+        **options: Unpack[WritingOptions],
+    ) -> None:
+        if unknown := options.keys() - WritingOptions.__optional_keys__:
+            raise TypeError(f"A recorder has no option {min(unknown)!r}.")
+        default = env.spec.id if env.spec else type(env.unwrapped).__name__
+        self.name = check_dataset_name(default if name is None else name)
+        self.news: deque[Exception] = deque()
+        self.is_closed = False
+        self._said: set[str] = set()
+        self._keys, self._owner = Keys(), os.getpid()
+        self._episodes = self._steps = 0
+        self._block_bytes = max(_SMALLEST_BLOCK_BYTES, min(BLOCK_BYTES, QUEUE_BYTES // slots))
+
+        metadata = describe_environment(env, spaces)
+        if (fps := options.get("fps")) is not None:
+            if not 0 < fps < 1e9:
+                raise UsageError(f"Expected fps above zero, found {fps!r}.")
+            metadata["fps"] = to_plain(fps)
+        metadata |= to_plain(options.get("metadata") or {})
+        interval = parse_duration(options.get("commit_interval", 2))
+        asked: dict[str, Any] = {key: options.get(key) for key in ("shard_size", "row_group_size", "images")}
+        layout = Layout().updated(**asked)
+
+        courier, shapes = Courier(url, options.get("storage_options")), None
+        try:
+            chain = courier.connect()
+            layout = Layout().updated(**chain.snapshot.layout).updated(**asked)
+            if entry := chain.index.dataset_named(self.name):
+                shapes = self._shapes_to_keep(entry.record(chain.store), metadata, spaces)
+        except StorageError as error:
+            if not failures.is_passing(error):
+                raise
+            self.warn("outage", f"Recording starts all the same, and uploads begin when the store answers. {error}")
+
+        folder = spools_for(Location.parse(url), options.get("spool"))
+        spool = Spool.create(folder, self.name, metadata)
+        self._pool = Pool()
+        self._uploader = Uploader(courier, spool, folder, self.warn, self.news.append)
+        assembler = Assembler(spaces, layout, metadata.get("fps"), self.warn, self._pool.encode, self._block_bytes)
+        writer = BatchWriter(spool.store, layout, shapes)
+        self._encoder = Encoder(assembler, writer, spool, interval, self._uploader.wake, self.news.append)
+
+    def _shapes_to_keep(
+        self, record: DatasetRecord, metadata: Mapping[str, Any], spaces: tuple[AnySpace, AnySpace]
+    ) -> Shapes:
+        """Refuse a dataset of other shapes now, rather than after the first take."""
+        stored = [record.metadata.get(key) for key in ("observation_space", "action_space")]
+        try:
+            if all(stored):
+                merge_shapes(declared_shapes(*map(space_from_plain, stored)), declared_shapes(*spaces))
+        except EpisodeError as error:
+            raise ConflictError(f"Cannot record into {self.name!r}: {error} Give another name.") from error
+        before, now = (to_json(each.get("env_spec"), sort_keys=True) for each in (record.metadata, metadata))
+        if "env_spec" in record.metadata and before != now:
+            self.warn(
+                "spec",
+                f"Dataset {self.name!r} was recorded from an environment with other settings, and will describe only "
+                "this one. To keep both replayable, give another name.",
+            )
+        return record.shapes
+
+    @property
+    def stats(self) -> RecorderStats:
+        encoder = self._encoder
+        return RecorderStats(
+            self._episodes, self._steps, self._uploader.committed, encoder.waits, encoder.waited_seconds
+        )
+
+    def begin(self, observation: Any, info: Any, seed: int | None, instruction: str | None) -> Take:
+        if self.is_closed or os.getpid() != self._owner:
+            raise UsageError(
+                f"The recorder for {self.name!r} is closed, or belongs to another process. Make a new one."
+            )
+        return Take(self._hand_on, self._keys.next(), observation, info, seed, instruction, self._block_bytes)
+
+    def end(self, take: Take, cut_by: str | None = None) -> None:
+        """A take without steps is no episode."""
+        if steps := take.num_steps:
+            if cut_by:
+                take.metadata["cut_short_by"] = cut_by
+            self._episodes += 1
+            self._steps += steps
+            take.end(complete=cut_by is None)
+
+    def _hand_on(self, block: Block) -> None:
+        if self._encoder.put(block):
+            self.warn(
+                "waiting",
+                "Encoding has fallen behind, so `step` waits for it. Nothing is dropped, and `stats` counts the waits. "
+                "To keep a robot's rate, record fewer or smaller pictures, or use images='jpeg'.",
+            )
+
+    def discard(self, take: Take) -> None:
+        take.is_discarded = True
+        if take.complete is None:
+            take.end(complete=False)
+        else:
+            self._encoder.judge(take.key, DISCARDED)
+
+    def mark(self, take: Take, success: bool) -> None:
+        take.success = success
+        if take.complete is not None and not take.is_discarded:
+            self._encoder.judge(take.key, success)
+
+    def warn(self, subject: str, message: str) -> None:
+        if subject not in self._said:
+            self._said.add(subject)
+            self.news.append(RecordingWarning(message))
+
+    def tell(self) -> None:
+        while self.news:
+            item = self.news.popleft()
+            if not isinstance(item, Warning):
+                raise item
+            warnings.warn(item, stacklevel=3)
+
+    def flush(self) -> None:
+        if not self.is_closed:
+            self._encoder.flush()
+            self._uploader.deliver()
+        self.tell()
+
+    def is_open_here(self) -> bool:
+        return not self.is_closed and os.getpid() == self._owner
+
+    def close(self) -> None:
+        self.is_closed = True
+        self._encoder.close()
+        self._pool.close()
+        try:
+            self._uploader.deliver()
+        except Exception as error:
+            self.news.append(error)
+        finally:
+            self._uploader.close()
+        failures = [item for item in self.news if not isinstance(item, Warning)]
+        for failure in failures:
+            self.news.remove(failure)
+        self.tell()
+        for other in {str(failure) for failure in failures[1:]} - {str(failure) for failure in failures[:1]}:
+            failures[0].add_note(f"Also: {other}")
+        if failures:
+            raise failures[0]

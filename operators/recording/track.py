@@ -1,0 +1,83 @@
+"""One column of an episode that arrives in several blocks."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..columns import Column, LazyColumn, Values, as_column, join
+from ..schema import ColumnType
+from .gather import Refuse, kind_of, stack
+from .spill import Spill, Stream
+
+
+class Track:
+    """Streams through an encoder while the rows are all there and alike, and keeps them as they are from then on."""
+
+    def __init__(self, name: str, spill: Spill, stream: Stream | None) -> None:
+        self.stream = stream
+        self._name, self._spill = name, spill
+        self._starts: list[int] = []
+        self._pieces: list[Column] = []
+
+    def streams(self, start: int, rows: Sequence[Any]) -> bool:
+        """Whether these rows are for `stream`. If not, they go to `add`."""
+        return self.stream is not None and self.stream.rows == start and self.stream.accepts(rows)
+
+    def add(self, start: int, rows: Sequence[Any], refuse: Refuse, *, is_last: bool) -> None:
+        self._end_stream()
+        if (values := stack(self._name, rows, refuse)) is None:
+            return
+        piece = as_column(values)
+        kind = kind_of(piece.type.numpy_dtype)
+        if self._pieces and kind != (before := kind_of(self._pieces[0].type.numpy_dtype)):
+            refuse(self._name, f"holds {kind} after {before}")
+            return
+        self._starts.append(start)
+        self._pieces.append(piece if is_last else self._spill.keep(values))
+
+    def _end_stream(self) -> None:
+        if self.stream and self.stream.rows:
+            self._starts.append(0)
+            self._pieces.append(self.stream.finish())
+        self.stream = None
+
+    def finish(self, rows: int) -> Column | None:
+        self._end_stream()
+        pieces = self._pieces
+        if not pieces or len(pieces[0]) == rows:
+            return pieces[0] if pieces else None
+        shapes = {piece.type.shape for piece in pieces}
+        dtype = np.result_type(*{piece.type.numpy_dtype for piece in pieces})
+        type = ColumnType.of(dtype, shapes.pop() if len(shapes) == 1 else None)
+        gaps = sum(map(len, pieces)) < rows or any(piece.gaps for piece in pieces)
+        return LazyColumn(type, rows, lambda start, stop: self._read(type, start, stop), gaps=gaps)
+
+    def _read(self, type: ColumnType, start: int, stop: int) -> Values:
+        blocks = []
+        for number in range(
+            max(0, bisect.bisect_right(self._starts, start) - 1), bisect.bisect_left(self._starts, stop)
+        ):
+            first, piece = self._starts[number], self._pieces[number]
+            if first > start:
+                blocks.append(_gap(type, first - start))
+                start = first
+            if (end := min(stop, first + len(piece))) > start:
+                blocks.append(_converted(piece.read(start - first, end - first), type))
+                start = end
+        return join([*blocks, _gap(type, stop - start)] if start < stop else blocks)
+
+
+def _gap(type: ColumnType, rows: int) -> Values:
+    if type.shape is None:
+        return [None] * rows
+    return np.ma.MaskedArray(np.zeros((rows, *type.shape), type.numpy_dtype), True)
+
+
+def _converted(values: Values, type: ColumnType) -> Values:
+    if type.shape is not None and not isinstance(values, list):
+        return values.astype(type.numpy_dtype, copy=False)
+    return [None if row is None or np.ma.is_masked(row) else np.array(row, type.numpy_dtype) for row in values]

@@ -1,0 +1,100 @@
+"""The episode numbers that a run has yet to hand out, cut into pieces of a few seconds."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...operators.columns import Array
+from ...operators.corpus.index import is_unsettled
+from .piece import Piece
+
+# Short pieces at first, for an early commit and a measure of the rate. Then longer ones, for fewer shards.
+_FIRST_SECONDS, _LONGEST_SECONDS = 0.5, 5.0
+_SHORTEST_SECONDS = 0.2
+_FIRST_EPISODES = 16
+_PARTS_OF_A_SUSPECT = 8
+
+
+def numbered(rows: pa.Table, episodes: int) -> pa.Table:
+    """The ledger rows of a run's first episodes. Others, such as the parts of a cut episode, have other keys."""
+    return rows.filter(
+        pc.and_(pc.less(rows["position"], episodes), pc.equal(rows["key"], rows["position"].cast(pa.string())))
+    )
+
+
+def unsettled_ranges(ledger: Iterable[pa.Table], episodes: int) -> Iterator[range]:
+    start = 0
+    for rows in ledger:
+        rows = numbered(rows, episodes)
+        settled = rows["position"].filter(pc.invert(is_unsettled(rows))).to_numpy()
+        yield from gaps(settled, start)
+        start = int(settled[-1]) + 1 if len(settled) else start
+    if start < episodes:
+        yield range(start, episodes)
+
+
+def gaps(numbers: Array, start: int) -> list[range]:
+    """What ascending `numbers` leave out, from `start` up to the last of them."""
+    before = np.concatenate([[start - 1], numbers[:-1]]) + 1
+    return [range(before[place], numbers[place]) for place in np.flatnonzero(numbers > before)]
+
+
+class Backlog:
+    """An iterator of pieces, lowest numbers first. It has more again when numbers are given back."""
+
+    def __init__(self, ranges: Iterable[range], slots: int) -> None:
+        self.workers: Callable[[], int] = lambda: 1
+        self.failures_allowed = 0
+        self.seconds_each: float | None = None
+        self._slots = slots
+        self._ranges = [(numbers.start, numbers.stop, False) for numbers in ranges]
+        self.size = sum(stop - start for start, stop, _ in self._ranges)
+        self._seconds = _FIRST_SECONDS
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Piece:
+        if not self._ranges:
+            raise StopIteration
+        start, stop, is_suspect = heapq.heappop(self._ranges)
+        end = stop if is_suspect else min(stop, start + self._piece_size())
+        if end < stop:
+            heapq.heappush(self._ranges, (end, stop, False))
+        self.size -= end - start
+        return Piece(range(start, end), 2 * self._seconds, self.failures_allowed, is_suspect)
+
+    def _piece_size(self) -> int:
+        """Smaller towards the end, so that the workers finish together."""
+        if (workers := self.workers()) == 1:
+            return self.size  # Its time limit ends the piece, and nobody waits for the rest.
+        share = math.ceil(self.size / (2 * workers))
+        if self.seconds_each is None:
+            return max(self._slots, min(share, _FIRST_EPISODES))
+        longest, shortest = self._seconds / self.seconds_each, _SHORTEST_SECONDS / self.seconds_each
+        return max(self._slots, int(min(longest, max(share, shortest))))
+
+    def note(self, piece: Piece, finished: Array, seconds: float) -> None:
+        """Learn the rate from a piece, and take back the numbers that it did not reach."""
+        if len(finished):
+            self.seconds_each = max(seconds / len(finished), 1e-6)
+            self._seconds = min(_LONGEST_SECONDS, self._seconds + seconds / self.workers())
+        for numbers in gaps(np.append(np.sort(finished), piece.numbers.stop), piece.numbers.start):
+            self._put_back(numbers, False)
+
+    def split(self, piece: Piece) -> None:
+        """Narrow down which episode kills its worker."""
+        step = math.ceil(len(piece.numbers) / _PARTS_OF_A_SUSPECT)
+        for start in range(0, len(piece.numbers), step):
+            self._put_back(piece.numbers[start : start + step], True)
+
+    def _put_back(self, numbers: range, is_suspect: bool) -> None:
+        heapq.heappush(self._ranges, (numbers.start, numbers.stop, is_suspect))
+        self.size += len(numbers)

@@ -1,0 +1,213 @@
+"""The work of one actor: runs of episode numbers, played into shards."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+import traceback
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+import psutil
+
+from ...operators.corpus.batch import Batch, BatchWriter, describe_episode
+from ...operators.corpus.store import Store
+from ...operators.corpus.tables import EPISODES, FAILED, FILTERED
+from ...operators.corpus.where import Where, index_columns
+from ...operators.episode import EpisodeData
+from ...operators.errors import EpisodeError, UserCodeError
+from ...operators.recording.assembler import Assembler
+from ...operators.recording.environment import describe_environment
+from ...operators.recording.take import Block, Take
+from ...operators.storage import Location, ScratchFolder
+from ...operators.units import format_duration
+from ..runtime import WornOut, should_stop
+from .player import Player
+from .recipe import Recipe
+from .seeds import Seeds
+from .watchdog import Hung, Watchdog
+
+_TOLERATED_GROWTH = 2 * 2**30
+# A condition costs a millisecond whether it tests one episode or hundreds.
+_EPISODES_PER_TEST, _BYTES_PER_TEST = 500, 16 * 2**20
+_KEPT_OF_FILTERED = ("num_steps", "seed", "total_reward", "success", "complete")
+
+
+@dataclass(frozen=True)
+class Piece:
+    numbers: range
+    seconds: float  # No episode begins after this long. The rest of the numbers go back to the job.
+    failures_allowed: int
+    is_suspect: bool = False  # It was cut from a piece that kept killing its worker.
+
+    def __str__(self) -> str:
+        return f"episodes {self.numbers[0]} to {self.numbers[-1]}"
+
+
+@dataclass
+class Outcome:
+    batch: Batch
+    description: dict[str, Any]  # The dataset's metadata.
+    seconds: float
+    memory: int
+    warnings: dict[str, str]
+    failures: dict[int, str] = field(default_factory=dict)
+    trace: str | None = None  # Of the first failure.
+
+
+class _Aborted(BaseException):
+    """Carries a failure of our own, such as a full disk, past the handlers for the user's code."""
+
+
+@dataclass
+class Collector:
+    """Lives as long as its actor, and so do the environments and the policy."""
+
+    recipe: Recipe
+    store: Store | None  # None for a trial, whose shards are only measured.
+    slots: int
+    step_timeout: float
+    is_on_actor: bool = False
+    memory_limit: int | None = None
+    _player: Player | None = None
+    _memory = 0
+
+    def __call__(self, piece: Piece) -> Outcome:
+        if self.is_on_actor and self.memory_limit and self._memory > self.memory_limit:
+            raise WornOut
+        if self._player is None:
+            self._watchdog = Watchdog(self.step_timeout, may_exit=self.is_on_actor)
+        scratch = None if self.store else ScratchFolder()
+        store = Store(Location.parse(scratch.path)) if scratch else self.store
+        assert store is not None
+        with BatchWriter(store, self.recipe.layout) as writer:
+            try:
+                with self._watchdog.watching():
+                    player = self._player = self._player or self._set_up()
+                    started = time.monotonic()
+                    assembler = Assembler(
+                        player.spaces,
+                        self.recipe.layout,
+                        self._description.get("fps"),
+                        self._warnings.setdefault,
+                        block_bytes=player.block_bytes,
+                    )
+                    tray = _Tray(piece, self.recipe, assembler, writer, self._where, self._watchdog)
+                    player.play(tray)
+            except _Aborted as aborted:
+                raise aborted.args[0] from aborted.args[0].__cause__
+            except Hung:
+                raise UserCodeError(
+                    f"Making the environment and the policy took over {format_duration(self.step_timeout)}. "
+                    "If that is to be expected, raise --step-timeout."
+                ) from None
+            tray.store_held()
+            batch = writer.finish()
+        self._memory = _memory_in_use()
+        if self.is_on_actor:
+            self.memory_limit = self.memory_limit or self._memory + _TOLERATED_GROWTH
+        seconds = time.monotonic() - started
+        return Outcome(batch, self._description, seconds, self._memory, self._warnings, tray.failures, tray.trace)
+
+    def _set_up(self) -> Player:
+        player = Player(self.recipe, self.slots, self._watchdog)
+        self._warnings: dict[str, str] = {}
+        self._where = None if self.recipe.where is None else Where(self.recipe.where)
+        self._description = describe_environment(player.env, player.spaces)
+        self._description["versions"] = self.recipe.versions(player.env)
+        return player
+
+    def for_actors(self) -> Collector:
+        return Collector(self.recipe, self.store, self.slots, self.step_timeout, True, self.memory_limit)
+
+    def close(self) -> None:
+        if self._player:
+            self._player.close()
+
+
+def _memory_in_use() -> int:
+    """With that of child processes, in which some simulators run."""
+    me, total = psutil.Process(), 0
+    for process in (me, *me.children(recursive=True)):
+        with contextlib.suppress(psutil.Error):
+            total += process.memory_info().rss
+    return total
+
+
+class _Tray:
+    """Hands one piece's numbers to the player, and takes the episodes off it."""
+
+    def __init__(
+        self,
+        piece: Piece,
+        recipe: Recipe,
+        assembler: Assembler,
+        writer: BatchWriter,
+        where: Where | None,
+        watchdog: Watchdog,
+    ) -> None:
+        self.failures: dict[int, str] = {}
+        self.trace: str | None = None
+        self._piece, self._recipe, self._assembler = piece, recipe, assembler
+        self._writer, self._where, self._watchdog = writer, where, watchdog
+        self._numbers = iter(piece.numbers)
+        self._deadline: float | None = None
+        self._held: deque[EpisodeData] = deque()
+        self._held_bytes = 0
+
+    def next_number(self) -> int | None:
+        if self._deadline is None:
+            self._deadline = time.monotonic() + self._piece.seconds
+        elif time.monotonic() > self._deadline:
+            return None
+        return None if self.should_abandon() else next(self._numbers, None)
+
+    def should_abandon(self) -> bool:
+        """An episode that is given up here is played from its start by the next run, so none is favoured."""
+        return should_stop() or len(self.failures) > self._piece.failures_allowed
+
+    def add(self, block: Block) -> None:
+        self._watchdog.is_paused = True
+        try:
+            if episode := self._assembler.add(block):
+                self._keep(episode, block.bytes)
+        except EpisodeError as error:
+            raise _Aborted(EpisodeError(f"Episode {block.take.key} of {self._recipe.name!r}: {error}")) from error
+        except Exception as error:
+            raise _Aborted(error) from error
+        finally:
+            self._watchdog.beats += 1
+            self._watchdog.is_paused = False
+
+    def _keep(self, episode: EpisodeData, size: int) -> None:
+        if self._where is None:
+            self._writer.add(episode, int(episode.key))
+            return
+        self._held.append(episode)
+        self._held_bytes += size
+        if len(self._held) >= _EPISODES_PER_TEST or self._held_bytes >= _BYTES_PER_TEST:
+            self.store_held()
+
+    def store_held(self) -> None:
+        if not self._where or not self._held:
+            return
+        rows = [describe_episode(episode)[0] for episode in self._held]
+        for row, meets in zip(
+            rows, self._where.test(index_columns(EPISODES.rows(rows), self._recipe.name)), strict=True
+        ):
+            episode = self._held.popleft()
+            if meets:
+                self._writer.add(episode, int(episode.key))
+            else:
+                known = {name: row[name] for name in _KEPT_OF_FILTERED}
+                self._writer.set_aside(episode.key, int(episode.key), FILTERED, "--where", **known)
+        self._held_bytes = 0
+
+    def fail(self, number: int, take: Take | None, reason: str, cause: BaseException) -> None:
+        if take:
+            self._assembler.drop(take)
+        self.failures[number] = reason
+        self.trace = self.trace or "".join(traceback.format_exception(cause))
+        seed = Seeds(self._recipe.seed, "environment")[number]
+        self._writer.set_aside(str(number), number, FAILED, reason, seed=seed)

@@ -1,0 +1,261 @@
+"""Playing episodes: the user's environments and policy, and the loops that step them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from ...operators import user_code
+from ...operators.errors import UserCodeError, describe
+from ...operators.recording.environment import AnyEnv
+from ...operators.recording.policy import PolicyOutput
+from ...operators.recording.take import BLOCK_BYTES, Block, Take, check_renders, with_extras
+from ...operators.recording.values import IMMUTABLE
+from ...operators.recording.vector_infos import on_host, row_of
+from ...operators.storage import ScratchFolder
+from ...operators.units import format_duration
+from .recipe import Recipe
+from .seeds import Seeds, seed_global_generators
+from .watchdog import Hung, Watchdog
+
+_ENVIRONMENT, _POLICY = "The environment", "The policy"
+
+
+class Receiver(Protocol):
+    """Where a player gets episode numbers, and leaves what became of them."""
+
+    def next_number(self) -> int | None: ...
+
+    def add(self, block: Block) -> None: ...
+
+    def fail(self, number: int, take: Take | None, reason: str, cause: BaseException) -> None: ...
+
+    def should_abandon(self) -> bool: ...
+
+
+@dataclass(slots=True)
+class _Game:
+    number: int
+    take: Take | None = None
+    observation: Any = None
+
+
+class Player:
+    def __init__(self, recipe: Recipe, slots: int, watchdog: Watchdog) -> None:
+        self._recipe, self._watchdog = recipe, watchdog
+        self._env_seeds, self._space_seeds, self._policy_seeds = (
+            Seeds(recipe.seed, purpose) for purpose in ("environment", "action space", "policy")
+        )
+        self._envs: dict[int, AnyEnv] = {}
+        self._culprit = _ENVIRONMENT
+        self.env = self._env(0)
+        if recipe.render:
+            check_renders(self.env)
+        self.spaces = self.env.observation_space, self.env.action_space
+        self._scratch: ScratchFolder | None = None
+        self._policy = self._make_policy()
+        self._is_batched = hasattr(self._policy, "act")
+        self.slots = slots if self._is_batched else 1
+        self.block_bytes = max(2**16, min(BLOCK_BYTES, 32 * BLOCK_BYTES // self.slots))
+
+    def _env(self, slot: int) -> AnyEnv:
+        if slot not in self._envs:
+            seed_global_generators(self._env_seeds[-1])  # What is drawn on construction is then alike everywhere.
+            self._envs[slot] = self._recipe.env.make()
+            self._watchdog.beats += 1
+        return self._envs[slot]
+
+    def _make_policy(self) -> Any:
+        recipe, action_space = self._recipe, self.spaces[1]
+        if recipe.policy is None:
+            return lambda observation: action_space.sample()
+        factory, kwargs = user_code.load(recipe.policy, "policy"), dict(recipe.policy_kwargs)
+        if recipe.checkpoint:
+            self._scratch = ScratchFolder()
+            self._watchdog.is_paused = True
+            kwargs["checkpoint"] = recipe.checkpoint.fetch(self._scratch)
+            self._watchdog.is_paused = False
+        seed_global_generators(self._policy_seeds[-1])
+        action_space.seed(self._space_seeds[-1])
+        try:
+            policy = factory(*self.spaces, **kwargs)
+        except Exception as error:
+            raise UserCodeError(
+                f"Making the policy {user_code.name_of(recipe.policy)!r} raised {describe(error)}. It is called as "
+                f"factory(observation_space, action_space{''.join(f', {key}=...' for key in kwargs)}), and must "
+                "return the policy. --debug shows the traceback."
+            ) from error
+        if not callable(getattr(policy, "act", policy)):
+            raise UserCodeError(
+                f"The policy factory {user_code.name_of(recipe.policy)!r} returned a {type(policy).__name__}. Expected "
+                "a function of one observation, or an object with reset(slots, seeds) and act(observations, slots)."
+            )
+        return policy
+
+    def play(self, receiver: Receiver) -> None:
+        if self._is_batched:
+            _Batches(self, receiver).run()
+            return
+        while (number := receiver.next_number()) is not None:
+            self.play_alone(number, receiver)
+
+    def play_alone(self, number: int, receiver: Receiver, *, may_retry: bool = True) -> None:
+        game = _Game(number)
+        try:
+            if self._is_batched:
+                self.begin(0, game, receiver)
+                while not self.step_together({0: game}) and not receiver.should_abandon():
+                    pass
+            else:
+                self._play(game, receiver)
+        except (Exception, Hung) as error:
+            self._lose(game, error, receiver, may_retry=may_retry)
+
+    def _play(self, game: _Game, receiver: Receiver) -> None:
+        take = self.begin(0, game, receiver)
+        step, policy, watchdog, observation = self._stepper(0), self._policy, self._watchdog, game.observation
+        while True:
+            self._culprit = _POLICY
+            action, extras = policy(observation), None
+            kept = action
+            if type(action) not in IMMUTABLE:
+                if type(action) is PolicyOutput:
+                    action, extras = action.action, take.copy(action.extras)
+                action = action if type(action) is np.ndarray else on_host(action)
+                kept = take.copy(action)
+            self._culprit = _ENVIRONMENT
+            outcome = step(action)
+            take.add(kept, outcome, extras)
+            watchdog.beats += 1
+            if outcome[2] or outcome[3]:
+                take.end(complete=True)
+                return
+            if not watchdog.beats % 16 and receiver.should_abandon():
+                return
+            observation = outcome[0]
+
+    def _stepper(self, slot: int) -> Callable[[Any], Any]:
+        env = self._envs[slot]
+        if not self._recipe.render:
+            return env.step
+
+        def step(action: Any) -> Any:
+            *outcome, info = env.step(action)
+            return *outcome, with_extras(info, env.render(), False)
+
+        return step
+
+    def begin(self, slot: int, game: _Game, receiver: Receiver) -> Take:
+        self._culprit = _ENVIRONMENT
+        env, number, recipe = self._env(slot), game.number, self._recipe
+        seed_global_generators(self._env_seeds[number])
+        self.spaces[1].seed(self._space_seeds[number])
+        game.observation, info = env.reset(seed=(seed := self._env_seeds[number]))
+        info = with_extras(info, env.render(), False) if recipe.render else info
+        take = Take(receiver.add, str(number), game.observation, info, seed, recipe.instruction, self.block_bytes)
+        game.take = take
+        if self._is_batched and hasattr(self._policy, "reset"):
+            self._culprit = _POLICY
+            self._policy.reset([slot], [self._policy_seeds[number]])
+        self._watchdog.beats += 1
+        return take
+
+    def step_together(self, games: dict[int, _Game]) -> list[int]:
+        """One step of every game. Returns the slots of those that ended."""
+        self._culprit = _POLICY
+        slots = list(games)
+        actions, extras = self._policy.act(_batched([game.observation for game in games.values()]), slots), None
+        if type(actions) is PolicyOutput:
+            actions, extras = actions.action, on_host(actions.extras)
+        actions, ended = on_host(actions), []
+        if type(actions) not in (dict, tuple) and len(actions) != len(slots):
+            raise ValueError(f"act gave {len(actions)} actions for {len(slots)} observations")
+        chosen = [
+            (row_of(actions, row, self.spaces[1]), extras and row_of(extras, row, None)) for row in range(len(slots))
+        ]
+        self._culprit = _ENVIRONMENT
+        for slot, (action, extra) in zip(slots, chosen, strict=True):
+            game, action = games[slot], on_host(action)
+            assert game.take is not None
+            kept, extra = game.take.copy(action), game.take.copy(extra)
+            outcome = self._stepper(slot)(action)
+            game.take.add(kept, outcome, extra)
+            game.observation = outcome[0]
+            self._watchdog.beats += 1
+            if outcome[2] or outcome[3]:
+                game.take.end(complete=True)
+                ended.append(slot)
+        return ended
+
+    def _lose(self, game: _Game, error: BaseException, receiver: Receiver, *, may_retry: bool) -> None:
+        """An environment that raised or hung may be broken, so it is made anew. A hang gets a second chance."""
+        self._watchdog.beats += 1
+        culprit, step = self._culprit, f"at step {game.take.num_steps}" if game.take else "at the reset"
+        if culprit == _ENVIRONMENT:
+            self.close()
+        if not isinstance(error, Hung):
+            receiver.fail(game.number, game.take, f"{culprit} raised {describe(error)} {step}", error)
+        elif may_retry:
+            self.play_alone(game.number, receiver, may_retry=False)
+        else:
+            reason = f"{culprit} hung for {format_duration(self._watchdog.seconds)} {step}, twice"
+            receiver.fail(game.number, game.take, reason, error)
+
+    def close(self) -> None:
+        while self._envs:
+            self._watchdog.beats += 1
+            with contextlib.suppress(Exception, Hung):
+                self._envs.popitem()[1].close()
+        self._watchdog.beats += 1
+
+
+class _Batches:
+    """Keeps every slot playing. After an error, the games in play are repeated one by one, which finds the culprit."""
+
+    def __init__(self, player: Player, receiver: Receiver) -> None:
+        self._player, self._receiver = player, receiver
+        self._games: dict[int, _Game] = {}
+
+    def run(self) -> None:
+        player, games = self._player, self._games
+        while not self._receiver.should_abandon():
+            try:
+                self._fill()
+                if not games:
+                    return
+                for slot in player.step_together(games):
+                    del games[slot]
+            except (Exception, Hung) as error:
+                player.close()
+                unfinished = [game for game in games.values() if not game.take or game.take.complete is None]
+                games.clear()
+                for game in sorted(unfinished, key=lambda game: game.number):
+                    if not self._receiver.should_abandon():
+                        player.play_alone(game.number, self._receiver, may_retry=not isinstance(error, Hung))
+
+    def _fill(self) -> None:
+        for slot in range(self._player.slots) if len(self._games) < self._player.slots else ():
+            if slot not in self._games:
+                if (number := self._receiver.next_number()) is None:
+                    return
+                self._games[slot] = _Game(number)
+                self._player.begin(slot, self._games[slot], self._receiver)
+
+
+def _batched(observations: Sequence[Any]) -> Any:
+    """Arrays are stacked, inside dicts and tuples too. Text, and arrays of several shapes, stay in a list."""
+    first = observations[0]
+    if isinstance(first, dict):
+        return {key: _batched([observation[key] for observation in observations]) for key in first}
+    if type(first) is tuple and len(set(map(len, observations))) == 1:
+        return tuple(_batched(members) for members in zip(*observations, strict=True))
+    if isinstance(first, str):
+        return list(observations)
+    try:
+        return np.array([on_host(observation) for observation in observations])
+    except ValueError:
+        return list(observations)

@@ -1,0 +1,128 @@
+"""The driver's side of a run: taking outcomes, holding the failure budget, and committing."""
+
+from __future__ import annotations
+
+import socket
+import time
+from collections import Counter
+from typing import Any
+
+from ...operators.corpus.append import KNOWN, append
+from ...operators.corpus.batch import Batch
+from ...operators.corpus.commit import Chain
+from ...operators.corpus.datasets import DatasetEntry, DatasetRecord
+from ...operators.corpus.draft import Draft
+from ...operators.corpus.tables import EPISODES, FAILED
+from ...operators.errors import UserCodeError
+from ...operators.units import counted
+from .backlog import Backlog
+from .piece import Outcome, Piece
+from .recipe import Recipe
+from .seeds import Seeds
+
+_OPERATION = "collect"
+_MAX_REASON_LENGTH = 500
+
+
+class Publisher:
+    """The dataset is entered with its first episodes, so a job that cannot start overwrites nothing."""
+
+    def __init__(
+        self, chain: Chain, recipe: Recipe, backlog: Backlog, *, episodes: int, max_failures: int, overwrite: bool
+    ) -> None:
+        self.outcomes: Counter[str] = Counter()  # As the commits decided them.
+        self.warnings: dict[str, str] = {}
+        self.dataset: DatasetEntry | None = None
+        self.received = 0
+        self._chain, self._recipe, self._backlog = chain, recipe, backlog
+        self._episodes, self._max_failures, self._overwrite = episodes, max_failures, overwrite
+        self._todo = backlog.size
+        self._failures = 0
+        self._waiting: list[Batch] = []
+        self._description: dict[str, Any] = {}
+        self._started = time.time()
+        self._last_status: str | None = None
+        backlog.failures_allowed = max_failures
+
+    def receive(self, piece: Piece, outcome: Outcome) -> int:
+        rows = outcome.batch.rows
+        self._backlog.note(piece, rows["position"].to_numpy(), outcome.seconds)
+        self._description = outcome.description
+        self.warnings |= outcome.warnings
+        self._take(outcome.batch, outcome.failures, outcome.trace)
+        return len(rows)
+
+    def take_back(self, piece: Piece, why: str) -> None:
+        if len(piece.numbers) > 1 or not piece.is_suspect:
+            self._backlog.split(piece)
+            return
+        number, reason = piece.numbers[0], f"Its worker crashed, or hung past --step-timeout, four times ({why})"
+        row = {"key": str(number), "position": number, "state": FAILED, "reason": reason, "seed": self._seed(number)}
+        self._take(Batch(EPISODES.rows([row]), [], {}), {number: reason}, None)
+
+    def _seed(self, number: int) -> int:
+        return Seeds(self._recipe.seed, "environment")[number]
+
+    def _take(self, batch: Batch, failures: dict[int, str], trace: str | None) -> None:
+        if len(batch.rows):
+            self._waiting.append(batch)
+        self.received += len(batch.rows)
+        self._failures += len(failures)
+        self._backlog.failures_allowed = self._max_failures - self._failures
+        if not failures or self._failures <= self._max_failures:
+            return
+        number, reason = next(iter(failures.items()))
+        budget = f" That makes {counted(self._failures, 'failure')}, and {self._max_failures} are allowed."
+        error = UserCodeError(
+            f"Episode {number} (seed {self._seed(number)}) of {self._recipe.name!r} failed. "
+            f"{reason[:_MAX_REASON_LENGTH]}.{budget if self._max_failures else ''}\nWhat was finished is committed. "
+            "Mend it and run again (--debug shows the traceback), or allow failed episodes with --max-failures N."
+        )
+        if trace:
+            error.add_note(trace)
+        raise error
+
+    def commit(self) -> None:
+        if self._waiting:
+            self._commit("running" if self.received < self._todo else "partial" if self._failures else "done")
+
+    def end(self, status: str) -> None:
+        if self._last_status not in (None, status):
+            self._commit(status)
+
+    def _commit(self, status: str) -> None:
+        def add(draft: Draft) -> tuple[DatasetEntry, Counter[str]]:
+            dataset = draft.still_there(self.dataset) if self.dataset else self._claim(draft)
+            outcomes = append(draft, dataset, waiting) if waiting else Counter()
+            settled = self.outcomes + outcomes
+            seconds = time.time() - self._started
+            progress = {
+                "job": _OPERATION,
+                "status": status,
+                "episodes": self._episodes,
+                "host": socket.gethostname(),
+                "started_at": self._started,
+                "updated_at": self._started + seconds,
+                "rate": (settled.total() - settled[KNOWN]) / seconds,
+            }
+            draft.put_runs({dataset.id: progress})
+            return dataset, settled
+
+        waiting, self._waiting = self._waiting, []
+        self.dataset, self.outcomes = self._chain.commit(_OPERATION, add)
+        self._last_status = status
+
+    def _claim(self, draft: Draft) -> DatasetEntry:
+        recipe, metadata = self._recipe, dict(self._description)
+        if recipe.checkpoint:
+            metadata["checkpoint"] = str(recipe.checkpoint.location)
+        entry = None if self._overwrite else draft.dataset_named(recipe.name)
+        if entry and (before := entry.record(draft.store).metadata.get("versions")) and "versions" in metadata:
+            now, metadata["versions"] = metadata["versions"], before
+            if changed := [
+                f"{name} {before[name]} to {now[name]}" for name in now if before.get(name, now[name]) != now[name]
+            ]:
+                self.warnings["versions"] = f"Packages have changed since this run began: {', '.join(changed)}."
+        entry = draft.claim_dataset(recipe.name, DatasetRecord(metadata, recipe.settings), overwrite=self._overwrite)
+        draft.put_datasets([entry])
+        return entry

@@ -1,0 +1,70 @@
+"""What to collect and how, as data that a worker can be sent."""
+
+from __future__ import annotations
+
+import platform
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any
+
+from ...operators.corpus.layout import Layout
+from ...operators.errors import EpisodeError
+from ...operators.plain import to_plain
+from ...operators.recording.environment import AnyEnv, EnvRecipe
+from ...operators.user_code import UserCode, name_of
+from .checkpoint import Checkpoint
+
+_PACKAGES = ("gymnasium", "numpy", "mujoco", "ale_py", "pymunk", "Box2D", "pybullet", "torch", "jax", "tensorflow")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    env: EnvRecipe
+    seed: int
+    policy: UserCode | None
+    policy_kwargs: Mapping[str, Any]
+    checkpoint: Checkpoint | None
+    instruction: str | None
+    render: bool
+    where: str | None
+    layout: Layout
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Everything that decides the stored values, and so must be the same in every run."""
+        env = self.env
+        settings = {
+            "env": env.spec.id if env.spec else name_of(env.env),
+            "env_kwargs": _plain(env.kwargs),
+            "wrappers": [name_of(wrapper) for wrapper in env.wrappers],
+            "max_steps": env.max_steps,
+            "policy": self.policy and name_of(self.policy),
+            "policy_kwargs": _plain(self.policy_kwargs),
+            "checkpoint_sha256": self.checkpoint and self.checkpoint.sha256,
+            "instruction": self.instruction,
+            "render": self.render,
+            "images": self.layout.image_settings(),
+            "where": self.where,
+        }
+        return {"seed": self.seed} | {name: value for name, value in settings.items() if value}
+
+    def versions(self, env: AnyEnv) -> dict[str, str]:
+        """Of the packages in this process that may decide what an episode holds."""
+        code = (type(env.unwrapped).__module__, name_of(self.policy or ""))
+        names = [*_PACKAGES, *(name.partition(":")[0].partition(".")[0] for name in code)]
+        found = {name: getattr(sys.modules.get(name), "__version__", None) for name in names}
+        own = {"python": platform.python_version(), "rollmill": metadata.version("rollmill")}
+        return own | {name: str(version) for name, version in found.items() if version}
+
+
+def _plain(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    plain = {}
+    for key, value in arguments.items():
+        try:
+            plain[key] = to_plain(value)
+        except EpisodeError:
+            plain[key] = f"<{name_of(value)}>"
+    return plain

@@ -1,0 +1,46 @@
+"""Each episode's seeds, from the run's seed and the episode's number alone."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+import xxhash
+
+MAX_EPISODES = 2**31  # Also the range of a seed, as many simulators take only a signed 32-bit one.
+
+
+class Seeds:
+    """A permutation chosen by the run's seed and a purpose, so no two episodes of a run share a seed."""
+
+    def __init__(self, seed: int, purpose: str) -> None:
+        self._factor, self._offset = divmod(xxhash.xxh3_64_intdigest(f"{purpose}/{seed}".encode()), 2**32)
+        self._factor |= 1
+
+    def __getitem__(self, number: int) -> int:
+        mixed = (self._factor * number + self._offset) % MAX_EPISODES
+        return (mixed ^ mixed >> 15) * 0x2545F491 % MAX_EPISODES
+
+
+def seed_global_generators(seed: int) -> None:
+    """For policies and environments that draw from them."""
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+
+
+@contextlib.contextmanager
+def keeping_global_generators() -> Iterator[None]:
+    """For a job that runs in the user's own process."""
+    python, numpy = random.getstate(), np.random.get_state()
+    torch = sys.modules.get("torch")
+    with torch.random.fork_rng(devices=[]) if torch else contextlib.nullcontext():
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)

@@ -1,0 +1,47 @@
+"""What the ledger says about a run. Filtered episodes count in the averages, so they describe the policy."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...operators.corpus.tables import FAILED, FILTERED, LIVE, LOST, live
+
+_LISTED_FAILURES = 100
+
+
+def tally(ledger: Iterable[pa.Table]) -> dict[str, Any]:
+    states: Counter[str] = Counter()
+    sums: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
+    failures: list[dict[str, Any]] = []
+    for rows in ledger:
+        states.update({each["values"]: each["counts"] for each in pc.value_counts(rows["state"]).to_pylist()})
+        played = rows.filter(pc.is_in(rows["state"], pa.array([LIVE, FILTERED])))
+        sums["steps"] += pc.sum(live(rows)["num_steps"]).as_py() or 0
+        for name in ("num_steps", "total_reward", "success"):
+            sums[name] += pc.sum(played[name]).as_py() or 0
+            counts[name] += pc.count(played[name]).as_py()
+        failed = rows.filter(pc.equal(rows["state"], FAILED))[: _LISTED_FAILURES - len(failures)]
+        failures += (
+            failed.select(["position", "seed", "reason"]).rename_columns(["episode", "seed", "reason"]).to_pylist()
+        )
+
+    def mean(name: str) -> float | None:
+        return sums[name] / counts[name] if counts[name] else None
+
+    return {
+        "kept": states[LIVE],
+        "filtered": states[FILTERED],
+        "failed": states[FAILED],
+        "deleted": states.total() - sum(states[state] for state in (LIVE, FILTERED, FAILED, LOST)),
+        "steps": sums["steps"],
+        "mean_steps": mean("num_steps"),
+        "mean_return": mean("total_reward"),
+        "success_rate": mean("success"),
+        "failures": failures,
+    }

@@ -1,0 +1,104 @@
+"""`replay`: run recorded actions through the environment again, and report the first step that differs."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from ..operators import user_code
+from ..operators.columns import as_column
+from ..operators.corpus.selection import Selection
+from ..operators.corpus.stored_episode import Episode, episode_data
+from ..operators.errors import UsageError, UserCodeError
+from ..operators.recording.environment import AnyEnv
+from ..operators.recording.origin import NO_RESET, RANDOM_STATE
+from ..operators.recording.playback import Recording, first_difference
+from ..operators.recording.rebuild import rebuild
+from ..operators.storage import Options, Place
+from ..operators.user_code import UserCode
+from .collect.seeds import keeping_global_generators, seed_global_generators
+from .runtime.progress import Progress
+
+_LISTED = 100
+
+
+def replay(
+    url: Place,
+    *,
+    where: str | None = None,
+    limit: int | None = None,
+    env: UserCode | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[UserCode] | None = None,
+    imports: Sequence[str] = (),
+    tolerance: float = 0.0,
+    storage_options: Options | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Compare each episode's observations, rewards and end flags with what its environment gives now.
+
+    It imports only `env`, `wrappers`, `imports` and what Gymnasium has registered, never a name from the corpus.
+    """
+    if not tolerance >= 0 or (limit is not None and limit < 1):
+        raise UsageError(f"Expected a tolerance of 0 or more and a limit of 1 or more, found {tolerance} and {limit}.")
+    for module in [imports] if isinstance(imports, str) else imports:
+        user_code.import_module(module)
+    selection = Selection.open(url, None, storage_options).where(where).take(slice(limit))
+    index = selection.index
+    counts: Counter[str] = Counter()
+    skipped: Counter[str] = Counter()
+    differences: list[dict[str, Any]] = []
+    with keeping_global_generators(), Progress("replay", len(selection), "episodes", visible=progress) as bar:
+        for name, episodes in itertools.groupby(selection, lambda episode: episode.dataset):
+            record = index.require_dataset(name).record(index.store)
+            try:
+                environment = rebuild(record.metadata, record.settings, env, wrappers, env_kwargs)
+            except UserCodeError as error:
+                if env is not None or len(index.datasets) == 1:
+                    raise UserCodeError(f"Dataset {name!r}: {error}") from error
+                skipped[f"Dataset {name!r}: {error}"] += sum(1 for _ in episodes)
+                continue
+            with contextlib.closing(environment):
+                for episode in episodes:
+                    if reason := _why_not(episode):
+                        skipped[reason] += 1
+                    elif difference := _replay(environment, episode, tolerance):
+                        counts["different"] += 1
+                        differences += [difference][: _LISTED - len(differences)]
+                    else:
+                        counts.update(identical=1, steps=episode.num_steps)
+                    bar.advance(1)
+    is_fault = counts["different"] or (skipped and not counts["identical"])
+    return {
+        "corpus": str(index.store.root),
+        "version": index.snapshot.version,
+        "status": "fault" if is_fault else "partial" if skipped else "done",
+        "episodes": len(selection),
+        **{name: counts[name] for name in ("identical", "different", "steps")},
+        "skipped": skipped.total(),
+        "skipped_because": dict(skipped),
+        "differences": differences,
+    }
+
+
+def _why_not(episode: Episode) -> str | None:
+    if "action" not in episode:
+        return "They have no actions."
+    metadata = episode.metadata
+    if metadata.get(NO_RESET):
+        return "They did not begin at a reset."
+    return "They have no seed." if episode.seed is None and RANDOM_STATE not in metadata else None
+
+
+def _replay(env: AnyEnv, episode: Episode, tolerance: float) -> dict[str, Any] | None:
+    data = episode_data(episode)
+    columns = {name: as_column(column) for name, column in data.columns.items()}
+    lossy = frozenset(name for name, column in columns.items() if (c := getattr(column, "codec", None)) and c.is_lossy)
+    if episode.seed is not None:
+        seed_global_generators(episode.seed % 2**32)
+    difference = first_difference(env, Recording(columns, lossy, data.num_steps, data.seed, data.metadata), tolerance)
+    return difference and {"id": episode.id, "seed": episode.seed, **asdict(difference)}
