@@ -105,8 +105,7 @@ class _Search:
             if root := source.detect(candidate):
                 if root not in self._roots:
                     self._roots.add(root)
-                    below = str(root).removeprefix(f"{str(top).rstrip('/')}/")
-                    name = root.name if below == str(root) else below
+                    name = root.relative_to(top) or root.name
                     for member in source.members(root):
                         full = name if member is None else member if root == top else f"{name}/{member}"
                         self.findings.datasets.append(Found(root, format, full, member))

@@ -30,13 +30,7 @@ def _plugins() -> dict[str, str]:
 
 def format_names() -> list[str]:
     """Plug-ins come first, since one may refine a format that is built in."""
-    return list(_plugins() | {name: home for name, home in _BUILT_IN.items() if _written(home)})
-
-
-def _written(home: str) -> bool:
-    from importlib.util import find_spec
-
-    return find_spec(home.partition(":")[0], __package__) is not None
+    return list(_plugins() | _BUILT_IN)
 
 
 def load_format(name: str) -> type[Source]:

@@ -100,6 +100,11 @@ class Location:
     def parent(self) -> Location:
         return Location(self.scheme, posixpath.dirname(self.path) or self.path, self.options)
 
+    def relative_to(self, folder: Location) -> str | None:
+        """The path below `folder`, if this lies inside it."""
+        below = str(self).removeprefix(str(folder).rstrip("/") + "/")
+        return None if below == str(self) else unquote(below) if self.scheme in _WEB_SCHEMES else below
+
     def __truediv__(self, relative: str) -> Location:
         """A place inside this folder. Paths come from data, so one that leads outside is refused."""
         inner = posixpath.normpath(relative)
@@ -194,9 +199,12 @@ class Location:
         found = {}
         for details in listing:
             name = details["name"].removeprefix(inside).rstrip("/")
+            if self.scheme in _WEB_SCHEMES:
+                name = unquote(name.partition("?")[0].partition("#")[0])
             if details["name"].startswith(inside) and name not in ("", ".", "..") and "/" not in name:
-                name = unquote(name) if self.scheme in _WEB_SCHEMES else name
                 found[name] = self._file_info(name, details)
+        if self.scheme in _WEB_SCHEMES:  # A page of links gives no sizes, and may link to what is not there.
+            return [info for info in in_parallel(lambda name: (self / name).info(), sorted(found)) if info]
         return [found[name] for name in sorted(found)]
 
     def glob(self) -> list[Location]:
@@ -243,7 +251,8 @@ class Location:
         modified = stamp.timestamp() if isinstance(stamp, datetime.datetime) else float(stamp)
         size = int(details.get("size") or 0)
         tag = next((details[key] for key in ("ETag", "etag", "blob_id", "Last-Modified") if details.get(key)), modified)
-        return FileInfo(name, details.get("type") == "directory", size, f"{size}:{tag}".replace('"', ""), modified)
+        is_folder = details.get("type") == "directory" or details.get("mimetype") == "text/html"  # A listing.
+        return FileInfo(name, is_folder, size, f"{size}:{tag}".replace('"', ""), modified)
 
     def write(self, data: bytes) -> None:
         """Write a whole file. No reader ever sees a part of it."""

@@ -1,0 +1,70 @@
+"""Imports point down, and the heavy ones wait until they are needed."""
+
+import ast
+import subprocess
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+# From the top. A module may import from its own layer and those below; the longest matching name decides.
+LAYERS = [
+    "rollmill",
+    "rollmill.pipelines",
+    "rollmill.pipelines.runtime",
+    "rollmill.operators.rechunk",
+    "rollmill.operators.formats",
+    "rollmill.operators.recording",
+    "rollmill.operators.lint",
+    "rollmill.operators.query",
+    "rollmill.operators.transforms",
+    "rollmill.operators.training",
+    "rollmill.operators.corpus",
+    "rollmill.operators.codecs",
+    "rollmill.operators",
+]
+NEVER = {"torch", "tensorflow", "lerobot", "minari", "PIL", "cv2"}
+
+
+def layer(module):
+    return LAYERS.index(max((name for name in LAYERS if f"{module}.".startswith(f"{name}.")), key=len))
+
+
+def imports():
+    for top in ("rollmill", "pipelines", "operators"):
+        for path in (ROOT / top).rglob("*.py"):
+            parts = ("rollmill",) * (top != "rollmill") + path.relative_to(ROOT).with_suffix("").parts
+            module, package = ".".join(parts), ".".join(parts[:-1])
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.Import):
+                    yield from ((module, alias.name) for alias in node.names)
+                elif isinstance(node, ast.ImportFrom):
+                    base = resolve_name("." * node.level + (node.module or ""), package)
+                    yield from ((module, f"{base}.{alias.name}") for alias in node.names)
+
+
+IMPORTS = list(imports())
+
+
+def test_imports_point_down():
+    ours = [(module, target) for module, target in IMPORTS if target.startswith("rollmill")]
+    assert len(ours) > 500
+    assert [(module, target) for module, target in ours if layer(target) < layer(module)] == []
+
+
+def test_only_pipelines_import_ray_and_nothing_imports_a_trainer():
+    for module, target in IMPORTS:
+        library = target.partition(".")[0]
+        assert library not in NEVER, module
+        assert library != "ray" or module.startswith("rollmill.pipelines."), module
+
+
+@pytest.mark.parametrize(
+    ("code", "allowed"), [("import rollmill.cli", set()), ("import rollmill; rollmill.open", {"numpy", "pyarrow"})]
+)
+def test_heavy_libraries_load_only_when_needed(code, allowed):
+    heavy = {"numpy", "pyarrow", "ray", "av", "duckdb", "h5py", "zarr", "s3fs", "gymnasium", "imagecodecs", "pydantic"}
+    loaded = subprocess.check_output([sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True)
+    assert heavy & set(loaded.split()) == allowed
