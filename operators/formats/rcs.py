@@ -189,8 +189,8 @@ class RcsSource(Source):
                 name = "/".join(["action" if is_action else "reward", *path[1:]])
                 columns[name] = column.slice(1, usable) if isinstance(column, Column) else column[1:]
                 columns[f"info/prior_{name}"] = column
-                how = f"moved to the observation before it; info/prior_{name} keeps the first as well"
-                self.account.map(field, name, how)
+                self.account.map(field, name, "moved to the step whose observation came before it")
+                self.account.map(f"{field} (every row)", f"info/prior_{name}", "beside the observation that it led to")
             else:
                 name = "/".join([_GROUPS.get(top, f"info/{top}"), *path[1:]])
                 columns[name] = column

@@ -241,6 +241,8 @@ def test_the_encoder_takes_a_frame_at_a_time_and_refuses_a_wrong_one(tmp_path):
 def test_what_a_codec_cannot_do_is_refused():
     with pytest.raises(EpisodeError, match="cannot hold rows of uint16"):
         VideoEncoder(ColumnType("uint16", (32, 32)), Codec("video"))
+    with pytest.raises(EpisodeError, match="wider for HEVC"):
+        VideoEncoder(ColumnType("uint8", (32, 16)), Codec("video", None, "hevc"))
     with pytest.raises(UsageError, match="CRF from 0 to 51"):
         VideoEncoder(ColumnType("uint8", (32, 32)), Codec("video", 60))
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 import av
 import numpy as np
 
-X265 = "log-level=none:pools=none:frame-threads=1:"
+X265 = "log-level=none:pools=none:frame-threads=1:ctu=16:"  # x265 garbles pictures that are one block wide.
 KINDS = {
     "h264": ("libx264", {"g": "4", "bf": "0"}),
     "h264-b-frames": ("libx264", {"x264-params": "keyint=24:scenecut=0:bframes=3:b-adapt=0"}),

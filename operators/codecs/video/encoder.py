@@ -36,11 +36,16 @@ _ENCODERS = {
     "ffv1": ("ffv1", 63, {"level": "3", "g": "1"}),
 }
 _EXACT_FORMATS = {"rgb24": "bgr0", "rgba": "bgra"}
+# x265 has two faults with narrow pictures. At one block wide it predicts from memory that it never filled, and writes
+# wrong frames. Up to 48 pixels, its `cutree` writes past a buffer.
+_SMALLEST_HEVC_BLOCK, _LARGEST_HEVC_BLOCK = 16, 64
 _BT601, _LIMITED_RANGE = 6, 1
 
 
 def can_encode(codec: Codec, type: ColumnType) -> bool:
     """Lossy codecs take 8-bit grey and colour. FFV1 also takes alpha and 16-bit grey."""
+    if codec.variant == "hevc" and type.is_picture and (type.shape or ())[1] <= _SMALLEST_HEVC_BLOCK:
+        return False
     return can_be_lossy(type) if codec.is_lossy else type.is_picture and pixel_format_of(type) is not None
 
 
@@ -61,8 +66,8 @@ class VideoEncoder:
             raise UsageError(f"In {str(codec)!r}, expected a CRF from 0 to {highest}, found {codec.level}.")
         if not can_encode(codec, type):
             raise EpisodeError(
-                f"{codec} cannot hold rows of {type}. Expected 8-bit grey or colour pictures of at least 16 × 16, "
-                "or with video:ffv1 also alpha or 16-bit grey. Store the column lossless."
+                f"{codec} cannot hold rows of {type}. Expected 8-bit grey or colour pictures of at least 16 × 16 "
+                "(wider for HEVC), or with video:ffv1 also alpha or 16-bit grey. Store the column lossless."
             )
         self._scratch = None
         if path is None:
@@ -78,6 +83,8 @@ class VideoEncoder:
             pixels = "yuv444p" if needs_even and (height % 2 or width % 2) else "yuv420p"
             settings = {"pix_fmt": pixels, "colorspace": _BT601, "color_range": _LIMITED_RANGE, "gop_size": GOP}
             options = {**options, "crf": str(codec.level)}
+        if codec.variant == "hevc" and width <= _LARGEST_HEVC_BLOCK:
+            options["x265-params"] += f":ctu={_SMALLEST_HEVC_BLOCK}:cutree=0"
         os.environ.setdefault("SVT_LOG", "0")  # SVT-AV1 has no other way to be quiet.
         self._container = av.open(str(path), "w", format="mp4")
         self._stream: Any = self._container.add_stream(

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import xxhash
 
-from ...columns import BLOCK_BYTES, Array
+from ...columns import Array
 from ...errors import RollmillError, SourceError
 from .mp4 import decoder_setup
 from .table import PacketTable
 
-_FETCH_BYTES = BLOCK_BYTES // 2
+_FETCH_BYTES = 4 * 2**20
 _MAX_PACKET_BYTES = 256 * 2**20
 
 
-def checksum(packet: memoryview) -> int:
-    return xxhash.xxh3_64_intdigest(packet) & 0xFFFFFFFF
+def checksums(packets: Iterable[memoryview]) -> Array:
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, packets), np.uint64).astype(np.uint32)
 
 
 class VideoFile:
@@ -63,12 +63,8 @@ class VideoFile:
                 raise ValueError(f"it is cut short: packet {packets[count - 1]} ends at byte {stop:,}")
             spans = zip((starts[:count] - start).tolist(), (stops[:count] - start).tolist(), strict=True)
             found = [block[a:b] for a, b in spans]
-            if table.checksums is not None:
-                for packet, data, expected in zip(
-                    packets, found, table.checksums[packets[:count]].tolist(), strict=False
-                ):
-                    if checksum(data) != expected:
-                        raise ValueError(f"packet {packet} does not match its checksum")
+            if table.checksums is not None and (wrong := checksums(found) != table.checksums[packets[:count]]).any():
+                raise ValueError(f"packet {packets[wrong.argmax()]} does not match its checksum")
             yield packets[:count], found
             packets, starts, stops = packets[count:], starts[count:], stops[count:]
 

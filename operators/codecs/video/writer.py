@@ -12,9 +12,11 @@ import numpy as np
 from ...columns import Array
 from ...errors import EpisodeError
 from .column import Clip
-from .file import checksum
+from .file import checksums
 from .mp4 import FIRST_PACKET_OFFSET, MAX_PACKETS, build_header, file_start, frame_rate
 from .table import PacketTable
+
+_BUFFER_BYTES = 2**18
 
 
 class Placed(NamedTuple):
@@ -72,13 +74,14 @@ class Mp4Writer:
             run = self._run if self._run and self._continues(table, key) else _Run(table, key, key, self.frames)
             first = clip.first_frame
             end = table.end_of(run.key, first + clip.count)  # No frame before the clip is left out, so numbers hold.
-            with self.path.open("r+b") as file:
+            with self.path.open("r+b", buffering=_BUFFER_BYTES) as file:
                 for packets, contents in clip.file.fetch(table, table.decodable(run.key, run.end, end)):
                     file.seek(self.size)
-                    file.write(b"".join(contents))
+                    file.writelines(contents)
+                    file.flush()
                     order = run.position * 2**32 + table.frame_of[packets].astype(np.int64)
                     is_key = table.keys.take(table.keys.searchsorted(packets.astype(np.int32)), mode="clip") == packets
-                    sums = list(map(checksum, contents)) if table.checksums is None else table.checksums[packets]
+                    sums = checksums(contents) if table.checksums is None else table.checksums[packets]
                     self._packets.append(np.stack([table.sizes[packets], order, is_key, sums], 1))
                     self.size += int(table.sizes[packets].sum())
                     self.frames += len(packets)
