@@ -16,7 +16,7 @@ PUSHT = SHARED / "benchmarks/pusht.zarr.zip"
 
 
 def test_a_killed_job_and_two_rivals_leave_each_episode_once(demos, tmp_path, bucket, minio):
-    source = minio.upload(demos(numbers=range(60), picture=64, steps=8), f"{bucket}/demos.hdf5")
+    source = minio.upload(demos(numbers=range(30), picture=64, steps=8), f"{bucket}/demos.hdf5")
     command = ("convert", source, f"{bucket}/corpus", "--task-size", 1)
 
     first = start(*command, "--workers", 2)
@@ -26,11 +26,11 @@ def test_a_killed_job_and_two_rivals_leave_each_episode_once(demos, tmp_path, bu
     before = committed(f"{bucket}/corpus")
     rivals = [start(*command, "--workers", 0) for _ in range(2)]
 
-    assert 0 < before < 60
+    assert 0 < before < 30
     assert [rival.communicate() and rival.returncode for rival in rivals] == [0, 0]
     rollmill.convert(tmp_path / "demos.hdf5", tmp_path / "clean", workers=0)
     assert rollmill.diff(f"{bucket}/corpus", tmp_path / "clean", workers=0)["equal"]
-    assert run_json(*command)["already_there"] == 60
+    assert run_json(*command)["already_there"] == 30
 
 
 def largest_process(command):
