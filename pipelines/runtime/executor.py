@@ -9,6 +9,10 @@ from typing import Any, Protocol
 from .stopping import Stop, obeying
 
 
+class WornOut(Exception):
+    """Work on an actor raises this before it starts a piece, to have the actor replaced."""
+
+
 @dataclass(eq=False)
 class Ticket:
     """A piece, from when it is first handed out until one attempt's result is received."""

@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ...operators.errors import WorkerError
 from .capacity import Capacity
-from .executor import Attempt
+from .executor import Attempt, WornOut
 from .ray_session import is_private
 from .schedule import MAX_ATTEMPTS
 from .worker import Assignment, RollmillWorker, probe, run_piece
@@ -164,7 +164,11 @@ class RayActors(_OnRay):
             while actor.refs and actor.refs[0] in ready:
                 del self._owners[ref := actor.refs.pop(0)]
                 ended.append(self._collect(ref))
-                if ended[-1].lost:
+                if isinstance(ended[-1].error, WornOut):
+                    ended[-1].error = None
+                    self._remove(actor)
+                    self._queue.insert(0, ended.pop())
+                elif ended[-1].lost:
                     self._remove(actor)
         self._dispatch()
         return ended

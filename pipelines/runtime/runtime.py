@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from ...operators.errors import RollmillError, UsageError
@@ -88,6 +90,8 @@ class Runtime:
 
         self._needs += preflight.reading(reads)
         self._needs += [self._resources.enter_context(preflight.writing(place)) for place in writes]
+        for need in self._needs:
+            need.place.info()  # What the driver cannot reach either is not the workers' fault.
         probe_nodes(self._assignment(repr))
 
     def uses_ray(self, seconds: float) -> bool:
@@ -115,6 +119,7 @@ class Runtime:
         actors: bool = False,
         resources: Mapping[str, Any] | None = None,
         preparatory: bool = False,
+        take_back: Callable[[Piece, str], None] | None = None,
     ) -> None:
         """Call `work` on each piece, in any order, until all are done, something raises, or the job must stop.
 
@@ -127,6 +132,8 @@ class Runtime:
             actors: Keep `work` alive on Ray actors, rather than sending it with each task.
             resources: Ray's options for each worker, such as `num_gpus`.
             preparatory: The work is brief, so it stays in this process and shows no progress.
+            take_back: Gets a piece that lost its worker twice, and why, in place of further attempts. `pieces` is
+                asked again afterwards, even if it had run out.
         """
         if not total:
             return
@@ -134,6 +141,7 @@ class Runtime:
             on_ray = not preparatory and self.uses_ray(seconds)
             executor = self._on_ray(work, actors, resources or {}) if on_ray else InProcess(work, self._stop)
             schedule = Schedule(executor, pieces, seconds, self._metrics)
+            schedule.take_back = take_back
             with Progress(self._job, total, unit, visible=self._options.progress and not preparatory) as progress:
 
                 def take(piece: Piece, result: Result) -> None:
@@ -145,6 +153,32 @@ class Runtime:
                         self._drive(executor, schedule, take, commit, progress)
                 finally:
                     commit()
+
+    def hand_over(self, work: Callable[[Piece], Result]) -> Callable[[Piece], Result]:
+        """`work` for Ray Data to run on its workers later. So Ray is started now, and stays until the process ends."""
+        self._connect()
+        atexit.register(self._resources.close)
+        assignment = self._assignment(work)
+        return lambda piece: assignment.run(piece)[0]
+
+    def map(self, work: Callable[[Piece], Result], pieces: Sequence[Piece], seconds: float, unit: str) -> list[Result]:
+        """Every piece's result, in order. For planning, of which a part is no use, so the time limit waits for it."""
+        results: dict[int, Result] = {}
+
+        def receive(piece: tuple[int, Piece], result: Result) -> int:
+            results[piece[0]] = result
+            return 1
+
+        deadline, self._stop.deadline = self._stop.deadline, math.inf
+        try:
+            self.run(
+                partial(_numbered, work), enumerate(pieces), receive, total=len(pieces), seconds=seconds, unit=unit
+            )
+        finally:
+            self._stop.deadline = deadline
+        if self._stop.signalled:
+            raise Interrupted(_INTERRUPTED)
+        return [results[number] for number in range(len(pieces))]
 
     def _drive(
         self,
@@ -215,6 +249,10 @@ class Runtime:
 
 
 _INTERRUPTED = "Interrupted. What was finished is committed, and the same command does the rest."
+
+
+def _numbered(work: Callable[[Piece], Result], piece: tuple[int, Piece]) -> Result:
+    return work(piece[1])
 
 
 def _cores() -> int:

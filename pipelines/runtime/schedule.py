@@ -24,6 +24,7 @@ class Schedule:
     def __init__(self, executor: Executor, pieces: Iterable[Any], seconds: float, metrics: Metrics) -> None:
         self._executor, self._metrics, self._guess = executor, metrics, seconds
         self._fresh: Iterator[Ticket] = map(Ticket, pieces)
+        self.take_back: Callable[[Any, str], None] | None = None
         self._again: deque[Ticket] = deque()
         self._running: set[Ticket] = set()
         self._durations: deque[float] = deque(maxlen=200)
@@ -93,6 +94,10 @@ class Schedule:
                 f"The worker for {ticket.piece} was killed {MAX_MEMORY_KILLS} times because its node ran out of "
                 "memory. What was finished is committed. Run again with fewer --workers, or on nodes with more memory."
             )
+        if self.take_back and ticket.losses > 1 and not attempt.out_of_memory:
+            self._metrics.add(retries=1)
+            self.take_back(ticket.piece, str(attempt.lost))
+            return
         if ticket.losses >= MAX_ATTEMPTS:
             raise WorkerError(
                 f"The worker for {ticket.piece} died {MAX_ATTEMPTS} times ({attempt.lost}). What was finished is "
