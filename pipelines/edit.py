@@ -9,16 +9,19 @@ from typing import Any, Self, TypeAlias
 
 import pyarrow as pa
 
-from ..operators.corpus import edits, history
+from ..operators.corpus import edits, history, step_edits
+from ..operators.corpus.capacity import evict
 from ..operators.corpus.commit import Chain
 from ..operators.corpus.datasets import check_dataset_name
 from ..operators.corpus.draft import Draft
+from ..operators.corpus.flat_index import StepIndex
 from ..operators.corpus.selection import Selection
 from ..operators.corpus.tables import EPISODES, PAIR_SIDES, PAIRS
 from ..operators.errors import ConflictError, NotFoundError, UsageError
 from ..operators.plain import to_plain
 from ..operators.schema import is_storable_text
 from ..operators.storage import Options, Place
+from ..operators.units import parse_size
 
 Ids: TypeAlias = str | Iterable[str]
 Side: TypeAlias = str | tuple[str, int, int]
@@ -104,6 +107,41 @@ class Edit:
 
         self._apply("remove", remove)
 
+    def set_steps(self, index: StepIndex, columns: Mapping[str, Any]) -> None:
+        """Assign to leaf columns at the steps that `corpus.steps[index]` would read. Values broadcast as in NumPy."""
+        self._check_open()
+        if not isinstance(columns, Mapping) or not columns:
+            raise UsageError("Expected a dict of columns to assign, such as {'reward': 0.0}.")
+        rewrite, revision = step_edits.assign(self._draft, index, columns), self._draft.time
+        self._apply("assign", lambda draft: step_edits.apply_assigned(draft, rewrite, revision))
+
+    def remove_steps(self, start: int | None, stop: int | None) -> None:
+        """Remove the steps of `corpus.steps[start:stop]`. An episode that is cut in the middle becomes two."""
+        self._check_open()
+        rewrite, revision = step_edits.cut(self._draft, start, stop), self._draft.time
+        self._apply("cut", lambda draft: step_edits.apply_cut(draft, rewrite, revision))
+
+    def shrink(self, steps: int) -> None:
+        """Keep only the first `steps` steps."""
+        if operator.index(steps) < 0:
+            raise UsageError(f"Expected 0 steps or more to keep, found {steps}.")
+        self.remove_steps(steps, None)
+
+    def set_capacity(
+        self, *, episodes: int | None = None, steps: int | None = None, bytes: int | str | None = None
+    ) -> None:
+        """Make every commit, by any writer, drop the oldest episodes beyond these limits. With none, lift them."""
+        limits = {"episodes": episodes, "steps": steps, "bytes": None if bytes is None else parse_size(bytes)}
+        capacity = {name: operator.index(limit) for name, limit in limits.items() if limit is not None}
+        if any(limit < 1 for limit in capacity.values()):
+            raise UsageError(f"Expected a capacity above zero, found {capacity}. To empty a corpus, clear it.")
+
+        def limit(draft: Draft) -> None:
+            draft.set(capacity=capacity)
+            draft.details["capacity"] = ", ".join(f"{most} {name}" for name, most in capacity.items()) or "none"
+
+        self._apply("capacity", limit)
+
     def add_pair(
         self,
         first: Side,
@@ -148,11 +186,16 @@ class Edit:
 
         operations = {operation for operation, _ in self._changes}
         operation = operations.pop() if len(operations) == 1 else "edit"
-        draft = self._draft if self._dry_run else self._chain.commit(operation, replay)
+        if self._dry_run:
+            evict(draft := self._draft)
+        else:
+            draft = self._chain.commit(operation, replay)
         self.report = {
             "version": self._chain.snapshot.version,
             "dry_run": self._dry_run,
+            "changed": draft.snapshot != draft.base,
             "deleted": 0,
+            "evicted": 0,
             "pairs_dropped": 0,
             **draft.counts,
             "episodes": self._chain.index.total("episodes"),

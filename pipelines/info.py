@@ -56,5 +56,7 @@ def describe_corpus(index: Index) -> dict[str, Any]:
         "shards": sum(part.rows for part in index.table(SHARDS).parts),
         "bytes": index.total("bytes", SHARDS),
         "pairs": sum(part.rows for part in index.table(PAIRS).parts),
+        "layout": index.snapshot.layout,
+        "capacity": index.snapshot.capacity,
         "datasets": datasets,
     }

@@ -11,8 +11,9 @@ from ..operators.storage.location import in_parallel
 
 
 def log(url: Place, *, limit: int | None = 50, storage_options: Options | None = None) -> dict[str, Any]:
-    """The latest `limit` commits, newest first."""
+    """The latest `limit` commits, newest first, each with its present tags and whether it has expired."""
     newest = Selection.open(url, options=storage_options).index
+    present = history.latest(newest.store, newest.snapshot)
 
     def describe(version: int) -> dict[str, Any]:
         snapshot = history.load(newest.store, version)
@@ -23,7 +24,9 @@ def log(url: Place, *, limit: int | None = 50, storage_options: Options | None =
             "operation": snapshot.operation,
             "summary": snapshot.summary,
             "episodes": Index(newest.store, snapshot).total("episodes"),
+            "tags": [name for name, tagged in present.tags.items() if tagged == version],
+            "expired": present.expiry.covers(version),
         }
 
     versions = range(newest.snapshot.version, -1, -1)[:limit]
-    return {"version": newest.snapshot.version, "commits": in_parallel(describe, versions)}
+    return {"version": newest.snapshot.version, "tags": present.tags, "commits": in_parallel(describe, versions)}

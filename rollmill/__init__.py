@@ -19,19 +19,25 @@ if TYPE_CHECKING:
     from .operators.recording.policy import PolicyOutput as PolicyOutput
     from .operators.recording.recorder import Recorder as Recorder
     from .operators.recording.vector import VectorRecorder as VectorRecorder
+    from .operators.training.normalizer import Normalizer as Normalizer
     from .pipelines.collect import collect as collect
     from .pipelines.convert import convert as convert
     from .pipelines.delete import delete as delete
     from .pipelines.diff import diff as diff
     from .pipelines.edit import edit as edit
+    from .pipelines.gc import gc as gc
     from .pipelines.info import info as info
     from .pipelines.jobfile import run as run
     from .pipelines.lint import lint as lint
     from .pipelines.log import log as log
+    from .pipelines.optimize import optimize as optimize
     from .pipelines.query import query as query
     from .pipelines.replay import replay as replay
+    from .pipelines.stats import stats as stats
     from .pipelines.status import status as status
     from .pipelines.verify import verify as verify
+    from .pipelines.versions import rollback as rollback
+    from .pipelines.versions import tag as tag
 
 __version__ = "0.1.0"
 
@@ -41,6 +47,7 @@ _HOMES = {
     "Episode": ".operators.corpus.stored_episode",
     "PolicyOutput": ".operators.recording.policy",
     "Recorder": ".operators.recording.recorder",
+    "Normalizer": ".operators.training.normalizer",
     "RollmillError": ".operators.errors",
     "VectorRecorder": ".operators.recording.vector",
     "Writer": ".operators.corpus.writer",
@@ -49,14 +56,19 @@ _HOMES = {
     "delete": ".pipelines.delete",
     "diff": ".pipelines.diff",
     "edit": ".pipelines.edit",
+    "gc": ".pipelines.gc",
     "info": ".pipelines.info",
     "lint": ".pipelines.lint",
     "log": ".pipelines.log",
     "open": ".corpus",
+    "optimize": ".pipelines.optimize",
     "query": ".pipelines.query",
     "replay": ".pipelines.replay",
     "status": ".pipelines.status",
     "run": ".pipelines.jobfile",
+    "stats": ".pipelines.stats",
+    "rollback": ".pipelines.versions",
+    "tag": ".pipelines.versions",
     "verify": ".pipelines.verify",
 }
 __all__ = ["errors", "rotations", *_HOMES]

@@ -6,11 +6,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from ..errors import StorageError
+from ..errors import ExpiredError, StorageError
 from ..storage.failures import pauses
+from ..storage.location import in_parallel
 from . import history
+from .capacity import evict
 from .draft import Draft
 from .index import Index
+from .shard import Shard
 from .snapshot import Snapshot
 from .store import Store
 
@@ -18,12 +21,14 @@ T = TypeVar("T")
 
 
 class Chain:
-    """A writer's end of the chain of snapshots."""
+    """A writer's end of the chain of snapshots. Open it before writing the shards that it is to commit."""
 
     def __init__(self, store: Store, *, create: bool = False) -> None:
         self.store = store
         self.snapshot = (history.latest_or_none(store) or self._create()) if create else history.latest(store)
         self._store_checked = False
+        self._first_expiry = self.snapshot.expiry
+        history.pin(store, self.snapshot.version)
 
     @property
     def index(self) -> Index:
@@ -32,6 +37,7 @@ class Chain:
 
     def refresh(self) -> Index:
         self.snapshot = history.latest(self.store, self.snapshot)
+        history.pin(self.store, self.snapshot.version)
         return self.index
 
     def commit(self, operation: str, change: Callable[[Draft], T]) -> T:
@@ -42,9 +48,16 @@ class Chain:
         waits = pauses(first=0.02, longest=2.0)
         while True:
             draft = Draft(self.store, self.refresh().snapshot)
-            result = change(draft)
-            if draft.snapshot == draft.base:
-                return result
+            try:
+                result = change(draft)
+                if draft.snapshot == draft.base:
+                    return result
+                evict(draft)
+            except ExpiredError:
+                if self.refresh().snapshot.expiry.covers(draft.base.version):
+                    continue  # The race was lost long ago.
+                raise
+            self._check_not_collected(draft)
             draft.save()
             snapshot = replace(
                 draft.snapshot,
@@ -56,9 +69,25 @@ class Chain:
             )
             self._check_store()
             self.snapshot = self._publish(snapshot)
+            history.pin(self.store, self.snapshot.version)
             if self.snapshot.commit_id == snapshot.commit_id:
                 return result
             time.sleep(next(waits))
+
+    def _check_not_collected(self, draft: Draft) -> None:
+        """`gc` lists files, commits its expiry, and then deletes. So only one since this chain opened can matter."""
+        expiry = draft.base.expiry
+
+        def is_condemned(shard: Shard) -> bool:
+            times = {file.name: file.modified for file in (self.store.root / f"shards/{shard.id}").files()}
+            return min(shard.begun, *(times.get(path, 0) for path in shard.files)) <= expiry.files_until
+
+        if expiry != self._first_expiry and any(in_parallel(is_condemned, draft.new_shards)):
+            raise ExpiredError(
+                f"Shards written to {self.store.root} expired before they were committed: the `gc` of version "
+                f"{expiry.version} took them for leftovers. They were not committed. Write them again, and give "
+                "`gc` a longer --older-than."
+            )
 
     def _publish(self, snapshot: Snapshot) -> Snapshot:
         """The snapshot that holds this version: ours, even if the reply was lost, or a rival's."""

@@ -1,8 +1,12 @@
 """Whether two episodes hold the same values, however each is stored."""
 
+from collections.abc import Iterator
+from itertools import zip_longest
+
 import numpy as np
 
 from ..codecs.encoded import EncodedColumn
+from ..codecs.video import VideoColumn
 from ..columns import Array, Column, Values, as_column
 from ..episode import EpisodeData
 from ..plain import to_json
@@ -30,6 +34,8 @@ def column_difference(a: Column, b: Column) -> str | None:
         return f"{a.type} and {b.type}"
     if len(a) != len(b):
         return f"{len(a)} and {len(b)} rows"
+    if isinstance(a, VideoColumn) and isinstance(b, VideoColumn) and _same_packets(a, b):
+        return None
     for start, stop in a.spans():
         if not _same_bytes(a, b, start, stop):
             row = first_different_row(a.read(start, stop), b.read(start, stop))
@@ -43,6 +49,23 @@ def _same_bytes(a: Column, b: Column, start: int, stop: int) -> bool:
         return False
     alike = (a.codec, a.grid.chunk) == (b.codec, b.grid.chunk)
     return alike and list(a.chunks(start, stop)) == list(b.chunks(start, stop))
+
+
+def _same_packets(a: VideoColumn, b: VideoColumn) -> bool:
+    """Whether a decoder is given the same input for both, which is far cheaper to tell than what it makes of it."""
+    return a.depth == b.depth and all(x == y for x, y in zip_longest(_decoder_input(a), _decoder_input(b)))
+
+
+def _decoder_input(column: VideoColumn) -> Iterator[object]:
+    for clip in column.clips:
+        with clip.file.blamed():
+            table, first = clip.file.table, clip.first_frame
+            key = table.key_for(first)
+            packets = table.decodable(key, key, table.end_of(key, first + clip.count))
+            shown = np.argsort(table.frame_of[packets]).tolist()
+            yield table.parameters, first - int(table.frame_of[key]), clip.count, shown
+            for _, contents in clip.file.fetch(table, packets):
+                yield from map(bytes, contents)
 
 
 def first_different_row(a: Values, b: Values) -> int | None:

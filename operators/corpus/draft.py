@@ -34,6 +34,7 @@ class Draft(Index):
         self.time = max(time.time_ns() // 1000, base.committed_at + 1)
         self.counts: Counter[str] = Counter()  # What the log says about this commit.
         self.details: dict[str, Any] = {}
+        self.new_shards: list[Shard] = []
         self._unsaved: dict[str, SortedTable] = {}
 
     def table(self, kind: TableKind) -> SortedTable:
@@ -74,7 +75,9 @@ class Draft(Index):
         updated = []
         for id, difference in change.items():
             if difference:
-                row = self.table(SHARDS).get(id) or brought[id].to_row(owners[id])
+                if (row := self.table(SHARDS).get(id)) is None:
+                    row = brought[id].to_row(owners[id])
+                    self.new_shards.append(brought[id])
                 updated.append(row | {"live": row["live"] + difference})
         self.put(EPISODES, new, remove=old)
         self.put(SHARDS, SHARDS.rows([row for row in updated if row["live"]]), remove=SHARDS.rows(updated))

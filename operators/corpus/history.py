@@ -2,13 +2,15 @@
 
 import os
 import re
+from functools import partial
 
-from ..errors import CorpusError, MissingFileError, NotFoundError, UsageError
+from ..errors import CorpusError, ExpiredError, MissingFileError, NotFoundError, UsageError
 from ..storage import Location, Options, Place
 from .snapshot import Snapshot
 from .store import Store
 
 _SNAPSHOT_NAME = re.compile(r"\d{10}\.json")
+_VERSION = re.compile(r"[0-9]{1,18}")
 _NAMES_PER_LISTING = 100
 # Looking at several neighbours keeps one lost file from passing for the end of the chain.
 _LOCAL_PROBES = 16
@@ -17,6 +19,11 @@ _HARMLESS_FILES = (".DS_Store", "lost+found", ".keep", ".gitkeep", "Thumbs.db")
 
 def snapshot_location(store: Store, version: int) -> Location:
     return store.root / f"manifest/{version:010d}.json"
+
+
+def version_of(name: str) -> int | None:
+    """The version in the name of a file in `manifest/`."""
+    return int(name[:10]) if _SNAPSHOT_NAME.fullmatch(name) else None
 
 
 def load(store: Store, version: int) -> Snapshot:
@@ -48,7 +55,7 @@ def newest_version(store: Store, known: int = -1) -> int:
 def _versions_after(store: Store, after: int) -> tuple[list[int], bool]:
     if store.root.scheme == "s3":
         page = (store.root / "manifest").files_after(f"{after:010d}.json" if after >= 0 else "", _NAMES_PER_LISTING)
-        found = [int(file.name[:10]) for file in page if _SNAPSHOT_NAME.fullmatch(file.name)]
+        found = [version for file in page if (version := version_of(file.name)) is not None]
         return found, len(page) == _NAMES_PER_LISTING
     if store.root.is_local:
         versions = range(after + 1, after + 1 + _LOCAL_PROBES)
@@ -105,12 +112,36 @@ def store_for_writing(place: Place, options: Options | None) -> Store:
 
 
 def resolve(store: Store, label: int | str | None) -> Snapshot:
-    """The snapshot with that version, or the newest."""
-    if label is None:
-        return latest(store)
+    """The snapshot with that version or tag, or the newest, which `store` is then taken to be reading."""
+    newest = latest(store)
+    version = newest.version if label is None else version_named(store, newest, label)
+    pin(store, version)
+    return newest if version == newest.version else load(store, version)
+
+
+def version_named(store: Store, newest: Snapshot, label: int | str) -> int:
+    """The version for a number or a tag. One that has expired is refused."""
     text = str(label)
-    if text.isdecimal() and int(text) <= newest_version(store):
-        return load(store, int(text))
-    raise NotFoundError(
-        f"{store.root} has no snapshot {label!r}: its versions are 0 to {latest(store).version}. See `rollmill log`."
-    )
+    version = int(text) if _VERSION.fullmatch(text) else newest.tags.get(text, -1)
+    if not 0 <= version <= newest.version:
+        tags = f", and its tags are {list(newest.tags)[:10]}" if newest.tags else ""
+        raise NotFoundError(
+            f"{store.root} has no snapshot {label!r}: its versions are 0 to {newest.version}{tags}. See `rollmill log`."
+        )
+    _refuse_expired(version, store, newest)
+    return version
+
+
+def pin(store: Store, version: int) -> Store:
+    """Make the store say so if a file is missing because this version has expired."""
+    store.when_missing = partial(_refuse_expired, version)
+    return store
+
+
+def _refuse_expired(version: int, store: Store, newest: Snapshot | None = None) -> None:
+    expiry = (newest or latest(store)).expiry
+    if expiry.covers(version):
+        raise ExpiredError(
+            f"Version {version} of {store.root} has expired: `gc` kept only tagged versions before "
+            f"{expiry.versions_before}. Open the corpus again. To keep a version for long, `rollmill tag` it."
+        )

@@ -30,6 +30,10 @@ class Index:
         """Live `episodes`, `steps` or `bytes`, from the snapshot alone."""
         return sum(part.stats[stat] for part in self.table(kind).parts)
 
+    def count(self, kind: TableKind) -> int:
+        """A table's rows, from the snapshot alone."""
+        return sum(part.rows for part in self.table(kind).parts)
+
     @property
     def datasets(self) -> dict[int, DatasetEntry]:
         table = self.table(DATASETS)

@@ -64,6 +64,7 @@ def fit_chunk(row_shape: tuple[int, ...], itemsize: int, target: int) -> tuple[i
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "images": lambda text: Codec.parse(str(text), (LOSSLESS, "jpeg", "jpeg2000", VIDEO)),
+    "raw_images": lambda text: Codec.parse(str(text), (LOSSLESS, VIDEO)),
     "compression": lambda text: Codec.parse(str(text), COMPRESSORS),
     "chunk_size": parse_size,
     "chunks": parse_chunks,
@@ -75,6 +76,7 @@ class Layout:
     shard_size: int = 256_000_000
     row_group_size: int | None = None  # Rows. By default a row group holds about 2 MB.
     images: dict[str, Codec] = field(default_factory=dict)
+    raw_images: dict[str, Codec] = field(default_factory=dict)  # Lossless, for pictures that do not arrive encoded.
     compression: dict[str, Codec] = field(default_factory=dict)
     chunk_size: dict[str, int] = field(default_factory=dict)
     chunks: dict[str, tuple[int, ...]] = field(default_factory=dict)
@@ -87,8 +89,22 @@ class Layout:
             self,
             shard_size=self.shard_size if shard_size is None else parse_size(shard_size),
             row_group_size=row_group_size or self.row_group_size,
-            **{name: getattr(self, name) | parse_rules(option, _PARSERS[name]) for name, option in rules.items()},
+            **{name: _on_top(getattr(self, name), parse_rules(rule, _PARSERS[name])) for name, rule in rules.items()},
         )
+
+    def remembered(self) -> dict[str, Any]:
+        """The lossless options that differ from the defaults, as `updated` takes them."""
+        raw_images = _on_top(self.raw_images, {p: c for p, c in self.images.items() if _is_exact(c)})
+        rules: dict[str, Mapping[str, Any]] = {
+            "raw_images": raw_images if any(codec.name == VIDEO for codec in raw_images.values()) else {},
+            "compression": self.compression,
+            "chunk_size": self.chunk_size,
+            "chunks": {pattern: ",".join(map(str, lengths)) for pattern, lengths in self.chunks.items()},
+        }
+        sizes = {name: getattr(self, name) for name in ("shard_size", "row_group_size")}
+        # Lists, because a snapshot sorts its keys and later patterns win.
+        listed = {name: [f"{pattern}={value}" for pattern, value in each.items()] for name, each in rules.items()}
+        return {name: value for name, value in (sizes | listed).items() if value and value != getattr(Layout(), name)}
 
     def image_settings(self) -> dict[str, str]:
         """`images` in a form that is equal for options that mean the same."""
@@ -131,7 +147,7 @@ class Layout:
     def _picture_codec(self, name: str, column: Column) -> Codec | None:
         current: Codec | None = getattr(column, "codec", None)
         current = None if current is None or current.is_compressor else current
-        asked = rule_for(name, self.images)
+        asked = rule_for(name, self.images) or (None if current else rule_for(name, self.raw_images))
         if asked is None or asked.name == LOSSLESS:
             return None if asked else current
         fits = can_encode(asked, column.type) if asked.name == VIDEO else can_be_lossy(column.type)
@@ -159,6 +175,14 @@ class Layout:
     def _default_chunk(self, type: ColumnType) -> tuple[int, ...]:
         shape = type.shape or ()
         return (1, *shape) if type.is_frame else fit_chunk(shape, type.numpy_dtype.itemsize, DEFAULT_CHUNK_BYTES)
+
+
+def _is_exact(codec: Codec) -> bool:
+    return codec.name == LOSSLESS or not codec.is_lossy
+
+
+def _on_top(rules: Mapping[str, T], newer: Mapping[str, T]) -> dict[str, T]:
+    return {pattern: value for pattern, value in rules.items() if pattern not in newer} | dict(newer)
 
 
 def _specific(rules: Mapping[str, T]) -> dict[str, T]:

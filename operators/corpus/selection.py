@@ -17,6 +17,7 @@ from ..storage import Options, Place
 from . import history
 from .disk_cache import DiskCache
 from .index import Index
+from .store import Store
 from .stored_episode import Episode
 from .tables import EPISODES, live
 from .where import Where, index_columns
@@ -54,6 +55,12 @@ class Selection:
 
     def take(self, which: slice | Array) -> Selection:
         return Selection(self.index, self.numbers[which] if isinstance(which, slice) else _array(self.numbers)[which])
+
+    def unloaded(self) -> Selection:
+        """The same episodes without the bytes that were loaded into memory, so that it is small to send."""
+        store = self.index.store
+        fresh = history.pin(Store(store.root, store.disk_cache), self.index.snapshot.version)
+        return Selection(Index(fresh, self.index.snapshot), self.numbers)
 
     def where(self, sql: str | None) -> Selection:
         return self if sql is None else self.take(Where(sql).test(self.table()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -64,6 +65,8 @@ class Shard:
     columns: dict[str, ShardColumn]
     files: dict[str, FileRef]  # By path within the shard.
     footer: tuple[int, str]  # Size and checksum of the footer of steps.parquet, which pages' checksums leave out.
+    fill: tuple[int, int]  # Bytes of data and of metadata, as the writer counted them towards a full shard.
+    begun: float = math.inf  # Until it is committed: when a local disk got its first file, by that disk's clock.
 
     @property
     def bytes(self) -> int:
@@ -77,6 +80,7 @@ class Shard:
             },
             "files": {path: [file.size, file.checksum] for path, file in self.files.items()},
             "footer": self.footer,
+            "fill": self.fill,
         }
         counts = {"episodes": self.episodes, "live": 0, "bytes": self.bytes}
         return {"id": self.id, "dataset": dataset, **counts, "description": json.dumps(description)}
@@ -89,4 +93,4 @@ class Shard:
             for name, plain in description["columns"].items()
         }
         files = {path: FileRef(f"shards/{row['id']}/{path}", *facts) for path, facts in description["files"].items()}
-        return cls(row["id"], row["episodes"], columns, files, tuple(description["footer"]))
+        return cls(row["id"], row["episodes"], columns, files, tuple(description["footer"]), tuple(description["fill"]))

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ..codecs.chunk import VIDEO
 from ..columns import Array, Column, LazyColumn
+from ..episode import EpisodeData
 from .shard import ARRAY, EPISODES_FILE, TABLE, Shard
 from .shard_arrays import ArraySink, StoredArray
 from .shard_steps import StepsReader, whole_steps_file
@@ -55,6 +56,11 @@ class ShardReader:
 
     def metadata(self, slot: int) -> dict[str, Any]:
         return dict(json.loads(self._fields["metadata"][slot].as_py() or "{}"))
+
+    def data(self, slot: int) -> tuple[EpisodeData, str | None]:
+        """All that the shard knows of an episode: its columns, and the JSON of its large metadata."""
+        key, steps, metadata = (self._fields[name][slot].as_py() for name in ("key", "num_steps", "metadata"))
+        return EpisodeData(key, {name: self.column(slot, name) for name in self.lengths(slot)}, steps), metadata
 
     def stored(self, name: str) -> StoredColumn:
         if name not in self._stored:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import math
+import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -30,6 +32,11 @@ from .table import to_parquet
 # A reader loads `episodes.parquet` whole.
 _MAX_EPISODES = 50_000
 _MAX_METADATA_BYTES = 16 * 2**20
+
+
+def fullness(layout: Layout, data_bytes: int, metadata_bytes: int, episodes: int) -> float:
+    """How full a shard is, where 1 is full. Merged shards are no fuller than the sum of theirs."""
+    return max(data_bytes / layout.shard_size, metadata_bytes / _MAX_METADATA_BYTES, episodes / _MAX_EPISODES)
 
 
 class Sink(Protocol):
@@ -96,6 +103,7 @@ class ShardWriter:
         self._sinks: dict[str, Sink] = {}
         self._slots: list[_Slot] = []
         self._metadata_bytes = 0
+        self._begun = math.inf
         self.bytes = 0
         self.is_intact = True  # False once a write has failed.
 
@@ -104,11 +112,7 @@ class ShardWriter:
 
     @property
     def is_full(self) -> bool:
-        return (
-            self.bytes >= self._layout.shard_size
-            or len(self._slots) >= _MAX_EPISODES
-            or self._metadata_bytes >= _MAX_METADATA_BYTES
-        )
+        return fullness(self._layout, self.bytes, self._metadata_bytes, len(self._slots)) >= 1
 
     def accepts(self, plan: StoragePlan) -> bool:
         return plan in self._plans or all(
@@ -141,22 +145,31 @@ class ShardWriter:
         if name not in self._sinks:
             storage = self._columns[name]
             with self._writing():
+                self._begin()
                 self._sinks[name] = _SINKS[storage.kind](self._folder, safe_path(name, self._sinks), name, storage)
         return self._sinks[name]
+
+    def _begin(self) -> None:
+        """Files on a local disk grow in place, so their own times do not tell whether `gc` has seen them."""
+        if self._begun == math.inf and not self._scratch:
+            os.utime(self._folder)
+            self._begun = self._folder.stat().st_mtime
 
     def seal(self) -> Shard:
         """Complete the files."""
         used = {name for slot in self._slots for name in slot.lengths}
         stored = {name: storage for name, storage in self._columns.items() if name in used}
         with self._writing():
+            self._begin()
             sizes, footer = self._steps.finish(StoragePlan(stored).table_types)
             details = {name: sink.finish() for name, sink in self._sinks.items()}
+            details |= {name: {"gaps": True} for name in self._steps.with_gaps}
             sizes |= {name: sink.bytes for name, sink in self._sinks.items()}
             (self._folder / EPISODES_FILE).write_bytes(to_parquet(self._episodes_table(stored)))
             paths = sorted(str(path.relative_to(self._folder)) for path in self._folder.rglob("*") if path.is_file())
             files = {path: FileRef.of_local(f"{self._path}/{path}", self._folder / path) for path in paths}
         columns = {name: ShardColumn(storage, sizes[name], details.get(name, {})) for name, storage in stored.items()}
-        return Shard(self.id, len(self._slots), columns, files, footer)
+        return Shard(self.id, len(self._slots), columns, files, footer, (self.bytes, self._metadata_bytes), self._begun)
 
     def _episodes_table(self, stored: Mapping[str, ColumnStorage]) -> pa.Table:
         keys, steps, metadata, rows, lengths, placements = zip(*self._slots, strict=True)

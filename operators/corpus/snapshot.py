@@ -24,6 +24,19 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Expiry:
+    """What `gc` has given up. It is committed before any file is deleted, and never goes back."""
+
+    version: int = 0  # The commit that set it.
+    versions_before: int = 0
+    spared: tuple[int, ...] = ()  # Earlier versions that a tag kept.
+    files_until: float = 0.0  # Unreferenced files written up to then may be gone. Seconds, by the store's clock.
+
+    def covers(self, version: int) -> bool:
+        return version < self.versions_before and version not in self.spared
+
+
+@dataclass(frozen=True)
 class Snapshot:
     version: int = 0
     commit_id: str = ""
@@ -33,6 +46,9 @@ class Snapshot:
     tables: dict[str, tuple[Part, ...]] = field(default_factory=dict)
     next_dataset: int = 0  # Never goes back, so that no id is used twice.
     layout: dict[str, Any] = field(default_factory=dict)
+    capacity: dict[str, int] = field(default_factory=dict)  # The most `episodes`, `steps` and `bytes`.
+    tags: dict[str, int] = field(default_factory=dict)
+    expiry: Expiry = Expiry()
 
     def to_bytes(self) -> bytes:
         content = {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -51,6 +67,7 @@ class Snapshot:
                 raise ValueError("its checksum does not match")
             del content["format_version"]
             content["tables"] = {name: tuple(map(_part, parts)) for name, parts in content["tables"].items()}
+            content["expiry"] = Expiry(**content["expiry"] | {"spared": tuple(content["expiry"]["spared"])})
             return cls(**content)
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise CorpusError(

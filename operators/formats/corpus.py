@@ -25,7 +25,7 @@ class CorpusSource(Source):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         store = Store(self.location)
-        self._index_at = cache(lambda version: Index(store, history.load(store, version)))
+        self._index_at = cache(lambda version: Index(history.pin(Store(store.root), version), history.load(store, version)))
 
     @classmethod
     def detect(cls, candidate: Candidate) -> Location | None:
@@ -66,8 +66,8 @@ def _newest(root: Location) -> Index:
 
 
 def _version(row: dict[str, Any]) -> str:
-    """Compaction moves an episode without changing it, so its shard counts only once it has been edited."""
-    content = [row["added_at"], row["edited"] and row["shard"], *(row[name] for name in _CONTENT)]
+    """Compaction moves an episode without changing it, so its place does not count."""
+    content = [row["added_at"], row["revision"], *(row[name] for name in _CONTENT)]
     return checksum(to_json(content).encode())
 
 

@@ -1,18 +1,23 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 from ...operators.corpus import history
+from ...operators.corpus.commit import Chain
 from ...operators.corpus.index import Index
 from ...operators.corpus.selection import Selection
 from ...operators.corpus.tables import DATASETS, SHARDS, TABLES
-from ...operators.errors import CorpusError
+from ...operators.errors import CorpusError, UsageError
 from ...operators.storage import Options, Place
 from ...operators.storage.location import in_parallel
+from ...operators.user_code import UserCode
 from ..runtime import RunOptions, Runtime
+from .repair import drop_shards
 from .shards import Problem, ShardClaim, check_shard, claims, file_problem
+from .sources import MIN_PSNR, SourceCheck
 
 _BYTES_PER_SECOND = 500e6
 _SECONDS_PER_SHARD = 0.01
@@ -21,37 +26,58 @@ _SECONDS_PER_SHARD = 0.01
 def verify(
     url: Place,
     *,
+    repair: bool = False,
+    against_sources: bool = False,
+    transform: UserCode | Sequence[UserCode] | None = None,
+    min_psnr: float = MIN_PSNR,
+    source_options: Options | None = None,
     storage_options: Options | None = None,
     time_limit: float | str | None = None,
     address: str | None = None,
     workers: int | None = None,
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Check every file of a snapshot against its checksum, and every count against the index."""
+    """Check every file of a snapshot against its checksum, and every count against the index.
+
+    `repair` drops the episodes of damaged shards, and the next `convert` or `collect` restores them.
+    `against_sources` then compares the values of converted episodes with their sources.
+    """
+    if not against_sources and (transform or source_options or min_psnr != MIN_PSNR):
+        raise UsageError("--transform, --source-option and --min-psnr need --against-sources.")
+    chain = Chain(history.store_for_writing(url, storage_options)) if repair else None
     index = Selection.open(url, options=storage_options).index
     problems = _check_index(index)
+    sources = SourceCheck(index, transform, source_options, min_psnr) if against_sources and not problems else None
     total = 0 if problems else sum(part.rows for part in index.table(SHARDS).parts)
     checked = {"shards": 0, "episodes": 0, "bytes": 0}
+    damage: list[Problem] = []  # What `repair` can mend.
 
     def receive(claim: ShardClaim, found: list[Problem]) -> int:
         problems.extend(found)
+        damage.extend(found)
         checked["shards"] += 1
         checked["episodes"] += len(claim.episodes)
         checked["bytes"] += claim.row["bytes"]
         return 1
 
     with Runtime("verify", RunOptions(workers, address, time_limit, progress)) as runtime:
+        runtime.require(reads=[index.store.root], user_code=bool(sources and sources.transform))
         seconds = index.total("bytes", SHARDS) / _BYTES_PER_SECOND + total * _SECONDS_PER_SHARD
         work = partial(check_shard, index.store)
         runtime.run(work, claims(index, problems), receive, total=total, unit="shards", seconds=seconds)
         problems += _check_history(index)
-        status = "fault" if problems else "stopped" if checked["shards"] < total else "done"
+        compared = sources.run(runtime, problems) if sources and not problems else None
+        unfinished = checked["shards"] < total or (compared and compared["remaining"])
+        repaired = drop_shards(chain, {str(problem.shard) for problem in damage}) if chain and damage else None
+        status = "fault" if len(problems) > (len(damage) if repaired else 0) else "stopped" if unfinished else "done"
         return runtime.finish(
             {
                 "status": status,
                 "ok": status == "done",
                 "version": index.snapshot.version,
                 **checked,
+                **({"repaired": repaired} if repair else {}),
+                **({"sources": compared} if against_sources else {}),
                 "problems": [asdict(problem) for problem in sorted(problems, key=lambda problem: problem.file)],
             }
         )

@@ -1,6 +1,6 @@
 """The command line. Each module declares some commands and how their reports read; the work is in `pipelines`."""
 
-from . import collect, convert, inspect, lint, maintain, query
+from . import collect, convert, history, inspect, lint, maintain, optimize, query, run, stats
 from .app import main
 
-__all__ = ["collect", "convert", "inspect", "lint", "main", "maintain", "query"]
+__all__ = ["collect", "convert", "history", "inspect", "lint", "main", "maintain", "optimize", "query", "run", "stats"]

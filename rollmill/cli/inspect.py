@@ -18,9 +18,17 @@ def _totals(counts: Report) -> str:
     return f"{', '.join(numbers)}, {format_size(counts['bytes'])}"
 
 
+def _listed(values: Report) -> str:
+    texts = {name: " ".join(value) if isinstance(value, list) else value for name, value in values.items()}
+    return ", ".join(f"{name.replace('_', ' ')} {text}" for name, text in texts.items())
+
+
 def render_info(report: Report) -> Iterator[str]:
     pairs = f", {counted(report['pairs'], 'preference pair')}" if report["pairs"] else ""
     yield f"{report['corpus']}@{report['version']}: {_totals(report)}{pairs}"
+    for title in ("layout", "capacity"):
+        if report[title]:
+            yield f"{title}: {_listed(report[title])}"
     for dataset in report["datasets"]:
         others = ", ".join(f"{count:,} {state}" for state, count in dataset["not_live"].items())
         yield ""
@@ -36,11 +44,16 @@ def info(corpus: opt.Snapshot, storage_option: opt.StorageOption = None) -> Repo
 
 
 def render_log(report: Report) -> Iterator[str]:
-    def changes(summary: Report) -> str:
-        return ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in summary.items())
+    def marks(commit: Report) -> str:
+        return "(expired)" if commit["expired"] else " ".join(commit["tags"])
 
-    rows = ((c["version"], c["time"], c["operation"], c["episodes"], changes(c["summary"])) for c in report["commits"])
-    yield from table(("version", "time", "operation", "episodes", "changes"), rows)
+    rows = (
+        (c["version"], c["time"], c["operation"], c["episodes"], marks(c), _listed(c["summary"]))
+        for c in report["commits"]
+    )
+    yield from table(("version", "time", "operation", "episodes", "tags", "changes"), rows)
+    if others := [f"{tag} ({v})" for tag, v in report["tags"].items() if all(c["version"] != v for c in report["commits"])]:
+        yield f"other tags: {', '.join(others)}"
     if earlier := report["version"] + 1 - len(report["commits"]):
         yield f"and {earlier:,} earlier; raise --limit to see them"
 
@@ -88,16 +101,45 @@ def render_verify(report: Report) -> Iterator[str]:
         yield problem["message"] + (
             f" It affects {counted(problem['episodes'], 'episode')}." * bool(problem["episodes"])
         )
+    yield from _render_sources(report["sources"]) if report.get("sources") else ()
     checked = f"{counted(report['episodes'], 'episode')} in {counted(report['shards'], 'shard')}"
     verdict = counted(len(report["problems"]), "problem") if report["problems"] else "no problems"
     yield f"Checked {checked} ({format_size(report['bytes'])}) of version {report['version']}: {verdict}."
+    if repaired := report.get("repaired"):
+        pairs = f" and {counted(repaired['pairs_dropped'], 'preference pair')}" if repaired["pairs_dropped"] else ""
+        yield (
+            f"Dropped {counted(repaired['lost'], 'episode')}{pairs} in version {repaired['version']}. "
+            "Run the convert or collect that made them again, to restore them."
+        )
     if report["status"] == "stopped":
         yield "Stopped at the time limit, before the end."
+
+
+def _render_sources(sources: Report) -> Iterator[str]:
+    notes = {
+        "differing": "differing",
+        "edited": "edited since, and so not compared",
+        "left_out": "filtered or deleted",
+        "not_converted": "not converted",
+    }
+    for dataset in sources["datasets"]:
+        others = "".join(f"; {dataset[name]:,} {text}" for name, text in notes.items() if dataset[name])
+        yield f"{dataset['name']}: {counted(dataset['compared'], 'episode')} compared with {dataset['source']}{others}"
+        for name, psnr in dataset["lowest_psnr"].items():
+            yield f"  {name}: lossy, with {psnr:.1f} dB in its worst frame"
+    yield from (f"{name}: not converted from a source, so not compared" for name in sources["without_source"])
 
 
 @command(render_verify, "verify s3://lab/corpus")
 def verify(
     corpus: opt.Snapshot,
+    repair: Annotated[bool, Option("--repair", help="Drop the episodes of damaged files, for a job to redo.")] = False,
+    against_sources: Annotated[bool, Option("--against-sources", help="Also compare values with the sources.")] = False,
+    transform: Annotated[
+        list[str] | None, Option(metavar="MODULE:FUNCTION", help="Your transform, if the conversion used one.")
+    ] = None,
+    min_psnr: Annotated[float, Option(metavar="DB", help="The least that a lossily encoded frame may have.")] = 25.0,
+    source_option: opt.SourceOption = None,
     storage_option: opt.StorageOption = None,
     time_limit: opt.TimeLimit = None,
     address: opt.Address = None,
@@ -105,5 +147,14 @@ def verify(
 ) -> Report:
     """Check every file against its checksum, and every count against the index. Exits 1 on a fault."""
     return rollmill.verify(
-        corpus, storage_options=opt.key_values(storage_option), time_limit=time_limit, address=address, workers=workers
+        corpus,
+        repair=repair,
+        against_sources=against_sources,
+        transform=transform,
+        min_psnr=min_psnr,
+        source_options=opt.key_values(source_option),
+        storage_options=opt.key_values(storage_option),
+        time_limit=time_limit,
+        address=address,
+        workers=workers,
     )

@@ -1,0 +1,92 @@
+"""Telling the files that some snapshot needs from those that none does."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from ..storage import FileInfo
+from ..storage.location import in_parallel
+from . import history
+from .index import Index
+from .snapshot import Part, Snapshot
+from .store import Store, unique_name
+from .table import TableKind
+from .tables import DATASETS, SHARDS, TABLES
+
+_NAME = "[0-9a-f]{28}"
+_INDEX_FOLDERS = "|".join(["records", "clock", *(kind.name for kind in TABLES)])
+_OURS = re.compile(
+    rf"index/({_INDEX_FOLDERS})/{_NAME}\.(parquet|json)"
+    rf"|(manifest|index/({_INDEX_FOLDERS}))/\.[0-9a-f]{{16}}\.tmp"
+    rf"|shards/{_NAME}/((episodes|steps)\.parquet|arrays\.zarr/(.+/)?(zarr\.json|c(\.0)+)|videos/.+/\d+\.mp4)"
+)
+_VERSIONS_AT_ONCE = 256
+
+
+def store_time(store: Store) -> float:
+    """The present by the store's own clock, which is the one that dates its files."""
+    folder, name = store.root / "index/clock", f"{unique_name()}.json"
+    (folder / name).write(b"{}")
+    times = {file.name: file.modified for file in folder.files()}  # A listing gives finer times than a look.
+    (folder / name).remove()
+    return times[name] if name in times else store_time(store)  # Another `gc` took it.
+
+
+def listed(store: Store, folder: str) -> Iterator[FileInfo]:
+    return (replace(file, name=f"{folder}/{file.name}") for file in (store.root / folder).files())
+
+
+def is_ours(path: str) -> bool:
+    """Whether rollmill gives files this name. Snapshots do not count, as they are never removed."""
+    return bool(_OURS.fullmatch(path))
+
+
+def snapshots(store: Store, versions: Iterable[int]) -> Iterator[Snapshot]:
+    ordered = sorted(versions)
+    for start in range(0, len(ordered), _VERSIONS_AT_ONCE):
+        yield from in_parallel(lambda version: history.load(store, version), ordered[start : start + _VERSIONS_AT_ONCE])
+
+
+class References:
+    """The files that some versions need. Versions share most of their index, and each part is read once."""
+
+    def __init__(self, store: Store) -> None:
+        self.tagged: set[int] = set()  # By the versions given to `keep`.
+        self._store = store
+        self._versions: set[int] = set()
+        self._paths: set[str] = set()  # Of index files, and of shards' folders.
+
+    def keep(self, versions: Iterable[int]) -> None:
+        """Note what these versions need, and the versions that they tag."""
+        for snapshot in self._add(versions):
+            self.tagged.update(snapshot.tags.values())
+        for _ in self._add(self.tagged):
+            pass
+
+    def needs(self, path: str) -> bool:
+        return path in self._paths or "/".join(path.split("/")[:2]) in self._paths
+
+    def _add(self, versions: Iterable[int]) -> Iterator[Snapshot]:
+        new = set(versions) - self._versions
+        unread: list[tuple[TableKind, Part]] = []
+        for snapshot in snapshots(self._store, new):
+            for name, parts in snapshot.tables.items():
+                parts = tuple(part for part in parts if part.file.path not in self._paths)
+                self._paths.update(part.file.path for part in parts)
+                unread += [(kind, part) for kind in (SHARDS, DATASETS) if kind.name == name for part in parts]
+            if len(unread) >= _VERSIONS_AT_ONCE:
+                self._follow(unread)
+            yield snapshot
+        self._follow(unread)
+        self._versions |= new
+
+    def _follow(self, unread: list[tuple[TableKind, Part]]) -> None:
+        def note(item: tuple[TableKind, Part]) -> None:
+            rows = Index(self._store, Snapshot()).table(item[0]).load(item[1])
+            prefix, column = ("shards/", "id") if item[0] is SHARDS else ("", "path")
+            self._paths.update([prefix + value for value in rows[column].to_pylist()])
+
+        in_parallel(note, unread)
+        unread.clear()

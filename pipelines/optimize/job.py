@@ -1,0 +1,149 @@
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ...operators.corpus import history
+from ...operators.corpus.commit import Chain
+from ...operators.corpus.draft import Draft
+from ...operators.corpus.index import Index
+from ...operators.corpus.layout import Layout, PerColumn, matches, rule_for
+from ...operators.corpus.shard import TABLE
+from ...operators.corpus.snapshot import Snapshot
+from ...operators.corpus.store import Store
+from ...operators.corpus.tables import SHARDS
+from ...operators.errors import RollmillError
+from ...operators.plain import to_json
+from ...operators.storage import Options, Place
+from ..runtime import RunOptions, Runtime
+from .estimate import estimate
+from .plan import Piece, Plan, plan
+from .publish import OPERATION, Publisher
+from .rewrite import Rewriter
+
+# A new codec changes sizes in a way that only writing shows, so what one pass leaves small the next merges.
+_MOST_PASSES = 4
+_COUNTS = ("moved", "re_encoded", "shards_dropped", "shards_written", "bytes_written")
+
+
+def optimize(
+    url: Place,
+    *,
+    shard_size: int | str | None = None,
+    chunk_size: PerColumn | None = None,
+    chunks: PerColumn | None = None,
+    compression: PerColumn | None = None,
+    images: PerColumn | None = None,
+    row_group_size: int | None = None,
+    storage_options: Options | None = None,
+    dry_run: bool = False,
+    time_limit: float | str | None = None,
+    address: str | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Rewrite the shards that are small, hold deleted episodes or differ from the layout, while others go on working.
+
+    The corpus remembers the lossless options as its layout. A lossy `images` is an edit, and applies to this run only.
+    """
+    if isinstance(chunks, tuple | list) and chunks and not any(isinstance(length, str) for length in chunks):
+        chunks = {"*": chunks}  # One shape, rather than a list of rules.
+
+    def layout_of(snapshot: Snapshot) -> Layout:
+        rules = {"chunk_size": chunk_size, "chunks": chunks, "compression": compression, "images": images}
+        return Layout().updated(**snapshot.layout).updated(shard_size, row_group_size, **rules)
+
+    layout_of(Snapshot())  # Wrong options come first.
+    with Runtime(OPERATION, RunOptions(workers, address, time_limit, progress)) as runtime:
+        chain = Chain(history.store_for_writing(url, storage_options))
+        before, layout = chain.index, layout_of(chain.snapshot)
+        work = plan(before, layout)
+        report = {
+            "corpus": str(chain.store.root),
+            "dry_run": dry_run,
+            "layout": layout.remembered(),
+            "warnings": list(dict.fromkeys(_warnings(layout, work))),
+            "planned": _describe(work.pieces),
+            "before": _totals(before),
+        }
+        if dry_run:
+            columns = estimate(before, layout, work.pieces)
+            growth = sum(column["after"]["bytes"] - column["before"]["bytes"] for column in columns)
+            growth -= sum(old.shard.bytes - old.bytes for piece in work.pieces for old in piece.shards if old.dead)
+            expected = {"bytes": before.total("bytes", SHARDS) + growth, "columns": columns}
+            return runtime.finish({"status": "done", "version": chain.snapshot.version, **report, "expected": expected})
+
+        if work.pieces:
+            runtime.require(writes=[chain.store.root])
+        chain.commit(OPERATION, lambda draft: _remember(draft, layout_of))
+        publisher, error, stopped = Publisher(chain), None, False
+        try:
+            stopped = _run_passes(runtime, chain, publisher, before, layout, work)
+        except RollmillError as failure:
+            error = failure
+        report |= {name: publisher.counts[name] for name in _COUNTS}
+        report["quality"] = {name: distortion.to_plain() for name, distortion in publisher.distortions.items()}
+        report |= {"failures": publisher.failures, "after": _totals(chain.index)}
+        status = "fault" if publisher.failures else "stopped" if stopped else "done"
+        return runtime.finish({"status": status, "version": chain.snapshot.version, **report}, error)
+
+
+def _run_passes(runtime: Runtime, chain: Chain, publisher: Publisher, index: Index, layout: Layout, work: Plan) -> bool:
+    """Returns whether the job had to stop early. Shards that others add meanwhile wait for the next run."""
+    known = work.shards
+    for _ in range(_MOST_PASSES):
+        if not work.pieces:
+            break
+        publisher.finished = 0
+        planned = Index(history.pin(Store(index.store.root), index.snapshot.version), index.snapshot)
+        runtime.run(
+            Rewriter(planned, layout),
+            work.pieces,
+            publisher.receive,
+            commit=publisher.commit,
+            total=sum(piece.episodes for piece in work.pieces),
+            seconds=sum(piece.seconds for piece in work.pieces),
+        )
+        if publisher.finished < len(work.pieces):
+            return True
+        index = chain.refresh()
+        work = plan(index, layout, (known | publisher.new_shards) - publisher.left_alone)
+    return False
+
+
+def _remember(draft: Draft, layout_of: Callable[[Snapshot], Layout]) -> None:
+    draft.set(layout=layout_of(draft.base).remembered())
+    draft.details["layout"] = to_json(draft.snapshot.layout)
+
+
+def _totals(index: Index) -> dict[str, int]:
+    return {"episodes": index.total("episodes"), "shards": index.count(SHARDS), "bytes": index.total("bytes", SHARDS)}
+
+
+def _describe(pieces: list[Piece]) -> dict[str, Any]:
+    shards = [old for piece in pieces for old in piece.shards]
+    return {
+        "tasks": len(pieces),
+        "shards": len(shards),
+        "episodes": sum(old.live for old in shards),
+        "bytes": sum(old.bytes for old in shards),
+        "reasons": dict(Counter(old.reason for old in shards)),
+    }
+
+
+def _warnings(layout: Layout, work: Plan) -> Iterator[str]:
+    """Where an option does less than a user may expect."""
+    columns = sorted(work.columns, key=lambda column: column[0])
+    for option in ("images", "compression", "chunk_size", "chunks"):
+        for pattern in getattr(layout, option):
+            matching = [storage for name, storage in columns if matches(name, pattern)]
+            flag = "--" + option.replace("_", "-")
+            if columns and not matching:
+                yield f"The {flag} pattern {pattern!r} matches no column."
+            elif matching and option != "images" and not any(s.codec and s.codec.is_compressor for s in matching):
+                kind = "in Parquet" if all(storage.kind == TABLE for storage in matching) else "in Parquet or pictures"
+                yield f"{flag} changes nothing for {pattern!r}: those columns are {kind}, not compressed arrays."
+    for name, storage in columns:
+        if rule_for(name, layout.images):
+            yield from (note for note in layout.unmet_image_options({name: storage}) if "matches no" not in note)

@@ -1,0 +1,163 @@
+"""Which shards are out of line, and which of them to write into one. It reads only the index."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...operators.codecs.chunk import VIDEO
+from ...operators.codecs.encoded import EncodedColumn
+from ...operators.codecs.video import VideoColumn
+from ...operators.columns import Column, LazyColumn
+from ...operators.corpus.index import Index
+from ...operators.corpus.layout import Layout
+from ...operators.corpus.shard import ColumnStorage, Shard
+from ...operators.corpus.shard_writer import fullness
+from ...operators.corpus.snapshot import Part
+from ...operators.corpus.tables import EPISODES
+
+# Of a full shard. Two small ones always fit into one, so a second run finds nothing to do.
+_SMALL, _LARGE = 0.5, 1.5
+_COPIED_BYTES_PER_SECOND, _RECODED_BYTES_PER_SECOND, _EPISODES_PER_SECOND = 400e6, 100e6, 1500
+
+
+@dataclass
+class OldShard:
+    shard: Shard
+    live: int
+    targets: dict[str, ColumnStorage]
+    fullness: float
+    parts: list[Part] = field(default_factory=list)  # Of the ledger, which name its episodes.
+    steps: int = 0  # These three count live episodes.
+    bytes: int = 0
+    largest: int = 0
+
+    @property
+    def recoded(self) -> list[str]:
+        return [name for name, target in self.targets.items() if target != self.shard.columns[name].storage]
+
+    @property
+    def dead(self) -> int:
+        return self.shard.episodes - self.live
+
+    @property
+    def live_fullness(self) -> float:
+        return self.fullness * (self.bytes / self.shard.bytes if self.dead else 1)
+
+    @property
+    def is_too_large(self) -> bool:
+        """A writer finishes the episode that fills a shard, so one large episode is no fault."""
+        return self.fullness * (self.bytes - self.largest) / self.shard.bytes > _LARGE
+
+    @property
+    def reason(self) -> str:
+        return "layout" if self.recoded else "deleted" if self.dead else "large" if self.is_too_large else "small"
+
+
+@dataclass
+class Piece:
+    """Shards of one dataset whose live episodes one task rewrites."""
+
+    dataset: int
+    shards: list[OldShard] = field(default_factory=list)
+    targets: dict[str, ColumnStorage] = field(default_factory=dict)
+    fullness: float = 0.0
+
+    def __str__(self) -> str:
+        return f"shard {self.shards[0].shard.id} and {len(self.shards) - 1} more"
+
+    def takes(self, old: OldShard) -> bool:
+        return self.fullness + old.live_fullness <= 1 and self.agrees_with(old)
+
+    def agrees_with(self, old: OldShard) -> bool:
+        return all(self.targets.get(name, target) == target for name, target in old.targets.items())
+
+    def add(self, old: OldShard) -> None:
+        self.shards.append(old)
+        self.targets |= old.targets
+        self.fullness += old.live_fullness
+
+    @property
+    def episodes(self) -> int:
+        return sum(old.live for old in self.shards)
+
+    @property
+    def seconds(self) -> float:
+        """Roughly, on one core."""
+        copied = sum(old.bytes for old in self.shards)
+        recoded = sum(old.steps * old.targets[name].type.row_bytes for old in self.shards for name in old.recoded)
+        return (
+            copied / _COPIED_BYTES_PER_SECOND
+            + recoded / _RECODED_BYTES_PER_SECOND
+            + self.episodes / _EPISODES_PER_SECOND
+        )
+
+
+@dataclass
+class Plan:
+    pieces: list[Piece]
+    shards: set[str]  # All that were looked at.
+    columns: set[tuple[str, ColumnStorage]]  # As they will be stored.
+
+
+def plan(index: Index, layout: Layout, among: set[str] | None = None) -> Plan:
+    result = Plan([], set(), set())
+    candidates: dict[int, dict[str, OldShard]] = defaultdict(dict)
+    target = cache(lambda name, storage, gaps: layout.storage_for(name, _column_like(storage, gaps)))
+    for row in index.shard_rows():
+        if among is None or row["id"] in among:
+            shard = Shard.from_row(row)
+            targets = {name: target(name, c.storage, "gaps" in c.details) for name, c in shard.columns.items()}
+            old = OldShard(shard, row["live"], targets, fullness(layout, *shard.fill, shard.episodes))
+            result.shards.add(shard.id)
+            result.columns.update(targets.items())
+            if old.dead or old.recoded or not _SMALL <= old.fullness <= _LARGE:
+                candidates[row["dataset"]][shard.id] = old
+    for dataset, shards in sorted(candidates.items()):
+        result.pieces += _pack(dataset, _measured(index, dataset, shards))
+    return result
+
+
+def _column_like(storage: ColumnStorage, gaps: bool) -> Column:
+    """An empty column that a layout treats as it would the stored one."""
+    if storage.codec is None:
+        return LazyColumn(storage.type, 0, lambda start, stop: [], gaps=gaps)
+    if storage.kind == VIDEO:
+        return VideoColumn(storage.type, [], storage.codec, storage.depth)
+    return EncodedColumn(storage.type, 0, storage.codec, lambda start, stop: [], storage.chunk)
+
+
+def _measured(index: Index, dataset: int, shards: dict[str, OldShard]) -> list[OldShard]:
+    """The shards with their live contents counted, in the order of their episodes."""
+    table, ids, ordered = index.table(EPISODES), pa.array(list(shards)), {}
+    for part in table.parts_with(dataset):
+        rows = table.load(part).select(["shard", "num_steps", "bytes"])
+        groups = rows.filter(pc.is_in(rows["shard"], ids)).group_by("shard", use_threads=False)
+        for group in groups.aggregate([("num_steps", "sum"), ("bytes", "sum"), ("bytes", "max")]).to_pylist():
+            old = ordered[group["shard"]] = shards[group["shard"]]
+            old.parts.append(part)
+            old.steps += group["num_steps_sum"]
+            old.bytes += group["bytes_sum"]
+            old.largest = max(old.largest, group["bytes_max"])
+    return list(ordered.values())
+
+
+def _pack(dataset: int, shards: Iterable[OldShard]) -> Iterator[Piece]:
+    """Neighbours go together, so that reading in order stays within one shard for long."""
+    pieces: list[Piece] = []
+    unfilled: list[Piece] = []
+    for old in shards:
+        if old.reason == "small" and old.live_fullness >= _SMALL:
+            continue
+        piece = next((piece for piece in unfilled if piece.takes(old)), None)
+        if piece is None:
+            unfilled = [piece for piece in unfilled if piece.fullness < _SMALL or not piece.agrees_with(old)]
+            pieces.append(piece := Piece(dataset))
+            unfilled.append(piece)
+        piece.add(old)
+    return (piece for piece in pieces if len(piece.shards) > 1 or piece.shards[0].reason != "small")

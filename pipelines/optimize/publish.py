@@ -1,0 +1,80 @@
+"""The driver's commits for `optimize`."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...operators.corpus.commit import Chain
+from ...operators.corpus.draft import Draft
+from ...operators.corpus.quality import Distortion
+from ...operators.corpus.tables import SHARDS, qualified_keys, with_values
+from .plan import Piece
+from .rewrite import Outcome, loses_detail
+
+OPERATION = "optimize"
+
+
+class Publisher:
+    def __init__(self, chain: Chain) -> None:
+        self.counts: Counter[str] = Counter()
+        self.distortions: dict[str, Distortion] = defaultdict(Distortion)
+        self.failures: list[str] = []
+        self.new_shards: set[str] = set()
+        self.left_alone: set[str] = set()  # Shards that another try would not help.
+        self.finished = 0
+        self._chain = chain
+        self._waiting: list[tuple[Piece, Outcome]] = []
+
+    def receive(self, piece: Piece, outcome: Outcome) -> int:
+        self.finished += not outcome.stopped
+        if outcome.moves is not None:
+            self._waiting.append((piece, outcome))
+            for name, distortion in outcome.distortions.items():
+                self.distortions[name] += distortion
+            return len(outcome.moves)
+        self.left_alone.update(old.shard.id for old in piece.shards)
+        # If someone else has done away with one of its shards, `gc` may well have taken the files.
+        shards = self._chain.refresh().table(SHARDS)
+        if all(shards.get(old.shard.id) for old in piece.shards):
+            self.failures.append(str(outcome.failure))
+        return piece.episodes
+
+    def commit(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        if waiting:
+            draft = self._chain.commit(OPERATION, lambda draft: _move(draft, waiting))
+            self.counts += draft.counts
+            self.counts["bytes_written"] += sum(shard.bytes for shard in draft.new_shards)
+            self.new_shards.update(shard.id for shard in draft.new_shards)
+
+
+def _move(draft: Draft, finished: list[tuple[Piece, Outcome]]) -> Draft:
+    """Change where episodes are, and nothing else; and only for those that are still where they were read."""
+    moves = pa.concat_tables([outcome.moves for _, outcome in finished])
+    old = draft.rows_like(moves)
+    moves = moves.take(pc.index_in(qualified_keys(old), qualified_keys(moves).combine_chunks()))
+    in_place = pc.equal(old["shard"], moves["old_shard"]).fill_null(False)
+    old, moves = old.filter(in_place), moves.filter(in_place)
+    new = with_values(old, shard=moves["shard"], slot=moves["slot"], bytes=moves["bytes"])
+    if lossy := pc.sum(moves["lossy"]).as_py():
+        edited, revision = (
+            pc.if_else(moves["lossy"], value, old[name]) for name, value in (("edited", True), ("revision", draft.time))
+        )
+        new = with_values(new, edited=edited, revision=revision)
+        codecs = {
+            f"{name}={shard.targets[name].codec}"
+            for piece, _ in finished
+            for shard in piece.shards
+            for name in shard.recoded
+            if loses_detail(shard, name)
+        }
+        draft.counts["re_encoded"] += lossy
+        draft.details["lossy"] = " ".join(sorted(codecs))
+    before = draft.count(SHARDS)
+    draft.replace_episodes(old, new, [shard for _, outcome in finished for shard in outcome.shards])
+    written = len(draft.new_shards)
+    draft.counts.update(moved=len(new), shards_written=written, shards_dropped=before + written - draft.count(SHARDS))
+    return draft

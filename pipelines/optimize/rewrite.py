@@ -1,0 +1,124 @@
+"""The work of one task: write the live episodes of some shards anew, and check the result against them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...operators.columns import Column, as_column
+from ...operators.corpus.batch import Batch, BatchWriter
+from ...operators.corpus.compare import column_difference
+from ...operators.corpus.index import Index
+from ...operators.corpus.layout import Layout
+from ...operators.corpus.quality import Distortion, QualityMeter
+from ...operators.corpus.shard import Shard
+from ...operators.corpus.shard_reader import ShardReader
+from ...operators.corpus.store import ByteRanges
+from ...operators.corpus.tables import EPISODES
+from ...operators.errors import CorpusError, EpisodeError, ExpiredError
+from ..runtime import should_stop
+from .plan import OldShard, Piece
+
+_SMALL_FILE_BYTES, _MOST_HELD_BYTES = 2**20, 64 * 2**20
+
+
+@dataclass
+class Outcome:
+    """`moves` has each episode's `dataset`, `key`, `shard`, `slot` and `bytes`, its `old_shard`, and `lossy`."""
+
+    moves: pa.Table | None = None
+    shards: list[Shard] = field(default_factory=list)
+    distortions: dict[str, Distortion] = field(default_factory=dict)
+    failure: str | None = None
+    stopped: bool = False
+
+
+def live_rows(index: Index, shards: list[OldShard]) -> pa.Table:
+    """The `key`, `shard` and `slot` of the shards' live episodes, in order."""
+    table, ids = index.table(EPISODES), pa.array([old.shard.id for old in shards])
+    parts = sorted({part.file.path: part for old in shards for part in old.parts}.values(), key=lambda part: part.first)
+    loaded = (table.load(part).select(["key", "shard", "slot"]) for part in parts)
+    return pa.concat_tables([rows.filter(pc.is_in(rows["shard"], ids)) for rows in loaded])
+
+
+def loses_detail(old: OldShard, name: str) -> bool:
+    target = old.targets[name]
+    return bool(target.codec and target.codec.is_lossy and target != old.shard.columns[name].storage)
+
+
+@dataclass(frozen=True)
+class Rewriter:
+    index: Index
+    layout: Layout
+
+    def __call__(self, piece: Piece) -> Outcome:
+        store = self.index.store
+        try:
+            with store.using(store.hold([] if store.root.is_local else _small_files(piece))):
+                return self._rewrite(piece)
+        except (CorpusError, EpisodeError, ExpiredError) as error:
+            return Outcome(failure=str(error))
+
+    def _rewrite(self, piece: Piece) -> Outcome:
+        store, shards = self.index.store, {old.shard.id: old for old in piece.shards}
+        meter = QualityMeter(check=False)
+        sources: dict[str, tuple[OldShard, int]] = {}
+        with BatchWriter(store, self.layout, self.index.datasets[piece.dataset].record(store).shapes) as writer:
+            for row in live_rows(self.index, piece.shards).to_pylist():
+                if should_stop():
+                    break
+                old = shards[row["shard"]]
+                episode, metadata = ShardReader.of(store, old.shard).data(row["slot"])
+                meter.watch(episode, writer.put(episode, {"key": row["key"]}, metadata))
+                sources[row["key"]] = old, row["slot"]
+            batch = writer.finish()
+        lossy = list(self._check(batch, sources))
+        moves = batch.rows.select(["key", "shard", "slot", "bytes"])
+        for name, values in {
+            "dataset": pa.array([piece.dataset] * len(moves), pa.int32()),
+            "old_shard": pa.array([sources[key][0].shard.id for key in moves["key"].to_pylist()], pa.string()),
+            "lossy": pa.array(lossy, pa.bool_()),
+        }.items():
+            moves = moves.append_column(name, values)
+        return Outcome(moves, batch.shards, meter.measure(store, batch)[0], stopped=len(moves) < piece.episodes)
+
+    def _check(self, batch: Batch, sources: dict[str, tuple[OldShard, int]]) -> Iterator[bool]:
+        """Read each episode back from the store, and tell whether a lossy codec changed it."""
+        store, shards = self.index.store, {shard.id: shard for shard in batch.shards}
+        for row in batch.rows.select(["key", "shard", "slot"]).to_pylist():
+            old, slot = sources[row["key"]]
+            before, metadata = ShardReader.of(store, old.shard).data(slot)
+            after, new_metadata = ShardReader.of(store, shards[row["shard"]]).data(row["slot"])
+            lossy = {name for name in before.columns if loses_detail(old, name)}
+            differences = []
+            if (before.num_steps, set(before.columns), metadata) != (after.num_steps, set(after.columns), new_metadata):
+                differences.append("its steps, columns or metadata")
+            for name in before.columns.keys() & after.columns.keys():
+                compare = _difference_in_form if name in lossy else column_difference
+                if difference := compare(as_column(before.columns[name]), as_column(after.columns[name])):
+                    differences.append(f"{name!r}, {difference}")
+            if differences:
+                raise CorpusError(
+                    f"The copy of episode {row['key']!r} in new shard {row['shard']} differs from the original: "
+                    f"{differences[0]}. The original stays in use. Check the store and the workers' memory."
+                )
+            yield bool(lossy)
+
+
+def _difference_in_form(before: Column, after: Column) -> str | None:
+    decoded = sum(map(len, after.blocks()))
+    return None if (before.type, len(before)) == (after.type, decoded) else f"{decoded} rows of {after.type}"
+
+
+def _small_files(piece: Piece) -> Iterator[ByteRanges]:
+    """Merging many small shards would otherwise wait for each request in turn."""
+    room = _MOST_HELD_BYTES
+    for old in piece.shards:
+        for path, file in old.shard.files.items():
+            if file.size <= min(room, _SMALL_FILE_BYTES) and not path.endswith("zarr.json"):
+                room -= file.size
+                yield ByteRanges(file, np.array([0]), np.array([file.size]))
