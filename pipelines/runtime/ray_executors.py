@@ -54,7 +54,7 @@ class _OnRay(ABC):
             attempt.result, attempt.traffic = ray.get(ref)
         except RayTaskError as error:
             attempt.error = error.cause
-            attempt.error.add_note(error.traceback_str)
+            attempt.error.add_note(str(error))
         except RayError as error:
             attempt.lost, attempt.out_of_memory = summary(error), isinstance(error, OutOfMemoryError)
         return attempt
