@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from .scan import Scan
 
 _FEWEST_STEPS = 20  # Before a column counts as constant or copied.
 _FEWEST_EPISODES = 5
+_CALIBRATION = re.compile("intrinsic|extrinsic|calib", re.IGNORECASE)  # Meant to stay, and to be shared.
 _LENGTH_RATIO = 8
 _FENCE = 3  # Interquartile ranges of the logarithm.
 
@@ -65,7 +67,7 @@ class Census:
     def column_findings(self) -> Iterator[Finding]:
         originals: dict[tuple[str, tuple[int, ...] | None, int], str] = {}
         for (dataset, name), tally in sorted(self._columns.items()):
-            if tally.steps < _FEWEST_STEPS:
+            if tally.steps < _FEWEST_STEPS or _CALIBRATION.search(name):
                 continue
             everywhere = f"on all {counted(tally.steps, 'step')}"
             if tally.is_constant:

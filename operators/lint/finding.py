@@ -72,9 +72,13 @@ def read_findings(file: Location) -> list[Finding]:
     """The findings in a saved report."""
     data = file.read()
     try:
-        return [_from_plain(plain) for plain in json.loads(data)["findings"]]
+        return findings_of(json.loads(data))
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise UsageError(f"{file} is not a lint report. Make one with `rollmill lint CORPUS --output FILE`.") from error
+
+
+def findings_of(report: dict[str, Any]) -> list[Finding]:
+    return [_from_plain(plain) for plain in report["findings"]]
 
 
 def _from_plain(plain: dict[str, Any]) -> Finding:

@@ -76,13 +76,15 @@ class Scan:
     digest: bytes | None = None  # None where two episodes could be equal by chance.
 
 
-def scan_episode(episode: Episode, expected: Expectations, rules: frozenset[str]) -> Scan:
+def scan_episode(episode: Episode, expected: Expectations, rules: frozenset[str], *, frames: bool = True) -> Scan:
+    """Without `frames` no picture is read, which is far quicker."""
     scan, digest = Scan(), xxhash.xxh3_128()
     passes = [
         _Pass(name, as_column(column), expected) for name, column in sorted(episode_data(episode).columns.items())
     ]
     for each in passes:
-        if each.column.type.is_frame and not rules & _FRAME_RULES and each.column.type.numpy_dtype.kind != "f":
+        type = each.column.type
+        if type.is_frame and not (frames and (rules & _FRAME_RULES or type.numpy_dtype.kind == "f")):
             continue
         try:
             with np.errstate(all="ignore"):
@@ -106,7 +108,7 @@ def scan_episode(episode: Episode, expected: Expectations, rules: frozenset[str]
     scan.findings = [finding for finding in scan.findings if finding.rule in rules]
 
     is_rich = any(each.type.numpy_dtype.kind == "f" or each.type.is_frame for each in scan.columns.values())
-    if is_rich or (scan.columns and episode.num_steps >= _FEWEST_DISCRETE_STEPS):
+    if scan.columns and episode.num_steps >= (2 if is_rich else _FEWEST_DISCRETE_STEPS):
         scan.digest = digest.digest()
     return scan
 

@@ -22,6 +22,7 @@ _MAY_JUMP = re.compile(
 _FEWEST_STEPS = 10  # To know what is usual.
 _GAP_PERIODS = 1.75  # One lost frame makes 2.
 _GAP_DEVIATIONS = 8
+_SCHEDULER_SECONDS = 0.015  # A simulator that runs flat out is stamped with pauses this long.
 _LONE_JUMP, _JOINT_JUMP = 30, 8  # Times a value's largest usual change.
 _TURNS = np.array([2 * math.pi, 360])
 
@@ -60,7 +61,7 @@ def clock_faults(block: Array) -> Array:
         return periods < 0
     usual = np.median(periods[1:])
     jitter = np.median(abs(periods[1:] - usual))
-    is_late = periods > max(_GAP_PERIODS * usual, usual + _GAP_DEVIATIONS * jitter)
+    is_late = periods > max(_GAP_PERIODS * usual, usual + _GAP_DEVIATIONS * jitter, _SCHEDULER_SECONDS)
     return np.asarray((periods < 0) | (is_late & (usual > 0)))
 
 
@@ -80,7 +81,9 @@ def jumps(block: Array, moves: Array) -> Array:
     before = values - moves
     wraps = (abs(sizes[..., None] - _TURNS) <= 2 * usual[:, None] + 0.01 * _TURNS).any(axis=-1)
     flips = (abs(values + before) <= 2 * usual) & (abs(values) <= math.pi + 1e-3)  # As q and -q are one rotation.
-    ratios = np.where(is_moving & ~wraps & ~flips, sizes / np.where(is_moving, usual, 1), 0)
+    around = np.pad(sizes, ((2, 2), (0, 0)))  # A quick movement is also quick two steps earlier or later.
+    expected = np.maximum(usual, np.maximum(around[:-4], around[4:]))
+    ratios = np.where(is_moving & ~wraps & ~flips, sizes / np.where(is_moving, expected, 1), 0)
     together = (ratios > _JOINT_JUMP).sum(axis=1) >= max(2, is_moving.sum() / 2)
     flags = together | (ratios > _LONE_JUMP).any(axis=1)
     flags[:2] = False  # A simulator settles after a reset.

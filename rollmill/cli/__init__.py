@@ -1,6 +1,19 @@
 """The command line. Each module declares some commands and how their reports read; the work is in `pipelines`."""
 
-from . import collect, convert, history, inspect, lint, maintain, optimize, query, run, stats
+from . import collect, convert, history, inspect, lint, maintain, optimize, query, run, stats, view
 from .app import main
 
-__all__ = ["collect", "convert", "history", "inspect", "lint", "main", "maintain", "optimize", "query", "run", "stats"]
+__all__ = [
+    "collect",
+    "convert",
+    "history",
+    "inspect",
+    "lint",
+    "main",
+    "maintain",
+    "optimize",
+    "query",
+    "run",
+    "stats",
+    "view",
+]

@@ -1,0 +1,153 @@
+"""One episode for the page: its description, its plots and its frames."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import asdict
+from typing import Any
+
+import imagecodecs
+import numpy as np
+import simplejpeg
+
+from ..operators.codecs.display import DEPTH, DEPTH_COLOURS, LABELS, Display
+from ..operators.columns import Array, Column, as_column
+from ..operators.corpus.footage import cameras, frame_rate
+from ..operators.corpus.stored_episode import Episode, episode_data
+from ..operators.errors import NotFoundError
+from ..operators.lint.finding import choose_rules
+from ..operators.lint.scan import Expectations, scan_episode
+from ..operators.schema import TEXT
+from . import listing
+from .session import Query, Session, View
+
+_MOST_FRAMES = 32  # In one reply.
+_LARGEST_SIDE = 1280
+_LARGEST_EXACT_PICTURE = 128 * 128  # Smaller pictures are shown enlarged, where JPEG's errors would show.
+_MOST_LINES = 64
+_MOST_POINTS = 2000
+_LONGEST_TEXT = 20_000
+
+
+def describe(session: Session, query: Query) -> dict[str, Any]:
+    view = session.latest()
+    episode = view.selection.find(query.text("id"))
+    data, dataset = episode_data(episode), view.index.require_dataset(episode.dataset).record(view.index.store).metadata
+    shown = cameras(data)
+    columns = {name: as_column(column) for name, column in data.columns.items()}
+    return {
+        **{name: getattr(episode, name) for name in ("id", "dataset", "num_steps", "instruction", "total_reward")},
+        **{name: getattr(episode, name) for name in ("success", "complete", "splits")},
+        "seed": None if episode.seed is None else str(episode.seed),  # JavaScript would round it.
+        "metadata": [[key, _as_text(value)] for key, value in data.metadata.items()],
+        "fps": frame_rate(dataset),
+        "rows": max(map(len, columns.values()), default=0),
+        "columns": [{"name": name, "type": str(c.type), "rows": len(c)} for name, c in columns.items()],
+        "cameras": [
+            _camera(name, len(column), _display(view, episode, name, column)) for name, column in shown.items()
+        ],
+        "plots": [_plot(name, c, dataset) for name, c in columns.items() if name not in shown and _can_plot(c)],
+        "position": listing.neighbours(view, query, episode.id),
+    }
+
+
+def _as_text(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}… ({len(text):,} characters in all)"
+
+
+def _display(view: View, episode: Episode, name: str, column: Column) -> Display:
+    key = ("display", view.index.snapshot.version, episode.id, name)
+    return view.index.store.cached(key, lambda: Display.of(name, column), lambda _: 200)
+
+
+def _camera(name: str, rows: int, display: Display) -> dict[str, Any]:
+    return {"name": name, "rows": rows, **asdict(display), "colours": DEPTH_COLOURS if display.kind == DEPTH else None}
+
+
+def _can_plot(column: Column) -> bool:
+    type = column.type
+    is_numbers = type.is_fixed_size and type.numpy_dtype.kind in "biuf" and type.row_bytes > 0
+    return len(column) > 0 and (is_numbers or (type.dtype == TEXT and type.shape == ()))
+
+
+def _plot(name: str, column: Column, dataset: dict[str, Any]) -> dict[str, Any]:
+    size = math.prod(column.type.shape or ())
+    return {
+        "name": name,
+        "type": str(column.type),
+        "size": size,
+        "labels": _labels(name, size, dataset.get("features"))[:_MOST_LINES],
+        "kind": "text" if column.type.dtype == TEXT else "lines" if column.type.numpy_dtype.kind == "f" else "steps",
+    }
+
+
+def _labels(name: str, size: int, features: Any) -> list[str]:
+    """LeRobot names a vector's values: in a list, a list of one list, or a dict of one list."""
+    for feature in features.values() if isinstance(features, dict) else ():
+        if isinstance(feature, dict) and feature.get("column") == name:
+            names = feature.get("names")
+            nested = list(names.values()) if isinstance(names, dict) else names if isinstance(names, list) else []
+            for candidate in (nested, *nested[:1]):
+                if isinstance(candidate, list) and len(candidate) == size and all(type(n) is str for n in candidate):
+                    return candidate
+    return [str(number) for number in range(min(size, _MOST_LINES))]
+
+
+def findings(session: Session, query: Query) -> list[dict[str, Any]]:
+    """What lint found. Before any scan, what the rules that need no pictures find now."""
+    view = session.view
+    episode = view.selection.find(query.text("id"))
+    if session.findings:
+        return [asdict(finding) for finding in session.findings.by_episode.get(episode.id, ())]
+    expected = Expectations.of(view.index, episode.dataset)
+    return [asdict(finding) for finding in scan_episode(episode, expected, choose_rules(), frames=False).findings]
+
+
+def series(session: Session, query: Query) -> dict[str, Any]:
+    """A column's lines, or its one `row`. A long column gives the least and the greatest of every `stride` rows."""
+    episode, name = session.view.selection.find(query.text("id")), query.text("column")
+    column = as_column(episode_data(episode).columns.get(name, np.empty(0)))
+    if not _can_plot(column):
+        raise NotFoundError(f"Episode {episode.id!r} has no column {name!r} to plot.")
+    rows = len(column)
+    if "row" in query:
+        row = min(query.number("row"), rows - 1)
+        column = column.slice(row, row + 1)
+    stride = 1 if len(column) <= _MOST_POINTS else -(-2 * len(column) // _MOST_POINTS)
+    lines: list[list[Any]] = [[] for _ in range(min(math.prod(column.type.shape or ()), _MOST_LINES))]
+    for start, stop in column.spans(stride):
+        block = np.asanyarray(column.read(start, stop)).reshape(stop - start, -1)[:, :_MOST_LINES]
+        for line, values in zip(lines, _points(block, stride), strict=True):
+            line += values
+    return {"rows": rows, "stride": stride, "lines": lines}
+
+
+def _points(block: Array, stride: int) -> list[list[Any]]:
+    """A gap is None. JSON has no NaN or infinity, so those go as JavaScript spells them."""
+    if block.dtype.kind == "U":
+        return [[text and text[:_LONGEST_TEXT] for text in block[::stride, 0].tolist()]]
+    numbers = block.astype(np.float64)
+    if stride > 1:
+        filled, starts = np.ma.filled(numbers, np.nan), np.arange(0, len(block), stride)
+        numbers = np.stack([end.reduceat(filled, starts) for end in (np.fmin, np.fmax)], 1).reshape(-1, block.shape[1])
+    lines: list[list[Any]] = numbers.T.tolist()
+    return [[x if x is None or math.isfinite(x) else json.dumps(x) for x in line] for line in lines]
+
+
+def frames(session: Session, query: Query) -> bytes:
+    """Picture files end to end, each after its size in four bytes."""
+    view, name = session.view, query.text("column")
+    episode = view.selection.find(query.text("id"))
+    if (column := cameras(episode_data(episode)).get(name)) is None:
+        raise NotFoundError(f"Episode {episode.id!r} has no camera {name!r}.")
+    display, start = _display(view, episode, name, column), query.number("start")
+    rows = episode.read(name, start, start + min(query.number("count", 1), _MOST_FRAMES))
+    stride = -(-max(display.height, display.width) // _LARGEST_SIDE)
+    is_exact = display.height * display.width <= _LARGEST_EXACT_PICTURE or display.kind == LABELS
+    files = []
+    for row in range(len(rows)):
+        pixels = np.ascontiguousarray(display.to_rgb(rows[row : row + 1])[0, ::stride, ::stride])
+        files.append(imagecodecs.png_encode(pixels, level=1) if is_exact else simplejpeg.encode_jpeg(pixels, 90))
+    return b"".join(len(file).to_bytes(4, "little") + bytes(file) for file in files)

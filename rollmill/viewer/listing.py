@@ -1,0 +1,116 @@
+"""Lists of episodes and of findings: filtered, sorted, and sent a page at a time."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..operators.columns import Array
+from ..operators.corpus.where import Where
+from ..operators.errors import UsageError
+from ..operators.lint.finding import RULES, Finding
+from .session import Query, Session, View
+
+PAGE_SIZE = 50
+_SHOWN = ("id", "num_steps", "total_reward", "success", "instruction", "added_at")
+_FILTERS = ("where", "search", "dataset", "outcome")
+_OUTCOMES = {"success": "success", "failure": "NOT success", "unknown": "success IS NULL"}
+_LONGEST_INSTRUCTION = 300
+
+
+def places(view: View, query: Query) -> Array:
+    """The episodes that a query lists, in its order."""
+    filters, sort = tuple(query.text(name, "").strip() for name in _FILTERS), query.text("sort", "")
+    chosen = view.remember(filters, lambda: _filtered(view.table, *filters))
+    return view.remember((filters, sort), lambda: _sorted(view.table, chosen, sort)) if sort else chosen
+
+
+def _filtered(table: pa.Table, where: str, search: str, dataset: str, outcome: str) -> Array:
+    keep = np.ones(len(table), bool)
+    for condition in filter(None, (where, _OUTCOMES.get(outcome))):
+        keep &= Where(condition).test(table)
+    if dataset:
+        keep &= pc.equal(table["dataset"], dataset).to_numpy()
+    if search:
+        found = (pc.match_substring(pc.utf8_lower(table[name]), search.lower()) for name in ("id", "instruction"))
+        keep &= pc.or_kleene(*found).fill_null(False).to_numpy()
+    return np.flatnonzero(keep)
+
+
+def _sorted(table: pa.Table, chosen: Array, sort: str) -> Array:
+    name, is_descending = sort.removeprefix("-"), sort.startswith("-")
+    if name not in _SHOWN:
+        raise UsageError(f"Cannot sort by {name!r}. Expected one of {', '.join(_SHOWN)}.")
+    if name == "id":  # The corpus's own order has demo_2 before demo_10.
+        return chosen[::-1] if is_descending else chosen
+    values = table[name].take(chosen).combine_chunks()
+    return np.asarray(chosen[pc.array_sort_indices(values, "descending" if is_descending else "ascending").to_numpy()])
+
+
+def _page_of(total: int, query: Query) -> tuple[slice, dict[str, int]]:
+    pages = max(1, -(-total // PAGE_SIZE))
+    number = min(max(query.number("page", 1), 1), pages)
+    return slice((number - 1) * PAGE_SIZE, number * PAGE_SIZE), {"total": total, "page": number, "pages": pages}
+
+
+def page(session: Session, query: Query) -> dict[str, Any]:
+    view = session.latest()
+    listed = places(view, query)
+    part, paging = _page_of(len(listed), query)
+    rows = view.selection.take(listed[part]).table().select(_SHOWN).to_pylist()
+    flagged = session.findings.by_episode if session.findings else {}
+    for row in rows:
+        row["added_at"] = row["added_at"] and row["added_at"].isoformat()
+        row["instruction"] = row["instruction"] and row["instruction"][:_LONGEST_INSTRUCTION]
+        row["rules"] = list(dict.fromkeys(finding.rule for finding in flagged.get(row["id"], ())))
+    datasets = [entry.name for entry in view.index.datasets.values()]
+    return paging | {"rows": rows, "episodes": len(view.selection), "datasets": datasets}
+
+
+def neighbours(view: View, query: Query, id: str) -> dict[str, Any] | None:
+    """Where an episode is in the query's list."""
+    listed, ids = places(view, query), view.table["id"]
+    for at in np.flatnonzero(listed == pc.index(ids, id).as_py()).tolist():
+        before, after = (ids[listed[n]].as_py() if 0 <= n < len(listed) else None for n in (at - 1, at + 1))
+        return {"number": at + 1, "total": len(listed), "page": at // PAGE_SIZE + 1, "previous": before, "next": after}
+    return None
+
+
+def random_pair(session: Session, query: Query) -> dict[str, str] | None:
+    """Two listed episodes, or a rival for `a`. Where it can, it keeps to one dataset and one instruction."""
+    view = session.latest()
+    table, rivals = view.table, places(view, query)
+    if len(rivals) < 2:
+        return None
+    if "a" in query:
+        first = int(view.selection.places_of([query.text("a")])[0])
+    else:
+        first = int(random.choice(rivals))
+    rivals = rivals[rivals != first]
+    for name in ("dataset", "instruction"):
+        alike = rivals[pc.equal(table[name], table[name][first]).fill_null(False).to_numpy()[rivals]]
+        rivals = alike if len(alike) else rivals
+    return {"a": table["id"][first].as_py(), "b": table["id"][int(random.choice(rivals))].as_py()}
+
+
+def findings(session: Session, query: Query) -> dict[str, Any]:
+    state = {"running": session.is_linting, "error": session.lint_error, "scanned": session.findings is not None}
+    view, known = session.latest(), session.findings
+    current = view.remember(known, lambda: _of_live_episodes(view, known.all)) if known else []
+    counts = Counter(finding.rule for finding in current)
+    listed = [finding for finding in current if query.get("rule", finding.rule) == finding.rule]
+    part, paging = _page_of(len(listed), query)
+    rules = [{"name": name, "meaning": meaning, "count": counts[name]} for name, meaning in RULES.items()]
+    return state | paging | {"rules": rules, "rows": [asdict(finding) for finding in listed[part]]}
+
+
+def _of_live_episodes(view: View, found: list[Finding]) -> list[Finding]:
+    ids = pa.array([finding.episode for finding in found], pa.string())
+    is_current = pc.or_(ids.is_null(), pc.is_in(ids, view.table["id"].combine_chunks()))
+    return [finding for finding, keep in zip(found, is_current.to_pylist(), strict=True) if keep]

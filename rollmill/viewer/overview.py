@@ -1,0 +1,82 @@
+"""The front page's figures."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..pipelines.info import describe_corpus
+from ..pipelines.log import log
+from ..pipelines.status import status
+from .session import Query, Session, View
+
+_BINS = 30
+_COMMITS = 12
+
+
+def identity(session: Session, query: Query) -> dict[str, Any]:
+    index = session.latest().index
+    return {
+        "name": index.store.root.name,
+        "url": str(index.store.root),
+        "version": index.snapshot.version,
+        "editable": session.editable,
+    }
+
+
+def overview(session: Session, query: Query) -> dict[str, Any]:
+    view = session.latest()
+    commits = log(session.url, limit=_COMMITS, storage_options=session.options)["commits"]
+    return view.remember("overview", lambda: _figures(view)) | {"commits": commits}
+
+
+def runs(session: Session, query: Query) -> list[dict[str, Any]]:
+    report = status(session.url, storage_options=session.options)
+    return list(report["runs"])
+
+
+def _figures(view: View) -> dict[str, Any]:
+    info, table = describe_corpus(view.index), view.table
+    means = table.group_by("dataset", use_threads=False).aggregate([("success", "mean"), ("total_reward", "mean")])
+    by_name = {row["dataset"]: row for row in means.to_pylist()}
+    codecs: Counter[str] = Counter()
+    for dataset in info["datasets"]:
+        dataset["success_rate"] = by_name.get(dataset["name"], {}).get("success_mean")
+        dataset["mean_return"] = by_name.get(dataset["name"], {}).get("total_reward_mean")
+        for column in dataset["columns"]:
+            codecs[column["codec"]] += column["bytes"]
+    return info | {
+        "success_rate": pc.mean(table["success"]).as_py(),
+        "labelled": pc.count(table["success"]).as_py(),
+        "codecs": [{"name": name, "bytes": size} for name, size in codecs.most_common()],
+        "histograms": {name: _histogram(table[name]) for name in ("num_steps", "total_reward")},
+    }
+
+
+def _histogram(column: pa.ChunkedArray) -> dict[str, Any] | None:
+    """Bins of a round width, each from its edge to before the next."""
+    values = column.drop_null().to_numpy()
+    values = values[abs(values) < 1e300]
+    if not len(values):
+        return None
+    low, high = float(values.min()), float(values.max())
+    is_whole = bool((values == np.floor(values)).all())
+    rough = max((high - low) / _BINS, abs(high) * 1e-6, 1e-12) if high > low else abs(high) / 100 or 1
+    rough = max(rough, 1) if is_whole else rough
+    unit = 10.0 ** math.floor(math.log10(rough))
+    width = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
+    first, last = math.floor(low / width) - 1, math.floor(high / width) + 1
+    edges = np.array([float(f"{number * width:.12g}") for number in range(first, last + 2)])
+    counts = np.histogram(values, edges)[0]
+    start, stop = np.flatnonzero(counts)[[0, -1]]
+    return {
+        "edges": edges[start : stop + 2].tolist(),
+        "counts": counts[start : stop + 1].tolist(),
+        "whole": is_whole,
+        "median": float(np.median(values)),
+    }

@@ -1,0 +1,84 @@
+// Building blocks. Strings only ever become text nodes, so nothing in the data can become markup.
+
+import { count } from "./format.js";
+import { address } from "./navigation.js";
+
+export function h(tag, attributes = {}, ...children) {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name === "style") Object.assign(element.style, value);
+    else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...children.flat(Infinity).filter((child) => child != null && child !== false));
+  return element;
+}
+
+export const link = (path, params, ...content) => h("a", { href: address(path, params) }, content);
+
+export const card = (title, ...content) => h("section", { class: "card" }, h("h2", {}, title), content);
+
+export const emptyState = (title, ...content) =>
+  h("div", { class: "card empty" }, h("h1", {}, title), content.map((part) => h("p", {}, part)));
+
+/** Columns are `{ title, cell(row), class }`. */
+export function table(columns, rows, rowAttributes = () => ({})) {
+  const head = columns.map((column) => h("th", { class: column.class, "aria-sort": column.sort }, column.title));
+  const cells = (row) => columns.map((column) => h("td", { class: column.class }, column.cell(row)));
+  const body = rows.map((row) => h("tr", rowAttributes(row), cells(row)));
+  return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)));
+}
+
+export function linkButton(url, label) {
+  return h("a", { class: "button", href: url, "aria-disabled": url ? null : "true" }, label);
+}
+
+export function pager(path, params, { page, pages }) {
+  const to = (number) => (number !== page && number >= 1 && number <= pages ? address(path, { ...params, page: number }) : null);
+  return (
+    pages > 1 &&
+    h(
+      "nav",
+      { class: "pager", "aria-label": "Pages" },
+      linkButton(to(1), "First"),
+      linkButton(to(page - 1), "Previous"),
+      h("span", { class: "muted" }, `${count(page)} of ${count(pages)}`),
+      linkButton(to(page + 1), "Next"),
+      linkButton(to(pages), "Last"),
+    )
+  );
+}
+
+export function outcome(success) {
+  return success != null && h("span", { class: success ? "tag good" : "tag bad" }, success ? "success" : "failure");
+}
+
+export function meter(fraction) {
+  return h("span", { class: "meter" }, h("span", { style: { width: `${Math.min(1, fraction) * 100}%` } }));
+}
+
+let toastTimer;
+
+export function toast(message, isError = false) {
+  const element = document.getElementById("toast");
+  element.textContent = message;
+  element.className = isError ? "shown error" : "shown";
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => element.classList.remove("shown"), isError ? 10000 : 3500);
+}
+
+export function report(error) {
+  if (error.name !== "AbortError") toast(error.message, true);
+}
+
+/** Handles single keys until `signal` ends, except while the user types or a dialog is open. */
+export function onKeys(handlers, signal) {
+  const handle = (event) => {
+    const isBusy = event.target.closest("input:not([type=range]), select, dialog");
+    const isOwn = event.key === " " && event.target.closest("summary, button:focus-visible:not(.play)");
+    if (!Object.hasOwn(handlers, event.key) || isBusy || isOwn || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    handlers[event.key](event);
+  };
+  addEventListener("keydown", handle, { signal });
+}

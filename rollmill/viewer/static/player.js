@@ -1,0 +1,121 @@
+// One cursor for cameras and plots. It moves only when every camera has its frame, so they never drift apart.
+
+import { h, onKeys } from "./dom.js";
+import { count } from "./format.js";
+import { remember } from "./navigation.js";
+
+const DEFAULT_FPS = 30;
+const SPEEDS = [0.25, 0.5, 1, 2, 4];
+const LONGEST_CATCH_UP_MS = 100; // After a longer wait for frames, play on from there rather than skip.
+const SETTLE_MS = 150;
+
+export class Player {
+  cameras = [];
+  step = 0; // What is shown.
+  #target = 0;
+  #isSeeking = false;
+  #playback = null;
+  #speed = 1;
+  #listeners = [];
+  #settling;
+
+  constructor(rows, fps, signal) {
+    this.last = Math.max(0, rows - 1);
+    this.fps = fps;
+    this.signal = signal;
+  }
+
+  get isPlaying() {
+    return this.#playback !== null;
+  }
+
+  watch(listener) {
+    this.#listeners.push(listener);
+    listener(this.step);
+  }
+
+  /** Pauses, and shows a step. */
+  jump(step) {
+    this.#playback = null;
+    this.#seek(step);
+  }
+
+  toggle() {
+    if (this.isPlaying) return this.jump(this.#target);
+    const playback = (this.#playback = {});
+    let position = this.#target < this.last ? this.#target : 0;
+    let before = performance.now();
+    const tick = async () => {
+      if (this.#playback !== playback || this.signal.aborted) return;
+      const now = performance.now();
+      position += (Math.min(now - before, LONGEST_CATCH_UP_MS) / 1000) * (this.fps ?? DEFAULT_FPS) * this.#speed;
+      before = now;
+      if (position >= this.last) return this.jump(this.last);
+      if (Math.floor(position) !== this.step) await this.#seek(Math.floor(position));
+      requestAnimationFrame(tick);
+    };
+    this.#announce();
+    tick();
+  }
+
+  async #seek(step) {
+    this.#target = Math.max(0, Math.min(this.last, Math.round(step) || 0));
+    if (this.#isSeeking) return; // The loop below goes on to the newest target.
+    this.#isSeeking = true;
+    do {
+      const wanted = this.#target;
+      const frames = await Promise.all(this.cameras.map((camera) => camera.frame(wanted, this.isPlaying)));
+      this.cameras.forEach((camera, number) => camera.draw(frames[number]));
+      this.step = wanted;
+      this.#announce();
+    } while (this.step !== this.#target && !this.signal.aborted);
+    this.#isSeeking = false;
+  }
+
+  #announce() {
+    for (const listener of this.#listeners) listener(this.step);
+    clearTimeout(this.#settling); // Browsers limit how often the address may change.
+    this.#settling = setTimeout(() => this.signal.aborted || remember({ step: this.step || null }), SETTLE_MS);
+  }
+
+  /** The bar with the play button and the timeline. It also starts listening to the keyboard. */
+  controls() {
+    const move = (direction) => (event) => this.jump(this.#target + direction * (event.shiftKey ? 10 : 1));
+    const keys = { ArrowLeft: move(-1), ArrowRight: move(1), Home: () => this.jump(0), End: () => this.jump(this.last) };
+    onKeys({ ...keys, " ": () => this.toggle() }, this.signal);
+
+    const play = h("button", { class: "play primary", title: "Play or pause (space)", onclick: () => this.toggle() });
+    const timeline = h("input", { type: "range", min: 0, max: this.last, "aria-label": "Step", oninput: () => this.jump(+timeline.value) });
+    const position = h("output", { "aria-live": "off" });
+    const widest = this.#describe(this.last).length;
+    position.style.minWidth = `${widest * 0.85}ch`;
+    this.watch((step) => {
+      play.ariaLabel = this.isPlaying ? "Pause" : "Play";
+      timeline.value = this.#target;
+      position.textContent = this.#describe(step);
+    });
+    return h(
+      "div",
+      { class: "transport" },
+      play,
+      h("button", { "aria-label": "Step back", title: "Step back (←, or shift for ten)", onclick: move(-1) }, "‹"),
+      h("button", { "aria-label": "Step forward", title: "Step forward (→, or shift for ten)", onclick: move(1) }, "›"),
+      timeline,
+      position,
+      h(
+        "select",
+        { "aria-label": "Speed", onchange: (event) => this.#changeSpeed(event.target) },
+        SPEEDS.map((speed) => h("option", { value: speed, selected: speed === 1 }, `${speed}×`)),
+      ),
+    );
+  }
+
+  #changeSpeed(menu) {
+    this.#speed = +menu.value;
+    menu.blur(); // Gives the keys back to the player.
+  }
+
+  #describe(step) {
+    return `step ${count(step)} / ${count(this.last)}${this.fps ? ` · ${(step / this.fps).toFixed(2)} s` : ""}`;
+  }
+}
