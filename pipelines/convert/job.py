@@ -12,6 +12,7 @@ from ...operators.errors import RollmillError, SourceError, UsageError
 from ...operators.formats.discovery import Findings
 from ...operators.storage import Options, Place
 from ...operators.units import parse_size
+from ...operators.user_code import UserCode
 from ..runtime import RunOptions, Runtime
 from .piece import BYTES_PER_SECOND, Converter, cost, cut, task_size_for
 from .publish import Publisher
@@ -34,6 +35,18 @@ def convert(
     images: PerColumn | None = None,
     limit: int | None = None,
     where: str | None = None,
+    keep: str | Sequence[str] | None = None,
+    drop: str | Sequence[str] | None = None,
+    rename: PerColumn | None = None,
+    channels: PerColumn | None = None,
+    crop: PerColumn | None = None,
+    rotation: PerColumn | None = None,
+    cast: PerColumn | None = None,
+    resize: PerColumn | None = None,
+    flip: PerColumn | None = None,
+    shift_actions: int | None = None,
+    subsample: int | None = None,
+    transform: UserCode | Sequence[UserCode] | None = None,
     format_options: Mapping[str, Any] | None = None,
     on_error: str = "stop",
     overwrite: bool = False,
@@ -58,7 +71,28 @@ def convert(
         raise UsageError(f"Expected on_error to be 'stop' or 'skip', found {on_error!r}.")
     skip_errors = on_error == "skip"
     sources = parse_sources(
-        source, SourceOptions(format, name, images, limit, where, format_options or {}, source_options)
+        source,
+        SourceOptions(
+            format,
+            name,
+            images,
+            limit,
+            where,
+            format_options or {},
+            source_options,
+            keep=keep,
+            drop=drop,
+            rename=rename,
+            channels=channels,
+            crop=crop,
+            rotation=rotation,
+            cast=cast,
+            resize=resize,
+            flip=flip,
+            shift_actions=shift_actions,
+            subsample=subsample,
+            transform=transform,
+        ),
     )
     task_bytes = None if task_size is None else parse_size(task_size)
     with Runtime("convert", RunOptions(workers, address, time_limit, progress)) as runtime:
@@ -67,7 +101,12 @@ def convert(
         index = Index(store, snapshot) if snapshot else None
         layout = Layout().updated(**(snapshot.layout if snapshot else {})).updated(shard_size, row_group_size)
 
-        recipes, findings = find_recipes(sources, store.root, index, layout)
+        runtime.require(
+            reads=[*(place for place, _ in sources), store.root],
+            writes=[] if dry_run else [store.root],
+            user_code=any(options.transform for _, options in sources),
+        )
+        recipes, findings = find_recipes(sources, store.root, index, layout, runtime.map)
         surveys = _survey_all(runtime, recipes, None if overwrite else index, findings, skip_errors or dry_run)
         receipts = {each.recipe.name: Receipt(each) for each in surveys if not each.failure}
 

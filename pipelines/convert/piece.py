@@ -16,6 +16,7 @@ from ...operators.corpus.where import Where, index_columns
 from ...operators.episode import EpisodeData
 from ...operators.formats.discovery import is_source_fault, locate
 from ...operators.formats.source import Account, Entry, NoSteps
+from ...operators.transforms import Changes, Dropped
 from ..runtime import should_stop
 from .recipe import Recipe
 from .survey import Survey
@@ -40,6 +41,7 @@ class Piece:
 class Outcome:
     batch: Batch
     account: Account
+    changes: Changes
     failures: dict[str, str] = field(default_factory=dict)
     distortions: dict[str, Distortion] = field(default_factory=dict)
     frames_checked: int = 0
@@ -75,6 +77,7 @@ class Converter:
     def __call__(self, piece: Piece) -> Outcome:
         recipe = piece.recipe
         failures: dict[str, str] = {}
+        changes = Changes()
         where = None if recipe.where is None else Where(recipe.where)
         meter = QualityMeter(check=self.check)
         with BatchWriter(self.store, recipe.layout, piece.shapes) as writer, recipe.open() as source:
@@ -83,13 +86,15 @@ class Converter:
                 if should_stop() or (failures and not self.skip_errors):
                     break
                 try:
-                    episode = recipe.read(source, entry)
+                    episode = recipe.read(source, entry, changes)
                     if where and not _meets(where, recipe.name, episode):
                         writer.set_aside(entry.key, position, FILTERED, "--where", entry.version)
                         continue
                     if "reward" in episode.columns and (row := first_nan(episode.columns["reward"])) is not None:
                         source.account.warn(f"Episode {entry.key}: the reward is NaN at step {row}. It was kept.")
                     meter.watch(episode, writer.add(episode, position, entry.version))
+                except Dropped as reason:
+                    writer.set_aside(entry.key, position, FILTERED, str(reason), entry.version)
                 except NoSteps as reason:
                     source.account.warn(f"Episode {entry.key} was left out: {reason}")
                     writer.set_aside(entry.key, position, FILTERED, str(reason), entry.version)
@@ -99,7 +104,7 @@ class Converter:
                     failures[entry.key] = locate(recipe.found.location, error, entry.key)
                     writer.set_aside(entry.key, position, FAILED, failures[entry.key], entry.version)
             batch = writer.finish()
-        return Outcome(batch, source.account, failures, *meter.measure(self.store, batch))
+        return Outcome(batch, source.account, changes, failures, *meter.measure(self.store, batch))
 
 
 def _meets(where: Where, dataset: str, episode: EpisodeData) -> bool:

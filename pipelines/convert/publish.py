@@ -108,6 +108,7 @@ class Publisher:
             row: dict[str, Any] = {}
             for n, side in enumerate(PAIR_SIDES):
                 start, stop = pair.spans[n] if pair.spans else (0, steps[ids[n], pair.keys[n]])
+                start, stop = (min(step, steps[ids[n], pair.keys[n]]) for step in (start, stop))  # After transforms.
                 values = {"dataset": ids[n], "key": pair.keys[n], "start": start, "stop": stop, "votes": pair.votes[n]}
                 values["beta_priori"] = pair.priors and pair.priors[n]
                 row |= {name + side: value for name, value in values.items()}

@@ -9,6 +9,8 @@ from typing import Any
 from ...operators.corpus.append import ADDED, KNOWN, REPLACED
 from ...operators.corpus.quality import Distortion
 from ...operators.corpus.tables import DELETED, FAILED, FILTERED
+from ...operators.formats.source import FieldFate
+from ...operators.transforms import Changes
 from .piece import Outcome
 from .survey import Survey, already_there
 
@@ -33,6 +35,7 @@ class Receipt:
 
     def note(self, outcome: Outcome) -> None:
         self.survey.account.merge(outcome.account)
+        self.survey.changes.merge(outcome.changes)
         self._failures |= list(outcome.failures.items())[: _LISTED_FAILURES - len(self._failures)]
         self._frames_checked += outcome.frames_checked
         for name, distortion in outcome.distortions.items():
@@ -57,10 +60,28 @@ class Receipt:
             "bytes": sum(entry.size for _, entry in survey.todo),
             "tasks": self.tasks,
             "columns": {name: storage.describe() for name, storage in survey.columns.items()},
-            "fields": {name: asdict(fate) for name, fate in account.fields.items()},
+            "fields": {name: asdict(fate) for name, fate in _transformed(account.fields, survey.changes).items()},
             "guesses": account.guesses,
-            "warnings": account.warnings,
+            "warnings": [*survey.recipe.transforms.warnings(survey.changes), *account.warnings],
             "failures": [{"key": key, "reason": reason} for key, reason in self._failures.items()],
             "quality": {name: distortion.to_plain() for name, distortion in self._distortions.items()},
             "frames_checked": self._frames_checked,
         }
+
+
+def _transformed(fields: dict[str, FieldFate], changes: Changes) -> dict[str, FieldFate]:
+    """The importer's account, carried on through the transforms."""
+    unaccounted = changes.columns.keys() - {fate.target for fate in fields.values()}
+    fates = fields | {name: FieldFate("kept", name) for name in sorted(unaccounted) if name not in fields}
+    for field, fate in fates.items():
+        if change := changes.columns.get(fate.target or ""):
+            why = "; ".join(filter(None, [fate.why, *change.notes]))
+            if change.name is None:
+                fates[field] = FieldFate("dropped", None, change.notes[0])
+            elif change.has_new_values or fate.fate == "transformed":
+                fates[field] = FieldFate("transformed", change.name, why)
+            else:
+                fates[field] = FieldFate("kept" if change.name == field else "renamed", change.name, why)
+    return fates | {
+        f"(new) {name}": FieldFate("transformed", name, f"made by {by}") for name, by in changes.added.items()
+    }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ...operators.corpus.layout import Layout
@@ -12,6 +12,7 @@ from ...operators.formats.discovery import Found
 from ...operators.formats.registry import load_format
 from ...operators.formats.source import Entry, Source
 from ...operators.plain import to_plain
+from ...operators.transforms import Changes, Transforms
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Recipe:
     layout: Layout
     where: str | None
     limit: int | None
+    transforms: Transforms = field(default_factory=Transforms)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -33,6 +35,7 @@ class Recipe:
             "format_options": self.format_options,
             "images": self.layout.image_settings(),
             "where": self.where,
+            "transforms": self.transforms.settings,
         }
         return {name: to_plain(value) for name, value in settings.items() if value}
 
@@ -40,9 +43,9 @@ class Recipe:
         member = {} if self.found.member is None else {"member": self.found.member}
         return load_format(self.found.format)(self.found.location, {**self.format_options, **member})
 
-    def read(self, source: Source, entry: Entry) -> EpisodeData:
-        """One episode as it will be stored."""
+    def read(self, source: Source, entry: Entry, changes: Changes | None = None) -> EpisodeData:
+        """One episode as it will be stored. What the transforms did is added to `changes`."""
         episode = source.read(entry)
         episode.key = entry.key
         episode.check_rows()
-        return episode
+        return self.transforms.apply(episode, changes or Changes())

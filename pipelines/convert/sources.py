@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from ...operators.corpus.datasets import check_dataset_name
@@ -13,9 +14,11 @@ from ...operators.corpus.index import Index
 from ...operators.corpus.layout import Layout, PerColumn
 from ...operators.corpus.where import Where
 from ...operators.errors import UsageError
-from ...operators.formats.discovery import Findings, Found, discover
+from ...operators.formats.discovery import Findings, Found, Spread, discover
 from ...operators.formats.registry import load_format
 from ...operators.storage import Location, Options, Place
+from ...operators.transforms import Transforms
+from ...operators.user_code import UserCode
 from .recipe import Recipe
 
 # A place, or a dict with the place as `path` and options for that source alone.
@@ -33,6 +36,22 @@ class SourceOptions:
     where: str | None = None
     format_options: Mapping[str, Any] = field(default_factory=dict)
     source_options: Options | None = field(default=None, repr=False)
+    keep: str | Sequence[str] | None = None
+    drop: str | Sequence[str] | None = None
+    rename: PerColumn | None = None
+    channels: PerColumn | None = None
+    crop: PerColumn | None = None
+    rotation: PerColumn | None = None
+    cast: PerColumn | None = None
+    resize: PerColumn | None = None
+    flip: PerColumn | None = None
+    shift_actions: int | None = None
+    subsample: int | None = None
+    transform: UserCode | Sequence[UserCode] | None = None
+
+    @cached_property
+    def transforms(self) -> Transforms:
+        return Transforms.parse(**{name: getattr(self, name) for name in Transforms.OPTIONS})
 
     def check(self) -> None:
         if self.format:
@@ -44,6 +63,7 @@ class SourceOptions:
         if self.where is not None:
             Where(self.where)
         Layout().updated(images=self.images)
+        _ = self.transforms
 
 
 def parse_sources(
@@ -65,14 +85,18 @@ def parse_sources(
 
 
 def find_recipes(
-    sources: list[tuple[Location, SourceOptions]], destination: Location, index: Index | None, layout: Layout
+    sources: list[tuple[Location, SourceOptions]],
+    destination: Location,
+    index: Index | None,
+    layout: Layout,
+    spread: Spread,
 ) -> tuple[list[Recipe], Findings]:
     everything = Findings()
     chosen: dict[str, tuple[Found, SourceOptions]] = {}
     for location, options in sources:
         if location == destination:
             raise UsageError(f"{location} is both a source and the destination. Give the destination last.")
-        findings = discover(location, options.format, destination)
+        findings = discover(location, options.format, destination, spread)
         everything.broken |= findings.broken
         everything.ignored += findings.ignored
         _check_format_options(options, findings.datasets)
@@ -87,6 +111,7 @@ def find_recipes(
             layout.updated(images=options.images),
             options.where,
             options.limit,
+            options.transforms,
         )
         for (found, options), name in zip(chosen.values(), names, strict=True)
     ]

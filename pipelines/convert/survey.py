@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...operators.columns import as_column
@@ -16,6 +16,7 @@ from ...operators.errors import ConflictError, SourceError
 from ...operators.formats.discovery import is_source_fault, locate
 from ...operators.formats.source import Account, Entry, Pair, Plan, Source
 from ...operators.plain import to_plain
+from ...operators.transforms import Changes
 from .recipe import Recipe
 
 _SAMPLE_ATTEMPTS = 5
@@ -36,6 +37,7 @@ class Survey:
     columns: dict[str, ColumnStorage] = field(default_factory=dict)  # Of the first episode to convert.
     shapes: Shapes = field(default_factory=dict)
     account: Account = field(default_factory=Account)
+    changes: Changes = field(default_factory=Changes)
 
 
 def survey(index: Index | None, recipe: Recipe) -> Survey:
@@ -55,6 +57,7 @@ def survey(index: Index | None, recipe: Recipe) -> Survey:
             result.found, result.metadata, result.pairs = len(plan.entries), to_plain(plan.metadata), plan.pairs
             _reconcile(result, plan, ledger)
             _sample(result, source)
+            _follow_transforms(result)
     except Exception as error:
         if isinstance(error, ConflictError) or not is_source_fault(error):
             raise
@@ -111,7 +114,8 @@ def _sample(result: Survey, source: Source) -> None:
     recipe = result.recipe
     for _, entry in result.todo[:_SAMPLE_ATTEMPTS]:
         try:
-            columns = {name: as_column(column) for name, column in recipe.read(source, entry).columns.items()}
+            episode = recipe.read(source, entry, result.changes)
+            columns = {name: as_column(column) for name, column in episode.columns.items()}
         except Exception as error:
             if not is_source_fault(error):
                 raise
@@ -121,6 +125,15 @@ def _sample(result: Survey, source: Source) -> None:
         for note in recipe.layout.unmet_image_options(result.columns):
             result.account.warn(note)
         return
+
+
+def _follow_transforms(result: Survey) -> None:
+    transforms = result.recipe.transforms
+    result.metadata = transforms.dataset_metadata(result.metadata, result.changes)
+    result.pairs = [
+        replace(pair, spans=pair.spans and (transforms.span(*pair.spans[0]), transforms.span(*pair.spans[1])))
+        for pair in result.pairs
+    ]
 
 
 def already_there(result: Survey) -> int:

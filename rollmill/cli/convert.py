@@ -9,6 +9,7 @@ import rollmill
 
 from ..operators.units import counted, format_duration, format_size
 from . import options as opt
+from . import transform_options as edits
 from .app import Report, command
 from .output import table, type_text
 
@@ -87,6 +88,18 @@ def convert(
     images: opt.Images = None,
     limit: Annotated[int | None, Option(metavar="N", help="Only each dataset's first N episodes.")] = None,
     where: opt.Where = None,
+    keep: edits.Keep = None,
+    drop: edits.Drop = None,
+    rename: edits.Rename = None,
+    channels: edits.Channels = None,
+    crop: edits.Crop = None,
+    rotation: edits.Rotation = None,
+    cast: edits.Cast = None,
+    resize: edits.Resize = None,
+    flip: edits.Flip = None,
+    shift_actions: edits.ShiftActions = None,
+    subsample: edits.Subsample = None,
+    transform: edits.Transform = None,
     format_option: Annotated[list[str] | None, Option(metavar="K=V", help="An option of the source's format.")] = None,
     on_error: Annotated[str, Option(metavar="stop|skip", help="At a bad episode, stop or set it aside.")] = "stop",
     overwrite: opt.Overwrite = False,
@@ -110,6 +123,18 @@ def convert(
         images=images,
         limit=limit,
         where=where,
+        keep=keep,
+        drop=drop,
+        rename=rename,
+        channels=channels,
+        crop=crop,
+        rotation=rotation,
+        cast=cast,
+        resize=resize,
+        flip=flip,
+        shift_actions=shift_actions,
+        subsample=subsample,
+        transform=transform,
         format_options=opt.key_values(format_option),
         on_error=on_error,
         overwrite=overwrite,

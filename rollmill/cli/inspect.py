@@ -52,7 +52,8 @@ def render_log(report: Report) -> Iterator[str]:
         for c in report["commits"]
     )
     yield from table(("version", "time", "operation", "episodes", "tags", "changes"), rows)
-    if others := [f"{tag} ({v})" for tag, v in report["tags"].items() if all(c["version"] != v for c in report["commits"])]:
+    shown = {commit["version"] for commit in report["commits"]}
+    if others := [f"{tag} ({version})" for tag, version in report["tags"].items() if version not in shown]:
         yield f"other tags: {', '.join(others)}"
     if earlier := report["version"] + 1 - len(report["commits"]):
         yield f"and {earlier:,} earlier; raise --limit to see them"

@@ -1,0 +1,212 @@
+"""All the transforms asked for, applied in one fixed order."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+from ..columns import as_column
+from ..corpus.layout import PerColumn, matches, parse_rules, rule_for
+from ..episode import EpisodeData
+from ..errors import EpisodeError, UsageError
+from ..schema import check_names, is_under, must_stay_exact
+from ..user_code import UserCode
+from . import steps
+from .changes import Change, Changes
+from .edit import Chosen, Edit, Subject
+from .pictures import Channels, Crop, Flip, Resize
+from .user import UserTransform
+from .values import Cast, Rotate
+
+# In the order that they apply. A cast comes before the resize, whose blended values would not be whole.
+_EDITS: dict[str, type[Edit]] = {
+    "channels": Channels,
+    "crop": Crop,
+    "rotation": Rotate,
+    "cast": Cast,
+    "resize": Resize,
+    "flip": Flip,
+}
+_SPACES = {"observation_space": "observation", "action_space": "action"}
+
+
+@dataclass(frozen=True)
+class Transforms:
+    OPTIONS: ClassVar = ("keep", "drop", *_EDITS, "rename", "shift_actions", "subsample", "transform")
+
+    keep: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    edits: dict[str, dict[str, Edit]] = field(default_factory=dict)  # By option, then by pattern.
+    rename: dict[str, str] = field(default_factory=dict)
+    shift_actions: int = 0
+    subsample: int = 1
+    functions: tuple[UserTransform, ...] = ()
+
+    @classmethod
+    def parse(
+        cls,
+        keep: str | Sequence[str] | None = None,
+        drop: str | Sequence[str] | None = None,
+        rename: PerColumn | None = None,
+        shift_actions: int | None = None,
+        subsample: int | None = None,
+        transform: UserCode | Sequence[UserCode] | None = None,
+        **edits: PerColumn | None,
+    ) -> Self:
+        """Read users' options, or `settings`. The user's code is imported now, so that a slip shows at once."""
+        if type(shift_actions) not in (int, type(None)):
+            raise UsageError(f"Expected to shift actions by a whole number of steps, found {shift_actions!r}.")
+        if subsample is not None and (type(subsample) is not int or subsample < 1):
+            raise UsageError(f"Expected to subsample by a whole number from 1 up, found {subsample!r}.")
+        names = parse_rules(rename, str)
+        if "*" in names or not all(names.values()):
+            raise UsageError(f"Expected each rename as OLD=NEW, with the names of columns or groups; found {rename!r}.")
+        functions = tuple(UserTransform(code, os.getcwd()) for code in _listed(transform))
+        for function in functions:
+            function.load()
+        rules = {option: parse_rules(_whole(edits.get(option)), edit.parse) for option, edit in _EDITS.items()}
+        return cls(
+            tuple(sorted(map(str, _listed(keep)))),
+            tuple(sorted(map(str, _listed(drop)))),
+            {option: patterns for option, patterns in rules.items() if patterns},
+            names,
+            shift_actions or 0,
+            subsample or 1,
+            functions,
+        )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options as plain values, equal for options that mean the same. Empty if nothing is to be done."""
+        settings = {
+            "keep": list(self.keep),
+            "drop": list(self.drop),
+            **{option: [f"{p}={edit}" for p, edit in rules.items()] for option, rules in self.edits.items()},
+            "rename": sorted(f"{old}={new}" for old, new in self.rename.items()),
+            "shift_actions": self.shift_actions,
+            "subsample": self.subsample > 1 and self.subsample,
+            "transform": list(map(str, self.functions)),
+        }
+        return {name: value for name, value in settings.items() if value}
+
+    def apply(self, episode: EpisodeData, changes: Changes) -> EpisodeData:
+        """The episode as it is to be stored, with what was done added to `changes`. It may raise `Dropped`."""
+        if self == _NOTHING:
+            return episode
+        own = Changes.none(episode.columns)
+        try:
+            result = self._built_in(episode, own)
+            for function in self.functions:
+                result = function.apply(result, own)
+            result.check_rows()
+            return result
+        finally:
+            changes.merge(own)
+
+    def _built_in(self, original: EpisodeData, changes: Changes) -> EpisodeData:
+        episode = replace(original, columns={})
+        for name, column in original.columns.items():
+            if why := self._reason_to_drop(name, changes):
+                changes.columns[name] = Change(None, [why])
+                continue
+            new_name = self._new_name(name, changes)
+            if new_name in episode.columns:
+                raise EpisodeError(f"After --rename, two columns would be called {new_name!r}. Drop or rename one.")
+            episode.columns[new_name] = self._edited(name, new_name, column, changes) if self.edits else column
+        if not episode.columns and original.columns:
+            raise EpisodeError(f"--keep and --drop leave none of its columns: {', '.join(original.columns)}.")
+        if self.rename:
+            check_names(episode.columns)
+            episode.check_rows()
+        if self.shift_actions:
+            steps.shift_actions(episode, self.shift_actions, changes)
+        if self.subsample > 1:
+            steps.subsample(episode, self.subsample, changes)
+        # How the episode went is still true when the rows that told it are gone.
+        if (success := original.is_success()) is not None and episode.is_success() != success:
+            episode.success = success
+        if episode.is_complete() is None:
+            episode.complete = original.is_complete()
+        for name, change in changes.columns.items():
+            codec = getattr(original.columns[name], "codec", None)
+            if change.name and codec and codec.is_lossy and not hasattr(episode.columns[change.name], "codec"):
+                change.notes.append(f"decoded from {codec.name}")
+        return episode
+
+    def _reason_to_drop(self, name: str, changes: Changes) -> str | None:
+        keeps, drops = ([p for p in patterns if matches(name, p)] for patterns in (self.keep, self.drop))
+        changes.matched |= {f"--keep {p}" for p in keeps} | {f"--drop {p}" for p in drops}
+        return f"--drop {drops[0]}" if drops else "not in --keep" if self.keep and not keeps else None
+
+    def _new_name(self, name: str, changes: Changes) -> str:
+        old = max((old for old in self.rename if is_under(name, old)), key=len, default=None)
+        if old is None:
+            return name
+        new_name = changes.columns[name].name = self.rename[old] + name[len(old) :]
+        changes.matched.add(f"--rename {old}")
+        if must_stay_exact(name) and not must_stay_exact(new_name):
+            changes.warnings.append(f"{new_name!r} no longer looks like depth or a mask, so --images applies to it.")
+        return new_name
+
+    def _edited(self, name: str, new_name: str, values: Any, changes: Changes) -> Any:
+        column = original = as_column(values)
+        subject, change = Subject(name, new_name, column.type), changes.columns[name]
+        for option, rules in self.edits.items():
+            if (pattern := rule_for(name, {pattern: pattern for pattern in rules})) is None:
+                continue
+            chosen = {name: Chosen.BY_NAME, "*": Chosen.BY_DEFAULT}.get(pattern, Chosen.BY_PATTERN)
+            if rules[pattern].suits(subject, column, chosen):
+                changes.matched |= {f"--{option} {p}" for p in rules if matches(name, p)}
+                column, how = rules[pattern].apply(subject, column)
+                if how:
+                    change.notes.append(how)
+                    change.has_new_values = True
+            elif chosen is Chosen.BY_NAME and len(column):
+                raise EpisodeError(f"{name!r} is {column.type}, which --{option} {rules[pattern]} does not apply to.")
+        return values if column is original else column
+
+    def warnings(self, changes: Changes) -> Iterator[str]:
+        options = {"keep": self.keep, "drop": self.drop, **self.edits, "rename": self.rename}
+        yield from changes.unmatched((f"--{option}", p) for option, patterns in options.items() for p in patterns)
+        yield from changes.warnings
+        if self.subsample > 1 and changes.columns:
+            yield "--subsample keeps the first action of each group of steps. Relative actions are not added up."
+
+    def dataset_metadata(self, metadata: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
+        """A source's metadata, where what no longer describes the columns is renamed `source_…`."""
+        result = dict(metadata)
+        if self.subsample > 1 and isinstance(metadata.get("fps"), int | float):
+            result |= {"source_fps": metadata["fps"], "fps": metadata["fps"] / self.subsample}
+        retyped = {name for name in changes.columns for rules in self.edits.values() if rule_for(name, rules)}
+        touched = [
+            either
+            for name, change in changes.columns.items()
+            if change.name != name or (change.has_new_values and (name in retyped or self.functions))
+            for either in (name, change.name or name)
+        ]
+        for key, group in _SPACES.items():
+            if self != _NOTHING and not changes.columns:
+                result.pop(key, None)  # No episode was read, so what an earlier run stored has to stand.
+            elif key in result and any(is_under(name, group) for name in (*touched, *changes.added)):
+                result[f"source_{key}"] = result.pop(key)
+        return result
+
+    def span(self, start: int, stop: int) -> tuple[int, int]:
+        """Where a range of steps lies afterwards."""
+        start, stop = (max(0, step - abs(self.shift_actions)) for step in (start, stop))
+        return start // self.subsample, -(-stop // self.subsample)
+
+
+_NOTHING = Transforms()
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple | set) else [value]
+
+
+def _whole(option: Any) -> Any:
+    """A size such as `(84, 84)`, or a dtype, is one value for all columns."""
+    is_size = isinstance(option, list | tuple) and option and all(isinstance(item, int) for item in option)
+    return {"*": option} if is_size or not isinstance(option, str | int | Sequence | Mapping | None) else option

@@ -1,0 +1,189 @@
+"""Channel order, crop, resize and flip."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ..codecs.encoded import EncodedColumn
+from ..columns import Array, Column
+from ..errors import EpisodeError, UsageError
+from ..schema import ColumnType
+from . import resample
+from .edit import Chosen, Edit, Subject, holds_numbers
+from .rows import map_rows
+
+_CHANNEL_COUNTS = (1, 3, 4)
+_LENGTH = r"([1-9]\d{0,4})"
+_SIZE = rf"{_LENGTH}(?:[x×,]{_LENGTH})?"
+
+
+def _text(value: Any) -> str:
+    return ("x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)).strip().lower()
+
+
+def _has_channels_first(type: ColumnType) -> bool:
+    shape = type.shape or ()
+    return len(shape) == 3 and shape[0] in _CHANNEL_COUNTS and shape[2] not in _CHANNEL_COUNTS
+
+
+def _dimensions(type: ColumnType) -> tuple[int, int, int]:
+    """Height, width and channels."""
+    first, second, third = (*(type.shape or ()), 1)[:3]
+    return (second, third, first) if _has_channels_first(type) else (first, second, third)
+
+
+def _map_frames(name: str, column: Column, size: tuple[int, int], function: Callable[[Array], Array]) -> Column:
+    """`function` sees (frames, height, width, channels), whatever the column's own arrangement."""
+    old = column.type.shape or ()
+    if _has_channels_first(column.type):
+        type = replace(column.type, shape=(old[0], *size))
+        return map_rows(name, column, type, lambda rows: np.moveaxis(function(np.moveaxis(rows, 1, 3)), 3, 1))
+    shape = (*size, *old[2:])
+    type = replace(column.type, shape=shape)
+    return map_rows(
+        name, column, type, lambda rows: function(rows.reshape(len(rows), *old[:2], -1)).reshape(-1, *shape)
+    )
+
+
+class _PictureEdit(Edit):
+    def suits(self, subject: Subject, column: Column, chosen: Chosen) -> bool:
+        shape = column.type.shape or ()
+        could_be = holds_numbers(column.type) and len(shape) in (2, 3) and all(shape)
+        return could_be and (chosen is Chosen.BY_NAME or subject.is_picture)
+
+
+@dataclass(frozen=True)
+class Crop(_PictureEdit):
+    size: tuple[int, int]
+    corner: tuple[int, int] | None  # Top and left. None centres it.
+
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        match = re.fullmatch(rf"{_SIZE}(?:\+(\d{{1,5}})\+(\d{{1,5}}))?", _text(value))
+        if not match:
+            raise UsageError(
+                f"Expected a crop as HEIGHTxWIDTH or HEIGHTxWIDTH+TOP+LEFT, such as 76x76; found {value!r}."
+            )
+        return cls((int(match[1]), int(match[2] or match[1])), (int(match[3]), int(match[4])) if match[3] else None)
+
+    def __str__(self) -> str:
+        return "{}x{}".format(*self.size) + ("+{}+{}".format(*self.corner) if self.corner else "")
+
+    def apply(self, subject: Subject, column: Column) -> tuple[Column, str]:
+        (old_height, old_width, _), (height, width) = _dimensions(column.type), self.size
+        top, left = self.corner or ((old_height - height) // 2, (old_width - width) // 2)
+        if min(top, left) < 0 or top + height > old_height or left + width > old_width:
+            raise EpisodeError(
+                f"The crop {self} does not fit in {subject.name!r}, which is {old_height} high and {old_width} wide. "
+                "Give a smaller one, or a pattern that leaves this column out."
+            )
+        if self.size == (old_height, old_width):
+            return column, ""
+        window = np.s_[:, top : top + height, left : left + width]
+        cropped = _map_frames(subject.name, column, self.size, lambda frames: frames[window].copy())
+        return cropped, f"cropped to {height}x{width} from row {top} and column {left}"
+
+
+@dataclass(frozen=True)
+class Resize(_PictureEdit):
+    size: tuple[int, int]
+    nearest: bool
+
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        match = re.fullmatch(rf"{_SIZE}(:nearest)?", _text(value))
+        if not match:
+            raise UsageError(f"Expected a size as HEIGHTxWIDTH[:nearest], such as 84x84; found {value!r}.")
+        return cls((int(match[1]), int(match[2] or match[1])), bool(match[3]))
+
+    def __str__(self) -> str:
+        return "{}x{}".format(*self.size) + ":nearest" * self.nearest
+
+    def apply(self, subject: Subject, column: Column) -> tuple[Column, str]:
+        *size, channels = _dimensions(column.type)
+        if tuple(size) == self.size:
+            return column, ""
+        # Wide integers are ids or depths, and so is a single channel of floats, whatever they are called.
+        is_light = subject.type.dtype == "uint8" or (subject.type.numpy_dtype.kind == "f" and channels > 1)
+        blends = is_light and not self.nearest and not subject.must_stay_exact
+        method = resample.blend if blends else resample.nearest
+        resized = _map_frames(subject.name, column, self.size, lambda frames: method(frames, *self.size))
+        return resized, "resized to {}x{}".format(*self.size) + ("" if blends else " by nearest neighbour")
+
+
+@dataclass(frozen=True)
+class Flip(_PictureEdit):
+    direction: str
+
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        if _text(value) not in _FLIPS:
+            raise UsageError(f"Expected to flip vertical, horizontal or both; found {value!r}.")
+        return cls(_text(value))
+
+    def __str__(self) -> str:
+        return self.direction
+
+    def apply(self, subject: Subject, column: Column) -> tuple[Column, str]:
+        axes, how = _FLIPS[self.direction]
+        return _map_frames(subject.name, column, _dimensions(column.type)[:2], lambda f: np.flip(f, axes)), how
+
+
+_FLIPS = {
+    "vertical": ((1,), "flipped top to bottom"),
+    "horizontal": ((2,), "flipped left to right"),
+    "both": ((1, 2), "turned by 180°"),
+}
+
+
+@dataclass(frozen=True)
+class Channels(_PictureEdit):
+    exchange: bool  # Red and blue.
+    order: str | None  # Where the channels end up: `hwc` or `chw`.
+
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        parts = set(_text(value).split(","))
+        colours, orders = parts & {"bgr:rgb", "rgb:bgr"}, parts & {"chw:hwc", "hwc:chw"}
+        if parts != colours | orders or len(colours) > 1 or len(orders) > 1:
+            raise UsageError(
+                f"Expected channels as bgr:rgb, rgb:bgr, chw:hwc or hwc:chw, or two such as chw:hwc,bgr:rgb; "
+                f"found {value!r}."
+            )
+        return cls(bool(colours), orders.pop()[4:] if orders else None)
+
+    def __str__(self) -> str:
+        order = {"hwc": ["chw:hwc"], "chw": ["hwc:chw"], None: []}[self.order]
+        return ",".join(order + ["bgr:rgb"] * self.exchange)
+
+    def suits(self, subject: Subject, column: Column, chosen: Chosen) -> bool:
+        if not super().suits(subject, column, chosen) or len(column.type.shape or ()) != 3:
+            return False
+        return bool(self.order) or self._has_colours(subject, column)
+
+    def _has_colours(self, subject: Subject, column: Column) -> bool:
+        return _dimensions(column.type)[2] in (3, 4) and not subject.must_stay_exact
+
+    def apply(self, subject: Subject, column: Column) -> tuple[Column, str]:
+        *size, channels = _dimensions(column.type)
+        notes = []
+        if self.exchange and self._has_colours(subject, column):
+            notes.append("red and blue exchanged")
+            if isinstance(column, EncodedColumn) and column.codec.name == "jpeg":
+                column = EncodedColumn(
+                    column.type, len(column), replace(column.codec, bgr=not column.codec.bgr), column.fetch
+                )
+            else:
+                column = _map_frames(
+                    subject.name, column, (size[0], size[1]), lambda f: f[..., [2, 1, 0, 3][:channels]]
+                )
+        if self.order and _has_channels_first(column.type) != (self.order == "chw"):
+            notes.append(f"channels moved {'first' if self.order == 'chw' else 'last'}")
+            shape, move = ((channels, *size), (3, 1)) if self.order == "chw" else ((*size, channels), (1, 3))
+            column = map_rows(subject.name, column, replace(column.type, shape=shape), lambda r: np.moveaxis(r, *move))
+        return column, ", ".join(notes)

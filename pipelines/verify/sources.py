@@ -1,0 +1,203 @@
+"""Comparing converted episodes with their sources, which are read again through the stored settings."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from ...operators.corpus.datasets import DatasetEntry
+from ...operators.corpus.fidelity import compare_with_original
+from ...operators.corpus.index import Index
+from ...operators.corpus.layout import Layout
+from ...operators.corpus.stored_episode import Episode, episode_data
+from ...operators.corpus.tables import LIVE, UNSETTLED
+from ...operators.errors import SourceError, UsageError
+from ...operators.formats.discovery import Found, is_source_fault, locate
+from ...operators.formats.source import Entry, NoSteps
+from ...operators.storage import Location, Options
+from ...operators.transforms import Dropped, Transforms
+from ...operators.user_code import UserCode, name_of
+from ..convert.piece import BYTES_PER_SECOND, cost, task_size_for
+from ..convert.recipe import Recipe
+from ..runtime import Runtime, should_stop
+from .shards import Problem
+
+MIN_PSNR = 25.0
+_LISTED = 100
+_COUNTS = ("compared", "differing", "edited", "left_out", "not_converted", "remaining")
+
+
+@dataclass(frozen=True)
+class _Piece:
+    recipe: Recipe
+    entries: list[Entry]
+    dataset: int
+
+    def __str__(self) -> str:
+        return f"episodes {self.entries[0].key} to {self.entries[-1].key} of {self.recipe.found.location}"
+
+
+@dataclass
+class _Tally:
+    counts: Counter[str] = field(default_factory=Counter)
+    messages: list[str] = field(default_factory=list)
+    edited: list[str] = field(default_factory=list)
+    lowest_psnr: dict[str, float] = field(default_factory=dict)
+
+    def fault(self, message: str) -> None:
+        self.counts["differing"] += 1
+        self.messages += [message][: _LISTED - len(self.messages)]
+
+    def note_psnr(self, found: dict[str, float]) -> None:
+        for name, psnr in found.items():
+            self.lowest_psnr[name] = min(psnr, self.lowest_psnr.get(name, psnr))
+
+
+@dataclass(frozen=True)
+class SourceCheck:
+    index: Index
+    transform: UserCode | Sequence[UserCode] | None
+    source_options: Options | None = field(repr=False)
+    min_psnr: float
+
+    def __post_init__(self) -> None:
+        for dataset in self._converted():
+            self._transforms(dataset)  # Ask for what is missing before any long work.
+
+    def run(self, runtime: Runtime, problems: list[Problem]) -> dict[str, Any]:
+        """Add what differs to `problems`, and return the account of each dataset."""
+        tallies = {dataset.id: _Tally() for dataset in self._converted()}
+        todo = []
+        for dataset in self._converted():
+            try:
+                todo.append(self._plan(dataset, tallies[dataset.id]))
+            except Exception as error:
+                if not is_source_fault(error):
+                    raise
+                tallies[dataset.id].messages.append(locate(Location.parse(dataset.source or ""), error))
+        runtime.require(reads=[piece.recipe.found.location for piece in todo])
+        total_cost = sum(cost(entry) for piece in todo for entry in piece.entries)
+        seconds = total_cost / BYTES_PER_SECOND
+        size = task_size_for(total_cost, runtime.expected_workers(seconds))
+
+        def receive(piece: _Piece, found: _Tally) -> int:
+            tally = tallies[piece.dataset]
+            tally.counts.update(found.counts, remaining=-found.counts["compared"])
+            tally.messages += found.messages[: _LISTED - len(tally.messages)]
+            tally.note_psnr(found.lowest_psnr)
+            return found.counts["compared"]
+
+        runtime.run(
+            partial(_compare, self.index, self.min_psnr),
+            [part for piece in todo for part in _cut(piece, size)],
+            receive,
+            total=sum(len(piece.entries) for piece in todo),
+            seconds=seconds,
+        )
+        datasets = []
+        for id, tally in tallies.items():
+            dataset = self.index.datasets[id]
+            problems += [Problem(dataset.source or "", message) for message in sorted(tally.messages)]
+            datasets.append(
+                {"name": dataset.name, "source": dataset.source, **{name: tally.counts[name] for name in _COUNTS}}
+                | {"edited_keys": tally.edited[:_LISTED], "lowest_psnr": tally.lowest_psnr}
+            )
+        return {
+            **{name: sum(dataset[name] for dataset in datasets) for name in _COUNTS},
+            "min_psnr": self.min_psnr,
+            "datasets": datasets,
+            "without_source": [entry.name for id, entry in self.index.datasets.items() if id not in tallies],
+        }
+
+    def _converted(self) -> list[DatasetEntry]:
+        datasets = self.index.datasets.values()
+        return [entry for entry in datasets if entry.source and "format" in entry.record(self.index.store).settings]
+
+    def _transforms(self, dataset: DatasetEntry) -> Transforms:
+        """A corpus is data, so code that it names is never imported: only what the user names again."""
+        settings = dict(dataset.record(self.index.store).settings.get("transforms", {}))
+        given = [self.transform] if isinstance(self.transform, str) or callable(self.transform) else self.transform
+        named = {name_of(code): code for code in given or ()}
+        needed = settings.pop("transform", [])
+        if missing := [name for name in needed if name not in named]:
+            raise UsageError(
+                f"Dataset {dataset.name!r} was converted through the transform {missing[0]!r}, and code is never run "
+                "because a corpus names it. If you trust it, give it again with --transform."
+            )
+        return Transforms.parse(**settings, transform=[named[name] for name in needed])
+
+    def _plan(self, dataset: DatasetEntry, tally: _Tally) -> _Piece:
+        settings = dataset.record(self.index.store).settings
+        location, member = self._find(dataset.source or "")
+        found = Found(location, settings["format"], dataset.name, member)
+        options = settings.get("format_options", {})
+        recipe = Recipe(found, dataset.name, options, Layout(), None, None, self._transforms(dataset))
+        with recipe.open() as source:
+            entries = {entry.key: entry for entry in source.plan().entries}
+        wanted, unknown = set(), len(entries)
+        for rows in self.index.ledger(dataset.id):
+            for row in rows.select(["key", "state", "edited", "source_version"]).to_pylist():
+                key = row["key"]
+                unknown -= key in entries and row["state"] not in UNSETTLED
+                if row["state"] != LIVE:
+                    tally.counts["left_out"] += row["state"] not in UNSETTLED
+                elif row["edited"] or not row["source_version"]:
+                    tally.edited.append(key)
+                elif key in entries:
+                    wanted.add(key)
+                else:
+                    tally.fault(f"Episode '{dataset.name}/{key}' is no longer in its source, {location}.")
+        tally.counts.update(edited=len(tally.edited), not_converted=unknown, remaining=len(wanted))
+        return _Piece(recipe, [entry for key, entry in entries.items() if key in wanted], dataset.id)
+
+    def _find(self, identity: str) -> tuple[Location, str | None]:
+        """A `#` may be part of the path, or come before a member's name."""
+        splits = [(identity[:at], identity[at + 1 :]) for at, character in enumerate(identity) if character == "#"]
+        for path, member in [(identity, None), *reversed(splits)]:
+            if (location := Location.parse(path, self.source_options)).exists():
+                return location, member
+        raise SourceError("the source is no longer there. Restore it, or verify without --against-sources.")
+
+
+def _cut(piece: _Piece, size: int) -> list[_Piece]:
+    runs: list[list[Entry]] = []
+    spent = 0
+    for entry in piece.entries:
+        if not runs or (spent >= size and not entry.follows):
+            runs.append([])
+            spent = 0
+        runs[-1].append(entry)
+        spent += cost(entry)
+    return [replace(piece, entries=run) for run in runs]
+
+
+def _compare(index: Index, min_psnr: float, piece: _Piece) -> _Tally:
+    tally, recipe = _Tally(), piece.recipe
+    found = index.find(piece.dataset, [entry.key for entry in piece.entries])
+    rows = {row["key"]: row for row in found.drop_columns("added_at").to_pylist()}
+    with recipe.open() as source:
+        source.expected = piece.entries
+        for entry in piece.entries:
+            if should_stop():
+                break
+            stored = Episode(index, rows[entry.key])
+            try:
+                differences, psnr = compare_with_original(recipe.read(source, entry), episode_data(stored), min_psnr)
+                tally.note_psnr(psnr)
+            except (Dropped, NoSteps) as reason:
+                differences = [f"it would now be left out ({reason})"]
+            except Exception as error:
+                if not is_source_fault(error):
+                    raise
+                differences = [locate(recipe.found.location, error)]
+            tally.counts["compared"] += 1
+            if differences:
+                is_stale = rows[entry.key]["source_version"] != entry.version
+                tally.fault(
+                    f"The source and episode {stored.id!r} differ: {'; '.join(differences).rstrip('.')}."
+                    + " The source has changed since it was converted: convert it again." * is_stale
+                )
+    return tally

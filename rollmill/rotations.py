@@ -1,0 +1,5 @@
+"""The conversions of `convert --rotation`, for turning a policy's output back."""
+
+from .operators.transforms.rotations import convert
+
+__all__ = ["convert"]
