@@ -56,6 +56,7 @@ def diff(
         return len(piece[0])
 
     with Runtime("diff", RunOptions(workers, address, progress=progress)) as runtime:
+        runtime.require(reads=[first.index.store.root, second.index.store.root])
         runtime.run(_compare, pieces(), receive, total=len(costs), seconds=costs.sum() / _BYTES_PER_SECOND)
         same_pairs = _pairs(first) == _pairs(second)
         equal = same_order and same_pairs and not (changed or len(only_a) or len(only_b))

@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeAlias
 
 from ..errors import MissingFileError, RollmillError, SourceError, StorageError, describe
 from ..schema import MAX_NESTING
@@ -18,6 +21,12 @@ _GLOB = re.compile(r"[*?\[]")
 _DATA_FILE = re.compile(r"\.(hdf5|h5|zarr\.zip|parquet|arrow|tfrecord[-\w]*|riegeli)$|^\.zarray$", re.IGNORECASE)
 _CLUTTER = ("__MACOSX", "__pycache__", "lost+found")
 _LFS_POINTER = b"version https://git-lfs"
+_PLACES_PER_GROUP = 64
+_SECONDS_PER_LOCAL_LOOK, _SECONDS_PER_REMOTE_LOOK = 0.002, 0.05
+
+# Like `map`, but perhaps in other processes. It is also told how long one core would take, and what the items are.
+Spread: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any], float, str], list[Any]]
+_Place: TypeAlias = tuple[Location, FileInfo | None]
 
 
 @dataclass(frozen=True)
@@ -46,17 +55,17 @@ def is_source_fault(error: BaseException) -> bool:
     return isinstance(error, Exception)
 
 
-def discover(source: Location, format: str | None, skip: Location) -> Findings:
+def discover(source: Location, format: str | None, skip: Location, spread: Spread | None = None) -> Findings:
     """Search a source. `skip` is the destination, which may lie inside it."""
-    search = _Search([format] if format else format_names(), skip)
+    search = _Search([format] if format else format_names(), {_Search.real(skip)}, spread)
     pattern = _GLOB.search(source.path) if source.scheme not in ("http", "https") else None
     if info := source.info():
         search.visit(source, info, source, 0)
     elif pattern:
         top = Location(source.scheme, posixpath.dirname(source.path[: pattern.start()]), source.options)
-        for match in sorted(source.glob(), key=lambda match: natural_order(match.path)):
-            if info := match.info():
-                search.visit(match, info, top, 0)
+        matches = sorted(source.glob(), key=lambda match: natural_order(match.path))
+        search.visit_all([(match, None) for match in matches], top, 0)
+        info = matches[-1].info() if matches else None
     findings = search.findings
     if not findings.datasets and not findings.broken:
         source.children()  # A missing bucket or a refusal shows only here.
@@ -69,16 +78,22 @@ def discover(source: Location, format: str | None, skip: Location) -> Findings:
     return findings
 
 
+def _search_group(formats: list[str], seen: set[str], top: Location, depth: int, places: list[_Place]) -> Findings:
+    search = _Search(formats, seen, None)
+    search.visit_all(places, top, depth)
+    return search.findings
+
+
 class _Search:
-    def __init__(self, formats: list[str], skip: Location) -> None:
+    def __init__(self, formats: list[str], seen: set[str], spread: Spread | None) -> None:
         self.findings = Findings()
         self.expected = f"Expected {'one of ' * (len(formats) > 1)}{', '.join(formats)}."
         self._formats = {name: load_format(name) for name in formats}
-        self._seen = {self._real(skip)}
-        self._roots: set[Location] = set()
+        self._seen, self._spread = set(seen), spread
+        self._roots: set[str] = set()
 
     def visit(self, location: Location, info: FileInfo, top: Location, depth: int) -> None:
-        if (real := self._real(location)) in self._seen:
+        if (real := self.real(location)) in self._seen:
             return
         self._seen.add(real)
         candidate = Candidate(location, info)
@@ -96,15 +111,35 @@ class _Search:
                 raise
             self.findings.broken[str(location)] = locate(location, error)
             return
-        for name in sorted(candidate.children, key=natural_order):
-            if name not in _CLUTTER and (not name.startswith(".") or name in (".zarray", ".minari")):
-                self.visit(location / name, candidate.children[name], top, depth + 1)
+        inside: list[_Place] = [
+            (location / name, candidate.children[name])
+            for name in sorted(candidate.children, key=natural_order)
+            if name not in _CLUTTER and (not name.startswith(".") or name in (".zarray", ".minari"))
+        ]
+        self.visit_all(inside, top, depth + 1)
+
+    def visit_all(self, places: list[_Place], top: Location, depth: int) -> None:
+        """Each costs a few requests, so many are looked at in groups, side by side."""
+        if not self._spread or len(places) <= _PLACES_PER_GROUP:
+            for location, known in places:
+                if info := known or location.info():
+                    self.visit(location, info, top, depth)
+            return
+        groups = [places[start : start + _PLACES_PER_GROUP] for start in range(0, len(places), _PLACES_PER_GROUP)]
+        seconds = len(places) * (_SECONDS_PER_LOCAL_LOOK if top.is_local else _SECONDS_PER_REMOTE_LOOK)
+        work = partial(_search_group, list(self._formats), self._seen, top, depth)
+        for group in self._spread(work, groups, seconds, "groups of files searched"):
+            new = [found for found in group.datasets if self.real(found.location) not in self._roots]
+            self._roots.update(self.real(found.location) for found in new)
+            self.findings.datasets += new
+            self.findings.broken |= group.broken
+            self.findings.ignored += group.ignored
 
     def _recognise(self, candidate: Candidate, top: Location) -> bool:
         for format, source in self._formats.items():
             if root := source.detect(candidate):
-                if root not in self._roots:
-                    self._roots.add(root)
+                if self.real(root) not in self._roots:
+                    self._roots.add(self.real(root))
                     name = root.relative_to(top) or root.name
                     for member in source.members(root):
                         full = name if member is None else member if root == top else f"{name}/{member}"
@@ -124,7 +159,7 @@ class _Search:
             raise SourceError(f"{location} is not recognised. {self.expected} If it is one, it may be cut short.")
 
     @staticmethod
-    def _real(location: Location) -> str:
+    def real(location: Location) -> str:
         return os.path.realpath(location.path) if location.is_local else str(location)
 
 

@@ -88,17 +88,21 @@ class Requirements:
 
 
 def reading(places: Iterable[Location]) -> list[Need]:
-    """One place stands for all in its bucket, or in its local folder."""
-    samples = {
-        (
-            place.scheme,
-            place.parent.path if place.is_local else place.path.partition("/")[0],
-            repr(place.options),
-        ): place
-        for place in places
-    }
-    needs = [Need(place, _first_inside(place.path) if place.is_local else None) for place in samples.values()]
-    return [need for need in needs if need.witness is None or os.path.exists(need.witness)]
+    """One place stands for all in its bucket, and one local file for all in its folder."""
+    needs: dict[tuple[str, ...], Need] = {}
+    for place in map(_above_pattern, places):
+        if not place.is_local:
+            needs[place.scheme, place.path.partition("/")[0], repr(place.options)] = Need(place)
+        elif os.path.exists(place.path):
+            folder = place.path if os.path.isdir(place.path) else place.parent.path
+            needs[(folder,)] = Need(place, _first_inside(place.path))
+    return list(needs.values())
+
+
+def _above_pattern(place: Location) -> Location:
+    while place.is_local and set(place.path) & set("*?[") and not os.path.exists(place.path):
+        place = place.parent
+    return place
 
 
 def _first_inside(path: str) -> str:

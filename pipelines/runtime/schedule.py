@@ -14,7 +14,7 @@ from .metrics import Metrics
 
 MAX_ATTEMPTS = 5
 MAX_MEMORY_KILLS = 3
-LEAST_STRAGGLER_SECONDS = 20.0  # A new worker may need this long for its imports.
+LEAST_STRAGGLER_SECONDS = 15.0  # A new worker may need this long for its imports.
 _STRAGGLER_FACTOR = 4
 
 

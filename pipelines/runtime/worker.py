@@ -60,7 +60,7 @@ class Assignment:
 
     def run(self, piece: Any) -> tuple[Any, Counter[str]]:
         if self.folder and self.folder not in sys.path and os.path.isdir(self.folder):
-            sys.path.insert(0, self.folder)
+            sys.path.append(self.folder)
         # The driver has reached the stores, so silence is an outage and not a mistyped endpoint.
         with (
             environment(self.variables),

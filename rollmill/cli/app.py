@@ -20,6 +20,7 @@ Render: TypeAlias = Callable[[Report], Iterable[str]]
 # By a report's `status`. Any other, such as `done` or `stopped` at the time limit, gives 0.
 _EXIT_STATUSES = {"fault": 1, "partial": 3}
 _USAGE_STATUS = 2
+RENDERERS: dict[str, Render] = {}  # By command, for the steps of a job file.
 _SHARED_OPTIONS = [
     inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Annotated[bool, option])
     for name, option in (
@@ -63,6 +64,7 @@ def command(render: Render, example: str) -> Callable[[Callable[..., Report]], C
             print_json(report) if as_json else print_lines(render(report))
             raise typer.Exit(_EXIT_STATUSES.get(report.get("status", ""), 0))
 
+        RENDERERS[function.__name__] = render
         signature = inspect.signature(function, eval_str=True)
         parameters = [*signature.parameters.values(), *_SHARED_OPTIONS]
         run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]

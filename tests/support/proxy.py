@@ -17,6 +17,7 @@ class Request:
     path: str
     uploaded: int
     downloaded: int = 0
+    client_port: int = 0
 
 
 class Proxy(S3Server):
@@ -71,7 +72,7 @@ class _Handler(BaseHTTPRequestHandler):
     def forward(self):
         proxy = self.server.proxy
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        request = Request(self.command, self.path, len(body))
+        request = Request(self.command, self.path, len(body), client_port=self.client_address[1])
         proxy.requests.append(request)
         fault = proxy.fault(request)
         proxy.faults_fired += bool(fault)

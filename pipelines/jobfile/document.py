@@ -1,0 +1,147 @@
+"""YAML as plain values that remember their lines, with `${VARIABLES}` filled in."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ...operators.errors import UsageError
+
+_LARGEST_BYTES, _MOST_VALUES, _DEEPEST = 2**20, 100_000, 32
+_VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+_INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,30}|[1-9]\d{0,2}(_\d{3}){1,9})")
+_DECIMAL = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?")
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_ALWAYS_TEXT = ("key", "secret", "token", "password", "username", "profile")
+
+
+@dataclass(frozen=True)
+class Value:
+    content: dict[str, Value] | list[Value] | Any
+    where: str  # The file and line.
+    text: str | None = None  # A scalar as it was typed.
+
+    @classmethod
+    def of(cls, plain: Any, where: str) -> Value:
+        if isinstance(plain, Mapping):
+            return cls({key: cls.of(item, where) for key, item in plain.items()}, where)
+        return cls([cls.of(item, where) for item in plain] if isinstance(plain, list) else plain, where)
+
+    def plain(self, *, as_typed: bool = False) -> Any:
+        if isinstance(self.content, dict):
+            return {key: item.plain(as_typed=as_typed) for key, item in self.content.items()}
+        if isinstance(self.content, list):
+            return [item.plain(as_typed=as_typed) for item in self.content]
+        return self.text if as_typed and self.text else self.content
+
+    def error(self, message: str) -> UsageError:
+        return UsageError(f"{self.where}: {message}")
+
+
+def read(path: Path) -> Value:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read the job file {path}: {error.strerror}. Check the path.") from error
+    if len(data) > _LARGEST_BYTES:
+        raise UsageError(f"{path} is larger than 1 MiB, so it is no job file. Check the path.")
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise UsageError(f"{path}, line {line}: expected UTF-8 text. Save the file as UTF-8.") from None
+    try:
+        # Editors indent with tabs and web pages with no-break spaces. YAML forbids one and misreads the other.
+        text = re.sub(r"(?m)^[ \t\xa0]+", lambda indent: indent[0].replace("\xa0", " "), text.rstrip("\x1a"))
+        roots = [root for root in yaml.compose_all(text, _Loader) if root.value]
+    except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a secret.
+        mark = error.context_mark if "simple key" in (error.context or "") else error.problem_mark
+        advice = "Indent with spaces." if "'\\t'" in str(error.problem) else "Check the indentation and the quotes."
+        raise UsageError(f"{path}, line {mark.line + 1 if mark else 1}: not YAML ({error.problem}). {advice}") from None
+    except yaml.YAMLError:
+        raise UsageError(f"{path} holds control characters, so it is not YAML. Check the path.") from None
+    if len(roots) != 1:
+        found = f"{len(roots)} documents, parted by ---" if roots else "nothing"
+        raise UsageError(f"{path}: expected one job, found {found}. List what to do under `steps`.")
+    return _Builder(path).build(roots[0], 0)
+
+
+class _Loader(yaml.BaseLoader):
+    """It gives tags no meaning, so a file cannot make objects."""
+
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.depth += 1
+        if self.depth > _DEEPEST:
+            raise yaml.MarkedYAMLError(problem=f"nested more than {_DEEPEST} deep", problem_mark=self.get_mark())
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+
+class _Builder:
+    def __init__(self, path: Path) -> None:
+        self._path, self._count = path, 0
+
+    def _where(self, node: yaml.Node) -> str:
+        return f"{self._path}, line {node.start_mark.line + 1}"
+
+    def build(self, node: yaml.Node, depth: int, key: yaml.Node | None = None) -> Value:
+        where = self._where(key or node)
+        self._count += 1
+        if self._count > _MOST_VALUES or depth > _DEEPEST:
+            raise UsageError(f"{where}: its aliases expand past {_MOST_VALUES:,} values or {_DEEPEST} levels.")
+        if isinstance(node, yaml.SequenceNode):
+            return Value([self.build(item, depth + 1) for item in node.value], where)
+        if isinstance(node, yaml.MappingNode):
+            return Value(self._mapping(node, depth), where)
+        text = _VARIABLE.sub(lambda match: _substitute(match, where), node.value)
+        if getattr(node, "style", None) or (key and key.value in _ALWAYS_TEXT):
+            return Value(text, where)
+        if text[:1] in ("“", "‘") and text[-1:] in ("”", "’"):
+            raise UsageError(f"{where}: expected straight quotes, found curly ones. Type them again.")
+        return Value(_scalar(text), where, text)
+
+    def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Value]:
+        merged: dict[str, Value] = {}
+        own: dict[str, Value] = {}
+        for key, item in node.value:
+            if not isinstance(key.value, str):
+                raise UsageError(f"{self._where(key)}: expected a name before the colon.")
+            value = self.build(item, depth + 1, key)
+            if key.value in own:
+                raise value.error(f"`{key.value}` is given twice, first at {own[key.value].where}. Remove one.")
+            if key.value != "<<":
+                own[key.value] = value
+                continue
+            for part in value.content if isinstance(value.content, list) else [value]:
+                if not isinstance(part.content, dict):
+                    raise value.error("expected `<<` to name a mapping, as in `<<: *defaults`.")
+                merged = part.content | merged
+        return merged | own
+
+
+def _substitute(match: re.Match[str], where: str) -> str:
+    escaped, name, default = match.groups()
+    if escaped:
+        return match[0][1:]
+    if value := os.environ.get(name):
+        return value
+    if default is None:
+        raise UsageError(f"{where}: the variable {name} is not set. Set it, or give a default: ${{{name}:-VALUE}}.")
+    return default
+
+
+def _scalar(text: str) -> Any:
+    """As YAML 1.2 reads it: `no`, `1:30`, `007` and `2024-05-01` stay text."""
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    return float(text) if _DECIMAL.fullmatch(text) else _WORDS.get(text.lower(), text)

@@ -1,0 +1,109 @@
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...operators.errors import NotFoundError, RollmillError, UsageError
+from ...operators.storage import Options, Place
+from ...operators.units import parse_duration
+from ..runtime import Interrupted
+from ..runtime.stopping import interrupting_on_sigterm
+from . import document, submission
+from .steps import Job, Step, function_of, options_of, parse
+
+_WORST_FIRST = ("failed", "interrupted", "fault", "partial", "stopped")
+_NOT_RUN = "not run"
+
+
+def run(
+    job: Place | Mapping[str, Any],
+    *,
+    submit: str | None = None,
+    detach: bool = False,
+    source_options: Options | None = None,
+    storage_options: Options | None = None,
+    dry_run: bool = False,
+    time_limit: float | str | None = None,
+    address: str | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Run the steps of a job file, or of a dict like one, in order and up to the first that fails.
+
+    Paths and modules are found from the file's folder. Options given here win over the file's.
+
+    Args:
+        submit: The URL of a Ray dashboard, to run the job there through the Jobs API.
+        detach: Return as soon as the job is submitted.
+    """
+    if detach and not submit:
+        raise UsageError("--detach leaves a submitted job running, so it needs --submit URL.")
+    if submit and address:
+        raise UsageError("--address runs the job from here, and --submit on the cluster. Give one of them.")
+    path = None if isinstance(job, Mapping) else Path(os.fspath(job)).expanduser()
+    if path and path.name == submission.PARCEL:
+        return _run_steps(submission.unpack(path), progress)
+
+    given = {"source_options": source_options, "storage_options": storage_options, "address": address}
+    overrides = {key: value for key, value in given.items() if value} | (
+        {} if workers is None else {"workers": workers}
+    )
+    parsed = parse(document.read(path) if path else document.Value.of(job, "The job"), overrides)
+    limit = parsed.time_limit if time_limit is None else parse_duration(time_limit)
+    parsed = replace(parsed, time_limit=limit, dry_run=dry_run or parsed.dry_run)
+    with contextlib.chdir(path.parent if path else "."), interrupting_on_sigterm():
+        if submit:
+            return submission.submit(parsed, path.name if path else None, submit, detach=detach, progress=progress)
+        return _run_steps(parsed, progress)
+
+
+def _run_steps(job: Job, progress: bool) -> dict[str, Any]:
+    started = time.monotonic()
+    reports: list[dict[str, Any]] = [{"step": step.job, "status": _NOT_RUN} for step in job.steps]
+
+    def summary(*others: str) -> dict[str, Any]:
+        statuses = {report["status"] for report in reports}.union(others)
+        status = next((status for status in _WORST_FIRST if status in statuses), "done")
+        seconds = round(time.monotonic() - started, 3)
+        return {"status": status, "dry_run": job.dry_run, "seconds": seconds, "steps": reports}
+
+    for number, (step, report) in enumerate(zip(job.steps, reports, strict=True), start=1):
+        left = None if job.time_limit is None else job.time_limit - (time.monotonic() - started)
+        if left is not None and left <= 0:
+            return summary("stopped")
+        if job.dry_run and "dry_run" not in options_of(step.job):
+            continue
+        if progress and len(job.steps) > 1:
+            print(f"Step {number} of {len(job.steps)}: {step.job}", file=sys.stderr, flush=True)
+        try:
+            report |= {"status": "done"} | function_of(step.job)(**_keywords(step, left, job.dry_run, progress))
+        except (RollmillError, KeyboardInterrupt) as error:
+            if job.dry_run and number > 1 and isinstance(error, NotFoundError):
+                continue  # An earlier step would have made it.
+            failure = error if isinstance(error, RollmillError | Interrupted) else Interrupted()
+            report |= (failure.report or {}) | {
+                "status": "interrupted" if isinstance(failure, Interrupted) else "failed"
+            }
+            failure.report = summary()
+            raise failure from error.__cause__
+        if report["status"] == "fault":
+            break
+    return summary()
+
+
+def _keywords(step: Step, seconds_left: float | None, dry_run: bool, progress: bool) -> dict[str, Any]:
+    keywords, known = dict(step.options), options_of(step.job)
+    if seconds_left is not None and "time_limit" in known:
+        own = keywords.get("time_limit")
+        keywords["time_limit"] = seconds_left if own is None else min(seconds_left, parse_duration(own))
+    if dry_run:
+        keywords["dry_run"] = True
+    if not progress and "progress" in known:
+        keywords["progress"] = False
+    return keywords

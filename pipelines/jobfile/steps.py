@@ -1,0 +1,163 @@
+"""Checking a job file against the job functions. Their signatures are the only list of options."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import typing
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, fields
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from ...operators.errors import UsageError
+from ...operators.units import parse_duration
+from .document import Value
+
+JOBS = ("collect", "convert", "optimize", "rechunk", "export", "delete", "gc", "verify", "lint", "stats", "info")
+# At the top of a file, these hold for every step that takes them. `time_limit` is for all steps together.
+SHARED = ("corpus", "storage_options", "source_options", "address", "workers", "dry_run", "time_limit")
+_KEYS = {"url": "corpus"}  # Where a file's word is the command line's rather than the function's.
+_SYNONYMS = {"sources": "source", "url": "corpus"}
+_EXPECTED = {"int": "a whole number", "float": "a number", "bool": "true or false", "string": "text"}
+_EXPECTED |= {"dict": "a mapping", "mapping": "a mapping", "list": "a list", "is": "a list", "tuple": "a list"}
+
+
+@dataclass(frozen=True)
+class Step:
+    job: str
+    options: dict[str, Any]  # The function's keywords.
+
+
+@dataclass(frozen=True)
+class Job:
+    steps: list[Step]
+    time_limit: float | None
+    dry_run: bool
+
+
+@dataclass(frozen=True)
+class Option:
+    keyword: str
+    is_required: bool
+    adapter: TypeAdapter[Any]
+
+    def parse(self, key: str, value: Value) -> Any:
+        problems: list[Any] = []
+        for as_typed in (False, True):  # `name: 1.10` is text after all.
+            try:
+                parsed = self.adapter.validate_python(value.plain(as_typed=as_typed))
+                return list(parsed) if isinstance(parsed, Iterator) else parsed
+            except ValidationError as error:
+                problems = problems or error.errors()
+        kinds = dict.fromkeys(_EXPECTED.get(problem["type"].partition("_")[0]) for problem in problems)
+        expected = " or ".join(filter(None, kinds)) or problems[0]["msg"].removeprefix("Input should be ")
+        raise value.error(f"expected `{key}` to be {expected}, found {_described(key, value)}.")
+
+
+def _described(key: str, value: Value) -> str:
+    if isinstance(value.content, dict | list):
+        return "a mapping of other things" if isinstance(value.content, dict) else "a list of other things"
+    return "nothing" if value.content is None else "text" if key.endswith("options") else repr(value.content)
+
+
+def function_of(job: str) -> Callable[..., dict[str, Any]]:
+    function: Callable[..., dict[str, Any]] = getattr(import_module(f"..{job}", __package__), job)
+    return function
+
+
+@cache
+def options_of(job: str) -> dict[str, Option]:
+    """By their keys in a file."""
+    function = function_of(job)
+    hints, config = typing.get_type_hints(function), ConfigDict(arbitrary_types_allowed=True)
+    return {
+        _KEYS.get(name, name): Option(
+            name, parameter.default is parameter.empty, TypeAdapter(hints[name], config=config)
+        )
+        for name, parameter in inspect.signature(function).parameters.items()
+    }
+
+
+def parse(root: Value, overrides: Mapping[str, Any]) -> Job:
+    """`overrides` are shared options that win over the file's."""
+    top = _entries(root, "a job file", ["steps", *SHARED, *JOBS], ignoring="x-")
+    shared = {key: top.pop(key) for key in SHARED if key in top}
+    if len(top) != 1:
+        raise [root, *top.values()][-1].error(
+            f"expected either `steps` or one job such as `convert`, found {' and '.join(top) or 'neither'}. "
+            "Several jobs go in a list under `steps`."
+        )
+    listed = top["steps"].content if "steps" in top else [Value(top, next(iter(top.values())).where)]
+    if not isinstance(listed, list) or not listed:
+        raise top["steps"].error("expected a list of steps, each starting with a dash, such as `- verify`.")
+    limit = shared.pop("time_limit", Value(None, root.where))
+    flag = Option("dry_run", False, TypeAdapter(bool))
+    dry_run = "dry_run" in shared and flag.parse("dry_run", shared["dry_run"])
+    steps = [_step(item, shared, overrides) for item in listed]
+    try:
+        return Job(steps, None if limit.content is None else parse_duration(str(limit.plain(as_typed=True))), dry_run)
+    except UsageError as error:
+        raise limit.error(str(error)) from None
+
+
+def _step(item: Value, shared: dict[str, Value], overrides: Mapping[str, Any]) -> Step:
+    if isinstance(item.content, str):
+        item = Value({item.content: Value(None, item.where)}, item.where)
+    if isinstance(item.content, dict) and len(item.content) > 1:
+        key, extra = list(item.content.items())[1]
+        raise extra.error(f"expected one job in each step, found also `{key}`. Indent a job's options below its name.")
+    if not item.content:
+        raise item.error(f"expected a step, one of {', '.join(JOBS)}.")
+    [(job, body)] = _entries(item, "a step", JOBS).items()
+    known = options_of(job)
+    given = {key: value for key, value in shared.items() if key in known} | _entries(body, f"`{job}`", known)
+    if missing := [key for key, option in known.items() if option.is_required and key not in given]:
+        raise body.error(f"`{job}` needs `{missing[0]}`. Add it.")
+    options: dict[str, Any] = {
+        known[key].keyword: _sources(value) if (job, key) == ("convert", "source") else known[key].parse(key, value)
+        for key, value in given.items()
+    }
+    for key in overrides.keys() & known.keys():
+        both = isinstance(overrides[key], Mapping) and options.get(key)
+        options[key] = {**options[key], **overrides[key]} if both else overrides[key]
+    return Step(job, options)
+
+
+def _sources(value: Value) -> list[Any]:
+    from ..convert.sources import SourceOptions
+
+    convert = options_of("convert")
+    known = {"path": convert["corpus"]} | {field.name: convert[field.name] for field in fields(SourceOptions)}
+    sources = []
+    for source in value.content if isinstance(value.content, list) else [value]:
+        own = _entries(source, "a source", known) if isinstance(source.content, dict) else {"path": source}
+        if "path" not in own:
+            raise source.error("a source needs `path`. Add it.")
+        sources.append({key: known[key].parse(key, item) for key, item in own.items()})
+    return sources
+
+
+def _entries(value: Value, what: str, known: Collection[str], ignoring: str | None = None) -> dict[str, Value]:
+    """A mapping by valid keys. `on-error` is read as `on_error`."""
+    if value.content is None:
+        return {}
+    if not isinstance(value.content, dict):
+        raise value.error(f"expected {what} to hold `key: value` lines, with a space after each colon.")
+    entries: dict[str, Value] = {}
+    for typed, item in value.content.items():
+        if ignoring and str(typed).startswith(ignoring):
+            continue
+        key = str(typed).replace("-", "_")
+        key = key if key in known else _SYNONYMS.get(key, key)
+        if key not in known:
+            spellings = [*known, *(synonym for synonym, meaning in _SYNONYMS.items() if meaning in known)]
+            [nearest] = difflib.get_close_matches(key.lower(), spellings, n=1, cutoff=0)
+            raise item.error(f"{what} has no key `{typed}`. Did you mean `{nearest}`? It takes {', '.join(known)}.")
+        if key in entries:
+            raise item.error(f"`{key}` is given twice, first at {entries[key].where}. Remove one.")
+        entries[key] = item
+    return entries

@@ -1,0 +1,153 @@
+"""Running a job file on a cluster through Ray's Jobs API.
+
+Ray shows a job's command and variables in its logs, its dashboard and process lists. So the steps and the storage
+settings travel in a file instead, which the job's driver removes as it starts.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import os
+import secrets
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ...operators.errors import RollmillError, UsageError, WorkerError, describe
+from ...operators.storage.failures import without_secrets
+from ..runtime import Interrupted
+from ..runtime.ray_session import JOB_CONFIG_VARIABLE
+from ..runtime.user_folder import packed
+from ..runtime.worker import environment, storage_variables
+from .steps import Job, Step
+
+PARCEL = ".rollmill-submitted.json"
+_REPORT_START = '{"status": '
+_PLACES = ("url", "dest", "output")
+_POLL_SECONDS, _PATIENCE_SECONDS = 1, 60
+
+
+def submit(job: Job, file_name: str | None, url: str, *, detach: bool, progress: bool) -> dict[str, Any]:
+    """Send the job with the current folder, less the job file, which may hold secrets."""
+    if not url.startswith(("http://", "https://")):
+        raise UsageError(f"Expected the URL of Ray's dashboard, such as http://HOST:8265, found {url!r}.")
+    _refuse_relative_places(job)
+    id, shown = f"rollmill-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}", without_secrets(url)
+    try:
+        parcel = json.dumps({"id": id, "job": asdict(job), "variables": storage_variables()}, default=os.fspath)
+    except TypeError as error:
+        raise UsageError("A submitted job takes only plain values. Name functions as module:function.") from error
+    with packed(Path.cwd()) as folder, _client(url) as client:
+        (folder / (file_name or PARCEL)).unlink(missing_ok=True)
+        (folder / PARCEL).write_text(parcel)
+        client.submit_job(
+            entrypoint=f"exec python -m rollmill run {PARCEL} --json",
+            submission_id=id,
+            runtime_env={"working_dir": str(folder), "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": "60"}},
+        )
+    submitted = {"submission_id": id, "dashboard": shown}
+    if detach:
+        return {"status": "submitted", **submitted, "steps": []}
+    try:
+        log, message = _follow(client, id, progress)
+    except KeyboardInterrupt:
+        client.stop_job(id)
+        log, message = _follow(client, id, progress=False)
+    return _outcome(log, message, submitted)
+
+
+def unpack(path: Path) -> Job:
+    """On the cluster: the job, with the submitter's storage settings in force."""
+    parcel = json.loads(path.read_text())
+    path.unlink()
+    os.environ.update(parcel["variables"])
+    if config := json.loads(os.environ.get(JOB_CONFIG_VARIABLE, "{}")):
+        config["runtime_env"].pop("working_dir", None)  # Other nodes get a fresh copy, without the parcel.
+        os.environ[JOB_CONFIG_VARIABLE] = json.dumps(config)
+    steps = [Step(**step) for step in parcel["job"]["steps"]]
+    for step in steps:
+        step.options.pop("address", None)
+    return Job(**parcel["job"] | {"steps": steps})
+
+
+def _refuse_relative_places(job: Job) -> None:
+    for step in job.steps:
+        sources = step.options.get("source", [])
+        sources = [source["path"] for source in sources] if isinstance(sources, list) else [sources]
+        for place in map(os.fspath, filter(None, [*sources, *map(step.options.get, _PLACES)])):
+            if "://" not in place and not os.path.isabs(place):
+                raise UsageError(
+                    f"`{step.job}` names the relative path {place!r}, but a submitted job runs on the cluster, in a "
+                    "folder that is removed afterwards. Use a bucket, or an absolute path on a shared disk."
+                )
+
+
+@contextlib.contextmanager
+def _client(url: str) -> Iterator[Any]:
+    disabled = logging.root.manager.disable
+    logging.disable(logging.INFO)
+    try:
+        with environment({"RAY_ADDRESS": None, "RAY_API_SERVER_ADDRESS": None}):  # Ray prefers them to `url`.
+            from ray.job_submission import JobSubmissionClient
+
+            yield JobSubmissionClient(url.rstrip("/"))
+    except Exception as error:
+        raise WorkerError(
+            without_secrets(f"Cannot submit to {url}: {describe(error).splitlines()[0].rstrip('.')}. ")
+            + "It needs Ray's dashboard there, its token in RAY_AUTH_TOKEN, and `rollmill[cluster]` installed here."
+        ) from error
+    finally:
+        logging.disable(disabled)
+
+
+def _follow(client: Any, id: str, progress: bool) -> tuple[list[str], str]:
+    """The job's log and Ray's last word on it, once it has ended."""
+    shown, answered = 0, time.monotonic()
+    while True:
+        try:
+            info = client.get_job_info(id)
+            log = client.get_job_logs(id).split("\n")[:-1]
+        except (OSError, RuntimeError) as error:
+            if time.monotonic() - answered > _PATIENCE_SECONDS:
+                raise WorkerError(
+                    f"Lost contact with job {id} ({describe(error)}). It may still be running; submitting it again "
+                    "does no harm."
+                ) from error
+        else:
+            answered = time.monotonic()
+            end = next((number for number, line in enumerate(log) if line.startswith(_REPORT_START)), len(log))
+            for line in log[shown:end] if progress else ():
+                print(line, file=sys.stderr, flush=True)
+            shown = end
+            if info.status.is_terminal():
+                return log, info.message or str(info.status)
+        time.sleep(_POLL_SECONDS)
+
+
+def _outcome(log: list[str], message: str, submitted: dict[str, str]) -> dict[str, Any]:
+    lines = [line for line in log if line.startswith(_REPORT_START)]
+    if not lines:
+        raise WorkerError(
+            f"Job {submitted['submission_id']} ended without a report: {message.splitlines()[0]}\n"
+            "What it committed is kept. Check that the cluster has rollmill, and submit it again."
+        )
+    report: dict[str, Any] = {"steps": []} | json.loads(lines[-1]) | submitted
+    if not (error := report.pop("error", None)):
+        return report
+    failure: RollmillError | Interrupted = _error_class(error["code"])(error["message"])
+    failure.report = report
+    raise failure
+
+
+def _error_class(code: str) -> type[RollmillError] | type[Interrupted]:
+    kinds = [RollmillError]
+    for kind in kinds:
+        if kind.code == code:
+            return kind
+        kinds += kind.__subclasses__()
+    return Interrupted if code == "interrupted" else RollmillError
