@@ -1,7 +1,11 @@
 """`delete`: take episodes out of a corpus, without rewriting shards."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from ..operators.corpus.selection import Selection
+from ..operators.errors import UsageError
+from ..operators.lint.finding import live_findings, load_findings
 from ..operators.storage import Options, Place
 from .edit import Ids, edit
 
@@ -11,10 +15,22 @@ def delete(
     where: str | None = None,
     *,
     ids: Ids | None = None,
+    findings: Place | Mapping[str, Any] | None = None,
     dry_run: bool = False,
     storage_options: Options | None = None,
 ) -> dict[str, Any]:
-    """Delete the episodes that meet a SQL condition, or have these ids, in one commit. No job will add them again."""
+    """Delete the episodes that meet a SQL condition, or have these ids, in one commit. No job will add them again.
+
+    Or delete those that `findings` names, which is a report of `lint`, or the file that it was saved to.
+    """
+    if findings is not None:
+        if where is not None or ids is not None:
+            raise UsageError(
+                "Expected only one of findings, a condition and ids. Narrow the findings with `lint --where`."
+            )
+        selection = Selection.open(url, options=storage_options)
+        found = live_findings(load_findings(findings, selection.index.store.root), selection.table())
+        ids = [finding.episode for finding in found if finding.episode]
     changes = edit(url, dry_run=dry_run, storage_options=storage_options)
     changes.delete(ids, where=where)
     return changes.commit()

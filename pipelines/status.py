@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from ..operators.corpus.index import Index
 from ..operators.corpus.selection import Selection
 from ..operators.storage import Options, Place
 from .collect.tally import tally
@@ -13,7 +14,10 @@ _SILENT_SECONDS, _SILENT_EPISODES = 60, 200
 
 def status(url: Place, *, storage_options: Options | None = None) -> dict[str, Any]:
     """Each dataset's progress, rate, mean return and success rate. Those that `collect` did not make have no target."""
-    index = Selection.open(url, None, storage_options).index
+    return describe_runs(Selection.open(url, None, storage_options).index)
+
+
+def describe_runs(index: Index) -> dict[str, Any]:
     runs = []
     for entry in index.datasets.values():
         run, totals = index.run(entry.id) or {}, tally(index.ledger(entry.id))

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..columns import Array
 from ..errors import UsageError
-from ..storage import Location
+from ..storage import Location, Place
 from ..units import counted
 
 Span: TypeAlias = tuple[int, int]
@@ -68,17 +71,24 @@ def _split(names: Iterable[str] | None) -> list[str]:
     return [name.strip() for item in ([names] if isinstance(names, str) else names or ()) for name in item.split(",")]
 
 
-def read_findings(file: Location) -> list[Finding]:
-    """The findings in a saved report."""
-    data = file.read()
+def load_findings(report: Place | Mapping[str, Any], corpus: Location) -> list[Finding]:
+    """The findings in a report about this corpus, or in the file that it was saved to."""
+    file = None if isinstance(report, Mapping) else Location.parse(report, corpus.options)
     try:
-        return findings_of(json.loads(data))
+        plain: Any = json.loads(file.read()) if file else report
+        about, findings = plain["corpus"], [_from_plain(finding) for finding in plain["findings"]]
     except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise UsageError(f"{file} is not a lint report. Make one with `rollmill lint CORPUS --output FILE`.") from error
+        raise UsageError(f"{file or 'That'} is not a lint report. Make one with `rollmill lint --output`.") from error
+    if about != str(corpus):  # Other episodes may well have the same ids.
+        raise UsageError(f"The lint report is about {about}, not {corpus}. Lint this corpus, and use that report.")
+    return findings
 
 
-def findings_of(report: dict[str, Any]) -> list[Finding]:
-    return [_from_plain(plain) for plain in report["findings"]]
+def live_findings(findings: list[Finding], episodes: pa.Table) -> list[Finding]:
+    """Without those whose episode is not among `episodes`."""
+    ids = pa.array([finding.episode for finding in findings], pa.string())
+    is_live = pc.or_(ids.is_null(), pc.is_in(ids, episodes["id"].combine_chunks()))
+    return list(itertools.compress(findings, is_live.to_pylist()))
 
 
 def _from_plain(plain: dict[str, Any]) -> Finding:

@@ -61,12 +61,17 @@ def delete(
     corpus: opt.Corpus,
     where: Where = None,
     ids: Ids = None,
+    findings: Annotated[
+        str | None, Option(metavar="FILE", help="The episodes named in a report saved by lint --output.")
+    ] = None,
     dry_run: opt.DryRun = False,
     storage_option: opt.StorageOption = None,
 ) -> Report:
     """Delete episodes. Earlier snapshots keep them, and no job adds them again."""
-    _check_one_choice(ids, where)
-    return _edit(corpus, dry_run, storage_option, lambda edit: edit.delete(ids or None, where=where))
+    if findings is None:
+        _check_one_choice(ids, where)
+    options = opt.key_values(storage_option)
+    return rollmill.delete(corpus, where, ids=ids or None, findings=findings, dry_run=dry_run, storage_options=options)
 
 
 @command(render, 'relabel my-corpus --id lift/demo_3 --instruction "lift the cube" --metadata operator=2')

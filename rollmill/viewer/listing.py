@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from ..operators.columns import Array
 from ..operators.corpus.where import Where
 from ..operators.errors import UsageError
-from ..operators.lint.finding import RULES, Finding
+from ..operators.lint.finding import RULES, live_findings
 from .session import Query, Session, View
 
 PAGE_SIZE = 50
@@ -88,10 +88,7 @@ def random_pair(session: Session, query: Query) -> dict[str, str] | None:
     table, rivals = view.table, places(view, query)
     if len(rivals) < 2:
         return None
-    if "a" in query:
-        first = int(view.selection.places_of([query.text("a")])[0])
-    else:
-        first = int(random.choice(rivals))
+    first = int(random.choice(view.selection.places_of([query.text("a")]) if "a" in query else rivals))
     rivals = rivals[rivals != first]
     for name in ("dataset", "instruction"):
         alike = rivals[pc.equal(table[name], table[name][first]).fill_null(False).to_numpy()[rivals]]
@@ -102,15 +99,9 @@ def random_pair(session: Session, query: Query) -> dict[str, str] | None:
 def findings(session: Session, query: Query) -> dict[str, Any]:
     state = {"running": session.is_linting, "error": session.lint_error, "scanned": session.findings is not None}
     view, known = session.latest(), session.findings
-    current = view.remember(known, lambda: _of_live_episodes(view, known.all)) if known else []
+    current = view.remember(known, lambda: live_findings(known.all, view.table)) if known else []
     counts = Counter(finding.rule for finding in current)
     listed = [finding for finding in current if query.get("rule", finding.rule) == finding.rule]
     part, paging = _page_of(len(listed), query)
     rules = [{"name": name, "meaning": meaning, "count": counts[name]} for name, meaning in RULES.items()]
     return state | paging | {"rules": rules, "rows": [asdict(finding) for finding in listed[part]]}
-
-
-def _of_live_episodes(view: View, found: list[Finding]) -> list[Finding]:
-    ids = pa.array([finding.episode for finding in found], pa.string())
-    is_current = pc.or_(ids.is_null(), pc.is_in(ids, view.table["id"].combine_chunks()))
-    return [finding for finding, keep in zip(found, is_current.to_pylist(), strict=True) if keep]

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from ..pipelines.info import describe_corpus
 from ..pipelines.log import log
-from ..pipelines.status import status
+from ..pipelines.status import describe_runs
 from .session import Query, Session, View
 
 _BINS = 30
@@ -36,8 +36,7 @@ def overview(session: Session, query: Query) -> dict[str, Any]:
 
 
 def runs(session: Session, query: Query) -> list[dict[str, Any]]:
-    report = status(session.url, storage_options=session.options)
-    return list(report["runs"])
+    return list(describe_runs(session.latest().index)["runs"])
 
 
 def _figures(view: View) -> dict[str, Any]:

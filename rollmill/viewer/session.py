@@ -14,8 +14,8 @@ from ..operators.corpus import history
 from ..operators.corpus.index import Index
 from ..operators.corpus.selection import Selection
 from ..operators.errors import UsageError, describe
-from ..operators.lint.finding import Finding, choose_rules, findings_of, read_findings
-from ..operators.storage import Location, Options, Place
+from ..operators.lint.finding import Finding, choose_rules, load_findings
+from ..operators.storage import Options, Place
 from ..pipelines.lint import lint_selection
 from ..pipelines.runtime import RunOptions
 
@@ -74,7 +74,8 @@ class Session:
         self.url, self.options, self.editable = url, options, editable
         self.is_pinned = history.parse_address(url, options)[1] is not None
         self.view = View(Selection.open(url, options=options).index)
-        self.findings = None if findings is None else Findings(read_findings(Location.parse(findings, options)))
+        self._root = self.view.index.store.root
+        self.findings = None if findings is None else Findings(load_findings(findings, self._root))
         self.is_linting = False
         self.lint_error: str | None = None
         self.edit_lock = threading.Lock()
@@ -85,7 +86,7 @@ class Session:
         with self._lock:
             index = self.view.index
             if not self.is_pinned and (snapshot := history.latest(index.store, index.snapshot)) is not index.snapshot:
-                self.view = View(Index(index.store, snapshot))
+                self.view = View(Index(history.pin(index.store, snapshot.version), snapshot))
             return self.view
 
     def start_lint(self) -> dict[str, Any]:
@@ -94,7 +95,7 @@ class Session:
         def scan() -> None:
             try:
                 report = lint_selection(selection, choose_rules(), RunOptions(workers=0, progress=False))
-                self.findings = Findings(findings_of(report))
+                self.findings = Findings(load_findings(report, self._root))
             except Exception as error:
                 self.lint_error = describe(error)
             self.is_linting = False

@@ -17,5 +17,6 @@ export function histogram(data, column) {
   });
   const middle = `median ${number(median)}`;
   const labels = counts.length > 1 ? [number(edges[0]), middle, number(end(counts.length - 1))] : ["", middle, ""];
-  return [h("div", { class: "histogram" }, bars), h("div", { class: "axis" }, labels.map((label) => h("span", {}, label)))];
+  const peak = h("p", { class: "peak" }, counted(tallest, "episode"));
+  return [peak, h("div", { class: "histogram" }, bars), h("div", { class: "axis" }, labels.map((label) => h("span", {}, label)))];
 }

@@ -5,6 +5,7 @@ import { h, report } from "./dom.js";
 import { number } from "./format.js";
 
 const COLOURS = ["#4c6ef5", "#f76707", "#12b886", "#e64980", "#9c5fe6", "#e0a800", "#15aabf", "#74b816", "#a9714b", "#868e96"];
+const KEYS_AT_FIRST = 8;
 const MARGIN = 6;
 const EXACT_VALUES_AFTER_MS = 120;
 
@@ -40,7 +41,7 @@ export class Plot {
       { class: "card plot", "aria-label": name },
       h("header", {}, h("h3", {}, name), h("span", { class: "muted mono" }, part), size === 1 && kind !== "text" && this.values[0]),
       kind === "text" ? h("p", {}, this.values[0]) : this.area,
-      size > 1 && h("div", { class: isNamed ? "legend named" : "legend" }, this.keys),
+      size > 1 && h("div", { class: isNamed ? "legend named" : "legend" }, abridged(this.keys)),
     );
     let loading;
     const observer = new ResizeObserver(() => {
@@ -117,6 +118,13 @@ export class Plot {
       context.stroke();
     }
   }
+}
+
+function abridged(keys) {
+  if (keys.length <= KEYS_AT_FIRST + 1) return keys;
+  const rest = keys.slice(KEYS_AT_FIRST);
+  const showRest = (event) => event.target.replaceWith(...rest);
+  return [keys.slice(0, KEYS_AT_FIRST), h("button", { class: "all", onclick: showRest }, `${rest.length} more…`)];
 }
 
 function range(values) {
