@@ -23,6 +23,7 @@ from ..storage import FileInfo, Location
 from ..storage.read_ahead import Span
 from .candidate import Candidate
 from .hdf5_stream import Hdf5Stream
+from .rows import SMALL_BYTES
 
 MAX_MEMBERS = 10_000
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -117,6 +118,8 @@ class Hdf5File:
             self._walk(group, "", skip, found)
         if self.stream:
             self.stream.collect_garbage()
+            with self.reading(group):
+                self.stream.prefetch(span for node in found.values() if (span := _small_span(node)))
         return found
 
     def _walk(self, group: Any, prefix: str, skip: Collection[str], found: dict[str, Any]) -> None:
@@ -188,6 +191,13 @@ def _open_on_disk(path: str) -> Any:
         if "locking" not in str(error):
             raise
         return h5py.File(path, "r")
+
+
+def _small_span(node: Any) -> Span | None:
+    """Where a small dataset that is stored in one piece lies. Those of a group are worth fetching side by side."""
+    if not is_dataset(node) or (start := node.id.get_offset()) is None:
+        return None
+    return (start, start + size) if (size := node.id.get_storage_size()) <= SMALL_BYTES else None
 
 
 def _link(group: Any, name: bytes, kind: int, address: int) -> Link:

@@ -47,9 +47,15 @@ def estimate_sizes(file: Hdf5File, parent: str, spans: Mapping[str, Span]) -> di
 
 
 def fetching_ahead(file: Hdf5File, spans: Sequence[Span]) -> LookAhead[Span]:
-    """Fetches small groups whole. The columns of large ones fetch their own rows."""
+    """Fetches small groups whole. The columns of the others fetch their own rows.
+
+    HDF5 often puts a group's header before the last datasets of the group that it wrote earlier. So an extent is only
+    worth fetching if the one before it in the file is wanted too.
+    """
+    stops = {stop for _, stop in spans}
+    whole = {(start, stop) for start, stop in spans if start in stops and stop - start <= WINDOW_BYTES // 2}
 
     def start(wanted: list[Span]) -> None:
-        file.prefetch(span for span in wanted if span[1] - span[0] <= WINDOW_BYTES // 2)
+        file.prefetch(span for span in wanted if span in whole)
 
     return LookAhead({span: span[1] - span[0] for span in spans}, start)

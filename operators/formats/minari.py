@@ -21,6 +21,7 @@ from .source import Entry, Plan, Source
 
 _SPACES = {"observation_space": "observations", "action_space": "actions"}
 _JSON_KEYS = (*_SPACES, "env_spec", "eval_env_spec")
+_LONGEST_BOUND = 1000
 _MOST_MISSING = 10_000
 
 
@@ -65,6 +66,8 @@ class MinariSource(Source):
             self.account.map(f"@{key}", "dataset metadata")
             if key in _JSON_KEYS and isinstance(metadata[key], str) and metadata[key] not in ("None", "null", ""):
                 metadata[key] = parse_object(metadata[key], f"{key} in {data}")
+            if key in _SPACES and _shorten_bounds(metadata[key]):
+                self.account.map(f"@{key}", "dataset metadata", "a long, uniform bound becomes one number")
         leaves = {path: leaf for key, top in _SPACES.items() for path, leaf in _leaves(top, metadata.get(key))}
         entries = []
         for number in self._numbers(set(found), metadata.get("total_episodes"), data):
@@ -135,6 +138,20 @@ def _leaves(path: str, space: Any, depth: int = 0) -> Iterator[tuple[str, Leaf]]
         yield path, Leaf(np.shape(space["nvec"]), False)
     elif kind == "MultiBinary":
         yield path, Leaf(tuple(np.atleast_1d(space["n"]).tolist()), False)
+
+
+def _shorten_bounds(space: Any) -> bool:
+    """Minari lists a bound for every pixel, which would take megabytes of metadata. Says whether any was shortened."""
+    shortened = False
+    spaces = [space]
+    for each in spaces:
+        if isinstance(each, dict):
+            members = each.get("subspaces") or ()
+            spaces.extend(members.values() if isinstance(members, dict) else members)
+            for side in ("low", "high"):
+                if (bound := np.asarray(each.get(side))).size > _LONGEST_BOUND and (bound == bound.flat[0]).all():
+                    each[side], shortened = bound.flat[0].item(), True
+    return shortened
 
 
 def _mission(values: ColumnLike | None) -> str | None:

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import xxhash
 
 from ..columns import Array, ColumnLike, as_column, read_all
 from ..episode import EpisodeData
@@ -15,6 +14,7 @@ from ..errors import SourceError
 from ..storage import FileInfo, Location
 from . import hdf5, hdf5_values, zarr_store, zarr_values
 from .candidate import Candidate
+from .listing import fingerprint
 from .rows import followers
 from .source import Entry, Pair, Plan, Source
 from .zarr_layout import ArrayLayout, Hierarchy
@@ -118,7 +118,7 @@ class PreferenceSource(Source):
         slots, per_pair, others = self._sort({name: array.shape for name, array in arrays.items()})
         return _Contents(
             _Buffer(store.info, {name: arrays[name] for name in slots}),
-            xxhash.xxh3_64_hexdigest(ascii(sorted(hierarchy.versions.items())).encode()),
+            fingerprint(sorted(hierarchy.versions.items())),
             sum(arrays[name].row_bytes for name in slots),
             sum(zarr_values.band_bytes(arrays[name]) for name in slots),
             {name: reader.whole(arrays[name]) for name in per_pair},

@@ -108,7 +108,7 @@ class Hierarchy:
         """For each band, a number that changes with its chunks' versions."""
         digests = np.zeros(-(-array.rows // array.band_rows), np.uint64)
         for key, band in self._bands(array).items():
-            digests[band] ^= np.uint64(xxhash.xxh3_64_intdigest(f"{key}:{self.versions[key]}".encode(errors="replace")))
+            digests[band] ^= np.uint64(xxhash.xxh3_64_intdigest(ascii((key, self.versions[key])).encode()))
         return digests
 
     def absent_bytes(self, array: ArrayLayout) -> int:

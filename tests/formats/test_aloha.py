@@ -1,0 +1,69 @@
+import h5py
+import numpy as np
+import pytest
+from support.sources import assert_same_episodes, assert_same_values, convert
+from support.sources.aloha import write_aloha, write_aloha_file
+
+from rollmill.errors import SourceError
+
+CAMERA = "observation/images/cam_low"
+
+
+def test_red_stays_red_though_the_jpeg_bytes_are_copied(tmp_path, url):
+    sample = write_aloha(tmp_path, compressed=True)
+
+    corpus, receipt = convert(sample.path, url)
+
+    red, _, blue = corpus[0][CAMERA].mean((0, 1, 2))
+    assert red > blue + 100
+    with h5py.File(sample.fragile) as file:
+        original = file["observations/images/cam_low"][1].tobytes().rstrip(b"\0")
+    assert any(original in file.read_bytes() for file in (tmp_path / "corpus").rglob("*") if file.is_file())
+    assert receipt["fields"]["compress_len"]["fate"] == "dropped"
+    assert "exchanged" in receipt["guesses"][0]
+
+
+def test_each_dataset_of_each_file_is_judged_by_what_it_stores(tmp_path, url):
+    sample = write_aloha(tmp_path, names=["episode_0"], compressed=True)
+    raw = write_aloha_file(sample.path / "episode_1.hdf5", 5)
+    depth = np.arange(4 * 20 * 20, dtype=np.uint16).reshape(4, 20, 20)
+    with h5py.File(sample.fragile, "a") as file:
+        file.update({"observations/images/cam_depth": depth, "intrinsics": np.eye(2)})
+
+    corpus, _ = convert(sample.path, url)
+
+    assert_same_values(corpus[0]["observation/images/cam_depth"], depth)
+    assert_same_episodes(corpus[1:], [raw])
+    assert corpus[0].metadata == {
+        "file": "episode_0.hdf5",
+        "sim": False,
+        "compress": True,
+        "intrinsics": [[1, 0], [0, 1]],
+    }
+    assert corpus.datasets["fold_towel"].metadata == {"task": "fold_towel"}
+
+
+def test_one_file_is_a_dataset_too(tmp_path, url):
+    sample = write_aloha(tmp_path)
+
+    assert_same_episodes(convert(sample.fragile, url)[0], sample.episodes[:1])
+
+
+def test_a_second_run_reads_only_new_and_changed_files(tmp_path, url):
+    sample = write_aloha(tmp_path)
+    convert(sample.path, url)
+    changed, new = write_aloha_file(sample.fragile, 8, steps=6), write_aloha_file(sample.path / "episode_3.hdf5", 9)
+
+    corpus, receipt = convert(sample.path, url)
+
+    assert (receipt["converted"], receipt["already_there"]) == (2, 2)
+    assert_same_episodes(corpus, [changed, new, *sample.episodes[1:]])
+
+
+def test_a_frame_that_is_cut_short_is_refused(tmp_path, url):
+    sample = write_aloha(tmp_path, compressed=True)
+    with h5py.File(sample.fragile, "a") as file:
+        file["observations/images/cam_low"][2, 300:] = 0
+
+    with pytest.raises(SourceError, match=r"episode_2: .*Row 2 is not a whole JPEG"):
+        convert(sample.path, url)
