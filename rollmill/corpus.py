@@ -3,26 +3,50 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import Any, SupportsIndex, overload
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, TypeVar, overload
 
 import numpy as np
 import pyarrow as pa
 
 from .dataset import Dataset
 from .operators.columns import Array
+from .operators.corpus.disk_cache import DEFAULT_SIZE, DiskCache
 from .operators.corpus.pairs import Pairs
 from .operators.corpus.selection import Selection
 from .operators.corpus.stored_episode import Episode
 from .operators.errors import NotFoundError
 from .operators.storage import Options, Place
+from .operators.training import fitting, splits
+from .operators.training.dataset import SampleDataset, Transform
+from .operators.training.normalizer import Normalizer
+from .operators.training.placements import Columns, Placements
+from .operators.training.statistics import QUANTILES, Statistics, numeric_types
 from .operators.training.steps import Steps
+from .operators.training.transitions import LastStep, Transitions
+from .operators.training.windows import Windows
+
+if TYPE_CHECKING:
+    import ray.data
+
+T = TypeVar("T")
 
 
-def open(url: Place, version: int | str | None = None, storage_options: Options | None = None) -> Corpus:
-    """Open one snapshot of a corpus: the newest, or the one that `version` or `URL@VERSION` names."""
-    return Corpus(Selection.open(url, version, storage_options))
+def open(
+    url: Place,
+    version: int | str | None = None,
+    storage_options: Options | None = None,
+    *,
+    cache: Place | None = None,
+    cache_size: int | str = DEFAULT_SIZE,
+) -> Corpus:
+    """Open one snapshot of a corpus: the newest, or the one that `version` or `URL@VERSION` names.
+
+    `cache` is a local folder that keeps up to `cache_size` of what is read. Processes and corpora may share one.
+    """
+    disk_cache = None if cache is None else DiskCache.at(cache, cache_size)
+    return Corpus(Selection.open(url, version, storage_options, disk_cache))
 
 
 class Corpus:
@@ -80,6 +104,127 @@ class Corpus:
         from .pipelines.query import run_sql
 
         return run_sql(self._selection, query)
+
+    def windows(
+        self,
+        horizon: int,
+        pad_before: int = 0,
+        pad_after: int = 0,
+        *,
+        columns: Columns = None,
+        first: Mapping[str, int] | None = None,
+        stride: int = 1,
+        mask: str | None = "mask",
+        normalizer: Normalizer | None = None,
+        channels_first: bool = False,
+        transform: Transform | None = None,
+    ) -> SampleDataset:
+        """Runs of `horizon` steps, each inside one episode, as a map-style dataset.
+
+        Args:
+            pad_before: With `pad_after`, how far a window may reach past its episode, whose edge rows then repeat.
+            columns: Names, groups or globs. By default, the numeric columns that the episodes share.
+            first: By column, how many of a window's first rows to read and give back.
+            mask: The key that tells real rows (True) from padding. None leaves it out.
+            channels_first: Give pictures as float32 channel × height × width. 8-bit ones are divided by 255.
+            transform: A function of one sample, applied last.
+        """
+        windows = Windows(
+            self._selection, horizon, pad_before, pad_after, stride=stride, columns=columns, first=first, mask=mask
+        )
+        return SampleDataset(windows, normalizer, channels_first, transform)
+
+    def transitions(
+        self,
+        columns: Columns = None,
+        *,
+        last_step: LastStep = "terminal",
+        normalizer: Normalizer | None = None,
+        channels_first: bool = False,
+        transform: Transform | None = None,
+    ) -> SampleDataset:
+        """Steps with their `next_observation`, as a map-style dataset. None bridges two episodes.
+
+        Where an episode's final observation was not recorded, `last_step` keeps its last step always (`keep`), never
+        (`drop`), or if it terminated. That step's `has_next` is False, and its own observation stands in.
+        """
+        return SampleDataset(Transitions(self._selection, columns, last_step), normalizer, channels_first, transform)
+
+    def load(self, columns: Columns = None) -> Corpus:
+        """Hold these episodes' columns in memory, still encoded, for this corpus and all its views. Returns it."""
+        Placements(self._selection).load(columns)
+        return self
+
+    def split(
+        self,
+        validation: float,
+        seed: int = 0,
+        *,
+        max_train: int | None = None,
+        by: Literal["position", "id"] = "position",
+    ) -> tuple[Corpus, Corpus]:
+        """Training and validation episodes, `validation` being the share of the latter.
+
+        With `by="id"` an episode's side follows from its id, so it stays there as the corpus grows.
+        """
+        train, held_out = splits.split(self._selection, validation, seed, max_train, by)
+        return Corpus(train), Corpus(held_out)
+
+    @property
+    def splits(self) -> dict[str, Corpus]:
+        """The splits that the sources came with, by name."""
+        return {name: Corpus(selection) for name, selection in splits.named_splits(self._selection).items()}
+
+    def stats(
+        self,
+        columns: Columns = None,
+        *,
+        quantiles: Sequence[float] = QUANTILES,
+        address: str | None = None,
+        workers: int | None = None,
+    ) -> dict[str, Statistics]:
+        """Statistics over every stored row of some columns; by default, of the numeric ones that the episodes share."""
+        from .pipelines.runtime import RunOptions
+        from .pipelines.stats import statistics_of
+
+        placements = Placements.with_steps(self._selection)
+        return statistics_of(placements, RunOptions(workers, address), numeric_types(placements, columns), quantiles)
+
+    def normalizer(
+        self,
+        modes: fitting.Modes = "range",
+        *,
+        constant_below: float = 1e-7,
+        address: str | None = None,
+        workers: int | None = None,
+    ) -> Normalizer:
+        """Fit a normalizer, with one mode for the observations and actions, or a mode for each column pattern.
+
+        The modes are identity, range, max_abs, gaussian, quantile, absolute_action and image. An element that varies
+        by less than `constant_below` is only shifted.
+        """
+        from .pipelines.runtime import RunOptions
+        from .pipelines.stats import statistics_of
+
+        placements = Placements.with_steps(self._selection)
+        statistics = partial(statistics_of, placements, RunOptions(workers, address))
+        return fitting.fit(placements, modes, constant_below, statistics)
+
+    def map(
+        self, function: Callable[[Episode], T], *, address: str | None = None, workers: int | None = None
+    ) -> list[T]:
+        """A function's result for each episode, in order. It runs on Ray, and may run twice if a worker dies."""
+        from .pipelines.map import map_episodes
+        from .pipelines.runtime import RunOptions
+
+        return map_episodes(self._selection, function, RunOptions(workers, address))
+
+    def to_ray(self, columns: Columns = None, *, address: str | None = None) -> ray.data.Dataset:
+        """The steps as a Ray Data dataset, with `_episode` and `_step` beside the columns."""
+        from .pipelines.ray_data import to_ray
+        from .pipelines.runtime import RunOptions
+
+        return to_ray(self._selection, columns, RunOptions(address=address))
 
     def __len__(self) -> int:
         return len(self._selection)

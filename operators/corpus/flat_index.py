@@ -23,7 +23,7 @@ class FlatIndex:
     def __init__(self, counts: Array, noun: str = "step") -> None:
         self.counts = counts
         self.starts = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])  # And then the total.
-        self._noun = noun
+        self.noun = noun
 
     @classmethod
     def of(cls, selection: Selection) -> FlatIndex:
@@ -35,7 +35,7 @@ class FlatIndex:
 
     def numbers(self, index: StepIndex) -> Array:
         """The items that `index` names, counted from zero. An int gives an array without axes."""
-        total, noun = len(self), self._noun
+        total, noun = len(self), self.noun
         if index is Ellipsis:
             return np.arange(total)
         if isinstance(index, slice):

@@ -107,10 +107,10 @@ class ColumnReader:
 
 
 def column_readers(
-    placements: Placements, types: Mapping[str, ColumnType], kept_bytes: int = DECODED_BYTES
+    placements: Placements, types: Mapping[str, ColumnType], kept_bytes: int | None = None
 ) -> dict[str, ColumnReader]:
     small = [type.row_bytes for name, type in types.items() if placements.shards[0].columns[name].storage.kind == TABLE]
-    kept_rows = kept_bytes // max(1, sum(small))
+    kept_rows = (kept_bytes or DECODED_BYTES) // max(1, sum(small))
     return {
         name: ColumnReader(placements, name, type, None if name in placements.store.loaded else kept_rows)
         for name, type in types.items()

@@ -10,6 +10,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from ..columns import Array
+from ..corpus.flat_index import FlatIndex
 from ..corpus.layout import matches
 from ..corpus.selection import Selection
 from ..corpus.shard_reader import ShardReader
@@ -40,10 +41,14 @@ def is_numeric(type: ColumnType) -> bool:
 
 
 class Placements:
-    """Arrays with an entry for each episode, by its place in the selection."""
+    """Arrays with an entry for each episode, by its place in the selection.
 
-    def __init__(self, selection: Selection) -> None:
-        self.selection = selection
+    With `places`, only those episodes of the given selection take part.
+    """
+
+    def __init__(self, selection: Selection, places: Array | None = None) -> None:
+        self.given_places = np.arange(len(selection)) if places is None else places
+        self.selection = selection = selection if places is None else selection.take(places)
         self.store = selection.index.store
         rows = selection.rows()
         shards = rows["shard"].combine_chunks().dictionary_encode()
@@ -51,6 +56,7 @@ class Placements:
         self.shard_of: Array = np.asarray(shards.indices, np.int64)
         self.slot_of: Array = rows["slot"].to_numpy()
         self.dataset_of: Array = rows["dataset"].to_numpy()
+        self.dataset_names = {id: entry.name for id, entry in selection.index.datasets.items()}
         self.num_steps: Array = rows["num_steps"].to_numpy()
         self._members = [places for _, places in groups(self.shard_of)]
         # For each column, the selected episodes that have it in each shard.
@@ -58,6 +64,11 @@ class Placements:
         for number, counts in enumerate(self.for_shards(self._count_columns, range(len(self.shards)))):
             for name in filter(counts.get, counts):
                 self._holders.setdefault(name, {})[number] = counts[name]
+
+    @classmethod
+    def with_steps(cls, selection: Selection) -> Placements:
+        """Without the episodes that have no steps, whose empty columns may be of any type."""
+        return cls(selection, np.flatnonzero(FlatIndex.of(selection).counts))
 
     def __len__(self) -> int:
         return len(self.shard_of)
@@ -116,11 +127,14 @@ class Placements:
             names += found
         return list(dict.fromkeys(names))
 
+    def _stored_types(self, name: str) -> set[ColumnType]:
+        return {self.shards[shard].columns[name].storage.type for shard in self._holders[name]}
+
     def shared_type(self, name: str) -> ColumnType | None:
         """The type that holds a column's rows from every episode, if every episode has it and there is one."""
         if sum(self._holders[name].values()) < len(self):
             return None
-        types = {self.shards[shard].columns[name].storage.type for shard in self._holders[name]}
+        types = self._stored_types(name)
         dtypes, shapes = {type.dtype for type in types}, {type.shape for type in types}
         if len(types) == 1:
             return types.pop()
@@ -137,7 +151,7 @@ class Placements:
         has = self.lengths(name) >= 0
         kinds: dict[str, dict[str, None]] = {}
         for shard, places in enumerate(self._members):
-            dataset = repr(self.selection.index.datasets[int(self.dataset_of[places[0]])].name)
+            dataset = repr(self.dataset_names[int(self.dataset_of[places[0]])])
             if has[places].any():
                 kinds.setdefault(str(self.shards[shard].columns[name].storage.type), {})[dataset] = None
             if not has[places].all():
@@ -156,12 +170,17 @@ class Placements:
             )
         return types
 
-    def chosen(self, columns: Columns) -> dict[str, ColumnType]:
-        """By default the shared columns, among which must be every observation and action."""
-        names = self.matching(columns)
-        if columns is None:
-            names = [n for n in names if n.partition("/")[0] in ("observation", "action") or self.shared_type(n)]
-        return self.types(names)
+    def numeric(self) -> list[str]:
+        """The columns that hold real numbers of a fixed shape, in whichever episodes have them."""
+        return [name for name in self._holders if all(map(is_numeric, self._stored_types(name)))]
+
+    def chosen(self, columns: Columns, defaults: list[str]) -> dict[str, ColumnType]:
+        """Without `columns`, the shared ones among `defaults`. Observations and actions are never passed over."""
+        if columns is not None:
+            return self.types(self.matching(columns))
+        return self.types(
+            [n for n in defaults if n.partition("/")[0] in ("observation", "action") or self.shared_type(n)]
+        )
 
 
 def _listed(names: list[str]) -> str:

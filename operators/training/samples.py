@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,10 +12,15 @@ from ..corpus.flat_index import FlatIndex
 from ..corpus.held_bytes import HeldBytes
 from ..errors import UsageError
 from ..schema import ColumnType
-from .gather import DECODED_BYTES, column_readers
+from .gather import column_readers
 from .placements import Placements
 
 Batch: TypeAlias = dict[str, Any]
+Prepare: TypeAlias = Callable[[str, Array], Array]  # Changes a column's values, once they are read.
+
+
+def _unchanged(name: str, values: Array) -> Array:
+    return values
 
 
 def whole_number(name: str, value: Any, lowest: int | None = 0) -> int:
@@ -29,7 +34,7 @@ class Samples:
     """Each episode gives some samples, and each sample is some rows of each column. Here, a sample is one row."""
 
     def __init__(
-        self, placements: Placements, types: Mapping[str, ColumnType], index: FlatIndex, kept_bytes: int = DECODED_BYTES
+        self, placements: Placements, types: Mapping[str, ColumnType], index: FlatIndex, kept_bytes: int | None = None
     ) -> None:
         self.placements, self.index = placements, index
         self.readers = column_readers(placements, types, kept_bytes)
@@ -42,17 +47,23 @@ class Samples:
         """A batch, from the values of `rows`."""
         return {name: lines[:, 0] for name, lines in values.items()}
 
-    def read(self, numbers: Array, held: HeldBytes | None = None) -> Batch:
+    def origin(self, numbers: Array) -> tuple[Array, Array]:
+        """Each sample's episode, as a place in the selection that the user gave, and the step that it starts at."""
+        places, offsets = self.index.locate(numbers)
+        return self.placements.given_places[places], offsets
+
+    def read(self, numbers: Array, held: HeldBytes | None = None, prepare: Prepare = _unchanged) -> Batch:
         """A batch of samples. From a bucket, what it needs is first fetched all at once, unless it is `held`."""
         store = self.placements.store
         if held is None and store.root.is_local:
-            return self._read(numbers)
+            return self._read(numbers, prepare)
         with store.using(held or self.hold(numbers)):
-            return self._read(numbers)
+            return self._read(numbers, prepare)
 
-    def _read(self, numbers: Array) -> Batch:
+    def _read(self, numbers: Array, prepare: Prepare) -> Batch:
         places, offsets = self.index.locate(numbers)
-        values = {name: self.readers[name].read(places, rows) for name, rows in self.rows(places, offsets).items()}
+        rows = self.rows(places, offsets)
+        values = {name: prepare(name, reader.read(places, rows[name])) for name, reader in self.readers.items()}
         return self.arrange(values, places, offsets)
 
     def hold(self, numbers: Array) -> HeldBytes:
@@ -69,6 +80,11 @@ class Samples:
             list(self.readers),
         )
         return self.placements.store.hold(ranges for each in by_column for ranges in each)
+
+    def bytes_each(self) -> float:
+        """The memory that a sample takes while it waits among its neighbours to be read."""
+        steps_each = self.placements.num_steps.sum() / max(1, len(self.index))
+        return float(steps_each * sum(reader.bytes_per_step() for reader in self.readers.values()))
 
     def blocks(self, block_bytes: int) -> Iterator[tuple[Array, Batch]]:
         """All samples in order, with their numbers, in batches of about this decoded size."""

@@ -14,7 +14,7 @@ from ..corpus.flat_index import FlatIndex
 from ..corpus.selection import Selection
 from ..errors import NotFoundError, UsageError
 from ..schema import ColumnType
-from .placements import Placements, is_numeric
+from .placements import Columns, Placements, is_numeric
 from .samples import Samples
 from .sketch import Sketch, weighted_quantiles
 
@@ -144,8 +144,12 @@ class Summary:
         return [lowest, highest, *spread, *quantiles]
 
 
-def numeric_types(placements: Placements, names: Sequence[str]) -> dict[str, ColumnType]:
-    types = placements.types(names)
+def numeric_types(placements: Placements, columns: Columns) -> dict[str, ColumnType]:
+    """A group or glob stands for its numeric columns."""
+    numeric, named = placements.numeric(), [columns] if isinstance(columns, str) else columns or ()
+    if columns is None:
+        return placements.chosen(None, numeric)
+    types = placements.types([name for name in placements.matching(columns) if name in numeric or name in named])
     for name, type in types.items():
         if not is_numeric(type):
             raise UsageError(f"{name!r} is {type}, and statistics need real numbers of one shape. Leave it out.")

@@ -49,8 +49,8 @@ class Steps:
         places, rows = self._index.locate(numbers.ravel())
         # Only the episodes that are read need to agree. An empty result takes its types from the first.
         touched = np.unique(places) if len(places) else np.flatnonzero(self._index.counts)[:1]
-        placements = Placements(self._selection.take(touched))
-        types = placements.chosen(columns)
+        placements = Placements(self._selection, touched)
+        types = placements.chosen(columns, placements.matching(None))
         samples = Samples(placements, types, FlatIndex(placements.num_steps))
         batch = samples.read(samples.index.starts[touched.searchsorted(places)] + rows)
         shaped = {name: values.reshape((*numbers.shape, *values.shape[1:])) for name, values in batch.items()}

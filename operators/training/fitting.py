@@ -1,0 +1,114 @@
+"""Choosing each column's scale and offset from its statistics."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from ..columns import Array
+from ..corpus.layout import rule_for
+from ..errors import UsageError
+from ..schema import ColumnType, must_stay_exact
+from .normalizer import Normalizer, Scaling
+from .placements import Placements
+from .statistics import Statistics, numeric_types
+
+Modes: TypeAlias = str | Mapping[str, str]
+Fit: TypeAlias = tuple[Array, Array]  # Scale and offset.
+
+_LOW, _HIGH = 0.01, 0.99
+_ARM_WIDTHS = (10, 7, 8)  # Position, gripper, and a rotation as two matrix rows, an axis-angle or a quaternion.
+_POSITION_WIDTH = 3
+
+
+def _onto_unit_range(low: Array, high: Array, constant_below: float) -> Fit:
+    varies = (high - low >= constant_below) & (high > low)
+    scale = 2 / np.where(varies, high - low, 2)
+    return scale, np.where(varies, -1 - scale * low, -low)
+
+
+def _range(stats: Statistics, constant_below: float) -> Fit:
+    return _onto_unit_range(stats.min, stats.max, constant_below)
+
+
+def _max_abs(stats: Statistics, constant_below: float) -> Fit:
+    """One scale for the whole column, which keeps its proportions."""
+    largest = np.fmax.reduce(np.abs([stats.min, stats.max]), axis=None, initial=0)
+    return np.full_like(stats.min, 1 / largest if largest > constant_below else 1), np.zeros_like(stats.min)
+
+
+def _gaussian(stats: Statistics, constant_below: float) -> Fit:
+    scale = 1 / np.where(stats.std > constant_below, stats.std, 1)
+    return scale, -stats.mean * scale
+
+
+def _quantile(stats: Statistics, constant_below: float) -> Fit:
+    """An element that hardly ever moves, as a gripper may not, goes by its full range instead."""
+    low, high = stats.quantile(_LOW), stats.quantile(_HIGH)
+    varies = high - low > constant_below
+    return _onto_unit_range(np.where(varies, low, stats.min), np.where(varies, high, stats.max), constant_below)
+
+
+def _absolute_action(stats: Statistics, constant_below: float) -> Fit:
+    """Only positions are scaled: a rotation's entries belong together, and lie near −1 … 1 already."""
+    arm = next(width for width in _ARM_WIDTHS if stats.min.size % width == 0)
+    is_position = np.arange(stats.min.size) % arm < _POSITION_WIDTH
+    scale, offset = _range(stats, constant_below)
+    return np.where(is_position, scale, 1), np.where(is_position, offset, 0)
+
+
+_FITTED: dict[str, Callable[[Statistics, float], Fit]] = {
+    "range": _range,
+    "max_abs": _max_abs,
+    "gaussian": _gaussian,
+    "quantile": _quantile,
+    "absolute_action": _absolute_action,
+}
+_FIXED = {"identity": (1, 0), "image": (2 / 255, -1)}
+
+
+def fit(
+    placements: Placements,
+    modes: Modes,
+    constant_below: float,
+    statistics: Callable[[dict[str, ColumnType], tuple[float, ...]], Mapping[str, Statistics]],
+) -> Normalizer:
+    """One mode alone is for the observations and actions. `statistics` is asked only for the columns that need it."""
+    if isinstance(modes, str):
+        rules = dict.fromkeys(
+            [n for n in placements.numeric() if n.partition("/")[0] in ("observation", "action")], modes
+        )
+    else:
+        rules = dict(modes)
+    for mode in [modes] if isinstance(modes, str) else rules.values():
+        if mode not in (*_FIXED, *_FITTED):
+            raise UsageError(f"Unknown normalizer {mode!r}. Expected one of {', '.join([*_FIXED, *_FITTED])}.")
+    if not len(placements):
+        raise UsageError("Cannot fit a normalizer: the selection has no steps. Select other episodes.")
+    types = numeric_types(placements, list(rules))
+    chosen = {name: _mode(name, type, rule_for(name, rules)) for name, type in types.items()}
+    found = statistics({name: type for name, type in types.items() if chosen[name] in _FITTED}, (_LOW, _HIGH))
+
+    def scaling(name: str, mode: str) -> Scaling:
+        if mode in _FIXED:
+            return Scaling(mode, *map(np.array, _FIXED[mode]))
+        scale, offset = _FITTED[mode](found[name], constant_below)
+        return Scaling(mode, scale, np.nan_to_num(offset))  # An element that never had a value is left as it is.
+
+    return Normalizer({name: scaling(name, mode) for name, mode in chosen.items()})
+
+
+def _mode(name: str, type: ColumnType, mode: str | None) -> str:
+    assert mode is not None
+    shape = type.shape or ()
+    if mode == "absolute_action" and (len(shape) != 1 or all(shape[0] % width for width in _ARM_WIDTHS)):
+        raise UsageError(
+            f"{name!r} is {type}, and absolute_action needs arms of 7, 8 or 10 values side by side, each with its "
+            "position first. Use range."
+        )
+    # The range of 8-bit pictures is known without reading them.
+    return (
+        "image" if mode == "range" and type.is_picture and type.dtype == "uint8" and not must_stay_exact(name) else mode
+    )

@@ -1,0 +1,112 @@
+"""Scaling columns for a network, and back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..columns import Array
+from ..errors import NotFoundError, UsageError, describe
+from ..storage import Location, Options, Place
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Normalised = stored × `scale` + `offset`, in float32. Both span a row's last axes."""
+
+    mode: str
+    scale: Array
+    offset: Array
+
+    def __post_init__(self) -> None:
+        for name in ("scale", "offset"):
+            object.__setattr__(self, name, np.asarray(getattr(self, name), np.float32))
+        if self.scale.shape != self.offset.shape or not np.all(
+            np.isfinite([self.scale, self.offset]) & (self.scale != 0)
+        ):
+            raise UsageError("Expected a scale and an offset of one shape, finite in float32, and no scale of zero.")
+
+    def check(self, name: str, shape: tuple[int, ...] | None) -> None:
+        if shape is None or shape[len(shape) - self.scale.ndim :] != self.scale.shape:
+            raise UsageError(
+                f"The normalizer of {name!r} is for values whose shape ends in {self.scale.shape}; found {shape}. "
+                "Fit it to this data."
+            )
+
+    def normalize(self, values: Any) -> Array:
+        scaled: Array = np.multiply(values, self.scale, dtype=np.float32)
+        scaled += self.offset
+        return scaled
+
+    def denormalize(self, values: Any) -> Array:
+        restored: Array = np.subtract(values, self.offset, dtype=np.float32) / self.scale
+        return restored
+
+
+class Normalizer(Mapping[str, Scaling]):
+    """A `Scaling` for each of some columns."""
+
+    def __init__(self, columns: Mapping[str, Scaling]) -> None:
+        self._columns = dict(columns)
+
+    def __repr__(self) -> str:
+        return f"<Normalizer: {', '.join(f'{name} {scaling.mode}' for name, scaling in self.items())}>"
+
+    def __getitem__(self, name: str) -> Scaling:
+        if name not in self._columns:
+            raise NotFoundError(f"The normalizer has no column {name!r}. It has {', '.join(self) or 'none'}.")
+        return self._columns[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def normalize(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Flat or nested columns with any leading axes. Those that it does not know pass through."""
+        return {name: self._apply(Scaling.normalize, name, each) for name, each in values.items()}
+
+    def denormalize(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self._apply(Scaling.denormalize, name, each) for name, each in values.items()}
+
+    def _apply(self, operation: Any, name: str, values: Any) -> Any:
+        if scaling := self._columns.get(name) or self._columns.get(name.removeprefix("next_")):
+            scaling.check(name, np.shape(values))
+            return operation(scaling, values)
+        if isinstance(values, Mapping):
+            return {key: self._apply(operation, f"{name}/{key}", each) for key, each in values.items()}
+        if isinstance(values, tuple):
+            return tuple(self._apply(operation, f"{name}/{key}", each) for key, each in enumerate(values))
+        return values
+
+    def to_json(self) -> str:
+        columns = {
+            name: {"mode": scaling.mode, "scale": scaling.scale.tolist(), "offset": scaling.offset.tolist()}
+            for name, scaling in self.items()
+        }
+        return json.dumps({"format": _FORMAT, "columns": columns}, indent=1)
+
+    @classmethod
+    def from_json(cls, text: str | bytes, source: object = "The text") -> Normalizer:
+        try:
+            plain = json.loads(text)
+            if plain["format"] != _FORMAT:
+                raise ValueError(f"its format is {plain['format']!r}, and this rollmill reads {_FORMAT}")
+            return cls({name: Scaling(**fields) for name, fields in plain["columns"].items()})
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise UsageError(f"{source} is not a saved normalizer ({describe(error)}). Fit and save one.") from error
+
+    def save(self, path: Place, storage_options: Options | None = None) -> None:
+        Location.parse(path, storage_options).write(self.to_json().encode())
+
+    @classmethod
+    def load(cls, path: Place, storage_options: Options | None = None) -> Normalizer:
+        location = Location.parse(path, storage_options)
+        return cls.from_json(location.read(), location)

@@ -1,0 +1,60 @@
+"""Dividing episodes between training and validation."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+import pyarrow.compute as pc
+import xxhash
+
+from ..columns import Array
+from ..corpus.selection import Selection
+from ..errors import UsageError
+from .samples import whole_number
+
+
+def split(
+    selection: Selection, validation: float, seed: int, max_train: int | None, by: Literal["position", "id"]
+) -> tuple[Selection, Selection]:
+    """The training and the validation episodes, each in the selection's order."""
+    if not isinstance(validation, int | float | np.number) or not validation <= 1:
+        raise UsageError(
+            f"Expected the share of episodes for validation, from 0 to 1; found {validation!r:.80}. "
+            "The sources' own splits are in `corpus.splits`."
+        )
+    if by not in ("position", "id"):
+        raise UsageError(f"Expected by='position' or by='id', found {by!r:.80}.")
+    seed, total = whole_number("seed", seed), len(selection)
+    cap = total if max_train is None else whole_number("max_train", max_train)
+    if by == "id":
+        ids = selection.table()["id"].to_pylist()
+        held_out = _fractions(ids, f"validation {seed}") < validation
+        train = np.flatnonzero(~held_out)
+        train = train[np.argsort(_fractions(ids, f"cap {seed}")[train])[:cap]] if len(train) > cap else train
+    else:
+        count = max(0, min(max(1, round(total * validation)), total - 1)) if validation > 0 else 0
+        held_out = np.isin(np.arange(total), _draw(total, count, seed))
+        train = np.flatnonzero(~held_out)
+        train = train[_draw(len(train), cap, seed)] if len(train) > cap else train
+    return selection.take(np.sort(train)), selection.take(held_out)
+
+
+def _draw(total: int, count: int, seed: int) -> Array:
+    return np.random.default_rng(seed).choice(total, count, replace=False)
+
+
+def _fractions(ids: list[str], salt: str) -> Array:
+    """A number from 0 up to 1 for each id, which depends on no other id."""
+    hashes = np.array([xxhash.xxh3_64_intdigest(f"{salt} {id}".encode()) for id in ids], np.uint64)
+    return (hashes >> np.uint64(11)) / 2.0**53
+
+
+def named_splits(selection: Selection) -> dict[str, Selection]:
+    """The splits that the sources came with. An episode may be in several, or in none."""
+    splits = selection.rows()["splits"].combine_chunks()
+    places, names = np.asarray(pc.list_parent_indices(splits)), splits.flatten()
+    return {
+        name: selection.take(np.unique(places[np.asarray(pc.equal(names, name))]))
+        for name in names.unique().to_pylist()
+    }

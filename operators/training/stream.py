@@ -1,0 +1,186 @@
+"""Shuffled batches whose bytes are fetched ahead, in few and large reads."""
+
+from __future__ import annotations
+
+import math
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from dataclasses import asdict, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import xxhash
+
+from ..columns import Array
+from ..corpus.held_bytes import HeldBytes
+from ..errors import UsageError
+from ..units import parse_size
+from .samples import Samples, whole_number
+from .stream_order import EpochOrder, Settings, Source
+
+Part: TypeAlias = tuple[int | None, int | None]  # Which of how many.
+
+_LARGEST_POOL = 2**20  # Samples.
+
+
+class Stream:
+    """Iterating gives the epoch's batches, from `start` on. Once it has ended, iterating gives the whole epoch."""
+
+    def __init__(
+        self,
+        samples: Samples,
+        read: Callable[[Array, HeldBytes | None], Any],
+        *,
+        batch_size: int,
+        seed: int,
+        epoch: int,
+        start: int,
+        shuffle: bool,
+        drop_last: bool,
+        weights: Mapping[str, float] | None,
+        buffer: int | str,
+        rank: Part,
+        worker: Part,
+    ) -> None:
+        self._samples, self._read = samples, read
+        self._sources = _sources(samples, weights)
+        self._settings = Settings(
+            len(samples.index),
+            whole_number("batch_size", batch_size, 1),
+            min(math.ceil(parse_size(buffer) / max(1, samples.bytes_each())), _LARGEST_POOL),
+            whole_number("seed", seed),
+            bool(shuffle),
+            bool(drop_last),
+            None if weights is None else {name: float(weight) for name, weight in weights.items()},
+            *(_part(rank, "rank", "world_size") or _torch_rank()),
+        )
+        self._worker = _part(worker, "worker", "num_workers")
+        self._epoch = whole_number("epoch", epoch)
+        self._start = self._position = whole_number("start", start)
+        self._has_run_in_worker = False
+        if start > self._settings.batches:
+            raise UsageError(f"Cannot start at batch {start:,}: an epoch has {self._settings.batches:,} for this rank.")
+        _pass_for_torch_iterable()
+
+    def __len__(self) -> int:
+        """The batches that iterating gives. For a DataLoader, those of all its workers."""
+        worker, workers = self._worker or (0, 1)
+        return len(range(self._start + worker, self._settings.batches, workers))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the order of another epoch, and begin at its start. Naming the current epoch changes nothing."""
+        if whole_number("epoch", epoch) != self._epoch:
+            self._epoch, self._start, self._position = int(epoch), 0, 0
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch that this object gave out, as plain JSON values."""
+        return {"epoch": self._epoch, "position": self._position, **self._identity()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next iteration go on from a saved place. The stream must have the same samples and settings."""
+        # The pool's size depends on the stored size, which `optimize` may have changed since.
+        identity = self._identity() | {"pool_size": state.get("pool_size", 0)}
+        differences = [
+            f"  {key}: saved {state.get(key)!r}, now {value!r}\n"
+            for key, value in identity.items()
+            if state.get(key) != value
+        ]
+        if differences:
+            raise UsageError(
+                f"The state was saved from another stream:\n{''.join(differences)}"
+                "Open the snapshot that it read and repeat its settings, or begin a new epoch."
+            )
+        self._settings = replace(self._settings, pool_size=whole_number("pool_size", state["pool_size"], 1))
+        self._epoch = whole_number("epoch", state.get("epoch"))
+        self._start = self._position = whole_number("position", state.get("position"))
+
+    def _identity(self) -> dict[str, Any]:
+        layout = xxhash.xxh3_64_hexdigest(self._samples.index.starts.tobytes())
+        return {**asdict(self._settings), "samples_by_episode": layout, "worker": list(self._worker or _torch_worker())}
+
+    def __iter__(self) -> Iterator[Any]:
+        worker, workers = self._worker or _torch_worker()
+        if _torch_worker_info():
+            if self._has_run_in_worker:  # A persistent worker's copy, which `set_epoch` does not reach.
+                self.set_epoch(self._epoch + 1)
+            self._has_run_in_worker = True
+        self._position = self._start
+        if self._start + worker < self._settings.batches:
+            order = EpochOrder(self._settings, self._epoch, self._samples.index, self._sources)
+            pools = order.pools(self._start + worker, workers)
+            ahead = self._fetch_next(pools)
+            while pool := ahead.result():
+                ahead = self._fetch_next(pools)
+                for numbers in pool[0]:
+                    batch = self._read(numbers, pool[1])
+                    self._position += workers
+                    yield batch
+        self._start = 0
+
+    def _fetch_next(self, pools: Iterator[list[Array]]) -> Future[tuple[list[Array], HeldBytes | None] | None]:
+        future: Future[tuple[list[Array], HeldBytes | None] | None] = Future()
+        is_local = self._samples.placements.store.root.is_local
+
+        def fetch() -> None:
+            try:
+                batches = next(pools, None)
+                held = None if batches is None or is_local else self._samples.hold(np.concatenate(batches))
+                future.set_result(None if batches is None else (batches, held))
+            except BaseException as error:
+                future.set_exception(error)
+
+        # A daemon, so that a training script that ends in mid-epoch does not wait for it.
+        threading.Thread(target=fetch, name="rollmill-prefetch", daemon=True).start()
+        return future
+
+
+def _sources(samples: Samples, weights: Mapping[str, float] | None) -> list[Source]:
+    placements = samples.placements
+    if weights is None:
+        return [Source(np.arange(len(placements)), 1)]
+    ids = np.unique(placements.dataset_of[samples.index.counts > 0]).tolist()
+    names = {placements.dataset_names[id]: id for id in ids}
+    if not isinstance(weights, Mapping) or set(weights) != set(names):
+        raise UsageError(
+            f"Expected a weight for each dataset that has samples, {list(names)}; found {weights!r:.200}. "
+            "A weight of 0 leaves a dataset out."
+        )
+    if not all(isinstance(w, int | float | np.number) and 0 <= w < math.inf for w in weights.values()) or not any(
+        weights.values()
+    ):
+        raise UsageError(f"Expected weights of 0 or more, and one above 0; found {dict(weights)}.")
+    return [Source(np.flatnonzero(placements.dataset_of == id), float(weights[name])) for name, id in names.items()]
+
+
+def _part(given: Part, which: str, of: str) -> tuple[int, int] | None:
+    if given == (None, None):
+        return None
+    number, total = whole_number(which, given[0]), whole_number(of, given[1], 1)
+    if number >= total:
+        raise UsageError(f"Expected {which} to be below {of}, as it counts from 0; found {number} and {total}.")
+    return number, total
+
+
+# These use PyTorch only if the user has imported it.
+
+
+def _pass_for_torch_iterable() -> None:
+    if data := sys.modules.get("torch.utils.data"):
+        data.IterableDataset.register(Stream)
+
+
+def _torch_worker_info() -> Any:
+    return (data := sys.modules.get("torch.utils.data")) and data.get_worker_info()
+
+
+def _torch_worker() -> tuple[int, int]:
+    return (info.id, info.num_workers) if (info := _torch_worker_info()) else (0, 1)
+
+
+def _torch_rank() -> tuple[int, int]:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return 0, 1

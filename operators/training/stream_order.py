@@ -1,0 +1,127 @@
+"""The order of a stream's epoch, which follows from its settings alone.
+
+Samples are cut into blocks of neighbours, each of which is one read. The blocks are shuffled and shared out to ranks,
+and a rank's batches to its workers. A worker then shuffles the samples of a pool of blocks at a time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from ..columns import Array
+from ..corpus.flat_index import FlatIndex
+
+_BLOCKS_PER_POOL = 128
+
+
+@dataclass(frozen=True)
+class Settings:
+    samples: int
+    batch_size: int
+    pool_size: int  # Samples.
+    seed: int
+    shuffle: bool
+    drop_last: bool
+    weights: dict[str, float] | None
+    rank: int
+    world_size: int
+
+    @property
+    def share(self) -> range:
+        """This rank's part of the epoch."""
+        if self.drop_last:
+            size = self.samples // self.world_size // self.batch_size * self.batch_size
+            return range(self.rank * size, (self.rank + 1) * size)
+        return range(self.samples * self.rank // self.world_size, self.samples * (self.rank + 1) // self.world_size)
+
+    @property
+    def batches(self) -> int:
+        """The same for every rank wherever that can be, as a rank with one more would wait for the others forever."""
+        longest = len(self.share) if self.drop_last else -(-self.samples // self.world_size)
+        return min(-(-longest // self.batch_size), len(self.share))
+
+    def sizes(self, batches: Array) -> Array:
+        """Full, except at the end, where a rank with one sample fewer may have to cut a batch in two."""
+
+        def start(batch: Array) -> Array:
+            return np.where(
+                batch < self.batches,
+                np.minimum(batch * self.batch_size, len(self.share) - (self.batches - batch)),
+                len(self.share),
+            )
+
+        sizes: Array = start(batches + 1) - start(batches)
+        return sizes
+
+
+@dataclass(frozen=True)
+class Source:
+    """Some episodes, and their share of the epoch."""
+
+    places: Array
+    weight: float
+
+
+class EpochOrder:
+    def __init__(self, settings: Settings, epoch: int, index: FlatIndex, sources: Sequence[Source]) -> None:
+        self._settings, self._epoch, self._index = settings, epoch, index
+        # Blocks count in the samples of one source after another.
+        self._places = np.concatenate([source.places for source in sources])
+        self._by_source = FlatIndex(index.counts[self._places])
+        bounds = self._by_source.starts[np.cumsum([0, *(len(source.places) for source in sources)])]
+        shares = np.cumsum([0, *(source.weight for source in sources)])
+        amounts = np.diff(np.rint(shares / shares[-1] * settings.samples).astype(np.int64))
+        rng = np.random.default_rng([settings.seed, epoch])
+        drawn = [
+            self._blocks(rng, *span, amount) for span, amount in zip(pairwise(bounds), amounts, strict=True) if amount
+        ]
+        starts, sizes, moments = map(np.concatenate, zip(*drawn, strict=True))
+        order = np.argsort(moments, kind="stable")
+        self._block_starts, self._blocks_index = starts[order], FlatIndex(sizes[order])
+
+    def _blocks(self, rng: np.random.Generator, low: int, high: int, amount: int) -> tuple[Array, Array, Array]:
+        """Blocks with `amount` samples in all, and how far through the epoch each comes.
+
+        No sample comes again before all have come. Blocks are cut elsewhere each time, so that neighbours part.
+        """
+        settings, passes = self._settings, -(-amount // (high - low))
+        size = min(max(1, settings.pool_size // _BLOCKS_PER_POOL), high - low)
+        shifts = rng.integers(size, size=(passes, 1)) * settings.shuffle
+        cuts = np.clip(low - shifts + size * np.arange(-(-(high - low) // size) + 2), low, high)
+        order = np.tile(np.arange(cuts.shape[1] - 1), (passes, 1))
+        order = rng.permuted(order, axis=1) if settings.shuffle else order
+        starts, sizes = (np.take_along_axis(each, order, 1).ravel() for each in (cuts, np.diff(cuts)))
+        sizes = np.diff(np.minimum(np.cumsum(sizes), amount), prepend=0)
+        return starts, sizes, (np.cumsum(sizes) - sizes / 2) / amount
+
+    def pools(self, first_batch: int, workers: int) -> Iterator[list[Array]]:
+        """The samples of every `workers`-th batch from `first_batch` on, a pool of batches at a time."""
+        settings, lane = self._settings, first_batch % workers
+        batches = range(lane, settings.batches, workers)
+        # A worker's samples lie side by side, after those of the workers before it.
+        position = settings.share.start + sum(self._count(range(n, settings.batches, workers)) for n in range(lane))
+        count = -(-len(batches) // max(1, settings.pool_size // settings.batch_size))
+        for number in range(count):
+            pool = batches[len(batches) * number // count : len(batches) * (number + 1) // count]
+            start, position = position, position + self._count(pool)
+            if pool[-1] >= first_batch:
+                samples = self._samples(np.arange(start, position))
+                if settings.shuffle:
+                    np.random.default_rng([settings.seed, self._epoch, start, 1]).shuffle(samples)
+                cuts = np.cumsum(settings.sizes(np.array(pool)))[:-1]
+                yield np.split(samples, cuts)[max(0, first_batch - pool[0]) // workers :]
+
+    def _count(self, batches: range) -> int:
+        """Only a rank's last two batches can be short."""
+        tail = np.array(batches[-2:], np.int64)
+        return (len(batches) - len(tail)) * self._settings.batch_size + int(self._settings.sizes(tail).sum())
+
+    def _samples(self, positions: Array) -> Array:
+        blocks, within = self._blocks_index.locate(positions)
+        places, offsets = self._by_source.locate(self._block_starts[blocks] + within)
+        samples: Array = self._index.starts[self._places[places]] + offsets
+        return samples

@@ -1,0 +1,56 @@
+"""Steps as a Ray Data dataset."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..operators.corpus.flat_index import FlatIndex
+from ..operators.corpus.selection import Selection
+from ..operators.errors import UsageError
+from ..operators.schema import ColumnType
+from ..operators.training.placements import Columns, Placements
+from ..operators.training.samples import Batch, Samples
+from .runtime import RunOptions, Runtime
+
+if TYPE_CHECKING:
+    import ray.data
+
+_BLOCK_BYTES = 16 * 2**20  # Decoded.
+
+
+def to_ray(selection: Selection, columns: Columns, options: RunOptions) -> ray.data.Dataset:
+    """A row for each step, with its episode's id in `_episode` and its place there in `_step`."""
+    if not find_spec("pandas"):
+        raise UsageError("Ray Data needs more packages. Install them with: pip install 'rollmill[data]'")
+    placements = Placements.with_steps(selection)
+    types = placements.chosen(columns, placements.matching(None))
+    index = FlatIndex(placements.num_steps)
+    size = max(1, _BLOCK_BYTES // (64 + sum(type.row_bytes for type in types.values())))
+    runtime = Runtime("to_ray", options)
+    runtime.require(reads=[placements.store.root])
+    read = runtime.hand_over(partial(_read, placements.selection.unloaded(), index, types, size))
+
+    def read_blocks(batch: Mapping[str, Any]) -> Iterator[Batch]:
+        yield from map(read, batch["id"].tolist())
+
+    import ray.data  # Only now, as Ray reads some of its settings when it is imported.
+
+    blocks = -(-len(index) // size)
+    numbers = ray.data.range(blocks, override_num_blocks=max(1, blocks))
+    return numbers.map_batches(read_blocks, batch_size=None)
+
+
+def _read(selection: Selection, index: FlatIndex, types: Mapping[str, ColumnType], size: int, block: int) -> Batch:
+    numbers = np.arange(block * size, min((block + 1) * size, len(index)))
+    places, rows = index.locate(numbers)
+    placements = Placements(selection.take(slice(places[0], places[-1] + 1)))
+    batch = Samples(placements, types, FlatIndex(placements.num_steps)).read(numbers - index.starts[places[0]])
+    ids = np.asarray(placements.selection.table()["id"])
+    # A tensor has no gaps, so a column that has some becomes lists with None in them.
+    values = {name: each.tolist() if np.ma.isMaskedArray(each) else each for name, each in batch.items()}
+    return {"_episode": ids[places - places[0]], "_step": rows, **values}

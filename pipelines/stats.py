@@ -1,0 +1,98 @@
+"""Statistics of columns, summarised piece by piece and merged."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ..operators.corpus.selection import Selection
+from ..operators.schema import ColumnType
+from ..operators.storage import Options, Place
+from ..operators.training.placements import Columns, Placements
+from ..operators.training.statistics import QUANTILES, Statistics, Summary, check_quantiles, numeric_types, summarise
+from .runtime import RunOptions, Runtime
+
+_PIECE_BYTES = 256 * 2**20  # Decoded. Pieces do not depend on the workers, so neither do the results.
+_BYTES_PER_SECOND = 150e6
+
+
+def stats(
+    url: Place,
+    columns: Columns = None,
+    *,
+    where: str | None = None,
+    quantiles: Sequence[float] | None = None,
+    storage_options: Options | None = None,
+    time_limit: float | str | None = None,
+    address: str | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Count, min, max, mean, std and quantiles of some columns; by default, of all that the episodes share."""
+    selection = Selection.open(url, options=storage_options).where(where)
+    placements = Placements.with_steps(selection)
+    shared = list(filter(placements.shared_type, placements.numeric()))
+    types = numeric_types(placements, shared if columns is None else columns)
+    left_out = {
+        name: f"it is {type}" if (type := placements.shared_type(name)) else f"it is {placements.difference(name)}"
+        for name in placements.matching(columns)
+        if name not in types
+    }
+    with Runtime("stats", RunOptions(workers, address, time_limit, progress)) as runtime:
+        found, covered = _run(runtime, placements, types, QUANTILES if quantiles is None else quantiles)
+        return runtime.finish(
+            {
+                "status": "done" if covered == len(placements) else "stopped",
+                "version": selection.index.snapshot.version,
+                "episodes": covered,
+                "steps": int(placements.num_steps[:covered].sum()),
+                "columns": {name: statistics.to_plain() for name, statistics in found.items()},
+                "left_out": left_out,
+            }
+        )
+
+
+def statistics_of(
+    placements: Placements, options: RunOptions, types: Mapping[str, ColumnType], quantiles: Sequence[float]
+) -> dict[str, Statistics]:
+    with Runtime("stats", options) as runtime:
+        found, _ = _run(runtime, placements, types, quantiles)
+        runtime.finish({})
+    return found
+
+
+def _run(
+    runtime: Runtime, placements: Placements, types: Mapping[str, ColumnType], quantiles: Sequence[float]
+) -> tuple[dict[str, Statistics], int]:
+    """Also returns how many episodes, from the first on, the statistics cover."""
+    fractions = check_quantiles(quantiles)
+    if not types:
+        return {}, len(placements)
+    ends = np.cumsum(placements.num_steps) * float(sum(type.row_bytes for type in types.values()))
+    cuts = [0, *(np.flatnonzero(np.diff(ends // _PIECE_BYTES)) + 1).tolist(), len(ends)]
+    totals = {name: Summary(type) for name, type in types.items()}
+    waiting: dict[int, tuple[int, dict[str, Summary]]] = {}
+    covered = 0
+
+    def receive(piece: tuple[int, int], summaries: dict[str, Summary]) -> int:
+        nonlocal covered
+        waiting[piece[0]] = piece[1], summaries
+        while covered in waiting:  # In order, as sums and sketches depend on it in their last digits.
+            covered, summaries = waiting.pop(covered)
+            for name, summary in summaries.items():
+                totals[name].merge(summary)
+        return piece[1] - piece[0]
+
+    seconds, selection = ends[-1] / _BYTES_PER_SECOND, placements.selection
+    runtime.require(reads=[placements.store.root])
+    work = partial(_summarise, selection.unloaded() if runtime.uses_ray(seconds) else selection, types)
+    runtime.run(work, pairwise(cuts), receive, total=len(ends), seconds=seconds)
+    return {name: summary.result(fractions) for name, summary in totals.items()}, covered
+
+
+def _summarise(selection: Selection, types: Mapping[str, ColumnType], piece: tuple[int, int]) -> dict[str, Summary]:
+    return summarise(types, selection.take(slice(*piece)))
