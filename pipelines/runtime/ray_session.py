@@ -8,6 +8,7 @@ import os
 import secrets
 import signal
 import socket
+import subprocess
 import sys
 import threading
 from collections.abc import Iterator
@@ -107,6 +108,13 @@ def _private_ray(cpus: int) -> Iterator[None]:
 
         before = set(psutil.Process().children())
         started: list[psutil.Process] = []
+        guard = subprocess.Popen(
+            [sys.executable, "-P", Path(__file__).with_name("guard.py"), str(os.getpid())],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
         try:
             with contextlib.ExitStack() as stack:
                 # Ray read this at import, which may have been before now.
@@ -128,6 +136,8 @@ def _private_ray(cpus: int) -> Iterator[None]:
                 yield
         finally:
             _end(started)
+            guard.kill()
+            guard.wait()
 
 
 @contextlib.contextmanager

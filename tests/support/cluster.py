@@ -138,12 +138,6 @@ class Cluster:
     def processes(self):
         return [process for node in (self.head, *self.workers) for process in family(node.process.pid)]
 
-    def busy_workers(self):
-        processes = (process for node in self.workers for process in family(node.process.pid))
-        return [
-            process for process in processes if title(process).startswith(("ray::run_piece", "ray::RollmillWorker.run"))
-        ]
-
     def _launch(self, *command, **variables):
         log = self.folder / f"start-{secrets.token_hex(4)}.txt"
         environment = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}

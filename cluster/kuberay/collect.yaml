@@ -1,0 +1,60 @@
+# kubectl create secret generic rollmill-storage --from-env-file=storage.env   # AWS_ACCESS_KEY_ID=… and the like
+# kubectl apply -f cluster/kuberay/collect.yaml
+#
+# Set the image, the variables and the spot label first. For a policy on GPUs, set GPUS_PER_WORKER to 0.25, say.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: rollmill-collect
+spec:
+  entrypoint: rollmill run /home/rollmill/jobs/collect.yaml --json
+  backoffLimit: 2  # If the head is lost, a new cluster does the rest.
+  shutdownAfterJobFinishes: true
+  ttlSecondsAfterFinished: 300
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    authOptions: {mode: token}
+    enableInTreeAutoscaling: true
+    autoscalerOptions: {idleTimeoutSeconds: 120}
+    headGroupSpec:  # It runs the driver and no work. Keep it off spot nodes.
+      rayStartParams: {num-cpus: "0"}
+      template:
+        spec:
+          containers:
+            - name: head
+              image: &image registry.example.com/rollmill:0.1.0
+              envFrom: &storage [{secretRef: {name: rollmill-storage}}]
+              env:
+                - {name: CORPUS, value: "s3://lab/corpus"}
+                - {name: ENVIRONMENT, value: "CartPole-v1"}
+                - {name: EPISODES, value: "100000"}
+                - {name: GPUS_PER_WORKER, value: "0"}
+              resources:
+                limits: {cpu: "4", memory: 16Gi}
+    workerGroupSpecs:
+      - groupName: spot
+        minReplicas: 0
+        maxReplicas: 64
+        rayStartParams: {}
+        template:
+          spec:
+            nodeSelector: {karpenter.sh/capacity-type: spot}  # On GKE: cloud.google.com/gke-spot: "true"
+            containers:
+              - name: worker
+                image: *image
+                envFrom: *storage
+                resources:
+                  limits: {cpu: "15", memory: 30Gi}
+      - groupName: gpu  # Grows only for a job that asks for GPUs.
+        minReplicas: 0
+        maxReplicas: 8
+        rayStartParams: {}
+        template:
+          spec:
+            tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+            containers:
+              - name: worker
+                image: *image
+                envFrom: *storage
+                resources:
+                  limits: {cpu: "7", memory: 28Gi, nvidia.com/gpu: "1"}

@@ -1,0 +1,74 @@
+"""Every job gives a clean run's result, whatever fails under it.
+
+ROLLMILL_FAULT_ROUNDS=N runs the long suite instead: N rounds in which each job meets every fault.
+"""
+
+import os
+import random
+
+import h5py
+import numpy as np
+import pytest
+from support.chaos import STORE_FAULTS, Chaos
+from support.episodes import write_corpus
+
+import rollmill
+
+ROUNDS = int(os.environ.get("ROLLMILL_FAULT_ROUNDS", "0"))
+QUICK = {
+    "collect": ["kill worker", "kill driver"],
+    "convert": ["pause worker", "kill node"],
+    "optimize": ["kill worker", "kill head"],
+}
+EVERY_FAULT = ["kill worker", "kill worker", "kill node", "kill driver", "kill head", "pause worker"]
+
+
+def collect(folder, bucket, s3, size):
+    rollmill.collect("CartPole-v1", folder / "clean", 100 * size, seed=7, workers=0)
+    return ["collect", "CartPole-v1", f"{bucket}/corpus", "--episodes", 100 * size, "--seed", 7, "--shard-size", "40kB"]
+
+
+def convert(folder, bucket, s3, size):
+    values = np.random.default_rng(0)
+    with h5py.File(folder / "demos.hdf5", "w") as file:
+        file.create_group("data").attrs["env_args"] = "{}"
+        for number in range(8 * size):
+            file[f"data/demo_{number}/actions"] = values.normal(size=(10, 7))
+            file[f"data/demo_{number}/obs/front_image"] = values.integers(0, 255, (10, 32, 32, 3), np.uint8)
+    source = s3.upload(folder / "demos.hdf5", f"{bucket}/demos.hdf5")
+    rollmill.convert(source, folder / "clean", workers=0)
+    return ["convert", source, f"{bucket}/corpus", "--task-size", "1"]
+
+
+def optimize(folder, bucket, s3, size):
+    for dataset in range(4 * size):
+        write_corpus(folder / "clean", range(3), f"robot-{dataset}", picture=32, shard_size=1)
+    s3.upload(folder / "clean", f"{bucket}/corpus")
+    return ["optimize", f"{bucket}/corpus"]
+
+
+@pytest.fixture(scope="module")
+def chaos_totals():
+    yield (fired := [])
+    print(f"\nFaults: {dict(total := sum(fired[1:], fired[0]))}, {total.total()} in all.")
+
+
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("prepare", [collect, convert, optimize])
+@pytest.mark.parametrize("seed", range(ROUNDS or 1))
+def test_the_result_equals_a_clean_runs(cluster, minio, bucket, proxy, tmp_path, prepare, seed, chaos_totals):
+    chance = random.Random(f"{prepare.__name__} {seed}")
+    faults = chance.sample(EVERY_FAULT, len(EVERY_FAULT)) if ROUNDS else QUICK[prepare.__name__]
+    command = prepare(tmp_path, bucket, minio, len(faults))
+    chaos = Chaos(cluster, proxy, chance)
+    chaos_totals.append(chaos.fired)
+
+    report = chaos.run(command, faults)
+
+    assert report["status"] == "done"
+    assert set(faults) <= set(chaos.fired)
+    assert set(STORE_FAULTS) & set(chaos.fired)
+    assert rollmill.diff(tmp_path / "clean", f"{bucket}/corpus", workers=0)["equal"]
+    assert rollmill.verify(f"{bucket}/corpus", workers=0)["ok"]
+    if prepare is optimize:
+        assert rollmill.info(f"{bucket}/corpus")["shards"] == 4 * len(faults)

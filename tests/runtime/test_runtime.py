@@ -1,0 +1,173 @@
+"""The runtime's promises, with pieces whose fate is scripted. Work is defined inside tests, so it pickles by value."""
+
+import os
+import signal
+import sys
+import time
+from collections import Counter
+
+import pytest
+
+from rollmill.errors import SourceError, WorkerError
+from rollmill.pipelines.runtime import Interrupted, RunOptions, Runtime, schedule, should_stop
+
+on_ray = pytest.mark.usefixtures("shared_ray")
+tasks_and_actors = pytest.mark.parametrize("actors", [False, True], ids=["tasks", "actors"])
+
+
+class Job:
+    def __init__(self):
+        self.waiting, self.committed = [], []
+
+    def receive(self, piece, result):
+        self.waiting.append(result)
+        return 1
+
+    def commit(self):
+        self.committed += self.waiting
+        self.waiting = []
+
+    def run(self, work, pieces, total, workers=2, time_limit=None, **options):
+        with Runtime("test", RunOptions(workers, time_limit=time_limit)) as runtime:
+            runtime.run(work, pieces, self.receive, commit=self.commit, total=total, seconds=0, **options)
+            return runtime.finish({})
+
+
+@pytest.fixture
+def job():
+    return Job()
+
+
+@pytest.fixture
+def is_first_try(tmp_path):
+    def is_first_try(piece):
+        try:
+            (tmp_path / str(piece)).touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return True
+
+    return is_first_try
+
+
+@on_ray
+@tasks_and_actors
+def test_work_in_flight_is_bounded(job, actors):
+    ahead = []
+
+    def pieces():
+        for number in range(60):
+            ahead.append(number + 1 - len(job.waiting + job.committed))
+            yield number
+
+    job.run(abs, pieces(), 60, actors=actors)
+
+    assert sorted(job.committed) == list(range(60))
+    assert max(ahead) == 4
+
+
+@on_ray
+@tasks_and_actors
+def test_a_piece_whose_worker_dies_is_received_once(job, actors, is_first_try):
+    def work(piece):
+        if piece == 3 and is_first_try(piece):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return piece
+
+    report = job.run(work, range(12), 12, actors=actors)
+
+    assert sorted(job.committed) == list(range(12))
+    assert report["retries"] >= 1
+
+
+@on_ray
+def test_a_piece_that_always_kills_its_worker_fails_the_job_and_the_rest_is_kept(job, monkeypatch):
+    monkeypatch.setattr(schedule, "MAX_ATTEMPTS", 2)
+    with pytest.raises(WorkerError, match="for 7 died 2 times"):
+        job.run(lambda piece: piece if piece < 7 else os._exit(1), range(8), 8)
+
+    assert sorted(job.committed) == list(range(7))
+
+
+@on_ray
+def test_an_error_of_the_work_arrives_as_itself_and_is_not_retried(job, is_first_try):
+    def work(piece):
+        raise SourceError("first try" if is_first_try(piece) else "tried again")
+
+    with pytest.raises(SourceError, match="first try"):
+        job.run(work, [0], 1)
+
+
+@on_ray
+@tasks_and_actors
+def test_a_straggler_does_not_hold_up_the_job(job, actors, is_first_try, monkeypatch):
+    monkeypatch.setattr(schedule, "LEAST_STRAGGLER_SECONDS", 1)
+
+    def work(piece):
+        if piece == 2 and is_first_try(piece):
+            time.sleep(3600)
+        return piece
+
+    report = job.run(work, range(30), 30, actors=actors)
+
+    assert Counter(job.committed) == Counter(range(30))
+    assert report["retries"] >= 1
+
+
+@on_ray
+@tasks_and_actors
+def test_resources_that_this_machine_lacks_are_reported_at_once(job, actors):
+    with pytest.raises(WorkerError, match="needs 1 CPU and 64 GPU, which no node can supply"):
+        job.run(abs, [1], 1, actors=actors, resources={"num_gpus": 64})
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_commits_what_is_finished(job, number):
+    def work(piece):
+        if piece == 4:
+            os.kill(os.getpid(), number)
+        return piece
+
+    before = signal.getsignal(number)
+    with pytest.raises(Interrupted) as caught:
+        job.run(work, range(100), 100, workers=0)
+
+    assert job.committed == [0, 1, 2, 3, 4]
+    assert caught.value.report["status"] == "interrupted"
+    assert signal.getsignal(number) == before
+
+
+@on_ray
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_time_limit_reaches_running_work(job, workers):
+    def work(piece):
+        while not should_stop():
+            time.sleep(0.01)
+        return piece
+
+    job.run(work, range(100), 100, workers, time_limit=0.5)
+
+    assert 1 <= len(job.committed) <= 4
+
+
+def test_progress_is_plain_lines_without_a_terminal(job, capsys):
+    job.run(abs, range(1200), 1200, workers=0)
+
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert err.startswith("test: 1,200/1,200 episodes, ")
+    assert err.endswith("/s, 0.0 s left\n")
+
+
+def test_progress_is_a_bar_on_a_terminal(job, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    screen, terminal = os.openpty()
+    with open(terminal, "w", encoding="utf-8") as stderr, monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", stderr)
+        job.run(abs, range(3), 3, workers=0)
+        shown = b""
+        while b"3/3" not in shown:
+            shown += os.read(screen, 2**16)
+    os.close(screen)
+
+    assert "━" in shown.decode(errors="ignore")

@@ -1,0 +1,115 @@
+"""Running a command on a cluster while its processes and its store fail.
+
+A fault of a process strikes while a worker is uploading a shard, and the proxy holds that upload until it has.
+"""
+
+import contextlib
+import json
+import queue
+import threading
+from collections import Counter
+
+import psutil
+
+from support import cli
+from support.cluster import family, kill
+
+STORE_FAULTS = ("503", "reset", "cut", "lose")
+_STORE_FAULT_RATE = 0.08
+
+
+class Chaos:
+    def __init__(self, cluster, proxy, random):
+        self.cluster, self.proxy, self.random = cluster, proxy, random
+        self.fired = Counter()
+        self._uploads = queue.Queue()
+        self._lock = threading.Lock()
+        self._paused = None
+        self._is_armed = False
+
+    def run(self, arguments, faults):
+        """Run the command to its end, starting it again whenever a fault was meant to end it."""
+        self._command = [*arguments, "--json"]
+        self._start()
+        self.proxy.fault = self._on_request
+        try:
+            for fault in faults:
+                self._strike(fault)
+            out, err = self._driver.communicate()
+            assert self._driver.returncode == 0, out + err
+        finally:
+            self.proxy.fault = lambda request: None
+            kill(family(self._driver.pid) if self._driver.poll() is None else [])
+            self._resume()
+        return json.loads(out)
+
+    def _start(self):
+        self._driver = cli.start(*self._command, "--address", self.cluster.address)
+
+    def _on_request(self, request):
+        with self._lock:
+            is_target = self._is_armed and request.method == "PUT" and "/shards/" in request.path
+            self._is_armed &= not is_target
+        if is_target:
+            self._uploads.put((request, released := threading.Event()))
+            released.wait(60)
+        with self._lock:
+            if self.random.random() >= _STORE_FAULT_RATE:
+                return None
+            fault = self.random.choice([f for f in STORE_FAULTS if f != "cut" or request.method == "GET"])
+            self.fired[fault] += 1
+            return fault
+
+    def _strike(self, fault):
+        while True:
+            self._is_armed = True
+            cli.wait_until(lambda: not self._uploads.empty() or self._driver.poll() is not None, 400)
+            assert not self._uploads.empty(), f"the job ended before {fault!r}: {self._driver.communicate()}"
+            request, released = self._uploads.get()
+            try:
+                if uploader := self._uploader(request.client_port):  # Else an earlier fault has taken it.
+                    getattr(self, f"_{fault.replace(' ', '_')}")(*uploader)
+                    self.fired[fault] += 1
+                    return
+            finally:
+                released.set()
+
+    def _uploader(self, port):
+        for node in self.cluster.workers:
+            for process in family(node.process.pid):
+                with contextlib.suppress(psutil.Error):
+                    if any(s.laddr.port == port and s.raddr for s in process.net_connections("tcp")):
+                        return node, process
+        return None
+
+    def _kill_worker(self, node, worker):
+        worker.kill()
+
+    def _pause_worker(self, node, worker):
+        """It stays paused until the job has ended, so only its retry can win."""
+        self._resume()
+        worker.suspend()
+        self._paused = worker
+
+    def _resume(self):
+        if self._paused:
+            with contextlib.suppress(psutil.Error):
+                self._paused.resume()
+
+    def _kill_node(self, node, worker):
+        self.cluster.remove_node(node)
+        self.cluster.add_node()
+
+    def _kill_driver(self, node, worker):
+        self._driver.kill()
+        self._driver.communicate()
+        self._start()
+
+    def _kill_head(self, node, worker):
+        self.cluster.head.kill()
+        out, err = self._driver.communicate(timeout=180)
+        assert self._driver.returncode == 1, out + err
+        self.last_words = err
+        self.cluster.kill()
+        self.cluster.start()
+        self._start()
