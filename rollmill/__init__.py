@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from .pipelines.log import log as log
     from .pipelines.optimize import optimize as optimize
     from .pipelines.query import query as query
+    from .pipelines.rechunk import rechunk as rechunk
     from .pipelines.replay import replay as replay
     from .pipelines.stats import stats as stats
     from .pipelines.status import status as status
@@ -63,6 +64,7 @@ _HOMES = {
     "open": ".corpus",
     "optimize": ".pipelines.optimize",
     "query": ".pipelines.query",
+    "rechunk": ".pipelines.rechunk",
     "replay": ".pipelines.replay",
     "status": ".pipelines.status",
     "run": ".pipelines.jobfile",

@@ -10,8 +10,9 @@ from typing import Any
 
 PICTURES = {"imagecodecs_jpeg": "jpeg", "imagecodecs_jpeg2k": "jpeg2000", "imagecodecs_jpegxl": "jpegxl"}
 TEXT_FILTERS = ("vlen-utf8", "vlen-bytes")
-_CHECKSUMS = ("adler32", "crc32", "crc32c", "fletcher32")
-_FILTERS = ("astype", "bitround", "delta", "fixedscaleoffset", "packbits", "quantize", "shuffle", *TEXT_FILTERS)
+CHECKSUMS = ("adler32", "crc32", "crc32c", "fletcher32")
+VALUE_FILTERS = ("astype", "bitround", "delta", "fixedscaleoffset", "quantize")  # They may round.
+_FILTERS = (*VALUE_FILTERS, "packbits", "shuffle", *TEXT_FILTERS)
 _STREAMS: dict[str, Callable[[], Any]] = {
     "zlib": zlib.decompressobj,
     "gzip": lambda: zlib.decompressobj(16 + zlib.MAX_WBITS),
@@ -19,7 +20,7 @@ _STREAMS: dict[str, Callable[[], Any]] = {
     "lzma": lzma.LZMADecompressor,
 }
 _SIZE_FIELDS = {"blosc": slice(4, 8), "lz4": slice(0, 4)}  # Where their headers state the decoded size.
-KNOWN = (*_SIZE_FIELDS, "zstd", *_STREAMS, *PICTURES, "imagecodecs_png", *_CHECKSUMS, *_FILTERS)
+KNOWN = (*_SIZE_FIELDS, "zstd", *_STREAMS, *PICTURES, "imagecodecs_png", *CHECKSUMS, *_FILTERS)
 
 
 def decode(config: Mapping[str, Any], data: Any, items: int, limit: int) -> Any:

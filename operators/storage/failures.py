@@ -85,6 +85,10 @@ def already_exists(error: BaseException) -> bool:
     return isinstance(error, FileExistsError) or _reply(error)[0] == 412
 
 
+def is_denied(error: BaseException) -> bool:
+    return _is_any(error, {"PermissionError"}) or _reply(error)[0] in (401, 403)
+
+
 def is_passing(error: BaseException) -> bool:
     status, code = _reply(error)
     if status is not None:

@@ -39,6 +39,11 @@ def publish(target: Path, fill: Callable[[Path], object], *, exclusive: bool = F
     sync(target.parent)
 
 
+def move(path: str, target: Path) -> None:
+    make_folder(target.parent)
+    os.replace(path, target)
+
+
 def read(path: str, start: int, stop: int | None) -> bytes:
     with open(path, "rb") as file:
         file.seek(start)

@@ -294,6 +294,14 @@ class Location:
 
         return self._request("write", attempt)
 
+    def move(self, target: Location) -> None:
+        """Put this file in the place of another of the same store. On a disk, the caller syncs the folder."""
+        if self.is_local:
+            self._request("move", lambda _, path: local.move(path, Path(target.path)))
+        else:
+            self._request("copy", lambda fs, path: fs.cp_file(path, target.url))
+            self.remove()
+
     def remove(self) -> None:
         """Remove one file, if it is there."""
         with contextlib.suppress(MissingFileError):

@@ -1,6 +1,6 @@
 """The command line. Each module declares some commands and how their reports read; the work is in `pipelines`."""
 
-from . import collect, convert, history, inspect, lint, maintain, optimize, query, run, stats, view
+from . import collect, convert, history, inspect, lint, maintain, optimize, query, rechunk, run, stats, view
 from .app import main
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "maintain",
     "optimize",
     "query",
+    "rechunk",
     "run",
     "stats",
     "view",

@@ -1,0 +1,1 @@
+"""New chunks and compressors for the arrays of plain Zarr stores."""

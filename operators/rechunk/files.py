@@ -1,0 +1,125 @@
+"""Whole folders of small files."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from ..errors import SourceError
+from ..formats.zarr_store import Store
+from ..storage import Location, ScratchFolder, failures, local
+from ..storage.location import in_parallel
+
+WORK = ".rollmill-rechunk"  # The folder that holds what an unfinished job needs.
+_PART_BYTES = 64 * 2**20
+_REQUESTS_AT_ONCE = 1000
+
+
+class File(NamedTuple):
+    size: int
+    version: str
+
+
+Listing: TypeAlias = dict[str, File]
+Sizes: TypeAlias = dict[str, int]
+
+
+def list_folder(folder: Location, *, follow_links: bool = True) -> Listing:
+    """Every file below. Links are followed, as zarr follows them."""
+    if not folder.is_local:
+        return {file.name: File(file.size, file.version) for file in folder.files()}
+    try:
+        return dict(_walk(folder.path, "", (), follow_links)) if os.path.isdir(folder.path) else {}
+    except OSError as error:
+        raise failures.explain(error, "list", error.filename or folder) from error
+
+
+def _walk(path: str, prefix: str, above: tuple[str, ...], follow_links: bool) -> Iterator[tuple[str, File]]:
+    if (real := os.path.realpath(path)) in above:
+        raise SourceError(f"{path} is a link to a folder that holds it. Remove the link.")
+    with os.scandir(path) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=follow_links):
+                yield from _walk(entry.path, f"{prefix}{entry.name}/", (*above, real), follow_links)
+                continue
+            try:
+                facts = entry.stat(follow_symlinks=follow_links)
+            except FileNotFoundError:
+                if is_half_written(entry.name):
+                    continue  # A worker has just given it its name.
+                raise
+            yield prefix + entry.name, File(facts.st_size, f"{facts.st_size}:{facts.st_mtime_ns}")
+
+
+def is_half_written(key: str) -> bool:
+    """Whether it is the temporary file of a write, which a kill leaves behind."""
+    return key.endswith(".tmp") and bool(re.fullmatch(r"(.*/)?\.[0-9a-f]{16}\.tmp", key))
+
+
+def list_store(store: Store) -> Listing:
+    if store.info.is_folder:
+        return list_folder(store.location)
+    return {key: File(int(version.partition(":")[0]), version) for key, version in store.versions().items()}
+
+
+def read_parts(store: Store, key: str, size: int) -> Iterator[bytes]:
+    """A file of any size, in parts where the store allows that."""
+    for start in range(0, size or 1, _PART_BYTES):
+        if size > _PART_BYTES and (part := store.read_part(key, start, start + _PART_BYTES)) is not None:
+            yield part
+        elif not start and (data := store.read(key, size)) is not None:
+            yield data
+            return
+        else:
+            raise store.damage(key, "vanished while it was read")
+
+
+def copy_file(store: Store, key: str, size: int, target: Location) -> None:
+    if size <= _PART_BYTES:
+        target.write(b"".join(read_parts(store, key, size)))
+        return
+    scratch = ScratchFolder()
+    try:
+        with (scratch.path / "copy").open("wb") as file:
+            file.writelines(read_parts(store, key, size))
+        target.upload(scratch.path / "copy")
+    finally:
+        scratch.remove()
+
+
+def move_files(source: Location, target: Location, keys: Iterable[str]) -> None:
+    """On a disk, the moves survive a power cut once this returns."""
+    keys = list(keys)
+    _for_each(source, keys, lambda key: (source / key).move(target / key))
+    if target.is_local:
+        for folder in {(target / key).parent.path for key in keys}:
+            local.sync(folder)
+
+
+def remove_files(folder: Location, keys: Iterable[str]) -> None:
+    """Folders that this empties go too."""
+    keys = list(keys)
+    _for_each(folder, keys, lambda key: (folder / key).remove())
+    if folder.is_local:
+        inner = {key[:at] for key in keys for at, character in enumerate(key) if character == "/"}
+        for path in sorted(inner, reverse=True):
+            with contextlib.suppress(OSError):
+                os.rmdir((folder / path).path)
+
+
+def remove_folder(folder: Location) -> None:
+    """It never goes through a link."""
+    remove_files(folder, list_folder(folder, follow_links=False))
+    for path, _, _ in os.walk(folder.path, topdown=False) if folder.is_local else ():
+        with contextlib.suppress(OSError):
+            os.rmdir(path)
+
+
+def _for_each(folder: Location, keys: list[str], request: Callable[[str], None]) -> None:
+    for key in keys if folder.is_local else ():
+        request(key)
+    for start in () if folder.is_local else range(0, len(keys), _REQUESTS_AT_ONCE):
+        in_parallel(request, keys[start : start + _REQUESTS_AT_ONCE])

@@ -1,0 +1,225 @@
+"""The work of one task. Every new file has one writer, and a finished piece leaves a mark with its files' sizes."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from ..columns import Array
+from ..errors import SourceError, StorageError, describe
+from ..formats import zarr_codecs
+from ..formats.zarr_store import Store
+from ..storage import FileInfo, Location
+from ..storage.location import PARALLEL_REQUESTS
+from . import coding, grid
+from .array import ZarrArray
+from .files import Sizes, copy_file
+from .grid import Box, Part, Shape
+from .reader import BlockReader
+
+BLOCK_BYTES = 128 * 2**20
+PIECE_BYTES = 128 * 2**20
+_FILES_PER_PIECE = 4096
+_UNSENT_BYTES = 64 * 2**20
+
+
+def block_shape(old: ZarrArray, new: ZarrArray) -> Shape:
+    """What is put together in memory: whole new files, enough for one old chunk if that fits."""
+    return grid.covering(old.shape, new.file_shape, old.chunks, max(1, BLOCK_BYTES // old.item_bytes))
+
+
+@dataclass(frozen=True, eq=False)
+class Recode:
+    """Writing an array of a store again, into the folder `target`."""
+
+    source: Location
+    info: FileInfo
+    old: ZarrArray
+    new: ZarrArray
+    target: Location
+    marks: Location
+    check: bool  # Whether each file is read back, decoded and compared.
+
+    @cached_property
+    def piece_shape(self) -> Shape:
+        most_values = _FILES_PER_PIECE * min(math.prod(self.old.file_shape), math.prod(self.new.file_shape))
+        most_values = min(most_values, PIECE_BYTES // self.old.item_bytes)
+        return grid.grown(self.old.shape, block_shape(self.old, self.new), most_values)
+
+    def pieces(self, stored: Mapping[str, int]) -> Iterator[ArrayPiece]:
+        """Those that hold any of the old files in `stored`."""
+        old = self.old
+        for number, box in enumerate(grid.tiles(grid.whole(old.shape), self.piece_shape) if stored else ()):
+            keys = map(old.key, grid.places(box, old.file_shape))
+            if present := {key: stored[key] for key in keys if key in stored}:
+                yield ArrayPiece(self, self.marks / str(number), box, present)
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayPiece:
+    recode: Recode
+    mark: Location
+    box: Box
+    stored: Sizes
+
+    def __str__(self) -> str:
+        return f"{self.recode.source / self.recode.old.path}[{', '.join(f'{a}:{b}' for a, b in self.box)}]"
+
+    @property
+    def bytes(self) -> int:
+        return grid.volume(self.box) * self.recode.old.item_bytes
+
+    def run(self) -> Sizes:
+        recode, new = self.recode, self.recode.new
+        shape = block_shape(recode.old, new)
+        blocks, buffer = list(grid.tiles(self.box, shape)), np.empty(shape, new.dtype)
+        with Store.open(recode.source, recode.info) as store, _Output(recode.target) as output:
+            reader, writer = BlockReader(store, recode.old, self.stored, blocks), _BlockWriter(recode, output)
+            for block in blocks:
+                for axis, (start, stop) in enumerate(block):
+                    if stop - start < shape[axis]:
+                        buffer[*[slice(None)] * axis, stop - start :] = new.fill
+                writer.write(block, buffer, reader.fill(block, buffer))
+        self.mark.write(json.dumps(output.sizes).encode())
+        return output.sizes
+
+
+class _BlockWriter:
+    def __init__(self, recode: Recode, output: _Output) -> None:
+        self._array, self._output, self._read_back = recode.new, output, recode.check
+        self._where = recode.source / recode.old.path
+        self._coder = coding.ChunkCoder(recode.new)
+        # A filter such as a delta of floats can round differently in other chunks.
+        self._check = recode.check or any(config["id"] in zarr_codecs.VALUE_FILTERS for config in recode.new.codecs)
+        self._cells = [within for _, _, within in grid.overlaps(grid.whole(recode.new.file_shape), recode.new.chunks)]
+
+    def write(self, block: Box, values: Array, present: list[Part] | None) -> None:
+        """Chunks that lie wholly outside the parts that are `present` stay absent."""
+        array = self._array
+        wanted = np.zeros(grid.counts(values.shape, array.chunks), bool)
+        for part in [tuple(slice(0, stop - start) for start, stop in block)] if present is None else present:
+            wanted[tuple(slice(s.start // n, -(-s.stop // n)) for s, n in zip(part, array.chunks, strict=True))] = True
+        per_file = grid.counts(array.file_shape, array.chunks)
+        for place, _, within in grid.overlaps(block, array.file_shape):
+            corner = [part.start // size for part, size in zip(within, array.file_shape, strict=True)]
+            flags = wanted[*_cell(corner, per_file), ...].ravel().tolist()
+            if any(flags):
+                file = values[*_cell(corner, array.file_shape), ...]
+                chunks = [file[*cell, ...] if flag else None for cell, flag in zip(self._cells, flags, strict=True)]
+                self._write_file(array.key(place), chunks)
+
+    def _write_file(self, key: str, chunks: list[Array | None]) -> None:
+        try:
+            data = coding.pack(self._array, [None if chunk is None else self._coder.encode(chunk) for chunk in chunks])
+            decoded = (
+                (c if c is None else self._coder.decode(c) for c in coding.unpack(self._array, data))
+                if self._check
+                else None
+            )
+            is_true = decoded is None or all(
+                a is b if a is None or b is None else coding.same_values(a, b)
+                for a, b in zip(chunks, decoded, strict=True)
+            )
+        except MemoryError:
+            raise
+        except Exception as error:  # Each codec has its own kinds.
+            raise SourceError(
+                f"{self._where}: its codecs cannot encode the new chunk {key} ({describe(error)}). {_LEAVE}"
+            ) from error
+        if not is_true:
+            raise SourceError(f"{self._where}: its filters would change values in the new chunk {key}. {_LEAVE}")
+        self._output.put(key, len(data), partial(_write, data, self._read_back))
+
+
+_LEAVE = "The array was not changed. Keep its grid with --chunks PATH=keep, or name only others with --array."
+
+
+def _cell(corner: list[int], shape: Shape) -> Part:
+    return tuple(slice(at * size, (at + 1) * size) for at, size in zip(corner, shape, strict=True))
+
+
+def _write(data: bytes, read_back: bool, file: Location) -> None:
+    file.write(data)
+    if read_back and file.read() != data:
+        raise StorageError(f"{file} does not read back as it was written. Check the disk or store, then run again.")
+
+
+@dataclass(frozen=True, eq=False)
+class CopyPiece:
+    """Files that go to the destination as they are."""
+
+    source: Location
+    info: FileInfo
+    target: Location
+    mark: Location
+    stored: Sizes
+
+    def __str__(self) -> str:
+        return f"{len(self.stored)} files of {self.source}, from {next(iter(self.stored))}"
+
+    @property
+    def bytes(self) -> int:
+        return sum(self.stored.values())
+
+    def run(self) -> Sizes:
+        with Store.open(self.source, self.info) as store, _Output(self.target) as output:
+            for key, size in self.stored.items():
+                if store.info.is_folder:
+                    output.put(key, size, partial(copy_file, store, key, size))
+                else:  # A zip has one position, and so one reader.
+                    copy_file(store, key, size, self.target / key)
+        self.mark.write(json.dumps(self.stored).encode())
+        return self.stored
+
+
+def copy_pieces(store: Store, files: Sizes, target: Location, marks: Location) -> Iterator[CopyPiece]:
+    runs: list[Sizes] = []
+    size = 0
+    for key in sorted(files):
+        if not runs or size >= PIECE_BYTES or len(runs[-1]) >= _FILES_PER_PIECE:
+            runs.append({})
+            size = 0
+        runs[-1][key] = files[key]
+        size += files[key]
+    return (CopyPiece(store.location, store.info, target, marks / str(n), run) for n, run in enumerate(runs))
+
+
+class _Output:
+    """Writes files in the background, so that waiting for the disk or the bucket overlaps with encoding."""
+
+    def __init__(self, folder: Location) -> None:
+        self.sizes: Sizes = {}
+        self._folder = folder
+        self._pool = ThreadPoolExecutor(PARALLEL_REQUESTS)
+        self._unsent: deque[tuple[int, Future[None]]] = deque()
+        self._unsent_bytes = 0
+
+    def put(self, key: str, size: int, write: Callable[[Location], None]) -> None:
+        self.sizes[key] = size
+        self._unsent.append((size, self._pool.submit(write, self._folder / key)))
+        self._unsent_bytes += size
+        while self._unsent and (self._unsent_bytes > _UNSENT_BYTES or self._unsent[0][1].done()):
+            self._wait()
+
+    def _wait(self) -> None:
+        size, written = self._unsent.popleft()
+        self._unsent_bytes -= size
+        written.result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, *_: object) -> None:
+        try:
+            while self._unsent and kind is None:
+                self._wait()
+        finally:
+            self._pool.shutdown(cancel_futures=True)

@@ -1,0 +1,161 @@
+"""From the user's options to the new document of an array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ..codecs.chunk import COMPRESSORS, Codec
+from ..codecs.chunk import zarr_codecs as codec_chain
+from ..corpus.layout import DEFAULT_CHUNK_BYTES, PerColumn, fit_chunk, matches, parse_chunks, parse_rules, rule_for
+from ..errors import UsageError
+from ..formats import zarr_codecs
+from ..schema import ColumnType
+from ..units import parse_size
+from . import grid
+from .array import Document, ZarrArray, name_of
+from .grid import Shape
+
+KEEP = "keep"
+LARGEST_SHARD_BYTES = 128 * 2**20  # Decoded. A shard is put together in memory.
+_ALL = "*"
+_ANY_COMPRESSOR = (*COMPRESSORS, "gzip", "zlib", "bz2", "lzma")
+_WAYS_TO_CHUNK = ("chunks", "chunk_length", "chunk_size")
+
+
+def _parse_length(text: Any) -> int:
+    if not str(text).strip().isdecimal() or not int(text):
+        raise UsageError(f"Expected a chunk length of one row or more, found {text!r}.")
+    return int(text)
+
+
+_PARSERS = {
+    "chunks": lambda value: KEEP if value == KEEP else parse_chunks(value),
+    "chunk_length": _parse_length,
+    "chunk_size": parse_size,
+    "max_chunk_length": _parse_length,
+    "compression": lambda text: Codec.parse(str(text), COMPRESSORS),
+}
+
+
+@dataclass(frozen=True)
+class Rules:
+    arrays: tuple[str, ...]
+    options: dict[str, dict[str, Any]]  # By option, then by pattern.
+
+    @classmethod
+    def parse(cls, arrays: str | Sequence[str] | None, **options: PerColumn | None) -> Self:
+        chunks = options["chunks"]
+        if isinstance(chunks, list | tuple) and chunks and all(isinstance(length, int) for length in chunks):
+            options["chunks"] = {_ALL: chunks}
+        parsed = {
+            name: {pattern.strip("/"): value for pattern, value in parse_rules(options[name], parse).items()}
+            for name, parse in _PARSERS.items()
+        }
+        patterns = [pattern for name in _WAYS_TO_CHUNK for pattern in parsed[name]]
+        if twice := [pattern for pattern in patterns if patterns.count(pattern) > 1]:
+            raise UsageError(f"Give only one of --chunks, --chunk-length and --chunk-size for {twice[0]!r}.")
+        return cls(tuple(name.strip("/") for name in ([arrays] if isinstance(arrays, str) else arrays or ())), parsed)
+
+    @property
+    def _patterns(self) -> list[str]:
+        return [pattern for rules in self.options.values() for pattern in rules]
+
+    def check_against(self, paths: Sequence[str]) -> None:
+        for pattern in (*self.arrays, *self._patterns):
+            if pattern != _ALL and not any(matches(path, pattern) for path in paths):
+                listed = ", ".join(path or "only the root, which takes no pattern" for path in paths[:20])
+                raise UsageError(f"{pattern!r} matches no array. The store has {listed}{', …' * (len(paths) > 20)}.")
+
+    def selects(self, path: str) -> bool:
+        """Where every option has a pattern, only the arrays that they match."""
+        return any(matches(path, pattern) for pattern in self.arrays or self._patterns or [_ALL])
+
+    def decodes_pictures(self, path: str) -> bool:
+        """That makes an array many times larger, so no option for all arrays does it."""
+        return any(pattern != _ALL and matches(path, pattern) for pattern in self.options["compression"])
+
+    def changes(self, array: ZarrArray, document: Mapping[str, Any]) -> Document:
+        """The fields of its document that have to change. Empty if the array is in shape."""
+        chunks, asked = self._chunks(array), rule_for(array.path, self.options["compression"])
+        codec = None if asked is None or compressor_of(array).satisfies(asked) else asked.with_defaults()
+        if chunks == array.chunks and codec is None:
+            return {}
+        if document["zarr_format"] == 2:
+            return {"chunks": list(chunks)} | (_compressed_2(document, codec) if codec else {})
+        codecs, files = document["codecs"], chunks
+        if array.sharding:
+            inner = codecs[0]["configuration"]
+            inner = inner | {"codecs": _compressed_3(inner["codecs"], codec, array), "chunk_shape": list(chunks)}
+            codecs = [codecs[0] | {"configuration": inner}]
+            files = grid.covering(array.file_shape, chunks, array.file_shape, LARGEST_SHARD_BYTES // array.item_bytes)
+        else:
+            codecs = _compressed_3(codecs, codec, array)
+        return {"chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(files)}}, "codecs": codecs}
+
+    def _chunks(self, array: ZarrArray) -> Shape:
+        if not array.shape:
+            return ()
+        sizes = tuple(max(1, size) for size in array.shape)
+        ways: dict[str, Any] = {
+            pattern: (way, value) for way in _WAYS_TO_CHUNK[::-1] for pattern, value in self.options[way].items()
+        }
+        way, value = rule_for(array.path, ways) or ("chunk_size", DEFAULT_CHUNK_BYTES)
+        if value == KEEP:
+            chunks = array.chunks
+        elif way == "chunk_length":
+            chunks = (value, *array.chunks[1:])
+        elif way == "chunks":
+            if len(value) > len(sizes) and array.path in self.options["chunks"]:
+                raise UsageError(
+                    f"{array.path!r} has the shape {array.shape}, with fewer axes than the chunks {value}."
+                )
+            chunks = (value[0], *map(min, value[1:], sizes[1:]), *sizes[len(value) :])
+        else:
+            fitted = fit_chunk(sizes[1:], array.item_bytes, value)
+            chunks = (min(fitted[0], array.shape[0] or fitted[0]), *fitted[1:])
+            if tuple(map(min, chunks, sizes)) == tuple(map(min, array.chunks, sizes)) or not math.prod(array.shape):
+                chunks = array.chunks  # They differ only beyond the array's end.
+        longest = rule_for(array.path, self.options["max_chunk_length"])
+        return (min(chunks[0], longest or chunks[0]), *chunks[1:])
+
+
+def _is_compressor(name: str) -> bool:
+    return name in _ANY_COMPRESSOR or zarr_codecs.is_picture({"id": name})
+
+
+def compressor_of(array: ZarrArray) -> Codec:
+    for config in reversed(array.codecs):
+        if _is_compressor(config["id"]):
+            return Codec(config["id"], config.get("clevel", config.get("level")), config.get("cname"))
+    return Codec("none")
+
+
+def _compressed_2(document: Mapping[str, Any], codec: Codec) -> Document:
+    compressors = {
+        "none": None,
+        "zstd": {"id": "zstd", "level": codec.level},
+        "lz4": {"id": "lz4", "acceleration": 1},
+        "blosc": {"id": "blosc", "cname": codec.variant, "clevel": codec.level, "shuffle": 1, "blocksize": 0},
+    }
+    filters = document.get("filters") or []
+    kept = [config for config in filters if not _is_compressor(config["id"])]
+    return {"compressor": compressors[codec.name]} | ({} if kept == filters else {"filters": kept or None})
+
+
+def _compressed_3(codecs: list[Any], codec: Codec | None, array: ZarrArray) -> list[Any]:
+    """The new compressor goes after the filters and before the checksums."""
+    if codec is None:
+        return codecs
+    serializer, *compressor = codec_chain(codec, ColumnType("uint8", ()))
+    if codec.name == "blosc" and not array.dtype.hasobject:
+        compressor[0]["configuration"]["typesize"] = min(array.item_bytes, 255)
+    kept = [each for each in codecs if not _is_compressor(name_of(each))]
+    if array.holds_pictures and "bytes" not in map(name_of, kept):
+        kept.insert(sum(name_of(each) == "transpose" for each in kept), serializer)
+    end = len(kept)
+    while name_of(kept[end - 1]) in zarr_codecs.CHECKSUMS:
+        end -= 1
+    return [*kept[:end], *compressor, *kept[end:]]

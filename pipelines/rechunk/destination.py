@@ -1,0 +1,120 @@
+"""Rechunking into another store. Its documents are written last, so it does not open until it is whole."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import zipfile
+from functools import partial
+
+from ...operators.errors import ConflictError, UsageError
+from ...operators.formats.zarr_store import Store
+from ...operators.rechunk.files import (
+    WORK,
+    Sizes,
+    is_half_written,
+    list_folder,
+    list_store,
+    read_parts,
+    remove_files,
+    remove_folder,
+)
+from ...operators.rechunk.pieces import copy_pieces
+from ...operators.rechunk.tree import DOCUMENTS, ROOT_DOCUMENTS, Tree
+from ...operators.storage import FileInfo, Location, ScratchFolder, failures
+from ...operators.storage.location import in_parallel
+from ..runtime import Runtime
+from .batches import Batch, Rewrite, run_all
+from .plan import REMAINING, REWRITTEN, ArrayPlan, digest
+
+_CLAIM = f"{WORK}/claim"  # Says which job an unfinished destination belongs to.
+
+
+class Destination:
+    def __init__(self, location: Location, source: Location, overwrite: bool) -> None:
+        """Refuses a place that may not be written. A zip is put together in a folder beside it."""
+        self.location = location
+        self._is_zip = location.name.lower().endswith(".zip")
+        self._folder = location.parent / f"{location.name}{WORK}" if self._is_zip else location
+        a, b = (f"{os.path.realpath(place.path) if place.is_local else place}/" for place in (source, location))
+        if a.startswith(b) or b.startswith(a):
+            raise UsageError(f"{location} overlaps the source. To rechunk in place, give no destination.")
+        info = location.info()
+        names = {child.name for child in location.children()} if info and info.is_folder else set()
+        if (
+            info is None
+            or (info.is_folder and not self._is_zip and names <= {WORK})
+            or (self._folder / _CLAIM).exists()
+        ):
+            return
+        if info.is_folder == self._is_zip or (info.is_folder and not names & {*ROOT_DOCUMENTS, WORK}):
+            raise ConflictError(f"{location} exists and is not a Zarr store. Give a new or empty place.")
+        if not overwrite:
+            raise ConflictError(f"{location} already holds a store. Replace it with --overwrite, or give a new place.")
+
+    def run(self, runtime: Runtime, tree: Tree, plans: list[ArrayPlan], check: bool) -> bool:
+        """Returns whether the store is whole."""
+        folder, work = self._folder, self._folder / WORK
+        changing = [plan for plan in plans if plan.outcome == REMAINING]
+        unchanged = tree.others | {
+            posixpath.join(plan.path, key): file
+            for plan in plans
+            for key, file in plan.files.items()
+            if plan.outcome != REMAINING or key not in plan.chunk_files
+        }
+        self._claim(digest(f"{check} {[(plan.path, plan.identity) for plan in changing]}", unchanged))
+        runtime.require(reads=[tree.store.location], writes=[work])
+        runtime.require(reads=[tree.store.location], writes=[work])
+        rewrites = [
+            Rewrite(tree.store, plan, folder / plan.path, work / str(number), check, partial(_note, plan))
+            for number, plan in enumerate(changing)
+        ]
+        pieces = copy_pieces(tree.store, {key: file.size for key, file in unchanged.items()}, folder, work / "copied")
+        copies = Batch(pieces, folder, work / "copied", lambda sizes: None)
+        run_all(runtime, rewrites, [copies] if copies.todo else [])
+        if copies.todo or any(plan.outcome == REMAINING for plan in plans):
+            return False
+        if folder.is_local:
+            remove_files(folder, filter(is_half_written, list_folder(folder)))
+        *documents, root = tree.changed_documents({plan.path: plan.changes for plan in changing})
+        in_parallel(lambda document: (folder / document[0]).write(document[1]), documents)
+        (folder / root[0]).write(root[1])
+        if self._is_zip:
+            self._zip()
+            self._clear()
+        remove_files(work, [key for key in list_folder(work) if f"{WORK}/{key}" != _CLAIM])
+        remove_folder(folder if self._is_zip else work)
+        return True
+
+    def _claim(self, identity: str) -> None:
+        """Keep what the same job left, and clear anything else."""
+        claim = self._folder / _CLAIM
+        if not claim.exists() or claim.read() != identity.encode():
+            claim.write(b"")
+            self._clear()
+            claim.write(identity.encode())
+
+    def _clear(self) -> None:
+        keys = [key for key in list_folder(self._folder, follow_links=False) if key != _CLAIM]
+        # Documents go first, as an array without its chunks would read as fill values.
+        remove_files(self._folder, [key for key in keys if posixpath.basename(key) in DOCUMENTS])
+        remove_files(self._folder, [key for key in keys if posixpath.basename(key) not in DOCUMENTS])
+
+    def _zip(self) -> None:
+        scratch = ScratchFolder()
+        file = scratch.path / "store.zip"
+        try:
+            with Store.open(self._folder, FileInfo("", True)) as store, zipfile.ZipFile(file, "w") as archive:
+                for key, (size, _) in sorted(list_store(store).items()):
+                    if not key.startswith(f"{WORK}/"):
+                        with archive.open(key, "w", force_zip64=size > zipfile.ZIP64_LIMIT // 2) as member:
+                            member.writelines(read_parts(store, key, size))
+            self.location.upload(file)
+        except OSError as error:
+            raise failures.explain(error, "write", file) from error
+        finally:
+            scratch.remove()
+
+
+def _note(plan: ArrayPlan, sizes: Sizes) -> None:
+    plan.outcome, plan.new_bytes = REWRITTEN, sum(sizes.values())

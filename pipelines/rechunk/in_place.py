@@ -1,0 +1,66 @@
+"""Rechunking a store where it is: each array is staged inside its own folder, checked, then swapped."""
+
+from __future__ import annotations
+
+import re
+from functools import partial
+
+from ...operators.errors import ConflictError, UsageError
+from ...operators.formats.documents import read_object
+from ...operators.formats.zarr_store import Store
+from ...operators.plain import to_json
+from ...operators.rechunk import swap
+from ...operators.rechunk.files import WORK, Sizes, list_folder, remove_files, remove_folder
+from ...operators.rechunk.tree import Tree, name_of_document
+from ...operators.storage import Location
+from ..runtime import Runtime
+from .batches import Rewrite, run_all
+from .plan import REMAINING, REWRITTEN, ArrayPlan, chunk_files
+
+
+def check_changeable(store: Store) -> None:
+    if not store.info.is_folder:
+        raise UsageError(f"{store.location} is a zip, which cannot be changed in place. Give a destination.")
+    if (shard := re.fullmatch(r"(.+)/shards/[^/]+/arrays\.zarr(/.*)?", store.location.path)) and Location(
+        store.location.scheme, f"{shard[1]}/manifest", store.location.options
+    ).exists():
+        raise UsageError(f"{store.location} is part of a corpus, whose files never change. Use `rollmill optimize`.")
+
+
+def finish_swaps(tree: Tree) -> list[str]:
+    """The arrays whose interrupted swap was finished now."""
+    paths = sorted(tree.unfinished | {path for path, document in tree.arrays.items() if swap.is_locked(document)})
+    return [path for path in paths if swap.recover(tree.store.location / path, tree.arrays[path])]
+
+
+def run(runtime: Runtime, tree: Tree, plans: list[ArrayPlan]) -> None:
+    runtime.require(reads=[tree.store.location])
+    rewrites = []
+    for plan in plans:
+        folder = tree.store.location / plan.path
+        if plan.outcome != REMAINING:
+            if plan.path in tree.unfinished or folder.is_local:  # On a disk, empty folders may be left.
+                remove_folder(folder / WORK)
+            continue
+        identity = plan.identity
+        if plan.path in tree.unfinished:
+            left = list_folder(folder / WORK, follow_links=False)
+            remove_files(folder / WORK, [key for key in left if not key.startswith(f"{identity}/")])
+        staged = f"{WORK}/{identity}/chunks"
+        then = partial(_swap, folder, plan, staged)
+        rewrites.append(Rewrite(tree.store, plan, folder / staged, folder / WORK / identity, True, then))
+    if rewrites:
+        runtime.require(writes=[tree.store.location])
+    run_all(runtime, rewrites)
+
+
+def _swap(folder: Location, plan: ArrayPlan, staged: str, sizes: Sizes) -> None:
+    assert plan.old
+    document = read_object(folder / name_of_document(plan.document))
+    if to_json(document) != to_json(plan.document) or chunk_files(plan.old, list_folder(folder)) != plan.chunk_files:
+        raise ConflictError(
+            f"Another program changed {folder} while it was being rechunked, so it keeps its old chunks. "
+            "Run again while nothing else uses the store."
+        )
+    swap.swap(folder, plan.document, plan.document | plan.changes, staged, sizes)
+    plan.outcome, plan.new_bytes = REWRITTEN, sum(sizes.values())

@@ -1,0 +1,109 @@
+"""What is to become of each array."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import xxhash
+
+from ...operators.errors import SourceError, UsageError
+from ...operators.formats import zarr_codecs
+from ...operators.plain import to_json
+from ...operators.rechunk import grid, swap
+from ...operators.rechunk.array import Document, Unsupported, ZarrArray
+from ...operators.rechunk.files import Listing
+from ...operators.rechunk.pieces import block_shape
+from ...operators.rechunk.rules import Rules, compressor_of
+from ...operators.rechunk.tree import Tree
+
+REWRITTEN, REMAINING, IN_SHAPE, LEFT, SKIPPED = "rewritten", "remaining", "in_shape", "left", "skipped"
+_COST_OF_A_PASS = 3  # Writing an array once more, in reads of it.
+
+
+@dataclass(eq=False)
+class ArrayPlan:
+    path: str
+    document: Document
+    files: Listing
+    outcome: str
+    why: str = ""
+    old: ZarrArray | None = None
+    new: ZarrArray | None = None
+    changes: Document = field(default_factory=dict)  # To its document.
+    chunk_files: Listing = field(default_factory=dict)
+    new_bytes: int | None = None
+
+    @property
+    def identity(self) -> str:
+        """Changes with the stored chunks and with what is asked, so that only staged work that still holds is used."""
+        return digest(to_json([self.document, self.changes], sort_keys=True), self.chunk_files)
+
+    def to_plain(self) -> dict[str, Any]:
+        def describe(array: ZarrArray, size: int | None) -> dict[str, Any]:
+            shards = array.sharding and list(array.sharding.shape)
+            return {
+                "chunks": list(array.chunks),
+                "shards": shards,
+                "compression": str(compressor_of(array)),
+                "bytes": size,
+            }
+
+        old = self.old
+        return {
+            "path": self.path,
+            "outcome": self.outcome,
+            "why": self.why,
+            "shape": old and list(old.shape),
+            "dtype": old and ("text" if old.dtype.hasobject else str(old.dtype)),
+            "absent_files": old and max(0, math.prod(grid.counts(old.shape, old.file_shape)) - len(self.chunk_files)),
+            "before": old and describe(old, sum(file.size for file in self.chunk_files.values())),
+            "after": self.new and describe(self.new, self.new_bytes),
+        }
+
+
+def digest(text: str, files: Listing) -> str:
+    versions = "\n".join([text, *sorted([f"{key}:{file.version}" for key, file in files.items()])])
+    return xxhash.xxh3_64_hexdigest(versions.encode(errors="replace"))
+
+
+def chunk_files(array: ZarrArray, files: Listing) -> Listing:
+    is_chunk = array.key_pattern.fullmatch
+    return {key: file for key, file in files.items() if is_chunk(key)}
+
+
+def plan_array(tree: Tree, path: str, rules: Rules, *, in_place: bool) -> ArrayPlan:
+    plan = ArrayPlan(path, tree.arrays[path], tree.files[path], LEFT, "not asked for")
+    if swap.is_locked(plan.document):
+        if not in_place:
+            raise SourceError(f"A rechunk of {tree.store.location} in place is unfinished. Run that again first.")
+        return replace(plan, outcome=REMAINING, why="an interrupted swap is finished first")
+    try:
+        plan.old = old = ZarrArray.parse(path, plan.document)
+    except Unsupported as reason:
+        return replace(plan, outcome=SKIPPED, why=str(reason)) if rules.selects(path) else plan
+    plan.chunk_files = chunk_files(old, plan.files)
+    if not rules.selects(path):
+        return plan
+    if old.holds_pictures and not rules.decodes_pictures(path):
+        return replace(plan, why=f"encoded pictures stay so, unless --compression {path}=CODEC names the array")
+    if not (changes := rules.changes(old, plan.document)):
+        return replace(plan, outcome=IN_SHAPE, why="")
+    try:
+        new = ZarrArray.parse(path, plan.document | changes)
+    except Unsupported as reason:
+        raise UsageError(f"Cannot rechunk {path!r} so: {reason}.") from None
+    return replace(plan, outcome=REMAINING, why="", new=new, changes=changes)
+
+
+def stopover(old: ZarrArray, new: ZarrArray) -> ZarrArray | None:
+    """A grid between two that cross so badly that two passes are quicker than reading the old chunks over and over."""
+
+    def rereads(source: ZarrArray, target: ZarrArray) -> float:
+        return grid.rereads(source.shape, source.chunks, block_shape(source, target))
+
+    chunks = tuple(map(min, block_shape(old, new), block_shape(new, replace(old, sharding=None))))
+    codecs = (*(config for config in old.codecs if config["id"] in zarr_codecs.TEXT_FILTERS), {"id": "lz4"})
+    between = ZarrArray("", old.shape, chunks, old.fill, codecs, tuple(range(len(chunks))))
+    return between if rereads(old, between) + rereads(between, new) + _COST_OF_A_PASS < rereads(old, new) else None
