@@ -4,6 +4,7 @@
 """
 
 import argparse
+import os
 import signal
 
 from ray._private.node import Node
@@ -11,12 +12,16 @@ from ray._private.parameter import RayParams
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("address", help="the head's HOST:PORT")
+parser.add_argument("folder", help="for its sockets")
 parser.add_argument("--num-gpus", type=int, default=0)
 arguments = parser.parse_args()
 
 parameters = RayParams(
     gcs_address=arguments.address,
     node_ip_address="127.0.0.1",
+    # Nodes that start together would choose the same names.
+    raylet_socket_name=f"{arguments.folder}/raylet-{os.getpid()}",
+    plasma_store_socket_name=f"{arguments.folder}/plasma-{os.getpid()}",
     num_cpus=1,
     num_gpus=arguments.num_gpus,
     object_store_memory=100_000_000,

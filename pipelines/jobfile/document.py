@@ -58,8 +58,8 @@ def read(path: Path) -> Value:
         line = data[: error.start].count(b"\n") + 1
         raise UsageError(f"{path}, line {line}: expected UTF-8 text. Save the file as UTF-8.") from None
     try:
-        # Editors indent with tabs and web pages with no-break spaces. YAML forbids one and misreads the other.
-        text = re.sub(r"(?m)^[ \t\xa0]+", lambda indent: indent[0].replace("\xa0", " "), text.rstrip("\x1a"))
+        # Text copied from a web page has no-break spaces, which YAML takes for letters, and may keep its fence.
+        text = re.sub(r"(?m)^```\w*", "", text.replace("\xa0", " ").rstrip("\x1a"))
         roots = [root for root in yaml.compose_all(text, _Loader) if root.value]
     except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a secret.
         mark = error.context_mark if "simple key" in (error.context or "") else error.problem_mark

@@ -120,7 +120,7 @@ def test_workers_with_another_rollmill_are_refused(cluster, url, tmp_path):
         file.write("# Another build.\n")
     node = cluster.add_node(PYTHONPATH=str(tmp_path)).wait()
     try:
-        result = cli.run("verify", url, "--address", cluster.address, status=1)
+        result = cli.run("verify", url, "--address", cluster.address, cwd=url, status=1)
     finally:
         cluster.remove_node(node)
 

@@ -23,6 +23,7 @@ _SETTINGS = {
     "RAY_health_check_initial_delay_ms": "0",
     "RAY_health_check_period_ms": "500",
     "RAY_health_check_failure_threshold": "4",
+    "RAY_agent_register_timeout_ms": "120000",
     "RAY_metrics_report_interval_ms": "1000",
     "RAY_enable_worker_prestart": "0",
 }
@@ -116,7 +117,8 @@ class Cluster:
             node.wait()
 
     def add_node(self, *options, **variables):
-        self.workers.append(self._launch(sys.executable, _NODE_SCRIPT, self.address, *options, **variables))
+        command = [sys.executable, _NODE_SCRIPT, self.address, self.folder, *options]
+        self.workers.append(self._launch(*command, **variables))
         return self.workers[-1]
 
     def metrics(self):
