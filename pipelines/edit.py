@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import Any, Self, TypeAlias
 
 import pyarrow as pa
 
-from ..operators.corpus import edits, history, step_edits
+from ..operators.corpus import edits, garbage, history, step_edits
 from ..operators.corpus.capacity import evict
 from ..operators.corpus.commit import Chain
 from ..operators.corpus.datasets import check_dataset_name
@@ -17,7 +18,7 @@ from ..operators.corpus.draft import Draft
 from ..operators.corpus.flat_index import StepIndex
 from ..operators.corpus.selection import Selection
 from ..operators.corpus.tables import EPISODES, PAIR_SIDES, PAIRS
-from ..operators.errors import ConflictError, NotFoundError, UsageError
+from ..operators.errors import ConflictError, NotFoundError, StorageError, UsageError
 from ..operators.plain import to_plain
 from ..operators.schema import is_storable_text
 from ..operators.storage import Options, Place
@@ -188,6 +189,7 @@ class Edit:
         operation = operations.pop() if len(operations) == 1 else "edit"
         if self._dry_run:
             evict(draft := self._draft)
+            self._discard()
         else:
             draft = self._chain.commit(operation, replay)
         self.report = {
@@ -208,7 +210,15 @@ class Edit:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         if self._is_open and failure is None:
             self.commit()
-        self._is_open = False
+        elif self._is_open:
+            self._is_open = False
+            self._discard()
+
+    def _discard(self) -> None:
+        """Remove the shards that were never offered for commit. What cannot be removed now is left to `gc`."""
+        with contextlib.suppress(StorageError):
+            for shard in self._draft.new_shards:
+                garbage.remove(self._chain.store, [file.path for file in shard.files.values()])
 
     def _rows(self, ids: Ids | None, where: str | None) -> pa.Table:
         if (ids is None) == (where is None):

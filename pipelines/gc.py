@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import os
 import time
-from collections import Counter
-from pathlib import Path
 from typing import Any
 
 from ..operators.corpus import garbage, history
@@ -17,7 +13,6 @@ from ..operators.corpus.snapshot import Expiry
 from ..operators.corpus.store import Store
 from ..operators.errors import CorpusError, UsageError
 from ..operators.storage import FileInfo, Options, Place
-from ..operators.storage.location import in_parallel
 from ..operators.units import format_duration, parse_duration
 
 _SAFE_SECONDS = 3600
@@ -58,8 +53,8 @@ def gc(
         raise type(error)(f"{error} Nothing was deleted.") from error
 
     removed = sweep.unneeded if dry_run else _remove(chain.store, sweep.unneeded, deadline)
-    if chain.store.root.is_local and not dry_run:
-        _remove_empty_folders(Path((chain.store.root / "shards").path), removed, sweep.cutoff - _SAFE_SECONDS)
+    if not dry_run:  # A live writer's folder, too, is empty until its shard is sealed.
+        garbage.remove_abandoned_folders(chain.store, sweep.cutoff - _SAFE_SECONDS)
     return {
         "status": "done" if len(removed) == len(sweep.unneeded) else "stopped",
         "corpus": str(chain.store.root),
@@ -68,7 +63,7 @@ def gc(
         "expired_versions": sweep.expired,
         "removed_files": len(removed),
         "removed_bytes": sum(file.size for file in removed),
-        "foreign_files": sweep.counts["foreign"],
+        "foreign_files": sweep.foreign_files,
         "foreign": sweep.foreign,
     }
 
@@ -78,7 +73,7 @@ class _Sweep:
         self.cutoff = cutoff
         self.unneeded: list[FileInfo] = []
         self.foreign: list[str] = []
-        self.counts: Counter[str] = Counter()
+        self.foreign_files = 0
         self.expired = 0
         self._chain, self._store = chain, chain.store
         self._oldest_kept = 0
@@ -104,7 +99,7 @@ class _Sweep:
                 if self._references.needs(file.name):
                     continue
                 if not garbage.is_ours(file.name):
-                    self.counts["foreign"] += 1
+                    self.foreign_files += 1
                     self.foreign += [file.name][: _LISTED - len(self.foreign)]
                 elif file.modified <= self.cutoff:
                     self.unneeded.append(file)
@@ -127,19 +122,5 @@ def _remove(store: Store, files: list[FileInfo], deadline: float) -> list[FileIn
     for start in range(0, len(files), _FILES_AT_ONCE):
         if time.monotonic() >= deadline:
             return files[:start]
-        in_parallel(lambda file: (store.root / file.name).remove(), files[start : start + _FILES_AT_ONCE])
+        garbage.remove(store, [file.name for file in files[start : start + _FILES_AT_ONCE]])
     return files
-
-
-def _remove_empty_folders(shards: Path, removed: list[FileInfo], abandoned_by: float) -> None:
-    """A writer's folder is empty until its shard is sealed, so only one that is long abandoned goes."""
-    emptied = {file.name.split("/")[1] for file in removed if file.name.startswith("shards/")}
-    for folder in shards.iterdir() if shards.is_dir() else ():
-        with contextlib.suppress(OSError):
-            if folder.name in emptied or (
-                garbage.is_ours(f"shards/{folder.name}/steps.parquet")
-                and not (folder / "steps.parquet").exists()
-                and folder.stat().st_mtime <= abandoned_by
-            ):
-                for inner, _, _ in os.walk(folder, topdown=False):
-                    os.rmdir(inner)

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from ..columns import Array
 from .draft import Draft
-from .tables import EPISODES, EVICTED, live
+from .tables import EPISODES, EVICTED, SHARDS, live
 
 _MEASURES = {"steps": "num_steps", "bytes": "bytes"}
 
@@ -17,7 +17,10 @@ def evict(draft: Draft) -> None:
     }:
         rows = _oldest(draft)
         needed = max(int(_running_total(rows, name).searchsorted(amount)) + 1 for name, amount in excess.items())
-        draft.retire(rows[:needed], EVICTED)
+        rows = rows[:needed]
+        draft.split(EPISODES, EPISODES.key_at(rows, len(rows) - 1))  # The next commit goes on from here.
+        draft.split(SHARDS, (rows["shard"][-1].as_py(),))
+        draft.retire(rows, EVICTED)
 
 
 def _oldest(draft: Draft) -> pa.Table:

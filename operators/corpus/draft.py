@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from ..errors import ConflictError
 from ..plain import to_json
 from ..storage.location import in_parallel
+from . import pages
 from .datasets import DatasetEntry, DatasetRecord, check_dataset_name, settings_conflict
 from .index import Index, is_unsettled
 from .shard import Shard
@@ -44,8 +45,13 @@ class Draft(Index):
         self.snapshot = replace(self.snapshot, **fields)
 
     def put(self, kind: TableKind, rows: pa.Table | None = None, remove: pa.Table | None = None) -> None:
+        if not any(each is not None and len(each) for each in (rows, remove)):
+            return
         table = self.table(kind).changed(rows, remove)
         self._keep(table.saved() if sum(t.nbytes for t in table.unsaved.values()) > _MOST_UNSAVED_BYTES else table)
+
+    def split(self, kind: TableKind, key: tuple[Any, ...]) -> None:
+        self._keep(self.table(kind).split_after(key))
 
     def save(self) -> None:
         """Write the index files that the snapshot names. Until then, changes cost no requests."""
@@ -53,6 +59,12 @@ class Draft(Index):
         saved = map(SortedTable.saved, tables) if self.store.root.is_local else in_parallel(SortedTable.saved, tables)
         for table in saved:
             self._keep(table)
+        folded = {
+            name: pages.fold(self.store, pages.unfold(self.store, entries), before)
+            for name, entries in self.snapshot.tables.items()
+            if entries != (before := self.base.tables.get(name, ()))
+        }
+        self.set(tables=self.snapshot.tables | folded)
 
     def _keep(self, table: SortedTable) -> None:
         self._unsaved.pop(table.kind.name, None)
@@ -110,8 +122,8 @@ class Draft(Index):
 
     def add_pairs(self, pairs: list[dict[str, Any]]) -> range:
         """Add rows of the pairs table, which get the next ids."""
-        parts = self.table(PAIRS).parts
-        first = parts[-1].last[0] + 1 if parts else 0
+        first = self.snapshot.next_pair
+        self.set(next_pair=first + len(pairs))
         self.put(PAIRS, PAIRS.rows([pair | {"id": id} for id, pair in enumerate(pairs, first)]))
         self.counts["pairs_added"] += len(pairs)
         return range(first, first + len(pairs))

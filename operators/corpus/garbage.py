@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ..storage import FileInfo
 from ..storage.location import in_parallel
-from . import history
+from . import history, pages
 from .index import Index
 from .snapshot import Part, Snapshot
 from .store import Store, unique_name
@@ -16,7 +18,7 @@ from .table import TableKind
 from .tables import DATASETS, SHARDS, TABLES
 
 _NAME = "[0-9a-f]{28}"
-_INDEX_FOLDERS = "|".join(["records", "clock", *(kind.name for kind in TABLES)])
+_INDEX_FOLDERS = "|".join(["records", "clock", pages.FOLDER, *(kind.name for kind in TABLES)])
 _OURS = re.compile(
     rf"index/({_INDEX_FOLDERS})/{_NAME}\.(parquet|json)"
     rf"|(manifest|index/({_INDEX_FOLDERS}))/\.[0-9a-f]{{16}}\.tmp"
@@ -41,6 +43,27 @@ def listed(store: Store, folder: str) -> Iterator[FileInfo]:
 def is_ours(path: str) -> bool:
     """Whether rollmill gives files this name. Snapshots do not count, as they are never removed."""
     return bool(_OURS.fullmatch(path))
+
+
+def remove(store: Store, paths: Sequence[str]) -> None:
+    """Delete files, and on a local disk the folders of shards that this leaves empty."""
+    in_parallel(lambda path: (store.root / path).remove(), paths)
+    if store.root.is_local:
+        for folder in {"/".join(path.split("/")[:2]) for path in paths if path.startswith("shards/")}:
+            _remove_if_empty((store.root / folder).path)
+
+
+def remove_abandoned_folders(store: Store, until: float) -> None:
+    """A killed writer may leave a shard's folder without a file in it."""
+    for child in (store.root / "shards").children() if store.root.is_local else ():
+        if child.is_folder and child.modified <= until and re.fullmatch(_NAME, child.name):
+            _remove_if_empty((store.root / f"shards/{child.name}").path)
+
+
+def _remove_if_empty(folder: str) -> None:
+    with contextlib.suppress(OSError):
+        for inner, _, _ in os.walk(folder, topdown=False):
+            os.rmdir(inner)
 
 
 def snapshots(store: Store, versions: Iterable[int]) -> Iterator[Snapshot]:
@@ -72,9 +95,10 @@ class References:
         new = set(versions) - self._versions
         unread: list[tuple[TableKind, Part]] = []
         for snapshot in snapshots(self._store, new):
-            for name, parts in snapshot.tables.items():
-                parts = tuple(part for part in parts if part.file.path not in self._paths)
-                self._paths.update(part.file.path for part in parts)
+            for name, entries in snapshot.tables.items():
+                fresh = [entry for entry in entries if entry.file.path not in self._paths]
+                parts = [part for part in pages.unfold(self._store, fresh) if part.file.path not in self._paths]
+                self._paths.update(part.file.path for part in (*fresh, *parts))
                 unread += [(kind, part) for kind in (SHARDS, DATASETS) if kind.name == name for part in parts]
             if len(unread) >= _VERSIONS_AT_ONCE:
                 self._follow(unread)

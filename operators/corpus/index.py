@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import CorpusError, NotFoundError
+from . import pages
 from .datasets import DatasetEntry
 from .shard import Shard
 from .snapshot import Part, Snapshot
@@ -24,15 +25,18 @@ class Index:
         self.snapshot = snapshot
 
     def table(self, kind: TableKind) -> SortedTable:
-        return SortedTable(self.store, kind, self.snapshot.tables.get(kind.name, ()))
+        return SortedTable(self.store, kind, pages.unfold(self.store, self._entries(kind)))
+
+    def _entries(self, kind: TableKind) -> tuple[Part, ...]:
+        return self.snapshot.tables.get(kind.name, ())
 
     def total(self, stat: str, kind: TableKind = EPISODES) -> int:
         """Live `episodes`, `steps` or `bytes`, from the snapshot alone."""
-        return sum(part.stats[stat] for part in self.table(kind).parts)
+        return sum(entry.stats[stat] for entry in self._entries(kind))
 
     def count(self, kind: TableKind) -> int:
         """A table's rows, from the snapshot alone."""
-        return sum(part.rows for part in self.table(kind).parts)
+        return sum(entry.rows for entry in self._entries(kind))
 
     @property
     def datasets(self) -> dict[int, DatasetEntry]:

@@ -22,6 +22,10 @@ class Part:
     last: tuple[Any, ...]
     stats: dict[str, Any]
 
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> Part:
+        return cls(FileRef(**plain["file"]), plain["rows"], tuple(plain["first"]), tuple(plain["last"]), plain["stats"])
+
 
 @dataclass(frozen=True)
 class Expiry:
@@ -43,8 +47,9 @@ class Snapshot:
     committed_at: int = 0  # Microseconds since 1970. Always later than the version before.
     operation: str = "create"
     summary: dict[str, Any] = field(default_factory=dict)
-    tables: dict[str, tuple[Part, ...]] = field(default_factory=dict)
-    next_dataset: int = 0  # Never goes back, so that no id is used twice.
+    tables: dict[str, tuple[Part, ...]] = field(default_factory=dict)  # Each table's parts, or pages of them.
+    next_dataset: int = 0  # These two never go back, so that no id is used twice.
+    next_pair: int = 0
     layout: dict[str, Any] = field(default_factory=dict)
     capacity: dict[str, int] = field(default_factory=dict)  # The most `episodes`, `steps` and `bytes`.
     tags: dict[str, int] = field(default_factory=dict)
@@ -66,7 +71,7 @@ class Snapshot:
             if content.pop("checksum") != checksum(_canonical(content)):
                 raise ValueError("its checksum does not match")
             del content["format_version"]
-            content["tables"] = {name: tuple(map(_part, parts)) for name, parts in content["tables"].items()}
+            content["tables"] = {name: tuple(map(Part.from_plain, parts)) for name, parts in content["tables"].items()}
             content["expiry"] = Expiry(**content["expiry"] | {"spared": tuple(content["expiry"]["spared"])})
             return cls(**content)
         except (ValueError, KeyError, TypeError, RecursionError) as error:
@@ -74,12 +79,6 @@ class Snapshot:
                 f"{where} is damaged, or is no rollmill snapshot ({error}). Restore it from a copy, or open an "
                 "earlier version as CORPUS@VERSION."
             ) from error
-
-
-def _part(fields: dict[str, Any]) -> Part:
-    return Part(
-        FileRef(**fields["file"]), fields["rows"], tuple(fields["first"]), tuple(fields["last"]), fields["stats"]
-    )
 
 
 def _canonical(content: dict[str, Any]) -> bytes:

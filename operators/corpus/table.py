@@ -8,6 +8,7 @@ from __future__ import annotations
 import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -108,6 +109,22 @@ class SortedTable:
         result.add(_kept(changes[done:]))
         return result.finish()
 
+    def split_after(self, key: tuple[Any, ...]) -> SortedTable:
+        """The same rows, with parts of doubling sizes after `key`. Changes that advance from there then cost little."""
+        result = _Parts(self)
+        for part in self.parts:
+            if not part.first <= key < part.last:
+                result.reuse(part)
+                continue
+            rows = self.load(part)
+            start = bisect.bisect_right(range(len(rows)), key, key=partial(self.kind.key_at, rows))
+            result.add_part(rows[:start])
+            count = max(1, len(rows) * _TINY_PART_BYTES // _size(rows))
+            while start < len(rows):
+                result.add_part(rows[start : start + count])
+                start, count = start + count, _TIER_RATIO * count
+        return result.finish()
+
     def saved(self) -> SortedTable:
         """The same table with every part in a file."""
 
@@ -189,12 +206,12 @@ class _Parts:
             if before > max(_TINY_PART_BYTES, _TIER_RATIO * size) or before + size > MAX_PART_BYTES:
                 break
             rows = pa.concat_tables([self._table.load(self._parts.pop()), rows])
-        self._append(rows)
+        self.add_part(rows)
 
-    def _append(self, rows: pa.Table) -> None:
+    def add_part(self, rows: pa.Table) -> None:
         if _size(rows) > MAX_PART_BYTES and len(rows) > 1:
-            self._append(rows[: len(rows) // 2])
-            self._append(rows[len(rows) // 2 :])
+            self.add_part(rows[: len(rows) // 2])
+            self.add_part(rows[len(rows) // 2 :])
             return
         kind = self._table.kind
         file = FileRef(f"index/{kind.name}/{unique_name()}.parquet", 0, "")

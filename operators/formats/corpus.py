@@ -24,8 +24,7 @@ class CorpusSource(Source):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        store = Store(self.location)
-        self._index_at = cache(lambda version: Index(history.pin(Store(store.root), version), history.load(store, version)))
+        self._index_at = cache(lambda version: Index(store := Store(self.location), history.resolve(store, version)))
 
     @classmethod
     def detect(cls, candidate: Candidate) -> Location | None:

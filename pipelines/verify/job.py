@@ -8,6 +8,7 @@ from typing import Any
 from ...operators.corpus import history
 from ...operators.corpus.commit import Chain
 from ...operators.corpus.index import Index
+from ...operators.corpus.pages import is_page
 from ...operators.corpus.selection import Selection
 from ...operators.corpus.tables import DATASETS, SHARDS, TABLES
 from ...operators.errors import CorpusError, UsageError
@@ -84,6 +85,9 @@ def verify(
 
 
 def _check_index(index: Index) -> list[Problem]:
+    for page in (entry.file for entries in index.snapshot.tables.values() for entry in entries if is_page(entry)):
+        if message := file_problem(index.store, page):
+            return [Problem(page.path, message)]
     files = [part.file for kind in TABLES for part in index.table(kind).parts]
     if not any(file_problem(index.store, part.file) for part in index.table(DATASETS).parts):
         files = index.index_files()

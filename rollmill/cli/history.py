@@ -58,7 +58,8 @@ def render_gc(report: Report) -> Iterator[str]:
     else:
         yield f"Expired {versions} and removed {files}."
     if report["foreign_files"]:
-        yield f"Not rollmill's, and left alone: {counted(report['foreign_files'], 'file')}, such as {report['foreign'][0]}"
+        foreign = counted(report["foreign_files"], "file")
+        yield f"Not rollmill's, and left alone: {foreign}, such as {report['foreign'][0]}"
     if report["status"] == "stopped":
         yield "Stopped at the time limit. The same command does the rest."
 
