@@ -1,0 +1,247 @@
+"""Reading training windows: 16 steps, with pictures for the first 2, at random and in batches.
+
+ROLLMILL_LEROBOT_PYTHON and ROLLMILL_ZARR2_PYTHON may name interpreters that have those tools. Without them, the peers
+are the stated baselines.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import av
+import numcodecs
+import numpy as np
+import simplejpeg
+from av.video.reformatter import VideoReformatter
+
+import rollmill
+
+from .harness import ROLLMILL, Benchmark, Contender, Done, Setting, Target
+from .inputs import camera_frames, distant_s3
+from .video import CAMERA, COLUMN, _dataset
+
+HORIZON, FRAMES, BATCH = 16, 2, 32
+LEROBOT_PYTHON, ZARR2_PYTHON = map(os.environ.get, ("ROLLMILL_LEROBOT_PYTHON", "ROLLMILL_ZARR2_PYTHON"))
+FLOOR = "decoding alone, from memory"
+LEROBOT = "LeRobot with PyAV" if LEROBOT_PYTHON else "PyAV, opening and seeking for each window"
+ZARR = f"zarr {2 if ZARR2_PYTHON else 3} slices of the source"
+NUMPY, LOCAL = "NumPy slices, one window at a time", "rollmill from a local disk"
+_PUSHT_COLUMNS = {"img": "observation/img", "state": "observation/state", "action": "action"}
+
+
+def _picks(windows: Any, count: float, batch: int = BATCH) -> np.ndarray:
+    return np.random.default_rng(0).integers(len(windows), size=(max(1, int(count / batch)), batch))
+
+
+def _reading(windows: Any, picks: np.ndarray) -> Contender:
+    def read(_: Path) -> Done:
+        for batch in picks:
+            windows[batch]
+        return Done(picks.size)
+
+    return read
+
+
+def _flat_starts(corpus: rollmill.Corpus, windows: Any, picks: np.ndarray) -> list[int]:
+    """Where windows start among all steps."""
+    lengths = corpus.episodes["num_steps"].to_numpy()
+    places, starts = windows.locate(picks.ravel())
+    return ((np.cumsum(lengths) - lengths)[places] + starts).tolist()
+
+
+def _peer(python: str, script: str, **request: Any) -> Contender:
+    def run(_: Path) -> Done:
+        command = [python, str(Path(__file__).parent / "peers" / script)]
+        output = subprocess.run(command, input=json.dumps(request), stdout=subprocess.PIPE, text=True, check=True)
+        return Done(len(request["starts"]), float(output.stdout.split()[-1]))
+
+    return run
+
+
+def _decoding(chunks: list[bytes], decode: Callable[[bytes], object], starts: list[int]) -> Contender:
+    def floor(_: Path) -> Done:
+        for start in starts:
+            for chunk in chunks[start : start + FRAMES]:
+                decode(chunk)
+        return Done(len(starts))
+
+    return floor
+
+
+def _command(*arguments: Any) -> None:
+    """In another process, so that its memory does not count as the reader's."""
+    subprocess.run([sys.executable, "-m", "rollmill", *map(str, arguments)], check=True, capture_output=True)
+
+
+def _pusht_like(steps: int, rng: np.random.Generator) -> np.ndarray:
+    """Flat shapes with soft edges that drift over white."""
+    y, x = np.mgrid[:96, :96]
+    frames = np.full((steps, 96, 96, 3), 255.0, np.float32)
+    for radius in (20, 14, 5):
+        path = np.linspace(*rng.uniform(15, 80, (2, 2)), steps)[:, :, None, None]
+        cover = np.clip(radius - np.hypot(y - path[:, 0], x - path[:, 1]), 0, 1)[..., None]
+        frames += cover * (rng.uniform(0, 200, 3) - frames)
+    return frames.round()
+
+
+def _pusht(setting: Setting) -> tuple[Path, Path]:
+    """diffusion-policy's PushT ReplayBuffer, or one laid out like it; and a corpus of it."""
+    source, corpus = setting.scratch / "pusht.zarr", setting.scratch / "corpus"
+    if setting.data:
+        with zipfile.ZipFile(setting.data / "pusht.zarr.zip") as archive:
+            archive.extractall(source)
+        source = min(source.rglob(".zgroup"), key=lambda path: len(path.parts)).parent
+    else:
+        import zarr
+
+        rng, episodes, steps = np.random.default_rng(0), max(2, int(100 * setting.scale)), 125
+        root = zarr.open_group(source, mode="w", zarr_format=2)
+        root.create_group("meta")["episode_ends"] = np.arange(1, episodes + 1) * steps
+        data, compressor = root.create_group("data"), numcodecs.Blosc("zstd", 5, numcodecs.Blosc.BITSHUFFLE)
+        for name, shape in (("img", (96, 96, 3)), ("state", (5,)), ("action", (2,))):
+            layout = {"shape": (episodes * steps, *shape), "chunks": (161, *shape), "compressors": compressor}
+            array = data.create_array(name, dtype="float32", **layout)
+            for start in range(0, episodes * steps, steps):
+                values = _pusht_like(steps, rng) if name == "img" else rng.normal(size=(steps, *shape))
+                array[start : start + steps] = values
+    _command("convert", source, corpus, "--workers", 0)
+    return source, corpus
+
+
+def _pusht_windows(corpus: rollmill.Corpus) -> Any:
+    return corpus.windows(HORIZON, columns=list(_PUSHT_COLUMNS.values()), first={_PUSHT_COLUMNS["img"]: FRAMES})
+
+
+@contextmanager
+def _zstd(setting: Setting) -> Iterator[dict[str, Contender]]:
+    source, path = _pusht(setting)
+    corpus, codec = rollmill.open(path), numcodecs.Zstd(3)
+    windows = _pusht_windows(corpus)
+    picks = _picks(windows, 5000 * setting.scale)
+    starts = _flat_starts(corpus, windows, picks)
+    chunks = [codec.encode(frame) for episode in corpus for frame in episode[_PUSHT_COLUMNS["img"]]]
+    request = {"source": str(source), "arrays": list(_PUSHT_COLUMNS), "horizon": HORIZON, "frames": FRAMES}
+    yield {
+        ROLLMILL: _reading(windows, picks),
+        FLOOR: _decoding(chunks, codec.decode, starts),
+        ZARR: _peer(ZARR2_PYTHON or sys.executable, "zarr_windows.py", starts=starts[::25], **request),
+    }
+
+
+@contextmanager
+def _jpeg(shrink: int, count: int, setting: Setting) -> Iterator[dict[str, Contender]]:
+    frames = np.ascontiguousarray(camera_frames(setting, 100)[:, ::shrink, ::shrink])
+    action = np.random.default_rng(0).normal(size=(len(frames), 28)).astype(np.float32)
+    with rollmill.Writer(setting.scratch / "corpus", images="jpeg:90") as writer:
+        for _ in range(6):
+            writer.add({"observation": frames, "action": action})
+    corpus = rollmill.open(setting.scratch / "corpus")
+    windows = corpus.windows(HORIZON, first={"observation": FRAMES})
+    picks = _picks(windows, count * setting.scale)
+    chunks = [simplejpeg.encode_jpeg(frame, 90, "RGB", "420") for frame in frames] * len(corpus)
+    floor = _decoding(chunks, simplejpeg.decode_jpeg, _flat_starts(corpus, windows, picks))
+    yield {ROLLMILL: _reading(windows, picks), FLOOR: floor}
+
+
+@contextmanager
+def _video(setting: Setting) -> Iterator[dict[str, Contender]]:
+    root, videos = _dataset(setting)
+    rollmill.convert(root, setting.scratch / "corpus", workers=0, progress=False)
+    corpus = rollmill.open(setting.scratch / "corpus")
+    horizon = min(HORIZON, corpus[0].num_steps)
+    windows = corpus.windows(horizon, first={COLUMN: FRAMES})
+    picks = _picks(windows, 128 * setting.scale, 8)
+    located = list(zip(*(each.tolist() for each in windows.locate(picks.ravel())), strict=True))
+    packets, reformatter = [], VideoReformatter()
+    for video in videos:
+        with av.open(str(video)) as file:
+            decoder: Any = file.streams.video[0].codec_context
+            packets.append([packet for packet in file.demux(video=0) if packet.size])
+    decoder.thread_count = 1
+
+    def floor(_: Path) -> Done:
+        for place, start in located:
+            key = next(at for at in range(start, -1, -1) if packets[place][at].is_keyframe)
+            decoder.flush_buffers()
+            wanted = [*packets[place][key : start + FRAMES], None]
+            for frame in [frame for packet in wanted for frame in decoder.decode(packet)][-FRAMES:]:
+                reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+        return Done(len(located))
+
+    def seeking(_: Path) -> Done:
+        for place, start in located:
+            with av.open(str(videos[place])) as file:
+                stream: Any = file.streams.video[0]
+                time = round(start / stream.average_rate / stream.time_base)
+                file.seek(time, stream=stream)
+                frames = (frame for frame in file.decode(stream) if frame.pts >= time)
+                np.stack([next(frames).to_ndarray(format="rgb24") for _ in range(FRAMES)])
+        return Done(len(located))
+
+    peer = seeking
+    if LEROBOT_PYTHON:
+        _command("export", corpus.url, source := setting.scratch / "lerobot", "--format", "lerobot", "--workers", 0)
+        rows = {CAMERA: FRAMES, "observation.state": horizon, "action": horizon}
+        request = {"source": str(source), "fps": 30, "rows": rows, "starts": _flat_starts(corpus, windows, picks)}
+        peer = _peer(LEROBOT_PYTHON, "lerobot_windows.py", **request)
+    yield {ROLLMILL: _reading(windows, picks), FLOOR: floor, LEROBOT: peer}
+
+
+@contextmanager
+def _low_dimensional(setting: Setting) -> Iterator[dict[str, Contender]]:
+    """PushT's keypoints, states and actions, ten times over and in 20 shards."""
+    rng = np.random.default_rng(0)
+    shapes = {"observation/keypoint": (9, 2), "observation/state": (5,), "action": (2,)}
+    arrays = {name: rng.normal(size=(250_000, *shape)).astype(np.float32) for name, shape in shapes.items()}
+    with rollmill.Writer(setting.scratch / "corpus", shard_size="1250kB") as writer:
+        for start in range(0, 250_000, 125):
+            writer.add({name: values[start : start + 125] for name, values in arrays.items()})
+    corpus = rollmill.open(setting.scratch / "corpus")
+    windows = corpus.windows(HORIZON)
+    picks = _picks(windows, 500_000 * setting.scale, 256)
+    starts = _flat_starts(corpus, windows, picks)
+
+    def slices(_: Path) -> Done:
+        for start in starts:
+            _window = {name: values[start : start + HORIZON] for name, values in arrays.items()}
+        return Done(len(starts))
+
+    yield {ROLLMILL: _reading(windows, picks), NUMPY: slices}
+
+
+@contextmanager
+def _streaming(setting: Setting) -> Iterator[dict[str, Contender]]:
+    """One epoch from cold, opening the corpus included. The buffer is cut so that it is refilled several times."""
+    _, path = _pusht(setting)
+
+    def epoch(url: Any, options: Any, _: Path) -> Done:
+        corpus = rollmill.open(url, storage_options=options)
+        windows = _pusht_windows(corpus[: max(2, int(len(corpus) * min(1, setting.scale)))])
+        return Done(sum(len(batch["action"]) for batch in windows.stream(BATCH, buffer="16MB")))
+
+    with distant_s3(0.03) as (near, far):
+        import fsspec
+
+        url = near.new_bucket() + "/corpus"
+        fsspec.filesystem("s3", **near.options).put(str(path), url, recursive=True)
+        yield {ROLLMILL: partial(epoch, url, far.options), LOCAL: partial(epoch, path, None)}
+
+
+_AT_FLOOR = Target(FLOOR, 1.25)
+BENCHMARKS = [
+    Benchmark("windows of G1 video", "window", _video, (_AT_FLOOR, Target(LEROBOT, 1 / 3))),
+    Benchmark("windows of PushT pictures, zstd", "window", _zstd, (_AT_FLOOR, Target(ZARR, 1 / 25))),
+    Benchmark("windows of 640×480 JPEG", "window", partial(_jpeg, 1, 500), (_AT_FLOOR,)),
+    Benchmark("windows of 128×96 JPEG", "window", partial(_jpeg, 5, 8000), (_AT_FLOOR,)),
+    Benchmark("windows without pictures", "window", _low_dimensional, (Target(NUMPY, 1),)),
+    Benchmark("windows streamed from S3, 30 ms a request", "window", _streaming, (Target(LOCAL, 1 / 0.7),), "wall"),
+]
