@@ -26,6 +26,7 @@ Unit: TypeAlias = tuple[Path, ...]  # Fields that are decoded together.
 
 GROUP_BYTES = 16 * 2**20  # What one unit of one row group may keep in memory.
 _BATCH_BYTES = 2 * 2**20
+_SCATTERED_BATCH_BYTES = 64 * 2**10
 _MAX_FOOTER_BYTES = 128 * 2**20
 _MAX_ROWS = 500_000_000
 _TAIL_BYTES = 2048
@@ -114,13 +115,13 @@ class ParquetFile:
             table = self._reader(groups, unit).read_row_groups(list(groups), self._numbers(unit), use_threads=False)
             return self._fields(table, unit, int(np.diff(self.starts)[list(groups)].sum()))
 
-    def batches(self, group: int, unit: Unit) -> Iterator[Any]:
-        """A row group's fields as tables of a few MB. `fields_of` takes them apart."""
+    def batches(self, group: int, unit: Unit, batch_bytes: int) -> Iterator[Any]:
+        """A row group's fields as small tables. `fields_of` takes them apart."""
         rows = int(self.starts[group + 1] - self.starts[group])
         size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in self._chunks(group, unit))
         if size > 8 * MAX_ROW_BYTES * rows:
             raise SourceError(f"{self.location} declares {size // rows:,} bytes a row, which is absurd. Restore it.")
-        step = max(1, min(rows, _BATCH_BYTES * rows // max(1, size)))
+        step = max(1, min(rows, batch_bytes * rows // max(1, size)))
         if any(is_binary(self.types[path]) for path in unit):
             step = min(step, _LARGEST_BINARY_BATCH)
         with reading(self.location):
@@ -213,30 +214,37 @@ class RowGroup:
     """One unit of one row group, in any order of rows.
 
     Parquet decodes only forwards, so batches that were passed are kept: on disk once they exceed `GROUP_BYTES`.
+    For rows that are wanted a few at a time over many episodes, `shared_spool` takes the whole group at once.
     """
 
-    def __init__(self, file: ParquetFile, group: int, unit: Unit) -> None:
+    def __init__(self, file: ParquetFile, group: int, unit: Unit, shared_spool: IO[bytes] | None = None) -> None:
         self._location, self._unit = file.location, unit
         self._rows = int(file.starts[group + 1] - file.starts[group])
-        self._source: Iterator[Any] = file.batches(group, unit)
+        self._source: Iterator[Any] = file.batches(
+            group, unit, _SCATTERED_BATCH_BYTES if shared_spool else _BATCH_BYTES
+        )
         self._starts = [0]
         self._kept: list[dict[Path, Any] | tuple[int, int]] = []  # Fields, or a span of the spool.
         self._last: tuple[int, dict[Path, Any]] = (-1, {})
-        self._spool: IO[bytes] | None = None
+        self._spool, self._is_scattered = shared_spool, shared_spool is not None
         self._memory = 0
 
     @property
     def is_open(self) -> bool:
         """Whether it holds a temporary file or a decoder, besides its batches."""
-        return self._spool is not None or self._starts[-1] < self._rows
+        return not self._is_scattered and (self._spool is not None or self._starts[-1] < self._rows)
 
     @property
     def nbytes(self) -> int:
-        return GROUP_BYTES if self.is_open else self._memory + 1000 * len(self._unit)
+        return (
+            GROUP_BYTES
+            if self.is_open
+            else min(GROUP_BYTES, self._memory + 1000 * len(self._unit) + 200 * len(self._kept))
+        )
 
     def take(self, path: Path, rows: Array) -> list[Any]:
         """A field's values in ascending `rows`, in one or more arrays."""
-        self.advance(int(rows[-1]))
+        self._advance(self._rows - 1 if self._is_scattered else int(rows[-1]))
         first, last = (bisect.bisect_right(self._starts, int(row)) - 1 for row in (rows[0], rows[-1]))
         parts = np.split(rows, np.searchsorted(rows, self._starts[first + 1 : last + 1])) if last > first else [rows]
         arrays = []
@@ -245,15 +253,17 @@ class RowGroup:
                 array, start = self._batch(number)[path], self._starts[number]
                 is_run = part[-1] - part[0] == len(part) - 1
                 arrays.append(array.slice(part[0] - start, len(part)) if is_run else array.take(part - start))
+        if self._is_scattered:
+            self._last = -1, {}
         return arrays
 
-    def advance(self, row: int) -> None:
+    def _advance(self, row: int) -> None:
         """Decode up to and including `row`."""
         while self._starts[-1] <= row:
             if (batch := next(self._source, None)) is None:
                 raise SourceError(f"{self._location} is damaged: a row group ends early. Restore the file.")
             self._last = len(self._kept), fields_of(batch, self._unit)
-            if self._memory < GROUP_BYTES:
+            if self._memory < GROUP_BYTES and not self._is_scattered:
                 self._memory += batch.get_total_buffer_size()
                 self._kept.append(self._last[1])
             else:

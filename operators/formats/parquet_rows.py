@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -62,6 +63,7 @@ class ParquetCache:
         self._groups: LRUCache[tuple[Location, int, Unit], RowGroup] = LRUCache(
             _GROUP_CACHE_BYTES, lambda group: group.nbytes
         )
+        self._spool: IO[bytes] | None = None
 
     def files(self, files: Sequence[tuple[Location, FileInfo]]) -> list[ParquetFile]:
         """Open the files of one episode. Small ones are fetched whole."""
@@ -77,10 +79,13 @@ class ParquetCache:
             found[file.location] = self._files[file.location] = file
         return [found[location] for location, _ in files]
 
-    def take(self, file: ParquetFile, number: int, path: Path, rows: Array) -> list[Any]:
+    def take(self, file: ParquetFile, number: int, path: Path, rows: Array, is_scattered: bool) -> list[Any]:
         unit = file.small if path in file.small else (path,)
         key = (file.location, number, unit)
-        group = self._groups.pop(key, None) or RowGroup(file, number, unit)  # One that raises is not put back.
+        if (group := self._groups.pop(key, None)) is None:  # One that raises is not put back.
+            if spools := is_scattered and path not in file.small:
+                self._spool = self._spool or tempfile.TemporaryFile()  # noqa: SIM115  Closed with the cache.
+            group = RowGroup(file, number, unit, self._spool if spools else None)
         arrays = group.take(path, rows)
         self._groups[key] = group
         return arrays
@@ -93,6 +98,9 @@ class ParquetCache:
 
     def close(self) -> None:
         self.keep_open(set())
+        self._groups.clear()
+        if self._spool:
+            self._spool.close()
 
 
 class Rows:
@@ -107,6 +115,7 @@ class Rows:
                 raise SourceError(f"{file.location} has only {file.rows:,} rows. It may have changed: run again.")
             self._groups[own] = np.searchsorted(file.starts, numbers[own], "right") - 1
         self._whole = self._partition(0, len(numbers))
+        self._is_scattered = any(rows[-1] - rows[0] >= len(rows) for _, _, rows in self._whole[0])
         self.types: dict[Path, Any] = {}
         for file in files:
             self.types |= {path: type for path, type in file.types.items() if not self._is_typed(path)}
@@ -152,7 +161,10 @@ class Rows:
         parts, order = self._whole if stop - start == len(self) else self._partition(start, stop)
         arrays = []
         for file, group, rows in parts:
-            arrays += self._cache.take(file, group, path, rows) if path in file.types else [pa.nulls(len(rows))]
+            if path in file.types:
+                arrays += self._cache.take(file, group, path, rows, self._is_scattered)
+            else:
+                arrays.append(pa.nulls(len(rows)))
         if len(arrays) == 1 and order is None:
             return arrays[0]
         if len({array.type for array in arrays}) > 1:

@@ -264,3 +264,15 @@ def test_only_episodes_whose_files_or_task_changed_are_read_again(root, url):
     write_lines(root / "meta/tasks.jsonl", [{"task_index": 0, "task": "Wipe it"}, {"task_index": 1, "task": TASKS[1]}])
     corpus, receipt = convert(root, url)
     assert (receipt["converted"], corpus[2].instruction) == (2, "Wipe it")
+
+
+@pytest.mark.parametrize("kind", ["h264", "png"])
+def test_tasks_that_share_files_in_a_bucket_fetch_little_twice(tmp_path, s3, proxy, bucket, url, kind):
+    def noise(count, start):
+        return np.random.default_rng(start).integers(0, 255, (count, 128, 160, 3), np.uint8)
+
+    sample = write_lerobot(tmp_path, lengths=[20] * 8, kind=kind, per_file=(2, 8), frames=noise)
+    s3.upload(sample.path, f"{bucket}/arm")
+    corpus, _ = convert(bucket, url, task_size="4MB")
+    assert proxy.downloaded < 1.5 * sum(file.stat().st_size for file in sample.path.rglob("*.*"))
+    assert_array_equal(corpus[7][TOP], sample.episodes[7][TOP])

@@ -7,7 +7,7 @@ from support.sources import assert_same_episodes, convert
 from support.sources.rcs import UUIDS, record, write_rcs, write_rows
 
 from rollmill.errors import SourceError
-from rollmill.operators.formats import parquet_file
+from rollmill.operators.formats import parquet_file, parquet_rows
 
 
 class TestToday(SourceContract):
@@ -137,8 +137,20 @@ def test_a_new_file_makes_only_its_episode_new(tmp_path, url):
     assert_same_episodes(corpus, sample.episodes, sample.lossy)
 
 
+def test_shuffled_rows_are_fetched_once_however_little_fits_in_memory(tmp_path, s3, proxy, bucket, url, monkeypatch):
+    monkeypatch.setattr(parquet_rows, "_SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr(parquet_rows, "_GROUP_CACHE_BYTES", 500_000)
+    noise = np.random.default_rng(0).integers(0, 255, (20, 64, 64, 3), np.uint8)
+    sample = write_rcs(tmp_path, counts=[20] * 8, batch=40, shuffled=True, pictures=lambda seed, _: noise + seed)
+    s3.upload(sample.path, f"{bucket}/rcs")
+    corpus, _ = convert(bucket, url)
+    assert proxy.downloaded < 1.5 * sample.fragile.stat().st_size
+    name = "observation/frames/wrist/depth/data"
+    assert np.array_equal(corpus[7][name], sample.episodes[7][name])
+
+
 def test_a_row_group_too_large_for_memory_is_read_in_any_order(tmp_path, url, monkeypatch):
     monkeypatch.setattr(parquet_file, "GROUP_BYTES", 1000)
     monkeypatch.setattr(parquet_file, "_BATCH_BYTES", 2000)
-    sample = write_rcs(tmp_path, batch=1000, shuffled=True)
+    sample = write_rcs(tmp_path, counts=[40], batch=1000, shuffled=True)
     assert_same_episodes(convert(sample.fragile, url)[0], sample.episodes, sample.lossy)
