@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .pipelines.delete import delete as delete
     from .pipelines.diff import diff as diff
     from .pipelines.edit import edit as edit
+    from .pipelines.export import export as export
     from .pipelines.gc import gc as gc
     from .pipelines.info import info as info
     from .pipelines.jobfile import run as run
@@ -57,6 +58,7 @@ _HOMES = {
     "delete": ".pipelines.delete",
     "diff": ".pipelines.diff",
     "edit": ".pipelines.edit",
+    "export": ".pipelines.export",
     "gc": ".pipelines.gc",
     "info": ".pipelines.info",
     "lint": ".pipelines.lint",

@@ -1,9 +1,6 @@
 """The `optimize` command."""
 
 from collections.abc import Iterator
-from typing import Annotated
-
-from typer import Option
 
 import rollmill
 
@@ -67,16 +64,9 @@ def _results(report: Report) -> Iterator[str]:
 def optimize(
     corpus: opt.Corpus,
     shard_size: opt.ShardSize = None,
-    chunk_size: Annotated[
-        list[str] | None, Option(metavar="[PATTERN=]SIZE", help="The decoded size of a chunk, such as 2MB.")
-    ] = None,
-    chunks: Annotated[
-        list[str] | None, Option(metavar="[PATTERN=]N,…", help="Chunk lengths, time first, such as 16 or 1,64,64.")
-    ] = None,
-    compression: Annotated[
-        list[str] | None,
-        Option(metavar="[PATTERN=]CODEC", help="zstd[:LEVEL], blosc[:COMPRESSOR][:LEVEL], lz4 or none."),
-    ] = None,
+    chunk_size: opt.ChunkSize = None,
+    chunks: opt.Chunks = None,
+    compression: opt.Compression = None,
     images: opt.Images = None,
     row_group_size: opt.RowGroupSize = None,
     storage_option: opt.StorageOption = None,

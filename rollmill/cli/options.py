@@ -29,6 +29,15 @@ Images = Annotated[
 ]
 ShardSize = Annotated[str | None, Option(metavar="SIZE", help="The size at which a shard is full, such as 256MB.")]
 RowGroupSize = Annotated[int | None, Option(metavar="ROWS", help="The most rows in a Parquet row group.")]
+ChunkSize = Annotated[
+    list[str] | None, Option(metavar="[PATTERN=]SIZE", help="The decoded size of a chunk, such as 2MB.")
+]
+Chunks = Annotated[
+    list[str] | None, Option(metavar="[PATTERN=]N,…", help="Chunk lengths, time first, such as 16 or 1,64,64.")
+]
+Compression = Annotated[
+    list[str] | None, Option(metavar="[PATTERN=]CODEC", help="zstd[:LEVEL], blosc[:COMPRESSOR][:LEVEL], lz4 or none.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is there.")]
 
 DryRun = Annotated[bool, Option("--dry-run", help="Show what would be done, and change nothing.")]

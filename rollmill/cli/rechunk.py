@@ -56,9 +56,7 @@ def rechunk(
     source: Annotated[str, Argument(metavar="ZARR", help="A Zarr group or array: a folder, zip or URL.")],
     destination: Annotated[str | None, Argument(metavar="[DEST]", help="A new store. Without it, in place.")] = None,
     array: Annotated[list[str] | None, Option(metavar="PATTERN", help="Change only these arrays.")] = None,
-    chunk_size: Annotated[
-        list[str] | None, Option(metavar="[PATTERN=]SIZE", help="The decoded size of a chunk. By default, 2MB.")
-    ] = None,
+    chunk_size: opt.ChunkSize = None,
     chunks: Annotated[
         list[str] | None, Option(metavar="[PATTERN=]N,N…", help="Lengths along the first axes, or `keep`.")
     ] = None,
@@ -68,9 +66,7 @@ def rechunk(
     max_chunk_length: Annotated[
         list[str] | None, Option(metavar="[PATTERN=]N", help="The most rows in a chunk.")
     ] = None,
-    compression: Annotated[
-        list[str] | None, Option(metavar="[PATTERN=]CODEC", help="zstd[:LEVEL], blosc[:NAME][:LEVEL], lz4 or none.")
-    ] = None,
+    compression: opt.Compression = None,
     check: Annotated[bool, Option("--check", help="Read back every new chunk of DEST, as is done in place.")] = False,
     overwrite: opt.Overwrite = False,
     source_option: opt.SourceOption = None,

@@ -1,0 +1,188 @@
+"""What is to be exported, known from the index and the shards' descriptions alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ..columns import Array, Column, LazyColumn, as_column
+from ..corpus.selection import Selection
+from ..corpus.shard import ColumnStorage
+from ..corpus.stored_episode import episode_data
+from ..episode import EpisodeData
+from ..errors import UsageError
+from ..schema import BYTES, TEXT, ColumnType, is_under
+from ..training.placements import Placements, is_numeric
+
+_BYTES_PER_EPISODE = 500_000  # Opening and writing one costs about as much as this much data.
+
+
+@dataclass
+class Notes:
+    """What the target cannot hold, what it needs that the corpus lacks, and what it holds in another form."""
+
+    left_out: dict[str, str] = field(default_factory=dict)
+    filled: dict[str, str] = field(default_factory=dict)
+    changed: dict[str, str] = field(default_factory=dict)
+
+    def merge(self, other: Notes) -> None:
+        self.left_out |= other.left_out
+        self.filled |= other.filled
+        self.changed |= other.changed
+
+
+@dataclass(frozen=True)
+class ColumnFacts:
+    type: ColumnType | None  # One that holds every episode's values. None if they differ in shape or kind.
+    storages: frozenset[ColumnStorage]
+    is_everywhere: bool
+    has_final_row: bool  # In any episode.
+    difference: str  # Who has it as what, if it is not everywhere or has no one type.
+
+    def is_encoded_as(self, *codecs: str) -> bool:
+        """Whether all of it is stored with the same one of these codecs, in RGB order."""
+        names = {storage.codec and not storage.codec.bgr and storage.codec.name for storage in self.storages}
+        return len(names) == 1 and names <= set(codecs) and {storage.type for storage in self.storages} == {self.type}
+
+
+class Contents:
+    """The episodes with at least one step. It is small enough to send to workers."""
+
+    def __init__(self, selection: Selection, notes: Notes) -> None:
+        placements = Placements.with_steps(selection)
+        if empty := len(selection) - len(placements):
+            notes.left_out["episodes without steps"] = f"there are {empty:,}"
+        if not len(placements):
+            raise UsageError(f"No episode of {selection.index.store.root} is selected. Check --where.")
+        self.selection, self.num_steps = placements.selection, placements.num_steps
+        self.columns = {name: _facts(placements, name) for name in placements.matching(None)}
+        index, rows = selection.index, self.selection.rows()
+        records = [index.datasets[id].record(index.store) for id in np.unique(placements.dataset_of).tolist()]
+        self.formats = {record.settings.get("format") for record in records}  # That the datasets were converted from.
+        # What all the datasets agree on.
+        self.metadata: dict[str, Any] = {
+            key: value
+            for key, value in records[0].metadata.items()
+            if all(repr(record.metadata.get(key)) == repr(value) for record in records[1:])
+        }
+        if differing := {key for record in records for key in record.metadata} - set(self.metadata):
+            notes.left_out["dataset metadata"] = f"the datasets differ in {', '.join(sorted(differing))}"
+        self._described = {name for name in ("seed", "instruction", "splits", "metadata") if _any(rows[name])}
+
+    def __len__(self) -> int:
+        return len(self.num_steps)
+
+    def under(self, prefix: str) -> list[str]:
+        return [name for name in self.columns if is_under(name, prefix)]
+
+    def type_of(self, name: str) -> ColumnType:
+        """The type of a column that the target cannot do without."""
+        facts = self.columns[name]
+        if facts.type is None or not facts.is_everywhere:
+            raise UsageError(
+                f"The selected episodes do not share {name!r}: it is {facts.difference}. "
+                "Export one dataset at a time, with --where \"dataset = '…'\"."
+            )
+        return facts.type
+
+    def arrays(self, notes: Notes, *, text: bool = False, shared: bool = True) -> dict[str, ColumnType]:
+        """The columns that fit in arrays of numbers, or of text too. With `shared`, only those of every episode."""
+        types = {}
+        for name, facts in self.columns.items():
+            is_vital = is_under(name, "observation") or is_under(name, "action")
+            type = self.type_of(name) if is_vital else facts.type
+            if type is None or (shared and not facts.is_everywhere):
+                notes.left_out[name] = f"it is {facts.difference}"
+            elif is_numeric(type) or (text and type.dtype == TEXT and type.shape is not None):
+                types[name] = type
+            else:
+                notes.left_out[name] = f"the format has no place for {type}"
+        return types
+
+    def note_left_out(self, notes: Notes, *fields: str) -> None:
+        for name in self._described.intersection(fields):
+            notes.left_out[f"episode {name}"] = "the format has no place for it"
+
+    def note_final_rows(self, notes: Notes, names: Iterable[str]) -> None:
+        if longer := [name for name in names if self.columns[name].has_final_row]:
+            notes.left_out["the row after the last action"] = f"of {', '.join(longer)}"
+
+    def episodes(self, places: range) -> Iterator[tuple[int, EpisodeData]]:
+        chosen = self.selection.take(slice(places.start, places.stop))
+        return zip(places, map(episode_data, chosen), strict=True)
+
+    def cut(self, bytes_per_step: float, piece_bytes: int) -> list[range]:
+        """Runs of adjacent episodes of about `piece_bytes`."""
+        costs = self.num_steps * bytes_per_step + _BYTES_PER_EPISODE
+        starts = np.flatnonzero(np.diff((np.cumsum(costs) - costs) // piece_bytes)) + 1
+        return [range(*ends) for ends in pairwise([0, *starts.tolist(), len(self)])]
+
+
+def _any(values: Any) -> bool:
+    return bool(values.null_count < len(values))
+
+
+def _facts(placements: Placements, name: str) -> ColumnFacts:
+    lengths = placements.lengths(name)
+    shards = np.unique(placements.shard_of[lengths >= 0]).tolist()
+    storages = frozenset(placements.shards[shard].columns[name].storage for shard in shards)
+    types = {storage.type for storage in storages}
+    first = next(iter(types))
+    type: ColumnType | None = first
+    if len(types) > 1:
+        alike = len({each.shape for each in types}) == 1 and all(map(is_numeric, types))
+        type = ColumnType.of(np.result_type(*(each.numpy_dtype for each in types)), first.shape) if alike else None
+    everywhere = bool((lengths >= 0).all())
+    difference = "" if everywhere and type else placements.difference(name)
+    return ColumnFacts(type, storages, everywhere, bool((lengths > placements.num_steps).any()), difference)
+
+
+def dense(episode: EpisodeData, name: str, notes: Notes, type: ColumnType | None = None) -> Column:
+    """A column without gaps, as `type` if one is given. Encoded columns that need no change stay encoded."""
+    column = as_column(episode.columns[name])
+    wanted = type or column.type
+    if wanted == column.type and not column.gaps:
+        return column
+    if wanted != column.type:
+        notes.changed[name] = f"its dtype differs between episodes, so all are {wanted.dtype}"
+
+    def read(start: int, stop: int) -> Array:
+        values = np.asanyarray(column.read(start, stop))
+        if np.ma.is_masked(values):
+            notes.filled[name] = "its gaps are zero or empty"
+        blank: Any = {TEXT: "", BYTES: b""}.get(wanted.dtype, 0)
+        return np.asarray(np.ma.filled(values, blank), wanted.numpy_dtype)
+
+    return LazyColumn(wanted, len(column), read)
+
+
+def vector_type(types: Sequence[ColumnType]) -> ColumnType:
+    width = sum(math.prod(type.shape or ()) for type in types)
+    return ColumnType.of(np.result_type(*(type.numpy_dtype for type in types)), (width,))
+
+
+def side_by_side(columns: Sequence[Column]) -> Column:
+    """Columns flattened into one vector a row, for formats that have a single array where we have a tree."""
+    type = vector_type([column.type for column in columns])
+
+    def read(start: int, stop: int) -> Array:
+        blocks = [np.asarray(column.read(start, stop), type.numpy_dtype) for column in columns]
+        return np.concatenate([block.reshape(stop - start, -1) for block in blocks], axis=1)
+
+    return LazyColumn(type, min(map(len, columns)), read)
+
+
+def unique_names(names: dict[str, str], taken: Iterable[str] = ()) -> dict[str, str]:
+    """The target's name for each column, with `_` added where flattening made two alike."""
+    used = set(taken)
+    unique: dict[str, str] = {}
+    for column, name in names.items():
+        while name in used:
+            name += "_"
+        used.add(unique.setdefault(column, name))
+    return unique

@@ -1,0 +1,6 @@
+"""A LeRobot dataset, v3.0 or v2.1."""
+
+from .v2 import LeRobotV2Target
+from .v3 import LeRobotV3Target
+
+__all__ = ["LeRobotV2Target", "LeRobotV3Target"]

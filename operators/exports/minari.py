@@ -1,0 +1,189 @@
+"""A Minari dataset, in the HDF5 layout of 0.5."""
+
+from __future__ import annotations
+
+import json
+import re
+import string
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import h5py
+import numpy as np
+from gymnasium import spaces
+
+from ..codecs.encoded import EncodedColumn
+from ..columns import Array, Column, concatenate
+from ..episode import EpisodeData, nest
+from ..errors import CorpusError, UsageError
+from ..schema import TEXT, ColumnType
+from ..spaces import AnySpace, space_from_plain, space_to_plain
+from ..storage import Location
+from .contents import Notes, dense
+from .hdf5 import Hdf5Target, is_plain_path, set_attributes, write_column
+from .target import Written
+
+_TREES = {"observation": "observations", "action": "actions"}
+_PER_STEP = {"reward": "rewards", "terminated": "terminations", "truncated": "truncations"}
+_JSON_TEXT = ("env_spec", "eval_env_spec")
+_SMALLEST_JPEG = 32
+_LONGEST_TEXT = 2**14
+
+
+class MinariTarget(Hdf5Target):
+    entries = ("data",)
+    last_file = "data/metadata.json"
+
+    @property
+    def file_location(self) -> Location:
+        return self.destination / "data/main_data.hdf5"
+
+    def prepare(self, notes: Notes) -> None:
+        contents = self.contents
+        self._types = contents.arrays(notes, text=True, shared=False)
+        self._paths: dict[str, str] = {}
+        self._images: list[str] = []
+        self._spaces = {}
+        for top, path in _TREES.items():
+            leaves = {name: name for name in contents.under(top) if name in self._types}
+            if not leaves:
+                raise UsageError(f"Minari needs an {top}, and these episodes have none. Choose another format.")
+            self._spaces[top] = self._space(nest(leaves)[top], _stored_space(contents.metadata, top), path, notes)
+        for name in self._types.keys() - self._paths.keys():
+            self._paths[name] = _PER_STEP.get(name) or f"infos/{name.removeprefix('info/')}"
+        for name in [name for name, path in self._paths.items() if not is_plain_path(path)]:
+            notes.left_out[name] = "HDF5 cannot hold its name"
+            del self._paths[name]
+        # Minari takes all its images for JPEG files, or none.
+        self._jpeg = bool(self._images) and all(
+            contents.columns[name].is_encoded_as("jpeg") and (self._types[name].shape or ())[2:] in ((), (3,))
+            for name in self._images
+        )
+        contents.note_left_out(notes, "splits")
+
+    def _space(self, tree: Any, stored: AnySpace | None, path: str, notes: Notes) -> AnySpace:
+        """The space of a tree of column names: the dataset's own wherever that fits."""
+        if isinstance(tree, str):
+            self._paths[tree], type = path, self._types[tree]
+            if stored is None or not _fits(stored, type):
+                stored = _widest_space(type)
+                notes.filled[f"the space of {tree}"] = f"the widest for {type}"
+            if _is_image(stored):
+                self._images.append(tree)
+            return stored
+        known = getattr(stored, "spaces", ())
+        members = {str(key): space for key, space in (known.items() if isinstance(known, dict) else enumerate(known))}
+        if isinstance(tree, tuple) and not isinstance(stored, spaces.Dict):
+            return spaces.Tuple(
+                self._space(c, members.get(str(n)), f"{path}/_index_{n}", notes) for n, c in enumerate(tree)
+            )
+        children = tree.items() if isinstance(tree, dict) else ((str(n), child) for n, child in enumerate(tree))
+        return spaces.Dict([(key, self._space(c, members.get(key), f"{path}/{key}", notes)) for key, c in children])
+
+    def write_episode(self, number: int, episode: EpisodeData, notes: Notes) -> None:
+        group, steps = self.file.create_group(f"episode_{number}"), episode.num_steps
+        for name, path in self._paths.items():
+            if name not in episode.columns:
+                continue
+            parts = [column := dense(episode, name, notes)]
+            if path.startswith("observations") and len(column) == steps:
+                parts.append(column.slice(steps - 1, steps))
+                notes.filled["the final observation"] = "a copy of the one before it"
+            if self._jpeg and name in self._images:
+                _write_jpeg(group, path, parts)
+            else:
+                write_column(group, path, concatenate(parts))
+        _fill_steps(group, steps, notes)
+        known = {
+            "seed": episode.seed,
+            "instruction": None if "observation/mission" in self._paths else episode.instruction,
+        }
+        attributes = {key: value for key, value in _flattened(episode.metadata) if key != "seed"}
+        attributes |= {name: value for name, value in known.items() if value is not None}
+        set_attributes(group, attributes | {"id": number, "total_steps": steps})
+
+    def finish(self, written: Sequence[Written], notes: Notes) -> None:
+        self.publish()
+        name = self.destination.name
+        if not re.search(r"-v\d+$", name):
+            name += "-v0"
+            notes.filled["dataset_id"] = f"{name!r}. `minari.load_dataset` needs a folder of that name"
+        stored = self.contents.metadata
+        metadata = {key: value for key, value in stored.items() if key not in (*_JSON_TEXT, "dataset_size")}
+        metadata |= {key: json.dumps(stored[key]) for key in _JSON_TEXT if _is_spec(stored.get(key))}
+        metadata |= {key: [stored[key]] for key in ("author", "author_email") if isinstance(stored.get(key), str)}
+        metadata |= {f"{top}_space": json.dumps(space_to_plain(s, compact=False)) for top, s in self._spaces.items()}
+        metadata |= {
+            "dataset_id": name,
+            "total_episodes": len(self.contents),
+            "total_steps": int(self.contents.num_steps.sum()),
+            "data_format": "hdf5",
+            "jpeg_encoding": self._jpeg,
+            "minari_version": "0.5.3" if self._jpeg else "0.5.0",
+        }
+        (self.destination / self.last_file).write(json.dumps(metadata).encode())
+
+
+def _stored_space(metadata: Mapping[str, Any], top: str) -> AnySpace | None:
+    try:
+        return space_from_plain(metadata[f"{top}_space"])
+    except (KeyError, CorpusError):
+        return None
+
+
+def _is_spec(spec: Any) -> bool:
+    """Minari refuses to open a dataset whose spec Gymnasium cannot parse."""
+    return isinstance(spec, dict) and "id" in spec and isinstance(spec.get("additional_wrappers"), list)
+
+
+def _fits(space: AnySpace, type: ColumnType) -> bool:
+    if type.dtype == TEXT:
+        return isinstance(space, spaces.Text)
+    return space.shape == type.shape and (not _is_image(space) or type.dtype == "uint8")
+
+
+def _widest_space(type: ColumnType) -> AnySpace:
+    if type.dtype == TEXT:
+        return spaces.Text(_LONGEST_TEXT, min_length=0, charset=string.printable)
+    dtype = type.numpy_dtype
+    limits = np.iinfo(dtype) if dtype.kind in "iu" else None
+    low, high = (limits.min, limits.max) if limits else (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
+    shape = type.shape or ()
+    return spaces.Box(np.full(shape, low, dtype), np.full(shape, high, dtype), shape, dtype.type)
+
+
+def _is_image(space: AnySpace) -> bool:
+    """By Minari's rule."""
+    if not isinstance(space, spaces.Box) or space.dtype != np.uint8 or len(space.shape) not in (2, 3):
+        return False
+    return min(space.shape[:2]) >= _SMALLEST_JPEG and bool((space.low == 0).all() and (space.high == 255).all())
+
+
+def _write_jpeg(group: Any, path: str, parts: Sequence[Column]) -> None:
+    dataset, row = group.create_dataset(path, (sum(map(len, parts)),), h5py.vlen_dtype(np.uint8)), 0
+    for part in parts:
+        assert isinstance(part, EncodedColumn)
+        for span in part.spans():
+            for file in part.chunks(*span):
+                dataset[row] = np.frombuffer(file, np.uint8)
+                row += 1
+
+
+def _fill_steps(group: Any, steps: int, notes: Notes) -> None:
+    def fill(path: str, values: Array, how: str) -> None:
+        if path not in group:
+            group[path], notes.filled[path] = values, how
+
+    fill("rewards", np.zeros(steps), "zeros")
+    fill("terminations", np.zeros(steps, bool), "false")
+    is_last = np.arange(steps) == steps - 1
+    fill("truncations", is_last & ~np.any(group["terminations"][-1]), "true on a last step that is no termination")
+
+
+def _flattened(metadata: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Minari nests attributes by `/` in their names."""
+    for key, value in metadata.items():
+        if isinstance(value, dict) and value:
+            yield from _flattened(value, f"{prefix}{key}/")
+        else:
+            yield prefix + key, value

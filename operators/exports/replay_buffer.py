@@ -1,0 +1,54 @@
+"""The ReplayBuffer of diffusion-policy and UMI."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..columns import Array, Column
+from ..errors import UsageError
+from ..schema import is_under
+from .contents import Notes, dense, side_by_side, unique_names, vector_type
+from .zarr_v2 import ZarrTarget
+
+
+class ReplayBufferTarget(ZarrTarget):
+    def prepare(self, notes: Notes) -> None:
+        contents = self.contents
+        self._types = types = contents.arrays(notes)
+        self._ends = np.cumsum(contents.num_steps, dtype=np.int64)
+        actions = [name for name in types if is_under(name, "action")]
+        keys = unique_names({name: _key(name) for name in types if name not in actions}, taken=["action"])
+        self._columns = {f"data/{key}": [name] for name, key in keys.items()}
+        self._columns |= {"data/action": actions} if actions else {}
+        if not self._columns:
+            raise UsageError("A ReplayBuffer holds arrays of numbers, and these episodes share none.")
+        if len(actions) > 1:
+            notes.changed["action"] = f"one vector of {', '.join(actions)}"
+        self.arrays = {}
+        for path, names in self._columns.items():
+            type = types[names[0]] if len(names) == 1 else vector_type([types[name] for name in names])
+            self.arrays[path] = self.plan_array(names[0], type, int(self._ends[-1]))
+        contents.note_final_rows(notes, types)
+        contents.note_left_out(notes, "seed", "instruction", "splits", "metadata")
+
+    def rows(self, path: str, start: int, stop: int, notes: Notes) -> Sequence[Column]:
+        first, last = np.searchsorted(self._ends, [start, stop - 1], side="right").tolist()
+        parts = []
+        for number, episode in self.contents.episodes(range(first, last + 1)):
+            columns = [dense(episode, name, notes, self._types[name]) for name in self._columns[path]]
+            offset = int(self._ends[number]) - episode.num_steps
+            column = columns[0] if len(columns) == 1 else side_by_side(columns)
+            parts.append(column.slice(max(0, start - offset), min(episode.num_steps, stop - offset)))
+        return parts
+
+    def small_arrays(self) -> dict[str, Array]:
+        return {"meta/episode_ends": self._ends}
+
+
+def _key(name: str) -> str:
+    """Flat, and harmless as a file name."""
+    key = "obs" if name == "observation" else name.removeprefix("observation/")
+    return re.sub(r"[^\w.-]|^\.", "_", key)[:200]

@@ -1,0 +1,187 @@
+"""What the exports to a Zarr 2 group share. Each chunk has one writer, so they run in parallel."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import zipfile
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..codecs.chunk import ZARR_NAMES, Bytes, Codec, can_be_lossy
+from ..codecs.encoded import EncodedColumn, Grid
+from ..columns import Array, Column, as_column, concatenate
+from ..corpus.layout import DEFAULT_CHUNK_BYTES, LOSSLESS, fit_chunk, rule_for
+from ..corpus.quality import Distortion
+from ..errors import UsageError
+from ..schema import ColumnType, must_stay_exact
+from ..storage import Location
+from ..storage.location import in_parallel
+from .contents import Notes
+from .destination import WholeFile, beside, remove_tree, writing
+from .target import Target, Written
+
+_PIECE_BYTES = 128 * 2**20
+_FILES_AT_ONCE = 64
+_COPIED_CODECS = ("jpeg2000", "jpegxl")  # Those that the trainers register.
+_GROUP = b'{"zarr_format": 2}'
+
+
+@dataclass(frozen=True)
+class ZarrArray:
+    type: ColumnType
+    rows: int
+    chunk: tuple[int, ...]
+    codec: Codec
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.type, self.chunk)
+
+    def keys(self, start: int, stop: int) -> list[str]:
+        """The names of the chunks of rows `start:stop`, in the order of `Grid.encode`."""
+        across = [range(-(-size // step)) for size, step in zip(self.type.shape or (), self.chunk[1:], strict=True)]
+        bands = range(start // self.chunk[0], -(-stop // self.chunk[0]))
+        return [".".join(map(str, place)) for place in itertools.product(bands, *across)]
+
+    def describe(self) -> bytes:
+        dtype = self.type.numpy_dtype
+        metadata = {
+            "zarr_format": 2,
+            "shape": [self.rows, *(self.type.shape or ())],
+            "chunks": self.chunk,
+            "dtype": dtype.str,
+            "compressor": _compressor(self.codec),
+            "fill_value": np.zeros((), dtype).item(),
+            "filters": None,
+            "order": "C",
+        }
+        return json.dumps(metadata).encode()
+
+
+def _compressor(codec: Codec) -> dict[str, Any] | None:
+    """With only the keys that old numcodecs and imagecodecs take."""
+    if codec.name in ZARR_NAMES:
+        return {"id": ZARR_NAMES[codec.name], "level": codec.with_defaults().level or 99}
+    return {
+        "none": None,
+        "lz4": {"id": "lz4", "acceleration": 1},
+        "zstd": {"id": "zstd", "level": codec.level},
+        "blosc": {"id": "blosc", "cname": codec.variant, "clevel": codec.level, "shuffle": 1, "blocksize": 0},
+    }[codec.name]
+
+
+class ZarrTarget(Target):
+    """A folder, or a zip if the destination's name ends so. A zip is packed from a folder that is written beside it."""
+
+    unit = "rows"
+    takes: ClassVar[tuple[str, ...]] = ("images", "compression", "chunk_size", "chunks")
+    entries = ("data", "meta", ".zattrs", ".zgroup")
+    last_file = ".zgroup"
+
+    arrays: dict[str, ZarrArray]  # Those that workers write, by path.
+
+    @classmethod
+    def is_one_file(cls, destination: Location) -> bool:
+        return destination.name.lower().endswith(".zip")
+
+    @property
+    def _folder(self) -> Location:
+        return beside(self.destination) if self.is_one_file(self.destination) else self.destination
+
+    @abstractmethod
+    def rows(self, path: str, start: int, stop: int, notes: Notes) -> Sequence[Column]:
+        """Rows `start:stop` of an array, in parts."""
+
+    @abstractmethod
+    def small_arrays(self) -> dict[str, Array]:
+        """The arrays of `meta/`, which the driver writes."""
+
+    def plan_array(self, column: str, type: ColumnType, rows: int) -> ZarrArray:
+        layout, shape, facts = self.options.layout, type.shape or (), self.contents.columns.get(column)
+        asked = rule_for(column, layout.images)
+        if asked and asked.name not in (LOSSLESS, "jpeg2000"):
+            raise UsageError(f"This format takes --images lossless or jpeg2000[:LEVEL]; found {asked}.")
+        stored = {storage.codec for storage in facts.storages} if facts and facts.type == type else set()
+        if facts and len(stored) == 1 and facts.is_encoded_as(*_COPIED_CODECS):
+            (codec,) = stored
+            if codec and (asked is None or codec.satisfies(asked)):
+                return ZarrArray(type, rows, (1, *shape), codec)
+        if (
+            asked
+            and asked.name != LOSSLESS
+            and can_be_lossy(type)
+            and (column in layout.images or not must_stay_exact(column))
+        ):
+            return ZarrArray(type, rows, (1, *shape), asked.with_defaults())
+        size = rule_for(column, layout.chunk_size) or (type.row_bytes if type.is_picture else DEFAULT_CHUNK_BYTES)
+        lengths = rule_for(column, layout.chunks) or fit_chunk(shape, type.numpy_dtype.itemsize, size)
+        chunk = tuple(
+            max(1, min(*pair)) for pair in zip((*lengths, *shape[len(lengths) - 1 :]), (rows, *shape), strict=False)
+        )
+        return ZarrArray(type, rows, chunk, (rule_for(column, layout.compression) or Codec("zstd")).with_defaults())
+
+    def pieces(self) -> Sequence[tuple[str, int, int]]:
+        self.total = sum(array.rows for array in self.arrays.values())
+        self.bytes = sum(a.rows * a.type.row_bytes * (1 if a.codec.is_compressor else 10) for a in self.arrays.values())
+        pieces = []
+        for path, array in self.arrays.items():
+            size = _PIECE_BYTES if array.codec.is_compressor else _PIECE_BYTES // 8
+            step = array.chunk[0] * max(1, size // max(1, array.chunk[0] * array.type.row_bytes))
+            pieces += [(path, start, min(start + step, array.rows)) for start in range(0, array.rows, step)]
+        return pieces
+
+    def write(self, piece: tuple[str, int, int]) -> Written:
+        path, first, stop = piece
+        array, written = self.arrays[path], Written(stop - first)
+        parts = self.rows(path, first, stop, written.notes)
+        copies = all(isinstance(p, EncodedColumn) and p.codec == array.codec and p.codec.is_lossy for p in parts)
+        for column in parts if copies else [concatenate(parts)]:
+            for start, end in column.spans(array.chunk[0]):
+                chunks: Sequence[Bytes]
+                if isinstance(column, EncodedColumn):
+                    chunks = column.chunks(start, end)
+                else:
+                    chunks = list(array.grid.encode(array.codec, rows := np.asarray(column.read(start, end))))
+                    if array.codec.is_lossy and not written.details:
+                        written.details = path, Distortion.between(rows[:1], array.grid.decode(array.codec, chunks[:1]))
+                self._write_files(path, dict(zip(array.keys(first + start, first + end), chunks, strict=True)))
+            first += len(column)
+        return written
+
+    def _write_files(self, path: str, files: dict[str, Bytes]) -> None:
+        in_parallel(lambda name: (self._folder / path / name).write(bytes(files[name])), files)
+
+    def finish(self, written: Sequence[Written], notes: Notes) -> None:
+        arrays = dict(self.arrays)
+        for path, values in self.small_arrays().items():
+            arrays[path] = array = ZarrArray(as_column(values).type, len(values), values.shape, Codec("none"))
+            self._write_files(path, {array.keys(0, len(values))[0]: values.tobytes()})
+        attributes = {key: value for key, value in self.contents.metadata.items() if key != "arrays"}
+        described = {f"{path}/.zarray": array.describe() for path, array in arrays.items()}
+        described |= {"data/.zgroup": _GROUP, "meta/.zgroup": _GROUP, ".zattrs": json.dumps(attributes).encode()}
+        self._write_files(".", dict(described))
+        for path in self.arrays:
+            if samples := [each.details[1] for each in written if each.details and each.details[0] == path]:
+                quality = sum(samples, Distortion()).to_plain()
+                notes.changed[path] = f"{self.arrays[path].codec}, PSNR {quality['psnr']} dB on {len(samples)} frames"
+        if self.is_one_file(self.destination):
+            self._pack([*described, *(f"{path}/{key}" for path, a in arrays.items() for key in a.keys(0, a.rows))])
+        else:
+            (self.destination / self.last_file).write(_GROUP)
+
+    def _pack(self, names: list[str]) -> None:
+        with WholeFile(self.destination) as whole:
+            with writing(self.destination), zipfile.ZipFile(whole.path, "w") as archive:
+                archive.writestr(self.last_file, _GROUP)
+                largest = max(array.chunk[0] * array.type.row_bytes for array in self.arrays.values())
+                step = max(1, min(_FILES_AT_ONCE, _PIECE_BYTES // max(1, largest)))
+                for batch in (names[start : start + step] for start in range(0, len(names), step)):
+                    for name, data in zip(batch, in_parallel(lambda n: (self._folder / n).read(), batch), strict=True):
+                        archive.writestr(name, data)
+            whole.publish()
+        remove_tree(self._folder)

@@ -1,0 +1,69 @@
+"""The `export` command."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from typer import Argument, Option
+
+import rollmill
+
+from ..operators.units import counted
+from . import options as opt
+from .app import Report, command
+
+
+def render(report: Report) -> Iterator[str]:
+    for kind in ("left_out", "filled", "changed"):
+        yield from (f"{kind.replace('_', ' ')}: {what}: {why}" for what, why in report[kind].items())
+    what = f"{counted(report['episodes'], 'episode')} ({counted(report['steps'], 'step')}) as {report['format']}"
+    if report["dry_run"] or report["finished"]:
+        yield f"{'Would export' if report['dry_run'] else 'Exported'} {what} to {report['destination']}."
+    else:
+        yield f"The export to {report['destination']} is not finished, and does not open. Run it again."
+
+
+@command(render, 'export my-corpus lift.hdf5 --format robomimic --where "success"')
+def export(
+    corpus: opt.Snapshot,
+    dest: Annotated[str, Argument(metavar="DEST", help="A file for robomimic or a .zip, else a folder; or a URL.")],
+    format: Annotated[
+        str, Option(metavar="F", help="minari, robomimic, replay-buffer, preference, lerobot or lerobot-v2.1.")
+    ],
+    where: opt.Where = None,
+    images: Annotated[
+        list[str] | None,
+        Option(metavar="[PATTERN=]CODEC", help="lossless; jpeg2000[:LEVEL] for Zarr; video[:CODEC[:CRF]] for LeRobot."),
+    ] = None,
+    compression: opt.Compression = None,
+    chunk_size: opt.ChunkSize = None,
+    chunks: opt.Chunks = None,
+    fps: Annotated[float | None, Option(metavar="HZ", help="Steps a second, for LeRobot.")] = None,
+    overwrite: opt.Overwrite = False,
+    storage_option: opt.StorageOption = None,
+    dest_option: Annotated[
+        list[str] | None, Option(metavar="K=V", help="An fsspec option for DEST. By default, the corpus's.")
+    ] = None,
+    dry_run: opt.DryRun = False,
+    time_limit: opt.TimeLimit = None,
+    address: opt.Address = None,
+    workers: opt.Workers = None,
+) -> Report:
+    """Write episodes in another tool's format, and say what that could not hold."""
+    return rollmill.export(
+        corpus,
+        dest,
+        format=format,
+        where=where,
+        images=images,
+        compression=compression,
+        chunk_size=chunk_size,
+        chunks=chunks,
+        fps=fps,
+        overwrite=overwrite,
+        storage_options=opt.key_values(storage_option),
+        dest_options=opt.key_values(dest_option),
+        dry_run=dry_run,
+        time_limit=time_limit,
+        address=address,
+        workers=workers,
+    )
