@@ -10,11 +10,11 @@ from typing import NamedTuple, TypeAlias
 
 from ..errors import SourceError
 from ..formats.zarr_store import Store
-from ..storage import Location, ScratchFolder, failures, local
+from ..storage import Location, ScratchFolder, failures
 from ..storage.location import in_parallel
 
 WORK = ".rollmill-rechunk"  # The folder that holds what an unfinished job needs.
-_PART_BYTES = 64 * 2**20
+PART_BYTES = 64 * 2**20
 _REQUESTS_AT_ONCE = 1000
 
 
@@ -67,8 +67,8 @@ def list_store(store: Store) -> Listing:
 
 def read_parts(store: Store, key: str, size: int) -> Iterator[bytes]:
     """A file of any size, in parts where the store allows that."""
-    for start in range(0, size or 1, _PART_BYTES):
-        if size > _PART_BYTES and (part := store.read_part(key, start, start + _PART_BYTES)) is not None:
+    for start in range(0, size or 1, PART_BYTES):
+        if size > PART_BYTES and (part := store.read_part(key, start, start + PART_BYTES)) is not None:
             yield part
         elif not start and (data := store.read(key, size)) is not None:
             yield data
@@ -77,26 +77,20 @@ def read_parts(store: Store, key: str, size: int) -> Iterator[bytes]:
             raise store.damage(key, "vanished while it was read")
 
 
-def copy_file(store: Store, key: str, size: int, target: Location) -> None:
-    if size <= _PART_BYTES:
-        target.write(b"".join(read_parts(store, key, size)))
-        return
+def copy_large_file(store: Store, key: str, size: int, target: Location) -> None:
     scratch = ScratchFolder()
     try:
         with (scratch.path / "copy").open("wb") as file:
             file.writelines(read_parts(store, key, size))
         target.upload(scratch.path / "copy")
+    except OSError as error:
+        raise failures.explain(error, "write", scratch.path) from error
     finally:
         scratch.remove()
 
 
-def move_files(source: Location, target: Location, keys: Iterable[str]) -> None:
-    """On a disk, the moves survive a power cut once this returns."""
-    keys = list(keys)
+def move_files(source: Location, target: Location, keys: list[str]) -> None:
     _for_each(source, keys, lambda key: (source / key).move(target / key))
-    if target.is_local:
-        for folder in {(target / key).parent.path for key in keys}:
-            local.sync(folder)
 
 
 def remove_files(folder: Location, keys: Iterable[str]) -> None:

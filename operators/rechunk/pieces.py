@@ -4,31 +4,28 @@ from __future__ import annotations
 
 import json
 import math
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, Self
+from functools import cached_property
 
 import numpy as np
 
 from ..columns import Array
-from ..errors import SourceError, StorageError, describe
+from ..errors import SourceError, describe
 from ..formats import zarr_codecs
 from ..formats.zarr_store import Store
 from ..storage import FileInfo, Location
-from ..storage.location import PARALLEL_REQUESTS
+from ..storage.read_ahead import LookAhead
 from . import coding, grid
 from .array import ZarrArray
-from .files import Sizes, copy_file
+from .files import PART_BYTES, Sizes, copy_large_file, read_parts
 from .grid import Box, Part, Shape
-from .reader import BlockReader
+from .output import Output
+from .reader import SMALLEST_FETCH, BlockReader
 
 BLOCK_BYTES = 128 * 2**20
 PIECE_BYTES = 128 * 2**20
 _FILES_PER_PIECE = 4096
-_UNSENT_BYTES = 64 * 2**20
 
 
 def block_shape(old: ZarrArray, new: ZarrArray) -> Shape:
@@ -81,7 +78,7 @@ class ArrayPiece:
         recode, new = self.recode, self.recode.new
         shape = block_shape(recode.old, new)
         blocks, buffer = list(grid.tiles(self.box, shape)), np.empty(shape, new.dtype)
-        with Store.open(recode.source, recode.info) as store, _Output(recode.target) as output:
+        with Store.open(recode.source, recode.info) as store, Output(recode.target, read_back=recode.check) as output:
             reader, writer = BlockReader(store, recode.old, self.stored, blocks), _BlockWriter(recode, output)
             for block in blocks:
                 for axis, (start, stop) in enumerate(block):
@@ -93,8 +90,8 @@ class ArrayPiece:
 
 
 class _BlockWriter:
-    def __init__(self, recode: Recode, output: _Output) -> None:
-        self._array, self._output, self._read_back = recode.new, output, recode.check
+    def __init__(self, recode: Recode, output: Output) -> None:
+        self._array, self._output = recode.new, output
         self._where = recode.source / recode.old.path
         self._coder = coding.ChunkCoder(recode.new)
         # A filter such as a delta of floats can round differently in other chunks.
@@ -136,7 +133,7 @@ class _BlockWriter:
             ) from error
         if not is_true:
             raise SourceError(f"{self._where}: its filters would change values in the new chunk {key}. {_LEAVE}")
-        self._output.put(key, len(data), partial(_write, data, self._read_back))
+        self._output.put(key, data)
 
 
 _LEAVE = "The array was not changed. Keep its grid with --chunks PATH=keep, or name only others with --array."
@@ -144,12 +141,6 @@ _LEAVE = "The array was not changed. Keep its grid with --chunks PATH=keep, or n
 
 def _cell(corner: list[int], shape: Shape) -> Part:
     return tuple(slice(at * size, (at + 1) * size) for at, size in zip(corner, shape, strict=True))
-
-
-def _write(data: bytes, read_back: bool, file: Location) -> None:
-    file.write(data)
-    if read_back and file.read() != data:
-        raise StorageError(f"{file} does not read back as it was written. Check the disk or store, then run again.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,6 +152,7 @@ class CopyPiece:
     target: Location
     mark: Location
     stored: Sizes
+    check: bool
 
     def __str__(self) -> str:
         return f"{len(self.stored)} files of {self.source}, from {next(iter(self.stored))}"
@@ -170,17 +162,20 @@ class CopyPiece:
         return sum(self.stored.values())
 
     def run(self) -> Sizes:
-        with Store.open(self.source, self.info) as store, _Output(self.target) as output:
+        with Store.open(self.source, self.info) as store, Output(self.target, read_back=self.check) as output:
+            small = {key: max(size, SMALLEST_FETCH) for key, size in self.stored.items() if size <= PART_BYTES}
+            ahead = LookAhead(small, store.prefetch)
             for key, size in self.stored.items():
-                if store.info.is_folder:
-                    output.put(key, size, partial(copy_file, store, key, size))
-                else:  # A zip has one position, and so one reader.
-                    copy_file(store, key, size, self.target / key)
+                if key in small:
+                    ahead.reach(key)
+                    output.put(key, b"".join(read_parts(store, key, size)))
+                else:
+                    copy_large_file(store, key, size, self.target / key)
         self.mark.write(json.dumps(self.stored).encode())
         return self.stored
 
 
-def copy_pieces(store: Store, files: Sizes, target: Location, marks: Location) -> Iterator[CopyPiece]:
+def copy_pieces(store: Store, files: Sizes, target: Location, marks: Location, check: bool) -> Iterator[CopyPiece]:
     runs: list[Sizes] = []
     size = 0
     for key in sorted(files):
@@ -189,37 +184,4 @@ def copy_pieces(store: Store, files: Sizes, target: Location, marks: Location) -
             size = 0
         runs[-1][key] = files[key]
         size += files[key]
-    return (CopyPiece(store.location, store.info, target, marks / str(n), run) for n, run in enumerate(runs))
-
-
-class _Output:
-    """Writes files in the background, so that waiting for the disk or the bucket overlaps with encoding."""
-
-    def __init__(self, folder: Location) -> None:
-        self.sizes: Sizes = {}
-        self._folder = folder
-        self._pool = ThreadPoolExecutor(PARALLEL_REQUESTS)
-        self._unsent: deque[tuple[int, Future[None]]] = deque()
-        self._unsent_bytes = 0
-
-    def put(self, key: str, size: int, write: Callable[[Location], None]) -> None:
-        self.sizes[key] = size
-        self._unsent.append((size, self._pool.submit(write, self._folder / key)))
-        self._unsent_bytes += size
-        while self._unsent and (self._unsent_bytes > _UNSENT_BYTES or self._unsent[0][1].done()):
-            self._wait()
-
-    def _wait(self) -> None:
-        size, written = self._unsent.popleft()
-        self._unsent_bytes -= size
-        written.result()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: Any, *_: object) -> None:
-        try:
-            while self._unsent and kind is None:
-                self._wait()
-        finally:
-            self._pool.shutdown(cancel_futures=True)
+    return (CopyPiece(store.location, store.info, target, marks / str(n), run, check) for n, run in enumerate(runs))

@@ -19,7 +19,7 @@ from .grid import Box, Part, Shape
 
 _CARRIED_BYTES = 64 * 2**20
 _WHOLE_SHARD_BYTES = 32 * 2**20
-_SMALLEST_FETCH = 16 * 2**10  # Counts a tiny chunk as the request that it is.
+SMALLEST_FETCH = 16 * 2**10  # Counts a tiny chunk as the request that it is.
 
 
 class BlockReader:
@@ -38,7 +38,7 @@ class BlockReader:
         keys = (
             (array.key(place) for block in blocks for place in grid.places(block, array.file_shape)) if is_far else ()
         )
-        self._coming = {key: max(stored[key], _SMALLEST_FETCH) for key in keys if key in stored and self._is_whole(key)}
+        self._coming = {key: max(stored[key], SMALLEST_FETCH) for key in keys if key in stored and self._is_whole(key)}
         self._ahead = LookAhead(self._coming, lambda keys: store.prefetch(self._prefix + key for key in keys))
 
     def fill(self, block: Box, out: Array) -> list[Part] | None:

@@ -99,10 +99,9 @@ class Rules:
         if not array.shape:
             return ()
         sizes = tuple(max(1, size) for size in array.shape)
-        ways: dict[str, Any] = {
-            pattern: (way, value) for way in _WAYS_TO_CHUNK[::-1] for pattern, value in self.options[way].items()
-        }
-        way, value = rule_for(array.path, ways) or ("chunk_size", DEFAULT_CHUNK_BYTES)
+        ways = {pattern: (way, value) for way in _WAYS_TO_CHUNK[::-1] for pattern, value in self.options[way].items()}
+        rule: tuple[str, Any] = rule_for(array.path, ways) or ("chunk_size", DEFAULT_CHUNK_BYTES)
+        way, value = rule
         if value == KEEP:
             chunks = array.chunks
         elif way == "chunk_length":

@@ -73,6 +73,7 @@ def _exchange(folder: Location, array: ZarrArray, staged: Location, sizes: Sizes
     is_old = array.key_pattern.fullmatch
     remove_files(folder, [key for key in there if key not in sizes and (is_old(key) or is_half_written(key))])
     move_files(staged, folder, [key for key in sizes if key in waiting])
+    folder.sync_files(list(sizes))
 
 
 def _lost(folder: Location, what: str) -> SourceError:

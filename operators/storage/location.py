@@ -254,10 +254,15 @@ class Location:
         is_folder = details.get("type") == "directory" or details.get("mimetype") == "text/html"  # A listing.
         return FileInfo(name, is_folder, size, f"{size}:{tag}".replace('"', ""), modified)
 
-    def write(self, data: bytes) -> None:
-        """Write a whole file. No reader ever sees a part of it."""
+    def write(self, data: bytes, *, sync: bool = True) -> None:
+        """Write a whole file. No reader ever sees a part of it. Without `sync`, call a folder's `sync_files` later."""
         traffic.add("bytes", len(data))
-        if self.is_local:
+        if self.is_local and not sync:
+            try:
+                local.publish_unsynced(self.path, data)
+            except OSError as error:
+                raise failures.explain(error, "write", self) from error
+        elif self.is_local:
             self._request("write", lambda _, path: local.publish(Path(path), lambda file: file.write_bytes(data)))
         else:
             self._request("write", lambda fs, path: fs.pipe_file(path, data))
@@ -294,10 +299,15 @@ class Location:
 
         return self._request("write", attempt)
 
-    def move(self, target: Location) -> None:
-        """Put this file in the place of another of the same store. On a disk, the caller syncs the folder."""
+    def sync_files(self, names: Sequence[str]) -> None:
+        """Make files inside this folder survive a power cut."""
         if self.is_local:
-            self._request("move", lambda _, path: local.move(path, Path(target.path)))
+            self._request("write", lambda _, path: local.sync_below(path, names))
+
+    def move(self, target: Location) -> None:
+        """Put this file in the place of another of the same store. Call a folder's `sync_files` later."""
+        if self.is_local:
+            self._request("move", lambda _, path: local.move_unsynced(path, target.path))
         else:
             self._request("copy", lambda fs, path: fs.cp_file(path, target.url))
             self.remove()

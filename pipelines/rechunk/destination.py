@@ -64,12 +64,13 @@ class Destination:
         }
         self._claim(digest(f"{check} {[(plan.path, plan.identity) for plan in changing]}", unchanged))
         runtime.require(reads=[tree.store.location], writes=[work])
-        runtime.require(reads=[tree.store.location], writes=[work])
         rewrites = [
             Rewrite(tree.store, plan, folder / plan.path, work / str(number), check, partial(_note, plan))
             for number, plan in enumerate(changing)
         ]
-        pieces = copy_pieces(tree.store, {key: file.size for key, file in unchanged.items()}, folder, work / "copied")
+        pieces = copy_pieces(
+            tree.store, {key: file.size for key, file in unchanged.items()}, folder, work / "copied", check
+        )
         copies = Batch(pieces, folder, work / "copied", lambda sizes: None)
         run_all(runtime, rewrites, [copies] if copies.todo else [])
         if copies.todo or any(plan.outcome == REMAINING for plan in plans):

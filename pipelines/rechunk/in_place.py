@@ -34,7 +34,6 @@ def finish_swaps(tree: Tree) -> list[str]:
 
 
 def run(runtime: Runtime, tree: Tree, plans: list[ArrayPlan]) -> None:
-    runtime.require(reads=[tree.store.location])
     rewrites = []
     for plan in plans:
         folder = tree.store.location / plan.path

@@ -74,7 +74,7 @@ def chunk_files(array: ZarrArray, files: Listing) -> Listing:
 
 
 def plan_array(tree: Tree, path: str, rules: Rules, *, in_place: bool) -> ArrayPlan:
-    plan = ArrayPlan(path, tree.arrays[path], tree.files[path], LEFT, "not asked for")
+    plan = ArrayPlan(path, tree.arrays[path], tree.files[path], LEFT)
     if swap.is_locked(plan.document):
         if not in_place:
             raise SourceError(f"A rechunk of {tree.store.location} in place is unfinished. Run that again first.")
@@ -89,12 +89,12 @@ def plan_array(tree: Tree, path: str, rules: Rules, *, in_place: bool) -> ArrayP
     if old.holds_pictures and not rules.decodes_pictures(path):
         return replace(plan, why=f"encoded pictures stay so, unless --compression {path}=CODEC names the array")
     if not (changes := rules.changes(old, plan.document)):
-        return replace(plan, outcome=IN_SHAPE, why="")
+        return replace(plan, outcome=IN_SHAPE)
     try:
         new = ZarrArray.parse(path, plan.document | changes)
     except Unsupported as reason:
         raise UsageError(f"Cannot rechunk {path!r} so: {reason}.") from None
-    return replace(plan, outcome=REMAINING, why="", new=new, changes=changes)
+    return replace(plan, outcome=REMAINING, new=new, changes=changes)
 
 
 def stopover(old: ZarrArray, new: ZarrArray) -> ZarrArray | None:

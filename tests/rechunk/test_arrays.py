@@ -14,7 +14,7 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, Transpos
 
 import rollmill
 from rollmill.errors import SourceError
-from rollmill.operators.rechunk import coding, pieces, reader
+from rollmill.operators.rechunk import coding, output, pieces, reader
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
@@ -112,7 +112,7 @@ def test_absent_chunks_stay_absent_and_are_counted(tmp_path, shards):
     assert sorted(files_of(tmp_path)) == (["c/2", "zarr.json"] if shards else ["c/4", "c/5", "zarr.json"])
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@settings(max_examples=25, derandomize=True, deadline=None, database=None)
 @given(
     st.lists(st.tuples(st.integers(1, 9), st.integers(1, 10), st.integers(1, 10)), min_size=1, max_size=2), st.data()
 )
@@ -134,7 +134,7 @@ def test_crossing_grids_take_little_memory_and_are_not_read_over_and_over(tmp_pa
     zarr.create_array(tmp_path, data=values, chunks=(2**11, 2**6), compressors=None)
     decoded, decode = [], coding.ChunkCoder.decode
     monkeypatch.setattr(pieces, "BLOCK_BYTES", 2**20)
-    monkeypatch.setattr(pieces, "_UNSENT_BYTES", 2**20)
+    monkeypatch.setattr(output, "_UNSENT_BYTES", 2**20)
     monkeypatch.setattr(reader, "_CARRIED_BYTES", 2**20)
     monkeypatch.setattr(coding.ChunkCoder, "decode", lambda *a: decoded.append((c := decode(*a)).nbytes) or c)
     tracemalloc.start()

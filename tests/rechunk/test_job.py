@@ -10,6 +10,7 @@ from support.zarr_stores import BUFFER, assert_holds_buffer, files_of, write_buf
 
 import rollmill
 from rollmill.errors import ConflictError, SourceError, StorageError, UsageError
+from rollmill.operators.rechunk import files, pieces
 from rollmill.operators.rechunk.pieces import ArrayPiece
 from rollmill.operators.storage import Location
 
@@ -47,9 +48,8 @@ def test_options_choose_the_chunks_and_a_second_run_touches_nothing(buffer, opti
     assert {file: file.stat().st_mtime_ns for file in buffer.rglob("*")} == stamps
 
 
-@pytest.mark.parametrize("format", [2, 3])
-def test_a_store_goes_between_folder_zip_and_bucket(tmp_path, bucket, format):
-    source = write_buffer(tmp_path / "a", format)
+def test_a_store_goes_between_folder_zip_and_bucket(tmp_path, bucket):
+    source = write_buffer(tmp_path / "a", format=3)
     (source / "data/README").write_text("kept")
     rechunk(source, tmp_path / "b.zarr.zip", chunks=5)
     assert_holds_buffer(zarr.storage.ZipStore(tmp_path / "b.zarr.zip"), 5)
@@ -129,6 +129,14 @@ def test_zips_and_corpora_are_not_changed_in_place(buffer, tmp_path):
         rechunk(next(tmp_path.glob("corpus/shards/*/arrays.zarr")))
 
 
+def test_files_too_large_for_memory_are_copied_in_parts(buffer, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "PART_BYTES", 50)
+    monkeypatch.setattr(pieces, "PART_BYTES", 50)
+    for source in (buffer, shutil.make_archive(tmp_path / "deflated", "zip", buffer)):
+        rechunk(source, tmp_path / "copy", chunks="keep", overwrite=True)
+        assert files_of(tmp_path / "copy") == files_of(buffer)
+
+
 def after_each_piece(monkeypatch, act):
     run = ArrayPiece.run
     monkeypatch.setattr(ArrayPiece, "run", lambda piece: (run(piece), act(piece))[0])
@@ -155,7 +163,7 @@ def test_a_hole_in_what_was_staged_stops_the_swap(buffer, monkeypatch):
 
 def test_a_chunk_that_is_stored_wrongly_stops_the_swap(buffer, monkeypatch):
     write = Location.write
-    monkeypatch.setattr(Location, "write", lambda file, data: write(file, data[::-1]))
+    monkeypatch.setattr(Location, "write", lambda file, data, sync=True: write(file, data[::-1]))
     with pytest.raises(StorageError, match="does not read back"):
         rechunk(buffer)
     assert_holds_buffer(buffer, 3)

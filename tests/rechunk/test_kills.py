@@ -31,12 +31,12 @@ def dying_at(is_fatal):
     changes, lock, dead = itertools.count(), threading.Lock(), []
 
     def mortal(action, change):
-        def call(file, *arguments):
+        def call(file, *arguments, **options):
             with lock:
                 if dead or is_fatal(next(changes), action):
                     dead.append(True)
                     raise Killed
-            return change(file, *arguments)
+            return change(file, *arguments, **options)
 
         return call
 

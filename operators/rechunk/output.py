@@ -1,0 +1,68 @@
+"""Writing many files into a folder."""
+
+from __future__ import annotations
+
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Self
+
+from ..errors import StorageError
+from ..storage import Location, failures, local
+from ..storage.location import PARALLEL_REQUESTS
+from .files import Sizes
+
+_UNSENT_BYTES = 64 * 2**20
+_SMALL_FILE_BYTES = 256 * 2**10
+
+
+class Output:
+    """All files are durable once the `with` block ends.
+
+    Waiting for the store overlaps with the caller's work. Small local files are written at once and synced together.
+    """
+
+    def __init__(self, folder: Location, *, read_back: bool) -> None:
+        self.sizes: Sizes = {}
+        self._folder, self._read_back = folder, read_back
+        self._pool = ThreadPoolExecutor(PARALLEL_REQUESTS)
+        self._unsent: deque[tuple[int, Future[None]]] = deque()
+        self._unsent_bytes = 0
+
+    def put(self, key: str, data: bytes) -> None:
+        self.sizes[key] = len(data)
+        if self._folder.is_local and len(data) < _SMALL_FILE_BYTES:
+            self._write(key, data, sync=False)
+            return
+        self._unsent.append((len(data), self._pool.submit(self._write, key, data, sync=True)))
+        self._unsent_bytes += len(data)
+        while self._unsent and (self._unsent_bytes > _UNSENT_BYTES or self._unsent[0][1].done()):
+            self._wait()
+
+    def _write(self, key: str, data: bytes, *, sync: bool) -> None:
+        file = self._folder / key
+        file.write(data, sync=sync)
+        if self._read_back and file.read() != data:
+            raise StorageError(f"{file} does not read back as it was written. Check the disk or store, then run again.")
+
+    def _wait(self) -> None:
+        size, written = self._unsent.popleft()
+        self._unsent_bytes -= size
+        written.result()
+
+    def __enter__(self) -> Self:
+        if self._folder.is_local:
+            try:
+                local.make_folder(Path(self._folder.path))
+            except OSError as error:
+                raise failures.explain(error, "write", self._folder) from error
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            while self._unsent and kind is None:
+                self._wait()
+            if kind is None:
+                self._folder.sync_files([key for key, size in self.sizes.items() if size < _SMALL_FILE_BYTES])
+        finally:
+            self._pool.shutdown(cancel_futures=True)
