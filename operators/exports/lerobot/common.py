@@ -170,6 +170,8 @@ class LeRobotTarget(Target):
             if feature and feature.kind in (IMAGE, VIDEO):
                 values = {n: v.reshape(-1, 1, 1) / (1 if feature.is_depth else 255) for n, v in values.items()}
                 count //= int(np.prod((feature.type.shape or ())[:2]))
+            elif "image" in key:
+                continue  # LeRobot takes any such key for a camera, and refuses statistics of another shape.
             found[key] = {name: np.atleast_1d(value).tolist() for name, value in values.items()} | {"count": [count]}
         return found
 
