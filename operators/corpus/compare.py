@@ -10,6 +10,7 @@ from ..codecs.video import VideoColumn
 from ..columns import Array, Column, Values, as_column
 from ..episode import EpisodeData
 from ..plain import to_json
+from .shard_arrays import StoredChunks
 
 _FIELDS = ("num_steps", "seed", "instruction", "metadata", "splits")
 
@@ -34,6 +35,8 @@ def column_difference(a: Column, b: Column) -> str | None:
         return f"{a.type} and {b.type}"
     if len(a) != len(b):
         return f"{len(a)} and {len(b)} rows"
+    if isinstance(a, StoredChunks) and isinstance(b, StoredChunks) and a.has_chunks_of(b):
+        return None
     if isinstance(a, VideoColumn) and isinstance(b, VideoColumn) and _same_packets(a, b):
         return None
     for start, stop in a.spans():

@@ -75,7 +75,8 @@ class Pairs:
         if not -len(self) <= place < len(self):
             raise IndexError(f"There is no pair {place}: there are {len(self)}.")
         (pair,) = self._rows.slice(place % len(self), 1).to_pylist()
-        index, item = self._selection.index, {}
+        index = self._selection.index
+        item: dict[str, Any] = {}
         for side in PAIR_SIDES:
             (row,) = index.find(pair["dataset" + side], [pair["key" + side]]).drop_columns("added_at").to_pylist()
             start, stop = pair["start" + side], pair["stop" + side]

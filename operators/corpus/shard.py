@@ -36,7 +36,7 @@ class ColumnStorage:
         return {"dtype": self.type.dtype, "shape": shape, "codec": codec, "lossy": lossy, "chunk": chunk}
 
     def to_plain(self) -> dict[str, Any]:
-        stored = {"codec": self.codec and asdict(self.codec), "chunk": self.chunk}
+        stored: dict[str, Any] = {"codec": self.codec and asdict(self.codec), "chunk": self.chunk}
         stored["depth"] = self.depth and asdict(self.depth)
         return {**asdict(self.type), "kind": self.kind, **{key: value for key, value in stored.items() if value}}
 

@@ -16,6 +16,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from ..codecs.chunk import Bytes, decode, zarr_codecs
 from ..codecs.encoded import EncodedColumn, Grid
@@ -28,6 +29,7 @@ from .store import ByteRanges, FileRef, Store, checksum
 _ROOT = "arrays.zarr"
 _CRC_BYTES = 4
 _COPY_FACTOR = 8  # Encoded chunks are small, so more of them move at once.
+_DISK_BLOCK_BYTES, _BUCKET_BLOCK_BYTES = 2**20, 16 * 2**20  # To stay in the CPU's cache, or to make few requests.
 _PLAIN_SEGMENT = re.compile(r"(?!__|zarr\.json$)[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}(?<!\.)")
 
 
@@ -58,10 +60,10 @@ class ArraySink:
         self._folder, self._path, self._name = folder, f"{_ROOT}/{path}", name
         self._type, self._codec = storage.type, storage.codec
         self._grid = Grid(storage.type, storage.chunk)
-        self._sizes = array("Q")
-        self._object = _object_path(self._path, storage)
-        (folder / self._object).parent.mkdir(parents=True)
-        self._file = (folder / self._object).open("wb", buffering=2**18)
+        self._sizes, self._digest = array("Q"), xxhash.xxh3_64()
+        self.object = _object_path(self._path, storage)
+        (folder / self.object).parent.mkdir(parents=True)
+        self._file = (folder / self.object).open("wb", buffering=2**18)
 
     @property
     def _rows(self) -> int:
@@ -70,7 +72,12 @@ class ArraySink:
     def add(self, column: Column) -> int:
         """Append a column, and return the row where it starts. A failure leaves only dead rows."""
         first, grid = self._rows, self._grid
-        if isinstance(column, EncodedColumn) and (column.codec, column.grid.chunk) == (self._codec, grid.chunk):
+        fits = isinstance(column, EncodedColumn) and (column.codec, column.grid.chunk) == (self._codec, grid.chunk)
+        if fits and isinstance(column, StoredChunks):
+            for block, sizes in column.stored_blocks():
+                self._append(block)
+                self._sizes.extend(sizes)
+        elif fits and isinstance(column, EncodedColumn):
             spans = list(column.spans(grid.band_rows))
             for number in range(0, len(spans), _COPY_FACTOR):
                 start, stop = spans[number][0], spans[number : number + _COPY_FACTOR][-1][1]
@@ -85,16 +92,24 @@ class ArraySink:
         if len(chunks) != (expected := -(-rows // self._grid.band_rows) * len(self._grid.cells)):
             raise EpisodeError(f"{self._name!r} gave {len(chunks)} chunks where {expected} were expected.")
         for chunk in map(bytes, chunks):
-            self._file.write(chunk)
-            self._file.write(_crc(chunk))
+            self._append(chunk)
+            self._append(_crc(chunk))
             self._sizes.append(len(chunk) + _CRC_BYTES)
-            self.bytes += len(chunk) + _CRC_BYTES
+
+    def _append(self, data: Bytes) -> None:
+        self._file.write(data)
+        self._digest.update(data)
+        self.bytes += len(data)
+
+    @property
+    def checksum(self) -> str:
+        """Of the object, kept as it is written so that it need not be read again."""
+        return self._digest.hexdigest()
 
     def finish(self) -> dict[str, Any]:
         sizes = np.array(self._sizes, "<u8")
         index = np.stack([np.cumsum(sizes) - sizes, sizes], axis=1).astype("<u8").tobytes()
-        self._file.write(index + _crc(index))
-        self.bytes += len(index) + _CRC_BYTES
+        self._append(index + _crc(index))
         self.close()
         (self._folder / self._path / "zarr.json").write_text(json.dumps(self._metadata()))
         for group in Path(self._path).parents[:-1]:
@@ -143,14 +158,35 @@ class StoredArray:
         self._chunks: int = column.details["chunks"]
 
     def column(self, start: int, rows: int) -> Column:
-        first, cells = start // self.grid.band_rows, len(self.grid.cells)
-        return EncodedColumn(
-            self._type,
-            rows,
-            self._codec,
-            lambda a, b: self.fetch((first + a) * cells, (first + b) * cells),
-            self.grid.chunk,
-        )
+        return StoredChunks(self, self._type, self._codec, start // self.grid.band_rows, rows)
+
+    def blocks(self, chunks: range) -> Iterator[tuple[memoryview, list[int]]]:
+        """Runs of chunks as they are stored, CRCs included, with their sizes. Each is checked, and none is copied."""
+        offsets, crcs = self.offsets(), array("I")
+        limit = _DISK_BLOCK_BYTES if self._store.root.is_local else _BUCKET_BLOCK_BYTES
+        start = chunks.start
+        while start < chunks.stop:
+            stop = min(int(offsets.searchsorted(offsets[start] + limit)), chunks.stop)
+            (block,) = self._store.read_ranges(self.file, [(int(offsets[start]), int(offsets[stop]))])
+            ends = offsets[start : stop + 1] - offsets[start]
+            data = np.frombuffer(block.toreadonly(), np.uint8)  # The CRC library takes an array, but no memoryview.
+            found = array("I", [google_crc32c.value(data[a : b - _CRC_BYTES]) for a, b in pairwise(ends.tolist())])
+            if (data[ends[1:, None] + np.arange(-_CRC_BYTES, 0)].view("<u4").ravel() != found).any():
+                raise self._store.damaged(self.file, "a chunk does not match its checksum")
+            crcs.extend(found)
+            yield block, np.diff(ends).tolist()
+            start = stop
+        self._store.cached((self.file.path, chunks), lambda: checksum(crcs.tobytes()), len)
+
+    def fingerprint(self, chunks: range) -> str:
+        """A checksum of the chunks' own. It is remembered from `blocks`, so checking a copy reads only the copy."""
+
+        def read() -> str:
+            for _ in self.blocks(chunks):
+                pass
+            return self.fingerprint(chunks)
+
+        return self._store.cached((self.file.path, chunks), read, len)
 
     def read_into(self, out: Array, positions: Array, rows: Array) -> None:
         """Put ascending `rows` at `positions` of `out`. Each chunk is decoded once, and a frame straight into place."""
@@ -199,3 +235,22 @@ class StoredArray:
         start = self.file.size - 16 * self._chunks - _CRC_BYTES
         index = np.frombuffer(self.unwrap(self._store.read_ranges(self.file, [(start, self.file.size)])[0]), "<u8")
         return np.append(index[::2].astype(np.int64), start)
+
+
+class StoredChunks(EncodedColumn):
+    """One episode's rows of a stored array, which can move to another shard in large blocks."""
+
+    def __init__(self, array: StoredArray, type: ColumnType, codec: Codec, band: int, rows: int) -> None:
+        cells = len(array.grid.cells)
+        super().__init__(
+            type, rows, codec, lambda a, b: array.fetch((band + a) * cells, (band + b) * cells), array.grid.chunk
+        )
+        self._array = array
+        self._chunks = range(band * cells, (band - (-rows // array.grid.band_rows)) * cells)
+
+    def stored_blocks(self) -> Iterator[tuple[memoryview, list[int]]]:
+        return self._array.blocks(self._chunks)
+
+    def has_chunks_of(self, other: StoredChunks) -> bool:
+        alike = (self.codec, self.grid.chunk) == (other.codec, other.grid.chunk)
+        return alike and self._array.fingerprint(self._chunks) == other._array.fingerprint(other._chunks)

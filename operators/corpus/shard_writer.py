@@ -167,7 +167,9 @@ class ShardWriter:
             sizes |= {name: sink.bytes for name, sink in self._sinks.items()}
             (self._folder / EPISODES_FILE).write_bytes(to_parquet(self._episodes_table(stored)))
             paths = sorted(str(path.relative_to(self._folder)) for path in self._folder.rglob("*") if path.is_file())
-            files = {path: FileRef.of_local(f"{self._path}/{path}", self._folder / path) for path in paths}
+            arrays = [sink for sink in self._sinks.values() if isinstance(sink, ArraySink)]
+            known = {sink.object: FileRef(f"{self._path}/{sink.object}", sink.bytes, sink.checksum) for sink in arrays}
+            files = {p: known.get(p) or FileRef.of_local(f"{self._path}/{p}", self._folder / p) for p in paths}
         columns = {name: ShardColumn(storage, sizes[name], details.get(name, {})) for name, storage in stored.items()}
         return Shard(self.id, len(self._slots), columns, files, footer, (self.bytes, self._metadata_bytes), self._begun)
 

@@ -26,7 +26,7 @@ def render(report: Report) -> Iterator[str]:
 
 def _expectations(report: Report) -> Iterator[str]:
     def stored(side: Report) -> str:
-        return side["codec"] + (f" {'×'.join(map(str, side['chunk']))}" if side["chunk"] else "")
+        return str(side["codec"]) + (f" {'×'.join(map(str, side['chunk']))}" if side["chunk"] else "")
 
     def row(column: Report) -> tuple[str, ...]:
         sides = column["before"], column["after"]
