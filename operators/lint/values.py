@@ -73,7 +73,7 @@ def jumps(block: Array, moves: Array) -> Array:
     sizes = abs(moves)
     ordered = np.sort(sizes, axis=0)
     usual = ordered[-3 - len(block) // 50]  # Leaves out a few jumps, and a spike counts twice.
-    is_moving = ordered[len(block) // 2] > 0  # Not a switch, nor an object at rest.
+    is_moving = ordered[len(block) // 2] > usual / 100  # Not a switch, nor an object at rest.
     if not (is_moving & (ordered[-1] > _JOINT_JUMP * usual)).any():
         return flags
     values = np.ma.filled(block.astype(np.float64), np.nan)

@@ -1,7 +1,7 @@
 // A camera's frames, fetched in batches and drawn by number. A <video> could not be held to an exact frame.
 
 import { getFrames } from "./api.js";
-import { h } from "./dom.js";
+import { breakable, h } from "./dom.js";
 import { number } from "./format.js";
 
 const BATCH = 16;
@@ -18,7 +18,7 @@ export class Camera {
     Object.assign(this, { id, facts, signal });
     const { name, width, height, colours } = facts;
     this.#canvas = h("canvas", { width, height, role: "img", "aria-label": name, class: height < CRISP_BELOW && "crisp" });
-    const caption = h("figcaption", {}, h("span", { title: name }, name), colours ? scale(facts) : h("span", {}, `${width}×${height}`));
+    const caption = h("figcaption", {}, h("span", {}, breakable(name)), colours ? scale(facts) : h("span", {}, `${width}×${height}`));
     this.element = h("figure", { class: "camera" }, this.#canvas, caption, this.#problem);
   }
 

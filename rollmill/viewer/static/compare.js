@@ -2,7 +2,7 @@
 
 import { get, post } from "./api.js";
 import { cameraGrid } from "./camera.js";
-import { emptyState, h, link, onKeys, report, toast } from "./dom.js";
+import { breakable, emptyState, h, link, onKeys, report, toast } from "./dom.js";
 import { facts } from "./episode.js";
 import { number } from "./format.js";
 import { address, go, listOf, remember } from "./navigation.js";
@@ -34,7 +34,7 @@ function side(letter, episode, player) {
     h(
       "div",
       {},
-      h("h2", {}, h("span", { class: "letter" }, letter), link("/episode", { id: episode.id }, episode.id)),
+      h("h2", {}, h("span", { class: "letter" }, letter), link("/episode", { id: episode.id }, breakable(episode.id))),
       facts(episode),
       episode.instruction && h("p", {}, episode.instruction),
     ),

@@ -14,6 +14,9 @@ export function h(tag, attributes = {}, ...children) {
   return element;
 }
 
+/** An id or a column's name, which wraps after a slash rather than in mid-word. */
+export const breakable = (name) => name.split(/(?<=\/)/).map((part, number) => [number > 0 && h("wbr"), part]);
+
 export const link = (path, params, ...content) => h("a", { href: address(path, params) }, content);
 
 export const card = (title, ...content) => h("section", { class: "card" }, h("h2", {}, title), content);

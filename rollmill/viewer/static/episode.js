@@ -1,6 +1,6 @@
 import { get, post } from "./api.js";
 import { cameraGrid } from "./camera.js";
-import { card, h, link, linkButton, onKeys, outcome, report, table, toast } from "./dom.js";
+import { breakable, card, h, link, linkButton, onKeys, outcome, report, table, toast } from "./dom.js";
 import { count, counted, number } from "./format.js";
 import { address, go, listOf, refresh } from "./navigation.js";
 import { Player } from "./player.js";
@@ -18,7 +18,7 @@ export async function episodePage({ params, corpus, signal }) {
   return h(
     "div",
     { class: "stack" },
-    h("div", { class: "row" }, h("h1", {}, episode.id), neighbours(episode.position, list, signal)),
+    h("div", { class: "row" }, h("h1", {}, breakable(episode.id)), neighbours(episode.position, list, signal)),
     h("div", { class: "row" }, facts(episode), actions(episode, list, corpus.editable)),
     episode.instruction && h("p", { class: "instruction" }, episode.instruction),
     findings(episode, player, [...main, ...rest]),
@@ -101,7 +101,7 @@ function findings(episode, player, plots) {
 
 function details({ columns, metadata }) {
   const aboutColumns = [
-    { title: "Column", cell: (column) => column.name, class: "name" },
+    { title: "Column", cell: (column) => breakable(column.name), class: "name" },
     { title: "Type", cell: (column) => column.type, class: "mono" },
     { title: "Rows", cell: (column) => count(column.rows), class: "number" },
   ];

@@ -1,7 +1,7 @@
 // The table of episodes. The server filters, sorts and pages it.
 
 import { get } from "./api.js";
-import { emptyState, h, link, outcome, pager, table } from "./dom.js";
+import { breakable, emptyState, h, link, outcome, pager, table } from "./dom.js";
 import { NONE, count, counted, number, time } from "./format.js";
 import { address, go, listOf } from "./navigation.js";
 
@@ -59,13 +59,13 @@ function episodeTable(rows, list) {
     return { title: link("/episodes", { ...list, sort: sort === "ascending" ? `-${name}` : name }, title), cell, sort, class: classes };
   };
   const page = (row) => address("/episode", { id: row.id, ...list });
-  const name = (row) => [h("a", { href: page(row) }, row.id), row.rules.map((rule) => [" ", h("span", { class: "tag warn" }, rule)])];
+  const name = (row) => [h("a", { href: page(row) }, breakable(row.id)), row.rules.map((rule) => [" ", h("span", { class: "tag warn" }, rule)])];
   const has = (column) => rows.some((row) => row[column] != null) || list.sort?.endsWith(column);
   const columns = [
     sortable("id", "Episode", name, "name"),
     sortable("num_steps", "Steps", (row) => count(row.num_steps), "number"),
     sortable("total_reward", "Return", (row) => number(row.total_reward), "number"),
-    sortable("success", "Outcome", (row) => outcome(row.success) || NONE),
+    sortable("success", "Outcome", (row) => outcome(row.success) || NONE, "centred"),
     has("instruction") && sortable("instruction", "Instruction", (row) => row.instruction, "wide optional"),
     sortable("added_at", "Added", (row) => time(row.added_at), "number muted optional"),
   ];

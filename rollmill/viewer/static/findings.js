@@ -1,5 +1,5 @@
 import { get, post } from "./api.js";
-import { emptyState, h, link, pager, report, table } from "./dom.js";
+import { breakable, emptyState, h, link, pager, report, table } from "./dom.js";
 import { counted } from "./format.js";
 import { address, refresh } from "./navigation.js";
 
@@ -41,5 +41,5 @@ export async function findingsPage({ params, signal }) {
 }
 
 function place({ episode, dataset, steps }) {
-  return episode ? link("/episode", { id: episode, step: steps[0]?.[0] }, episode) : link("/episodes", { dataset }, `all of ${dataset}`);
+  return episode ? link("/episode", { id: episode, step: steps[0]?.[0] }, breakable(episode)) : link("/episodes", { dataset }, `all of ${dataset}`);
 }

@@ -1,5 +1,5 @@
 import { get } from "./api.js";
-import { card, emptyState, h, link, meter, report, table } from "./dom.js";
+import { breakable, card, emptyState, h, link, meter, report, table } from "./dom.js";
 import { NONE, columnType, count, counted, duration, number, percent, size, time } from "./format.js";
 import { histogram } from "./histogram.js";
 
@@ -76,7 +76,7 @@ function dataset(facts, open) {
     ...Object.entries(facts.not_live).map(([state, episodes]) => `${count(episodes)} ${state}`),
   ];
   const columns = [
-    { title: "Column", cell: (column) => column.name, class: "name" },
+    { title: "Column", cell: (column) => breakable(column.name), class: "name" },
     { title: "Type", cell: columnType, class: "mono" },
     { title: "Stored as", cell: (column) => [column.codec, " ", column.lossy && h("span", { class: "tag" }, "lossy")] },
     { title: "Size", cell: (column) => size(column.bytes), class: "number" },

@@ -87,12 +87,17 @@ export class Player {
     const play = h("button", { class: "play primary", title: "Play or pause (space)", onclick: () => this.toggle() });
     const timeline = h("input", { type: "range", min: 0, max: this.last, "aria-label": "Step", oninput: () => this.jump(+timeline.value) });
     const position = h("output", { "aria-live": "off" });
-    const widest = this.#describe(this.last).length;
-    position.style.minWidth = `${widest * 0.85}ch`;
+    const clock = h("span", { class: "clock optional" });
+    const seconds = (step) => (this.fps ? `${(step / this.fps).toFixed(2)} s` : "");
+    const steps = (step) => `step ${count(step)} / ${count(this.last)}`;
+    // Room for the longest text, so that the timeline keeps its width.
+    position.style.minWidth = `${steps(this.last).length * 0.85}ch`;
+    clock.style.minWidth = `${seconds(this.last).length}ch`;
     this.watch((step) => {
       play.ariaLabel = this.isPlaying ? "Pause" : "Play";
       timeline.value = this.#target;
-      position.textContent = this.#describe(step);
+      position.textContent = steps(step);
+      clock.textContent = seconds(step);
     });
     return h(
       "div",
@@ -102,6 +107,7 @@ export class Player {
       h("button", { "aria-label": "Step forward", title: "Step forward (→, or shift for ten)", onclick: move(1) }, "›"),
       timeline,
       position,
+      clock,
       h(
         "select",
         { "aria-label": "Speed", onchange: (event) => this.#changeSpeed(event.target) },
@@ -113,9 +119,5 @@ export class Player {
   #changeSpeed(menu) {
     this.#speed = +menu.value;
     menu.blur(); // Gives the keys back to the player.
-  }
-
-  #describe(step) {
-    return `step ${count(step)} / ${count(this.last)}${this.fps ? ` · ${(step / this.fps).toFixed(2)} s` : ""}`;
   }
 }

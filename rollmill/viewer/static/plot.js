@@ -1,7 +1,7 @@
 // A column over time, with the player's cursor and the values under it. It loads when it first takes up space.
 
 import { get } from "./api.js";
-import { h, report } from "./dom.js";
+import { breakable, h, report } from "./dom.js";
 import { number } from "./format.js";
 
 const COLOURS = ["#4c6ef5", "#f76707", "#12b886", "#e64980", "#9c5fe6", "#e0a800", "#15aabf", "#74b816", "#a9714b", "#868e96"];
@@ -39,7 +39,7 @@ export class Plot {
     this.element = h(
       "section",
       { class: "card plot", "aria-label": name },
-      h("header", {}, h("h3", {}, name), h("span", { class: "muted mono" }, part), size === 1 && kind !== "text" && this.values[0]),
+      h("header", {}, h("h3", {}, breakable(name)), h("span", { class: "muted mono" }, part), size === 1 && kind !== "text" && this.values[0]),
       kind === "text" ? h("p", {}, this.values[0]) : this.area,
       size > 1 && h("div", { class: isNamed ? "legend named" : "legend" }, abridged(this.keys)),
     );

@@ -1,0 +1,144 @@
+import http.client
+import json
+import signal
+from urllib.parse import urlsplit
+
+import imagecodecs
+import numpy as np
+import pytest
+from support import cli
+from support.footage import red_at, write_filmed
+
+import rollmill
+from rollmill.errors import NotFoundError, UsageError
+
+JSON = {"Content-Type": "application/json"}
+EDITS = {
+    "/api/delete": {"id": "lab/e0"},
+    "/api/success": {"id": "lab/e0", "success": True},
+    "/api/vote": {"a": "lab/e0", "b": "lab/e1", "winner": "a"},
+}
+
+
+def ask(address, path, body=None, headers=JSON):
+    connection = http.client.HTTPConnection(urlsplit(address).netloc)
+    connection.request("GET" if body is None else "POST", path, body and json.dumps(body), headers)
+    reply = connection.getresponse()
+    content = reply.read()
+    connection.close()
+    return reply.status, json.loads(content) if reply.headers["Content-Type"] == "application/json" else content
+
+
+@pytest.fixture(scope="module")
+def filmed(tmp_path_factory):
+    return write_filmed(tmp_path_factory.mktemp("server") / "corpus")
+
+
+def files(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+
+
+def test_without_edit_the_server_changes_nothing(serve, filmed):
+    address, before = serve(filmed), files(filmed)
+    for path, body in EDITS.items():
+        assert ask(address, path, body) == (403, {"error": "This viewer changes nothing. Start it again with --edit."})
+    for path in ("/api/overview", "/api/episodes", "/api/frames?id=lab/e0&column=observation/depth&start=0"):
+        assert ask(address, path)[0] == 200
+    assert files(filmed) == before
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "elsewhere.example"},
+        {"Host": "127.0.0.1.example:80", "Origin": "http://127.0.0.1.example:80"},
+        {"Origin": "https://elsewhere.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Sec-Fetch-Site": "same-site"},
+    ],
+)
+def test_other_web_pages_can_neither_read_nor_write(serve, filmed, headers):
+    address = serve(filmed, edit=True)
+    assert ask(address, "/api/episodes", headers=headers)[0] == 403
+    assert ask(address, "/api/delete", EDITS["/api/delete"], JSON | headers)[0] == 403
+    assert len(rollmill.open(filmed)) == 3
+
+
+def test_a_link_or_a_tunnel_opens_the_page_but_a_form_cannot_post(serve, filmed):
+    address = serve(filmed, edit=True)
+    assert ask(address, "/episodes", headers={"Sec-Fetch-Site": "cross-site"})[0] == 200
+    assert ask(address, "/api/corpus", headers={"Host": "localhost:9", "Origin": "http://localhost:9"})[0] == 200
+    assert ask(address, "/api/delete", EDITS["/api/delete"], {"Content-Type": "text/plain"})[0] == 403
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status"),
+    [
+        ("/static/../server.py", None, 404),
+        ("/api/delete?id=lab/e0", None, 404),
+        ("/api/episode?id=lab/nope", None, 404),
+        ("/api/episodes?page=x", None, 400),
+        ("/api/episodes?sort=shard", None, 400),
+        ("/api/series?id=lab/e0&column=nope", None, 404),
+        ("/api/frames?id=lab/e0&column=action&start=0", None, 404),
+        ("/api/delete", {"id": ["lab/e0"]}, 400),
+        ("/api/success", {"id": "lab/e0"}, 400),
+        ("/api/vote", {"a": "lab/e0", "b": "lab/e0", "winner": "a"}, 400),
+        ("/api/vote", [1], 400),
+    ],
+)
+def test_a_wrong_request_gets_a_message(serve, filmed, path, body, status):
+    version = rollmill.open(filmed).version
+    found, reply = ask(serve(filmed, edit=True), path, body)
+    assert (found, list(reply)) == (status, ["error"])
+    assert rollmill.open(filmed).version == version
+
+
+def test_frames_of_video_come_by_number_from_disk_and_s3(serve, any_url):
+    address = serve(write_filmed(any_url, images="video"))
+    _, data = ask(address, "/api/frames?id=lab/e2&column=observation/front&start=37&count=16")
+    reds = []
+    while data:
+        size = int.from_bytes(data[:4], "little")
+        reds.append(imagecodecs.png_decode(data[4 : 4 + size])[5, 5, 0])
+        data = data[4 + size :]
+    assert reds == rollmill.open(any_url)[2].read("observation/front", 37)[:, 5, 5, 0].tolist()
+    assert reds == pytest.approx([red_at(step) for step in range(37, 41)], abs=4)
+
+
+def test_a_long_plot_is_thinned_but_keeps_its_peaks_and_exact_values(serve, url):
+    action = np.arange(100_000.0)
+    action[54_321] = -7
+    with rollmill.Writer(url, name="long") as writer:
+        writer.add({"action": action}, key="e")
+    address = serve(url)
+    (line,) = ask(address, "/api/series?id=long/e&column=action")[1]["lines"]
+    assert (len(line), min(line), max(line)) == (2000, -7, 99_999)
+    assert ask(address, "/api/series?id=long/e&column=action&row=777")[1]["lines"] == [[777]]
+
+
+def test_the_viewer_follows_new_commits_unless_it_shows_a_snapshot(serve, url):
+    snapshot = f"{url}@{rollmill.open(write_filmed(url)).version}"
+    following, pinned = serve(url), serve(snapshot)
+    rollmill.delete(url, ids="lab/e1")
+    assert [ask(address, "/api/episodes")[1]["total"] for address in (following, pinned)] == [2, 3]
+    with pytest.raises(UsageError, match="names a snapshot"):
+        serve(snapshot, edit=True)
+    with pytest.raises(NotFoundError, match="no corpus"):
+        serve(url + "-missing")
+
+
+def test_the_command_serves_saved_findings_until_it_is_stopped(url, tmp_path):
+    with rollmill.Writer(url, name="lab") as writer:
+        writer.add({"action": [1.0, np.inf]}, key="bad")
+    rollmill.lint(url, output=tmp_path / "found.json", workers=0, progress=False)
+    with cli.start("view", url, "--port", 0, "--findings", tmp_path / "found.json", "--json") as process:
+        try:
+            address = json.loads(process.stdout.readline())["url"]
+            assert [row["episode"] for row in ask(address, "/api/findings")[1]["rows"]] == ["lab/bad"]
+            assert "already in use" in cli.run("view", url, "--port", urlsplit(address).port, status=2).stderr
+        finally:
+            process.send_signal(signal.SIGTERM)
+        assert (process.communicate(), process.returncode) == (("", ""), 0)
