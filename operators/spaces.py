@@ -61,7 +61,7 @@ def space_from_plain(plain: Any) -> AnySpace:
         ) from error
 
 
-def _space(plain: Any, depth: int) -> Any:
+def _space(plain: Any, depth: int) -> AnySpace:
     if depth > MAX_NESTING:
         raise ValueError(f"it is nested more than {MAX_NESTING} levels deep")
     match plain["type"]:
@@ -83,10 +83,11 @@ def _space(plain: Any, depth: int) -> Any:
         case "Dict":  # Given as pairs, the keys keep their order.
             return spaces.Dict([(key, _space(member, depth + 1)) for key, member in plain["subspaces"].items()])
         case "Tuple" | "OneOf" as kind:
-            return getattr(spaces, kind)([_space(member, depth + 1) for member in plain["subspaces"]])
+            members = [_space(member, depth + 1) for member in plain["subspaces"]]
+            return spaces.Tuple(members) if kind == "Tuple" else spaces.OneOf(members)
         case "Sequence":
             return spaces.Sequence(_space(plain["feature_space"], depth + 1), stack=plain["stack"])
         case "Graph":
             edges = plain["edge_space"] and _space(plain["edge_space"], depth + 1)
-            return spaces.Graph(_space(plain["node_space"], depth + 1), edges)
+            return spaces.Graph(_space(plain["node_space"], depth + 1), edges)  # type: ignore[arg-type]
     return spaces.Space()

@@ -101,4 +101,4 @@ def _replay(env: AnyEnv, episode: Episode, tolerance: float) -> dict[str, Any] |
     if episode.seed is not None:
         seed_global_generators(episode.seed % 2**32)
     difference = first_difference(env, Recording(columns, lossy, data.num_steps, data.seed, data.metadata), tolerance)
-    return difference and {"id": episode.id, "seed": episode.seed, **asdict(difference)}
+    return None if difference is None else {"id": episode.id, "seed": episode.seed, **asdict(difference)}

@@ -20,7 +20,7 @@ from .take import BLOCK_BYTES, NO_OBSERVATION, Block, Take
 from .track import Track
 
 # Told a subject and a message. A subject is worth one message.
-Warn: TypeAlias = Callable[[str, str], None]
+Warn: TypeAlias = Callable[[str, str], object]
 Job: TypeAlias = tuple[Stream, Sequence[Any]]
 
 _DEFAULT_FPS = 30
@@ -48,7 +48,7 @@ class Assembler:
         self._observation, self._action = map(form_of, spaces)
         self._shaped = declared_shapes(*spaces)
         self._layout, self._fps, self._warn, self._encode = layout, fps or _DEFAULT_FPS, warn, encode
-        self._in_memory = block_bytes // 2
+        self._in_memory = block_bytes
         self._open: dict[Take, tuple[Spill, dict[str, Track]]] = {}
         self._extras: set[str] = set()
         self._good_names: set[tuple[str, ...]] = set()
@@ -114,18 +114,18 @@ class Assembler:
 
     def _extend(self, block: Block, leaves: dict[str, Sequence[Any]]) -> dict[str, Track]:
         if block.take not in self._open:
-            self._open[block.take] = Spill(self._in_memory), {}
+            self._open[block.take] = Spill(self._in_memory // 4), {}
         spill, tracks = self._open[block.take]
         jobs: list[Job] = []
         for name, rows in leaves.items():
             if name not in tracks:
-                tracks[name] = Track(name, spill, self._stream(name, rows[0]))
+                tracks[name] = Track(name, spill, self._stream(name, rows[0]), self._refuse, self._in_memory // 32)
             track = tracks[name]
             start = block.start + (block.start > 0 and self._follows_step(name))
             if track.stream and track.streams(start, rows):
                 jobs.append((track.stream, rows))
             else:
-                track.add(start, rows, self._refuse, is_last=block.is_last)
+                track.add(start, rows)
         self._encode(jobs)
         self._weigh([stream for stream, _ in jobs])
         return tracks

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..codecs.chunk import VIDEO
 from ..corpus.batch import Batch, BatchWriter
 from ..errors import EpisodeError, RollmillError, StorageError
 from ..units import counted
@@ -20,9 +21,10 @@ from .assembler import Assembler, Job, encode_in_turn
 from .spool import DISCARDED, Spool, Verdicts
 from .take import BLOCK_BYTES, Block, Take
 
-QUEUE_BYTES = 64 * 2**20
+QUEUE_BYTES = 32 * 2**20
 _POLL_SECONDS = 0.1  # Waking the thread for every short episode would cost more than the episode.
 _ENCODING_THREADS = 4
+_QUICK_FRAME_BYTES = 2**18  # Smaller frames encode so fast that threads would mostly trade the interpreter lock.
 
 
 class Verdict(NamedTuple):
@@ -37,7 +39,10 @@ class Pool:
         self._threads = ThreadPoolExecutor(_ENCODING_THREADS - 1, "rollmill-encode")
 
     def encode(self, jobs: Sequence[Job]) -> None:
-        if len(jobs) < 2 or not threading.main_thread().is_alive():  # At exit, pools refuse work.
+        slow = [
+            stream for stream, _ in jobs if stream.codec.name == VIDEO or stream.type.row_bytes > _QUICK_FRAME_BYTES
+        ]
+        if len(slow) < 2 or not threading.main_thread().is_alive():  # At exit, pools refuse work.
             encode_in_turn(jobs)
             return
         futures = [self._threads.submit(stream.add, rows) for stream, rows in jobs[1:]]

@@ -99,6 +99,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
                 self._take.instruction = text
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self._session.check_open()
         if self._news:
             self._session.tell()
         with self._lock:
@@ -167,6 +168,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
 
     def start(self, instruction: str | None = None) -> None:
         """Begin a take from the latest observation. While recording, it goes on with the take that has begun."""
+        self._session.check_open()
         with self._lock:
             if instruction is not None:
                 self.instruction = instruction

@@ -132,11 +132,13 @@ class Session:
             self._episodes, self._steps, self._uploader.committed, encoder.waits, encoder.waited_seconds
         )
 
-    def begin(self, observation: Any, info: Any, seed: int | None, instruction: str | None) -> Take:
-        if self.is_closed or os.getpid() != self._owner:
+    def check_open(self) -> None:
+        if not self.is_open_here():
             raise UsageError(
                 f"The recorder for {self.name!r} is closed, or belongs to another process. Make a new one."
             )
+
+    def begin(self, observation: Any, info: Any, seed: int | None, instruction: str | None) -> Take:
         return Take(self._hand_on, self._keys.next(), observation, info, seed, instruction, self._block_bytes)
 
     def end(self, take: Take, cut_by: str | None = None) -> None:

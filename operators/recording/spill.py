@@ -7,7 +7,6 @@ import os
 import weakref
 from array import array
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -22,18 +21,21 @@ from ..corpus.shard import ColumnStorage
 from ..storage import ScratchFolder, failures
 
 _numbers = itertools.count()
-_IN_MEMORY_BYTES = 2**20
+_folders: weakref.WeakValueDictionary[int, ScratchFolder] = weakref.WeakValueDictionary()
 
 
-@cache
-def _folder(process: int) -> ScratchFolder:
-    return ScratchFolder()
+def _shared_folder() -> ScratchFolder:
+    """It lasts while a spill uses it, which may be during the commit at exit."""
+    if (folder := _folders.get(os.getpid())) is None:
+        folder = _folders[os.getpid()] = ScratchFolder()
+        folder.remove.atexit = False
+    return folder
 
 
 class Spill:
     """Numbered byte strings. They move to a file once they take room; no file stays open, as there may be thousands."""
 
-    def __init__(self, in_memory: int = _IN_MEMORY_BYTES) -> None:
+    def __init__(self, in_memory: int) -> None:
         self._in_memory = in_memory
         self._ends = array("Q", [0])
         self._recent: list[bytes] = []
@@ -54,11 +56,12 @@ class Spill:
 
     def _write(self) -> None:
         if self._path is None:
-            self._path = _folder(os.getpid()).path / str(next(_numbers))
+            self._folder = _shared_folder()
+            self._path = self._folder.path / str(next(_numbers))
             weakref.finalize(self, _remove, self._path, os.getpid()).atexit = False
         try:
             with self._path.open("ab") as file:
-                file.write(b"".join(self._recent))
+                file.writelines(self._recent)
         except OSError as error:
             raise failures.explain(error, "write", self._path) from error
         self._recent = []
@@ -93,7 +96,7 @@ def _remove(path: Path, owner: int) -> None:
 class Stream:
     """Encodes a large column as it arrives, in the form that its shard takes over as bytes."""
 
-    def __init__(self, storage: ColumnStorage, fps: float, in_memory: int = _IN_MEMORY_BYTES) -> None:
+    def __init__(self, storage: ColumnStorage, fps: float, in_memory: int) -> None:
         assert storage.codec is not None
         self.type = storage.type
         self.codec: Codec = storage.codec

@@ -12,7 +12,7 @@ from ..errors import UsageError
 from ..schema import is_storable_text
 from .values import IMMUTABLE, Copier
 
-BLOCK_BYTES = 2 * 2**20
+BLOCK_BYTES = 4 * 2**20
 _BYTES_PER_STEP = 400  # Python's own objects.
 NO_OBSERVATION = object()  # For a last step whose observation the environment withheld.
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,11 @@ from .spill import Spill, Stream
 class Track:
     """Streams through an encoder while the rows are all there and alike, and keeps them as they are from then on."""
 
-    def __init__(self, name: str, spill: Spill, stream: Stream | None) -> None:
+    def __init__(self, name: str, spill: Spill, stream: Stream | None, refuse: Refuse, piece_bytes: int) -> None:
         self.stream = stream
-        self._name, self._spill = name, spill
+        self._name, self._spill, self._refuse, self._piece_bytes = name, spill, refuse, piece_bytes
+        self._waiting: list[Any] = []  # Beside cameras, a block has too few small rows to be worth a piece.
+        self._waiting_start = self._waiting_bytes = 0
         self._starts: list[int] = []
         self._pieces: list[Column] = []
 
@@ -27,17 +30,28 @@ class Track:
         """Whether these rows are for `stream`. If not, they go to `add`."""
         return self.stream is not None and self.stream.rows == start and self.stream.accepts(rows)
 
-    def add(self, start: int, rows: Sequence[Any], refuse: Refuse, *, is_last: bool) -> None:
+    def add(self, start: int, rows: Sequence[Any]) -> None:
         self._end_stream()
-        if (values := stack(self._name, rows, refuse)) is None:
+        if not self._waiting:
+            self._waiting_start, self._waiting_bytes = start, 0
+        gap = [None] * (start - self._waiting_start - len(self._waiting))
+        self._waiting += gap
+        self._waiting += rows
+        self._waiting_bytes += sys.getsizeof(gap) + sum(map(sys.getsizeof, rows))
+        if self._waiting_bytes >= self._piece_bytes:
+            self._end_piece(self._spill.keep)
+
+    def _end_piece(self, keep: Callable[[Values], Column]) -> None:
+        rows, self._waiting = self._waiting, []
+        if not rows or (values := stack(self._name, rows, self._refuse)) is None:
             return
-        piece = as_column(values)
+        piece = keep(values)
         kind = kind_of(piece.type.numpy_dtype)
         if self._pieces and kind != (before := kind_of(self._pieces[0].type.numpy_dtype)):
-            refuse(self._name, f"holds {kind} after {before}")
+            self._refuse(self._name, f"holds {kind} after {before}")
             return
-        self._starts.append(start)
-        self._pieces.append(piece if is_last else self._spill.keep(values))
+        self._starts.append(self._waiting_start)
+        self._pieces.append(piece)
 
     def _end_stream(self) -> None:
         if self.stream and self.stream.rows:
@@ -47,6 +61,7 @@ class Track:
 
     def finish(self, rows: int) -> Column | None:
         self._end_stream()
+        self._end_piece(as_column)
         pieces = self._pieces
         if not pieces or len(pieces[0]) == rows:
             return pieces[0] if pieces else None

@@ -14,7 +14,7 @@ from ..columns import Array
 from ..schema import MAX_NESTING
 
 NUMBERS = frozenset([bool, int, float, complex, *(np.dtype(code).type for code in "?bhilqBHILQefdgFDG")])
-IMMUTABLE = NUMBERS | {str, np.str_, bytes, type(None)}
+IMMUTABLE = NUMBERS | {str, np.str_, type(None)}
 _BYTES_PER_ITEM = 64  # Roughly what Python spends on a member of a dict or list.
 
 
@@ -62,6 +62,9 @@ class Copier:
             return value.copy()
         if kind in IMMUTABLE:
             return value
+        if kind is bytes:
+            self.bytes += len(value)
+            return value
         if depth >= MAX_NESTING - 1:
             return Unstorable(f"value nested more than {MAX_NESTING} levels deep")
         if kind is dict or isinstance(value, Mapping):
@@ -88,7 +91,7 @@ def _simplified(value: Any) -> Any:
         return bytes(value)
     for kind in (int, float, str, bytes):
         if isinstance(value, kind):
-            return kind(value)  # type: ignore[call-overload]
+            return kind(value)  # type: ignore[arg-type]
     if is_tensor(value):
         try:
             return to_numpy(value)

@@ -21,7 +21,7 @@ from .vector_infos import ExactInfos, info_of, on_host, protect_final_steps, row
 _FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation")
 
 
-class VectorRecorder(VectorWrapper):  # type: ignore[type-arg]
+class VectorRecorder(VectorWrapper):
     """Records the episodes of every sub-environment. They are the same under all three autoreset modes.
 
     It takes the options of `Recorder`, less `paused`. Give `autoreset_mode` if the environment does not declare it.
@@ -80,6 +80,7 @@ class VectorRecorder(VectorWrapper):  # type: ignore[type-arg]
                 take.instruction = text
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        self._session.check_open()
         self._session.tell()
         given = self._copier.copy(options or {})  # Gymnasium takes the mask out of the caller's dict.
         mask = given.pop("reset_mask", None)
@@ -99,6 +100,7 @@ class VectorRecorder(VectorWrapper):  # type: ignore[type-arg]
         return int(seed) + slot if seed is not None and self._has_seeds else None
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
+        self._session.check_open()
         self._session.tell()
         kept = self._copier.copy(on_host(actions))
         self._exact.infos = {}

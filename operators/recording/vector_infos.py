@@ -48,7 +48,7 @@ def info_of(infos: Any, slot: int, slots: int) -> dict[Any, Any]:
         if type(value) is dict:
             info[key] = info_of(value, slot, slots)
         else:
-            is_batch = (isinstance(value, list | tuple) or getattr(value, "ndim", 0)) and len(value) == slots
+            is_batch = (isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0) and len(value) == slots
             info[key] = value[slot] if is_batch else value
     return info
 

@@ -60,7 +60,7 @@ class Player:
         self._policy = self._make_policy()
         self._is_batched = hasattr(self._policy, "act")
         self.slots = slots if self._is_batched else 1
-        self.block_bytes = max(2**16, min(BLOCK_BYTES, 32 * BLOCK_BYTES // self.slots))
+        self.block_bytes = max(2**16, min(BLOCK_BYTES, 16 * BLOCK_BYTES // self.slots))
 
     def _env(self, slot: int) -> AnyEnv:
         if slot not in self._envs:

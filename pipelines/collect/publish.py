@@ -72,7 +72,7 @@ class Publisher:
         if not failures or self._failures <= self._max_failures:
             return
         number, reason = next(iter(failures.items()))
-        budget = f" That makes {counted(self._failures, 'failure')}, and {self._max_failures} are allowed."
+        budget = f" That makes {counted(self._failures, 'failure')}, and {self._max_failures} allowed."
         error = UserCodeError(
             f"Episode {number} (seed {self._seed(number)}) of {self._recipe.name!r} failed. "
             f"{reason[:_MAX_REASON_LENGTH]}.{budget if self._max_failures else ''}\nWhat was finished is committed. "

@@ -59,7 +59,7 @@ class Run:
 
         todo, first = self.backlog.size, next(self.backlog)
         trial = Piece(first.numbers[:_TRIAL_EPISODES], _TRIAL_SECONDS, 0)
-        on_ray = bool(self.resources) and self._starts_on_ray()
+        on_ray = self._starts_on_ray()
         collector = replace(self.collector, store=None, is_on_actor=on_ray)
         with keeping_global_generators(), contextlib.closing(collector):
             self._run(collector, [trial], receive, total=1, unit="trial", preparatory=not on_ray)

@@ -1,0 +1,231 @@
+import hashlib
+import os
+import random
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from support import cli, envs
+from support.envs import assert_paired, contents
+
+import rollmill
+from rollmill.errors import ConflictError, SourceError, UsageError, UserCodeError
+from rollmill.operators.storage import Location
+from rollmill.pipelines.collect.seeds import Seeds
+
+COUNTER = "support.envs:Counter"
+collect = partial(rollmill.collect, workers=0, progress=False)
+
+
+def seed_of(number):
+    return Seeds(0, "environment")[number]
+
+
+@pytest.mark.parametrize("policy", [None, envs.noisy_policy, "support.envs:BatchPolicy"])
+def test_actions_are_paired_and_an_episode_depends_on_its_number_alone(tmp_path, policy):
+    collect(COUNTER, tmp_path / "whole", 12, policy=policy)
+    for episodes in (1, 5, 12):
+        report = collect(COUNTER, tmp_path / "parts", episodes, policy=policy)
+    assert (report["collected"], report["already_there"], report["status"]) == (7, 5, "done")
+    assert contents(tmp_path / "parts") == contents(tmp_path / "whole")
+    corpus = rollmill.open(tmp_path / "whole")
+    assert [episode.id for episode in corpus] == [f"Counter/{number}" for number in range(12)]
+    assert len({episode["action"][0, 0] for episode in corpus}) == 12
+    for episode in corpus:
+        assert_paired(episode)
+        assert not policy or episode["info/policy/t"].tolist() == list(range(episode.num_steps))
+
+
+def test_batches_give_the_episodes_that_one_environment_gives(url):
+    for slots in (1, 4):
+        collect(COUNTER, url, 15, policy=envs.BatchPolicy, envs_per_worker=slots, name=str(slots))
+    alone, together = contents(url, "1"), contents(url, "4")
+    assert [max(size for *_, c in each for size in c.pop("info/policy/batch")) for each in (alone, together)] == [1, 4]
+    assert alone == together
+
+
+def test_seeds_never_repeat_within_a_run_and_runs_are_unrelated():
+    first, second = ({seeds[n] for n in range(100_000)} for seeds in (Seeds(0, "environment"), Seeds(1, "environment")))
+    assert len(first) == len(second) == 100_000
+    assert len(first & second) < 50
+    assert [seed_of(number) for number in range(3)] == [
+        726463150,
+        1063755454,
+        824268195,
+    ]  # Stored runs resume only while these stay.
+
+
+def test_a_second_run_makes_no_commit_and_deleted_episodes_stay_deleted(url):
+    collect(COUNTER, url, 4)
+    version = rollmill.delete(url, "id = 'Counter/1'")["version"]
+    assert "Nothing to do" in cli.run("collect", COUNTER, url, "--episodes", 4).stdout
+    assert (rollmill.open(url).version, len(rollmill.open(url))) == (version, 3)
+
+
+def test_other_settings_are_refused_showing_both(url):
+    collect(COUNTER, url, 2, seed=1)
+    with pytest.raises(
+        ConflictError, match=r"(?s)env_kwargs: stored null, now \{\"length\":3\}.*seed: stored 1, now 2"
+    ):
+        collect(COUNTER, url, 2, seed=2, env_kwargs={"length": 3})
+    with pytest.raises(UserCodeError):
+        collect(COUNTER, url, 2, env_kwargs={"wrong": 3}, overwrite=True)
+    assert len(rollmill.open(url)) == 2
+    collect(COUNTER, url, 1, seed=2, overwrite=True)
+    assert (len(rollmill.open(url)), rollmill.open(url).datasets["Counter"].settings["seed"]) == (1, 2)
+
+
+def test_the_checkpoint_is_fetched_and_its_hash_and_the_versions_are_stored(url, bucket):
+    (weights := Location.parse(bucket + "/weights.txt")).write(b"7")
+    options = {"policy": "support.envs:noisy_policy", "policy_kwargs": {"scale": 0}, "checkpoint": weights.url}
+    collect(COUNTER, url, 1, **options)
+    corpus = rollmill.open(url)
+    assert (corpus[0]["action"] == 7).all()
+    dataset = corpus.datasets["Counter"]
+    assert dataset.settings["checkpoint_sha256"] == hashlib.sha256(b"7").hexdigest()
+    assert dataset.metadata["versions"]["gymnasium"] == gym.__version__
+    weights.write(b"8")
+    with pytest.raises(ConflictError, match="checkpoint_sha256"):
+        collect(COUNTER, url, 2, **options)
+    with pytest.raises(SourceError, match="no checkpoint"):
+        collect(COUNTER, url, 2, **options | {"checkpoint": bucket + "/other"})
+
+
+def test_a_checkpoint_may_be_a_folder(url, bucket):
+    Location.parse(bucket + "/model/layers/bias").write(b"3")
+
+    def policy(*spaces, checkpoint):
+        return envs.noisy_policy(*spaces, scale=0, checkpoint=f"{checkpoint}/layers/bias")
+
+    collect(COUNTER, url, 1, policy=policy, checkpoint=bucket + "/model")
+    assert (rollmill.open(url)[0]["action"] == 3).all()
+
+
+def test_arguments_wrappers_and_max_steps_from_the_command_line(url):
+    wrapper = 'gymnasium.wrappers:FrameStackObservation={"stack_size": 2}'
+    options = "--env-kwargs", '{"g": 3}', "--wrapper", wrapper, "--max-steps", 205, "--instruction", "swing"
+    assert cli.run_json("collect", "Pendulum-v1", url, "--episodes", 2, *options)["dataset"]["steps"] == 410
+    corpus = rollmill.open(url)
+    assert (corpus[0]["observation"].shape, corpus[0]["truncated"][-1], corpus[0].instruction) == (
+        (206, 2, 3),
+        1,
+        "swing",
+    )
+    assert corpus.datasets["Pendulum-v1"].make_env().unwrapped.g == 3
+    assert rollmill.replay(url)["identical"] == 2
+
+
+def test_where_keeps_some_and_status_describes_all(url):
+    collect(COUNTER, url, 30, name="all")
+    lengths = [episode.num_steps for episode in rollmill.open(url)]
+    report = collect(COUNTER, url, 30, name="long", where="num_steps > 4")
+    long = [number for number, length in enumerate(lengths) if length > 4]
+    assert [int(key) for key, *_ in contents(url, "long")] == long
+    assert (report["collected"], report["filtered"]) == (len(long), 30 - len(long))
+    assert collect(COUNTER, url, 30, name="long", where="num_steps > 4")["already_there"] == 30
+    run = rollmill.status(url)["runs"][1]
+    assert (run["state"], run["done"], run["episodes"], run["kept"]) == ("done", 30, 30, len(long))
+    assert run["mean_return"] == pytest.approx(np.mean([n * (n + 1) / 2 for n in lengths]))
+    assert run["rate"] > 0
+
+
+def test_status_shows_the_success_rate(url):
+    def make():
+        env = envs.Scripted(gym.spaces.Discrete(9), int, 1, lambda t: {"success": t and env.np_random.random() < 0.5})
+        return env
+
+    collect(make, url, 20)
+    successes = len(rollmill.open(url).select("success"))
+    assert 0 < successes < 20
+    assert f"{successes / 20:.1%}" in cli.run("status", url).stdout
+
+
+def test_a_policy_that_raises_stops_the_job_with_one_message(url):
+    result = cli.run("collect", COUNTER, url, "--episodes", 50, "--policy", "support.envs:raising_policy", status=1)
+    finished = len(rollmill.open(url))
+    assert result.stderr.count("out of ideas") + result.stdout.count("out of ideas") == 1
+    assert f"Episode {finished} (seed {seed_of(finished)})" in result.stderr
+    assert "The policy raised ValueError: out of ideas at step 5" in result.stderr
+    assert rollmill.status(url)["runs"][0]["state"] == "failed"
+    assert rollmill.verify(url, workers=0)["status"] == "done"
+
+
+@pytest.mark.parametrize("batch", [{}, {"policy": envs.BatchPolicy, "envs_per_worker": 3}])
+def test_failed_seeds_are_listed_and_tried_again_within_a_budget(url, batch, monkeypatch):
+    bad = {"env_kwargs": {"fault": "raise", "seeds": [seed_of(2), seed_of(5)]}, **batch}
+    with pytest.raises(UserCodeError, match="2 failures, and 1 allowed"):
+        collect(envs.Faulty, url, 1000, max_failures=1, **bad)
+    assert len(rollmill.open(url)) < 10
+    report = collect(envs.Faulty, url, 10, max_failures=2, **bad)
+    assert (report["status"], len(rollmill.open(url))) == ("partial", 8)
+    assert [(each["episode"], each["seed"]) for each in report["failures"]] == [(2, seed_of(2)), (5, seed_of(5))]
+    monkeypatch.setitem(envs.FAULTS, "raise", lambda: None)
+    assert collect(envs.Faulty, url, 10, **bad)["collected"] == 2
+    assert [episode.key for episode in rollmill.open(url)] == list(map(str, range(10)))
+
+
+def test_a_hung_simulator_times_out_and_gets_a_second_chance(url, tmp_path):
+    hang = {"fault": "hang", "seeds": [seed_of(1)]}
+    report = collect(envs.Faulty, url, 3, env_kwargs=hang, step_timeout=0.4, max_failures=1)
+    assert (report["collected"], report["failures"][0]["reason"]) == (
+        2,
+        "The environment hung for 0.4 s at step 0, twice",
+    )
+    once = hang | {"once": str(tmp_path / "hung")}
+    assert collect(envs.Faulty, url, 3, env_kwargs=once, step_timeout=0.4, name="once")["collected"] == 3
+
+
+def test_the_time_limit_ends_even_an_endless_episode(url):
+    report = collect(COUNTER, url, 5, env_kwargs={"length": -1}, time_limit=0.3)
+    assert (report["status"], report["remaining"], len(rollmill.open(url))) == ("stopped", 5, 0)
+
+
+def test_a_dry_run_predicts_and_writes_nothing(url):
+    prediction = collect("CartPole-v1", url, 2500, dry_run=True)["prediction"]
+    assert not os.path.exists(url)
+    report = collect("CartPole-v1", url, 2500)
+    assert prediction["steps"] == pytest.approx(report["dataset"]["steps"], rel=0.2)
+    assert prediction["bytes"] == pytest.approx(rollmill.info(url)["bytes"], rel=0.5)
+    assert prediction["seconds"] > 0
+    assert prediction["memory_per_worker"] > 10**7
+
+
+def test_the_callers_random_generators_are_left_alone(url):
+    before = random.getstate(), np.random.get_state()[1].tolist()
+    collect(COUNTER, url, 2, policy=envs.noisy_policy)
+    assert (random.getstate(), np.random.get_state()[1].tolist()) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"env": "CartPol-v1"}, UserCodeError, "Unknown environment.*Did you mean: `CartPole`"),
+        ({"env": "nowhere:Thing-v0"}, UserCodeError, "No module named 'nowhere'"),
+        ({"policy": "support.envs:missing"}, UserCodeError, "has no 'missing'"),
+        ({"wrappers": ["gymnasium.wrappers:TimeLimit={"]}, UsageError, "Expected a wrapper"),
+        ({"episodes": -1}, UsageError, "--episodes"),
+        ({"where": "sucess"}, UsageError, "condition"),
+        ({"gpus_per_worker": 1.5}, UsageError, "fraction"),
+        ({"checkpoint": "weights"}, UsageError, "Add --policy"),
+    ],
+)
+def test_wrong_options_leave_nothing_behind(url, options, error, message):
+    with pytest.raises(error, match=message):
+        collect(**{"env": "CartPole-v1", "url": url, "episodes": 1} | options)
+    assert not os.path.exists(url)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"env_kwargs": {"gravity": 1}}, "Making the environment 'CartPole-v1' raised TypeError"),
+        ({"policy": lambda observation: 0}, r"called as factory\(observation_space, action_space\)"),
+        ({"policy": lambda *spaces: None}, "returned a NoneType"),
+        ({"policy": lambda *spaces: lambda observation: 7}, "The environment raised AssertionError"),
+    ],
+)
+def test_code_that_breaks_the_contract_is_named(url, options, message):
+    with pytest.raises(UserCodeError, match=message):
+        collect("CartPole-v1", url, 1, **options)
+    assert len(rollmill.open(url)) == 0

@@ -1,0 +1,63 @@
+import os
+import signal
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+from support import cli
+from support.envs import contents
+
+import rollmill
+from rollmill.pipelines.collect.seeds import Seeds
+
+collect = partial(rollmill.collect, progress=False)
+pytestmark = pytest.mark.usefixtures("shared_ray")
+
+
+def test_any_number_of_workers_gives_the_same_episodes_in_the_same_order(tmp_path):
+    for workers in (0, 1, 2):
+        report = collect("CartPole-v1", tmp_path / str(workers), 300, workers=workers)
+        assert (report["collected"], report["workers"]) == (300, workers)
+    assert contents(tmp_path / "0") == contents(tmp_path / "1") == contents(tmp_path / "2")
+
+
+@pytest.mark.parametrize("fault", ["crash", "freeze"])
+def test_a_lost_actor_is_replaced_and_its_episodes_run_again(url, tmp_path, fault):
+    trap = {"fault": fault, "seeds": [Seeds(0, "environment")[7]], "once": str(tmp_path / "sprung")}
+    options = {"env_kwargs": trap, "policy": "support.envs:noisy_policy"}
+    report = collect("support.envs:Faulty", url, 40, workers=2, step_timeout=2, **options)
+    assert (report["status"], report["collected"]) == ("done", 40)
+    assert report["retries"]
+    collect("support.envs:Faulty", tmp_path / "calm", 40, workers=0, **options)
+    assert contents(url) == contents(tmp_path / "calm")
+
+
+def test_a_seed_that_always_kills_its_actor_fails_alone(url):
+    trap = {"fault": "crash", "seeds": [seed := Seeds(0, "environment")[3]]}
+    report = collect("support.envs:Faulty", url, 8, env_kwargs=trap, workers=2, max_failures=1)
+    assert [(failure["episode"], failure["seed"]) for failure in report["failures"]] == [(3, seed)]
+    assert [episode.key for episode in rollmill.open(url)] == list("0124567")
+
+
+def test_an_actor_that_outgrows_its_memory_is_replaced(url):
+    report = collect(
+        "support.envs:Slow", url, 2, env_kwargs={"seconds": 0, "tell": True}, workers=1, worker_memory="1MB"
+    )
+    assert (report["collected"], report["retries"]) == (2, 0)
+    assert len({episode["info/process"][0] for episode in rollmill.open(url)}) == 2
+
+
+def test_after_kill_9_of_the_driver_the_same_command_finishes_each_episode_once(url, tmp_path):
+    command = "collect", "support.envs:Slow", url, "--episodes", 400, "--workers", 0
+    with cli.start(*command, stdout=subprocess.DEVNULL, stderr=sys.__stderr__) as process:
+        try:
+            cli.wait_until(lambda: cli.committed(url))
+        finally:
+            os.kill(process.pid, signal.SIGKILL)
+    (run,) = rollmill.status(url)["runs"]
+    assert (run["state"], run["episodes"]) == ("running", 400)
+    assert 0 < run["done"] < 400
+    assert collect("support.envs:Slow", url, 400, workers=2)["collected"] == 400 - run["done"]
+    collect("support.envs:Counter", tmp_path / "calm", 400, workers=0)
+    assert contents(url) == contents(tmp_path / "calm")
