@@ -30,6 +30,7 @@ _SCATTERED_BATCH_BYTES = 64 * 2**10
 _MAX_FOOTER_BYTES = 128 * 2**20
 _MAX_ROWS = 500_000_000
 _TAIL_BYTES = 2048
+_ONE_PAGE_ROWS = 128  # So few are decoded at once: a waiting decoder would hold several copies of their page.
 _WIDEST_SMALL_ROW = 256  # Values.
 _LARGEST_BINARY_BATCH = 16  # Rows. A dictionary hides how large they are.
 
@@ -244,7 +245,7 @@ class RowGroup:
 
     def take(self, path: Path, rows: Array) -> list[Any]:
         """A field's values in ascending `rows`, in one or more arrays."""
-        self._advance(self._rows - 1 if self._is_scattered else int(rows[-1]))
+        self._advance(self._rows - 1 if self._is_scattered or self._rows <= _ONE_PAGE_ROWS else int(rows[-1]))
         first, last = (bisect.bisect_right(self._starts, int(row)) - 1 for row in (rows[0], rows[-1]))
         parts = np.split(rows, np.searchsorted(rows, self._starts[first + 1 : last + 1])) if last > first else [rows]
         arrays = []
