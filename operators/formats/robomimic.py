@@ -88,9 +88,9 @@ class RobomimicSource(Source):
         others = file.datasets(file.root, skip=("data", "mask"))
         metadata |= hdf5_values.metadata(file, others, self.account, "dataset metadata")
         if metadata.get("macros_image_convention") == "opengl":
-            self.account.warn("The pictures are upside down (macros_image_convention is opengl), and are kept so.")
+            self.account.warn("The pictures are upside down (opengl convention) unless --flip vertical is given.")
         if "bddl_file_name" in metadata:
-            self.account.warn("LIBERO records each observation after its action. The rows are kept as they are.")
+            self.account.warn("LIBERO records each observation after its action. Only --shift-actions 1 realigns them.")
         return step_rate(lookup(metadata, "env_args", "env_kwargs", "control_freq")) | metadata
 
     def _filter_keys(self, demos: Collection[str]) -> dict[str, tuple[str, ...]]:

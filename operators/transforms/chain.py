@@ -179,6 +179,8 @@ class Transforms:
         result = dict(metadata)
         if self.subsample > 1 and isinstance(metadata.get("fps"), int | float):
             result |= {"source_fps": metadata["fps"], "fps": metadata["fps"] / self.subsample}
+        if "rotation" in self.edits and "modality" in result:  # GR00T's, which names slices of each vector.
+            result["source_modality"] = result.pop("modality")
         retyped = {name for name in changes.columns for rules in self.edits.values() if rule_for(name, rules)}
         touched = [
             either

@@ -84,3 +84,12 @@ def test_code_that_a_corpus_names_runs_only_when_the_user_names_it_too(demos, ur
         verify(url)
     assert "doubling" not in sys.modules
     assert verify(url, transform="doubling:double")["ok"]
+
+
+def test_an_edited_episode_is_noted_and_is_no_fault(demos, url):
+    rollmill.convert(demos, url, workers=0)
+    with rollmill.edit(url) as edit:
+        edit.set_steps(0, {"action": np.zeros(2, "f4")})
+    report = verify(url)
+    assert (report["ok"], report["sources"]["compared"]) == (True, 2)
+    assert report["sources"]["datasets"][0]["edited_keys"] == ["demo_0"]

@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+from support.episodes import write_corpus
+
+import rollmill
 
 
 def counting(steps, final_observation=True):
@@ -73,3 +76,12 @@ def test_video_is_shifted_without_decoding_and_subsampled_by_frame(converted):
 def test_gaps_stay_gaps_when_subsampling(converted):
     corpus, _ = converted({"reward": [1.0, None, None, None], "info/seen": [None, 1, 2, 3]}, subsample=2)
     assert values(corpus[0]) == {"reward": [1.0, None], "info/seen": [None, 2]}
+
+
+def test_preference_pairs_follow_their_steps(tmp_path, url):
+    write_corpus(tmp_path / "source", [0, 1], steps=9)
+    with rollmill.edit(tmp_path / "source") as edit:
+        edit.add_pair(("demo/e0", 4, 8), "demo/e1", votes=(1, 0))
+    rollmill.convert(tmp_path / "source", url, subsample=2, workers=0)
+    (pair,) = rollmill.open(url).pairs.table.to_pylist()
+    assert [pair[name] for name in ("start", "stop", "start_2", "stop_2")] == [2, 4, 0, 5]
