@@ -44,7 +44,8 @@ def column(file: Hdf5File, dataset: Any) -> ColumnLike:
     """A dataset that belongs to one episode: an array if it is small, else read on demand."""
     shape, dtype = dataset.shape, dataset.id.dtype
     if shape and dtype.kind in "biufc" and math.prod(shape) * dtype.itemsize <= SMALL_BYTES:
-        values = np.empty(shape, dtype if dtype.isnative else dtype.newbyteorder("="))
+        # Zeros, because HDF5 may leave the parts that were never written untouched.
+        values = np.zeros(shape, dtype if dtype.isnative else dtype.newbyteorder("="))
         _check_chunks(file, dataset)
         with file.reading(dataset):
             dataset.id.read(h5s.ALL, h5s.ALL, values)
@@ -76,12 +77,13 @@ def _column(file: Hdf5File, dataset: Any, smallest_band: int, wanted: range | No
             "expected numbers or text. Store each field as a dataset of its own."
         )
     ahead: RowFetcher | None = None
+    is_one_piece = dtype.kind in "biufc" and not dataset.chunks and dataset.id.get_offset() is not None
 
     def read(start: int, stop: int) -> Array:
         with file.reading(dataset):
             if ahead:
                 ahead.reach(start, stop)
-            values: Array = dataset[start:stop]
+            values: Array = _stored_rows(dataset, start, stop) if is_one_piece else dataset[start:stop]
         if values.dtype.kind == "S":
             return values.astype(object)
         return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
@@ -93,7 +95,19 @@ def _column(file: Hdf5File, dataset: Any, smallest_band: int, wanted: range | No
     band_rows = chunk_rows * max(1, smallest_band // max(1, chunk_rows * type.row_bytes))
     if file.stream and type.is_fixed_size:
         ahead = RowFetcher(file.stream, dataset, range(rows) if wanted is None else wanted, window)
+    if band_rows == 1 and wanted is None:  # No two reads share a chunk.
+        return LazyColumn(type, rows, read)
     return BandedColumn(type, rows, read, band_rows)
+
+
+def _stored_rows(dataset: Any, start: int, stop: int) -> Array:
+    """Rows that are all stored. Slicing would first fill them with zeros."""
+    values = np.empty((stop - start, *dataset.shape[1:]), dataset.dtype)
+    if values.size:
+        selection = dataset.id.get_space()
+        selection.select_hyperslab((start, *[0] * (values.ndim - 1)), values.shape)
+        dataset.id.read(h5s.create_simple(values.shape), selection, values)
+    return values
 
 
 def check_size(file: Hdf5File, dataset: Any) -> None:
