@@ -122,6 +122,12 @@ def test_a_feature_that_cannot_be_imported_is_named(node, stored, message, tmp_p
         convert(two_steps(tmp_path, node, stored), url)
 
 
+def test_a_feature_that_cannot_be_imported_can_be_dropped(tmp_path, url):
+    corpus, _ = convert(two_steps(tmp_path, {"audio": {}}, {"": np.arange(4)}), url, drop=["info/x"])
+
+    assert corpus[0].keys() == ["action"]
+
+
 def test_the_highest_finished_version_is_read(tmp_path, url):
     write_rlds(tmp_path, version="1.9.0", steps=1)
     newest = write_rlds(tmp_path, version="1.10.0")
