@@ -79,6 +79,7 @@ def lint_selection(selection: Selection, rules: frozenset[str], options: RunOpti
         return result.episodes
 
     with Runtime("lint", options) as runtime:
+        runtime.require(reads=[selection.index.store.root])
         runtime.run(partial(_scan, rules), pieces(), receive, total=len(costs), seconds=costs.sum())
         episodes, is_whole = selection.table(), total.episodes == len(costs)
         found = [*total.findings, *extreme_lengths(episodes), *total.census.duplicate_episodes(episodes)]
@@ -100,7 +101,7 @@ def lint_selection(selection: Selection, rules: frozenset[str], options: RunOpti
 
 
 def _scan(rules: frozenset[str], piece: _Piece) -> _Result:
-    result, expectations = _Result(), cache(partial(Expectations.of, piece.episodes.index))
+    result, expectations = _Result(), cache(partial(Expectations.of, piece.episodes.index, rules=rules))
     for place, episode in enumerate(piece.episodes, piece.first):
         if should_stop():
             break

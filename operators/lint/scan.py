@@ -42,9 +42,10 @@ class Expectations:
     flags_mark_success: bool
 
     @classmethod
-    def of(cls, index: Index, dataset: str) -> Expectations:
+    def of(cls, index: Index, dataset: str, rules: frozenset[str]) -> Expectations:
         record = index.require_dataset(dataset).record(index.store)
-        space = space_from_plain(plain) if (plain := record.metadata.get("action_space")) else None
+        plain = record.metadata.get("action_space") if "action-range" in rules else None
+        space = space_from_plain(plain) if plain else None
         # In robomimic data `dones` is set on every step where the task is solved.
         is_robomimic = record.settings.get("format") == "robomimic" or "env_args" in record.metadata
         return cls(dict(_bounds("action", space)), is_robomimic)
@@ -183,7 +184,7 @@ class _Pass:
             if values.should_be_smooth(name):
                 yield "state-jump", values.jumps(both, moves)
         elif name in _END_FLAGS and not self._expected.flags_mark_success:
-            flags = np.ma.filled(block, 0).any(axis=1)
+            flags = np.asarray(np.ma.filled(block, 0).any(axis=1))
             flags[-1] &= not is_last
             yield "early-end-flag", flags
         if (bounds := self._expected.bounds.get(name)) and len(bounds[0]) in (1, block.shape[1]):

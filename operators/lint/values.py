@@ -85,6 +85,5 @@ def jumps(block: Array, moves: Array) -> Array:
     expected = np.maximum(usual, np.maximum(around[:-4], around[4:]))
     ratios = np.where(is_moving & ~wraps & ~flips, sizes / np.where(is_moving, expected, 1), 0)
     together = (ratios > _JOINT_JUMP).sum(axis=1) >= max(2, is_moving.sum() / 2)
-    flags = together | (ratios > _LONE_JUMP).any(axis=1)
-    flags[:2] = False  # A simulator settles after a reset.
+    flags[2:] = (together | (ratios > _LONE_JUMP).any(axis=1))[2:]  # A simulator settles after a reset.
     return flags

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -117,11 +117,8 @@ class _Run:
         groups = np.searchsorted(file.group_starts, rows, "right") - 1
         for start, stop in _runs(groups):
             group = int(groups[start])
-            values = self._index.store.cached(
-                ("arrow", self._shard, name, group),
-                lambda g=group: file.arrow(name, g),
-                lambda a: a.nbytes,  # type: ignore[misc]
-            )
+            key, load = ("arrow", self._shard, name, group), partial(file.arrow, name, group)
+            values = self._index.store.cached(key, load, lambda array: array.nbytes)
             yield values.take(rows[start:stop] - file.group_starts[group])
 
     def _from_array(self, name: str, slots: Array, steps: Array) -> Iterator[pa.Array]:

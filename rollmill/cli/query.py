@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Iterator
-from typing import IO, Annotated, Any, Literal
+from typing import IO, Annotated, Any, Literal, cast
 
 from typer import Argument, Context, Option
 
@@ -60,7 +60,8 @@ def query(
             raise UsageError(f"--json and --format {format} would both print the rows. Drop one, or add --output.")
         return rollmill.query(corpus, sql, **options)
     if format in (None, "table"):
-        return rollmill.query(corpus, sql, format="table", **options | {"limit": limit or _TABLE_ROWS})
+        options["limit"] = limit or _TABLE_ROWS
+        return rollmill.query(corpus, sql, format="table", **options)
     with contextlib.suppress(BrokenPipeError), _standard_output(format) as stream:
         return rollmill.query(corpus, sql, output=stream, format=format, **options)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The reader, such as `head`, has had enough.
@@ -73,7 +74,7 @@ def _standard_output(format: str) -> Iterator[IO[bytes]]:
     stdout = sys.__stdout__
     assert stdout is not None
     if not stdout.isatty():
-        yield stdout.buffer
+        yield cast(IO[bytes], stdout.buffer)
         stdout.flush()
     elif format == "parquet":
         raise UsageError("Parquet is not text. Name a file with --output, or redirect the output.")
@@ -82,8 +83,9 @@ def _standard_output(format: str) -> Iterator[IO[bytes]]:
 
 
 class _Terminal(io.BytesIO):
+    _unfinished = b""
+
     def write(self, data: Any) -> int:
-        *lines, rest = (self.getvalue() + data).split(b"\n")
+        *lines, self._unfinished = (self._unfinished + data).split(b"\n")
         print_lines(map(bytes.decode, lines), sys.__stdout__)
-        self.__init__(rest)  # type: ignore[misc]
         return len(data)

@@ -92,7 +92,7 @@ def _labels(name: str, size: int, features: Any) -> list[str]:
             for candidate in (nested, *nested[:1]):
                 if isinstance(candidate, list) and len(candidate) == size and all(type(n) is str for n in candidate):
                     return candidate
-    return [str(number) for number in range(min(size, _MOST_LINES))]
+    return [f"[{number}]" for number in range(min(size, _MOST_LINES))]
 
 
 def findings(session: Session, query: Query) -> list[dict[str, Any]]:
@@ -101,8 +101,9 @@ def findings(session: Session, query: Query) -> list[dict[str, Any]]:
     episode = view.selection.find(query.text("id"))
     if session.findings:
         return [asdict(finding) for finding in session.findings.by_episode.get(episode.id, ())]
-    expected = Expectations.of(view.index, episode.dataset)
-    return [asdict(finding) for finding in scan_episode(episode, expected, choose_rules(), frames=False).findings]
+    rules = choose_rules()
+    expected = Expectations.of(view.index, episode.dataset, rules)
+    return [asdict(finding) for finding in scan_episode(episode, expected, rules, frames=False).findings]
 
 
 def series(session: Session, query: Query) -> dict[str, Any]:

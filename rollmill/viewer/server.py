@@ -45,7 +45,7 @@ _ACTIONS: dict[str, Callable[[Session, Query], Any]] = {
     "/api/delete": editing.delete,
     "/api/vote": editing.vote,
 }
-_STATUSES = {
+_STATUSES: dict[type, HTTPStatus] = {
     UsageError: HTTPStatus.BAD_REQUEST,
     NotFoundError: HTTPStatus.NOT_FOUND,
     ConflictError: HTTPStatus.CONFLICT,

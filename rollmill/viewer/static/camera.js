@@ -2,7 +2,7 @@
 
 import { getFrames } from "./api.js";
 import { breakable, h } from "./dom.js";
-import { number } from "./format.js";
+import { brief } from "./format.js";
 
 const BATCH = 16;
 const BATCHES_AHEAD = 2;
@@ -61,7 +61,7 @@ export class Camera {
 
 function scale({ low, high, colours }) {
   const background = `linear-gradient(to right, ${colours.map((colour) => `rgb(${colour})`)})`;
-  return h("span", { class: "scale" }, number(+low.toPrecision(3)), h("i", { style: { background } }), number(+high.toPrecision(3)));
+  return h("span", { class: "scale" }, brief(low), h("i", { style: { background } }), brief(high));
 }
 
 /** All of an episode's cameras, following a player. */

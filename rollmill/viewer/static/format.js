@@ -14,6 +14,9 @@ export function number(value) {
   return value.toLocaleString("en-US", size >= 1000 ? { maximumFractionDigits: 1 } : { maximumSignificantDigits: 4 });
 }
 
+/** In at most seven characters or so, for an axis. */
+export const brief = (value) => (Math.abs(value) >= 1e5 ? value.toExponential(1).replace("+", "") : number(value && +value.toPrecision(3)));
+
 export function size(bytes) {
   const units = ["B", "kB", "MB", "GB", "TB"];
   let unit = 0;

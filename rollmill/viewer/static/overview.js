@@ -28,7 +28,8 @@ export async function overviewPage({ signal }) {
 
 const absent = (text) => h("p", { class: "absent" }, text);
 
-function nothingYet({ corpus }) {
+function nothingYet({ corpus: url }) {
+  const corpus = /^[\w@%+=:,./-]+$/.test(url) ? url : `'${url.replaceAll("'", "'\\''")}'`; // As a shell needs it.
   return emptyState(
     "No episodes yet",
     "Collect some, or convert a dataset, and reload this page.",

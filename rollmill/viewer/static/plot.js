@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { breakable, h, report } from "./dom.js";
-import { number } from "./format.js";
+import { brief, number } from "./format.js";
 
 const COLOURS = ["#4c6ef5", "#f76707", "#12b886", "#e64980", "#9c5fe6", "#e0a800", "#15aabf", "#74b816", "#a9714b", "#868e96"];
 const KEYS_AT_FIRST = 8;
@@ -35,7 +35,7 @@ export class Plot {
     const scrub = (event) => event.buttons === 1 && player.jump((event.offsetX / this.area.clientWidth) * player.last);
     this.area = h("div", { class: "area", onpointerdown: scrub, onpointermove: scrub }, this.#canvas, this.#limits, this.#cursor);
     const part = size > labels.length ? `first ${labels.length} of ${type}` : type;
-    const isNamed = labels.some((label) => label.length > 4);
+    const isNamed = labels.some((label) => label.length > 5);
     this.element = h(
       "section",
       { class: "card plot", "aria-label": name },
@@ -95,8 +95,8 @@ export class Plot {
     const { stride, lines } = this.#data;
     const shown = [...lines.entries()].filter(([line]) => this.#only === null || line === this.#only);
     const [low, high] = range(shown.flatMap(([, values]) => values));
-    this.#limits[0].textContent = number(high);
-    this.#limits[1].textContent = low === high ? "" : number(low);
+    this.#limits[0].textContent = brief(high);
+    this.#limits[1].textContent = low === high ? "" : brief(low);
 
     const { clientWidth: width, clientHeight: height } = this.area;
     Object.assign(this.#canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
