@@ -23,7 +23,7 @@ class DatasetRecord:
     shapes: Shapes = field(default_factory=dict)  # Of observations and actions.
 
     def write(self, store: Store) -> FileRef:
-        return store.write(f"index/records/{unique_name()}.json", to_json(asdict(self)).encode())
+        return store.write(f"index/records/{unique_name()}.json", to_json(vars(self)).encode())
 
 
 @dataclass(frozen=True)
