@@ -143,12 +143,12 @@ def _private_ray(cpus: int) -> Iterator[None]:
 @contextlib.contextmanager
 def _connected(**options: Any) -> Iterator[None]:
     import ray
-    from ray._private import utils
+    from ray._private import utils, worker
 
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         # Ray records the driver's command line, where a storage option may hold a secret.
-        with _patched(utils, "get_entrypoint_name", lambda: "rollmill"):
+        with _patched(utils, "get_entrypoint_name", lambda: "rollmill", needed=False):
             ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
     except Exception as error:
         ray.shutdown()
@@ -158,7 +158,9 @@ def _connected(**options: Any) -> Iterator[None]:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler exits at once.
     try:
-        yield
+        # Ray would print a paragraph on stdout for each lost worker, which the runtime deals with.
+        with _patched(worker, "_worker_logs_enabled", False, needed=False):
+            yield
     finally:
         ray.shutdown()
 
@@ -188,13 +190,13 @@ def _end(processes: list[psutil.Process]) -> None:
 
 
 @contextlib.contextmanager
-def _patched(owner: object, name: str, value: object) -> Iterator[None]:
-    if not hasattr(owner, name):
+def _patched(owner: object, name: str, value: object, *, needed: bool = True) -> Iterator[None]:
+    if needed and not hasattr(owner, name):
         raise WorkerError(
             f"This version of Ray has no {name}, so a private Ray cannot be kept off the network. "
             "Start one with `ray start` and give --address, or use --workers 0."
         )
-    original = getattr(owner, name)
+    original = getattr(owner, name, None)
     setattr(owner, name, value)
     try:
         yield

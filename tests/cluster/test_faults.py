@@ -1,6 +1,6 @@
 """Every job gives a clean run's result, whatever fails under it.
 
-ROLLMILL_FAULT_ROUNDS=N runs the long suite instead: N rounds in which each job meets every fault.
+ROLLMILL_FAULT_ROUNDS=N runs the long suite instead: N rounds of each job. In two, it meets every fault.
 """
 
 import os
@@ -17,10 +17,11 @@ import rollmill
 ROUNDS = int(os.environ.get("ROLLMILL_FAULT_ROUNDS", "0"))
 QUICK = {
     "collect": ["kill worker", "kill driver"],
-    "convert": ["pause worker", "kill node"],
+    "convert": ["kill node", "pause worker"],
     "optimize": ["kill worker", "kill head"],
 }
-EVERY_FAULT = ["kill worker", "kill worker", "kill node", "kill driver", "kill head", "pause worker"]
+KILLS = ["kill worker", "kill worker", "kill worker", "kill node", "kill driver"]
+LAST = ["kill head", "pause worker"]  # Nothing follows these, so that the job has to end by itself.
 
 
 def collect(folder, bucket, s3, size):
@@ -58,7 +59,7 @@ def chaos_totals():
 @pytest.mark.parametrize("seed", range(ROUNDS or 1))
 def test_the_result_equals_a_clean_runs(cluster, minio, bucket, proxy, tmp_path, prepare, seed, chaos_totals):
     chance = random.Random(f"{prepare.__name__} {seed}")
-    faults = chance.sample(EVERY_FAULT, len(EVERY_FAULT)) if ROUNDS else QUICK[prepare.__name__]
+    faults = [*chance.sample(KILLS, len(KILLS)), LAST[seed % 2]] if ROUNDS else QUICK[prepare.__name__]
     command = prepare(tmp_path, bucket, minio, len(faults))
     chaos = Chaos(cluster, proxy, chance)
     chaos_totals.append(chaos.fired)

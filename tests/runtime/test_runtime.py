@@ -7,8 +7,11 @@ import time
 from collections import Counter
 
 import pytest
+from support.episodes import write_corpus
 
+import rollmill
 from rollmill.errors import SourceError, WorkerError
+from rollmill.operators.storage import failures
 from rollmill.pipelines.runtime import Interrupted, RunOptions, Runtime, schedule, should_stop
 
 on_ray = pytest.mark.usefixtures("shared_ray")
@@ -171,3 +174,44 @@ def test_progress_is_a_bar_on_a_terminal(job, monkeypatch):
     os.close(screen)
 
     assert "━" in shown.decode(errors="ignore")
+
+
+@on_ray
+def test_a_source_with_many_files_is_searched_in_tasks_with_the_same_result(tmp_path, capsys):
+    source = tmp_path / "source"
+    for number in (3, 70, 140):
+        write_corpus(source / f"{number}-robot", range(2), f"robot-{number}")
+    for number in range(150):
+        (source / f"{number}-notes.txt").write_text("notes")
+    (source / "99-broken.hdf5").touch()
+    (source / "149-again").symlink_to(source / "3-robot")
+
+    report = rollmill.convert(source, tmp_path / "corpus", on_error="skip", dry_run=True)
+
+    assert "3/3 groups of files searched" in capsys.readouterr().err
+    assert [dataset["name"].partition("/")[0] for dataset in report["datasets"]] == ["3-robot", "70-robot", "140-robot"]
+    assert (report["workers"], report["ignored_files"], len(report["unreadable"])) == (2, 150, 1)
+
+
+def test_throttling_is_ridden_out_from_the_first_request_on(bucket, proxy, monkeypatch):
+    monkeypatch.setattr(failures, "_first_contact_patience", [0])
+    proxy.fail("503", "GET", "", times=4)
+
+    assert len(write_corpus(f"{bucket}/corpus")) == 4
+    assert proxy.faults_fired == 4
+
+
+@on_ray
+def test_a_worker_that_starts_during_an_outage_waits_for_the_store(bucket, proxy):
+    write_corpus(f"{bucket}/corpus")
+    began = []
+
+    def outage(request):
+        if "/shards/" in request.path:
+            began.append(time.monotonic())
+        return "reset" if began and time.monotonic() < began[0] + failures.FIRST_CONTACT_PATIENCE_SECONDS + 2 else None
+
+    proxy.fault = outage
+
+    assert rollmill.verify(f"{bucket}/corpus", workers=1)["ok"]
+    assert 3 < proxy.faults_fired < 40  # It backs off.

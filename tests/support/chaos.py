@@ -106,10 +106,11 @@ class Chaos:
         self._start()
 
     def _kill_head(self, node, worker):
+        """The job may finish on the workers that it has. If not, it must say why and end."""
         self.cluster.head.kill()
         out, err = self._driver.communicate(timeout=180)
-        assert self._driver.returncode == 1, out + err
-        self.last_words = err
+        assert self._driver.returncode == 0 or "error[worker]" in err, out + err
+        print(f"After the head's death: {err.splitlines()[-1]}")
         self.cluster.kill()
         self.cluster.start()
         self._start()
