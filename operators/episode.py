@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from .columns import Array, Column, ColumnLike, as_column, read_all
+from .columns import Array, Column, ColumnLike, as_column
 from .errors import EpisodeError
 from .schema import MAX_NESTING, is_under
 
@@ -46,8 +46,8 @@ class EpisodeData:
                 )
 
     def total_reward(self) -> float | None:
-        reward = self._numbers("reward")
-        return None if reward is None else float(np.add.reduce(reward, None, np.float64))
+        blocks = self._numbers("reward")
+        return None if blocks is None else float(sum([np.add.reduce(block, None, np.float64) for block in blocks]))
 
     def is_success(self) -> bool | None:
         """Whether any step reported success."""
@@ -55,7 +55,7 @@ class EpisodeData:
             return self.success
         for name in _SUCCESS_COLUMNS:
             if name in self.columns and (reported := self._numbers(name)) is not None:
-                return bool(reported.any())
+                return any(block.any() for block in reported)
         return None
 
     def is_complete(self) -> bool | None:
@@ -64,20 +64,22 @@ class EpisodeData:
             return self.complete
         known = 0
         for name in _END_FLAGS:
-            if (flags := self._numbers(name)) is not None:
-                if np.count_nonzero(flags[-1:]):
+            if (flags := self._numbers(name, last=True)) is not None:
+                if any(map(np.count_nonzero, flags)):
                     return True
                 known += 1
         return False if known == len(_END_FLAGS) else None
 
-    def _numbers(self, name: str) -> Array | None:
-        """A small numeric column with its gaps as zeros, or None."""
+    def _numbers(self, name: str, *, last: bool = False) -> Iterable[Array] | None:
+        """A numeric column, or its last row, in blocks and with its gaps as zeros; or None."""
         values: Any = self.columns.get(name)
-        if type(values) is not np.ndarray:
-            if values is None or not as_column(values).type.is_fixed_size:
-                return None
-            values = np.ma.filled(np.asanyarray(read_all(values)), 0)
-        return values if values.dtype.kind in "biuf" else None
+        if type(values) is np.ndarray:
+            return (values[-1:] if last else values,) if values.dtype.kind in "biuf" else None
+        if values is None or not (column := as_column(values)).type.is_fixed_size:
+            return None
+        spans = [(max(0, len(column) - 1), len(column))] if last else column.spans()
+        blocks = (np.ma.filled(np.asanyarray(column.read(*span)), 0) for span in spans)
+        return blocks if column.type.numpy_dtype.kind in "biuf" else None
 
 
 def _is_per_step(name: str) -> bool:

@@ -89,5 +89,5 @@ def _space(plain: Any, depth: int) -> AnySpace:
             return spaces.Sequence(_space(plain["feature_space"], depth + 1), stack=plain["stack"])
         case "Graph":
             edges = plain["edge_space"] and _space(plain["edge_space"], depth + 1)
-            return spaces.Graph(_space(plain["node_space"], depth + 1), edges)  # type: ignore[arg-type]
+            return spaces.Graph(_space(plain["node_space"], depth + 1), edges)
     return spaces.Space()

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from .. import user_code
@@ -20,27 +21,36 @@ from ..user_code import UserCode
 AnyEnv = gym.Env[Any, Any]
 
 
-def describe_environment(env: Any, spaces: tuple[AnySpace, AnySpace]) -> dict[str, Any]:
-    """The dataset metadata for a single or vector environment."""
-    metadata: dict[str, Any] = {
+def describe_environment(
+    spaces: tuple[AnySpace, AnySpace], spec: dict[str, Any] | None, env_metadata: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A dataset's metadata."""
+    fps = env_metadata.get("render_fps")
+    metadata = {
         "observation_space": space_to_plain(spaces[0]),
         "action_space": space_to_plain(spaces[1]),
+        "env_spec": spec,
+        "fps": fps if isinstance(fps, int | float | np.number) and 0 < fps < 1e9 else None,
     }
-    if spec := env.spec:
-        metadata["env_spec"] = {
-            "id": spec.id,
-            "entry_point": spec.entry_point and user_code.name_of(spec.entry_point),
-            "reward_threshold": spec.reward_threshold,
-            "nondeterministic": spec.nondeterministic,
-            "max_episode_steps": spec.max_episode_steps,
-            **plain_arguments(spec.kwargs),
-            "additional_wrappers": [
-                {"name": wrapper.name, "entry_point": wrapper.entry_point, **plain_arguments(wrapper.kwargs or {})}
-                for wrapper in spec.additional_wrappers
-            ],
-        }
-    fps = env.metadata.get("render_fps")
-    return to_plain(metadata | ({"fps": fps} if isinstance(fps, int | float) and 0 < fps < 1e9 else {}))  # type: ignore[no-any-return]
+    return {key: to_plain(value) for key, value in metadata.items() if value is not None}
+
+
+def describe_spec(spec: EnvSpec | None) -> dict[str, Any] | None:
+    """As `EnvSpec.to_json`, which refuses a whole spec for one argument that is not JSON."""
+    if spec is None:
+        return None
+    return {
+        "id": spec.id,
+        "entry_point": spec.entry_point and user_code.name_of(spec.entry_point),
+        "reward_threshold": spec.reward_threshold,
+        "nondeterministic": spec.nondeterministic,
+        "max_episode_steps": spec.max_episode_steps,
+        **plain_arguments(spec.kwargs),
+        "additional_wrappers": [
+            {"name": wrapper.name, "entry_point": wrapper.entry_point, **plain_arguments(wrapper.kwargs or {})}
+            for wrapper in spec.additional_wrappers
+        ],
+    }
 
 
 def plain_arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,7 +95,13 @@ class EnvRecipe:
             return self.env
         module, _, id = self.env.rpartition(":")
         if module and id.replace(".", "_").isidentifier() and id not in gym.registry:
-            return user_code.load(self.env, "environment")
+            try:
+                factory = user_code.load(self.env, "environment")
+                if id not in gym.registry:  # Importing the module may have registered that very name.
+                    return factory
+            except UserCodeError:
+                if _newest_version(id) not in gym.registry:
+                    raise
         if module:
             user_code.import_module(module)
         try:

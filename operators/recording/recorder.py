@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 from .. import exiting
 from ..errors import UsageError
 from ..storage import Place
+from .environment import describe_spec
 from .origin import Origin, note_origin, random_state
 from .session import RecorderStats, Session, WritingOptions
 from .take import Take, check_instruction, check_renders, with_extras
@@ -68,9 +69,12 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         self._latest: tuple[Any, Any] | None = None  # The observation and info, while not recording.
         self._origin: Origin | None = None  # Of the last reset, until the first step.
         self._is_over = False
-        self._session = Session(env, (env.observation_space, env.action_space), url, name, **options)
+        self._session = Session(
+            env, (env.observation_space, env.action_space), describe_spec(env.spec), url, name, **options
+        )
         self._news = self._session.news
-        exiting.close_at_exit(self._finish)
+        self._is_exiting = False
+        exiting.close_at_exit(self._finish_at_exit)
         self._session.tell()
 
     @property
@@ -99,7 +103,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
                 self._take.instruction = text
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        self._session.check_open()
+        self._check_open()
         if self._news:
             self._session.tell()
         with self._lock:
@@ -122,8 +126,10 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if self._news:
             self._session.tell()
-        if self._is_over and self._resets_itself:
-            return self._step_that_resets(action)
+        if self._take is None:
+            self._check_open()
+            if self._is_over and self._resets_itself:
+                return self._step_that_resets(action)
         kept = action if type(action) in IMMUTABLE else (self._take or self._copier).copy(action)
         result = outcome = self.env.step(action)
         if self._has_extras:
@@ -173,10 +179,12 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
             if instruction is not None:
                 self.instruction = instruction
             if self._take is None:
+                if self._is_over and self._resets_itself:
+                    raise UsageError("This episode is over, and the next `step` resets. Start after that.")
                 if self._latest is None:
                     raise UsageError("There is no observation to start from yet. Call `reset` first.")
                 self._begin(*self._latest)
-                self._is_over = self._is_over and self._resets_itself
+                self._is_over = False
 
     def stop(self) -> None:
         """End the take as a complete episode, and record nothing until `start` or `reset`."""
@@ -211,8 +219,17 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
             stack.callback(self._finish)
             self.env.close()
 
+    def _check_open(self) -> None:
+        if not self._is_exiting:
+            self._session.check_open()
+
+    def _finish_at_exit(self) -> None:
+        """The user's own exit handlers run after this, and must still be able to park the robot."""
+        self._is_exiting = self._paused = True
+        self._finish()
+
     def _finish(self) -> None:
-        exiting.forget(self._finish)
+        exiting.forget(self._finish_at_exit)
         with self._lock:
             if self._session.is_open_here():
                 self._end("close")

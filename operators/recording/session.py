@@ -61,6 +61,7 @@ class Session:
         self,
         env: Any,
         spaces: tuple[AnySpace, AnySpace],
+        spec: dict[str, Any] | None,
         url: Place,
         name: str | None,
         slots: int = 1,
@@ -68,7 +69,7 @@ class Session:
     ) -> None:
         if unknown := options.keys() - WritingOptions.__optional_keys__:
             raise TypeError(f"A recorder has no option {min(unknown)!r}.")
-        default = env.spec.id if env.spec else type(env.unwrapped).__name__
+        default = spec["id"] if spec else type(env.unwrapped).__name__
         self.name = check_dataset_name(default if name is None else name)
         self.news: deque[Exception] = deque()
         self.is_closed = False
@@ -77,7 +78,7 @@ class Session:
         self._episodes = self._steps = 0
         self._block_bytes = max(_SMALLEST_BLOCK_BYTES, min(BLOCK_BYTES, QUEUE_BYTES // slots))
 
-        metadata = describe_environment(env, spaces)
+        metadata = describe_environment(spaces, spec, env.metadata)
         if (fps := options.get("fps")) is not None:
             if not 0 < fps < 1e9:
                 raise UsageError(f"Expected fps above zero, found {fps!r}.")

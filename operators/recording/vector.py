@@ -12,11 +12,12 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from .. import exiting
 from ..errors import UsageError
 from ..storage import Place
+from .batches import info_of, on_host, row_of
 from .origin import note_origin
 from .session import RecorderStats, Session, WritingOptions
+from .sub_environments import ExactInfos, protect_final_steps, resetting_again, single_spec
 from .take import NO_OBSERVATION, Take, check_instruction, check_renders, with_extras
 from .values import Copier
-from .vector_infos import ExactInfos, info_of, on_host, protect_final_steps, row_of
 
 _FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation")
 
@@ -56,7 +57,7 @@ class VectorRecorder(VectorWrapper):
         self._takes: list[Take | None] = [None] * env.num_envs
         self._was_reset = False
         self._copier = Copier()
-        self._session = Session(env, self._spaces, url, name, env.num_envs, **options)
+        self._session = Session(env, self._spaces, single_spec(env), url, name, env.num_envs, **options)
         self._exact = ExactInfos(base)
         if self._mode is AutoresetMode.SAME_STEP:
             protect_final_steps(base)
@@ -91,6 +92,8 @@ class VectorRecorder(VectorWrapper):
         for slot in range(self.num_envs) if mask is None else np.flatnonzero(mask).tolist():
             self._end(slot, "reset")
             self._begin(slot, observations, self._info(infos, slot), frames, self._seed_of(seed, slot), given)
+        for slot in resetting_again(self.env.unwrapped):
+            self._end(slot, "reset")
         return result
 
     def _seed_of(self, seed: Any, slot: int) -> int | None:

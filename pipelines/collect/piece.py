@@ -18,7 +18,7 @@ from ...operators.corpus.where import Where, index_columns
 from ...operators.episode import EpisodeData
 from ...operators.errors import EpisodeError, UserCodeError
 from ...operators.recording.assembler import Assembler
-from ...operators.recording.environment import describe_environment
+from ...operators.recording.environment import describe_environment, describe_spec
 from ...operators.recording.take import Block, Take
 from ...operators.storage import Location, ScratchFolder
 from ...operators.units import format_duration
@@ -114,7 +114,7 @@ class Collector:
         player = Player(self.recipe, self.slots, self._watchdog)
         self._warnings: dict[str, str] = {}
         self._where = None if self.recipe.where is None else Where(self.recipe.where)
-        self._description = describe_environment(player.env, player.spaces)
+        self._description = describe_environment(player.spaces, describe_spec(player.env.spec), player.env.metadata)
         self._description["versions"] = self.recipe.versions(player.env)
         return player
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from ...operators import user_code
 from ...operators.errors import UserCodeError, describe
+from ...operators.recording.batches import on_host, row_of
 from ...operators.recording.environment import AnyEnv
 from ...operators.recording.policy import PolicyOutput
 from ...operators.recording.take import BLOCK_BYTES, Block, Take, check_renders, with_extras
 from ...operators.recording.values import IMMUTABLE
-from ...operators.recording.vector_infos import on_host, row_of
 from ...operators.storage import ScratchFolder
 from ...operators.units import format_duration
 from .recipe import Recipe

@@ -40,6 +40,7 @@ class Publisher:
         self._failures = 0
         self._waiting: list[Batch] = []
         self._description: dict[str, Any] = {}
+        self._is_described = False  # Not while only crashes have been committed.
         self._started = time.time()
         self._last_status: str | None = None
         backlog.failures_allowed = max_failures
@@ -92,7 +93,7 @@ class Publisher:
 
     def _commit(self, status: str) -> None:
         def add(draft: Draft) -> tuple[DatasetEntry, Counter[str]]:
-            dataset = draft.still_there(self.dataset) if self.dataset else self._claim(draft)
+            dataset = draft.still_there(self.dataset) if self.dataset and self._is_described else self._claim(draft)
             outcomes = append(draft, dataset, waiting) if waiting else Counter()
             settled = self.outcomes + outcomes
             seconds = time.time() - self._started
@@ -110,19 +111,20 @@ class Publisher:
 
         waiting, self._waiting = self._waiting, []
         self.dataset, self.outcomes = self._chain.commit(_OPERATION, add)
-        self._last_status = status
+        self._last_status, self._is_described = status, bool(self._description)
 
     def _claim(self, draft: Draft) -> DatasetEntry:
         recipe, metadata = self._recipe, dict(self._description)
         if recipe.checkpoint:
             metadata["checkpoint"] = str(recipe.checkpoint.location)
-        entry = None if self._overwrite else draft.dataset_named(recipe.name)
+        overwrite = self._overwrite and self.dataset is None
+        entry = None if overwrite else draft.dataset_named(recipe.name)
         if entry and (before := entry.record(draft.store).metadata.get("versions")) and "versions" in metadata:
             now, metadata["versions"] = metadata["versions"], before
             if changed := [
                 f"{name} {before[name]} to {now[name]}" for name in now if before.get(name, now[name]) != now[name]
             ]:
                 self.warnings["versions"] = f"Packages have changed since this run began: {', '.join(changed)}."
-        entry = draft.claim_dataset(recipe.name, DatasetRecord(metadata, recipe.settings), overwrite=self._overwrite)
+        entry = draft.claim_dataset(recipe.name, DatasetRecord(metadata, recipe.settings), overwrite=overwrite)
         draft.put_datasets([entry])
         return entry

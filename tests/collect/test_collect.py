@@ -229,3 +229,23 @@ def test_code_that_breaks_the_contract_is_named(url, options, message):
     with pytest.raises(UserCodeError, match=message):
         collect("CartPole-v1", url, 1, **options)
     assert len(rollmill.open(url)) == 0
+
+
+def test_two_identical_jobs_at_once_add_nothing_twice(url):
+    rivals = [lambda: collect(overtaken, url, 4)]
+
+    def overtaken():
+        if rivals:
+            rivals.pop()()
+        return envs.Counter()
+
+    report = collect(overtaken, url, 6)
+    assert (report["collected"], report["already_there"]) == (2, 4)
+    assert [episode.key for episode in rollmill.open(url)] == list("012345")
+
+
+def test_a_module_in_the_current_folder_may_register_an_id(url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "lab_envs.py").write_text("import gymnasium\ngymnasium.register('Lab-v2', 'support.envs:Counter')")
+    assert collect("lab_envs:Lab", url, 1)["name"] == "Lab-v2"
+    assert collect("lab_envs:Lab-v2", url, 2)["collected"] == 1

@@ -18,9 +18,10 @@ from rollmill.operators.recording import encoder, session, spill
 from rollmill.operators.storage import failures
 
 SCRIPT = """
-import sys, time, rollmill
+import atexit, sys, time, rollmill
 from support.envs import Counter, play
 env = rollmill.Recorder(Counter(5), sys.argv[1], commit_interval=float(sys.argv[2]))
+atexit.register(play, env, 1)  # As if to park a robot.
 for seed in range(3):
     play(env, seed=seed)
 play(env, 2, seed=3)

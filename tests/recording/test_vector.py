@@ -109,3 +109,21 @@ def test_each_recorder_points_to_the_other(url):
         rollmill.VectorRecorder(Counter(), url)
     with pytest.raises(UsageError, match="use VectorRecorder"):
         rollmill.Recorder(NativeCounter(AutoresetMode.DISABLED), url)
+
+
+def test_a_worker_that_resets_twice_makes_no_false_step(url):
+    with rollmill.VectorRecorder(AsyncVectorEnv([lambda: Counter(2)], shared_memory=False), url) as envs:
+        run(envs, AutoresetMode.NEXT_STEP, 2)
+        run(envs, AutoresetMode.NEXT_STEP, 3)
+    assert [episode.num_steps for episode in rollmill.open(url)] == [2, 2]
+    assert_paired(rollmill.open(url)[1])
+
+
+@pytest.mark.parametrize("kind", ["sync", "async", "vector_entry_point"])
+def test_the_dataset_describes_one_environment(url, kind):
+    with rollmill.VectorRecorder(gym.make_vec("CartPole-v1", 2, kind, max_episode_steps=3), url) as envs:
+        envs.reset(seed=5)
+        for _ in range(3):
+            envs.step(np.ones(2, int))
+    assert rollmill.open(url).datasets["CartPole-v1"].make_env().spec.max_episode_steps == 3
+    assert rollmill.replay(url)["skipped" if kind == "vector_entry_point" else "identical"] == 2
