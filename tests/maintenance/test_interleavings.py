@@ -1,0 +1,166 @@
+"""Races, forced by running the rival just before or after one side creates its snapshot file."""
+
+import numpy as np
+import pytest
+from support.episodes import ids, make_episode, write_corpus
+
+import rollmill
+from rollmill.errors import ExpiredError
+from rollmill.operators.storage import Location
+
+QUIET = {"workers": 0, "progress": False}
+
+
+@pytest.fixture
+def at_next_commit(monkeypatch):
+    create, waiting = Location.create, []
+
+    def interleaved(location, data):
+        if not waiting or location.name == "0000000000.json":
+            return create(location, data)
+        before, after = waiting.pop()
+        before()
+        created = create(location, data)
+        after()
+        return created
+
+    monkeypatch.setattr(Location, "create", interleaved)
+    yield lambda before=lambda: None, after=lambda: None: waiting.append((before, after))
+    assert not waiting, "no commit was made"
+
+
+def collect(url):
+    return rollmill.gc(url, older_than=0, force=True)
+
+
+def assert_holds(url, numbers):
+    assert ids(rollmill.open(url)) == [f"demo/e{number}" for number in numbers]
+    assert rollmill.verify(url, **QUIET)["ok"]
+
+
+@pytest.fixture
+def corpus(any_url):
+    """Versions 1 to 3 add a shard each, and version 4 deletes the first."""
+    for number in range(3):
+        write_corpus(any_url, [2 * number, 2 * number + 1], picture=16)
+    rollmill.delete(any_url, "seed < 2")
+    return any_url
+
+
+def test_gc_that_loses_to_a_commit_spares_its_files(corpus, at_next_commit):
+    writer = rollmill.Writer(corpus, name="demo")
+    writer.add(make_episode(6, picture=16), key="e6")
+    writer._stored.append(writer._batch.finish())  # Uploaded, so gc lists the shard as a leftover.
+
+    at_next_commit(before=writer.close)
+    assert collect(corpus)["removed_files"]
+
+    assert_holds(corpus, range(2, 7))
+
+
+def test_a_commit_that_loses_to_gc_is_refused_and_can_be_repeated(corpus, at_next_commit):
+    with rollmill.Writer(corpus, name="demo") as writer:
+        writer.add(make_episode(6, picture=16), key="e6")
+        at_next_commit(before=lambda: collect(corpus))
+        with pytest.raises(ExpiredError, match="from 'e6' on, must be added again"):
+            writer.flush()
+        assert_holds(corpus, range(2, 6))
+        assert writer.add(make_episode(6, picture=16), key="e6")
+    assert_holds(corpus, range(2, 7))
+
+
+def test_an_idle_writer_is_refused_even_before_gc_has_deleted_its_files(corpus, at_next_commit):
+    writer = rollmill.Writer(corpus, name="demo")
+    writer.add(make_episode(6, picture=16), key="e6")
+    writer._stored.append(writer._batch.finish())
+
+    at_next_commit(after=lambda: pytest.raises(ExpiredError, writer.close))
+    collect(corpus)
+
+    assert_holds(corpus, range(2, 6))
+
+
+def test_a_shard_that_grew_after_gc_listed_it_is_refused(url, at_next_commit):
+    writer = rollmill.Writer(url, name="demo")
+    writer.add(make_episode(0, picture=16), key="e0")
+
+    at_next_commit(after=lambda: pytest.raises(ExpiredError, writer.close))
+    collect(url)
+
+    assert_holds(url, [])
+
+
+def test_a_commit_whose_files_are_young_enough_survives_gc(corpus, at_next_commit):
+    with rollmill.Writer(corpus, name="demo") as writer:
+        collect(corpus)
+        writer.add(make_episode(6, picture=16), key="e6")
+    at_next_commit(before=lambda: (write_corpus(corpus, [7]), collect(corpus)))
+    rollmill.delete(corpus, ids=["demo/e2"])
+    assert_holds(corpus, range(3, 8))
+
+
+@pytest.mark.parametrize("use", ["tag", "rollback"])
+def test_gc_that_loses_to_a_tag_or_rollback_spares_the_version(corpus, at_next_commit, use):
+    rivals = {"tag": lambda: rollmill.tag(corpus, "old", version=1), "rollback": lambda: rollmill.rollback(corpus, 1)}
+    at_next_commit(before=rivals[use])
+
+    assert collect(corpus)["removed_files"]
+
+    assert_holds(f"{corpus}@old" if use == "tag" else corpus, [0, 1])
+
+
+@pytest.mark.parametrize("use", ["tag", "rollback"])
+def test_a_tag_or_rollback_that_loses_to_gc_is_refused(corpus, at_next_commit, use):
+    at_next_commit(before=lambda: collect(corpus))
+
+    with pytest.raises(ExpiredError):
+        rollmill.tag(corpus, "old", version=1) if use == "tag" else rollmill.rollback(corpus, 1)
+
+    assert rollmill.log(corpus)["tags"] == {}
+    assert_holds(corpus, range(2, 6))
+
+
+def test_deletes_and_appends_during_a_compaction_survive(corpus, at_next_commit):
+    at_next_commit(before=lambda: (rollmill.delete(corpus, "seed = 3"), write_corpus(corpus, [6])))
+    rollmill.optimize(corpus, **QUIET)
+    assert_holds(corpus, [2, 4, 5, 6])
+
+
+def change(edit):
+    edit.set_steps(0, {"reward": 50})
+    edit.relabel("demo/e4", instruction="new")
+    edit.remove_steps(15, 17)
+
+
+def assert_changed(url):
+    assert_holds(url, [2, 3, 4, "5[2:5]"])
+    corpus = rollmill.open(url)
+    np.testing.assert_array_equal(corpus[0]["reward"], [50, 2, 2, 2, 2])
+    assert corpus[2].instruction == "new"
+
+
+def test_edits_during_a_compaction_survive(corpus, at_next_commit):
+    change(edit := rollmill.edit(corpus))
+    at_next_commit(before=edit.commit)
+    assert rollmill.optimize(corpus, **QUIET)["status"] == "done"
+    assert_changed(corpus)
+
+
+def test_a_compaction_during_an_edit_does_not_fail_it(corpus):
+    with rollmill.edit(corpus) as edit:
+        change(edit)
+        assert rollmill.optimize(corpus, **QUIET)["moved"] == 4
+    assert_changed(corpus)
+
+
+def test_two_compactions_move_each_episode_once(corpus, at_next_commit):
+    at_next_commit(before=lambda: rollmill.optimize(corpus, **QUIET))
+    assert rollmill.optimize(corpus, **QUIET)["moved"] == 0
+    assert_holds(corpus, range(2, 6))
+
+
+def test_a_compaction_whose_shards_gc_took_commits_nothing(corpus, at_next_commit):
+    at_next_commit(before=lambda: collect(corpus))
+    with pytest.raises(ExpiredError):
+        rollmill.optimize(corpus, **QUIET)
+    assert_holds(corpus, range(2, 6))

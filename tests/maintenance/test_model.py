@@ -1,0 +1,200 @@
+"""Random histories against a simple model, with the store failing in the middle of operations."""
+
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from unittest import mock
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+
+import rollmill
+from rollmill.errors import ExpiredError, StorageError
+from rollmill.operators.storage import Location
+
+QUIET = {"workers": 0, "progress": False}
+# Which of an operation's requests goes wrong, and how.
+FAULTS = st.none() | st.tuples(
+    st.sampled_from(["write", "create", "remove"]),
+    st.integers(0, 2),
+    st.sampled_from(["refused", "cut off", "retried"]),
+)
+PICKS = st.integers(0, 50)
+
+
+@dataclass(frozen=True)
+class Episode:
+    dataset: str
+    key: str
+    rewards: tuple
+
+
+@dataclass(frozen=True)
+class State:
+    episodes: tuple = ()  # By arrival.
+    datasets: tuple = ()
+    capacity: int | None = None
+
+    def in_order(self):
+        return sorted(self.episodes, key=lambda episode: self.datasets.index(episode.dataset))
+
+    def with_episodes(self, episodes):
+        episodes = list(episodes)
+        while self.capacity and sum(len(episode.rewards) for episode in episodes) > self.capacity:
+            episodes.pop(0)
+        return replace(self, episodes=tuple(episodes))
+
+
+def faulty(method, number, how):
+    real, calls = getattr(Location, method), iter(range(10**6))
+
+    def request(*arguments):
+        if next(calls) != number:
+            return real(*arguments)
+        if how != "refused":
+            real(*arguments)
+        if how == "retried":
+            return real(*arguments)
+        raise StorageError("Injected.")
+
+    return mock.patch.object(Location, method, request)
+
+
+class Corpus(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.folder = tempfile.TemporaryDirectory()
+        self.url = f"{self.folder.name}/corpus"
+        rollmill.Writer(self.url).close()
+        self.states, self.tags, self.must_keep, self.keys = [State()], {}, {0}, 0
+
+    def teardown(self):
+        try:
+            for version in self.must_keep:
+                self.check(version)
+                assert rollmill.verify(f"{self.url}@{version}", **QUIET)["ok"]
+        finally:
+            self.folder.cleanup()
+
+    @property
+    def state(self):
+        return self.states[-1]
+
+    def attempt(self, operation, fault, state=None):
+        """Run an operation. Each commit that landed gives `state`, and without a failure it must have."""
+        state, known = state or self.state, len(self.states)
+        try:
+            with faulty(*fault or ("create", -1, None)):
+                operation()
+            failed = False
+        except StorageError as error:
+            failed = "Injected" in str(error)
+            assert failed, error
+        self.states += [state] * (rollmill.open(self.url).version + 1 - known)
+        self.must_keep.update(range(known, len(self.states)))
+        assert failed or self.state.in_order() == state.in_order()
+        return len(self.states) > known
+
+    def edit(self, change, fault, state):
+        def operation():
+            with rollmill.edit(self.url) as edit:
+                change(edit)
+
+        self.attempt(operation, fault, state)
+
+    @initialize()
+    def start(self):
+        self.append("a", [2, 3], None)
+        self.append("a", [1], None)
+
+    @rule(dataset=st.sampled_from("ab"), lengths=st.lists(st.integers(1, 4), min_size=1, max_size=3), fault=FAULTS)
+    def append(self, dataset, lengths, fault):
+        new = [Episode(dataset, f"k{n}", (float(n),) * steps) for n, steps in enumerate(lengths, self.keys)]
+        self.keys += len(new)
+
+        def operation():
+            with rollmill.Writer(self.url, name=dataset) as writer:
+                for episode in new:
+                    writer.add({"reward": list(episode.rewards)}, key=episode.key)
+
+        state = replace(self.state, datasets=tuple(dict.fromkeys([*self.state.datasets, dataset])))
+        self.attempt(operation, fault, state.with_episodes([*state.episodes, *new]))
+
+    @rule(pick=PICKS, fault=FAULTS)
+    def delete(self, pick, fault):
+        if episodes := self.state.episodes:
+            gone = episodes[pick % len(episodes)]
+            state = self.state.with_episodes(episode for episode in episodes if episode != gone)
+            self.edit(lambda edit: edit.delete(f"{gone.dataset}/{gone.key}"), fault, state)
+
+    @rule(pick=PICKS, fault=FAULTS)
+    def set_step(self, pick, fault):
+        if steps := [(episode, row) for episode in self.state.in_order() for row in range(len(episode.rewards))]:
+            old, row = steps[pick % len(steps)]
+            new = replace(old, rewards=(*old.rewards[:row], -1.0 - pick, *old.rewards[row + 1 :]))
+            state = self.state.with_episodes(new if episode == old else episode for episode in self.state.episodes)
+            self.edit(lambda edit: edit.set_steps(pick % len(steps), {"reward": -1 - pick}), fault, state)
+
+    @rule(steps=st.none() | st.integers(4, 16), fault=FAULTS)
+    def set_capacity(self, steps, fault):
+        state = replace(self.state, capacity=steps).with_episodes(self.state.episodes)
+        self.edit(lambda edit: edit.set_capacity(steps=steps), fault, state)
+
+    @rule(chunk=st.integers(1, 2), fault=FAULTS)
+    def optimize(self, chunk, fault):
+        self.attempt(lambda: rollmill.optimize(self.url, chunks={"reward": chunk}, **QUIET), fault)
+
+    def has_expired(self, version):
+        expired = rollmill.log(self.url, limit=None)["commits"][-1 - version]["expired"]
+        assert not (expired and version in self.must_keep)
+        return expired
+
+    @rule(name=st.sampled_from(["x", "y"]), pick=PICKS, fault=FAULTS)
+    def tag_or_untag(self, name, pick, fault):
+        version = pick % len(self.states)
+        if name in self.tags:
+            if self.attempt(lambda: rollmill.tag(self.url, name, delete=True), fault):
+                del self.tags[name]
+        elif self.has_expired(version):
+            pytest.raises(ExpiredError, rollmill.tag, self.url, name, version=version)
+        elif self.attempt(lambda: rollmill.tag(self.url, name, version=version), fault):
+            self.tags[name] = version
+            self.must_keep.add(version)
+
+    @rule(pick=PICKS, fault=FAULTS)
+    def rollback(self, pick, fault):
+        version = pick % len(self.states)
+        if self.has_expired(version):
+            pytest.raises(ExpiredError, rollmill.rollback, self.url, version)
+        else:
+            self.attempt(lambda: rollmill.rollback(self.url, version), fault, self.states[version])
+
+    @rule(fault=FAULTS)
+    def gc(self, fault):
+        self.attempt(lambda: rollmill.gc(self.url, older_than=0, force=True), fault)
+        self.must_keep = {len(self.states) - 1, *self.tags.values()}
+        time.sleep(0.01)  # Lets the disk's coarse clock move on.
+        for version in range(len(self.states)):
+            pytest.raises(ExpiredError, self.check, version) if self.has_expired(version) else self.check(version)
+
+    def check(self, version):
+        found = [Episode(e.dataset, e.key, tuple(e["reward"].tolist())) for e in rollmill.open(self.url, version)]
+        assert found == self.states[int(self.tags.get(version, version))].in_order()
+
+    @invariant()
+    def the_newest_and_the_tagged_versions_match_the_model(self):
+        for version in (len(self.states) - 1, *self.tags):
+            self.check(version)
+
+
+TestCorpus = Corpus.TestCase
+TestCorpus.settings = settings(
+    max_examples=12,
+    stateful_step_count=20,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
