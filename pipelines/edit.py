@@ -227,7 +227,9 @@ class Edit:
         if ids is None:
             return everything.where(where).rows()
         listed = ids.to_pylist() if isinstance(ids, pa.Array | pa.ChunkedArray) else ids
-        wanted: list[Any] = list(dict.fromkeys(listed if isinstance(listed, Iterable) and not isinstance(ids, str) else [ids]))
+        wanted: list[Any] = list(
+            dict.fromkeys(listed if isinstance(listed, Iterable) and not isinstance(ids, str) else [ids])
+        )
         if others := [id for id in wanted if not isinstance(id, str)]:
             raise UsageError(f"Expected episode ids such as 'dataset/key'; found {others[0]!r:.80}.")
         if len(wanted) != 1:

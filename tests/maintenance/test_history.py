@@ -193,7 +193,7 @@ def test_a_reader_whose_snapshot_expires_in_mid_read_is_told_so(any_url, images)
     collect_now(any_url)
 
     for read in (lambda: episode.read("observation/image", 4), lambda: pickle.loads(unread)[0]):
-        with pytest.raises(ExpiredError, match="Version 1 .* has expired"):
+        with pytest.raises(ExpiredError, match=r"Version 1 .* has expired"):
             read()
 
 

@@ -33,6 +33,11 @@ def collect(url):
     return rollmill.gc(url, older_than=0, force=True)
 
 
+def close_refused(writer):
+    with pytest.raises(ExpiredError):
+        writer.close()
+
+
 def assert_holds(url, numbers):
     assert ids(rollmill.open(url)) == [f"demo/e{number}" for number in numbers]
     assert rollmill.verify(url, **QUIET)["ok"]
@@ -74,7 +79,7 @@ def test_an_idle_writer_is_refused_even_before_gc_has_deleted_its_files(corpus, 
     writer.add(make_episode(6, picture=16), key="e6")
     writer._stored.append(writer._batch.finish())
 
-    at_next_commit(after=lambda: pytest.raises(ExpiredError, writer.close))
+    at_next_commit(after=lambda: close_refused(writer))
     collect(corpus)
 
     assert_holds(corpus, range(2, 6))
@@ -84,7 +89,7 @@ def test_a_shard_that_grew_after_gc_listed_it_is_refused(url, at_next_commit):
     writer = rollmill.Writer(url, name="demo")
     writer.add(make_episode(0, picture=16), key="e0")
 
-    at_next_commit(after=lambda: pytest.raises(ExpiredError, writer.close))
+    at_next_commit(after=lambda: close_refused(writer))
     collect(url)
 
     assert_holds(url, [])

@@ -62,6 +62,11 @@ def faulty(method, number, how):
     return mock.patch.object(Location, method, request)
 
 
+def refused(function, *arguments, **options):
+    with pytest.raises(ExpiredError):
+        function(*arguments, **options)
+
+
 class Corpus(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
@@ -90,8 +95,8 @@ class Corpus(RuleBasedStateMachine):
                 operation()
             failed = False
         except StorageError as error:
-            failed = "Injected" in str(error)
-            assert failed, error
+            if not (failed := "Injected" in str(error)):
+                raise
         self.states += [state] * (rollmill.open(self.url).version + 1 - known)
         self.must_keep.update(range(known, len(self.states)))
         assert failed or self.state.in_order() == state.in_order()
@@ -158,7 +163,7 @@ class Corpus(RuleBasedStateMachine):
             if self.attempt(lambda: rollmill.tag(self.url, name, delete=True), fault):
                 del self.tags[name]
         elif self.has_expired(version):
-            pytest.raises(ExpiredError, rollmill.tag, self.url, name, version=version)
+            refused(rollmill.tag, self.url, name, version=version)
         elif self.attempt(lambda: rollmill.tag(self.url, name, version=version), fault):
             self.tags[name] = version
             self.must_keep.add(version)
@@ -167,7 +172,7 @@ class Corpus(RuleBasedStateMachine):
     def rollback(self, pick, fault):
         version = pick % len(self.states)
         if self.has_expired(version):
-            pytest.raises(ExpiredError, rollmill.rollback, self.url, version)
+            refused(rollmill.rollback, self.url, version)
         else:
             self.attempt(lambda: rollmill.rollback(self.url, version), fault, self.states[version])
 
@@ -177,7 +182,7 @@ class Corpus(RuleBasedStateMachine):
         self.must_keep = {len(self.states) - 1, *self.tags.values()}
         time.sleep(0.01)  # Lets the disk's coarse clock move on.
         for version in range(len(self.states)):
-            pytest.raises(ExpiredError, self.check, version) if self.has_expired(version) else self.check(version)
+            refused(self.check, version) if self.has_expired(version) else self.check(version)
 
     def check(self, version):
         found = [Episode(e.dataset, e.key, tuple(e["reward"].tolist())) for e in rollmill.open(self.url, version)]
