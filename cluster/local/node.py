@@ -6,6 +6,7 @@
 import argparse
 import os
 import signal
+import sys
 
 from ray._private.node import Node
 from ray._private.parameter import RayParams
@@ -14,14 +15,15 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("address", help="the head's HOST:PORT")
 parser.add_argument("folder", help="for its sockets")
 parser.add_argument("--num-gpus", type=int, default=0)
+parser.add_argument("--tries", type=int, default=3)
 arguments = parser.parse_args()
 
 parameters = RayParams(
     gcs_address=arguments.address,
     node_ip_address="127.0.0.1",
     # Nodes that start together would choose the same names.
-    raylet_socket_name=f"{arguments.folder}/raylet-{os.getpid()}",
-    plasma_store_socket_name=f"{arguments.folder}/plasma-{os.getpid()}",
+    raylet_socket_name=f"{arguments.folder}/raylet-{os.getpid()}-{arguments.tries}",
+    plasma_store_socket_name=f"{arguments.folder}/plasma-{os.getpid()}-{arguments.tries}",
     num_cpus=1,
     num_gpus=arguments.num_gpus,
     object_store_memory=100_000_000,
@@ -31,6 +33,12 @@ parameters = RayParams(
     max_worker_port=0,
     dashboard_agent_listen_port=None,
 )
-node = Node(parameters, head=False, shutdown_at_exit=True, spawn_reaper=True)
+try:
+    node = Node(parameters, head=False, shutdown_at_exit=True, spawn_reaper=True)
+except Exception:
+    if arguments.tries <= 1:
+        raise
+    # A node gives its agents only 15 s to start, which a busy machine can miss.
+    os.execv(sys.executable, [sys.executable, *sys.argv, f"--tries={arguments.tries - 1}"])
 print("Ray runtime started.", flush=True)
 signal.pause()

@@ -65,8 +65,6 @@ start head ray start --head --block --no-monitor --node-ip-address=127.0.0.1 --p
 await head grep -q "Ray runtime started" "$folder/head.log"
 for node in $(seq "${1:-3}"); do
     start "node-$node" python "$here/node.py" "127.0.0.1:$port" "$folder"
-done
-for node in $(seq "${1:-3}"); do
     await "node-$node" grep -q "Ray runtime started" "$folder/node-$node.log"
 done
 

@@ -100,44 +100,50 @@ def _attached(address: str, send_folder: bool) -> Iterator[bool]:
 
 @contextlib.contextmanager
 def _private_ray(cpus: int) -> Iterator[None]:
-    # A token of its own keeps other users of the machine out, and writes nothing to the home folder.
-    with environment({**_PRIVATE_RAY, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}):
+    with contextlib.ExitStack() as stack:
+        # A token of its own keeps other users of the machine out, and writes nothing to the home folder.
+        token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        stack.enter_context(environment(_PRIVATE_RAY | token))
         import ray
         from ray._private import ray_constants
-        from ray._private.node import Node
 
-        before = set(psutil.Process().children())
-        started: list[psutil.Process] = []
-        guard = subprocess.Popen(
-            [sys.executable, "-P", Path(__file__).with_name("guard.py"), str(os.getpid())],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        stack.enter_context(_patched(ray_constants, "ENABLE_RAY_CLUSTER", False))  # Ray read it at import.
+        stack.enter_context(_fresh_token(ray))
         try:
-            with contextlib.ExitStack() as stack:
-                # Ray read this at import, which may have been before now.
-                stack.enter_context(_patched(ray_constants, "ENABLE_RAY_CLUSTER", False))
-                stack.enter_context(_fresh_token(ray))
+            stack.enter_context(_started(cpus))
+        except WorkerError:  # Ray gives its agents only 15 s to start, which a busy machine can miss.
+            stack.enter_context(_started(cpus))
+        yield
+
+
+@contextlib.contextmanager
+def _started(cpus: int) -> Iterator[None]:
+    from ray._private.node import Node
+
+    options = {"include_dashboard": False, "object_store_memory": _OBJECT_STORE_BYTES, "_node_ip_address": "127.0.0.1"}
+    before = set(psutil.Process().children())
+    started: list[psutil.Process] = []
+    guard = subprocess.Popen(
+        [sys.executable, "-P", Path(__file__).with_name("guard.py"), str(os.getpid())],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        with contextlib.ExitStack() as stack:
+            try:
                 # The dashboard process asks cloud metadata services where it runs, and no setting stops that.
                 with _patched(Node, "start_api_server", lambda *args, **kwargs: None):
-                    stack.enter_context(
-                        _connected(
-                            address="local",
-                            num_cpus=cpus,
-                            include_dashboard=False,
-                            object_store_memory=_OBJECT_STORE_BYTES,
-                            _node_ip_address="127.0.0.1",
-                        )
-                    )
+                    stack.enter_context(_connected(address="local", num_cpus=cpus, **options))
+            finally:
                 roots = set(psutil.Process().children()) - before
                 stack.callback(lambda: started.extend(_with_descendants(roots)))
-                yield
-        finally:
-            _end(started)
-            guard.kill()
-            guard.wait()
+            yield
+    finally:
+        _end(started)
+        guard.kill()
+        guard.wait()
 
 
 @contextlib.contextmanager

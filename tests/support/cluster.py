@@ -113,8 +113,8 @@ class Cluster:
             *(f"--ray-client-server-port={free_port()}", f"--dashboard-agent-listen-port={free_port()}"),
         )
         self.head.wait()
-        for node in [self.add_node() for _ in range(self.size)]:
-            node.wait()
+        for _ in range(self.size):
+            self.add_node().wait()
 
     def add_node(self, *options, **variables):
         command = [sys.executable, _NODE_SCRIPT, self.address, self.folder, *options]
