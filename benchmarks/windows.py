@@ -6,6 +6,7 @@ are the stated baselines.
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import subprocess
@@ -18,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import av
-import numcodecs
+import imagecodecs
 import numpy as np
 import simplejpeg
 from av.video.reformatter import VideoReformatter
@@ -29,7 +30,7 @@ from .harness import ROLLMILL, Benchmark, Contender, Done, Setting, Target
 from .inputs import camera_frames, distant_s3
 from .video import CAMERA, COLUMN, _dataset
 
-HORIZON, FRAMES, BATCH = 16, 2, 32
+HORIZON, FRAMES, BATCH = 16, 2, 64
 LEROBOT_PYTHON, ZARR2_PYTHON = map(os.environ.get, ("ROLLMILL_LEROBOT_PYTHON", "ROLLMILL_ZARR2_PYTHON"))
 FLOOR = "decoding alone, from memory"
 LEROBOT = "LeRobot with PyAV" if LEROBOT_PYTHON else "PyAV, opening and seeking for each window"
@@ -67,12 +68,18 @@ def _peer(python: str, script: str, **request: Any) -> Contender:
     return run
 
 
-def _decoding(chunks: list[bytes], decode: Callable[[bytes], object], starts: list[int]) -> Contender:
+def _decoding(
+    windows: Any, picks: np.ndarray, column: str, encode: Callable[..., bytes], decode: Callable[..., object]
+) -> Contender:
+    """The first batches' frames through the same codec, again and again, into one array that is reused."""
+    batches = [[encode(frame) for window in windows[batch][column] for frame in window] for batch in picks[:16]]
+    out = list(np.empty((picks.shape[1] * FRAMES, windows.columns[column].row_bytes), np.uint8))
+
     def floor(_: Path) -> Done:
-        for start in starts:
-            for chunk in chunks[start : start + FRAMES]:
-                decode(chunk)
-        return Done(len(starts))
+        for chunks in itertools.islice(itertools.cycle(batches), len(picks)):
+            for chunk, target in zip(chunks, out, strict=True):
+                decode(chunk, target)
+        return Done(picks.size)
 
     return floor
 
@@ -101,6 +108,7 @@ def _pusht(setting: Setting) -> tuple[Path, Path]:
             archive.extractall(source)
         source = min(source.rglob(".zgroup"), key=lambda path: len(path.parts)).parent
     else:
+        import numcodecs
         import zarr
 
         rng, episodes, steps = np.random.default_rng(0), max(2, int(100 * setting.scale)), 125
@@ -124,15 +132,15 @@ def _pusht_windows(corpus: rollmill.Corpus) -> Any:
 @contextmanager
 def _zstd(setting: Setting) -> Iterator[dict[str, Contender]]:
     source, path = _pusht(setting)
-    corpus, codec = rollmill.open(path), numcodecs.Zstd(3)
+    corpus = rollmill.open(path)
     windows = _pusht_windows(corpus)
     picks = _picks(windows, 5000 * setting.scale)
     starts = _flat_starts(corpus, windows, picks)
-    chunks = [codec.encode(frame) for episode in corpus for frame in episode[_PUSHT_COLUMNS["img"]]]
+    codec = partial(imagecodecs.zstd_encode, level=3), lambda chunk, out: imagecodecs.zstd_decode(chunk, out=out)
     request = {"source": str(source), "arrays": list(_PUSHT_COLUMNS), "horizon": HORIZON, "frames": FRAMES}
     yield {
         ROLLMILL: _reading(windows, picks),
-        FLOOR: _decoding(chunks, codec.decode, starts),
+        FLOOR: _decoding(windows, picks, _PUSHT_COLUMNS["img"], *codec),
         ZARR: _peer(ZARR2_PYTHON or sys.executable, "zarr_windows.py", starts=starts[::25], **request),
     }
 
@@ -146,21 +154,30 @@ def _jpeg(shrink: int, count: int, setting: Setting) -> Iterator[dict[str, Conte
             writer.add({"observation": frames, "action": action})
     corpus = rollmill.open(setting.scratch / "corpus")
     windows = corpus.windows(HORIZON, first={"observation": FRAMES})
-    picks = _picks(windows, count * setting.scale)
-    chunks = [simplejpeg.encode_jpeg(frame, 90, "RGB", "420") for frame in frames] * len(corpus)
-    floor = _decoding(chunks, simplejpeg.decode_jpeg, _flat_starts(corpus, windows, picks))
+    picks = _picks(windows, count * setting.scale, min(BATCH, 8 * shrink**2))
+    encode = partial(simplejpeg.encode_jpeg, quality=90, colorsubsampling="420")
+    floor = _decoding(
+        windows, picks, "observation", encode, lambda chunk, out: simplejpeg.decode_jpeg(chunk, buffer=out)
+    )
     yield {ROLLMILL: _reading(windows, picks), FLOOR: floor}
+
+
+def _g1(setting: Setting, **options: Any) -> tuple[list[Path], rollmill.Corpus, Any, np.ndarray]:
+    root, videos = _dataset(setting)
+    rollmill.convert(root, setting.scratch / "corpus", workers=0, progress=False)
+    corpus = rollmill.open(setting.scratch / "corpus")
+    windows = corpus.windows(min(HORIZON, corpus[0].num_steps), first={COLUMN: FRAMES}, **options)
+    return videos, corpus, windows, _picks(windows, 128 * setting.scale, 8)
+
+
+def _located(windows: Any, picks: np.ndarray) -> list[list[int]]:
+    return np.stack(windows.locate(picks.ravel()), axis=1).tolist()
 
 
 @contextmanager
 def _video(setting: Setting) -> Iterator[dict[str, Contender]]:
-    root, videos = _dataset(setting)
-    rollmill.convert(root, setting.scratch / "corpus", workers=0, progress=False)
-    corpus = rollmill.open(setting.scratch / "corpus")
-    horizon = min(HORIZON, corpus[0].num_steps)
-    windows = corpus.windows(horizon, first={COLUMN: FRAMES})
-    picks = _picks(windows, 128 * setting.scale, 8)
-    located = list(zip(*(each.tolist() for each in windows.locate(picks.ravel())), strict=True))
+    videos, _, windows, picks = _g1(setting)
+    located = _located(windows, picks)
     packets, reformatter = [], VideoReformatter()
     for video in videos:
         with av.open(str(video)) as file:
@@ -177,23 +194,32 @@ def _video(setting: Setting) -> Iterator[dict[str, Contender]]:
                 reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
         return Done(len(located))
 
+    yield {ROLLMILL: _reading(windows, picks), FLOOR: floor}
+
+
+@contextmanager
+def _video_as_floats(setting: Setting) -> Iterator[dict[str, Contender]]:
+    """What LeRobot's reader gives: float32 from 0 to 1, channels first."""
+    videos, corpus, windows, picks = _g1(setting, channels_first=True)
+
     def seeking(_: Path) -> Done:
-        for place, start in located:
+        for place, start in _located(windows, picks):
             with av.open(str(videos[place])) as file:
                 stream: Any = file.streams.video[0]
                 time = round(start / stream.average_rate / stream.time_base)
                 file.seek(time, stream=stream)
                 frames = (frame for frame in file.decode(stream) if frame.pts >= time)
-                np.stack([next(frames).to_ndarray(format="rgb24") for _ in range(FRAMES)])
-        return Done(len(located))
+                pixels = np.stack([next(frames).to_ndarray(format="rgb24") for _ in range(FRAMES)])
+                np.divide(pixels.transpose(0, 3, 1, 2).copy(), 255, dtype=np.float32)
+        return Done(picks.size)
 
     peer = seeking
     if LEROBOT_PYTHON:
         _command("export", corpus.url, source := setting.scratch / "lerobot", "--format", "lerobot", "--workers", 0)
-        rows = {CAMERA: FRAMES, "observation.state": horizon, "action": horizon}
+        rows = {CAMERA: FRAMES} | dict.fromkeys(["observation.state", "action"], len(windows[0]["action"]))
         request = {"source": str(source), "fps": 30, "rows": rows, "starts": _flat_starts(corpus, windows, picks)}
         peer = _peer(LEROBOT_PYTHON, "lerobot_windows.py", **request)
-    yield {ROLLMILL: _reading(windows, picks), FLOOR: floor, LEROBOT: peer}
+    yield {ROLLMILL: _reading(windows, picks), LEROBOT: peer}
 
 
 @contextmanager
@@ -229,16 +255,15 @@ def _streaming(setting: Setting) -> Iterator[dict[str, Contender]]:
         return Done(sum(len(batch["action"]) for batch in windows.stream(BATCH, buffer="16MB")))
 
     with distant_s3(0.03) as (near, far):
-        import fsspec
-
-        url = near.new_bucket() + "/corpus"
-        fsspec.filesystem("s3", **near.options).put(str(path), url, recursive=True)
+        near.upload(path, url := near.new_bucket() + "/corpus")
         yield {ROLLMILL: partial(epoch, url, far.options), LOCAL: partial(epoch, path, None)}
 
 
 _AT_FLOOR = Target(FLOOR, 1.25)
+_AHEAD_OF_LEROBOT = (Target(LEROBOT, 1 / 3),) if LEROBOT_PYTHON else ()
 BENCHMARKS = [
-    Benchmark("windows of G1 video", "window", _video, (_AT_FLOOR, Target(LEROBOT, 1 / 3))),
+    Benchmark("windows of G1 video", "window", _video, (_AT_FLOOR,)),
+    Benchmark("windows of G1 video, as floats", "window", _video_as_floats, _AHEAD_OF_LEROBOT),
     Benchmark("windows of PushT pictures, zstd", "window", _zstd, (_AT_FLOOR, Target(ZARR, 1 / 25))),
     Benchmark("windows of 640×480 JPEG", "window", partial(_jpeg, 1, 500), (_AT_FLOOR,)),
     Benchmark("windows of 128×96 JPEG", "window", partial(_jpeg, 5, 8000), (_AT_FLOOR,)),

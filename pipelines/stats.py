@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from ..operators.columns import Array
 from ..operators.corpus.selection import Selection
 from ..operators.schema import ColumnType
 from ..operators.storage import Options, Place
@@ -18,6 +20,7 @@ from .runtime import RunOptions, Runtime
 
 _PIECE_BYTES = 256 * 2**20  # Decoded. Pieces do not depend on the workers, so neither do the results.
 _BYTES_PER_SECOND = 150e6
+_SECONDS_WORTH_PROGRESS = 3
 
 
 def stats(
@@ -59,7 +62,8 @@ def stats(
 def statistics_of(
     placements: Placements, options: RunOptions, types: Mapping[str, ColumnType], quantiles: Sequence[float]
 ) -> dict[str, Statistics]:
-    with Runtime("stats", options) as runtime:
+    is_slow = _decoded_ends(placements, types)[-1:].sum() / _BYTES_PER_SECOND > _SECONDS_WORTH_PROGRESS
+    with Runtime("stats", replace(options, progress=bool(is_slow))) as runtime:
         found, _ = _run(runtime, placements, types, quantiles)
         runtime.finish({})
     return found
@@ -72,7 +76,7 @@ def _run(
     fractions = check_quantiles(quantiles)
     if not types:
         return {}, len(placements)
-    ends = np.cumsum(placements.num_steps) * float(sum(type.row_bytes for type in types.values()))
+    ends = _decoded_ends(placements, types)
     cuts = [0, *(np.flatnonzero(np.diff(ends // _PIECE_BYTES)) + 1).tolist(), len(ends)]
     totals = {name: Summary(type) for name, type in types.items()}
     waiting: dict[int, tuple[int, dict[str, Summary]]] = {}
@@ -92,6 +96,11 @@ def _run(
     work = partial(_summarise, selection.unloaded() if runtime.uses_ray(seconds) else selection, types)
     runtime.run(work, pairwise(cuts), receive, total=len(ends), seconds=seconds)
     return {name: summary.result(fractions) for name, summary in totals.items()}, covered
+
+
+def _decoded_ends(placements: Placements, types: Mapping[str, ColumnType]) -> Array:
+    """The bytes up to the end of each episode."""
+    return np.cumsum(placements.num_steps * float(sum(type.row_bytes for type in types.values())))
 
 
 def _summarise(selection: Selection, types: Mapping[str, ColumnType], piece: tuple[int, int]) -> dict[str, Summary]:

@@ -211,13 +211,18 @@ class Corpus:
         return fitting.fit(placements, modes, constant_below, statistics)
 
     def map(
-        self, function: Callable[[Episode], T], *, address: str | None = None, workers: int | None = None
+        self,
+        function: Callable[[Episode], T],
+        *,
+        address: str | None = None,
+        workers: int | None = None,
+        progress: bool = True,
     ) -> list[T]:
         """A function's result for each episode, in order. It runs on Ray, and may run twice if a worker dies."""
         from .pipelines.map import map_episodes
         from .pipelines.runtime import RunOptions
 
-        return map_episodes(self._selection, function, RunOptions(workers, address))
+        return map_episodes(self._selection, function, RunOptions(workers, address, progress=progress))
 
     def to_ray(self, columns: Columns = None, *, address: str | None = None) -> ray.data.Dataset:
         """The steps as a Ray Data dataset, with `_episode` and `_step` beside the columns."""

@@ -118,6 +118,11 @@ def decode(codec: Codec, data: Bytes, out: Array) -> None:
 def _decompress(codec: Codec, data: Bytes, out: Array) -> None:
     if codec.name == "none":
         out.reshape(-1)[:] = np.frombuffer(data, out.dtype).reshape(out.size)
+    elif codec.name == "zstd":
+        import imagecodecs  # For a small frame, numcodecs' checks of its arguments add a quarter to the cost.
+
+        if (size := len(imagecodecs.zstd_decode(data, out=out.ravel().view(np.uint8)))) != out.nbytes:
+            raise ValueError(f"expected {out.nbytes:,} bytes, found {size:,}")
     else:
         _compressor(codec).decode(data, out)
 

@@ -18,10 +18,11 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from ..codecs.chunk import Bytes, decode, zarr_codecs
+from ..codecs.chunk import Bytes, Codec, decode, zarr_codecs
 from ..codecs.encoded import EncodedColumn, Grid
 from ..columns import Array, Column
 from ..errors import EpisodeError
+from ..schema import ColumnType
 from .shard import ColumnStorage, Shard
 from .shard_steps import read_checked
 from .store import ByteRanges, FileRef, Store, checksum
@@ -199,14 +200,15 @@ class StoredArray:
             return
         offsets = self.offsets()
         spans = list(zip(offsets[rows].tolist(), offsets[rows + 1].tolist(), strict=True))
-        pieces = iter(self._store.read_ranges(self.file, list(dict.fromkeys(spans))))
+        # All are checked first, as decoding flushes the CPU's caches.
+        checked = iter(list(map(self.unwrap, self._store.read_ranges(self.file, list(dict.fromkeys(spans))))))
         latest, frame = None, out
         for position, span in zip(positions.tolist(), spans, strict=True):
             if span == latest:
                 out[position] = frame[0]
             else:
                 latest, frame = span, out[position : position + 1]
-                decode(self._codec, self.unwrap(next(pieces)), frame)
+                decode(self._codec, next(checked), frame)
 
     def byte_ranges(self, placements: pa.Array, starts: Array, stops: Array) -> Iterator[ByteRanges]:
         firsts, offsets = np.asarray(placements), self.offsets()

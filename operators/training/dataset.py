@@ -124,10 +124,11 @@ class SampleDataset:
         if not (self._channels_first and (type := self._samples.readers[name].type).is_picture):
             return values
         moved = np.moveaxis(values, -1, -3) if len(type.shape or ()) == 3 else values[..., None, :, :]
+        moved = moved.copy(order="C")  # Before widening, while there are fewest bytes to move.
         if values.dtype == np.uint8 and not must_stay_exact(name):
-            scaled: Array = np.divide(moved, 255, dtype=np.float32, order="C")
+            scaled: Array = np.divide(moved, 255, dtype=np.float32)
             return scaled
-        return moved.astype(np.float32, order="C")
+        return moved.astype(np.float32, copy=False)
 
 
 def _stack(samples: Sequence[Any]) -> Any:

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..columns import Array, Values
+from ..codecs.video import VideoColumn
+from ..columns import Array, Column
 from ..corpus.shard import ARRAY, TABLE
 from ..corpus.shard_arrays import StoredArray
 from ..corpus.shard_reader import ShardReader
@@ -14,7 +15,7 @@ from ..corpus.store import ByteRanges
 from ..errors import CorpusError, EpisodeError
 from ..schema import TEXT, ColumnType
 from .pages import Pages
-from .placements import Placements, groups
+from .placements import Placements, groups, runs
 
 DECODED_BYTES = 256 * 2**20  # Of small columns that one reader keeps, unless they were loaded.
 
@@ -54,23 +55,21 @@ class ColumnReader:
         type, placements = self.type, self._placements
         out = np.empty((len(rows), *(type.shape or ())), type.numpy_dtype if type.is_fixed_size else object)
         gaps: list[tuple[Array, Array]] = []
-        for shard, members in groups(placements.shard_of[places]):
+        # In the order of storage, which suits disks and video decoders.
+        shards = placements.shard_of[places]
+        order = np.lexsort((rows, placements.slot_of[places], shards))
+        places, rows, shards = places[order], rows[order], shards[order]
+        for start, stop in runs(shards[1:] != shards[:-1]) if len(rows) else ():
+            shard, here = int(shards[start]), slice(start, stop)
             reader = placements.reader(shard)
             if self._kinds[shard] == ARRAY and type.is_fixed_size:
-                stored, wanted = reader.stored(self._name), self._first_rows[places[members]] + rows[members]
+                stored = reader.stored(self._name)
                 assert isinstance(stored, StoredArray)
-                order = wanted.argsort()
-                stored.read_into(out, members[order], wanted[order])
+                stored.read_into(out, order[here], self._first_rows[places[here]] + rows[here])
                 continue
-            slots = placements.slot_of[places[members]]
-            order = np.lexsort((rows[members], slots))
-            members, slots = members[order], slots[order]
-            starts_run = (np.diff(slots) != 0) | (np.diff(rows[members]) > 1)
-            for positions in np.split(members, np.flatnonzero(starts_run) + 1):
-                wanted = rows[positions]
-                column = reader.column(int(placements.slot_of[places[positions[0]]]), self._name)
-                values = column.read(int(wanted[0]), int(wanted[-1]) + 1)
-                gaps += self._put(out, positions, values, wanted - wanted[0])
+            for first, end in runs((np.diff(placements.slot_of[places[here]]) != 0) | (np.diff(rows[here]) > 1)):
+                column = reader.column(int(placements.slot_of[places[start + first]]), self._name)
+                gaps += self._put(out, order[here][first:end], column, rows[here][first:end])
         out = out.astype(str) if type.dtype == TEXT and type.shape is not None else out
         if not gaps:
             return out
@@ -79,8 +78,15 @@ class ColumnReader:
             mask[positions] = found
         return np.ma.masked_array(out, mask)
 
-    def _put(self, out: Array, positions: Array, values: Values, rows: Array) -> list[tuple[Array, Array]]:
-        """Copy `rows` of `values` to `positions`, and return the gaps among them."""
+    def _put(self, out: Array, positions: Array, column: Column, rows: Array) -> list[tuple[Array, Array]]:
+        """Read a run of ascending `rows` to `positions`, and return the gaps among them."""
+        start, at, count = int(rows[0]), int(positions[0]), len(rows)
+        rows = rows - start
+        is_aligned = positions.tolist() == list(range(at, at + count)) and rows[-1] == count - 1
+        if is_aligned and isinstance(column, VideoColumn) and column.type == self.type:
+            column.read_into(out[at : at + count], start)
+            return []
+        values = column.read(start, start + int(rows[-1]) + 1)
         if isinstance(values, list) or self.type.shape is None or self.type.is_picture:
             for position, row in zip(positions.tolist(), rows.tolist(), strict=True):
                 out[position] = values[row]

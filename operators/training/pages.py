@@ -26,21 +26,21 @@ class Pages:
     def __init__(self, placements: Placements, name: str, type: ColumnType, capacity: int | None) -> None:
         self._placements, self._name, self._type, self._capacity = placements, name, type, capacity
         self._bits = min(max(1, _PAGE_BYTES // max(1, type.row_bytes)).bit_length() - 1, _LONGEST_PAGE_BITS)
-        firsts = placements.per_episode(name, self._first_rows)
+        firsts, lengths = placements.per_episode(name, self._first_rows), placements.lengths(name)
         self._shard_rows = np.zeros(len(placements.shards), np.int64)
-        np.maximum.at(self._shard_rows, placements.shard_of, firsts + placements.lengths(name))
+        np.maximum.at(self._shard_rows, placements.shard_of, firsts + lengths)
         self._shard_pages = np.concatenate([[0], np.cumsum(-(-self._shard_rows >> self._bits))])
         self.address_of = firsts + (self._shard_pages[placements.shard_of] << self._bits)  # Of each episode's row 0.
+        self._starts, self._stops = np.sort(self.address_of), np.sort(self.address_of + lengths)
 
         pages = int(self._shard_pages[-1])
         frames = pages if capacity is None else min(pages, max(1, capacity >> self._bits))
-        # These take memory only as they fill.
-        self._values = np.empty((frames << self._bits, *(type.shape or ())), type.numpy_dtype)
-        self._has_gap = np.zeros(frames << self._bits, bool)
+        self._values = np.empty((frames << self._bits, *(type.shape or ())), type.numpy_dtype)  # Unused until filled.
         self._absent = -((pages + 1) << self._bits)  # Makes any address negative.
         self._shift_of = np.full(pages, self._absent)  # What turns an address in a page into a row of `_values`.
         self._page_in = np.full(frames, -1)
-        self._next_frame = 0
+        self._has_gaps = np.zeros(pages, bool)  # Such a page is never kept.
+        self._kept = 0
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -50,21 +50,22 @@ class Pages:
         return np.asarray(reader.placements(self._name))
 
     def take(self, addresses: Array) -> Array | None:
-        """The rows at these addresses, or None if any of them has a gap."""
+        """The rows at these addresses, or None if any of them is in a page with gaps."""
+        if self._kept == len(self._page_in) == len(self._shift_of):
+            return self._values.take(addresses, axis=0)
         with self._lock:
             pages = addresses >> self._bits
             rows = self._shift_of.take(pages)
             rows += addresses
+            values = self._values.take(rows, axis=0, mode="clip")
             if rows.min() >= 0:
-                return None if self._has_gap.take(rows).any() else self._values.take(rows, axis=0)
-            values, gaps = self._values.take(rows, axis=0, mode="clip"), self._has_gap.take(rows, mode="clip")
-            missing = np.flatnonzero(rows < 0)
-            flat = values.reshape(rows.size, *self._values.shape[1:])
+                return values
+            missing, flat = np.flatnonzero(rows < 0), values.reshape(rows.size, *self._values.shape[1:])
             for page, positions in groups(pages.ravel()[missing]):
-                wanted = missing[positions]
-                found = addresses.ravel()[wanted] + self._decode(page)
-                flat[wanted], gaps.ravel()[wanted] = self._values[found], self._has_gap[found]
-            return None if gaps.any() else values
+                if self._has_gaps[page] or not self._decode(page):
+                    return None
+                flat[missing[positions]] = self._values[addresses.ravel()[missing[positions]] + self._shift_of[page]]
+            return values
 
     def byte_ranges(self, starts: Array, stops: Array) -> list[ByteRanges]:
         """What the addresses `starts:stops` need, beyond the pages that are here."""
@@ -84,15 +85,19 @@ class Pages:
         starts = (pages - self._shard_pages[shards]) << self._bits
         return shards, starts, np.minimum(starts + (1 << self._bits), self._shard_rows[shards])
 
-    def _decode(self, page: int) -> int:
+    def _decode(self, page: int) -> bool:
+        """Keep a page, unless it has gaps."""
         shard, start, stop = map(int, self._extent(page))
         values: Any = self._placements.reader(shard).steps.read(self._name, start, stop)
-        frame, self._next_frame = self._next_frame, (self._next_frame + 1) % len(self._page_in)
+        # The table is also null past the end of a column that is a row shorter than its episode. That is no gap.
+        nulls = (page << self._bits) + np.flatnonzero(np.ma.getmask(values)) // max(1, values[0:1].size)
+        if (self._starts.searchsorted(nulls, "right") > self._stops.searchsorted(nulls, "right")).any():
+            self._has_gaps[page] = True
+            return False
+        frame = page if len(self._page_in) == len(self._shift_of) else self._kept % len(self._page_in)
         if (evicted := self._page_in[frame]) >= 0:
             self._shift_of[evicted] = self._absent
-        rows = slice(frame << self._bits, (frame << self._bits) + stop - start)
-        self._values[rows] = np.ma.getdata(values)
-        self._has_gap[rows] = np.ma.getmaskarray(values).any(axis=tuple(range(1, values.ndim)))
-        self._page_in[frame] = page
-        self._shift_of[page] = shift = (frame - page) << self._bits
-        return shift
+        self._values[frame << self._bits :][: len(values)] = np.ma.getdata(values)
+        self._page_in[frame], self._shift_of[page] = page, (frame - page) << self._bits
+        self._kept += 1
+        return True

@@ -27,13 +27,17 @@ Columns: TypeAlias = str | Sequence[str] | None
 _NAMES_SHOWN = 8
 
 
+def runs(is_break: Array) -> Iterator[tuple[int, int]]:
+    """The start and stop of each run of some items, given whether each item is unlike the next."""
+    return pairwise([0, *(is_break.nonzero()[0] + 1).tolist(), len(is_break) + 1])
+
+
 def groups(keys: Array) -> Iterator[tuple[int, Array]]:
     """Each distinct key, in ascending order, with the positions that hold it."""
     order = np.argsort(keys, kind="stable")
     ordered = keys[order]
-    for start, stop in pairwise([0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(keys)]):
-        if stop > start:
-            yield int(ordered[start]), order[start:stop]
+    for start, stop in runs(ordered[1:] != ordered[:-1]) if len(keys) else ():
+        yield int(ordered[start]), order[start:stop]
 
 
 def is_numeric(type: ColumnType) -> bool:

@@ -72,8 +72,10 @@ class Windows(Samples):
     def arrange(self, values: dict[str, Array], places: Array, offsets: Array) -> Batch:
         batch: Batch = {n: each.tolist() if self.readers[n].type.shape is None else each for n, each in values.items()}
         if self._mask is not None:
-            rows = self._unclamped(offsets)
-            batch[self._mask] = (rows >= 0) & (rows <= self._last_rows[places][:, None])
+            # Seen as unsigned, a negative row lies past the end too.
+            batch[self._mask] = self._unclamped(offsets).view(np.uint64) <= self._last_rows[places, None].view(
+                np.uint64
+            )
         return batch
 
     def origin(self, numbers: Array) -> tuple[Array, Array]:

@@ -101,15 +101,21 @@ class VideoColumn(Column):
         return cls(ColumnType(dtype, (*first.table.size, *channels)), clips, codec, depth)
 
     def read(self, start: int, stop: int) -> Array:
+        self.read_into(rows := np.empty((stop - start, *(self.type.shape or ())), self.type.dtype), start)
+        return rows
+
+    def read_into(self, out: Array, start: int) -> None:
+        """Fill the contiguous `out`, which has the column's type, with the rows from `start` on."""
         pixel_format = "gray12le" if self.depth else pixel_format_of(self.type)
         if pixel_format is None:
             raise EpisodeError(f"Video cannot hold rows of {self.type}. Expected 8-bit pictures or 16-bit depth.")
-        frames = np.empty((stop - start, *(self.type.shape or ())), np.uint16 if self.depth else self.type.dtype)
+        frames = np.empty(out.shape, np.uint16) if self.depth else out
         row = 0
-        for clip in self._clips(start, stop):
+        for clip in self._clips(start, start + len(out)):
             decode_into(frames[row : row + clip.count], clip.file, clip.first_frame, pixel_format)
             row += clip.count
-        return _depths(self.depth, self.type.dtype).take(frames, mode="clip") if self.depth else frames
+        if self.depth:
+            _depths(self.depth, self.type.dtype).take(frames, mode="clip", out=out)
 
     def slice(self, start: int, stop: int) -> VideoColumn:
         return VideoColumn(self.type, list(self._clips(start, stop)), self.codec, self.depth)
