@@ -19,6 +19,7 @@ from ..errors import UsageError
 from ..schema import BYTES, TEXT, ColumnType, is_under
 from ..training.placements import Placements, is_numeric
 
+DESCRIPTIONS = ("seed", "instruction", "success", "splits", "metadata")
 _BYTES_PER_EPISODE = 500_000  # Opening and writing one costs about as much as this much data.
 
 
@@ -72,7 +73,9 @@ class Contents:
         }
         if differing := {key for record in records for key in record.metadata} - set(self.metadata):
             notes.left_out["dataset metadata"] = f"the datasets differ in {', '.join(sorted(differing))}"
-        self._described = {name for name in ("seed", "instruction", "splits", "metadata") if _any(rows[name])}
+        self._described = {name for name in DESCRIPTIONS if _any(rows[name])}
+        if any(name.endswith(("/success", "/is_success")) for name in self.columns):
+            self._described.discard("success")  # It goes with its column.
 
     def __len__(self) -> int:
         return len(self.num_steps)

@@ -29,6 +29,11 @@ def check_free(target: type[Target], destination: Location, corpus: Location, *,
     names = {child.name for child in destination.children()} - {".DS_Store"}
     if others := names - {*target.entries, UNFINISHED}:
         raise ConflictError(f"{destination} holds other files, such as {min(others)!r}. Choose a new or empty folder.")
+    if names and UNFINISHED not in names and not (destination / target.last_file).exists():
+        raise ConflictError(
+            f"{destination} holds other files: it has {min(names)!r}, but without {target.last_file} it is no such "
+            "export. Choose a new or empty folder."
+        )
     if not overwrite and (not info.is_folder or (names and UNFINISHED not in names)):
         raise ConflictError(f"{destination} exists. Nothing was written. Replace it with --overwrite, or name another.")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -78,6 +78,21 @@ def write_column(group: Any, path: str, column: Column) -> None:
 def is_plain_path(path: str) -> bool:
     """Whether HDF5 takes it for a new member, rather than for the group itself or the root."""
     return all(part not in ("", ".") for part in path.split("/")) and "\0" not in path and is_storable_text(path)
+
+
+def free_paths(paths: Mapping[str, str], taken: Iterable[str], notes: Notes) -> dict[str, str]:
+    """Each column's path, with `_` added where it would meet another: a member is one dataset or one group."""
+    datasets, groups, free = set(taken), set[str](), {}
+    for name, path in paths.items():
+        parts = path.split("/")
+        for depth in range(1, len(parts) + 1):
+            while (at := "/".join(parts[:depth])) in datasets or (depth == len(parts) and at in groups):
+                parts[depth - 1] += "_"
+            (datasets if depth == len(parts) else groups).add(at)
+        free[name] = "/".join(parts)
+        if free[name] != path:
+            notes.changed[name] = f"it is named {free[name]}, as {path} is taken"
+    return free
 
 
 def as_array(value: Any) -> Any:

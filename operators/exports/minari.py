@@ -16,11 +16,11 @@ from ..codecs.encoded import EncodedColumn
 from ..columns import Array, Column, concatenate
 from ..episode import EpisodeData, nest
 from ..errors import CorpusError, UsageError
-from ..schema import TEXT, ColumnType
+from ..schema import TEXT, ColumnType, is_under
 from ..spaces import AnySpace, space_from_plain, space_to_plain
 from ..storage import Location
 from .contents import Notes, dense
-from .hdf5 import Hdf5Target, is_plain_path, set_attributes, write_column
+from .hdf5 import Hdf5Target, free_paths, is_plain_path, set_attributes, write_column
 from .target import Written
 
 _TREES = {"observation": "observations", "action": "actions"}
@@ -49,8 +49,9 @@ class MinariTarget(Hdf5Target):
             if not leaves:
                 raise UsageError(f"Minari needs an {top}, and these episodes have none. Choose another format.")
             self._spaces[top] = self._space(nest(leaves)[top], _stored_space(contents.metadata, top), path, notes)
-        for name in self._types.keys() - self._paths.keys():
-            self._paths[name] = _PER_STEP.get(name) or f"infos/{name.removeprefix('info/')}"
+        others = sorted(self._types.keys() - self._paths.keys(), key=lambda name: (not is_under(name, "info"), name))
+        paths = {name: _PER_STEP.get(name) or f"infos/{name.removeprefix('info/')}" for name in others}
+        self._paths |= free_paths(paths, (), notes)
         for name in [name for name, path in self._paths.items() if not is_plain_path(path)]:
             notes.left_out[name] = "HDF5 cannot hold its name"
             del self._paths[name]
@@ -96,6 +97,7 @@ class MinariTarget(Hdf5Target):
         _fill_steps(group, steps, notes)
         known = {
             "seed": episode.seed,
+            "success": episode.success,
             "instruction": None if "observation/mission" in self._paths else episode.instruction,
         }
         attributes = {key: value for key, value in _flattened(episode.metadata) if key != "seed"}

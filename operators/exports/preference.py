@@ -12,7 +12,7 @@ from ..corpus.stored_episode import episode_data
 from ..corpus.tables import PAIR_SIDES
 from ..errors import UsageError
 from ..schema import ColumnType, is_under
-from .contents import Notes, dense, side_by_side, vector_type
+from .contents import DESCRIPTIONS, Notes, dense, side_by_side, vector_type
 from .zarr_v2 import ZarrTarget
 
 _SLOTS = {"obs": "observation", "action": "action"}
@@ -57,7 +57,7 @@ class PreferenceTarget(ZarrTarget):
         if any(self._pairs[f"beta_priori{side}"].null_count for side in PAIR_SIDES):
             notes.filled["beta_priori"] = "zeros, for pairs without priors"
         self.contents.note_final_rows(notes, sorted(kept))
-        self.contents.note_left_out(notes, "seed", "instruction", "splits", "metadata")
+        self.contents.note_left_out(notes, *DESCRIPTIONS)
 
     def _lengths(self, side: str) -> Array:
         return np.asarray(self._pairs[f"stop{side}"].to_numpy() - self._pairs[f"start{side}"].to_numpy())

@@ -10,7 +10,7 @@ import numpy as np
 from ..columns import Array, Column
 from ..errors import UsageError
 from ..schema import is_under
-from .contents import Notes, dense, side_by_side, unique_names, vector_type
+from .contents import DESCRIPTIONS, Notes, dense, side_by_side, unique_names, vector_type
 from .zarr_v2 import ZarrTarget
 
 
@@ -32,7 +32,7 @@ class ReplayBufferTarget(ZarrTarget):
             type = types[names[0]] if len(names) == 1 else vector_type([types[name] for name in names])
             self.arrays[path] = self.plan_array(names[0], type, int(self._ends[-1]))
         contents.note_final_rows(notes, types)
-        contents.note_left_out(notes, "seed", "instruction", "splits", "metadata")
+        contents.note_left_out(notes, *DESCRIPTIONS)
 
     def rows(self, path: str, start: int, stop: int, notes: Notes) -> Sequence[Column]:
         first, last = np.searchsorted(self._ends, [start, stop - 1], side="right").tolist()

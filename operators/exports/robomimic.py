@@ -16,7 +16,7 @@ from ..formats.documents import lookup
 from ..schema import is_under
 from ..storage import Location
 from .contents import Notes, dense, side_by_side, unique_names
-from .hdf5 import Hdf5Target, as_array, is_plain_path, set_attributes, write_column
+from .hdf5 import Hdf5Target, as_array, free_paths, is_plain_path, set_attributes, write_column
 from .target import Written
 
 _GYM = 2  # robomimic's number for that kind of environment.
@@ -41,7 +41,11 @@ class RobomimicTarget(Hdf5Target):
         self._keys = unique_names(
             {name: name.partition("/")[2].replace("/", "_").strip(".") or "flat" for name in observed}
         )
-        self._others = {name: _other_path(name) for name in self._types if name not in (*self._keys, "action")}
+        others = {name: _other_path(name) for name in self._types if name not in (*self._keys, "action")}
+        ours = {name: path for name, path in others.items() if name in ("reward", "terminated")}
+        taken = ["actions", "rewards", "dones", "obs", *(f"next_obs/{key}" for key in self._keys.values())]
+        taken += [] if any(name.startswith("info/next_obs/") for name in others) else ["next_obs"]
+        self._others = ours | free_paths({n: path for n, path in others.items() if n not in ours}, taken, notes)
         self._splits: dict[str, list[str]] = defaultdict(list)
 
     def write_episode(self, number: int, episode: EpisodeData, notes: Notes) -> None:
@@ -52,7 +56,9 @@ class RobomimicTarget(Hdf5Target):
         for name, key in self._keys.items():
             column = self._observation(episode, name, notes)
             write_column(demo, f"obs/{key}", column.slice(0, steps))
-            if len(column) > steps:
+            if len(column) == steps and self.contents.columns[name].has_final_row:
+                notes.left_out[f"next_obs/{key}"] = "in the episodes that lack their final observation"
+            elif len(column) > steps:
                 write_column(demo, f"next_obs/{key}", column.slice(1, steps + 1))
         for name, path in self._others.items():
             if name in episode.columns and is_plain_path(path):

@@ -265,3 +265,40 @@ def test_the_command_says_what_is_lost_and_a_dry_run_writes_nothing(corpus, tmp_
     assert "left out: the row after the last action" in output
     assert "Would export 4 episodes (17 steps)" in output
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("format", ["minari", "replay-buffer", "lerobot"])
+def test_overwrite_spares_a_data_folder_that_is_no_export(corpus, tmp_path, format):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/notes.txt").write_text("mine")
+
+    with pytest.raises(ConflictError, match="holds other files"):
+        export(corpus, tmp_path, format, overwrite=True)
+
+    assert (tmp_path / "data/notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("format", ["minari", "robomimic"])
+def test_columns_whose_names_meet_in_hdf5_are_all_kept(url, tmp_path, format):
+    names = ["observation", "action", "x", "info/x/y", "y", "info/y", "info/rewards", "rewards", "obs/flat"]
+    with rollmill.Writer(url) as writer:
+        writer.add({name: [[number]] for number, name in enumerate(names)})
+
+    report = export(url, tmp_path / NAMES[format], format)
+
+    (episode,) = imported(tmp_path / NAMES[format], tmp_path)
+    assert {episode[name].flat[0] for name in episode.keys()} == set(range(len(names)))  # noqa: SIM118
+    assert "is taken" in " ".join(report["changed"].values())
+
+
+@pytest.mark.parametrize("format", ["minari", "robomimic", "replay-buffer", "lerobot"])
+def test_what_describes_an_episode_comes_back_or_is_reported(url, tmp_path, format):
+    described = {"seed": 7, "instruction": "wave", "success": True}
+    with rollmill.Writer(url) as writer:
+        writer.add({"observation": [[1.0], [2.0]], "action": [[3.0]]}, **described)
+
+    left_out = export(url, tmp_path / NAMES[format], format)["left_out"]
+
+    (episode,) = imported(tmp_path / NAMES[format], tmp_path)
+    for name, value in described.items():
+        assert getattr(episode, name) == (None if f"episode {name}" in left_out else value)

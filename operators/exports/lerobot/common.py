@@ -76,7 +76,7 @@ class LeRobotTarget(Target):
             )
         self._splits = _split_ranges(contents.selection.rows()["splits"].to_pylist(), notes)
         contents.note_final_rows(notes, (feature.column for feature in self.features.values()))
-        contents.note_left_out(notes, "seed", *(() if contents.formats == {"lerobot"} else ("metadata",)))
+        contents.note_left_out(notes, "seed", "success", *(() if contents.formats == {"lerobot"} else ("metadata",)))
 
     def _has_our_times(self, episode: EpisodeData) -> bool:
         times = np.asarray(dense(episode, TIME_COLUMN, Notes()).read(0, episode.num_steps))
