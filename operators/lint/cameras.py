@@ -8,8 +8,9 @@ from .finding import Span, spans_of
 
 _DARKEST = 8  # Of 255: sensor noise, and what a lossy codec makes of black.
 _SMALLEST_PHOTO = 32 * 32 * 3  # Anything smaller may hold codes, where low numbers are usual.
-_CODEC_NOISE = 2.0  # Grey levels, in the mean of a patch.
-_PATCH = 8
+_CODEC_NOISE = 4.0  # Grey levels, in the mean of a patch.
+_THAW = 12.0  # A frozen camera comes back with a leap, and slow motion with none.
+_SMALLEST_PATCH, _PATCHES_ACROSS = 8, 15
 _FEWEST_FROZEN = 10
 _FEWEST_IF_ALL = 5
 
@@ -20,12 +21,12 @@ def black(block: Array) -> Array:
     return np.asarray(~block.any(axis=1))
 
 
-def repeats(block: Array) -> Array:
-    """Frames that equal the one before."""
-    return np.concatenate([[False], (block[1:] == block[:-1]).all(axis=1)])
+def novelty(block: Array) -> Array:
+    """Zero for a frame that equals the one before, and else infinite."""
+    return np.where([False, *(block[1:] == block[:-1]).all(axis=1)], 0, np.inf)
 
 
-class VideoRepeats:
+class VideoNovelty:
     """Lossy video gives one picture back a little differently each time, so patches are compared, within a margin.
 
     Each frame is held against the first of its run, or slow motion would pass for none.
@@ -37,23 +38,25 @@ class VideoRepeats:
 
     def __call__(self, block: Array) -> Array:
         frames = block.reshape(len(block), self._height, self._width, -1)
-        rows, columns = self._height // _PATCH, self._width // _PATCH
-        grey = frames[:, : rows * _PATCH, : columns * _PATCH, frames.shape[3] // 2]
-        bands = grey.reshape(len(block), rows, _PATCH, -1).sum(axis=2, dtype=np.float32)
-        flags = np.zeros(len(block), bool)
-        for row, patches in enumerate(bands.reshape(len(block), rows, columns, _PATCH).sum(axis=3) / _PATCH**2):
-            flags[row] = self._first is not None and abs(patches - self._first).max() <= _CODEC_NOISE
-            if not flags[row]:
+        side = max(_SMALLEST_PATCH, min(self._height, self._width) // _PATCHES_ACROSS)
+        rows, columns = self._height // side, self._width // side
+        grey = frames[:, : rows * side, : columns * side, frames.shape[3] // 2]
+        bands = grey.reshape(len(block), rows, side, -1).sum(axis=2, dtype=np.float32)
+        distances = np.zeros(len(block))
+        for row, patches in enumerate(bands.reshape(len(block), rows, columns, side).sum(axis=3) / side**2):
+            distances[row] = np.inf if self._first is None else abs(patches - self._first).max()
+            if distances[row] > _CODEC_NOISE:
                 self._first = patches
-        return flags
+        return distances
 
 
-def frozen(repeated: Array, motions: list[Array]) -> list[Span]:
+def frozen(novelties: Array, motions: list[Array]) -> list[Span]:
     """Runs of one frame that a still scene does not explain. `motions` has each state's change per step."""
-    runs = [(start - 1, stop) for start, stop in spans_of(repeated)]
-    if runs == [(0, len(repeated))] and len(repeated) >= _FEWEST_IF_ALL:
+    frames, ends = len(novelties), np.append(novelties, np.inf)
+    runs = [(start - 1, stop) for start, stop in spans_of(novelties <= _CODEC_NOISE) if ends[stop] > _THAW]
+    if runs == [(0, frames)] and frames >= _FEWEST_IF_ALL:
         return runs
-    return [run for run in runs if run[1] - run[0] >= _FEWEST_FROZEN and _should_move(run, len(repeated), motions)]
+    return [run for run in runs if run[1] - run[0] >= _FEWEST_FROZEN and _should_move(run, frames, motions)]
 
 
 def _should_move(run: Span, frames: int, motions: list[Array]) -> bool:

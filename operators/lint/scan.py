@@ -103,8 +103,8 @@ def scan_episode(episode: Episode, expected: Expectations, rules: frozenset[str]
         for rule, phrase in _PHRASES.items():
             if rule in each.signals and (flags := each.signal(rule)).any():
                 scan.findings.append(at_steps(rule, phrase, *place, spans_of(flags)))
-        if "repeats" in each.signals:
-            spans = cameras.frozen(each.signal("repeats") & ~each.signal("black-camera"), motions)
+        if "novelty" in each.signals:
+            spans = cameras.frozen(np.where(each.signal("black-camera"), np.inf, each.signal("novelty")), motions)
             scan.findings += [at_steps("frozen-camera", "repeats one frame", *place, spans)] if spans else []
     scan.findings = [finding for finding in scan.findings if finding.rule in rules]
 
@@ -126,7 +126,7 @@ class _Pass:
         self.digest = xxhash.xxh3_64()
         self.constant: int | None = None
         is_lossy_video = isinstance(column, VideoColumn) and column.codec.is_lossy and not column.depth
-        self._video_repeats = cameras.VideoRepeats(column.type) if is_lossy_video else None
+        self._video_novelty = cameras.VideoNovelty(column.type) if is_lossy_video else None
 
     def signal(self, name: str) -> Array:
         return np.concatenate(self.signals[name])
@@ -175,7 +175,7 @@ class _Pass:
             is_photo = not must_stay_exact(name) and (len(type.shape or ()) == 3 or type.dtype == "uint8")
             if (is_photo or holds_depth) and not np.ma.is_masked(both):
                 yield "black-camera", cameras.black(block)
-                yield "repeats", self._video_repeats(block) if self._video_repeats else cameras.repeats(both)
+                yield "novelty", self._video_novelty(block) if self._video_novelty else cameras.novelty(both)
         elif values.is_clock(name) and block.shape[1] == 1:
             yield "timestamp-gap", values.clock_faults(both)
         elif self._root == "observation" and is_float:

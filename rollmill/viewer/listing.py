@@ -63,7 +63,8 @@ def page(session: Session, query: Query) -> dict[str, Any]:
     view = session.latest()
     listed = places(view, query)
     part, paging = _page_of(len(listed), query)
-    rows = view.selection.take(listed[part]).table().select(_SHOWN).to_pylist()
+    shown = view.table.select(_SHOWN)
+    rows = [shown.slice(place, 1).to_pylist()[0] for place in listed[part]]  # `take` would join all chunks first.
     flagged = session.findings.by_episode if session.findings else {}
     for row in rows:
         row["added_at"] = row["added_at"] and row["added_at"].isoformat()

@@ -36,7 +36,10 @@ def overview(session: Session, query: Query) -> dict[str, Any]:
 
 
 def runs(session: Session, query: Query) -> list[dict[str, Any]]:
-    return list(describe_runs(session.latest().index)["runs"])
+    view = session.latest()
+    known: list[dict[str, Any]] = view.remember("runs", lambda: describe_runs(view.index)["runs"])
+    is_running = any(run["state"] == "running" for run in known)  # Only then does the passing of time change them.
+    return describe_runs(view.index)["runs"] if is_running else known
 
 
 def _figures(view: View) -> dict[str, Any]:

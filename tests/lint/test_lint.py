@@ -152,6 +152,13 @@ def test_camera_defects_show_through_lossy_codecs(url, images):
     assert (frozen, black) == (("frozen-camera", "d/2", IMAGE, [[10, 30]]), ("black-camera", "d/4", IMAGE, [[5, 8]]))
 
 
+def test_a_frozen_picture_with_fine_detail_shows_through_video(url):
+    scene = np.random.default_rng(0).integers(0, 256, (120, 200, 1), np.uint8).repeat(4, 0).repeat(4, 1).repeat(3, 2)
+    frames = np.stack([scene[:, 7 * step : 7 * step + 512] for step in np.r_[:10, [10] * 20, 30:41]])
+    write(url, [healthy(0) | {IMAGE: frames}], images="video:h264:28")
+    assert found(url) == [("frozen-camera", "d/0", IMAGE, [[10, 30]])]
+
+
 def test_findings_do_not_depend_on_where_blocks_end(url, monkeypatch):
     episodes = planted(setting(IMAGE, slice(10, 25), lambda frames: frames[10]))
     episodes[3]["terminated"][[7, 8]] = True
