@@ -36,10 +36,10 @@ class Draft(Index):
         self.counts: Counter[str] = Counter()  # What the log says about this commit.
         self.details: dict[str, Any] = {}
         self.new_shards: list[Shard] = []
-        self._unsaved: dict[str, SortedTable] = {}
+        self._changed: dict[str, SortedTable] = {}
 
     def table(self, kind: TableKind) -> SortedTable:
-        return self._unsaved.get(kind.name) or super().table(kind)
+        return self._changed.get(kind.name) or super().table(kind)
 
     def set(self, **fields: Any) -> None:
         self.snapshot = replace(self.snapshot, **fields)
@@ -55,21 +55,19 @@ class Draft(Index):
 
     def save(self) -> None:
         """Write the index files that the snapshot names. Until then, changes cost no requests."""
-        tables = list(self._unsaved.values())
+        tables = list(self._changed.values())
         saved = map(SortedTable.saved, tables) if self.store.root.is_local else in_parallel(SortedTable.saved, tables)
         for table in saved:
             self._keep(table)
         folded = {
-            name: pages.fold(self.store, pages.unfold(self.store, entries), before)
-            for name, entries in self.snapshot.tables.items()
-            if entries != (before := self.base.tables.get(name, ()))
+            name: pages.fold(self.store, table.parts, self.base.tables.get(name, ()))
+            for name, table in self._changed.items()
+            if table.parts
         }
         self.set(tables=self.snapshot.tables | folded)
 
     def _keep(self, table: SortedTable) -> None:
-        self._unsaved.pop(table.kind.name, None)
-        if table.unsaved:
-            self._unsaved[table.kind.name] = table
+        self._changed[table.kind.name] = table
         tables = self.snapshot.tables | {table.kind.name: table.parts}
         self.set(tables={name: parts for name, parts in tables.items() if parts})
 

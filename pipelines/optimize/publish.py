@@ -35,11 +35,9 @@ class Publisher:
             for name, distortion in outcome.distortions.items():
                 self.distortions[name] += distortion
             return len(outcome.moves)
-        self.left_alone.update(old.shard.id for old in piece.shards)
-        # If someone else has done away with one of its shards, `gc` may well have taken the files.
-        shards = self._chain.refresh().table(SHARDS)
-        if all(shards.get(old.shard.id) for old in piece.shards):
-            self.failures.append(str(outcome.failure))
+        if outcome.failure:
+            self.failures.append(outcome.failure)
+            self.left_alone.update(old.shard.id for old in piece.shards)
         return piece.episodes
 
     def commit(self) -> None:

@@ -60,7 +60,9 @@ class Rewriter:
         try:
             with store.using(store.hold([] if store.root.is_local else _small_files(piece))):
                 return self._rewrite(piece)
-        except (CorpusError, EpisodeError, ExpiredError) as error:
+        except ExpiredError:
+            return Outcome()  # The plan has outlived its snapshot. The next pass makes a new one.
+        except (CorpusError, EpisodeError) as error:
             return Outcome(failure=str(error))
 
     def _rewrite(self, piece: Piece) -> Outcome:

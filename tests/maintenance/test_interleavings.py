@@ -169,3 +169,10 @@ def test_a_compaction_whose_shards_gc_took_commits_nothing(corpus, at_next_commi
     with pytest.raises(ExpiredError):
         rollmill.optimize(corpus, **QUIET)
     assert_holds(corpus, range(2, 6))
+
+
+def test_a_compaction_whose_plan_expires_plans_again(corpus, at_next_commit):
+    at_next_commit(after=lambda: (rollmill.delete(corpus, "seed IN (2, 3)"), collect(corpus)))
+    report = rollmill.optimize(corpus, compression="lz4", **QUIET)
+    assert (report["status"], report["moved"]) == ("done", 2)
+    assert_holds(corpus, [4, 5])
