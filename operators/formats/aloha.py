@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
@@ -23,7 +23,7 @@ from .hdf5 import Hdf5File, is_dataset, is_group, look_inside
 from .source import Entry, NoSteps, Plan, Source
 
 _SUFFIXES = (".hdf5", ".h5")
-_EPISODE_FILE = re.compile(r"episode_?[0-9]+\.")
+_EPISODE_FILE = re.compile(r"episode_?[0-9]+\.", re.IGNORECASE)
 _FILES_TO_TRY = 3
 _IMAGES = "observations/images/"
 
@@ -32,6 +32,11 @@ class AlohaSource(Source):
     """A folder of `episode_<n>.hdf5`, or one such file."""
 
     format = "aloha"
+    own_folders = ()
+
+    @classmethod
+    def parts(cls, children: Sequence[FileInfo]) -> Sequence[FileInfo]:
+        return _episode_files(children)
 
     @classmethod
     def detect(cls, candidate: Candidate) -> Location | None:
@@ -55,15 +60,11 @@ class AlohaSource(Source):
         if info and not info.is_folder:
             folder, files = self.location.parent, [info]
         else:
-            children = self.location.children()
-            folder, files = self.location, _episode_files(children)
-            for child in children:
-                if child.is_folder and not child.name.startswith("."):
-                    self.account.warn(f"The folder {child.name!r} in it is not read. Name it as a source of its own.")
+            folder, files = self.location, _episode_files(self.location.children())
         if not files:
             raise SourceError(f"Expected files such as episode_0.hdf5 in {self.location}, found none. Check the path.")
         entries = [
-            Entry(file.name.removesuffix(".hdf5"), file.version, file.size, (file, folder == self.location))
+            Entry(re.sub(r"(?i)\.hdf5$", "", file.name), file.version, file.size, (file, folder == self.location))
             for file in files
         ]
         return Plan(entries, {"task": folder.name})
@@ -138,7 +139,7 @@ def _column_name(path: str) -> str:
 
 
 def _episode_files(children: Iterable[FileInfo]) -> list[FileInfo]:
-    files = [file for file in children if file.name.endswith(_SUFFIXES) and not (file.is_folder or file.name[0] == ".")]
+    files = [f for f in children if f.name.lower().endswith(_SUFFIXES) and not (f.is_folder or f.name[0] == ".")]
     return sorted(files, key=lambda file: natural_order(file.name))
 
 

@@ -16,9 +16,12 @@ from ..storage import FileInfo, Location
 from .candidate import Candidate
 from .documents import natural_order
 from .registry import format_names, load_format
+from .source import Source
 
 _GLOB = re.compile(r"[*?\[]")
 _DATA_FILE = re.compile(r"\.(hdf5|h5|zarr\.zip|parquet|arrow|tfrecord[-\w]*|riegeli)$|^\.zarray$", re.IGNORECASE)
+_ARCHIVE = re.compile(r"\.(zip|tar|tgz|gz|bz2|xz|zst|7z|rar)$", re.IGNORECASE)
+_LEVELS_ABOVE = 3
 _CLUTTER = ("__MACOSX", "__pycache__", "lost+found")
 _LFS_POINTER = b"version https://git-lfs"
 _PLACES_PER_GROUP = 64
@@ -75,7 +78,44 @@ def discover(source: Location, format: str | None, skip: Location, spread: Sprea
             if found
             else f"{source}: found no dataset, only other files such as {findings.ignored[0]}. {search.expected}"
         )
+    if info and not findings.datasets and source.is_local and (hint := _hint(source, format)):
+        findings.broken = {str(source): f"{next(iter(findings.broken.values()))} {hint}"}
     return findings
+
+
+def _hint(source: Location, format: str | None) -> str | None:
+    """For a source without datasets: the dataset that it is a part of, or the format that it is really in."""
+    place = source
+    for _ in range(_LEVELS_ABOVE + 1):
+        for name in format_names() if place != source or format else ():
+            if (place != source and load_format(name).own_folders == ()) or not (root := _detect(name, place)):
+                continue
+            if place != source:
+                return f"It lies inside the {name} dataset {root}, which may be the source to give."
+            return f"It looks like {name}: leave out --format."
+        place = place.parent
+    return None
+
+
+def _detect(format: str, place: Location) -> Location | None:
+    try:
+        if (info := place.info()) is None:
+            return None
+        with (candidate := Candidate(place, info)).resources:
+            return load_format(format).detect(candidate)
+    except RollmillError:
+        return None
+
+
+def whole_folder(files: Sequence[Found]) -> Found | None:
+    """The dataset that files of one folder and format are all the parts of, as when a shell expands `*.parquet`."""
+    format, folder = files[0].format, files[0].location.parent
+    if len(files) < 2 or load_format(format).own_folders != ():
+        return None
+    parts = {part.name for part in load_format(format).parts(folder.children())}
+    if parts != {file.location.name for file in files} or not _detect(format, folder):
+        return None
+    return Found(folder, format, posixpath.dirname(files[0].name) or folder.name)
 
 
 def _search_group(formats: list[str], seen: set[str], top: Location, depth: int, places: list[_Place]) -> Findings:
@@ -99,11 +139,11 @@ class _Search:
         candidate = Candidate(location, info)
         try:
             with candidate.resources:
-                if self._recognise(candidate, top):
-                    return
-                if not info.is_folder:
+                source = self._recognise(candidate, top)
+                if not source and not info.is_folder:
                     self._reject_file(candidate, named=location == top)
-                    return
+            if not info.is_folder or (source and source.own_folders is None):
+                return
             if depth > MAX_NESTING:
                 raise SourceError(f"{location}: folders are nested more than {MAX_NESTING} deep. Give a deeper source.")
         except Exception as error:
@@ -116,7 +156,17 @@ class _Search:
             for name in sorted(candidate.children, key=natural_order)
             if name not in _CLUTTER and (not name.startswith(".") or name in (".zarray", ".minari"))
         ]
-        self.visit_all(inside, top, depth + 1)
+        if not source:
+            self.visit_all(inside, top, depth + 1)
+            return
+        # A dataset may keep anything beside its data, so what is no dataset there is no fault.
+        others: list[_Place] = [
+            (at, info) for at, info in inside if info and info.is_folder and at.name not in (source.own_folders or ())
+        ]
+        broken, self.findings.broken = self.findings.broken, {}
+        self.visit_all(others, top, depth + 1)
+        self.findings.ignored += self.findings.broken
+        self.findings.broken = broken
 
     def visit_all(self, places: list[_Place], top: Location, depth: int) -> None:
         """Each costs a few requests, so many are looked at in groups, side by side."""
@@ -135,7 +185,7 @@ class _Search:
             self.findings.broken |= group.broken
             self.findings.ignored += group.ignored
 
-    def _recognise(self, candidate: Candidate, top: Location) -> bool:
+    def _recognise(self, candidate: Candidate, top: Location) -> type[Source] | None:
         for format, source in self._formats.items():
             if root := source.detect(candidate):
                 if self.real(root) not in self._roots:
@@ -144,17 +194,24 @@ class _Search:
                     for member in source.members(root):
                         full = name if member is None else member if root == top else f"{name}/{member}"
                         self.findings.datasets.append(Found(root, format, full, member))
-                return True
-        return False
+                return source
+        return None
 
     def _reject_file(self, candidate: Candidate, named: bool) -> None:
         location = candidate.location
         if not named and not _DATA_FILE.search(location.name):
             self.findings.ignored.append(str(location))
+        elif location.is_local and not os.path.exists(location.path):
+            raise SourceError(f"{location} is a link to a missing file. Restore that, or remove the link.")
         elif not candidate.info.size:
             raise SourceError(f"{location} is empty. Copy or download it again.")
         elif candidate.head.startswith(_LFS_POINTER):
             raise SourceError(f"{location} is a Git LFS pointer, not the data. Fetch it with `git lfs pull`.")
+        elif _ARCHIVE.search(location.name):
+            raise SourceError(
+                f"{location} is not recognised: of archives, only a whole zip of one Zarr group is read in place. "
+                "Unpack it, and give the result."
+            )
         else:
             raise SourceError(f"{location} is not recognised. {self.expected} If it is one, it may be cut short.")
 

@@ -20,7 +20,7 @@ from h5py import h5d, h5g, h5l, h5o
 from ..errors import MissingFileError, SourceError, describe
 from ..schema import MAX_NESTING
 from ..storage import FileInfo, Location
-from ..storage.read_ahead import Span
+from ..storage.range_file import Span
 from .candidate import Candidate
 from .hdf5_stream import Hdf5Stream
 from .rows import SMALL_BYTES

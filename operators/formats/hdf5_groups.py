@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from ..errors import SourceError
-from ..storage.read_ahead import WINDOW_BYTES, LookAhead, Span
+from ..storage.range_file import Span
+from ..storage.read_ahead import WINDOW_BYTES, LookAhead
 from .hdf5 import Hdf5File, Link, is_group
 from .hdf5_values import decoded_bytes
 

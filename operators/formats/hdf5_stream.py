@@ -12,14 +12,15 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-from ..storage.read_ahead import WINDOW_BYTES, LookAhead, PrefetchingFile, Span
+from ..storage.range_file import RangeFile, Span
+from ..storage.read_ahead import WINDOW_BYTES, LookAhead
 
 _GROUP_NODE = b"TREE\0"
 _STEP_BYTES = 256 * 2**10
 _NODE_BYTES = 544  # Of a group's index node with HDF5's usual settings. Its leaves are smaller.
 
 
-class Hdf5Stream(PrefetchingFile):
+class Hdf5Stream(RangeFile):
     """While one is entered, only `collect_garbage` collects cycles.
 
     h5py holds its lock while it waits for bytes, and takes the same lock to free an object. A collection that began on

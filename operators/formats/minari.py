@@ -96,15 +96,16 @@ class MinariSource(Source):
             if (name := column_name(path)) in columns:
                 raise SourceError(f"{path!r} and another field would both become {name!r}. Rename one of them.")
             columns[name] = values
-        seed = metadata.get("seed")
+        seed, said, success = map(metadata.get, ("seed", "instruction", "success"))
         seed = int(seed) if isinstance(seed, str) and seed.isdecimal() and len(seed) <= 20 else seed
         return EpisodeData(
             entry.key,
             columns,
             len(fields["rewards"]),
             seed=seed if type(seed) is int and 0 <= seed < 2**64 else None,
-            instruction=_mission(columns.get("observation/mission")),
+            instruction=_mission(columns.get("observation/mission")) or (said if isinstance(said, str) else None),
             metadata=metadata,
+            success=success if isinstance(success, bool) else None,
         )
 
 

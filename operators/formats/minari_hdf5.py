@@ -11,7 +11,8 @@ import numpy as np
 from ..columns import ColumnLike, as_column
 from ..errors import MissingFileError, SourceError
 from ..storage import FileInfo, Location
-from ..storage.read_ahead import LookAhead, Span
+from ..storage.range_file import Span
+from ..storage.read_ahead import LookAhead
 from . import hdf5_groups, hdf5_values
 from .hdf5 import Hdf5File, Link, is_dataset, is_group
 from .minari_layout import MAIN_FILE, PER_ACTION, Layout, Leaf, column_name, without_tuple_marks

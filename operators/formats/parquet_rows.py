@@ -17,7 +17,8 @@ from ..errors import EpisodeError, SourceError
 from ..storage import FileInfo, Location
 from ..storage.location import in_parallel
 from .arrow import to_numpy
-from .parquet_file import GROUP_BYTES, ParquetFile, Path, RowGroup, Unit
+from .parquet_file import GROUP_BYTES, ParquetFile, Path, Unit
+from .parquet_group import RowGroup
 from .source import Entry
 
 RowNumbers: TypeAlias = range | Array

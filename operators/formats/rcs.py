@@ -7,18 +7,16 @@ the episode, and every action moves up by one row.
 from __future__ import annotations
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from ..codecs.chunk import Bytes
 from ..codecs.pictures import picture_column, picture_kind
-from ..columns import Array, Column, ColumnLike
+from ..columns import Column, ColumnLike
 from ..episode import EpisodeData
 from ..errors import SourceError
 from ..plain import to_plain
@@ -28,56 +26,47 @@ from .arrow import binary_rows, is_binary, to_numpy
 from .candidate import Candidate
 from .listing import fingerprint
 from .parquet_file import ParquetFile, Path
-from .parquet_rows import ParquetCache, RowNumbers, Rows, compact, spaced
+from .parquet_rows import ParquetCache, Rows, spaced
+from .rcs_files import (
+    DATED,
+    NAMED_BY_UUID,
+    Fault,
+    Found,
+    Piece,
+    days_between,
+    is_recording,
+    open_ended,
+    recordings,
+    scan,
+)
 from .source import Entry, NoSteps, Plan, Source
 
-_REQUIRED = ("action", "reward", "step", "success", "instruction")
-_NAMED_BY_UUID = re.compile(r"([0-9a-f]{32})_part-\d+\.parquet")
-_DATED = re.compile(r"(\d{4}-\d\d-\d\d)_part-.*")
 _GROUPS = {"obs": "observation", "info": "info/env"}
 _FILES_TO_TRY = 4
 _DECODED_PER_STORED = 2  # JPEG is copied, and depth grows.
-
-
-class _Piece(NamedTuple):
-    """The rows of one episode in one file."""
-
-    file: FileInfo
-    rows: RowNumbers
-
-
-class _Found(NamedTuple):
-    piece: _Piece
-    first: tuple[int, float | None]  # Step and timestamp.
-    last: tuple[int, float | None]
-    size: int
-    groups: dict[int, int]  # The stored bytes of each row group that it touches.
-
-
-def _recordings(children: Sequence[FileInfo]) -> list[FileInfo]:
-    return [file for file in children if file.name.endswith(".parquet") and file.name[0] != "." and not file.is_folder]
-
-
-def _is_recording(file: ParquetFile) -> bool:
-    return {"obs", *_REQUIRED} <= set(file.schema.names) and ("obs",) not in file.types
 
 
 class RcsSource(Source):
     """A folder of Parquet files, or one of them."""
 
     format = "rcs"
+    own_folders = ()
+
+    @classmethod
+    def parts(cls, children: Sequence[FileInfo]) -> Sequence[FileInfo]:
+        return recordings(children)
 
     @classmethod
     def detect(cls, candidate: Candidate) -> Location | None:
         is_folder = candidate.info.is_folder
-        files = _recordings(list(candidate.children.values()) if is_folder else [candidate.info])
+        files = recordings(list(candidate.children.values()) if is_folder else [candidate.info])
         for file in files[:_FILES_TO_TRY]:
             try:
                 found = ParquetFile(candidate.location / file.name if is_folder else candidate.location, file)
             except SourceError:
                 continue
-            return candidate.location if _is_recording(found) else None
-        is_named_so = any(_NAMED_BY_UUID.fullmatch(file.name) or _DATED.fullmatch(file.name) for file in files)
+            return candidate.location if is_recording(found) else None
+        is_named_so = any(NAMED_BY_UUID.fullmatch(file.name) or DATED.fullmatch(file.name) for file in files)
         return candidate.location if is_named_so else None
 
     @cached_property
@@ -94,42 +83,63 @@ class RcsSource(Source):
         return cache
 
     def plan(self) -> Plan:
-        files = _recordings(self.location.children()) if self._folder is self.location else [self._info]
+        files = recordings(self.location.children()) if self._folder is self.location else [self._info]
         if not files:
             raise SourceError(f"{self.location} has no Parquet file, which RCS records to. Check the path.")
-        episodes: dict[str, list[_Found]] = defaultdict(list)
-        damaged = {}
+        episodes: dict[str, list[Found]] = defaultdict(list)
+        damaged, unreadable = {}, []
         for file, found in zip(files, in_parallel(self._scan, filter(None, files)), strict=True):
             assert file is not None
-            if isinstance(found, str):
-                named = _NAMED_BY_UUID.fullmatch(file.name)
+            if isinstance(found, Fault):
+                named = NAMED_BY_UUID.fullmatch(file.name)
                 key = named[1] if named else file.name
-                damaged[key] = Entry(key, file.version, 1, found)
+                damaged[key] = Entry(key, file.version, 1, found.reason)
+                if found.hides_rows and not named:
+                    unreadable.append(file.name)
             else:
                 for uuid, part in found.items():
                     episodes[uuid].append(part)
         starts = {uuid: min((part.first for part in parts), key=lambda at: at[0]) for uuid, parts in episodes.items()}
         order = sorted(episodes.keys() - damaged.keys(), key=lambda uuid: (starts[uuid][1] or -math.inf, uuid))
+        doubts = self._doubts(episodes, unreadable)
         entries, shared = [], []
         touched: set[tuple[str, int]] = set()
         for uuid in order:
             parts = sorted(episodes[uuid], key=lambda part: part.first[0])
             version = fingerprint([(part.piece.file.name, part.piece.file.version) for part in parts])
             size = _DECODED_PER_STORED * sum(part.size for part in parts)
-            entries.append(Entry(uuid, version, max(1, size), [part.piece for part in parts]))
+            entries.append(Entry(uuid, version, max(1, size), doubts.get(uuid) or [part.piece for part in parts]))
             groups = {(part.piece.file.name, group): size for part in parts for group, size in part.groups.items()}
             shared.append(_DECODED_PER_STORED * sum(groups[group] for group in touched.intersection(groups)))
             touched.update(groups)
-        return Plan([*spaced(entries, shared), *damaged.values()], self._rate(list(episodes.values())))
+        metadata = self._rate(list(episodes.values()))
+        return Plan([*spaced(entries, shared), *damaged.values()], metadata, is_partial=bool(damaged))
 
-    def _scan(self, info: FileInfo) -> dict[str, _Found] | str:
-        """The episodes in a file, or why it cannot be read."""
+    def _doubts(self, episodes: dict[str, list[Found]], unreadable: list[str]) -> dict[str, str]:
+        """Why each episode that may go on in an unreadable file fails. No row says that it is an episode's last."""
+        is_alone = self._folder is not self.location
+        if is_alone and self.location.is_local and len(recordings(self._folder.children())) > 1:
+            self.account.warn(f"Its last episode may go on in a file beside it. Give {self._folder} to read them all.")
+        doubts = {}
+        for uuid, last_file in open_ended(episodes) if unreadable else ():
+            for name in unreadable:
+                if (days := days_between(last_file, name)) == 0:
+                    doubts[uuid] = (
+                        f"Its last rows may be in {self._folder / name}, which cannot be read. Restore that file, or "
+                        "move it out of the folder to convert the episode as it is."
+                    )
+                elif days == 1:
+                    self.account.warn(f"If episode {uuid} ran past midnight, its last rows are lost with {name}.")
+        return doubts
+
+    def _scan(self, info: FileInfo) -> dict[str, Found] | Fault:
+        file = None
         try:
-            return _scan(ParquetFile(self._folder / info.name, info), info)
+            return scan(file := ParquetFile(self._folder / info.name, info), info)
         except SourceError as error:
-            return str(error)
+            return Fault(str(error), hides_rows=file is None or is_recording(file))
 
-    def _rate(self, episodes: list[list[_Found]]) -> dict[str, Any]:
+    def _rate(self, episodes: list[list[Found]]) -> dict[str, Any]:
         ends = [(part.first, part.last) for parts in episodes for part in parts]
         rates = [
             (b[0] - a[0]) / (b[1] - a[1]) for a, b in ends if a[1] is not None and b[1] is not None and b[1] > a[1]
@@ -143,7 +153,7 @@ class RcsSource(Source):
     def read(self, entry: Entry) -> EpisodeData:
         if isinstance(entry.locator, str):
             raise SourceError(entry.locator)
-        pieces: list[_Piece] = entry.locator
+        pieces: list[Piece] = entry.locator
         files = self._parquet.files([(self._folder / piece.file.name, piece.file) for piece in pieces])
         rows = _by_step(Rows.of(self._parquet, [(file, piece.rows) for file, piece in zip(files, pieces, strict=True)]))
         has_env_action = any(path[0] == "env_action" and not _is_null(rows, path) for path in rows.types)
@@ -154,7 +164,7 @@ class RcsSource(Source):
         said = rows.arrow(("instruction",)).to_pylist()
         success = any(rows.arrow(("success",)).to_pylist())
         metadata: dict[str, Any] = {"uuid": entry.key, "success": success}
-        if dated := _DATED.fullmatch(pieces[0].file.name):
+        if dated := DATED.fullmatch(pieces[0].file.name):
             metadata["date"] = dated[1]
         if changes := [
             {"row": row, "instruction": said[row]} for row in range(1, len(said)) if said[row] != said[row - 1]
@@ -233,42 +243,6 @@ class RcsSource(Source):
                 group = group.setdefault(name, {})
             group[path[-1]] = to_plain(rows.arrow(path)[-1].as_py())
         return values
-
-
-def _scan(file: ParquetFile, info: FileInfo) -> dict[str, _Found]:
-    if not _is_recording(file):
-        raise SourceError(f"{file.location} lacks the columns of an RCS recording. Move it out of the folder.")
-    named = _NAMED_BY_UUID.fullmatch(info.name)
-    if ("uuid",) not in file.types and not named:
-        raise SourceError(f"{file.location} has no uuid, in a column or in its name. Give it back its first name.")
-    if not file.rows:
-        return {}
-    fields = file.read(tuple(path for path in file.types if path in (("uuid",), ("step",), ("timestamp",))))
-    step, uuid, stamp = (fields.get((name,)) for name in ("step", "uuid", "timestamp"))
-    if step is None or not pa.types.is_integer(step.type) or step.null_count or (uuid is not None and uuid.null_count):
-        raise SourceError(f"In {file.location}, every row should have a uuid and a whole number as step. Restore it.")
-    steps = step.to_numpy().astype(np.int64)
-    is_timed = stamp is not None and (pa.types.is_floating(stamp.type) or pa.types.is_integer(stamp.type))
-    stamps = np.ma.filled(np.asanyarray(to_numpy(stamp)).astype(float), np.nan) if is_timed else steps * np.nan
-    if uuid is None:
-        uuids, owners = [named and named[1]], np.zeros(file.rows, int)
-    else:
-        encoded = uuid.dictionary_encode()
-        uuids, owners = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-    sizes = [file.stored_bytes(group) for group in range(len(file.starts) - 1)]
-
-    def moment(row: int) -> tuple[int, float | None]:
-        return int(steps[row]), float(stamps[row]) if np.isfinite(stamps[row]) else None
-
-    def found(rows: Array) -> _Found:
-        groups = np.unique(np.searchsorted(file.starts, rows, "right") - 1).tolist()
-        share = info.size * len(rows) // file.rows
-        piece = _Piece(info, compact(rows))
-        return _Found(piece, moment(rows[0]), moment(rows[-1]), share, {group: sizes[group] for group in groups})
-
-    order = np.lexsort((steps, owners))
-    runs = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
-    return {str(uuids[owners[rows[0]]]): found(rows) for rows in runs}
 
 
 def _by_step(rows: Rows) -> Rows:

@@ -9,16 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..columns import ColumnLike, LazyColumn, Values, as_column, concatenate, read_all
+from ..columns import ColumnLike, read_all
 from ..episode import EpisodeData
 from ..errors import SourceError
 from ..storage import FileInfo, Location
-from ..storage.read_ahead import LookAhead, Span
+from ..storage.range_file import Span
+from ..storage.read_ahead import LookAhead
 from . import hdf5_groups, hdf5_values
 from .candidate import Candidate
 from .documents import lookup, natural_order, step_rate
+from .final_row import with_final_row
 from .hdf5 import Hdf5File, is_dataset, is_group, look_inside
-from .rows import differing_rows, text_if_possible
+from .rows import text_if_possible
 from .source import Entry, Plan, Source
 
 _DEMO = re.compile(r"demo_[0-9]+")
@@ -126,6 +128,7 @@ class RobomimicSource(Source):
             entry.key,
             columns,
             steps,
+            seed=seed if type(seed := metadata.get("seed")) is int and 0 <= seed < 2**64 else None,
             instruction=next((text for text in said if isinstance(text, str)), None),
             metadata={"name": entry.key} | metadata,
             success=bool(metadata["success"]) if isinstance(metadata.get("success"), int) else None,
@@ -148,42 +151,9 @@ class RobomimicSource(Source):
             if path == "dones" and dataset.dtype != bool:
                 values, how = np.asarray(read_all(values)) != 0, "true where not zero"
             elif top == "obs" and (following := datasets.get(f"next_{path}")) is not None:
-                values = self._with_final_row(path, values, hdf5_values.column(self._file, following))
+                after = hdf5_values.column(self._file, following)
+                values = with_final_row(values, after, (path, f"next_{path}"), self.account)
                 self.account.map(f"next_{path}", name, "its last row is appended; the others repeat obs")
             columns[name] = values
             self.account.map(path, name, how)
         return columns, others
-
-    def _with_final_row(self, path: str, seen: ColumnLike, following: ColumnLike) -> ColumnLike:
-        """`obs` and the last row of `next_obs`, whose other rows are compared as they pass."""
-        steps = len(seen)
-        first, second = as_column(seen), as_column(following)
-        if (steps, first.type.shape) != (len(second), second.type.shape):
-            raise SourceError(
-                f"{path!r} has {steps} rows of {first.type}, but 'next_{path}' has {len(second)} of {second.type}. "
-                "Make them agree, or remove the second."
-            )
-
-        def compare(ours: Values, theirs: Values) -> None:
-            if isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray) and differing_rows(ours, theirs).any():
-                self.account.warn(
-                    f"'next_{path}' is not {path!r} one step later, and only its last row is kept: the others are lost."
-                )
-
-        if isinstance(seen, np.ndarray) and isinstance(following, np.ndarray):
-            compare(seen[1:], following[:-1])
-            return np.concatenate([seen, following[-1:]])
-        type = first.type
-        if type != second.type:
-            type = type.of(np.result_type(type.numpy_dtype, second.type.numpy_dtype), type.shape)
-
-        def widened(values: Values) -> Values:
-            return np.asarray(values, type.numpy_dtype) if type.is_fixed_size else values
-
-        def read(start: int, stop: int) -> Values:
-            rows = first.read(start, stop)
-            compare(rows[0 if start else 1 :], second.read(max(start - 1, 0), stop - 1))
-            return widened(rows)
-
-        last = LazyColumn(type, min(steps, 1), lambda *_: widened(second.read(steps - 1, steps)))
-        return concatenate([LazyColumn(type, steps, read), last])

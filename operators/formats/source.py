@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from ..episode import EpisodeData
 from ..errors import UsageError
-from ..storage import Location
+from ..storage import FileInfo, Location
 
 if TYPE_CHECKING:
     from .candidate import Candidate
@@ -48,6 +48,7 @@ class Plan:
     metadata: dict[str, Any] = field(default_factory=dict)
     pairs: list[Pair] = field(default_factory=list)
     positional_keys: bool = False  # Keys are only places, so after a change they may mean other episodes.
+    is_partial: bool = False  # Damage hides some episodes, so one that is not listed may still be there.
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,8 @@ class Source(ABC):
     format: ClassVar[str]
     # The format's own options, each with a line of help. Values arrive as text or as plain values.
     known_options: ClassVar[Mapping[str, str]] = {}
+    # The folders in a dataset's root that belong to it. The others are searched for more datasets. None means all.
+    own_folders: ClassVar[tuple[str, ...] | None] = None
 
     def __init__(self, location: Location, options: Mapping[str, Any] | None = None) -> None:
         self.location = location
@@ -124,6 +127,11 @@ class Source(ABC):
     def members(cls, root: Location) -> list[str | None]:
         """The datasets at a root that holds several. Each is opened with its name as the option `member`."""
         return [None]
+
+    @classmethod
+    def parts(cls, children: Sequence[FileInfo]) -> Sequence[FileInfo]:
+        """The files of a folder that are one dataset together, in a format that also reads each alone."""
+        return ()
 
     @abstractmethod
     def plan(self) -> Plan:

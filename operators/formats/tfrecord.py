@@ -12,7 +12,8 @@ import google_crc32c
 from ..columns import BLOCK_BYTES
 from ..errors import SourceError
 from ..storage import FileInfo, Location, open_file
-from ..storage.read_ahead import WINDOW_BYTES, PrefetchingFile
+from ..storage.range_file import RangeFile
+from ..storage.read_ahead import WINDOW_BYTES
 from .protobuf import Buffer
 
 _HEADER = struct.Struct("<QI")
@@ -45,7 +46,7 @@ class RecordFile:
     def __init__(self, location: Location, info: FileInfo) -> None:
         self.location = location
         self._size = info.size
-        self._file: BinaryIO = open_file(location) if location.is_local else PrefetchingFile(location, info)  # type: ignore[assignment]
+        self._file = open_file(location, info=info)
         self._starts = [0]
         self._spool: BinaryIO | None = None
         self._fetched = 0
@@ -82,7 +83,7 @@ class RecordFile:
         return record
 
     def _fetch_ahead(self, start: int, needed: int, wanted: int) -> None:
-        if isinstance(self._file, PrefetchingFile) and self._fetched < min(wanted, needed + WINDOW_BYTES // 2):
+        if isinstance(self._file, RangeFile) and self._fetched < min(wanted, needed + WINDOW_BYTES // 2):
             first, self._fetched = max(start, self._fetched), min(wanted, needed + WINDOW_BYTES)
             self._file.prefetch([(first, self._fetched)])
 

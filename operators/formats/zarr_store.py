@@ -13,7 +13,8 @@ from cachetools import LRUCache
 
 from ..errors import MissingFileError, SourceError, describe
 from ..storage import FileInfo, Location, open_file
-from ..storage.read_ahead import FileFetcher, PrefetchingFile
+from ..storage.range_file import RangeFile
+from ..storage.read_ahead import FileFetcher
 from .candidate import Candidate
 
 GROUP_FILES = (".zgroup", "zarr.json")
@@ -122,7 +123,7 @@ class _Zip(Store):
         if members is None:
             members = _directories[location, info.version] = _read_directory(location, info)
         self._members = members
-        self._file = open_file(location) if location.is_local else PrefetchingFile(location, info)
+        self._file = open_file(location, info=info)
 
     def versions(self) -> Mapping[str, str]:
         return {key: f"{member.size}:{member.checksum}" for key, member in self._members.items()}
@@ -131,7 +132,7 @@ class _Zip(Store):
         return key in self._members
 
     def prefetch(self, keys: Iterable[str]) -> None:
-        if isinstance(self._file, PrefetchingFile):
+        if isinstance(self._file, RangeFile):
             self._file.prefetch(self._members[key][:2] for key in keys if key in self._members)
 
     def read(self, key: str, limit: int) -> bytes | None:

@@ -72,6 +72,8 @@ class Location:
         scheme, separator, path = text.partition("://")
         if not text or (separator and not path.strip("/")):
             raise UsageError(f"Expected a path or a URL such as s3://bucket/prefix, found {text!r}.")
+        if separator and scheme == "file" and not os.path.exists(path):
+            path = unquote(path)  # As `Path.as_uri` and file managers write it.
         if not separator or scheme == "file":
             return cls("file", os.path.abspath(os.path.expanduser(path if separator else text)))
         return cls("s3" if scheme.lower() in ("s3", "s3a") else scheme, path.rstrip("/"), dict(options or {}))

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import bisect
 import io
-from typing import Any, BinaryIO
-
-from cachetools import LRUCache
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, BinaryIO, TypeAlias
 
 from ..errors import MissingFileError, SourceError
 from . import failures
-from .location import FileInfo, Location
+from .location import PARALLEL_REQUESTS, FileInfo, Location
 
-_CACHE_BYTES = 64 * 2**20
+Span: TypeAlias = tuple[int, int]
+
+_KEPT_BYTES = 96 * 2**20  # Three windows of read-ahead.
+_SMALLEST_REQUEST = 4 * 2**10
+_LARGEST_REQUEST = 4 * 2**20
 
 
-def open_file(location: Location, block_size: int = 2**20, info: FileInfo | None = None) -> BinaryIO:
-    """Open for reading. Remote bytes are fetched in whole blocks: use small ones for scattered metadata."""
+def open_file(location: Location, block_size: int = _SMALLEST_REQUEST, info: FileInfo | None = None) -> BinaryIO:
+    """Open for reading. A remote file is a `RangeFile`."""
     if location.is_local:
         return failures.retrying(lambda: open(location.path, "rb"), "read", location, has_answered=False)
     info = info or location.info()
@@ -25,12 +31,35 @@ def open_file(location: Location, block_size: int = 2**20, info: FileInfo | None
 
 
 class RangeFile(io.RawIOBase):
-    def __init__(self, location: Location, info: FileInfo, block_size: int) -> None:
-        self._location = location
-        self._size = info.size
-        self._block_size = block_size
-        self._blocks: LRUCache[int, bytes] = LRUCache(max(2, _CACHE_BYTES // block_size))
+    """A remote file that fetches the spans it is told about, and little else.
+
+    A read outside them costs one request of `block_size`. Such requests grow while reading goes straight on.
+    """
+
+    def __init__(self, location: Location, info: FileInfo, block_size: int = _SMALLEST_REQUEST) -> None:
+        self._location, self._size, self._block_size = location, info.size, block_size
         self._position = 0
+        self._pool = ThreadPoolExecutor(PARALLEL_REQUESTS)
+        self._pieces: OrderedDict[int, tuple[int, Future[bytes]]] = OrderedDict()  # By start: the stop and the bytes.
+        self._starts: list[int] = []  # Sorted. Pieces never overlap.
+        self._kept = 0
+        self._last_miss = (0, 0)
+
+    def prefetch(self, spans: Iterable[Span]) -> None:
+        merged: list[list[int]] = []
+        for start, stop in sorted(spans):
+            if merged and start - merged[-1][1] <= _SMALLEST_REQUEST:
+                merged[-1][1] = max(merged[-1][1], stop)
+            else:
+                merged.append([start, stop])
+        wanted = [gap for start, stop in merged for gap in self._gaps(start, min(stop, self._size))]
+        self._make_room(sum(stop - start for start, stop in wanted))
+        for start, stop in wanted:
+            for first in range(start, stop, _LARGEST_REQUEST):
+                last = min(first + _LARGEST_REQUEST, stop)
+                self._pieces[first] = last, self._pool.submit(self._request, first, last)
+                bisect.insort(self._starts, first)
+                self._kept += last - first
 
     def readable(self) -> bool:
         return True
@@ -58,23 +87,51 @@ class RangeFile(io.RawIOBase):
         target = memoryview(buffer).cast("B")
         start, stop = self._position, min(self._position + len(target), self._size)
         while self._position < stop:
-            number, within = divmod(self._position, self._block_size)
-            block = self._blocks.get(number) or self._fetch(number, (stop - 1) // self._block_size)
-            piece = memoryview(block)[within : within + stop - self._position]
+            if (first := self._piece_at(self._position)) is None:
+                self._miss(self._position, min(stop, self._position + _KEPT_BYTES // 3))
+                continue
+            piece = memoryview(self._pieces[first][1].result())[self._position - first : stop - first]
             target[self._position - start : self._position - start + len(piece)] = piece
             self._position += len(piece)
         return self._position - start
 
-    def _fetch(self, first: int, last: int) -> bytes:
-        """Fetch block `first`, and in the same request those up to `last` that are missing too."""
-        end = first + 1
-        while end <= last and end - first < self._blocks.maxsize // 2 and end not in self._blocks:
-            end += 1
-        start, stop = first * self._block_size, min(end * self._block_size, self._size)
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        self._pieces.clear()
+        self._starts.clear()
+        super().close()
+
+    def _piece_at(self, position: int) -> int | None:
+        place = bisect.bisect_right(self._starts, position) - 1
+        return self._starts[place] if place >= 0 and position < self._pieces[self._starts[place]][0] else None
+
+    def _gaps(self, start: int, stop: int) -> Iterator[Span]:
+        """The parts of a span that no piece holds."""
+        place = max(0, bisect.bisect_right(self._starts, start) - 1)
+        for first in self._starts[place : bisect.bisect_left(self._starts, stop)]:
+            if start < first:
+                yield start, first
+            start = max(start, self._pieces[first][0])
+        if start < stop:
+            yield start, stop
+
+    def _miss(self, start: int, stop: int) -> None:
+        run_start, run_stop = self._last_miss
+        if start != run_stop:
+            run_start = start
+        # Guessing a quarter of what the run has read bounds the waste by that quarter.
+        stop = max(stop, start + min(max(self._block_size, (start - run_start) // 4), _LARGEST_REQUEST))
+        self._last_miss = run_start, stop
+        self.prefetch([(start, stop)])
+
+    def _make_room(self, size: int) -> None:
+        while self._pieces and self._kept + size > _KEPT_BYTES:
+            start, (stop, _) = self._pieces.popitem(last=False)
+            del self._starts[bisect.bisect_left(self._starts, start)]
+            self._kept -= stop - start
+
+    def _request(self, start: int, stop: int) -> bytes:
         data = self._location.read(start, stop)
         if len(data) != stop - start:
             raise SourceError(f"{self._location} became shorter while it was read. Run again once it is complete.")
-        for number in range(first, end):
-            offset = (number - first) * self._block_size
-            self._blocks[number] = data[offset : offset + self._block_size]
-        return self._blocks[first]
+        return data

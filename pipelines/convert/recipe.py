@@ -26,6 +26,7 @@ class Recipe:
     where: str | None
     limit: int | None
     transforms: Transforms = field(default_factory=Transforms)
+    namesake: str | None = None  # The source that already has the name which this new one would have got.
 
     @property
     def settings(self) -> dict[str, Any]:

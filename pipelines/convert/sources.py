@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from ...operators.corpus.datasets import check_dataset_name
+from ...operators.corpus.datasets import check_dataset_name, is_valid_name
 from ...operators.corpus.index import Index
 from ...operators.corpus.layout import Layout, PerColumn
 from ...operators.corpus.where import Where
 from ...operators.errors import UsageError
-from ...operators.formats.discovery import Findings, Found, Spread, discover
+from ...operators.formats.discovery import Findings, Found, Spread, discover, whole_folder
 from ...operators.formats.registry import load_format
+from ...operators.schema import is_storable_text
 from ...operators.storage import Location, Options, Place
 from ...operators.transforms import Transforms
 from ...operators.user_code import UserCode
@@ -58,8 +59,8 @@ class SourceOptions:
             load_format(self.format)
         if self.name is not None:
             check_dataset_name(self.name)
-        if self.limit is not None and self.limit < 0:
-            raise UsageError(f"Expected a limit of 0 episodes or more, found {self.limit}.")
+        if self.limit is not None and not (hasattr(self.limit, "__index__") and self.limit >= 0):
+            raise UsageError(f"Expected a limit of 0 episodes or more, found {self.limit!r}.")
         if self.where is not None:
             Where(self.where)
         Layout().updated(images=self.images)
@@ -92,7 +93,7 @@ def find_recipes(
     spread: Spread,
 ) -> tuple[list[Recipe], Findings]:
     everything = Findings()
-    chosen: dict[str, tuple[Found, SourceOptions]] = {}
+    datasets: list[tuple[Found, SourceOptions]] = []
     for location, options in sources:
         if location == destination:
             raise UsageError(f"{location} is both a source and the destination. Give the destination last.")
@@ -100,9 +101,10 @@ def find_recipes(
         everything.broken |= findings.broken
         everything.ignored += findings.ignored
         _check_format_options(options, findings.datasets)
-        for found in findings.datasets:
-            chosen.setdefault(found.identity, (found, options))
-    names = _choose_names(list(chosen.values()), index)
+        datasets += [(found, options) for found in findings.datasets]
+    chosen = _each_once(_join_parts(datasets), index)
+    names = _choose_names(chosen, index)
+    owners = {entry.name: entry.source for entry in index.datasets.values()} if index else {}
     recipes = [
         Recipe(
             found,
@@ -112,10 +114,41 @@ def find_recipes(
             options.where,
             options.limit,
             options.transforms,
+            namesake=None if options.name or name in owners else owners.get(found.name),
         )
-        for (found, options), name in zip(chosen.values(), names, strict=True)
+        for (found, options), name in zip(chosen, names, strict=True)
     ]
     return recipes, everything
+
+
+def _join_parts(datasets: list[tuple[Found, SourceOptions]]) -> list[tuple[Found, SourceOptions]]:
+    """Files that belong to a folder's dataset give way to it, if it is a source too or if they are all of it."""
+    groups: dict[tuple[Location, str], list[tuple[Found, SourceOptions]]] = defaultdict(list)
+    for found, options in datasets:
+        groups[found.location.parent, found.format].append((found, options))
+    given = {(found.location, found.format): (found, options) for found, options in datasets}
+    wholes: dict[Found, tuple[Found, SourceOptions]] = {}
+    for (folder, format), group in groups.items():
+        if whole := given.get((folder, format)):
+            parts = {part.name for part in load_format(format).parts(folder.children())}
+            wholes |= {found: whole for found, _ in group if found.location.name in parts}
+        elif all(options == group[0][1] for _, options in group) and (joined := whole_folder([f for f, _ in group])):
+            wholes |= {found: (joined, options) for found, options in group}
+    return [wholes.get(found, (found, options)) for found, options in datasets]
+
+
+def _each_once(datasets: list[tuple[Found, SourceOptions]], index: Index | None) -> list[tuple[Found, SourceOptions]]:
+    """Links give a dataset several paths. It goes by the one that the corpus knows, else by the first."""
+    stored = [entry.source for entry in index.datasets.values() if entry.source] if index else []
+    paths = {path for source in stored if source[0] == "/" for path in (source, source.rpartition("#")[0]) if path}
+    known = {os.path.realpath(path): path for path in sorted(paths)}
+    chosen: dict[tuple[str, str | None], tuple[Found, SourceOptions]] = {}
+    for found, options in datasets:
+        real = os.path.realpath(found.location.path) if found.location.is_local else str(found.location)
+        path = None if found.location.path in paths else known.get(real)
+        same = replace(found, location=Location.parse(path)) if path else found
+        chosen.setdefault((real, found.member), (same, options))
+    return list(chosen.values())
 
 
 def _check_format_options(options: SourceOptions, datasets: list[Found]) -> None:
@@ -149,4 +182,7 @@ def _choose_names(datasets: list[tuple[Found, SourceOptions]], index: Index | No
             raise UsageError(f"Two sources would both be named {clashes[0]!r}. Give each its own name.")
         for each in growing:
             del each[0]
+    for (found, own), each in zip(datasets, options, strict=True):
+        if not is_storable_text(found.identity) or (own.name is None and not is_valid_name(each[0])):
+            raise UsageError(f"The path {found.identity!a} is too long, or is not UTF-8. Rename it.")
     return [each[0] for each in options]

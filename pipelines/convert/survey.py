@@ -52,6 +52,11 @@ def survey(index: Index | None, recipe: Recipe) -> Survey:
     try:
         with recipe.open() as source:
             result.account = source.account
+            if recipe.namesake:
+                source.account.warn(
+                    f"The corpus has {recipe.found.name!r} from {recipe.namesake}. If this is that data, moved or "
+                    f"copied, it is now there twice: to replace it, use --name {recipe.found.name} --overwrite."
+                )
             plan = source.plan()
             _check(plan)
             result.found, result.metadata, result.pairs = len(plan.entries), to_plain(plan.metadata), plan.pairs
@@ -93,7 +98,7 @@ def _reconcile(result: Survey, plan: Plan, ledger: dict[str, dict[str, Any]]) ->
             raise _needs_overwrite(recipe, f"episode {entry.key!r} has been edited in the corpus")
         else:
             result.todo.append((position, entry))
-    if recipe.limit is None:
+    if recipe.limit is None and not plan.is_partial:
         # Rows without a version came from elsewhere, and a deleted key must stay known in case it returns.
         result.vanished = [
             key

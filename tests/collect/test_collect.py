@@ -244,6 +244,7 @@ def test_two_identical_jobs_at_once_add_nothing_twice(url):
     assert [episode.key for episode in rollmill.open(url)] == list("012345")
 
 
+@pytest.mark.filterwarnings("ignore:.*share an object")
 def test_a_module_in_the_current_folder_may_register_an_id(url, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "lab_envs.py").write_text("import gymnasium\ngymnasium.register('Lab-v2', 'support.envs:Counter')")

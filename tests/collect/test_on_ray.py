@@ -15,11 +15,12 @@ collect = partial(rollmill.collect, progress=False)
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
 
-def test_any_number_of_workers_gives_the_same_episodes_in_the_same_order(tmp_path):
-    for workers in (0, 1, 2):
-        report = collect("CartPole-v1", tmp_path / str(workers), 300, workers=workers)
+def test_any_number_of_workers_gives_the_same_episodes_in_the_same_order(tmp_path, bucket):
+    urls = [tmp_path / "0", tmp_path / "1", bucket + "/2"]
+    for workers, url in enumerate(urls):
+        report = collect("CartPole-v1", url, 300, workers=workers)
         assert (report["collected"], report["workers"]) == (300, workers)
-    assert contents(tmp_path / "0") == contents(tmp_path / "1") == contents(tmp_path / "2")
+    assert contents(urls[0]) == contents(urls[1]) == contents(urls[2])
 
 
 @pytest.mark.parametrize("fault", ["crash", "freeze"])

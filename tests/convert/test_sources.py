@@ -5,6 +5,7 @@ import http.server
 import json
 import os
 import re
+import shutil
 import ssl
 import threading
 from pathlib import Path
@@ -14,6 +15,9 @@ import trustme
 from support.cli import run_json
 from support.s3 import running_server
 from support.samples import SAMPLES, SHARED
+from support.sources.aloha import write_aloha
+from support.sources.lerobot import write_lerobot
+from support.sources.rcs import write_rcs
 
 import rollmill
 from rollmill.errors import ConflictError, CorpusError, SourceError, StorageError, UsageError
@@ -192,3 +196,61 @@ def test_one_command_converts_a_prefix_that_holds_every_sample(prefix, s3, bucke
         path = f"{name}/{sample.about['path']}"
         assert [n for dataset, n in found.items() if f"{dataset}/".startswith(f"{path}/")] == [sample.about["episodes"]]
     assert rollmill.verify(f"{bucket}/corpus", workers=0)["ok"]
+
+
+def test_a_source_reached_through_a_link_is_not_added_twice(demos, tmp_path, url):
+    demos("lab/can.hdf5")
+    (tmp_path / "latest").symlink_to("lab")
+
+    assert convert([tmp_path / "latest", tmp_path / "lab"], url)["converted"] == 4
+    assert convert(tmp_path / "lab/can.hdf5", url)["already_there"] == len(rollmill.open(url)) == 4
+
+
+def test_a_moved_source_is_pointed_out(demos, tmp_path, url):
+    convert(demos("old/can.hdf5"), url)
+    (tmp_path / "old").rename(tmp_path / "new")
+
+    (receipt,) = convert(tmp_path / "new", url, dry_run=True)["datasets"]
+    assert "--name can.hdf5 --overwrite" in receipt["warnings"][0]
+
+    convert(tmp_path / "new", url, name="can.hdf5", overwrite=True)
+    assert (names(url), len(rollmill.open(url))) == (["can.hdf5"], 4)
+
+
+def test_a_file_url_may_be_percent_encoded(demos, url):
+    assert convert(demos("my démos.hdf5").as_uri(), url)["converted"] == 4
+
+
+@pytest.mark.parametrize("write", [write_aloha, write_lerobot, write_rcs])
+def test_a_dataset_kept_inside_another_is_found(demos, tmp_path, url, write):
+    sample = write(tmp_path)
+    demos(sample.path / "older/can.hdf5")
+    (sample.path / "older/labels.parquet").write_text("no dataset")
+
+    report = convert(sample.path, url)
+
+    assert (report["converted"], report["ignored_files"]) == (len(sample.episodes) + 4, 1)
+
+
+def test_upper_case_files_count_and_a_file_beside_its_folder_counts_once(tmp_path, url):
+    sample = write_aloha(tmp_path)
+    first, second, *_ = sorted(sample.path.glob("*.hdf5"))
+    first.rename(first.with_suffix(".HDF5"))
+
+    assert convert([second, sample.path], url)["converted"] == len(sample.episodes)
+
+
+def test_a_near_miss_says_what_to_give(demos, tmp_path, url):
+    root = write_lerobot(tmp_path).path
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/gone.hdf5").symlink_to("nowhere")
+    misses = [
+        (root / "meta/info.json", None, f"inside the lerobot dataset {root}"),
+        (root / "data", None, f"inside the lerobot dataset {root}"),
+        (demos(), "minari", "looks like robomimic"),
+        (shutil.make_archive(tmp_path / "packed", "zip", root), None, "Unpack it"),
+        (tmp_path / "links", None, "link to a missing file"),
+    ]
+    for source, format, advice in misses:
+        with pytest.raises(SourceError, match=re.escape(advice)):
+            convert(source, url, format=format)

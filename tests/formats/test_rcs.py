@@ -7,7 +7,7 @@ from support.sources import assert_same_episodes, convert
 from support.sources.rcs import UUIDS, record, write_rcs, write_rows
 
 from rollmill.errors import SourceError
-from rollmill.operators.formats import parquet_file, parquet_rows
+from rollmill.operators.formats import parquet_group, parquet_rows
 
 
 class TestToday(SourceContract):
@@ -150,7 +150,42 @@ def test_shuffled_rows_are_fetched_once_however_little_fits_in_memory(tmp_path, 
 
 
 def test_a_row_group_too_large_for_memory_is_read_in_any_order(tmp_path, url, monkeypatch):
-    monkeypatch.setattr(parquet_file, "GROUP_BYTES", 1000)
-    monkeypatch.setattr(parquet_file, "_BATCH_BYTES", 2000)
+    monkeypatch.setattr(parquet_group, "GROUP_BYTES", 1000)
+    monkeypatch.setattr(parquet_group, "_BATCH_BYTES", 2000)
     sample = write_rcs(tmp_path, counts=[40], batch=1000, shuffled=True)
     assert_same_episodes(convert(sample.fragile, url)[0], sample.episodes, sample.lossy)
+
+
+def test_an_episode_that_may_go_on_in_a_footerless_dated_file_fails_until_that_is_back(write, url):
+    (first, _), (second, _), (other_day, _) = record(0, 3), record(1, 6), record(2, 3)
+    root = write(first + second[:3], second[3:])
+    write_rows(root / "2026-04-01_part-0-0.parquet", other_day)
+    whole = (last := root / "2026-05-01_part-0-1.parquet").read_bytes()
+    last.write_bytes(whole[:-100])
+
+    corpus, receipt = convert(root, url, on_error="skip")
+    assert [episode.key for episode in corpus] == [first[0]["uuid"], other_day[0]["uuid"]]
+    assert f"last rows may be in {last}" in receipt["failures"][0]["reason"]
+
+    last.write_bytes(whole)
+    assert [episode.num_steps for episode in convert(root, url)[0]] == [2, 5, 2]
+
+
+def test_later_damage_neither_shortens_nor_removes_converted_episodes(write, url):
+    (first, _), (second, _) = record(0, 6), record(1, 3)
+    root = write(first[:3], first[3:] + second)
+    convert(root, url)
+    (root / "2026-05-01_part-0-1.parquet").write_bytes(b"PAR1")
+
+    assert [episode.num_steps for episode in convert(root, url, on_error="skip")[0]] == [5, 2]
+
+
+def test_files_that_a_shell_listed_are_their_folders_dataset(write, url):
+    rows, _ = record(0, 6)
+    root = write(rows[:3], rows[3:])
+    (root / "2026-05-01_part-0-1.parquet").rename(root / "2026-05-01_part-0-1.PARQUET")
+
+    corpus, _ = convert(sorted(root.iterdir()), url)
+
+    assert ([episode.num_steps for episode in corpus], list(corpus.datasets)) == ([5], ["recordings"])
+    assert convert(root, url)[1]["already_there"] == 1

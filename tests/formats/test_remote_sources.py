@@ -9,7 +9,7 @@ import pytest
 from support.sources import aloha, assert_same_episodes, convert, d4rl, minari, replay_buffer, rlds, robomimic
 
 import rollmill
-from rollmill.operators.storage import Location, read_ahead
+from rollmill.operators.storage import Location, range_file
 
 
 def noise(seed, rows, height, width):
@@ -92,12 +92,12 @@ def test_passing_faults_of_the_store_change_nothing(tmp_path, s3, bucket, proxy,
 
 
 def test_a_prefetching_file_gives_the_files_bytes_whatever_was_announced(s3, bucket, monkeypatch):
-    for name, size in {"_KEPT_BYTES": 30_000, "WINDOW_BYTES": 10_000, "_LARGEST_REQUEST": 6000}.items():
-        monkeypatch.setattr(read_ahead, name, size)
+    for name, size in {"_KEPT_BYTES": 30_000, "_LARGEST_REQUEST": 6000}.items():
+        monkeypatch.setattr(range_file, name, size)
     rng = random.Random(0)
     (location := Location.parse(f"{bucket}/file")).write(content := rng.randbytes(100_000))
 
-    with read_ahead.PrefetchingFile(location, location.info()) as file:
+    with range_file.RangeFile(location, location.info()) as file:
         for _ in range(40):
             file.prefetch((start, start + rng.randrange(9000)) for start in rng.sample(range(101_000), 2))
             start, size = file.seek(rng.randrange(101_000)), rng.choice([0, 1, 5000, 35_000])

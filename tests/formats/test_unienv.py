@@ -93,7 +93,7 @@ def test_next_obs_gives_the_final_observation_and_stays_encoded(root, tmp_path, 
 def test_next_obs_that_is_not_the_next_observation_is_reported(root, url):
     corpus, receipt = convert(write_buffer(root, {"obs": np.arange(4), "next_obs": np.array([1, 9, 3, 4])}), url)
     assert_array_equal(corpus[0]["observation"], np.arange(5))
-    assert "'next_obs' is not the observation one step later" in receipt["warnings"][0]
+    assert "'next_obs' is not 'obs' one step later" in receipt["warnings"][0]
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def _as_plain_mp4(location: Location, path: Path) -> Path:
     try:
         for rewrite in (_copy_packets, _encode_exactly):
             with (
-                open_file(location) as file,
+                open_file(location, 2**20) as file,
                 av.open(file, "r", container_options={"format_whitelist": _CONTAINERS}) as source,
             ):
                 if not source.streams.video or source.streams.video[0].codec_context is None:

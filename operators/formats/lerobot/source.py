@@ -38,6 +38,7 @@ class _Episode(NamedTuple):
 
 class LeRobotSource(Source):
     format = "lerobot"
+    own_folders = ("data", "meta", "meta_data", "videos", "images")
 
     @classmethod
     def detect(cls, candidate: Candidate) -> Location | None:
@@ -93,7 +94,7 @@ class LeRobotSource(Source):
             for record, own, tasks in zip(records, files, listed, strict=True)
         ]
         damaged = [Entry(name, fingerprint(fault), 0, fault) for name, fault in faults.items()]
-        return Plan(self._entries(episodes) + damaged, self._metadata())
+        return Plan(self._entries(episodes) + damaged, self._metadata(), is_partial=bool(damaged))
 
     def _find_files(self, records: list[dict[str, Any]]) -> list[dict[str | None, FileInfo | str]]:
         files: list[dict[str | None, FileInfo | str]] = [{} for _ in records]
@@ -191,7 +192,7 @@ class LeRobotSource(Source):
             entry.key,
             columns,
             steps,
-            instruction=next(iter(tasks or episode.tasks.values()), None),
+            instruction=next(iter(tasks or episode.tasks.values()), None) or None,
             metadata=to_plain(extras),
             success=features.any_true(columns.get("info/next/success")),
             splits=episode.splits,

@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...codecs.chunk import Bytes
-from ...codecs.encoded import EncodedColumn
-from ...codecs.video import VideoColumn
-from ...columns import Array, ColumnLike, LazyColumn, Values, as_column, concatenate, read_all
+from ...columns import Array, ColumnLike, as_column, read_all
 from ...episode import EpisodeData
 from ...errors import SourceError
 from ...plain import to_plain
 from ...storage import FileInfo, Location
 from ..candidate import Candidate
 from ..documents import MAX_JSON_BYTES, lookup, read_object, step_rate
+from ..final_row import with_final_row
 from ..listing import fingerprint
-from ..parquet_file import Path
 from ..parquet_rows import RowNumbers, compact, expand, spaced
-from ..rows import differing_rows
 from ..source import Entry, Plan, Source
 from .buffer import Buffer
 from .storages import ParquetStorage, Part, VideoStorage
@@ -181,7 +176,7 @@ class UnienvSource(Source):
             if top == observed:
                 name = "/".join(["observation", *rest])
                 if following and (after := (following, *rest)) in leaves:
-                    column = self._with_final_row(after, column, leaves[after])
+                    column = with_final_row(column, leaves[after], (field, "/".join(after)), self.account)
                     self.account.map(
                         "/".join(after), name, "its last row is appended; the others repeat the observation"
                     )
@@ -211,40 +206,6 @@ class UnienvSource(Source):
                 values[name] = to_plain(read_all(column)[0])
                 self.account.map(f"episode_data/{name}", "episode metadata")
         return {"id": episode.id, "episode_data": values}
-
-    def _with_final_row(self, path: Path, seen: ColumnLike, following: ColumnLike) -> ColumnLike:
-        """The observations and the last of the next ones. What is encoded stays so; the rest is compared."""
-        first, second, steps = as_column(seen), as_column(following), len(seen)
-        if first.type != second.type:
-            raise SourceError(f"{'/'.join(path)!r} is {second.type}; expected {first.type}, as the observation is.")
-        if isinstance(first, VideoColumn) and isinstance(second, VideoColumn):
-            return VideoColumn(first.type, first.clips + second.slice(steps - 1, steps).clips, first.codec)
-        if isinstance(first, EncodedColumn) and isinstance(second, EncodedColumn):
-
-            def fetch(start: int, stop: int) -> Sequence[Bytes]:
-                return [
-                    *first.chunks(start, min(stop, steps)),
-                    *second.chunks(steps - 1, stop - 1 if stop > steps else 0),
-                ]
-
-            return EncodedColumn(first.type, steps + 1, first.codec, fetch)
-        is_exact = not any(hasattr(column, "codec") for column in (first, second))
-
-        def read(start: int, stop: int) -> Values:
-            rows = np.asarray(first.read(start, stop))
-            if (
-                is_exact
-                and differing_rows(
-                    rows[0 if start else 1 :], np.asarray(second.read(max(start - 1, 0), stop - 1))
-                ).any()
-            ):
-                self.account.warn(
-                    f"{'/'.join(path)!r} is not the observation one step later, and only its last row is kept."
-                )
-            return rows
-
-        joined = concatenate([LazyColumn(first.type, steps, read), second.slice(steps - 1, steps)])
-        return np.asarray(read_all(joined)) if isinstance(seen, np.ndarray) else joined
 
 
 def _grouped(labels: Array) -> list[Array]:
