@@ -1,6 +1,7 @@
 """Sizes and durations as people type and read them."""
 
 import re
+from numbers import Real
 
 from .errors import UsageError
 
@@ -24,7 +25,7 @@ def parse_size(size: int | str) -> int:
 
 def parse_duration(duration: float | str) -> float:
     """Seconds in `90`, `30s`, `15m`, `2h`, `7d` or `1h30m`."""
-    if not isinstance(duration, str) and duration >= 0:
+    if isinstance(duration, Real) and float(duration) >= 0:
         return float(duration)
     text = str(duration).lower()
     terms = _QUANTITY.findall(text)

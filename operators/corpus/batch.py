@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from cachetools import LRUCache
 
 from ..columns import Column, as_column
@@ -22,7 +23,7 @@ from .layout import Layout
 from .shard import Shard
 from .shard_writer import ShardWriter, StoragePlan
 from .store import Store
-from .tables import EPISODES, LIVE
+from .tables import EPISODES, LIVE, with_values
 
 MAX_INDEXED_METADATA_BYTES = 1024
 MAX_METADATA_BYTES = 64 * 2**20
@@ -37,6 +38,12 @@ class Batch:
     rows: pa.Table
     shards: list[Shard]
     shapes: Shapes
+
+    def under_new_ids(self) -> Batch:
+        """The same batch for an attempt to upload it. Its shards keep their order."""
+        shards = [shard.under_new_id() for shard in self.shards]
+        old, new = (pa.array([shard.id for shard in each], pa.string()) for each in (self.shards, shards))
+        return Batch(with_values(self.rows, shard=new.take(pc.index_in(self.rows["shard"], old))), shards, self.shapes)
 
 
 def describe_episode(episode: EpisodeData) -> tuple[dict[str, Any], str | None]:
@@ -95,14 +102,14 @@ class BatchWriter:
         self._shapes = dict(shapes or {})
         self._plans: LRUCache[Hashable, StoragePlan] = LRUCache(256)
         self._open: dict[ShardWriter, list[dict[str, Any]]] = {}
-        self._sealed: list[tuple[ShardWriter, Shard]] = []
+        self._sealed: list[tuple[ShardWriter, Shard, pa.Table]] = []  # Not yet uploaded.
         self._shards: list[Shard] = []
         self._tables: list[pa.Table] = []
         self._settled: list[dict[str, Any]] = []
 
     @property
     def has_full_shard(self) -> bool:
-        return bool(self._tables)
+        return bool(self._sealed or self._tables)
 
     def add(self, episode: EpisodeData, position: int, source_version: str | None = None) -> StoragePlan:
         """Store an episode. After a StorageError, those in the same unfinished shard are lost; see `keys`."""
@@ -112,7 +119,7 @@ class BatchWriter:
         return self.put(episode, row, large_metadata)
 
     def put(self, episode: EpisodeData, row: dict[str, Any], large_metadata: str | None) -> StoragePlan:
-        """Store an episode that is already described, and complete `row` with its place."""
+        """Store an episode that is already described by `row`, which the writer keeps."""
         plan, shapes = self._plan(episode)
         shard = self._shard_for(plan)
         before = shard.bytes
@@ -189,18 +196,20 @@ class BatchWriter:
         scale = shard.bytes / sum([row["bytes"] for row in rows])
         for row in rows:
             row["bytes"] = int(row["bytes"] * scale)
-        self._tables.append(EPISODES.rows(rows))
-        self._sealed.append((writer, shard))
+        self._sealed.append((writer, shard, EPISODES.rows(rows)))
 
     def _upload(self) -> None:
         while self._sealed:
-            writer, shard = self._sealed[0]
-            writer.upload(shard)
-            self._shards.append(self._sealed.pop(0)[1])
+            writer, sealed, rows = self._sealed[0]
+            shard = writer.upload(sealed)
+            self._shards.append(shard)
+            self._tables.append(with_values(rows, shard=shard.id))
+            del self._sealed[0]
 
     def keys(self) -> Sequence[str]:
         """The episodes that the next batch will hold."""
-        sealed = [key for table in self._tables for key in table["key"].to_pylist()]
+        tables = [*self._tables, *(rows for _, _, rows in self._sealed)]
+        sealed = [key for table in tables for key in table["key"].to_pylist()]
         return sealed + [row["key"] for rows in self._open.values() for row in rows]
 
     def finish(self) -> Batch:
@@ -213,7 +222,7 @@ class BatchWriter:
         return batch
 
     def discard(self) -> None:
-        for writer in [*self._open, *(writer for writer, _ in self._sealed)]:
+        for writer in [*self._open, *(writer for writer, _, _ in self._sealed)]:
             writer.discard()
         self._open, self._sealed, self._tables, self._shards, self._settled = {}, [], [], [], []
 

@@ -53,12 +53,12 @@ class Chain:
                 if draft.snapshot == draft.base:
                     return result
                 evict(draft)
+                self._check_not_collected(draft)
+                draft.save()
             except ExpiredError:
                 if self.refresh().snapshot.expiry.covers(draft.base.version):
                     continue  # The race was lost long ago.
                 raise
-            self._check_not_collected(draft)
-            draft.save()
             snapshot = replace(
                 draft.snapshot,
                 version=draft.base.version + 1,

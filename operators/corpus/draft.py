@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from ..errors import ConflictError
 from ..plain import to_json
 from ..storage.location import in_parallel
-from . import pages
+from . import index_pages
 from .datasets import DatasetEntry, DatasetRecord, check_dataset_name, settings_conflict
 from .index import Index, is_unsettled
 from .shard import Shard
@@ -60,7 +60,7 @@ class Draft(Index):
         for table in saved:
             self._keep(table)
         folded = {
-            name: pages.fold(self.store, table.parts, self.base.tables.get(name, ()))
+            name: index_pages.fold(self.store, table.parts, self.base.tables.get(name, ()))
             for name, table in self._changed.items()
             if table.parts
         }

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ..storage import FileInfo
 from ..storage.location import in_parallel
-from . import history, pages
+from . import history, index_pages
 from .index import Index
 from .snapshot import Part, Snapshot
 from .store import Store, unique_name
@@ -18,10 +18,10 @@ from .table import TableKind
 from .tables import DATASETS, SHARDS, TABLES
 
 _NAME = "[0-9a-f]{28}"
-_INDEX_FOLDERS = "|".join(["records", "clock", pages.FOLDER, *(kind.name for kind in TABLES)])
+_INDEX_FOLDERS = "|".join(["records", "clock", index_pages.FOLDER, *(kind.name for kind in TABLES)])
 _OURS = re.compile(
     rf"index/({_INDEX_FOLDERS})/{_NAME}\.(parquet|json)"
-    rf"|(manifest|index/({_INDEX_FOLDERS}))/\.[0-9a-f]{{16}}\.tmp"
+    rf"|(manifest|index/({_INDEX_FOLDERS})|shards/{_NAME}(/.+)?)/\.[0-9a-f]{{16}}\.tmp"
     rf"|shards/{_NAME}/((episodes|steps)\.parquet|arrays\.zarr/(.+/)?(zarr\.json|c(\.0)+)|videos/.+/\d+\.mp4)"
 )
 _VERSIONS_AT_ONCE = 256
@@ -97,7 +97,7 @@ class References:
         for snapshot in snapshots(self._store, new):
             for name, entries in snapshot.tables.items():
                 fresh = [entry for entry in entries if entry.file.path not in self._paths]
-                parts = [part for part in pages.unfold(self._store, fresh) if part.file.path not in self._paths]
+                parts = [p for p in index_pages.unfold(self._store, fresh) if p.file.path not in self._paths]
                 self._paths.update(part.file.path for part in (*fresh, *parts))
                 unread += [(kind, part) for kind in (SHARDS, DATASETS) if kind.name == name for part in parts]
             if len(unread) >= _VERSIONS_AT_ONCE:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import CorpusError, NotFoundError
-from . import pages
+from . import index_pages
 from .datasets import DatasetEntry
 from .shard import Shard
 from .snapshot import Part, Snapshot
@@ -25,7 +25,7 @@ class Index:
         self.snapshot = snapshot
 
     def table(self, kind: TableKind) -> SortedTable:
-        return SortedTable(self.store, kind, pages.unfold(self.store, self._entries(kind)))
+        return SortedTable(self.store, kind, index_pages.unfold(self.store, self._entries(kind)))
 
     def _entries(self, kind: TableKind) -> tuple[Part, ...]:
         return self.snapshot.tables.get(kind.name, ())

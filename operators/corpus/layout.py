@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias, TypeVar
@@ -13,7 +13,7 @@ from ..codecs.encoded import EncodedColumn
 from ..codecs.video import VideoColumn, can_encode
 from ..columns import Column
 from ..errors import UsageError
-from ..schema import ColumnType, is_under, must_stay_exact
+from ..schema import MAX_ROW_BYTES, ColumnType, is_under, must_stay_exact
 from ..units import parse_size
 from .shard import ARRAY, TABLE, ColumnStorage
 
@@ -24,14 +24,15 @@ PerColumn: TypeAlias = str | int | Sequence[Any] | Mapping[str, Any]
 LOSSLESS = "lossless"
 DEFAULT_CHUNK_BYTES = 2_000_000
 _LARGEST_TABLE_ROW = 4096
-_ALL = "*"
+_LARGEST_CHUNK_BYTES = MAX_ROW_BYTES  # Each episode's last chunk is padded in memory.
+ALL = "*"
 
 
 def parse_rules(option: PerColumn | None, parse: Callable[[Any], T]) -> dict[str, T]:
     if isinstance(option, Mapping):
         return {str(pattern): parse(value) for pattern, value in option.items()}
     items = [] if option is None else [option] if isinstance(option, str | int) else option
-    return {pattern or _ALL: parse(value) for pattern, _, value in (str(item).rpartition("=") for item in items)}
+    return {pattern or ALL: parse(value) for pattern, _, value in (str(item).rpartition("=") for item in items)}
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -41,7 +42,7 @@ def matches(name: str, pattern: str) -> bool:
 
 def rule_for(name: str, rules: Mapping[str, T]) -> T | None:
     """The column's own rule, else the last matching pattern's, else the rule for all."""
-    patterns = [name, *(pattern for pattern in reversed(list(rules)) if pattern != _ALL), _ALL]
+    patterns = [name, *(pattern for pattern in reversed(list(rules)) if pattern != ALL), ALL]
     return next((rules[pattern] for pattern in patterns if pattern in rules and matches(name, pattern)), None)
 
 
@@ -51,6 +52,12 @@ def parse_chunks(chunks: str | int | Sequence[int]) -> tuple[int, ...]:
     if not lengths or not all(length.strip().isdecimal() and int(length) for length in lengths):
         raise UsageError(f"Expected chunk lengths above zero such as 64 or 1,96,96; found {chunks!r}.")
     return tuple(map(int, lengths))
+
+
+def chunk_rules(chunks: PerColumn | None) -> PerColumn | None:
+    """A sequence of numbers is one shape for all, rather than a list of rules."""
+    is_shape = isinstance(chunks, tuple | list) and chunks and not any(isinstance(length, str) for length in chunks)
+    return {ALL: chunks} if is_shape else chunks
 
 
 def fit_chunk(row_shape: tuple[int, ...], itemsize: int, target: int) -> tuple[int, ...]:
@@ -85,11 +92,17 @@ class Layout:
         """This layout with users' options on top. None leaves an option as it is."""
         if row_group_size is not None and not (isinstance(row_group_size, int) and row_group_size > 0):
             raise UsageError(f"Expected a row-group size of one row or more, found {row_group_size!r}.")
+        given = {name: parse_rules(rule, _PARSERS[name]) for name, rule in rules.items()}
+        merged: dict[str, Any] = {name: _on_top(getattr(self, name), newer) for name, newer in given.items()}
+        for way, other in (("chunks", "chunk_size"), ("chunk_size", "chunks")):  # A pattern has one or the other.
+            merged[other] = _without(merged.get(other, getattr(self, other)), given.get(way, {}))
+        if twice := given.get("chunks", {}).keys() & given.get("chunk_size", {}).keys():
+            raise UsageError(f"Give only one of --chunks and --chunk-size for {min(twice)!r}.")
         return replace(
             self,
             shard_size=self.shard_size if shard_size is None else parse_size(shard_size),
             row_group_size=row_group_size or self.row_group_size,
-            **{name: _on_top(getattr(self, name), parse_rules(rule, _PARSERS[name])) for name, rule in rules.items()},
+            **merged,
         )
 
     def remembered(self) -> dict[str, Any]:
@@ -109,7 +122,7 @@ class Layout:
     def image_settings(self) -> dict[str, str]:
         """`images` in a form that is equal for options that mean the same."""
         settings = {pattern: str(codec.with_defaults()) for pattern, codec in self.images.items()}
-        return {_ALL: LOSSLESS} | settings
+        return {ALL: LOSSLESS} | settings
 
     def unmet_image_options(self, columns: Mapping[str, ColumnStorage]) -> Iterator[str]:
         """Where `images` did less than a user may expect."""
@@ -161,16 +174,18 @@ class Layout:
         return current
 
     def _asked_chunk(self, name: str, type: ColumnType) -> tuple[int, ...] | None:
-        """Options for all columns leave frames one to a chunk, and small columns in Parquet."""
-        shape = type.shape or ()
+        """Options for all columns leave frames one to a chunk, and small columns in Parquet.
+
+        No rule fails on any column, since a remembered one would stop the writers of columns that it was not meant for.
+        """
+        shape, itemsize = type.shape or (), type.numpy_dtype.itemsize
         is_tensor = not type.is_frame and type.row_bytes > _LARGEST_TABLE_ROW
-        chunks, sizes = self.chunks, self.chunk_size
-        if lengths := rule_for(name, chunks if is_tensor else _specific(chunks)):
-            if len(lengths) > len(shape) + 1:
-                raise UsageError(f"{name!r} has {len(shape) + 1} axes, time included; found chunks {lengths}.")
-            return (lengths[0], *map(min, lengths[1:], shape), *shape[len(lengths) - 1 :])
-        size = rule_for(name, sizes if is_tensor else _specific(sizes))
-        return fit_chunk(shape, type.numpy_dtype.itemsize, size) if size else None
+        rules: dict[str, int | tuple[int, ...]] = {**self.chunk_size, **self.chunks}
+        asked = rule_for(name, rules if is_tensor else _specific(rules))
+        if not isinstance(asked, tuple):
+            return fit_chunk(shape, itemsize, min(asked, _LARGEST_CHUNK_BYTES)) if asked else None
+        row = (*map(min, asked[1:], shape), *shape[len(asked) - 1 :])
+        return (min(asked[0], _LARGEST_CHUNK_BYTES // (itemsize * math.prod(row))), *row)
 
     def _default_chunk(self, type: ColumnType) -> tuple[int, ...]:
         shape = type.shape or ()
@@ -182,8 +197,12 @@ def _is_exact(codec: Codec) -> bool:
 
 
 def _on_top(rules: Mapping[str, T], newer: Mapping[str, T]) -> dict[str, T]:
-    return {pattern: value for pattern, value in rules.items() if pattern not in newer} | dict(newer)
+    return _without(rules, newer) | dict(newer)
+
+
+def _without(rules: Mapping[str, T], patterns: Container[str]) -> dict[str, T]:
+    return {pattern: value for pattern, value in rules.items() if pattern not in patterns}
 
 
 def _specific(rules: Mapping[str, T]) -> dict[str, T]:
-    return {pattern: value for pattern, value in rules.items() if pattern != _ALL}
+    return _without(rules, [ALL])

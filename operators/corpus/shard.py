@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ..codecs.chunk import Codec
 from ..codecs.video import DepthScale
 from ..schema import ColumnType
-from .store import FileRef
+from .store import FileRef, unique_name
 
 TABLE, ARRAY = "table", "array"
 EPISODES_FILE, STEPS_FILE = "episodes.parquet", "steps.parquet"
@@ -71,6 +71,15 @@ class Shard:
     @property
     def bytes(self) -> int:
         return sum(file.size for file in self.files.values())
+
+    def under_new_id(self) -> Shard:
+        """The same shard for another attempt to upload it.
+
+        `gc` may be about to delete what an earlier attempt left, and would take a file written over that one too.
+        """
+        id = unique_name()
+        files = {path: replace(file, path=f"shards/{id}/{path}") for path, file in self.files.items()}
+        return replace(self, id=id, files=files)
 
     def to_row(self, dataset: int) -> dict[str, Any]:
         description = {

@@ -188,15 +188,17 @@ class ShardWriter:
                 arrays[f"{sink.placement_field}:{name}"] = pa.array(values, sink.placement_type)
         return pa.table(arrays)
 
-    def upload(self, shard: Shard) -> None:
-        """Make the sealed files durable in the corpus. It can be called again after a failure."""
+    def upload(self, shard: Shard) -> Shard:
+        """Make the sealed files durable, and return the shard as it is stored. After a failure, call it again."""
         if self._scratch:
+            shard = shard.under_new_id()
             in_parallel(lambda path: self._store.locate(shard.files[path]).upload(self._folder / path), shard.files)
             self._scratch.remove()
-            return
+            return shard
         with self._writing():
             for path in [*self._folder.rglob("*"), self._folder]:
                 local.sync(path)
+        return shard
 
     def discard(self) -> None:
         """Remove the local files of a shard that was never offered for commit."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..columns import Column
 from ..episode import EpisodeData, nest
-from ..errors import CorpusError, EpisodeError, NotFoundError
+from ..errors import CorpusError, EpisodeError, NotFoundError, UsageError
 from ..schema import is_under
 from ..storage import Location, Options, Place
 from . import footage
@@ -73,6 +73,10 @@ class Episode:
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> Any:
         """Rows `start:stop` of a column as NumPy, as a slice would give them. A prefix gives a dict or tuple."""
+        if not isinstance(name, str):
+            raise UsageError(
+                f"Expected a column's name, found {name!r:.80}. For some rows, use read(name, start, stop)."
+            )
         if name not in self._lengths and name in self:
             below = [column for column in self._lengths if is_under(column, name)]
             return nest({column[len(name) + 1 :]: self.read(column, start, stop) for column in below})
@@ -99,7 +103,7 @@ class Episode:
 
     def _column(self, name: str) -> Column:
         if name not in self._lengths:
-            near = difflib.get_close_matches(str(name), self._lengths, 1)
+            near = difflib.get_close_matches(name, self._lengths, 1)
             hint = f"Did you mean {near[0]!r}?" if near else f"It has {', '.join(self._lengths) or 'none'}."
             raise NotFoundError(f"Episode {self.id!r} has no column {name!r}. {hint}")
         return self._reader.column(self._row["slot"], name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     import duckdb
 
 INDEX_COLUMNS = ("id", "dataset", *DESCRIPTION.names)
+_NUMBER_TYPE = re.compile(r".*int|u?integer|float|double|decimal")
 
 
 def index_columns(rows: pa.Table, names: Mapping[int, str] | str) -> pa.Table:
@@ -50,9 +52,23 @@ class Where:
     """A condition such as `success AND num_steps > 50`, checked when it is made."""
 
     def __init__(self, sql: str) -> None:
+        if not isinstance(sql, str):
+            raise UsageError(f"Expected a SQL condition as text, such as 'num_steps > 50'; found {sql!r:.80}.")
         self.sql = sql
         self._connection = connect()
         self.test(index_columns(EPISODES.rows([]), ""))
+        self._refuse_numbers()
+
+    def _refuse_numbers(self) -> None:
+        """DuckDB takes any number but zero as true, so `delete --where 5` would delete everything."""
+        import duckdb
+
+        type = self._connection.table("episodes").select(duckdb.SQLExpression(self.sql)).types[0]
+        if _NUMBER_TYPE.fullmatch(type.id):
+            raise UsageError(
+                f"Cannot use the condition {self.sql!r}: it is a number. Expected a comparison, such as "
+                f"num_steps > 50, over {', '.join(INDEX_COLUMNS)}."
+            )
 
     def test(self, episodes: pa.Table) -> Array:
         """Whether each row of the index columns meets the condition. NULL does not."""

@@ -11,6 +11,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
+
 from .. import exiting
 from ..episode import EpisodeData, count_steps, flatten
 from ..errors import EpisodeError, ExpiredError, StorageError, UsageError
@@ -88,6 +90,8 @@ class Writer:
         storage_options: Options | None = None,
     ) -> None:
         self.name = check_dataset_name(name)
+        if not isinstance(metadata, Mapping | None):
+            raise UsageError(f"A dataset's metadata must be a dict; found {metadata!r:.80}.")
         self._metadata = to_plain(metadata or {})
         self._checks = Checks(None if schema is None else parse_schema(schema), allow_nan, require_end)
         self._interval = parse_duration(commit_interval)
@@ -129,6 +133,10 @@ class Writer:
             try:
                 if not isinstance(columns, Mapping) or not (flat := flatten(columns)):
                     raise EpisodeError("Expected a dict of columns, such as {'observation': ..., 'action': ...}.")
+                if not isinstance(metadata, Mapping | None):
+                    raise EpisodeError(f"Metadata must be a dict; found {metadata!r:.80}.")
+                if success is not None and np.ndim(success):
+                    raise EpisodeError("Expected one value for `success`. Give one per step as 'info/success'.")
                 episode = EpisodeData(
                     self._keys.next() if key is None else str(key),
                     flat,
@@ -137,11 +145,7 @@ class Writer:
                     instruction,
                     dict(metadata or {}),
                     success=None if success is None else bool(success),
-                    splits=None
-                    if splits is None
-                    else (splits,)
-                    if isinstance(splits, str)
-                    else tuple(map(str, splits)),
+                    splits=None if splits is None else tuple(map(str, [splits] if isinstance(splits, str) else splits)),
                 )
                 self._checks.apply(episode)
                 self._batch.add(episode, next(self._arrivals))
@@ -171,6 +175,8 @@ class Writer:
                     self._stored.append(self._batch.finish())
                 except StorageError as error:
                     raise self._after_storage_failure(error) from error
+                if lost := self._forget_lost():  # Ctrl-C, say, took their shard while it was being sealed.
+                    self._failure = _EpisodesLost(f"A write to {self.name!r} was cut short. {_to_add_again(lost)}")
                 try:
                     self._dataset = self._chain.commit("write", self._append)
                 except ExpiredError as error:
@@ -187,14 +193,18 @@ class Writer:
         append(draft, dataset, self._stored, at_end=True)
         return dataset
 
-    def _after_storage_failure(self, error: StorageError) -> StorageError:
-        """A full disk can take an unfinished shard with it. Say so, and let its keys be added again."""
+    def _forget_lost(self) -> list[str]:
+        """The pending keys whose shard a failure has taken, which can then be added again."""
         kept = dict.fromkeys(
             [*(k for batch in self._stored for k in batch.rows["key"].to_pylist()), *self._batch.keys()]
         )
         lost = [key for key in self._pending if key not in kept]
         self._pending = kept
-        if not lost:
+        return lost
+
+    def _after_storage_failure(self, error: StorageError) -> StorageError:
+        """A full disk can take an unfinished shard with it."""
+        if not (lost := self._forget_lost()):
             return StorageError(f"{error} The episodes added so far are kept for the next flush.")
         return _EpisodesLost(f"{error} {_to_add_again(lost)}")
 

@@ -9,7 +9,17 @@ from typing import Any, Self
 
 from ..codecs.chunk import COMPRESSORS, Codec
 from ..codecs.chunk import zarr_codecs as codec_chain
-from ..corpus.layout import DEFAULT_CHUNK_BYTES, PerColumn, fit_chunk, matches, parse_chunks, parse_rules, rule_for
+from ..corpus.layout import (
+    ALL,
+    DEFAULT_CHUNK_BYTES,
+    PerColumn,
+    chunk_rules,
+    fit_chunk,
+    matches,
+    parse_chunks,
+    parse_rules,
+    rule_for,
+)
 from ..errors import UsageError
 from ..formats import zarr_codecs
 from ..schema import ColumnType
@@ -20,7 +30,6 @@ from .grid import Shape
 
 KEEP = "keep"
 LARGEST_SHARD_BYTES = 128 * 2**20  # Decoded. A shard is put together in memory.
-_ALL = "*"
 _ANY_COMPRESSOR = (*COMPRESSORS, "gzip", "zlib", "bz2", "lzma")
 _WAYS_TO_CHUNK = ("chunks", "chunk_length", "chunk_size")
 
@@ -47,9 +56,7 @@ class Rules:
 
     @classmethod
     def parse(cls, arrays: str | Sequence[str] | None, **options: PerColumn | None) -> Self:
-        chunks = options["chunks"]
-        if isinstance(chunks, list | tuple) and chunks and all(isinstance(length, int) for length in chunks):
-            options["chunks"] = {_ALL: chunks}
+        options["chunks"] = chunk_rules(options["chunks"])
         parsed = {
             name: {pattern.strip("/"): value for pattern, value in parse_rules(options[name], parse).items()}
             for name, parse in _PARSERS.items()
@@ -65,17 +72,17 @@ class Rules:
 
     def check_against(self, paths: Sequence[str]) -> None:
         for pattern in (*self.arrays, *self._patterns):
-            if pattern != _ALL and not any(matches(path, pattern) for path in paths):
+            if pattern != ALL and not any(matches(path, pattern) for path in paths):
                 listed = ", ".join(path or "only the root, which takes no pattern" for path in paths[:20])
                 raise UsageError(f"{pattern!r} matches no array. The store has {listed}{', …' * (len(paths) > 20)}.")
 
     def selects(self, path: str) -> bool:
         """Where every option has a pattern, only the arrays that they match."""
-        return any(matches(path, pattern) for pattern in self.arrays or self._patterns or [_ALL])
+        return any(matches(path, pattern) for pattern in self.arrays or self._patterns or [ALL])
 
     def decodes_pictures(self, path: str) -> bool:
         """That makes an array many times larger, so no option for all arrays does it."""
-        return any(pattern != _ALL and matches(path, pattern) for pattern in self.options["compression"])
+        return any(pattern != ALL and matches(path, pattern) for pattern in self.options["compression"])
 
     def changes(self, array: ZarrArray, document: Mapping[str, Any]) -> Document:
         """The fields of its document that have to change. Empty if the array is in shape."""

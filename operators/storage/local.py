@@ -1,9 +1,12 @@
 """Writing to a local disk so that a file appears whole and survives a power cut."""
 
+import errno
 import os
 import secrets
 from collections.abc import Callable, Sequence
 from pathlib import Path
+
+from ..errors import StorageError
 
 _LARGEST_READ_BYTES = 2**30  # One system call reads no more than about twice this.
 
@@ -33,10 +36,22 @@ def publish(target: Path, fill: Callable[[Path], object], *, exclusive: bool = F
     try:
         fill(temporary)
         sync(temporary)
-        (os.link if exclusive else os.replace)(temporary, target)
+        (_link if exclusive else os.replace)(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
     sync(target.parent)
+
+
+def _link(file: Path, target: Path) -> None:
+    try:
+        os.link(file, target)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS):
+            raise
+        raise StorageError(
+            f"Cannot commit {target}: its file system has no hard links, as with exFAT, FAT and mounted buckets. "
+            "Nothing was committed. Write the corpus to another disk or to an s3:// URL; a copy can be read here."
+        ) from error
 
 
 def publish_unsynced(target: str, data: bytes) -> None:

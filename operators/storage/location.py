@@ -68,6 +68,8 @@ class Location:
     def parse(cls, place: Place | Location, options: Options | None = None) -> Location:
         if isinstance(place, Location):
             return place
+        if not isinstance(place, str | os.PathLike):
+            raise UsageError(f"Expected a path or a URL, found {place!r:.80}. An open corpus has its own as `.url`.")
         text = os.fspath(place)
         scheme, separator, path = text.partition("://")
         if not text or (separator and not path.strip("/")):

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,14 +9,15 @@ from ...operators.corpus import history
 from ...operators.corpus.commit import Chain
 from ...operators.corpus.draft import Draft
 from ...operators.corpus.index import Index
-from ...operators.corpus.layout import Layout, PerColumn, matches, rule_for
+from ...operators.corpus.layout import Layout, PerColumn, chunk_rules, matches, rule_for
 from ...operators.corpus.shard import TABLE
 from ...operators.corpus.snapshot import Snapshot
 from ...operators.corpus.store import Store
 from ...operators.corpus.tables import SHARDS
-from ...operators.errors import RollmillError
+from ...operators.errors import RollmillError, UsageError
 from ...operators.plain import to_json
 from ...operators.storage import Options, Place
+from ...operators.units import counted
 from ..runtime import RunOptions, Runtime
 from .estimate import estimate
 from .plan import Piece, Plan, plan
@@ -24,7 +26,7 @@ from .rewrite import Rewriter
 
 # A new codec changes sizes in a way that only writing shows, so what one pass leaves small the next merges.
 _MOST_PASSES = 4
-_COUNTS = ("moved", "re_encoded", "shards_dropped", "shards_written", "bytes_written")
+_COUNTS = ("moved", "re_encoded", "shards_dropped", "shards_written", "bytes_written", "evicted", "pairs_dropped")
 
 
 def optimize(
@@ -47,31 +49,33 @@ def optimize(
 
     The corpus remembers the lossless options as its layout. A lossy `images` is an edit, and applies to this run only.
     """
-    if isinstance(chunks, tuple | list) and chunks and not any(isinstance(length, str) for length in chunks):
-        chunks = {"*": chunks}  # One shape, rather than a list of rules.
+    rules = {"chunk_size": chunk_size, "chunks": chunk_rules(chunks), "compression": compression, "images": images}
 
     def layout_of(snapshot: Snapshot) -> Layout:
-        rules = {"chunk_size": chunk_size, "chunks": chunks, "compression": compression, "images": images}
         return Layout().updated(**snapshot.layout).updated(shard_size, row_group_size, **rules)
 
-    layout_of(Snapshot())  # Wrong options come first.
+    asked = layout_of(Snapshot())  # Wrong options come first.
     with Runtime(OPERATION, RunOptions(workers, address, time_limit, progress)) as runtime:
         chain = Chain(history.store_for_writing(url, storage_options))
         before, layout = chain.index, layout_of(chain.snapshot)
         work = plan(before, layout)
+        _check_axes(asked, work)
+        warnings = list(dict.fromkeys(_warnings(layout, work)))
         report = {
             "corpus": str(chain.store.root),
             "dry_run": dry_run,
             "layout": layout.remembered(),
-            "warnings": list(dict.fromkeys(_warnings(layout, work))),
+            "warnings": warnings,
             "planned": _describe(work.pieces),
             "before": _totals(before),
         }
         if dry_run:
             columns = estimate(before, layout, work.pieces)
-            growth = sum(column["after"]["bytes"] - column["before"]["bytes"] for column in columns)
-            growth -= sum(old.shard.bytes - old.bytes for piece in work.pieces for old in piece.shards if old.dead)
-            expected = {"bytes": before.total("bytes", SHARDS) + growth, "columns": columns}
+            recoded = sum(column["after"]["bytes"] - column["before"]["bytes"] for column in columns)
+            dead = sum(old.shard.bytes - old.bytes for piece in work.pieces for old in piece.shards if old.dead)
+            expected = {"bytes": before.total("bytes", SHARDS) + recoded - dead, "columns": columns}
+            if recoded > 0 and before.total("bytes") + recoded > chain.snapshot.capacity.get("bytes", math.inf):
+                warnings.append("The episodes would outgrow the capacity in bytes, and the oldest be evicted.")
             return runtime.finish({"status": "done", "version": chain.snapshot.version, **report, "expected": expected})
 
         if work.pieces:
@@ -83,6 +87,11 @@ def optimize(
         except RollmillError as failure:
             error = failure
         report |= {name: publisher.counts[name] for name in _COUNTS}
+        if evicted := publisher.counts["evicted"]:
+            warnings.append(
+                f"The episodes outgrew the capacity in bytes, which evicted {counted(evicted, 'episode')}. "
+                f"Version {before.snapshot.version} still has them."
+            )
         report["quality"] = {name: distortion.to_plain() for name, distortion in publisher.distortions.items()}
         report |= {"failures": publisher.failures, "after": _totals(chain.index)}
         status = "fault" if publisher.failures else "stopped" if stopped else "done"
@@ -110,6 +119,14 @@ def _run_passes(runtime: Runtime, chain: Chain, publisher: Publisher, index: Ind
         index = chain.refresh()
         work = plan(index, layout, (known | publisher.new_shards) - publisher.left_alone)
     return False
+
+
+def _check_axes(asked: Layout, work: Plan) -> None:
+    """A pattern may also match columns with fewer axes than it gives lengths. A column's own name may not."""
+    for name, storage in work.columns:
+        axes = len(storage.type.shape or ()) + 1
+        if len(lengths := asked.chunks.get(name, ())) > axes:
+            raise UsageError(f"{name!r} has {axes} axes, time included; found chunks {lengths}.")
 
 
 def _remember(draft: Draft, layout_of: Callable[[Snapshot], Layout]) -> None:

@@ -37,7 +37,7 @@ class Publisher:
             return len(outcome.moves)
         if outcome.failure:
             self.failures.append(outcome.failure)
-            self.left_alone.update(old.shard.id for old in piece.shards)
+            self.left_alone.update([outcome.damaged] if outcome.damaged else (old.shard.id for old in piece.shards))
         return piece.episodes
 
     def commit(self) -> None:

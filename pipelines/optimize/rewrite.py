@@ -12,12 +12,13 @@ import pyarrow.compute as pc
 from ...operators.columns import Column, as_column
 from ...operators.corpus.batch import Batch, BatchWriter
 from ...operators.corpus.compare import column_difference
+from ...operators.corpus.held_bytes import HeldBytes
 from ...operators.corpus.index import Index
 from ...operators.corpus.layout import Layout
 from ...operators.corpus.quality import Distortion, QualityMeter
 from ...operators.corpus.shard import Shard
 from ...operators.corpus.shard_reader import ShardReader
-from ...operators.corpus.store import ByteRanges
+from ...operators.corpus.store import ByteRanges, Store
 from ...operators.corpus.tables import EPISODES
 from ...operators.errors import CorpusError, EpisodeError, ExpiredError
 from ..runtime import should_stop
@@ -34,6 +35,7 @@ class Outcome:
     shards: list[Shard] = field(default_factory=list)
     distortions: dict[str, Distortion] = field(default_factory=dict)
     failure: str | None = None
+    damaged: str | None = None  # The old shard to blame for the failure, if one is.
     stopped: bool = False
 
 
@@ -58,7 +60,7 @@ class Rewriter:
     def __call__(self, piece: Piece) -> Outcome:
         store = self.index.store
         try:
-            with store.using(store.hold([] if store.root.is_local else _small_files(piece))):
+            with store.using(_small_files_held(store, piece)):
                 return self._rewrite(piece)
         except ExpiredError:
             return Outcome()  # The plan has outlived its snapshot. The next pass makes a new one.
@@ -74,8 +76,11 @@ class Rewriter:
                 if should_stop():
                     break
                 old = shards[row["shard"]]
-                episode, metadata = ShardReader.of(store, old.shard).data(row["slot"])
-                meter.watch(episode, writer.put(episode, {"key": row["key"]}, metadata))
+                try:
+                    episode, metadata = ShardReader.of(store, old.shard).data(row["slot"])
+                    meter.watch(episode, writer.put(episode, {"key": row["key"]}, metadata))
+                except (CorpusError, EpisodeError) as error:
+                    return Outcome(failure=str(error), damaged=old.shard.id)
                 sources[row["key"]] = old, row["slot"]
             batch = writer.finish()
         lossy = list(self._check(batch, sources))
@@ -116,8 +121,15 @@ def _difference_in_form(before: Column, after: Column) -> str | None:
     return None if (before.type, len(before)) == (after.type, decoded) else f"{decoded} rows of {after.type}"
 
 
-def _small_files(piece: Piece) -> Iterator[ByteRanges]:
+def _small_files_held(store: Store, piece: Piece) -> HeldBytes:
     """Merging many small shards would otherwise wait for each request in turn."""
+    try:
+        return store.hold([] if store.root.is_local else _small_files(piece))
+    except CorpusError:
+        return HeldBytes()  # Reading one by one tells which shard is damaged.
+
+
+def _small_files(piece: Piece) -> Iterator[ByteRanges]:
     room = _MOST_HELD_BYTES
     for old in piece.shards:
         for path, file in old.shard.files.items():

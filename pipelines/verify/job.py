@@ -8,7 +8,7 @@ from typing import Any
 from ...operators.corpus import history
 from ...operators.corpus.commit import Chain
 from ...operators.corpus.index import Index
-from ...operators.corpus.pages import is_page
+from ...operators.corpus.index_pages import is_page
 from ...operators.corpus.selection import Selection
 from ...operators.corpus.tables import DATASETS, SHARDS, TABLES
 from ...operators.errors import CorpusError, UsageError
@@ -49,7 +49,7 @@ def verify(
     index = Selection.open(url, options=storage_options).index
     problems = _check_index(index)
     sources = SourceCheck(index, transform, source_options, min_psnr) if against_sources and not problems else None
-    total = 0 if problems else sum(part.rows for part in index.table(SHARDS).parts)
+    total = 0 if problems else index.count(SHARDS)
     checked = {"shards": 0, "episodes": 0, "bytes": 0}
     damage: list[Problem] = []  # What `repair` can mend.
 

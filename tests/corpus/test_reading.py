@@ -56,6 +56,10 @@ def test_wrong_names_say_what_there_is(corpus):
         corpus["a/e3"]
     with pytest.raises(KeyError, match="Did you mean 'action'"):
         corpus[0]["actions"]
+    with pytest.raises(UsageError, match="column's name"):
+        corpus[0][1:3]
+    with pytest.raises(UsageError, match=r"\.url"):
+        rollmill.info(corpus)
     with pytest.raises(NotFoundError, match="versions are 0 to 3"):
         rollmill.open(corpus.url, version=4)
     with pytest.raises(NotFoundError, match="no corpus"):
@@ -63,7 +67,17 @@ def test_wrong_names_say_what_there_is(corpus):
 
 
 @pytest.mark.parametrize(
-    "where", ["steps > 1", "", "true; SELECT 1", "id IN (SELECT * FROM read_text('pyproject.toml'))", "true, false"]
+    "where",
+    [
+        "steps > 1",
+        "",
+        "true; SELECT 1",
+        "id IN (SELECT * FROM read_text('pyproject.toml'))",
+        "true, false",
+        "5",
+        "seed",
+        ["a/e1"],
+    ],
 )
 def test_a_condition_is_one_expression_over_the_index(corpus, where):
     with pytest.raises(UsageError, match="num_steps"):

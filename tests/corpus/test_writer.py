@@ -1,8 +1,10 @@
+import errno
 import json
 import resource
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -172,6 +174,8 @@ def nested(depth):
         ({}, {}, "dict of columns"),
         ({"reward": [1]}, {"seed": -1}, "seed must be"),
         ({"reward": [1]}, {"instruction": 3}, "instruction must be text"),
+        ({"reward": [1]}, {"metadata": "note"}, "must be a dict"),
+        ({"reward": [1]}, {"success": [False]}, "one value for `success`"),
         ({"reward": [1]}, {"key": ""}, "key must be"),
         ({"reward": [1]}, {"metadata": {"f": print}}, "JSON cannot"),
         ({"reward": [1]}, {"metadata": nested(100)}, "nested more than 32"),
@@ -267,6 +271,28 @@ def test_a_folder_that_holds_other_files_is_refused(tmp_path):
     with pytest.raises(CorpusError, match=r"thesis\.tex"):
         rollmill.Writer(tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+def test_a_disk_without_hard_links_is_named_as_the_fault(url, monkeypatch):
+    monkeypatch.setattr("os.link", mock.Mock(side_effect=PermissionError(errno.EPERM, "Operation not permitted")))
+    with pytest.raises(rollmill.errors.StorageError, match="no hard links"):
+        rollmill.Writer(url)
+
+
+def test_episodes_that_an_interrupt_took_are_named_and_can_be_added_again(url, monkeypatch):
+    with rollmill.Writer(url, name="demo") as writer:
+        writer.add(make_episode(0), key="e0")
+        with monkeypatch.context() as patch:
+            patch.setattr("pyarrow.parquet.ParquetWriter", mock.Mock(side_effect=KeyboardInterrupt))
+            with pytest.raises(KeyboardInterrupt):
+                writer.flush()
+        writer.add(make_episode(1), key="e1")
+
+        with pytest.raises(rollmill.errors.StorageError, match="1 episode, from 'e0' on, must be added again"):
+            writer.flush()
+        assert writer.add(make_episode(0), key="e0")
+
+    assert ids(rollmill.open(url)) == ["demo/e1", "demo/e0"]
 
 
 FILL_THE_DISK = """

@@ -5,7 +5,7 @@ import pytest
 from support.episodes import ids, make_episode, write_corpus
 
 import rollmill
-from rollmill.errors import ExpiredError
+from rollmill.errors import ExpiredError, StorageError
 from rollmill.operators.storage import Location
 
 QUIET = {"workers": 0, "progress": False}
@@ -83,6 +83,25 @@ def test_an_idle_writer_is_refused_even_before_gc_has_deleted_its_files(corpus, 
     collect(corpus)
 
     assert_holds(corpus, range(2, 6))
+
+
+def test_an_upload_that_is_repeated_while_gc_deletes_its_first_attempt_survives(bucket, at_next_commit, monkeypatch):
+    writer, upload = rollmill.Writer(bucket, name="demo"), Location.upload
+    writer.add(make_episode(0), key="e0")
+
+    def unanswered(location, file):
+        upload(location, file)
+        raise StorageError("No answer.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Location, "upload", unanswered)
+        with pytest.raises(StorageError, match="kept for the next flush"):
+            writer.flush()
+
+    at_next_commit(after=writer.close)
+    assert collect(bucket)["removed_files"]
+
+    assert_holds(bucket, [0])
 
 
 def test_a_shard_that_grew_after_gc_listed_it_is_refused(url, at_next_commit):

@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import zarr
-from support import cli
 from support.episodes import ids, make_episode, write_corpus
 from support.samples import SAMPLES
 
@@ -145,6 +144,44 @@ def test_layout_is_applied_remembered_and_followed_by_later_writers(url, compres
     np.testing.assert_array_equal(images[:6], make_episode(10, picture=32)["observation"]["image"])
 
 
+def test_the_latest_and_the_most_specific_chunk_option_wins(url):
+    with rollmill.Writer(url) as writer:
+        writer.add({"info/a": np.zeros((9, 2000)), "info/b": np.zeros((9, 2000))})
+    optimize(url, chunks=2)
+
+    optimize(url, chunk_size="info/a=48kB")
+    assert (stored(url, "info/a"), stored(url, "info/b")) == ([("zstd:3", (3, 2000))], [("zstd:3", (2, 2000))])
+    assert optimize(url, chunk_size="64kB")["layout"] == {"chunk_size": ["info/a=48000", "*=64000"]}
+    assert stored(url, "info/b") == [("zstd:3", (4, 2000))]
+
+
+@pytest.mark.parametrize(
+    ("options", "chunk"),
+    [({"chunks": "1,64,64"}, (1, 64)), ({"chunks": 10**9}, (4, 2000)), ({"chunk_size": "1TB"}, (4, 2000))],
+)
+def test_no_remembered_chunks_stop_a_later_writer(url, options, chunk, monkeypatch):
+    monkeypatch.setattr("rollmill.operators.corpus.layout._LARGEST_CHUNK_BYTES", 64_000)
+    write_corpus(url, [0])
+    optimize(url, **options)
+
+    with rollmill.Writer(url, name="later") as writer:
+        writer.add({"info/scan": np.ones((5, 2000))})
+
+    assert stored(url, "info/scan") == [("zstd:3", chunk)]
+
+
+def test_outgrowing_a_capacity_in_bytes_is_foretold_and_reported(url):
+    before = fragmented(url, 2)
+    with rollmill.edit(url) as edit:
+        edit.set_capacity(bytes=rollmill.info(url)["bytes"])
+
+    assert "capacity" in optimize(url, compression="none", dry_run=True)["warnings"][0]
+    report = optimize(url, compression="none")
+
+    assert report["evicted"] == len(before) - len(rollmill.open(url)) > 0
+    assert "capacity" in report["warnings"][0]
+
+
 @pytest.mark.parametrize("images", ["jpeg:70", "video"])
 def test_encoded_frames_move_as_bytes(url, images, monkeypatch):
     before = fragmented(url, images=images)
@@ -239,20 +276,28 @@ def test_a_copy_that_the_store_damaged_is_never_committed(url, monkeypatch):
     assert rollmill.open(url).version == before.version
 
 
-def test_a_damaged_shard_is_reported_not_copied_and_holds_up_no_other_dataset(url):
-    fragmented(url, 2, name="a")
+def test_a_damaged_shard_is_reported_not_copied_and_holds_up_no_other(url):
+    fragmented(url, 3, name="a")
     fragmented(url, 2, name="b")
     damaged = min(Path(url).glob("shards/*/arrays.zarr/observation/image/c.*"))
     damaged.write_bytes(b"?" + damaged.read_bytes()[1:])
 
-    report = cli.run_json("optimize", url, "--workers", 0, status=1)
+    report = optimize(url)
 
+    assert report["status"] == "fault"
     assert str(damaged) in report["failures"][0]
     assert [dataset["shards"] for dataset in rollmill.info(url)["datasets"]] == [2, 1]
 
 
 @pytest.mark.parametrize(
-    "options", [{"compression": "gzip"}, {"chunks": "action=1,2,3"}, {"images": "action=jpeg"}, {"shard_size": "big"}]
+    "options",
+    [
+        {"compression": "gzip"},
+        {"chunks": "action=1,2,3"},
+        {"images": "action=jpeg"},
+        {"shard_size": "big"},
+        {"chunks": 4, "chunk_size": "1MB"},
+    ],
 )
 def test_wrong_options_change_nothing(url, options):
     before = fragmented(url, 2)
