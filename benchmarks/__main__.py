@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rollmill.operators.units import format_size
 
-from .harness import ROLLMILL, Benchmark, Measurement, all_benchmarks, measure_named
+from .harness import ROLLMILL, Benchmark, Measurement, Target, all_benchmarks, measure_named
 
 HEADER = ("work", "who", "median", "spread", "peak memory", "stored", "PSNR", "rollmill ÷ this", "target")
 
@@ -18,14 +18,19 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}"
 
 
+def verdict(target: Target, ours: Measurement, theirs: Measurement) -> str:
+    def judged(ratio: float, limit: float) -> str:
+        return f"≤ {limit:.3g}: {'met' if ratio <= limit else '**missed**'}"
+
+    time, memory = judged(ours.median / theirs.median, target.ratio), ours.peak_bytes / theirs.peak_bytes
+    return f"{time}; memory {memory:.2f} {judged(memory, target.memory_ratio)}" if target.memory_ratio else time
+
+
 def rows(benchmark: Benchmark, results: dict[str, Measurement]) -> list[tuple[str, ...]]:
-    targets = {target.against: target.ratio for target in benchmark.targets}
+    targets = {target.against: target for target in benchmark.targets}
     lines = []
     for name, result in sorted(results.items(), key=lambda item: item[0] != ROLLMILL):
         ratio = results[ROLLMILL].median / result.median
-        verdict = (
-            f"≤ {targets[name]:.3g}: {'met' if ratio <= targets[name] else '**missed**'}" if name in targets else ""
-        )
         lines.append(
             (
                 f"{benchmark.name} ({benchmark.clock} time a {benchmark.unit})" if name == ROLLMILL else "",
@@ -36,7 +41,7 @@ def rows(benchmark: Benchmark, results: dict[str, Measurement]) -> list[tuple[st
                 format_size(result.stored_bytes) if result.stored_bytes else "",
                 f"{result.psnr:.1f} dB" if result.psnr else "",
                 "" if name == ROLLMILL else f"{ratio:.3g}",
-                verdict,
+                verdict(targets[name], results[ROLLMILL], result) if name in targets else "",
             )
         )
     return lines

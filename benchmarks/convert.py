@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -76,11 +77,33 @@ def _converter(source: Any, frames: int, **options: Any) -> Contender:
     return convert
 
 
+def _encode_demo(source: Path, row: dict[str, Any]) -> list[dict[str, Any]]:
+    with h5py.File(source) as file:
+        demo, codec = file[f"data/demo_{row['id']}"], numcodecs.Zstd(3)
+        steps = zip(demo["obs/camera"], demo["actions"][:], strict=True)
+        return [{"camera": codec.encode(frame), "action": action} for frame, action in steps]
+
+
+def _with_ray_data(source: Path, frames: int, output: Path) -> Done:
+    """The same frames and codec into Parquet, with no checksums, index or commit."""
+    import ray.data
+
+    ray.data.DataContext.get_current().enable_progress_bars = False
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    demos = ray.data.range(frames // _STEPS, override_num_blocks=frames // _STEPS)
+    demos.flat_map(partial(_encode_demo, source)).write_parquet(str(output), compression="none")
+    return Done(frames)
+
+
 @contextmanager
 def _two_workers(setting: Setting) -> Iterator[dict[str, Contender]]:
     source, frames = _write_source(setting)
     with ray_session(None, 2):  # Ray's start-up is left out.
-        yield {ROLLMILL: _converter(source, frames, workers=2), "one worker": _converter(source, frames, workers=1)}
+        yield {
+            ROLLMILL: _converter(source, frames, workers=2),
+            "one worker": _converter(source, frames, workers=1),
+            "Ray Data on two": partial(_with_ray_data, source, frames),
+        }
 
 
 @contextmanager

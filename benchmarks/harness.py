@@ -39,6 +39,7 @@ class Done:
     units: int  # Steps, frames or windows.
     seconds: float | None = None  # Its own timing, where start-up is to be left out or the work is in other processes.
     psnr: float | Callable[[], float] | None = None  # A function is called after the clock has stopped.
+    peak_bytes: int | None = None  # Its own measure of memory, where the work is in another process.
 
 
 # Does the work once, writing any output into the empty folder that it is given.
@@ -47,10 +48,11 @@ Contender = Callable[[Path], Done]
 
 @dataclass(frozen=True)
 class Target:
-    """rollmill's cost per unit is to be at most `ratio` times that of the contender `against`."""
+    """rollmill's time per unit, and perhaps its memory, is to be at most so many times that of `against`."""
 
     against: str
     ratio: float
+    memory_ratio: float | None = None
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,7 @@ def _run_once(contender: Contender, output: Path, clock: str, result: Measuremen
         result.costs.append((seconds if done.seconds is None else done.seconds) / done.units)
         return
     watcher.join()
+    result.peak_bytes = done.peak_bytes or result.peak_bytes
     result.stored_bytes = sum(file.stat().st_size for file in output.rglob("*") if file.is_file())
     result.psnr = done.psnr() if callable(done.psnr) else done.psnr
 

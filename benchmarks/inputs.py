@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import multiprocessing
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,6 +31,12 @@ def camera_frames(setting: Setting, count: int) -> np.ndarray:
     scene = rng.integers(0, 250, (15, 20, 3), np.uint8).repeat(32, 0).repeat(32, 1)
     scene += rng.integers(0, 4, (480, 640, 1), np.uint8)
     return np.stack([np.roll(scene, 3 * step, axis=1) for step in range(count)])
+
+
+def peer_python(name: str) -> str | None:
+    """The interpreter of a tool that `scripts/peers` has installed."""
+    python = Path(os.environ.get("ROLLMILL_TOOLS", Path(__file__).parents[1] / ".tools"), name, "bin/python")
+    return str(python) if python.exists() else None
 
 
 def psnr(original: Any, stored: Any) -> float:

@@ -19,6 +19,7 @@ import rollmill
 from rollmill.operators.transforms.resample import blend
 
 from .harness import ROLLMILL, Benchmark, Contender, Done, Setting, Target
+from .inputs import camera_frames
 
 FLOOR, ZARR, TENSORSTORE = "codecs and files alone", "zarr.from_array", "TensorStore"
 _CHUNK_BYTES = 2_000_000
@@ -26,27 +27,13 @@ _DISTINCT_FRAMES = 161
 _LEVEL = 3
 
 
-def _camera_frames(data: Path | None, size: tuple[int, int]) -> np.ndarray:
-    """Real frames if there are any, else a moving texture with a sensor's noise."""
-    if data and (videos := sorted((data / "g1").rglob("*.mp4"))):
-        import av
-
-        with av.open(videos[0]) as video:
-            decoded = itertools.islice(video.decode(video=0), _DISTINCT_FRAMES)
-            return np.concatenate([blend(frame.to_ndarray(format="rgb24")[None], *size) for frame in decoded])
-    rng = np.random.default_rng(0)
-    texture = blend(rng.integers(0, 250, (1, 12, 16, 3), np.uint8), *size)[0]
-    return np.stack(
-        [np.roll(texture, n, 1) + rng.integers(0, 2, texture.shape, np.uint8) for n in range(_DISTINCT_FRAMES)]
-    )
-
-
 @contextlib.contextmanager
 def _prepare(size: tuple[int, int], rows: int, old_rows: int, setting: Setting) -> Iterator[dict[str, Contender]]:
     import tensorstore
 
     numcodecs.blosc.use_threads = False
-    frames, source = _camera_frames(setting.data, size), setting.scratch / "source.zarr"
+    frames = np.concatenate([blend(frame[None], *size) for frame in camera_frames(setting, _DISTINCT_FRAMES)])
+    source = setting.scratch / "source.zarr"
     rows = max(1, round(rows * setting.scale / old_rows)) * old_rows
     old_codec, new_codec = numcodecs.Blosc("lz4", 5, numcodecs.Blosc.NOSHUFFLE), numcodecs.Zstd(_LEVEL)
     old_chunks, new_chunks = ((count, *frames.shape[1:]) for count in (old_rows, _CHUNK_BYTES // frames[0].nbytes))
@@ -115,6 +102,6 @@ def _prepare(size: tuple[int, int], rows: int, old_rows: int, setting: Setting) 
 
 _TARGETS = (Target(FLOOR, 1.25), Target(ZARR, 1), Target(TENSORSTORE, 1))
 BENCHMARKS = [
-    Benchmark("rechunk 640×480", "frame", partial(_prepare, (480, 640), 200, 5), _TARGETS),
-    Benchmark("rechunk 84×84", "frame", partial(_prepare, (84, 84), 10_000, 161), _TARGETS),
+    Benchmark("rechunk 640×480", "frame", partial(_prepare, (480, 640), 1100, 5), _TARGETS),
+    Benchmark("rechunk 84×84", "frame", partial(_prepare, (84, 84), 48_000, 161), _TARGETS),
 ]

@@ -1,4 +1,4 @@
-"""What recording costs, through `close`. Minari takes part where its collector runs: install `minari[create]`."""
+"""What recording costs, through `close`. Minari takes part where the `peers` dependency group is installed."""
 
 from __future__ import annotations
 

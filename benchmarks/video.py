@@ -1,4 +1,4 @@
-"""LeRobot video: converting it, and reading windows of it."""
+"""Converting LeRobot video, beside a bare remux and beside decoding it."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def _write_dataset(root: Path, episodes: int, steps: int) -> None:
     (root / "meta/episodes.jsonl").write_text("\n".join(map(json.dumps, records)))
 
 
-def _dataset(setting: Setting) -> tuple[Path, list[Path]]:
+def g1_dataset(setting: Setting) -> tuple[Path, list[Path]]:
     root = setting.data / "g1" if setting.data else setting.scratch / "g1"
     if not setting.data:
         _write_dataset(root, 6, max(4, int(340 * setting.scale)))
@@ -106,7 +106,7 @@ def _repeated(root: Path, times: int, target: Path) -> tuple[Path, list[Path]]:
 
 @contextmanager
 def _conversion(times: int, setting: Setting) -> Iterator[dict[str, Contender]]:
-    root, videos = _dataset(setting)
+    root, videos = g1_dataset(setting)
     frames = sum(episode.num_steps for episode in _checked_corpus(root, videos, setting.scratch / "corpus"))
     once, times = videos, max(1, int(times * setting.scale))
     if times > 1:
@@ -132,42 +132,8 @@ def _conversion(times: int, setting: Setting) -> Iterator[dict[str, Contender]]:
     yield {ROLLMILL: convert, "bare PyAV remux": remux, "decoding alone": decode}
 
 
-@contextmanager
-def _windows(setting: Setting) -> Iterator[dict[str, Contender]]:
-    root, videos = _dataset(setting)
-    _convert(root, setting.scratch / "corpus")
-    corpus, rng = rollmill.open(setting.scratch / "corpus"), np.random.default_rng(0)
-    numbers = rng.integers(len(corpus), size=max(4, int(300 * setting.scale))).tolist()
-    windows = [(number, int(rng.integers(corpus[number].num_steps - 1))) for number in numbers]
-    packets = []
-    for video in videos:
-        with av.open(str(video)) as file:
-            decoder: Any = file.streams.video[0].codec_context
-            packets.append([packet for packet in file.demux(video=0) if packet.size])
-    decoder.thread_count = 1
-    reformatter = VideoReformatter()
-
-    def read(_: Path) -> Done:
-        for number, step in windows:
-            corpus[number].read(COLUMN, step, step + 2)
-        return Done(len(windows))
-
-    def floor(_: Path) -> Done:
-        for number, step in windows:
-            key = next(at for at in range(step, -1, -1) if packets[number][at].is_keyframe)
-            decoder.flush_buffers()
-            frames = [frame for packet in [*packets[number][key : step + 2], None] for frame in decoder.decode(packet)]
-            np.stack([reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray() for frame in frames[-2:]])
-        return Done(len(windows))
-
-    yield {ROLLMILL: read, "a kept decoder, packets in memory": floor}
-
-
 _CONVERSION_TARGETS = (Target("bare PyAV remux", 1.5), Target("decoding alone", 1 / 20))
 BENCHMARKS = [
     Benchmark("convert LeRobot video, 6 episodes", "frame", partial(_conversion, 1), _CONVERSION_TARGETS),
     Benchmark("convert LeRobot video, 300 episodes", "frame", partial(_conversion, 50), _CONVERSION_TARGETS),
-    Benchmark(
-        "random 2-frame windows of video", "window", _windows, (Target("a kept decoder, packets in memory", 1.25),)
-    ),
 ]

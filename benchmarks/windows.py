@@ -1,14 +1,12 @@
 """Reading training windows: 16 steps, with pictures for the first 2, at random and in batches.
 
-ROLLMILL_LEROBOT_PYTHON and ROLLMILL_ZARR2_PYTHON may name interpreters that have those tools. Without them, the peers
-are the stated baselines.
+Where `scripts/peers` has not installed LeRobot and zarr 2, the peers are the stated baselines.
 """
 
 from __future__ import annotations
 
 import itertools
 import json
-import os
 import subprocess
 import sys
 import zipfile
@@ -27,11 +25,11 @@ from av.video.reformatter import VideoReformatter
 import rollmill
 
 from .harness import ROLLMILL, Benchmark, Contender, Done, Setting, Target
-from .inputs import camera_frames, distant_s3
-from .video import CAMERA, COLUMN, _dataset
+from .inputs import camera_frames, distant_s3, peer_python
+from .video import CAMERA, COLUMN, g1_dataset
 
 HORIZON, FRAMES, BATCH = 16, 2, 64
-LEROBOT_PYTHON, ZARR2_PYTHON = map(os.environ.get, ("ROLLMILL_LEROBOT_PYTHON", "ROLLMILL_ZARR2_PYTHON"))
+LEROBOT_PYTHON, ZARR2_PYTHON = peer_python("lerobot"), peer_python("zarr2")
 FLOOR = "decoding alone, from memory"
 LEROBOT = "LeRobot with PyAV" if LEROBOT_PYTHON else "PyAV, opening and seeking for each window"
 ZARR = f"zarr {2 if ZARR2_PYTHON else 3} slices of the source"
@@ -163,7 +161,7 @@ def _jpeg(shrink: int, count: int, setting: Setting) -> Iterator[dict[str, Conte
 
 
 def _g1(setting: Setting, **options: Any) -> tuple[list[Path], rollmill.Corpus, Any, np.ndarray]:
-    root, videos = _dataset(setting)
+    root, videos = g1_dataset(setting)
     rollmill.convert(root, setting.scratch / "corpus", workers=0, progress=False)
     corpus = rollmill.open(setting.scratch / "corpus")
     windows = corpus.windows(min(HORIZON, corpus[0].num_steps), first={COLUMN: FRAMES}, **options)
