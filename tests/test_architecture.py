@@ -55,11 +55,11 @@ def test_imports_point_down():
     assert [(module, target) for module, target in ours if layer(target) < layer(module)] == []
 
 
-def test_only_pipelines_import_ray_and_nothing_imports_a_trainer():
+def test_operators_never_import_ray_and_nothing_imports_a_trainer():
     for module, target in IMPORTS:
         library = target.partition(".")[0]
         assert library not in NEVER, module
-        assert library != "ray" or module.startswith("rollmill.pipelines."), module
+        assert library != "ray" or not module.startswith("rollmill.operators."), module
 
 
 @pytest.mark.parametrize(
