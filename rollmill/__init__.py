@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from . import errors as errors
 
 if TYPE_CHECKING:
+    from . import formats as formats
     from . import rotations as rotations
     from .corpus import Corpus as Corpus
     from .corpus import open as open
@@ -75,12 +76,12 @@ _HOMES = {
     "tag": ".pipelines.versions",
     "verify": ".pipelines.verify",
 }
-__all__ = ["errors", "rotations", *_HOMES]
+__all__ = ["errors", "formats", "rotations", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "rotations":
-        return import_module(".rotations", __name__)
+    if name in ("formats", "rotations"):
+        return import_module(f".{name}", __name__)
     if name not in _HOMES:
         raise AttributeError(f"module 'rollmill' has no attribute {name!r}")
     globals()[name] = getattr(import_module(_HOMES[name], __name__), name)

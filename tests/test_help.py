@@ -12,6 +12,7 @@ import typer
 from typer.testing import CliRunner
 
 from rollmill.cli.app import app
+from rollmill.cli.help import SECTIONS
 
 COMMANDS = typer.main.get_command(app).commands
 
@@ -26,6 +27,10 @@ def test_help_has_an_example_that_parses(name):
         shown, *arguments = shlex.split(example)
         assert shown == (name or shown)
         COMMANDS[shown].make_context(shown, arguments)  # Raises on an unknown option, a bad value or a missing one.
+
+
+def test_the_help_lists_every_command():
+    assert sorted(name for names in SECTIONS.values() for name in names) == sorted(COMMANDS)
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -28,7 +28,7 @@ from .steps import Job, Step
 
 PARCEL = ".rollmill-submitted.json"
 _REPORT_START = '{"status": '
-_PLACES = ("url", "dest", "destination", "output")
+_PLACES = ("url", "dest", "output")
 _POLL_SECONDS, _PATIENCE_SECONDS = 1, 60
 
 

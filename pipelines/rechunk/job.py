@@ -18,7 +18,7 @@ from .plan import IN_SHAPE, LEFT, REMAINING, REWRITTEN, SKIPPED, plan_array
 
 def rechunk(
     source: Place,
-    destination: Place | None = None,
+    dest: Place | None = None,
     *,
     arrays: str | Sequence[str] | None = None,
     chunk_size: PerColumn | None = None,
@@ -48,17 +48,17 @@ def rechunk(
         max_chunk_length=max_chunk_length,
         compression=compression,
     )
-    if destination is None and overwrite:
+    if dest is None and overwrite:
         raise UsageError("--overwrite replaces a destination, and none was given.")
-    location = Location.parse(source, source_options or (storage_options if destination is None else None))
+    location = Location.parse(source, source_options or (storage_options if dest is None else None))
     with (
         Runtime("rechunk", RunOptions(workers, address, time_limit, progress)) as runtime,
         Store.open(location) as store,
     ):
         tree, target, recovered = Tree(store), None, []
         rules.check_against(list(tree.arrays))
-        if destination is not None:
-            target = Destination(Location.parse(destination, storage_options), location, overwrite)
+        if dest is not None:
+            target = Destination(Location.parse(dest, storage_options), location, overwrite)
         else:
             in_place.check_changeable(store)
             if not dry_run and (recovered := in_place.finish_swaps(tree)):

@@ -12,6 +12,7 @@ import typer
 
 from .. import __version__
 from ..operators.errors import RollmillError, describe
+from .help import Command, Commands
 from .output import print_json, print_lines
 
 Report: TypeAlias = dict[str, Any]
@@ -30,6 +31,7 @@ _SHARED_OPTIONS = [
 ]
 
 app = typer.Typer(
+    cls=Commands,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -69,7 +71,7 @@ def command(render: Render, example: str) -> Callable[[Callable[..., Report]], C
         parameters = [*signature.parameters.values(), *_SHARED_OPTIONS]
         run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        app.command(epilog=f"\b\nExample:\n  rollmill {example}")(run)
+        app.command(cls=Command, epilog=f"\b\nExample:\n  rollmill {example}")(run)
         return function
 
     return declare

@@ -134,7 +134,7 @@ def capacity(
     dry_run: opt.DryRun = False,
     storage_option: opt.StorageOption = None,
 ) -> Report:
-    """Make the corpus a ring buffer: from now on, each commit drops the oldest episodes that do not fit."""
+    """Make the corpus a ring buffer. From now on, each commit drops the oldest episodes that do not fit."""
     if unlimited == any(limit is not None for limit in (episodes, steps, size)):
         raise UsageError("Expected --episodes, --steps or --bytes; or else --unlimited. `info` shows the capacity.")
     return _edit(corpus, dry_run, storage_option, lambda e: e.set_capacity(episodes=episodes, steps=steps, bytes=size))

@@ -54,7 +54,7 @@ def render(report: Report) -> Iterator[str]:
 @command(render, "rechunk pusht.zarr --chunks data/img=1 --chunk-size 2MB --compression zstd:3")
 def rechunk(
     source: Annotated[str, Argument(metavar="ZARR", help="A Zarr group or array: a folder, zip or URL.")],
-    destination: Annotated[str | None, Argument(metavar="[DEST]", help="A new store. Without it, in place.")] = None,
+    dest: Annotated[str | None, Argument(metavar="[DEST]", help="A new store. Without it, in place.")] = None,
     array: Annotated[list[str] | None, Option(metavar="PATTERN", help="Change only these arrays.")] = None,
     chunk_size: opt.ChunkSize = None,
     chunks: Annotated[
@@ -81,7 +81,7 @@ def rechunk(
     """Give a plain Zarr store new chunks or a new compressor. In place, nothing else may use it meanwhile."""
     return rollmill.rechunk(
         source,
-        destination,
+        dest,
         arrays=array,
         chunk_size=chunk_size,
         chunks=chunks,

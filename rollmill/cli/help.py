@@ -1,0 +1,38 @@
+"""How `--help` is laid out."""
+
+from typing import Any
+
+from typer.core import TyperArgument, TyperCommand, TyperGroup
+
+SECTIONS = {
+    "Add data": ("collect", "convert", "run"),
+    "Look": ("info", "view", "query", "stats", "status"),
+    "Check": ("verify", "lint", "replay", "diff"),
+    "Edit": ("delete", "relabel", "cut", "rename", "remove", "capacity"),
+    "Maintain": ("optimize", "gc", "log", "tag", "rollback"),
+    "For other tools": ("export", "rechunk"),
+}
+
+
+class Commands(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for title, names in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:8}", self.commands[name].get_short_help_str(120)) for name in names])
+
+
+class Command(TyperCommand):
+    """Shows arguments by their names alone, without Typer's braces and Python types."""
+
+    def _arguments(self) -> list[tuple[str, str]]:
+        arguments = [parameter for parameter in self.params if isinstance(parameter, TyperArgument)]
+        return [(each.metavar or str(each.name).upper(), each.help or "") for each in arguments]
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*(name for name, _ in self._arguments()), "[OPTIONS]"]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        options = [each.get_help_record(ctx) for each in self.get_params(ctx) if not isinstance(each, TyperArgument)]
+        for title, rows in (("Arguments", self._arguments()), ("Options", options)):
+            with formatter.section(title):
+                formatter.write_dl(rows)
