@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.sources.robomimic import write_robomimic
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -18,7 +19,10 @@ def runnable(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)], ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path):
+def test_the_examples_run(page, tmp_path, tmp_path_factory, request):
+    if any("s3://my-bucket/datasets" in code for _, code in runnable(page)):
+        (s3 := request.getfixturevalue("s3")).fs.mkdir("my-bucket")
+        s3.upload(write_robomimic(tmp_path_factory.mktemp("source")).path.parent, "s3://my-bucket/datasets")
     shell = "__import__('subprocess').run(['bash', '-eo', 'pipefail', '-c', {!r}], check=True)\n"
     script = "".join(code if language == "python" else shell.format(code) for language, code in runnable(page))
     (tmp_path / "page.py").write_text(script)
