@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from functools import partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -20,10 +20,12 @@ from .runtime import RunOptions, Runtime
 if TYPE_CHECKING:
     import ray.data
 
+RayDataset: TypeAlias = "ray.data.Dataset"
+
 _BLOCK_BYTES = 16 * 2**20  # Decoded.
 
 
-def to_ray(selection: Selection, columns: Columns, options: RunOptions) -> ray.data.Dataset:
+def to_ray(selection: Selection, columns: Columns, options: RunOptions) -> RayDataset:
     """A row for each step, with its episode's id in `_episode` and its place there in `_step`."""
     if not find_spec("pandas"):
         raise UsageError("Ray Data needs more packages. Install them with: pip install 'rollmill[data]'")

@@ -28,7 +28,7 @@ from .operators.training.transitions import LastStep, Transitions
 from .operators.training.windows import Windows
 
 if TYPE_CHECKING:
-    import ray.data
+    from .pipelines.ray_data import RayDataset
 
 T = TypeVar("T")
 
@@ -224,7 +224,7 @@ class Corpus:
 
         return map_episodes(self._selection, function, RunOptions(workers, address, progress=progress))
 
-    def to_ray(self, columns: Columns = None, *, address: str | None = None) -> ray.data.Dataset:
+    def to_ray(self, columns: Columns = None, *, address: str | None = None) -> RayDataset:
         """The steps as a Ray Data dataset, with `_episode` and `_step` beside the columns."""
         from .pipelines.ray_data import to_ray
         from .pipelines.runtime import RunOptions

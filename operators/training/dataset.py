@@ -33,7 +33,13 @@ class SampleDataset:
             raise UsageError(f"Expected a function of one sample as the transform, found {transform!r:.80}.")
         self._samples, self._transform = samples, transform
         self._normalizer, self._channels_first = dict(normalizer or {}), channels_first
-        for name in set(self._normalizer) & set(samples.readers):
+        scaled = [name for name in samples.readers if name in self._normalizer]
+        if self._normalizer and samples.readers and not scaled:
+            raise UsageError(
+                f"The normalizer is for {', '.join(self._normalizer)}, and would change none of the columns read: "
+                f"{', '.join(samples.readers)}. Fit it to this data, or leave it out."
+            )
+        for name in scaled:
             self._normalizer[name].check(name, samples.readers[name].type.shape)
 
     def __repr__(self) -> str:

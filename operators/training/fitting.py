@@ -80,8 +80,10 @@ def fit(
         rules = dict.fromkeys(
             [n for n in placements.numeric() if n.partition("/")[0] in ("observation", "action")], modes
         )
-    else:
+    elif isinstance(modes, Mapping):
         rules = dict(modes)
+    else:
+        raise UsageError(f"Expected a mode, or modes by column as in {{'action': 'range'}}; found {modes!r:.80}.")
     for mode in [modes] if isinstance(modes, str) else rules.values():
         if mode not in (*_FIXED, *_FITTED):
             raise UsageError(f"Unknown normalizer {mode!r}. Expected one of {', '.join([*_FIXED, *_FITTED])}.")

@@ -71,10 +71,25 @@ class Normalizer(Mapping[str, Scaling]):
 
     def normalize(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Flat or nested columns with any leading axes. Those that it does not know pass through."""
-        return {name: self._apply(Scaling.normalize, name, each) for name, each in values.items()}
+        return self._apply_to_all(Scaling.normalize, values)
 
     def denormalize(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: self._apply(Scaling.denormalize, name, each) for name, each in values.items()}
+        return self._apply_to_all(Scaling.denormalize, values)
+
+    def _apply_to_all(self, operation: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+        if not isinstance(values, Mapping):
+            raise UsageError(
+                f"Expected a dict of columns, found {type(values).__name__}. "
+                f"For one column, use normalizer[NAME].{operation.__name__}(values)."
+            )
+        # Passing everything through would hand a robot unscaled actions, with no sign of it.
+        groups = {name.partition("/")[0] for name in self}
+        if values and groups and not any(name.removeprefix("next_").partition("/")[0] in groups for name in values):
+            raise UsageError(
+                f"The normalizer is for {', '.join(self)}, and would change none of {', '.join(values)}. "
+                "Give whole names, as in {'observation': observation}."
+            )
+        return {name: self._apply(operation, name, each) for name, each in values.items()}
 
     def _apply(self, operation: Any, name: str, values: Any) -> Any:
         if scaling := self._columns.get(name) or self._columns.get(name.removeprefix("next_")):

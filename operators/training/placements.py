@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import TypeAlias, TypeVar
 
@@ -120,7 +120,7 @@ class Placements:
         if columns is None or not len(self):
             return list(self._holders)
         names: list[str] = []
-        for pattern in [columns] if isinstance(columns, str) else columns:
+        for pattern in columns if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]:
             if not isinstance(pattern, str):
                 raise UsageError(f"Expected names of columns, found {pattern!r:.80}.")
             found = [pattern] if pattern in self._holders else [n for n in self._holders if matches(n, pattern)]

@@ -45,6 +45,8 @@ class Windows(Samples):
         types = placements.chosen(columns, placements.numeric())
         if len(places) and not types:
             raise UsageError(f"Windows need at least one column. The episodes have {placements.matching(None)}.")
+        if not isinstance(mask, str | None):
+            raise UsageError(f"Expected mask= as the padding mask's key, or None to leave it out; found {mask!r:.80}.")
         if mask in types:
             raise UsageError(
                 f"{mask!r} names both a column and the padding mask. Give the latter another, as mask='real'."

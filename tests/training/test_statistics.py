@@ -133,3 +133,15 @@ def test_a_normalizer_that_does_not_fit_is_refused(corpus, write):
     for text in ("", "[]", '{"format": 2, "columns": {}}', zero):
         with pytest.raises(UsageError, match="not a saved normalizer"):
             rollmill.Normalizer.from_json(text)
+
+
+def test_a_normalizer_that_would_change_nothing_is_refused(corpus):
+    normalizer = corpus.normalizer({"observation/state": "range"})
+    with pytest.raises(UsageError, match="none of the columns read: action"):
+        corpus.windows(1, columns="action", normalizer=normalizer)
+    with pytest.raises(UsageError, match="would change none of state"):
+        normalizer.normalize({"state": np.zeros(3)})
+    with pytest.raises(UsageError, match=r"normalizer\[NAME\].denormalize"):
+        normalizer.denormalize(np.zeros(3))
+    with pytest.raises(UsageError, match="modes by column"):
+        corpus.normalizer(["action"])

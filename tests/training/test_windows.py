@@ -171,6 +171,8 @@ def test_columns_that_are_not_shared_name_the_datasets(url):
         ({"first": {"observation": 2}, "columns": "action"}, UsageError, "none of the columns read"),
         ({"columns": ["observation/imag"]}, NotFoundError, "Did you mean 'observation/image'"),
         ({"columns": []}, UsageError, "at least one column"),
+        ({"columns": 3}, UsageError, "names of columns"),
+        ({"mask": False}, UsageError, "None to leave it out"),
         ({"normalizer": "range"}, UsageError, "corpus.normalizer"),
     ],
 )
