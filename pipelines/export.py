@@ -62,7 +62,10 @@ def export(
     places.check_free(kind, destination, corpus, overwrite=overwrite)
 
     notes = Notes()
-    target = kind(Contents(selection, notes), destination, options, notes)
+    contents = Contents(selection, notes)
+    for option in rules:
+        contents.check_patterns(option, getattr(options.layout, option))
+    target = kind(contents, destination, options, notes)
     if format != "preference" and (pairs := len(Pairs(selection))):
         notes.left_out["preference pairs"] = f"there are {pairs:,}, which only --format preference holds"
     pieces = target.pieces()
@@ -81,8 +84,8 @@ def export(
                 "destination": str(destination),
                 "format": format,
                 "version": selection.index.snapshot.version,
-                "episodes": len(target.contents),
-                "steps": int(target.contents.num_steps.sum()),
+                "episodes": len(contents),
+                "steps": int(contents.num_steps.sum()),
                 **asdict(notes),
             }
         )
@@ -99,11 +102,15 @@ def _target_for(format: str) -> type[Target]:
 def _write(runtime: Runtime, target: Target, pieces: list[Any], notes: Notes) -> bool:
     """Whether it got to the end."""
     destination, is_folder = target.destination, not target.is_one_file(target.destination)
-    written: dict[Any, Written] = {}
+    written: list[Written] = []
+    early: dict[Any, Written] = {}
 
     def receive(piece: Any, result: Written) -> int:
-        written[piece] = result
-        notes.merge(result.notes)
+        early[piece] = result
+        while early and pieces[len(written)] in early:  # In order, so that the result does not depend on the workers.
+            written.append(early.pop(pieces[len(written)]))
+            notes.merge(written[-1].notes)
+            target.condense(written)
         return result.units
 
     if is_folder:
@@ -116,7 +123,7 @@ def _write(runtime: Runtime, target: Target, pieces: list[Any], notes: Notes) ->
         runtime.run(target.write, pieces, receive, total=target.total, unit=target.unit, seconds=seconds)
         if len(written) < len(pieces):
             return False
-        target.finish([written[piece] for piece in pieces], notes)
+        target.finish(written, notes)
     if is_folder:
         (destination / places.UNFINISHED).remove()
     return True

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..columns import Array, Column, LazyColumn, as_column
+from ..corpus.layout import matches
 from ..corpus.selection import Selection
 from ..corpus.shard import ColumnStorage
 from ..corpus.stored_episode import episode_data
@@ -59,7 +60,8 @@ class Contents:
         if empty := len(selection) - len(placements):
             notes.left_out["episodes without steps"] = f"there are {empty:,}"
         if not len(placements):
-            raise UsageError(f"No episode of {selection.index.store.root} is selected. Check --where.")
+            hint = "Check --where." if len(selection) < selection.index.total("episodes") else "Add some first."
+            raise UsageError(f"No episode with steps is selected in {selection.index.store.root}. {hint}")
         self.selection, self.num_steps = placements.selection, placements.num_steps
         self.columns = {name: _facts(placements, name) for name in placements.matching(None)}
         index, rows = selection.index, self.selection.rows()
@@ -82,6 +84,14 @@ class Contents:
 
     def under(self, prefix: str) -> list[str]:
         return [name for name in self.columns if is_under(name, prefix)]
+
+    def check_patterns(self, option: str, patterns: Iterable[str]) -> None:
+        for pattern in patterns:
+            if not any(matches(name, pattern) for name in self.columns):
+                raise UsageError(
+                    f"The --{option.replace('_', '-')} pattern {pattern!r} matches no column. "
+                    f"Patterns go by the corpus's names: {', '.join(self.columns)}."
+                )
 
     def type_of(self, name: str) -> ColumnType:
         """The type of a column that the target cannot do without."""
@@ -162,6 +172,12 @@ def dense(episode: EpisodeData, name: str, notes: Notes, type: ColumnType | None
         return np.asarray(np.ma.filled(values, blank), wanted.numpy_dtype)
 
     return LazyColumn(wanted, len(column), read)
+
+
+def cast_hint(name: str, type: ColumnType) -> str:
+    """For a colour picture that image codecs do not take because of its dtype alone."""
+    is_colour = type.dtype != "uint8" and (type.shape or ())[2:] == (3,)
+    return f". To change that, convert the corpus with --cast {name}=uint8" if is_colour else ""
 
 
 def vector_type(types: Sequence[ColumnType]) -> ColumnType:

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..codecs.chunk import can_be_lossy
 from ..columns import Array, Column
+from ..corpus.layout import LOSSLESS, rule_for
 from ..errors import UsageError
 from ..schema import is_under
-from .contents import DESCRIPTIONS, Notes, dense, side_by_side, unique_names, vector_type
+from .contents import DESCRIPTIONS, Notes, cast_hint, dense, side_by_side, unique_names, vector_type
 from .zarr_v2 import ZarrTarget
 
 
@@ -30,7 +32,11 @@ class ReplayBufferTarget(ZarrTarget):
         self.arrays = {}
         for path, names in self._columns.items():
             type = types[names[0]] if len(names) == 1 else vector_type([types[name] for name in names])
-            self.arrays[path] = self.plan_array(names[0], type, int(self._ends[-1]))
+            self.arrays[path] = array = self.plan_array(names[0], type, int(self._ends[-1]))
+            asked = rule_for(names[0], self.options.layout.images)
+            if asked and asked.name not in (LOSSLESS, array.codec.name) and type.is_picture:
+                why = "looks like depth or a mask" if can_be_lossy(type) else f"is {type}{cast_hint(names[0], type)}"
+                notes.changed[names[0]] = f"kept lossless in spite of --images, as it {why}"
         contents.note_final_rows(notes, types)
         contents.note_left_out(notes, *DESCRIPTIONS)
 

@@ -64,6 +64,9 @@ class Target(ABC):
     @abstractmethod
     def write(self, piece: Any) -> Written: ...
 
+    def condense(self, written: Sequence[Written]) -> None:  # noqa: B027
+        """Called as each result joins those before it, to fold in what would be too large to keep for every piece."""
+
     @abstractmethod
     def finish(self, written: Sequence[Written], notes: Notes) -> None:
         """Takes the results in the order of `pieces`."""

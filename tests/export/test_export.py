@@ -171,7 +171,7 @@ def test_lerobot_keeps_every_pixel_and_copies_what_is_encoded(url, tmp_path, mon
     export(corpus, tmp_path / "demo", format, images=asked)
 
     again = imported(tmp_path / "demo", tmp_path)
-    assert [episode.instruction for episode in again] == [*TASKS, ""]
+    assert [episode.instruction for episode in again] == [*TASKS, None]
     assert [episode.splits for episode in again][2:4] == [["train"], ["valid"]]
     for name in corpus[0]:
         assert_array_equal(steps_of(again, name), steps_of(corpus, name), strict=True)
@@ -179,7 +179,8 @@ def test_lerobot_keeps_every_pixel_and_copies_what_is_encoded(url, tmp_path, mon
     assert codecs == ({stored} if stored and not asked else set())
 
 
-def test_lerobot_statistics_are_those_of_the_data(corpus, tmp_path):
+def test_lerobot_statistics_are_those_of_the_data(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(common, "_PIECE_BYTES", 500_000)
     report = export(corpus, tmp_path / "demo", "lerobot", images="video", fps=25)
 
     statistics = json.loads((tmp_path / "demo/meta/stats.json").read_text())
@@ -247,6 +248,8 @@ def test_overwrite_never_removes_other_files_or_the_corpus(corpus, tmp_path):
         ("minari", {"chunks": 4}, "--chunks does not apply"),
         ("minari", {"where": "false"}, "No episode"),
         ("lerobot", {"images": "jpeg", "where": "dataset = 'a'"}, "lossless or video"),
+        ("lerobot", {"fps": 0, "where": "dataset = 'a'"}, "steps a second"),
+        ("replay-buffer", {"chunks": "actoin=4"}, "'actoin' matches no column"),
         ("preference", {"where": "dataset = 'a'"}, "no preference pair"),
         ("robomimic", {}, r"'observation/image'.*'a'.*missing in 'b'"),
     ],
@@ -302,3 +305,14 @@ def test_what_describes_an_episode_comes_back_or_is_reported(url, tmp_path, form
     (episode,) = imported(tmp_path / NAMES[format], tmp_path)
     for name, value in described.items():
         assert getattr(episode, name) == (None if f"episode {name}" in left_out else value)
+
+
+@pytest.mark.parametrize(("format", "images"), [("replay-buffer", "jpeg2000"), ("lerobot", "video")])
+def test_pictures_that_a_codec_cannot_take_stay_exact_and_the_report_says_why(url, tmp_path, format, images):
+    with rollmill.Writer(url) as writer:
+        writer.add({"observation/img": np.full((2, 32, 32, 3), 7.5, "f4"), "action": [0, 1]})
+
+    report = export(url, tmp_path / NAMES[format], format, images=images)
+
+    assert "--cast observation/img=uint8" in report["changed"]["observation/img"]
+    assert (imported(tmp_path / NAMES[format], tmp_path)[0]["observation/img"] == 7.5).all()

@@ -51,7 +51,7 @@ class LeRobotTarget(Target):
 
     def prepare(self, notes: Notes) -> None:
         contents = self.contents
-        self.fps = _whole_fps(self.options.fps or contents.metadata.get("fps"), notes)
+        self.fps = _whole_fps(contents.metadata.get("fps") if self.options.fps is None else self.options.fps, notes)
         self.features = choose_features(contents, self.options.layout.images, notes, has_depth=self.version == "v3.0")
         self.cameras = {key: feature for key, feature in self.features.items() if feature.kind == VIDEO}
         self.starts = np.cumsum(contents.num_steps) - contents.num_steps

@@ -16,7 +16,7 @@ from ...columns import Array, Column
 from ...corpus.layout import LOSSLESS, rule_for
 from ...errors import UsageError
 from ...schema import TEXT, ColumnType, must_stay_exact
-from ..contents import ColumnFacts, Contents, Notes, unique_names
+from ..contents import ColumnFacts, Contents, Notes, cast_hint, unique_names
 
 # What LeRobot adds to every row.
 COUNTERS = {
@@ -116,7 +116,8 @@ def choose_features(
             if shape == (1,):
                 notes.changed[name] = "a vector of one is stored as a scalar"
             elif type.is_picture and features[name].kind not in (IMAGE, VIDEO):
-                notes.changed[name] = f"a plain array: LeRobot's cameras are uint8 with 3 channels, and it is {type}"
+                why = f"LeRobot's cameras are uint8 with 3 channels, and it is {type}"
+                notes.changed[name] = f"a plain array: {why}{cast_hint(name, type)}"
     return {key: features[name] for name, key in unique_names(keys, taken=COUNTERS).items()}
 
 

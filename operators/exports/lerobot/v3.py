@@ -53,10 +53,14 @@ class LeRobotV3Target(LeRobotTarget):
                 camera.publish()
         return Written(len(piece), notes, (pa.Table.from_pylist(records), summaries))
 
+    def condense(self, written: Sequence[Written]) -> None:
+        """A piece's sketches are about as large as its rows, so the first piece's take in all others."""
+        if len(written) > 1:
+            _merge(written[0].details[1], written[-1].details[1])
+            written[-1].details[1].clear()
+
     def finish(self, written: Sequence[Written], notes: Notes) -> None:
-        summaries: dict[str, Summary] = {}
-        for each in written:
-            _merge(summaries, each.details[1])
+        summaries = written[0].details[1]
         self._write_table("episodes/chunk-000/file-000", pa.concat_tables(each.details[0] for each in written))
         tasks = pa.table({"task_index": list(self.tasks.values()), "task": list(self.tasks)})
         # LeRobot reads it with pandas, and takes the index for the text.
