@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..operators.corpus.selection import Selection
+from ..operators.errors import UsageError
 from ..operators.lint.census import Census, extreme_lengths
 from ..operators.lint.finding import RULES, Finding, choose_rules
 from ..operators.lint.scan import Expectations, scan_episode
@@ -57,9 +58,12 @@ def lint(
     """Scan a snapshot with all rules, or only `rules`, except `skip`. The report is also saved to `output`."""
     chosen = choose_rules(rules, skip)
     selection = Selection.open(url, options=storage_options).where(where)
+    file = None if output is None else Location.parse(output, storage_options)
+    if file and (info := file.info()) and info.is_folder:
+        raise UsageError(f"{file} is a folder. Give --output a file's name, such as findings.json.")
     report = lint_selection(selection, chosen, RunOptions(workers, address, time_limit, progress))
-    if output is not None:
-        Location.parse(output, storage_options).write(json.dumps(report).encode())
+    if file:
+        file.write(json.dumps(report).encode())
     return report
 
 

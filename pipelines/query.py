@@ -17,6 +17,7 @@ from ..operators.corpus.selection import Selection
 from ..operators.errors import ConflictError, UsageError
 from ..operators.query import Database
 from ..operators.storage import Location, Options, Place, ScratchFolder
+from ..operators.training.samples import whole_number
 
 FORMATS = ("csv", "json", "jsonl", "parquet")
 
@@ -47,6 +48,8 @@ def query(
         format = format or (PurePosixPath(target.name).suffix[1:].lower() if target else None)
     if format not in (FORMATS if output is not None else (None, "table")):
         raise UsageError(f"Expected an output in one of {', '.join(FORMATS)}, found {format!r}. Choose with --format.")
+    if limit is not None:
+        whole_number("limit", limit)
     if target and not overwrite and target.exists():
         raise ConflictError(f"{target} exists. Choose another name, or replace it with --overwrite.")
 

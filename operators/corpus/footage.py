@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ def frame_rate(dataset_metadata: dict[str, Any]) -> float | None:
 def save_video(episode: EpisodeData, target: Location, names: list[str] | None, fps: float | None) -> None:
     if fps is not None and not 0 < fps < math.inf:
         raise UsageError(f"Expected a frame rate above zero, found {fps}.")
+    if PurePosixPath(target.name).suffix.lower() not in ("", ".mp4"):
+        raise UsageError(f"The video is an MP4 file, so expected a name ending in .mp4; found {target.name!r}.")
     found = cameras(episode)
     if not found:
         raise EpisodeError(f"Episode {episode.key!r} has no pictures to make a video of. Record it with a camera.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -84,8 +84,9 @@ class Census:
         _, firsts, groups = np.unique(records[:, :2], axis=0, return_index=True, return_inverse=True)
         places, originals = records[:, 2], records[firsts[groups.ravel()], 2]
         for place, original in np.stack([places, originals], 1)[places != originals].tolist():
-            message = f"has the same observations and actions as {episodes['id'][original].as_py()}"
-            yield _about(episodes, place, "duplicate-episode", message)
+            id = episodes["id"][original].as_py()
+            message = f"has the same observations and actions as {id}"
+            yield replace(_about(episodes, place, "duplicate-episode", message), original=id)
 
 
 def extreme_lengths(episodes: pa.Table) -> Iterator[Finding]:

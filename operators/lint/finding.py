@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -44,6 +43,7 @@ class Finding:
     episode: str | None = None  # None where the whole dataset is meant.
     column: str | None = None
     steps: tuple[Span, ...] = ()  # The first few ranges, each from a start to before a stop.
+    original: str | None = None  # The episode that this one copies.
 
 
 def spans_of(flags: Array) -> list[Span]:
@@ -64,7 +64,9 @@ def choose_rules(only: Iterable[str] | None = None, skip: Iterable[str] | None =
     chosen, skipped = (set(_split(names)) for names in (only, skip))
     if unknown := (chosen | skipped) - set(RULES):
         raise UsageError(f"There is no lint rule {min(unknown)!r}. The rules are {', '.join(RULES)}.")
-    return frozenset((chosen or set(RULES)) - skipped)
+    if not (rules := frozenset((chosen or set(RULES)) - skipped)):
+        raise UsageError("--skip leaves no rule to apply. Skip fewer.")
+    return rules
 
 
 def _split(names: Iterable[str] | None) -> list[str]:
@@ -85,14 +87,20 @@ def load_findings(report: Place | Mapping[str, Any], corpus: Location) -> list[F
 
 
 def live_findings(findings: list[Finding], episodes: pa.Table) -> list[Finding]:
-    """Without those whose episode is not among `episodes`."""
-    ids = pa.array([finding.episode for finding in findings], pa.string())
-    is_live = pc.or_(ids.is_null(), pc.is_in(ids, episodes["id"].combine_chunks()))
-    return list(itertools.compress(findings, is_live.to_pylist()))
+    """Without those whose episode is not among `episodes`, or is the first copy left of an original that is not."""
+    named = pa.array([id for finding in findings for id in (finding.episode, finding.original)], pa.string())
+    live = {None, *named.filter(pc.is_in(named, episodes["id"].combine_chunks())).to_pylist()}
+    kept, replaced = [], set()
+    for finding in findings:
+        if finding.episode in live and (finding.original in live or finding.original in replaced):
+            kept.append(finding)
+        elif finding.episode in live:
+            replaced.add(finding.original)
+    return kept
 
 
 def _from_plain(plain: dict[str, Any]) -> Finding:
     texts = [str(plain[name]) for name in ("rule", "message", "dataset")]
-    names = [None if plain[name] is None else str(plain[name]) for name in ("episode", "column")]
+    names = [None if plain[name] is None else str(plain[name]) for name in ("episode", "column", "original")]
     steps = tuple((int(start), int(stop)) for start, stop in plain["steps"])
-    return Finding(texts[0], texts[1], texts[2], names[0], names[1], steps)
+    return Finding(texts[0], texts[1], texts[2], names[0], names[1], steps, names[2])

@@ -222,7 +222,20 @@ def test_the_command_names_episodes_and_steps_and_delete_takes_its_report(url, t
     assert found(url) == []
 
 
+def test_an_old_report_never_deletes_the_last_copy_of_an_episode(url):
+    report = rollmill.lint(write(url, [healthy(0)] * 3), workers=0, progress=False)
+    rollmill.delete(url, ids="d/0")
+
+    rollmill.delete(url, findings=report)
+
+    assert ids(rollmill.open(url)) == ["d/1"]
+
+
 def test_wrong_rules_and_reports_are_refused(url, clean, tmp_path):
+    with pytest.raises(UsageError, match="leaves no rule"):
+        found(clean, rules="state-jump", skip="state-jump")
+    with pytest.raises(UsageError, match="is a folder"):
+        found(clean, output=tmp_path)
     with pytest.raises(UsageError, match=r"no lint rule 'nan'.*non-finite"):
         found(clean, rules=["nan"])
     report = rollmill.lint(write(url, planted(replacing(4, healthy(1)))), workers=0, progress=False)

@@ -54,4 +54,6 @@ def test_saving_says_which_cameras_there_are(url, tmp_path):
         write_corpus(url)[0].save_video(tmp_path / "none.mp4")
     with pytest.raises(UsageError, match="It has observation/front"):
         rollmill.open(write_filmed(url, 1))["lab/e0"].save_video(tmp_path / "none.mp4", "top")
+    with pytest.raises(UsageError, match=r"ending in \.mp4"):
+        rollmill.open(url)["lab/e0"].save_video(tmp_path / "none.gif")
     assert not (tmp_path / "none.mp4").exists()
