@@ -24,7 +24,7 @@ from .append import append
 from .batch import Batch, BatchWriter
 from .checks import Checks, parse_schema
 from .commit import Chain
-from .datasets import DatasetEntry, DatasetRecord, check_dataset_name
+from .datasets import DatasetEntry, DatasetRecord, Shapes, check_dataset_name
 from .draft import Draft
 from .layout import Layout, PerColumn
 
@@ -49,13 +49,13 @@ class Keys:
         return f"{self._time:013x}{self._writer}"
 
 
-def join_dataset(draft: Draft, name: str, metadata: Mapping[str, Any]) -> DatasetEntry:
-    """The dataset of that name, made if need be, with `metadata` added to its own."""
+def join_dataset(draft: Draft, name: str, metadata: Mapping[str, Any], shapes: Shapes | None = None) -> DatasetEntry:
+    """The dataset of that name, with `metadata` added to its own. A new one starts with `shapes`."""
     if entry := draft.dataset_named(name):
         record = entry.record(draft.store)
         entry = draft.with_record(entry, replace(record, metadata={**record.metadata, **metadata}))
     else:
-        entry = draft.claim_dataset(name, DatasetRecord(dict(metadata)))
+        entry = draft.claim_dataset(name, DatasetRecord(dict(metadata), shapes=shapes or {}))
     draft.put_datasets([entry])
     return entry
 
@@ -189,7 +189,8 @@ class Writer:
                 raise failure
 
     def _append(self, draft: Draft) -> DatasetEntry:
-        dataset = self._dataset if self._joined and self._dataset else join_dataset(draft, self.name, self._metadata)
+        joined = self._dataset if self._joined else None
+        dataset = joined or join_dataset(draft, self.name, self._metadata, self._stored[-1].shapes)
         append(draft, dataset, self._stored, at_end=True)
         return dataset
 

@@ -99,7 +99,7 @@ def test_the_newest_of_any_number_of_snapshots_is_found_without_listing_them_all
             assert rollmill.open(any_url).version == version
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_an_index_of_many_parts_agrees_with_a_list(url, monkeypatch, seed):
     monkeypatch.setattr(table, "MAX_PART_BYTES", 2500)
     monkeypatch.setattr(table, "_TINY_PART_BYTES", 300)

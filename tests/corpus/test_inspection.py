@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.cli import run, run_json
+from support.cli import run_json
+from support.commands import invoke, invoke_json
 from support.episodes import ids, make_episode, write_corpus
 
 import rollmill
@@ -16,7 +17,7 @@ def test_info_counts_what_is_live_and_what_is_stored(url):
     write_corpus(url, range(2), name="other", steps=2)
     rollmill.delete(url, "id = 'demo/e1'")
 
-    info = run_json("info", url)
+    info = invoke_json("info", url)
 
     on_disk = sum(path.stat().st_size for path in Path(url, "shards").rglob("*") if path.is_file())
     assert [info[name] for name in ("version", "episodes", "steps", "shards", "bytes")] == [3, 4, 14, 2, on_disk]
@@ -29,7 +30,7 @@ def test_delete_is_one_commit_and_a_dry_run_or_no_match_is_none(url):
     write_corpus(url)
     assert rollmill.delete(url, "seed < 2", dry_run=True)["deleted"] == 2
     assert rollmill.delete(url, "seed > 99")["deleted"] == 0
-    assert "Deleted 2 episodes" in run("delete", url, "--where", "seed < 2").stdout
+    assert "Deleted 2 episodes" in invoke("delete", url, "--where", "seed < 2").stdout
 
     assert ids(rollmill.open(url)) == ["demo/e2", "demo/e3"]
     log = [(c["version"], c["operation"], c["summary"], c["episodes"]) for c in rollmill.log(url)["commits"]]
@@ -42,7 +43,7 @@ def test_diff_ignores_layout(tmp_path):
     write_corpus(tmp_path / "a", picture=16)
     write_corpus(tmp_path / "b", picture=16, shard_size=1, row_group_size=2)
 
-    assert "No differences in 4 episodes" in run("diff", tmp_path / "a", tmp_path / "b").stdout
+    assert "No differences in 4 episodes" in invoke("diff", tmp_path / "a", tmp_path / "b").stdout
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,7 @@ def test_diff_sees_pixels_order_and_missing_episodes(tmp_path):
     write_corpus(tmp_path / "a", [0, 1, 2], picture=16)
     write_corpus(tmp_path / "b", [1, 0, 3], picture=16, images="jpeg")
 
-    report = run_json("diff", tmp_path / "a", tmp_path / "b", status=1)
+    report = invoke_json("diff", tmp_path / "a", tmp_path / "b", status=1)
 
     assert [report[name] for name in ("same", "changed", "only_in_a", "only_in_b", "same_order")] == [0, 2, 1, 1, False]
 
@@ -81,7 +82,7 @@ def test_verify_exits_1_and_names_the_file(url):
     (steps,) = Path(url).glob("shards/*/steps.parquet")
     steps.write_bytes(steps.read_bytes() + b"more")
 
-    output = run("verify", url, status=1).stdout
+    output = invoke("verify", url, status=1).stdout
 
     assert str(steps) in output
     assert "4 episodes" in output
@@ -101,16 +102,16 @@ def test_verify_checks_counts_against_the_index(url):
 
 
 def test_errors_are_one_message_with_the_right_status(url):
-    assert run("info", url, status=1).stderr.startswith("error[not-found]: There is no corpus")
-    assert "Traceback" in run("info", url, "--debug", status=1).stderr
+    assert invoke("info", url, status=1).stderr.startswith("error[not-found]: There is no corpus")
+    assert "Traceback" in invoke("info", url, "--debug", status=1).stderr
     assert run_json("info", url, "--nope", status=2)["error"]["code"] == "usage"
     write_corpus(url)
-    assert run_json("delete", url, "--where", "nope", status=2)["error"]["code"] == "usage"
+    assert invoke_json("delete", url, "--where", "nope", status=2)["error"]["code"] == "usage"
 
 
 def test_text_from_data_cannot_steer_the_terminal(url):
     write_corpus(url, name="\x1b[2J[bold]x\n")
-    assert "\\x1b[2J[bold]x\\n: 4 episodes" in run("info", url).stdout
+    assert "\\x1b[2J[bold]x\\n: 4 episodes" in invoke("info", url).stdout
 
 
 @pytest.mark.parametrize("name", rollmill.errors.__all__)

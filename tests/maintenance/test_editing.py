@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import cli
+from support.commands import invoke, invoke_json
 from support.episodes import ids, make_episode, write_corpus
 
 import rollmill
@@ -258,7 +258,7 @@ def test_votes_are_updated_by_id_and_no_id_is_used_twice(paired):
 
 
 def test_cutting_an_episode_drops_its_pairs_and_says_so(paired):
-    assert "Dropped 1 preference pair" in cli.run("cut", paired, "--start", 6, "--stop", 7).stdout
+    assert "Dropped 1 preference pair" in invoke("cut", paired, "--start", 6, "--stop", 7).stdout
     assert rollmill.open(paired).pairs.table["id"].to_pylist() == [1]
 
 
@@ -308,9 +308,9 @@ def test_an_edit_fails_whole_if_what_it_touches_changed_meanwhile(paired, ours, 
 
 def test_the_commands_edit_as_python_does(url):
     write_corpus(url)
-    cli.run("relabel", url, "--id", "demo/e3", "--instruction", "go", "--failure", "--metadata", "take=2")
-    cli.run("rename", url, "demo", "new")
-    assert "Evicted 3 episodes" in cli.run("capacity", url, "--episodes", 1).stdout
+    invoke("relabel", url, "--id", "demo/e3", "--instruction", "go", "--failure", "--metadata", "take=2")
+    invoke("rename", url, "demo", "new")
+    assert "Evicted 3 episodes" in invoke("capacity", url, "--episodes", 1).stdout
     (episode,) = rollmill.open(url)
     assert (episode.id, episode.instruction, episode.success, episode.metadata) == ("new/e3", "go", False, {"take": 2})
-    assert cli.run_json("remove", url, "new")["episodes"] == 0
+    assert invoke_json("remove", url, "new")["episodes"] == 0

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import cli
+from support.commands import invoke, invoke_json
 from support.episodes import ids, make_episode, write_corpus
 
 import rollmill
@@ -134,7 +134,7 @@ def test_tags_pin_and_untagging_starts_the_grace(url):
 def test_a_short_grace_needs_force(url):
     with_garbage(url)
     before = files(url)
-    assert "--force" in cli.run("gc", url, "--older-than", "59m", status=2).stderr
+    assert "--force" in invoke("gc", url, "--older-than", "59m", status=2).stderr
     assert files(url) == before
 
 
@@ -164,6 +164,20 @@ def test_gc_deletes_nothing_if_a_shard_list_is_damaged(url):
     with pytest.raises(CorpusError, match="Nothing was deleted"):
         collect_now(url)
     assert files(url) == before
+
+
+def test_gc_collects_what_a_kill_left_half_written(url):
+    write_corpus(url, [0])
+    left = [folder / ".0123456789abcdef.tmp" for folder in (Path(url, "manifest"), Path(url, "shards", "0" * 28))]
+    for path in left:
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    age(url, 8)
+
+    report = rollmill.gc(url)
+
+    assert (report["removed_files"], report["foreign_files"]) == (2, 0)
+    assert not files(url) & set(left)
 
 
 def test_gc_never_deletes_a_file_that_is_not_ours(url, tmp_path):
@@ -221,7 +235,7 @@ def test_repair_drops_damaged_episodes_and_the_next_convert_restores_them(url, t
     damaged = sorted(Path(url).glob("shards/*/steps.parquet"))[1]
     damaged.write_bytes(damaged.read_bytes()[:-1])
 
-    assert "Dropped 1 episode" in cli.run("verify", url, "--repair").stdout
+    assert "Dropped 1 episode" in invoke("verify", url, "--repair").stdout
 
     assert is_whole(url)
     assert rollmill.convert(source, url, workers=0, progress=False)["converted"] == 1
@@ -253,6 +267,6 @@ def test_a_writer_that_idled_through_gc_goes_on(url):
 
 def test_the_commands_tag_roll_back_and_collect(url):
     with_garbage(url)
-    cli.run("tag", f"{url}@2", "full")
-    assert cli.run_json("rollback", url, "full")["episodes"] == 4
-    assert "Expired 4 versions" in cli.run("gc", url, "--older-than", "0s", "--force").stdout
+    invoke("tag", f"{url}@2", "full")
+    assert invoke_json("rollback", url, "full")["episodes"] == 4
+    assert "Expired 4 versions" in invoke("gc", url, "--older-than", "0s", "--force").stdout

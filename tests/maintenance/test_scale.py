@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -50,11 +51,18 @@ def bytes_of(url):
     return sum(path.stat().st_size for folder in ("index", "manifest") for path in Path(url, folder).rglob("*.*"))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def no_waiting_for_the_disk():
+    with mock.patch("os.fsync"):
+        yield
+
+
 @pytest.fixture(scope="module")
 def corpora(tmp_path_factory):
     urls = [str(tmp_path_factory.mktemp("scale") / "corpus") for _ in SIZES]
     for url, size in zip(urls, SIZES, strict=True):
         grow(url, size)
+        rollmill.gc(url, older_than=0, force=True)  # Less to upload.
         assert len(rollmill.open(url)) == size
     return urls
 
