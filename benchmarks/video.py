@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from av.video.reformatter import VideoReformatter
 
 import rollmill
+from rollmill.operators.codecs.video.priority import keeping_priority
 
 from .harness import ROLLMILL, Benchmark, Contender, Done, Setting, Target
 
@@ -34,7 +35,7 @@ def _write_dataset(root: Path, episodes: int, steps: int) -> None:
     scene = rng.integers(0, 255, (30, 80, 3), np.uint8).repeat(16, 0).repeat(16, 1)
     for folder in ("meta", "data", "videos"):
         (root / folder).mkdir(parents=True)
-    with av.open(str(first := root / "videos/0.mp4"), "w") as file:
+    with av.open(str(first := root / "videos/0.mp4"), "w") as file, keeping_priority():
         stream: Any = file.add_stream("libsvtav1", 30, {"g": "2", "crf": "30", "preset": "12"}, width=640, height=480)
         for step in range(steps):
             file.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(scene, step, 1)[:, :640].copy(), "rgb24")))

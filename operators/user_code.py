@@ -5,14 +5,23 @@ from __future__ import annotations
 import functools
 import importlib
 import os
+import re
 import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from .errors import UserCodeError, describe
-from .plain import to_json
+from .plain import to_json, to_plain
+from .storage.failures import without_secrets
 
 UserCode: TypeAlias = str | Callable[..., Any]
+
+HIDDEN = "<hidden>"
+_SECRET_NAME = re.compile(
+    r"(password|passwd|secret|authorization|(api|access|secret|private)[-_]?key"
+    r"|(^|(api|access|auth|hf|hub|session)[-_]?)token)$",
+    re.IGNORECASE,
+)
 
 
 def import_module(name: str, folder: str | None = None) -> Any:
@@ -20,7 +29,7 @@ def import_module(name: str, folder: str | None = None) -> Any:
 
     The folder goes last on the path, so that a stray `types.py` or `ray/` there shadows nothing.
     """
-    folder = folder or os.getcwd()
+    name, folder = _module_name(name), folder or os.getcwd()
     if folder not in sys.path:
         sys.path.append(folder)
     if name not in sys.modules:
@@ -36,12 +45,17 @@ def import_module(name: str, folder: str | None = None) -> Any:
         raise UserCodeError(f"Importing {name!r} raised {describe(error)}. Add --debug for the traceback.") from error
 
 
+def _module_name(typed: str) -> str:
+    """A shell completes a module's name to its file's."""
+    return typed.removeprefix("./").removesuffix(".py").replace("/", ".")
+
+
 def load(code: UserCode, role: str, folder: str | None = None) -> Callable[..., Any]:
     """The callable that `module:attribute` names. `role` says what it is for, as in "policy" or "transform"."""
     if callable(code):
         return code
     module_name, _, attribute = str(code).partition(":")
-    module_name = module_name.removeprefix("./").removesuffix(".py").replace("/", ".")  # As a shell completes it.
+    module_name = _module_name(module_name)
     if not attribute or not all(module_name.split(".")):
         raise UserCodeError(f"Expected the {role} as module:attribute, such as my_code:my_{role}; found {code!r}.")
     found = module = import_module(module_name, folder)
@@ -63,14 +77,27 @@ def name_of(code: UserCode) -> str:
     if isinstance(code, str):
         return code
     if isinstance(code, functools.partial):
-        arguments = [*map(_argument, code.args), *(f"{k}={_argument(v)}" for k, v in sorted(code.keywords.items()))]
-        return f"{name_of(code.func)}({', '.join(arguments)})"
+        arguments = [f"{key}={_argument(value, key)}" for key, value in sorted(code.keywords.items())]
+        return f"{name_of(code.func)}({', '.join([*map(_argument, code.args), *arguments])})"
     named: Any = code if hasattr(code, "__qualname__") else type(code)
     return f"{getattr(named, '__module__', None) or 'builtins'}:{named.__qualname__}"
 
 
-def _argument(value: Any) -> str:
+def _argument(value: Any, name: str = "") -> str:
     try:
-        return name_of(value) if callable(value) else to_json(value, sort_keys=True)
+        return name_of(value) if callable(value) else to_json(hide_secrets(to_plain(value), name), sort_keys=True)
     except ValueError:
         return f"<{type(value).__name__}>"
+
+
+def hide_secrets(plain: Any, name: str) -> Any:
+    """An argument of the user's code as it may be stored: a robot's password or a model server's key is not."""
+    if isinstance(plain, dict):
+        return {key: hide_secrets(value, key) for key, value in plain.items()}
+    if isinstance(plain, list):
+        return [hide_secrets(value, name) for value in plain]
+    if not isinstance(plain, str) or not plain:
+        return plain
+    if _SECRET_NAME.search(name):
+        return HIDDEN
+    return plain if (public := without_secrets(plain)) == plain else f"{public} {HIDDEN}"

@@ -11,6 +11,7 @@ spec:
   schedule: "0 2 * * *"
   jobTemplate:
     entrypoint: rollmill run /home/rollmill/jobs/nightly.yaml --json || test $? = 3
+    submissionMode: HTTPMode  # In the other modes, the shell that submits the job would take the `||` for itself.
     backoffLimit: 2  # If the head is lost, a new cluster does the rest.
     shutdownAfterJobFinishes: true
     ttlSecondsAfterFinished: 300

@@ -93,7 +93,7 @@ def latest_or_none(store: Store) -> Snapshot | None:
     return latest(store)
 
 
-def parse_address(place: Place, options: Options | None) -> tuple[Store, str | None]:
+def parse_address(place: Place | Location, options: Options | None) -> tuple[Store, str | None]:
     """Split `CORPUS@VERSION`. A corpus whose own name has an `@` is taken as it is."""
     location = Location.parse(place, options)
     name, separator, label = location.name.rpartition("@")

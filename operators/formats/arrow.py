@@ -13,7 +13,7 @@ from ..columns import Array, Values
 from ..errors import EpisodeError, SourceError, describe
 from ..schema import MAX_NESTING
 from ..storage import FileInfo, Location, open_file
-from ..storage.lfs import refuse_lfs_pointer as refuse_lfs_pointer
+from ..storage.lfs import refuse_lfs_pointer
 
 _BLOCK_BYTES = 16 * 2**10  # Parquet asks for whole column chunks, so larger blocks would only fetch what is not used.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from ..corpus import history
@@ -24,19 +24,21 @@ class CorpusSource(Source):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self._index_at = cache(lambda version: Index(store := Store(self.location), history.resolve(store, version)))
+        self._index_at = cache(partial(_index, self.location))
 
     @classmethod
     def detect(cls, candidate: Candidate) -> Location | None:
+        if candidate.info.is_folder and not candidate.children:
+            return candidate.location if names_a_snapshot(candidate.location) else None
         found = "manifest" in candidate.children and history.newest_version(Store(candidate.location)) >= 0
         return candidate.location if found else None
 
     @classmethod
     def members(cls, root: Location) -> list[str | None]:
-        return [entry.name for entry in _newest(root).datasets.values()]
+        return [entry.name for entry in _index(root).datasets.values()]
 
     def plan(self) -> Plan:
-        index = _newest(self.location)
+        index = _index(self.location)
         dataset = index.require_dataset(self.options["member"])
         entries = [
             Entry(row["key"], _version(row), row["bytes"], (index.snapshot.version, row))
@@ -59,9 +61,15 @@ class CorpusSource(Source):
         return episode
 
 
-def _newest(root: Location) -> Index:
-    store = Store(root)
-    return Index(store, history.latest(store))
+def names_a_snapshot(location: Location) -> bool:
+    """Whether it is `CORPUS@VERSION` or `CORPUS@TAG`, which is no file or folder."""
+    store, label = history.parse_address(location, None)
+    return label is not None and "#" not in label and history.newest_version(store) >= 0
+
+
+def _index(root: Location, version: int | None = None) -> Index:
+    store, label = history.parse_address(root, None)
+    return Index(store, history.resolve(store, label if version is None else version))
 
 
 def _version(row: dict[str, Any]) -> str:

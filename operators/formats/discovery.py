@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +14,10 @@ from typing import Any, TypeAlias
 from ..errors import MissingFileError, RollmillError, SourceError, StorageError, describe
 from ..schema import MAX_NESTING
 from ..storage import FileInfo, Location
+from ..storage.failures import NO_SPACE
+from ..storage.lfs import refuse_lfs_pointer
 from .candidate import Candidate
+from .corpus import names_a_snapshot
 from .documents import natural_order
 from .registry import format_names, load_format
 from .source import Source
@@ -23,7 +27,6 @@ _DATA_FILE = re.compile(r"\.(hdf5|h5|zarr\.zip|parquet|arrow|tfrecord[-\w]*|rieg
 _ARCHIVE = re.compile(r"\.(zip|tar|tgz|gz|bz2|xz|zst|7z|rar)$", re.IGNORECASE)
 _LEVELS_ABOVE = 3
 _CLUTTER = ("__MACOSX", "__pycache__", "lost+found")
-_LFS_POINTER = b"version https://git-lfs"
 _PLACES_PER_GROUP = 64
 _SECONDS_PER_LOCAL_LOOK, _SECONDS_PER_REMOTE_LOOK = 0.002, 0.05
 
@@ -62,7 +65,7 @@ def discover(source: Location, format: str | None, skip: Location, spread: Sprea
     """Search a source. `skip` is the destination, which may lie inside it."""
     search = _Search([format] if format else format_names(), {_Search.real(skip)}, spread)
     pattern = _GLOB.search(source.path) if source.scheme not in ("http", "https") else None
-    if info := source.info():
+    if info := source.info() or (FileInfo(source.name, True) if names_a_snapshot(source) else None):
         search.visit(source, info, source, 0)
     elif pattern:
         top = Location(source.scheme, posixpath.dirname(source.path[: pattern.start()]), source.options)
@@ -160,8 +163,13 @@ class _Search:
             self.visit_all(inside, top, depth + 1)
             return
         # A dataset may keep anything beside its data, so what is no dataset there is no fault.
+        own = {*(source.own_folders or ()), *(part.name for part in source.parts(list(candidate.children.values())))}
         others: list[_Place] = [
-            (at, info) for at, info in inside if info and info.is_folder and at.name not in (source.own_folders or ())
+            (at, info)
+            for at, info in inside
+            if info
+            and at.name not in own
+            and (info.is_folder or _DATA_FILE.search(at.name) or _ARCHIVE.search(at.name))
         ]
         broken, self.findings.broken = self.findings.broken, {}
         self.visit_all(others, top, depth + 1)
@@ -201,19 +209,18 @@ class _Search:
         location = candidate.location
         if not named and not _DATA_FILE.search(location.name):
             self.findings.ignored.append(str(location))
-        elif location.is_local and not os.path.exists(location.path):
+            return
+        if location.is_local and not os.path.exists(location.path):
             raise SourceError(f"{location} is a link to a missing file. Restore that, or remove the link.")
-        elif not candidate.info.size:
+        if not candidate.info.size:
             raise SourceError(f"{location} is empty. Copy or download it again.")
-        elif candidate.head.startswith(_LFS_POINTER):
-            raise SourceError(f"{location} is a Git LFS pointer, not the data. Fetch it with `git lfs pull`.")
-        elif _ARCHIVE.search(location.name):
+        refuse_lfs_pointer(location, candidate.head)
+        if _ARCHIVE.search(location.name):
             raise SourceError(
                 f"{location} is not recognised: of archives, only a whole zip of one Zarr group is read in place. "
                 "Unpack it, and give the result."
             )
-        else:
-            raise SourceError(f"{location} is not recognised. {self.expected} If it is one, it may be cut short.")
+        raise SourceError(f"{location} is not recognised. {self.expected} If it is one, it may be cut short.")
 
     @staticmethod
     def real(location: Location) -> str:
@@ -223,7 +230,13 @@ class _Search:
 def locate(location: Location, error: BaseException, key: str | None = None) -> str:
     """An error's message, led by the source and the episode."""
     text = describe(error)
-    if not isinstance(error, RollmillError):
+    if not isinstance(error, StorageError) and any(
+        getattr(e, "errno", 0) in NO_SPACE for e in (error, error.__cause__)
+    ):
+        text = f"there is no space for temporary files in {tempfile.gettempdir()}. Free some, or set TMPDIR."
+    elif isinstance(error, MemoryError):
+        text = f"there is not enough memory to read it ({text}). Use fewer --workers."
+    elif not isinstance(error, RollmillError):
         text = f"cannot be read ({text}). It may be damaged or cut short; copy it again."
     if key is not None:
         return f"{location}, episode {key}: {text.removeprefix(f'{location}: ')}"

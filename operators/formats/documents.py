@@ -1,11 +1,13 @@
 """The JSON and the names that sources describe themselves with."""
 
+import codecs
 import json
 import re
 from typing import Any
 
 from ..errors import SourceError, describe
 from ..storage import Location
+from ..storage.lfs import refuse_lfs_pointer
 from ..units import format_size
 
 MAX_JSON_BYTES = 64 * 2**20
@@ -18,15 +20,35 @@ def parse_object(text: str | bytes, where: object) -> dict[str, Any]:
     try:
         value = json.loads(text)
     except (ValueError, RecursionError) as error:
-        found = f"it starts with {text[:40]!r}" if text else "it is empty"
-        raise SourceError(f"{where} is not valid JSON ({describe(error)}): {found}. Restore it.") from None
+        raise SourceError(f"{where} is not valid JSON: {_fault(error)}. Correct or restore it.") from None
     if not isinstance(value, dict):
         raise SourceError(f"{where} should hold a JSON object, found a {type(value).__name__}. Restore it.")
     return value
 
 
+def _fault(error: Exception) -> str:
+    if isinstance(error, UnicodeDecodeError):
+        return f"it is not UTF-8 around {error.object[max(0, error.start - 20) : error.start + 20]!r}"
+    if not isinstance(error, json.JSONDecodeError):
+        return describe(error)
+    if not error.doc.strip():
+        return "it is empty"
+    line = f"line {error.lineno}, " if "\n" in error.doc else ""
+    near = error.doc[max(0, error.pos - 20) : error.pos + 20]
+    return f"{error.msg.removesuffix(' at')} at {line}column {error.colno}, around {near!r}"
+
+
+def read_text(file: Location, limit: int = MAX_JSON_BYTES + 1) -> bytes:
+    """Up to `limit` bytes, as UTF-8. Windows tools add a byte-order mark, or write UTF-16."""
+    content = file.read(0, limit)
+    refuse_lfs_pointer(file, content)
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and len(content) < limit:
+        return content.decode("utf-16", "replace").encode()
+    return content if len(content) == limit else content.removeprefix(codecs.BOM_UTF8)
+
+
 def read_object(file: Location) -> dict[str, Any]:
-    return parse_object(file.read(0, MAX_JSON_BYTES + 1), file)
+    return parse_object(read_text(file), file)
 
 
 def lookup(document: Any, *path: str) -> Any:

@@ -68,6 +68,9 @@ class MinariSource(Source):
                 metadata[key] = parse_object(metadata[key], f"{key} in {data}")
             if key in _SPACES and _shorten_bounds(metadata[key]):
                 self.account.map(f"@{key}", "dataset metadata", "a long, uniform bound becomes one number")
+        for key, top in _SPACES.items():
+            if not isinstance(metadata.get(key), dict) and (kind != "hdf5" or metadata.get("jpeg_encoding")):
+                self.account.warn(f"It has no {key}, so its {top} stay as stored, which may be flat or JPEG bytes.")
         leaves = {path: leaf for key, top in _SPACES.items() for path, leaf in _leaves(top, metadata.get(key))}
         entries = []
         for number in self._numbers(set(found), metadata.get("total_episodes"), data):
@@ -114,8 +117,10 @@ def _holds_data(folder: Location, names: set[str]) -> bool:
         return True
     if METADATA_FILE not in names:
         return False
+    if "0" in names and any((folder / f"0/part-0.{kind}").exists() for kind in ("arrow", "parquet")):
+        return True
     text = (folder / METADATA_FILE).read(0, 2**24)
-    return b'"data_format"' in text or b'"minari_version"' in text or (folder / "0/part-0.arrow").exists()
+    return b'"data_format"' in text or b'"minari_version"' in text
 
 
 def _dataset_of(data: Location) -> Location:

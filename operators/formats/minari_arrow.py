@@ -17,6 +17,7 @@ from ..columns import BLOCK_BYTES, ColumnLike, LazyColumn, Values, as_column
 from ..errors import SourceError
 from ..schema import MAX_NESTING, ColumnType
 from ..storage import FileInfo, Location, ScratchFolder, open_file
+from ..storage.lfs import refuse_lfs_pointer
 from ..storage.read_ahead import WINDOW_BYTES, FileFetcher, LookAhead
 from . import arrow
 from .documents import parse_object
@@ -84,7 +85,7 @@ class ArrowLayout(Layout):
         """The table in memory if it is small, else mapped from an Arrow file on disk."""
         self._mapped = None
         content = self._fetcher.take(location) if info.size <= WINDOW_BYTES else None
-        arrow.refuse_lfs_pointer(location, content or b"")
+        refuse_lfs_pointer(location, content or b"")
         if location.name.endswith(".parquet"):
             table = self._parquet(location, info, content)
         elif content is not None:

@@ -69,7 +69,7 @@ class Assembler:
             self._drop_bad_names(columns, names)
         instruction = take.instruction
         if instruction is None and "observation/mission" in columns:
-            instruction = mission if isinstance(mission := take.first[0]["mission"], str) else None
+            instruction = mission if isinstance(mission := take.first[0].get("mission"), str) else None
         return EpisodeData(
             take.key, columns, start + len(steps), take.seed, instruction, take.metadata, take.success, take.complete
         )

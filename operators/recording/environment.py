@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -54,13 +55,18 @@ def describe_spec(spec: EnvSpec | None) -> dict[str, Any] | None:
 
 
 def plain_arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    stored, left_out = {}, []
+    """Those that are JSON and hold no secret, and the names of the others."""
+    stored = {}
     for key, value in kwargs.items():
-        try:
-            stored[key] = to_plain(value)
-        except EpisodeError:
-            left_out.append(key)
+        with contextlib.suppress(EpisodeError):
+            if not holds_hidden(plain := user_code.hide_secrets(to_plain(value), key)):
+                stored[key] = plain
+    left_out = [key for key in kwargs if key not in stored]
     return {"kwargs": stored} | ({"kwargs_left_out": left_out} if left_out else {})
+
+
+def holds_hidden(plain: Any) -> bool:
+    return user_code.HIDDEN in json.dumps(plain)
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,11 @@ class EnvRecipe:
         if self.spec:
             return self.spec.id
         return user_code.name_of(getattr(self.env, "func", self.env)).rpartition(":")[2].rpartition(".")[2]
+
+    @property
+    def has_step_limit(self) -> bool:
+        """As far as is known without making it."""
+        return bool(self.max_steps or self.kwargs.get("max_episode_steps", self.spec and self.spec.max_episode_steps))
 
     def checked(self) -> EnvRecipe:
         """Find everything that it names, without making the environment."""
@@ -116,14 +127,15 @@ class EnvRecipe:
         found = self._find()
         try:
             if isinstance(found, EnvSpec):
-                env = gym.make(found, -1 if self.max_steps else None, **self.kwargs)
+                no_limit: dict[str, Any] = {"max_episode_steps": -1} if self.max_steps else {}
+                env = gym.make(found, **{**self.kwargs, **no_limit})
             else:
                 env = found(**self.kwargs)
             for wrapper in self.wrappers:
                 env = _load_wrapper(wrapper)(env)
         except RollmillError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise UserCodeError(
                 f"Making the environment {self.name!r} raised {describe(error)}. Check its arguments and wrappers; "
                 "--debug shows the traceback."

@@ -12,7 +12,7 @@ import gymnasium as gym
 
 from ..errors import UserCodeError
 from ..user_code import UserCode
-from .environment import AnyEnv, EnvRecipe, plain_arguments
+from .environment import AnyEnv, EnvRecipe, holds_hidden, plain_arguments
 
 
 def rebuild(
@@ -39,13 +39,11 @@ def rebuild(
         )
     recipe = EnvRecipe(env or stored["id"], max_steps=max_steps).checked()
     if recipe.spec is None or recipe.spec.id != stored.get("id"):
-        return replace(recipe, kwargs=settings.get("env_kwargs", {}) | kwargs, wrappers=wrappers or ()).make()
+        used = settings.get("env_kwargs", {})
+        _require(recipe, {key for key, value in used.items() if holds_hidden(value)} - set(kwargs))
+        return replace(recipe, kwargs=used | kwargs, wrappers=wrappers or ()).make()
 
-    if missing := set(stored.get("kwargs_left_out", ())) - set(kwargs) - set(recipe.spec.kwargs):
-        raise UserCodeError(
-            f"The arguments {sorted(missing)} of {recipe.name!r} could not be stored. Give them, or name a function "
-            "that makes the environment (--env module:factory)."
-        )
+    _require(recipe, set(stored.get("kwargs_left_out", ())) - set(kwargs) - set(recipe.spec.kwargs))
     registered = plain_arguments(recipe.spec.kwargs)["kwargs"]
     # Where JSON has not changed a registered argument's value, it may still have changed its type.
     changed = {k: v for k, v in stored.get("kwargs", {}).items() if k not in registered or registered[k] != v}
@@ -56,6 +54,14 @@ def rebuild(
         wrappers = wrappers[len(recipe.spec.additional_wrappers) :]
     spec = replace(recipe.spec, max_episode_steps=stored.get("max_episode_steps"))
     return replace(recipe, kwargs=changed | kwargs, wrappers=wrappers, spec=spec).make()
+
+
+def _require(recipe: EnvRecipe, missing: set[str]) -> None:
+    if missing:
+        raise UserCodeError(
+            f"The arguments {sorted(missing)} of {recipe.name!r} were not stored, being secret or not JSON. Give them "
+            "(--env-kwargs), or name a function that makes the environment (--env module:factory)."
+        )
 
 
 def _stored_wrapper(stored: Mapping[str, Any]) -> Callable[..., Any]:

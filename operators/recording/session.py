@@ -93,7 +93,13 @@ class Session:
             chain = courier.connect()
             layout = Layout().updated(**chain.snapshot.layout).updated(**asked)
             if entry := chain.index.dataset_named(self.name):
-                shapes = self._shapes_to_keep(entry.record(chain.store), metadata, spaces)
+                record = entry.record(chain.store)
+                if name is None and (entry.source or record.settings):
+                    raise ConflictError(
+                        f"Dataset {self.name!r} was made by a job such as `collect`, whose --overwrite would remove "
+                        "these recordings too. Give the recorder a name of its own, or this name to add to it."
+                    )
+                shapes = self._shapes_to_keep(record, metadata, spaces)
         except StorageError as error:
             if not failures.is_passing(error):
                 raise
@@ -140,6 +146,9 @@ class Session:
             )
 
     def begin(self, observation: Any, info: Any, seed: int | None, instruction: str | None) -> Take:
+        if seed is not None and not (hasattr(seed, "__index__") and 0 <= seed < 2**64):
+            self.warn("seed", f"The seed {seed!r:.80} is left out: one must be a whole number from 0 to 2**64 - 1.")
+            seed = None
         return Take(self._hand_on, self._keys.next(), observation, info, seed, instruction, self._block_bytes)
 
     def end(self, take: Take, cut_by: str | None = None) -> None:

@@ -93,7 +93,7 @@ class Collector:
                         self._warnings.setdefault,
                         block_bytes=player.block_bytes,
                     )
-                    tray = _Tray(piece, self.recipe, assembler, writer, self._where, self._watchdog)
+                    tray = _Tray(piece, player.slots, self.recipe, assembler, writer, self._where, self._watchdog)
                     player.play(tray)
             except _Aborted as aborted:
                 raise aborted.args[0] from aborted.args[0].__cause__
@@ -111,8 +111,8 @@ class Collector:
         return Outcome(batch, self._description, seconds, self._memory, self._warnings, tray.failures, tray.trace)
 
     def _set_up(self) -> Player:
-        player = Player(self.recipe, self.slots, self._watchdog)
         self._warnings: dict[str, str] = {}
+        player = Player(self.recipe, self.slots, self._watchdog, self._warnings.setdefault)
         self._where = None if self.recipe.where is None else Where(self.recipe.where)
         self._description = describe_environment(player.spaces, describe_spec(player.env.spec), player.env.metadata)
         self._description["versions"] = self.recipe.versions(player.env)
@@ -141,6 +141,7 @@ class _Tray:
     def __init__(
         self,
         piece: Piece,
+        slots: int,
         recipe: Recipe,
         assembler: Assembler,
         writer: BatchWriter,
@@ -152,12 +153,13 @@ class _Tray:
         self._piece, self._recipe, self._assembler = piece, recipe, assembler
         self._writer, self._where, self._watchdog = writer, where, watchdog
         self._numbers = iter(piece.numbers)
-        self._deadline: float | None = None
+        self._empty_slots, self._deadline = slots, 0.0
         self._held: deque[EpisodeData] = deque()
         self._held_bytes = 0
 
     def next_number(self) -> int | None:
-        if self._deadline is None:
+        if self._empty_slots:  # However slow the resets, a batch is filled once.
+            self._empty_slots -= 1
             self._deadline = time.monotonic() + self._piece.seconds
         elif time.monotonic() > self._deadline:
             return None

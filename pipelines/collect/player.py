@@ -11,6 +11,7 @@ import numpy as np
 
 from ...operators import user_code
 from ...operators.errors import UserCodeError, describe
+from ...operators.recording.assembler import Warn
 from ...operators.recording.batches import on_host, row_of
 from ...operators.recording.environment import AnyEnv
 from ...operators.recording.policy import PolicyOutput
@@ -23,6 +24,7 @@ from .seeds import Seeds, seed_global_generators
 from .watchdog import Hung, Watchdog
 
 _ENVIRONMENT, _POLICY = "The environment", "The policy"
+_MISHAPS = (Exception, SystemExit, Hung)  # Some simulators call `sys.exit` on an error.
 
 
 class Receiver(Protocol):
@@ -45,8 +47,8 @@ class _Game:
 
 
 class Player:
-    def __init__(self, recipe: Recipe, slots: int, watchdog: Watchdog) -> None:
-        self._recipe, self._watchdog = recipe, watchdog
+    def __init__(self, recipe: Recipe, slots: int, watchdog: Watchdog, warn: Warn) -> None:
+        self._recipe, self._watchdog, self.warn = recipe, watchdog, warn
         self._env_seeds, self._space_seeds, self._policy_seeds = (
             Seeds(recipe.seed, purpose) for purpose in ("environment", "action space", "policy")
         )
@@ -59,6 +61,12 @@ class Player:
         self._scratch: ScratchFolder | None = None
         self._policy = self._make_policy()
         self._is_batched = hasattr(self._policy, "act")
+        if not self._is_batched and hasattr(self._policy, "reset"):
+            warn(
+                "reset",
+                "The policy has `reset` but no `act`, so it is called as a function and never reset: its state carries "
+                "over between episodes. Give it reset(slots, seeds) and act(observations, slots).",
+            )
         self.slots = slots if self._is_batched else 1
         self.block_bytes = max(2**16, min(BLOCK_BYTES, 16 * BLOCK_BYTES // self.slots))
 
@@ -83,7 +91,7 @@ class Player:
         action_space.seed(self._space_seeds[-1])
         try:
             policy = factory(*self.spaces, **kwargs)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise UserCodeError(
                 f"Making the policy {user_code.name_of(recipe.policy)!r} raised {describe(error)}. It is called as "
                 f"factory(observation_space, action_space{''.join(f', {key}=...' for key in kwargs)}), and must "
@@ -103,7 +111,8 @@ class Player:
         while (number := receiver.next_number()) is not None:
             self.play_alone(number, receiver)
 
-    def play_alone(self, number: int, receiver: Receiver, *, may_retry: bool = True) -> None:
+    def play_alone(self, number: int, receiver: Receiver, *, may_retry: bool = True) -> bool:
+        """Returns whether it went well at the first attempt."""
         game = _Game(number)
         try:
             if self._is_batched:
@@ -112,8 +121,10 @@ class Player:
                     pass
             else:
                 self._play(game, receiver)
-        except (Exception, Hung) as error:
+        except _MISHAPS as error:
             self._lose(game, error, receiver, may_retry=may_retry)
+            return False
+        return True
 
     def _play(self, game: _Game, receiver: Receiver) -> None:
         take = self.begin(0, game, receiver)
@@ -208,7 +219,7 @@ class Player:
     def close(self) -> None:
         while self._envs:
             self._watchdog.beats += 1
-            with contextlib.suppress(Exception, Hung):
+            with contextlib.suppress(*_MISHAPS):
                 self._envs.popitem()[1].close()
         self._watchdog.beats += 1
 
@@ -229,13 +240,24 @@ class _Batches:
                     return
                 for slot in player.step_together(games):
                     del games[slot]
-            except (Exception, Hung) as error:
-                player.close()
-                unfinished = [game for game in games.values() if not game.take or game.take.complete is None]
-                games.clear()
-                for game in sorted(unfinished, key=lambda game: game.number):
-                    if not self._receiver.should_abandon():
-                        player.play_alone(game.number, self._receiver, may_retry=not isinstance(error, Hung))
+            except _MISHAPS as error:
+                self._repeat_alone(error)
+
+    def _repeat_alone(self, error: BaseException) -> None:
+        player, receiver, hung = self._player, self._receiver, isinstance(error, Hung)
+        player.close()
+        numbers = sorted(game.number for game in self._games.values() if not game.take or game.take.complete is None)
+        self._games.clear()
+        went_well = [
+            not receiver.should_abandon() and player.play_alone(number, receiver, may_retry=not hung)
+            for number in numbers
+        ]
+        if all(went_well):
+            player.warn(
+                "batch",
+                f"A batch of {len(numbers)} {'hung' if hung else f'raised {describe(error)}'}, and its episodes went "
+                "well one by one. If that keeps happening the run is slow: mend it, or lower --envs-per-worker.",
+            )
 
     def _fill(self) -> None:
         for slot in range(self._player.slots) if len(self._games) < self._player.slots else ():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import platform
 import sys
 from collections.abc import Mapping
@@ -11,9 +12,9 @@ from typing import Any
 
 from ...operators.corpus.layout import Layout
 from ...operators.errors import EpisodeError
-from ...operators.plain import to_plain
+from ...operators.plain import to_json, to_plain
 from ...operators.recording.environment import AnyEnv, EnvRecipe
-from ...operators.user_code import UserCode, name_of
+from ...operators.user_code import HIDDEN, UserCode, hide_secrets, name_of
 from .checkpoint import Checkpoint
 
 _PACKAGES = ("gymnasium", "numpy", "mujoco", "ale_py", "pymunk", "Box2D", "pybullet", "torch", "jax", "tensorflow")
@@ -39,7 +40,7 @@ class Recipe:
         settings = {
             "env": env.spec.id if env.spec else name_of(env.env),
             "env_kwargs": _plain(env.kwargs),
-            "wrappers": [name_of(wrapper) for wrapper in env.wrappers],
+            "wrappers": [_wrapper_name(wrapper) for wrapper in env.wrappers],
             "max_steps": env.max_steps,
             "policy": self.policy and name_of(self.policy),
             "policy_kwargs": _plain(self.policy_kwargs),
@@ -60,11 +61,18 @@ class Recipe:
         return own | {name: str(version) for name, version in found.items() if version}
 
 
+def _wrapper_name(wrapper: UserCode) -> str:
+    if callable(wrapper) or "=" not in wrapper:
+        return name_of(wrapper)
+    name, _, arguments = wrapper.partition("=")
+    return f"{name}={to_json(_plain(json.loads(arguments or '{}')), sort_keys=True)}"
+
+
 def _plain(arguments: Mapping[str, Any]) -> dict[str, Any]:
     plain = {}
     for key, value in arguments.items():
         try:
-            plain[key] = to_plain(value)
+            plain[key] = hide_secrets(to_plain(value), key)
         except EpisodeError:
-            plain[key] = f"<{name_of(value)}>"
+            plain[key] = f"{name_of(value)} {HIDDEN}"
     return plain

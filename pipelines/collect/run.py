@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Callable
+import sys
+import threading
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +20,7 @@ from .seeds import keeping_global_generators
 from .tally import tally
 
 _TRIAL_SECONDS, _TRIAL_EPISODES = 2.0, 2000
+_SECONDS_BEFORE_DOUBT = 60
 
 
 @dataclass
@@ -47,7 +50,25 @@ class Run:
 
     def _run(self, collector: Collector, pieces: Any, receive: Callable[[Piece, Outcome], int], **options: Any) -> None:
         options = {"total": self.backlog.size, "seconds": math.inf if self.resources else 0} | options
-        self.runtime.run(collector, pieces, receive, actors=True, resources=self.resources, **options)
+        with self._mentioning_endless_episodes():
+            self.runtime.run(collector, pieces, receive, actors=True, resources=self.resources, **options)
+
+    @contextlib.contextmanager
+    def _mentioning_endless_episodes(self) -> Iterator[None]:
+        def mention() -> None:
+            if self.backlog.seconds_each is None and not self.collector.recipe.env.has_step_limit:
+                print(
+                    f"No episode has ended in {_SECONDS_BEFORE_DOUBT} s. If this environment never ends one by itself, "
+                    "stop and give --max-steps.",
+                    file=sys.stderr,
+                    flush=True,
+                )
+
+        (timer := threading.Timer(_SECONDS_BEFORE_DOUBT, mention)).start()
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     def predict(self) -> dict[str, Any]:
         """Play a few episodes into a temporary folder, and scale up what they cost."""

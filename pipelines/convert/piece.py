@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from ...operators.codecs.encoded import EncodedColumn
+from ...operators.codecs.video import VideoColumn
 from ...operators.corpus.batch import Batch, BatchWriter, describe_episode
 from ...operators.corpus.checks import first_nan
 from ...operators.corpus.datasets import Shapes
+from ...operators.corpus.layout import Layout
 from ...operators.corpus.quality import Distortion, QualityMeter
 from ...operators.corpus.store import Store
 from ...operators.corpus.tables import EPISODES, FAILED, FILTERED
 from ...operators.corpus.where import Where, index_columns
 from ...operators.episode import EpisodeData
+from ...operators.errors import EpisodeError
 from ...operators.formats.discovery import is_source_fault, locate
 from ...operators.formats.source import Account, Entry, NoSteps
 from ...operators.transforms import Changes, Dropped
@@ -57,15 +61,21 @@ def task_size_for(total_cost: int, workers: int) -> int:
     return min(max(share, _SMALLEST_TASK), _LARGEST_TASK)
 
 
-def cut(survey: Survey, task_size: int) -> Iterator[Piece]:
-    total = sum(cost(entry) for _, entry in survey.todo)
+def runs(entries: Sequence[Entry], task_size: int) -> Iterator[slice]:
+    """Adjacent entries in tasks of about equal size."""
+    total = sum(map(cost, entries))
     share = total / max(1, math.ceil(total / task_size))
     start, spent, tasks = 0, 0, 1
-    for stop, (_, entry) in enumerate(survey.todo, start=1):
+    for stop, entry in enumerate(entries, start=1):
         spent += cost(entry)
-        if stop == len(survey.todo) or (spent >= tasks * share and not survey.todo[stop][1].follows):
-            yield Piece(survey.recipe, survey.shapes, survey.todo[start:stop])
+        if stop == len(entries) or (spent >= tasks * share and not entries[stop].follows):
+            yield slice(start, stop)
             start, tasks = stop, int(spent / share) + 1
+
+
+def cut(survey: Survey, task_size: int) -> Iterator[Piece]:
+    for run in runs([entry for _, entry in survey.todo], task_size):
+        yield Piece(survey.recipe, survey.shapes, survey.todo[run])
 
 
 @dataclass(frozen=True)
@@ -79,7 +89,7 @@ class Converter:
         failures: dict[str, str] = {}
         changes = Changes()
         where = None if recipe.where is None else Where(recipe.where)
-        meter = QualityMeter(check=self.check)
+        meter, copies_checked = QualityMeter(check=self.check), 0
         with BatchWriter(self.store, recipe.layout, piece.shapes) as writer, recipe.open() as source:
             source.expected = [entry for _, entry in piece.entries]
             for position, entry in piece.entries:
@@ -92,6 +102,8 @@ class Converter:
                         continue
                     if "reward" in episode.columns and (row := first_nan(episode.columns["reward"])) is not None:
                         source.account.warn(f"Episode {entry.key}: the reward is NaN at step {row}. It was kept.")
+                    if self.check:
+                        copies_checked += _decode_copies(episode, recipe.layout)
                     meter.watch(episode, writer.add(episode, position, entry.version))
                 except Dropped as reason:
                     writer.set_aside(entry.key, position, FILTERED, str(reason), entry.version)
@@ -104,7 +116,22 @@ class Converter:
                     failures[entry.key] = locate(recipe.found.location, error, entry.key)
                     writer.set_aside(entry.key, position, FAILED, failures[entry.key], entry.version)
             batch = writer.finish()
-        return Outcome(batch, source.account, changes, failures, *meter.measure(self.store, batch))
+        distortions, checked = meter.measure(self.store, batch)
+        return Outcome(batch, source.account, changes, failures, distortions, checked + copies_checked)
+
+
+def _decode_copies(episode: EpisodeData, layout: Layout) -> int:
+    """Decode the frames that will be stored as they are, so that damage inside one fails its episode. Counts them."""
+    frames = 0
+    for name, column in episode.columns.items():
+        if not isinstance(column, EncodedColumn | VideoColumn) or column.codec.is_compressor:
+            continue
+        if layout.storage_for(name, column).codec == column.codec:
+            try:
+                frames += sum(map(len, column.blocks()))
+            except EpisodeError as error:
+                raise EpisodeError(f"In {name!r}: {error}") from error
+    return frames
 
 
 def _meets(where: Where, dataset: str, episode: EpisodeData) -> bool:

@@ -15,9 +15,11 @@ from ...operators.errors import UsageError
 
 _LARGEST_BYTES, _MOST_VALUES, _DEEPEST = 2**20, 100_000, 32
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+_BARE_VARIABLE = re.compile(r"(?:^|/)\$([A-Z_][A-Z0-9_]*)(?=/|$)")
 _INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,30}|[1-9]\d{0,2}(_\d{3}){1,9})")
 _DECIMAL = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_AMBIGUOUS = {"yes": "true", "on": "true", "no": "false", "off": "false"}  # In YAML 1.1 they mean these.
 _ALWAYS_TEXT = ("key", "secret", "token", "password", "username", "profile")
 
 
@@ -39,6 +41,14 @@ class Value:
         if isinstance(self.content, list):
             return [item.plain(as_typed=as_typed) for item in self.content]
         return self.text if as_typed and self.text else self.content
+
+    def refuse_ambiguous_words(self) -> None:
+        """For values whose type only their receiver knows, to which the text `no` would be true."""
+        members = self.content.values() if isinstance(self.content, dict) else self.content
+        for member in members if isinstance(self.content, dict | list) else ():
+            member.refuse_ambiguous_words()
+        if self.text and (meant := "null" if self.text == "None" else _AMBIGUOUS.get(self.text.lower())):
+            raise self.error(f'`{self.text}` is ambiguous here. Write {meant}, or "{self.text}" for the text.')
 
     def error(self, message: str) -> UsageError:
         return UsageError(f"{self.where}: {message}")
@@ -63,8 +73,8 @@ def read(path: Path) -> Value:
         roots = [root for root in yaml.compose_all(text, _Loader) if root.value]
     except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a secret.
         mark = error.context_mark if "simple key" in (error.context or "") else error.problem_mark
-        advice = "Indent with spaces." if "'\\t'" in str(error.problem) else "Check the indentation and the quotes."
-        raise UsageError(f"{path}, line {mark.line + 1 if mark else 1}: not YAML ({error.problem}). {advice}") from None
+        line = mark.line + 1 if mark else 1
+        raise UsageError(f"{path}, line {line}: not YAML ({error.problem}). {_advice(error)}") from None
     except yaml.YAMLError:
         raise UsageError(f"{path} holds control characters, so it is not YAML. Check the path.") from None
     if len(roots) != 1:
@@ -73,8 +83,15 @@ def read(path: Path) -> Value:
     return _Builder(path).build(roots[0], 0)
 
 
+def _advice(error: yaml.MarkedYAMLError) -> str:
+    problem = f"{error.context} {error.problem}"
+    if "alias" in problem or "a tag" in problem:
+        return "Put quotes around text that starts with * or !."
+    return "Indent with spaces." if "'\\t'" in problem else "Check the indentation and the quotes."
+
+
 class _Loader(yaml.BaseLoader):
-    """It gives tags no meaning, so a file cannot make objects."""
+    """It refuses tags, so a file cannot make objects, and `where: !success` is not read as no condition."""
 
     depth = 0
 
@@ -82,6 +99,8 @@ class _Loader(yaml.BaseLoader):
         self.depth += 1
         if self.depth > _DEEPEST:
             raise yaml.MarkedYAMLError(problem=f"nested more than {_DEEPEST} deep", problem_mark=self.get_mark())
+        if getattr(event := self.peek_event(), "tag", None):  # type: ignore[no-untyped-call]
+            raise yaml.MarkedYAMLError(problem="a job file cannot have a tag", problem_mark=event.start_mark)
         node = super().compose_node(parent, index)
         self.depth -= 1
         return node
@@ -103,8 +122,11 @@ class _Builder:
             return Value([self.build(item, depth + 1) for item in node.value], where)
         if isinstance(node, yaml.MappingNode):
             return Value(self._mapping(node, depth), where)
+        style, is_secret = getattr(node, "style", None), key is not None and key.value in _ALWAYS_TEXT
+        if style != "'":
+            _refuse_other_variables(node.value, where, is_secret)
         text = _VARIABLE.sub(lambda match: _substitute(match, where), node.value)
-        if getattr(node, "style", None) or (key and key.value in _ALWAYS_TEXT):
+        if style or is_secret:
             return Value(text, where)
         if text[:1] in ("“", "‘") and text[-1:] in ("”", "’"):
             raise UsageError(f"{where}: expected straight quotes, found curly ones. Type them again.")
@@ -127,6 +149,15 @@ class _Builder:
                     raise value.error("expected `<<` to name a mapping, as in `<<: *defaults`.")
                 merged = part.content | merged
         return merged | own
+
+
+def _refuse_other_variables(text: str, where: str, is_secret: bool) -> None:
+    """Or else `corpus: $CORPUS` would make a folder of that name. A password may look like anything."""
+    bare = _BARE_VARIABLE.search(text)
+    if bare and (not is_secret or bare[1] in os.environ):
+        raise UsageError(f"{where}: write ${{{bare[1]}}} for the variable, or put the text in single quotes.")
+    if "${" in _VARIABLE.sub("", text) and not is_secret:
+        raise UsageError(f"{where}: expected a variable as ${{NAME}} or ${{NAME:-VALUE}}, or text in single quotes.")
 
 
 def _substitute(match: re.Match[str], where: str) -> str:

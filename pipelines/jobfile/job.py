@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...operators.errors import NotFoundError, RollmillError, UsageError
+from ...operators.errors import NotFoundError, UsageError
 from ...operators.storage import Options, Place
 from ...operators.units import parse_duration
 from ..runtime import Interrupted
@@ -57,7 +57,8 @@ def run(
     parsed = parse(document.read(path) if path else document.Value.of(job, "The job"), overrides)
     limit = parsed.time_limit if time_limit is None else parse_duration(time_limit)
     parsed = replace(parsed, time_limit=limit, dry_run=dry_run or parsed.dry_run)
-    with contextlib.chdir(path.parent if path else "."), interrupting_on_sigterm():
+    is_piped = path is None or path.absolute().is_relative_to("/dev/fd") or path == Path("/dev/stdin")
+    with contextlib.chdir(path.parent if path and not is_piped else "."), interrupting_on_sigterm():
         if submit:
             return submission.submit(parsed, path.name if path else None, submit, detach=detach, progress=progress)
         return _run_steps(parsed, progress)
@@ -83,13 +84,12 @@ def _run_steps(job: Job, progress: bool) -> dict[str, Any]:
             print(f"Step {number} of {len(job.steps)}: {step.job}", file=sys.stderr, flush=True)
         try:
             report |= {"status": "done"} | function_of(step.job)(**_keywords(step, left, job.dry_run, progress))
-        except (RollmillError, KeyboardInterrupt) as error:
+        except (Exception, KeyboardInterrupt) as error:
             if job.dry_run and number > 1 and isinstance(error, NotFoundError):
                 continue  # An earlier step would have made it.
-            failure = error if isinstance(error, RollmillError | Interrupted) else Interrupted()
-            report |= (failure.report or {}) | {
-                "status": "interrupted" if isinstance(failure, Interrupted) else "failed"
-            }
+            failure: Any = Interrupted() if type(error) is KeyboardInterrupt else error
+            report |= getattr(failure, "report", None) or {}
+            report["status"] = "interrupted" if isinstance(failure, Interrupted) else "failed"
             failure.report = summary()
             raise failure from error.__cause__
         if report["status"] == "fault":

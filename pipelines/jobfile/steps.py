@@ -46,6 +46,8 @@ class Option:
     adapter: TypeAdapter[Any]
 
     def parse(self, key: str, value: Value) -> Any:
+        if key.endswith(("_kwargs", "_options")):
+            value.refuse_ambiguous_words()
         problems: list[Any] = []
         for as_typed in (False, True):  # `name: 1.10` is text after all.
             try:

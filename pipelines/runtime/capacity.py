@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import sys
+import threading
 import time
 from collections.abc import Mapping
-from typing import Any
+from concurrent.futures import Future, wait
+from pathlib import Path
+from typing import Any, TypeAlias
 
 from ...operators.errors import WorkerError
 from ...operators.units import format_duration, parse_duration
@@ -17,6 +21,20 @@ _SECONDS_BETWEEN_LOOKS = 2
 _SECONDS_BETWEEN_NOTICES = 60
 HEAD_PATIENCE_SECONDS = 30  # After 60, Ray ends the driver without a word.
 _NODE_WAIT_VARIABLE, _NODE_WAIT = "ROLLMILL_NODE_WAIT", "10m"
+_CGROUP = Path("/sys/fs/cgroup")
+
+_Nodes: TypeAlias = list[dict[str, Any]] | None
+
+
+def local_cores() -> int:
+    """A container sees all of its host's cores, but may use only its quota of them."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # No limit reads as `max` or -1.
+            quota, period = (int(word) for name in names for word in (_CGROUP / name).read_text().split())
+            if quota > 0:
+                return min(cores, math.ceil(quota / period))
+    return cores
 
 
 class Capacity:
@@ -31,6 +49,7 @@ class Capacity:
         needs = {name: self.options.get(option) for name, option in named.items()} | options.get("resources", {})
         self._needs: dict[str, float] = {name: amount for name, amount in needs.items() if amount}
         self._nodes: list[dict[str, float]] = []
+        self._answer: Future[_Nodes] | None = None
         self._slots = 0
         self._looked = self._noticed = -math.inf
         self._answered = self._had_room = time.monotonic()
@@ -41,17 +60,36 @@ class Capacity:
         return min(self._slots, self.most or self._slots)
 
     def refresh(self) -> None:
-        import ray
-
         if time.monotonic() - self._looked < _SECONDS_BETWEEN_LOOKS:
             return
-        if head_answers():  # Otherwise asking would block, and hold up the commits.
-            self._nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        if (nodes := self._ask_head()) is not None:
+            self._nodes = [node["Resources"] for node in nodes if node["Alive"]]
             self._slots = sum(map(self._fits, self._nodes))
             self.largest_cpus = max((node.get("CPU", 1) for node in self._nodes if self._fits(node)), default=1)
             self.peak = max(self.peak, self.workers)
             self._answered = time.monotonic()
         self._looked = time.monotonic()
+
+    def _ask_head(self) -> _Nodes:
+        """Ray waits without end for a head that is frozen or has just died, which would hold up the commits."""
+        import ray
+
+        def ask(answer: Future[_Nodes]) -> None:
+            try:
+                answer.set_result(ray.nodes())  # type: ignore[no-untyped-call]
+            except Exception:  # It is asked again, until patience runs out.
+                answer.set_result(None)
+
+        if self._answer is None:
+            if not head_answers():
+                return None
+            self._answer = Future()
+            threading.Thread(target=ask, args=[self._answer], daemon=True).start()
+            wait([self._answer], _SECONDS_BETWEEN_LOOKS if self._nodes else HEAD_PATIENCE_SECONDS)
+        if not self._answer.done():
+            return None
+        nodes, self._answer = self._answer.result(), None
+        return nodes
 
     def watch(self) -> None:
         """Say so when no node can run the work, and raise once there is no more hope of one."""

@@ -170,8 +170,16 @@ class RayActors(_OnRay):
                     self._queue.insert(0, ended.pop())
                 elif ended[-1].lost:
                     self._remove(actor)
+        if any(attempt.lost for attempt in ended):
+            self._doubt_idle_actors()
         self._dispatch()
         return ended
+
+    def _doubt_idle_actors(self) -> None:
+        """They may have gone with the same node. A piece that was sent to each in turn would be blamed for it."""
+        for actor in [actor for actor in self._actors if not actor.refs]:
+            self._actors.remove(actor)
+            self._starting[actor.handle.ping.remote()] = actor
 
     def _admit(self, ref: Any) -> None:
         actor = self._starting.pop(ref)
@@ -179,7 +187,7 @@ class RayActors(_OnRay):
             ray.get(ref)
         except RayError as error:
             self._failed_starts += 1
-            if self._failed_starts >= MAX_ATTEMPTS * self._wanted():
+            if self._failed_starts >= MAX_ATTEMPTS * max(self._wanted(), self._capacity.peak):
                 raise WorkerError(
                     f"Workers keep dying as they start ({summary(error)}). What was finished is committed. "
                     "Check the nodes' memory, or run with --workers 0 to see the crash itself."

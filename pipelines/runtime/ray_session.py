@@ -33,6 +33,7 @@ _PRIVATE_RAY = {
 }
 JOB_CONFIG_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Set by Ray's Jobs API for the driver that it starts.
 _CONNECT_SECONDS = 2
+_LONGEST_TMPDIR = 39  # Ray's sockets lie 68 bytes below it, and a socket's path may have 107.
 
 _private_sessions: list[None] = []
 
@@ -83,13 +84,14 @@ def ray_session(address: str | None, cpus: int, *, send_folder: bool = False) ->
 def _attached(address: str, send_folder: bool) -> Iterator[bool]:
     if address.startswith(("http://", "https://")):
         raise UsageError(
-            f"Expected a Ray address such as HOST:6379, found the dashboard's, {without_secrets(address)}. "
-            "To go through the dashboard, use `rollmill run JOB.yaml --submit URL`."
+            f"Expected --address or RAY_ADDRESS to be such as HOST:6379, found the dashboard's URL, "
+            f"{without_secrets(address)}. To go through the dashboard, use `rollmill run JOB.yaml --submit URL`; to "
+            "stay on this machine, --address local."
         )
     if address != "auto" and not _answers(address.removeprefix("ray://")):  # Ray itself would try for minutes.
         raise WorkerError(
             f"Cannot reach Ray at {address}: nothing answers there. Expected the head's HOST:PORT, as `ray start` "
-            "prints it. Use --workers 0 to run without Ray."
+            "prints it, in --address or RAY_ADDRESS. To stay on this machine, use --address local."
         )
     with contextlib.ExitStack() as stack:
         stack.enter_context(environment(_ANY_RAY))
@@ -104,6 +106,8 @@ def _private_ray(cpus: int) -> Iterator[None]:
         # A token of its own keeps other users of the machine out, and writes nothing to the home folder.
         token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         stack.enter_context(environment(_PRIVATE_RAY | token))
+        if "RAY_TMPDIR" not in os.environ and len(os.fsencode(os.environ.get("TMPDIR", ""))) > _LONGEST_TMPDIR:
+            stack.enter_context(environment({"RAY_TMPDIR": "/tmp"}))
         import ray
         from ray._private import ray_constants
 

@@ -16,7 +16,7 @@ from ...operators.errors import RollmillError, UsageError
 from ...operators.storage import Location
 from ...operators.units import parse_duration
 from . import preflight
-from .capacity import Capacity
+from .capacity import Capacity, local_cores
 from .executor import Executor, InProcess
 from .metrics import Metrics
 from .progress import Progress
@@ -98,13 +98,13 @@ class Runtime:
         """Whether work that would take one core about this long goes to Ray."""
         if self._options.workers is not None:
             return self._options.workers > 0
-        return self._has_ray or self._was_offered_ray or (seconds > _SECONDS_WORTH_RAY and _cores() > 1)
+        return self._has_ray or self._was_offered_ray or (seconds > _SECONDS_WORTH_RAY and local_cores() > 1)
 
     def expected_workers(self, seconds: float) -> int:
         """How many pieces will run at once, for cutting the work. It starts nothing."""
         if not self.uses_ray(seconds):
             return 1
-        return self._options.workers or (max(1, Capacity({}, None).workers) if is_connected() else _cores())
+        return self._options.workers or (max(1, Capacity({}, None).workers) if is_connected() else local_cores())
 
     def run(
         self,
@@ -138,7 +138,7 @@ class Runtime:
         if not total:
             return
         with catching_signals(self._stop):
-            on_ray = not preparatory and self.uses_ray(seconds)
+            on_ray = not (preparatory or self._stop.is_due) and self.uses_ray(seconds)
             executor = self._on_ray(work, actors, resources or {}) if on_ray else InProcess(work, self._stop)
             schedule = Schedule(executor, pieces, seconds, self._metrics)
             schedule.take_back = take_back
@@ -215,7 +215,7 @@ class Runtime:
 
     def _connect(self, cpus_each: float = 1) -> None:
         if not self._has_ray:
-            cpus = math.ceil(self._options.workers * cpus_each) if self._options.workers else _cores()
+            cpus = math.ceil(self._options.workers * cpus_each) if self._options.workers else local_cores()
             session = ray_session(self._address, cpus, send_folder=self._sends_folder)
             self._sent_folder = self._resources.enter_context(session)
             self._has_ray = True
@@ -253,7 +253,3 @@ _INTERRUPTED = "Interrupted. What was finished is committed, and the same comman
 
 def _numbered(work: Callable[[Piece], Result], piece: tuple[int, Piece]) -> Result:
     return work(piece[1])
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -15,12 +15,13 @@ from ...operators.corpus.layout import Layout
 from ...operators.corpus.stored_episode import Episode, episode_data
 from ...operators.corpus.tables import LIVE, UNSETTLED
 from ...operators.errors import SourceError, UsageError
+from ...operators.formats.corpus import names_a_snapshot
 from ...operators.formats.discovery import Found, is_source_fault, locate
 from ...operators.formats.source import Entry, NoSteps
 from ...operators.storage import Location, Options
 from ...operators.transforms import Dropped, Transforms
 from ...operators.user_code import UserCode, name_of
-from ..convert.piece import BYTES_PER_SECOND, cost, task_size_for
+from ..convert.piece import BYTES_PER_SECOND, cost, runs, task_size_for
 from ..convert.recipe import Recipe
 from ..runtime import Runtime, should_stop
 from .shards import Problem
@@ -92,7 +93,7 @@ class SourceCheck:
 
         runtime.run(
             partial(_compare, self.index, self.min_psnr),
-            [part for piece in todo for part in _cut(piece, size)],
+            [replace(piece, entries=piece.entries[run]) for piece in todo for run in runs(piece.entries, size)],
             receive,
             total=sum(len(piece.entries) for piece in todo),
             seconds=seconds,
@@ -157,21 +158,9 @@ class SourceCheck:
         """A `#` may be part of the path, or come before a member's name."""
         splits = [(identity[:at], identity[at + 1 :]) for at, character in enumerate(identity) if character == "#"]
         for path, member in [(identity, None), *reversed(splits)]:
-            if (location := Location.parse(path, self.source_options)).exists():
+            if (location := Location.parse(path, self.source_options)).exists() or names_a_snapshot(location):
                 return location, member
         raise SourceError("the source is no longer there. Restore it, or verify without --against-sources.")
-
-
-def _cut(piece: _Piece, size: int) -> list[_Piece]:
-    runs: list[list[Entry]] = []
-    spent = 0
-    for entry in piece.entries:
-        if not runs or (spent >= size and not entry.follows):
-            runs.append([])
-            spent = 0
-        runs[-1].append(entry)
-        spent += cost(entry)
-    return [replace(piece, entries=run) for run in runs]
 
 
 def _compare(index: Index, min_psnr: float, piece: _Piece) -> _Tally:

@@ -103,7 +103,7 @@ def convert(
     format_option: Annotated[list[str] | None, Option(metavar="K=V", help="An option of the source's format.")] = None,
     on_error: Annotated[str, Option(metavar="stop|skip", help="At a bad episode, stop or set it aside.")] = "stop",
     overwrite: opt.Overwrite = False,
-    check: Annotated[bool, Option("--check", help="Decode every frame that was encoded.")] = False,
+    check: Annotated[bool, Option("--check", help="Decode every stored frame, encoded or copied.")] = False,
     shard_size: opt.ShardSize = None,
     row_group_size: opt.RowGroupSize = None,
     task_size: Annotated[str | None, Option(metavar="SIZE", help="How much of a source one task reads.")] = None,

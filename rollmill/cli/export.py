@@ -11,6 +11,8 @@ from ..operators.units import counted
 from . import options as opt
 from .app import Report, command
 
+_FORMATS = ("minari", "robomimic", "replay-buffer", "preference", "lerobot", "lerobot-v2.1")
+
 
 def render(report: Report) -> Iterator[str]:
     for kind in ("left_out", "filled", "changed"):
@@ -27,7 +29,7 @@ def export(
     corpus: opt.Snapshot,
     dest: Annotated[str, Argument(metavar="DEST", help="A file for robomimic or a .zip, else a folder; or a URL.")],
     format: Annotated[
-        str, Option(metavar="F", help="minari, robomimic, replay-buffer, preference, lerobot or lerobot-v2.1.")
+        str, Option(metavar="F", help=f"One of {', '.join(_FORMATS)}.", autocompletion=lambda: list(_FORMATS))
     ],
     where: opt.Where = None,
     images: Annotated[

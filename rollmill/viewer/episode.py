@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from dataclasses import asdict
+from itertools import islice
 from typing import Any
 
 import imagecodecs
@@ -78,13 +79,14 @@ def _plot(name: str, column: Column, dataset: dict[str, Any]) -> dict[str, Any]:
         "name": name,
         "type": str(column.type),
         "size": size,
-        "labels": _labels(name, size, dataset.get("features"))[:_MOST_LINES],
+        "labels": _labels(name, column.type.shape or (), dataset.get("features"))[:_MOST_LINES],
         "kind": "text" if column.type.dtype == TEXT else "lines" if column.type.numpy_dtype.kind == "f" else "steps",
     }
 
 
-def _labels(name: str, size: int, features: Any) -> list[str]:
+def _labels(name: str, shape: tuple[int, ...], features: Any) -> list[str]:
     """LeRobot names a vector's values: in a list, a list of one list, or a dict of one list."""
+    size = math.prod(shape)
     for feature in features.values() if isinstance(features, dict) else ():
         if isinstance(feature, dict) and feature.get("column") == name:
             names = feature.get("names")
@@ -92,7 +94,7 @@ def _labels(name: str, size: int, features: Any) -> list[str]:
             for candidate in (nested, *nested[:1]):
                 if isinstance(candidate, list) and len(candidate) == size and all(type(n) is str for n in candidate):
                     return candidate
-    return [f"[{number}]" for number in range(min(size, _MOST_LINES))]
+    return [f"[{','.join(map(str, index))}]" for index in islice(np.ndindex(shape or (1,)), _MOST_LINES)]
 
 
 def findings(session: Session, query: Query) -> list[dict[str, Any]]:

@@ -71,7 +71,8 @@ def page(session: Session, query: Query) -> dict[str, Any]:
         row["instruction"] = row["instruction"] and row["instruction"][:_LONGEST_INSTRUCTION]
         row["rules"] = list(dict.fromkeys(finding.rule for finding in flagged.get(row["id"], ())))
     datasets = [entry.name for entry in view.index.datasets.values()]
-    return paging | {"rows": rows, "episodes": len(view.selection), "datasets": datasets}
+    columns = [name for name in _SHOWN if shown[name].null_count < len(shown)]
+    return paging | {"rows": rows, "columns": columns, "episodes": len(view.selection), "datasets": datasets}
 
 
 def neighbours(view: View, query: Query, id: str) -> dict[str, Any] | None:
@@ -87,10 +88,12 @@ def random_pair(session: Session, query: Query) -> dict[str, str] | None:
     """Two listed episodes, or a rival for `a`. Where it can, it keeps to one dataset and one instruction."""
     view = session.latest()
     table, rivals = view.table, places(view, query)
-    if len(rivals) < 2:
+    rivals = rivals[table["num_steps"].to_numpy()[rivals] > 0]  # A pair's side needs a step.
+    if not len(rivals):
         return None
     first = int(random.choice(view.selection.places_of([query.text("a")]) if "a" in query else rivals))
-    rivals = rivals[rivals != first]
+    if not len(rivals := rivals[rivals != first]):
+        return None
     for name in ("dataset", "instruction"):
         alike = rivals[pc.equal(table[name], table[name][first]).fill_null(False).to_numpy()[rivals]]
         rivals = alike if len(alike) else rivals

@@ -128,9 +128,9 @@ def test_workers_with_another_rollmill_are_refused(cluster, url, tmp_path):
 
 
 def test_a_job_says_what_it_waits_for_and_uses_the_node_that_joins(cluster, url):
-    command = ["collect", "CartPole-v1", url, "--episodes", 5, "--gpus-per-worker", 1, "--address", cluster.address]
+    command = ["collect", "CartPole-v1", url, "--episodes", 5, "--gpus-per-worker", 0.5, "--address", cluster.address]
     job = cli.start(*command)
-    assert "needs 1 CPU and 1 GPU, which no node can supply" in job.stderr.readline()
+    assert "needs 1 CPU and 0.5 GPU, which no node can supply" in job.stderr.readline()
     node = cluster.add_node("--num-gpus=1")
     try:
         out, err = job.communicate()

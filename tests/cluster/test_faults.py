@@ -1,6 +1,6 @@
 """Every job gives a clean run's result, whatever fails under it.
 
-ROLLMILL_FAULT_ROUNDS=N runs the long suite instead: N rounds of each job. In two, it meets every fault.
+ROLLMILL_FAULT_ROUNDS=N runs the long suite instead: N rounds of each job. In three, it meets every fault.
 """
 
 import os
@@ -16,12 +16,12 @@ import rollmill
 
 ROUNDS = int(os.environ.get("ROLLMILL_FAULT_ROUNDS", "0"))
 QUICK = {
-    "collect": ["kill worker", "kill driver"],
+    "collect": ["kill worker", "pause head"],
     "convert": ["kill node", "pause worker"],
     "optimize": ["kill worker", "kill head"],
 }
 KILLS = ["kill worker", "kill worker", "kill worker", "kill node", "kill driver"]
-LAST = ["kill head", "pause worker"]  # Nothing follows these, so that the job has to end by itself.
+LAST = ["kill head", "pause worker", "pause head"]  # Nothing follows these, so that the job has to end by itself.
 
 
 def collect(folder, bucket, s3, size):
@@ -59,9 +59,9 @@ def chaos_totals():
 @pytest.mark.parametrize("seed", range(ROUNDS or 1))
 def test_the_result_equals_a_clean_runs(cluster, minio, bucket, proxy, tmp_path, prepare, seed, chaos_totals):
     chance = random.Random(f"{prepare.__name__} {seed}")
-    faults = [*chance.sample(KILLS, len(KILLS)), LAST[seed % 2]] if ROUNDS else QUICK[prepare.__name__]
+    faults = [*chance.sample(KILLS, len(KILLS)), LAST[seed % len(LAST)]] if ROUNDS else QUICK[prepare.__name__]
     command = prepare(tmp_path, bucket, minio, len(faults))
-    chaos = Chaos(cluster, proxy, chance)
+    chaos = Chaos(cluster, proxy, chance, impatient=not ROUNDS)
     chaos_totals.append(chaos.fired)
 
     report = chaos.run(command, faults)

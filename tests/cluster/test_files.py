@@ -68,6 +68,7 @@ def test_a_kuberay_file_gives_its_job_what_that_needs(file, monkeypatch):
     assert parse_job(job, {variable["name"]: variable["value"] for variable in head["env"]}, monkeypatch).steps
     assert {each["image"].rpartition(":")[2] for each in (head, *workers)} == {metadata.version("rollmill")}
     assert cluster["authOptions"] == {"mode": "token"}
+    assert spec.get("submissionMode") == "HTTPMode" or not set(spec["entrypoint"]) & set("|&;$")
 
 
 @each("one-machine/*.service", "one-machine/*.timer")

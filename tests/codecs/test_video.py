@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -263,3 +264,13 @@ def test_any_picture_can_be_made_playable(tmp_path):
     frames = read_video(tmp_path / "depth.mp4")
     assert frames.shape == (3, 18, 22, 3)
     assert frames.mean((1, 2, 3)) == pytest.approx([0, 128, 255], abs=4)
+
+
+def test_encoding_av1_leaves_no_thread_with_real_time_priority():
+    """SVT-AV1 takes it where it may, which is as root."""
+    frames = moving_frames(2)
+    encoder = VideoEncoder(as_column(frames).type, Codec("video", variant="av1"))
+    encoder.add(frames[0])
+
+    assert {os.sched_getscheduler(int(thread)) for thread in os.listdir("/proc/self/task")} == {os.SCHED_OTHER}
+    assert len(encoder.finish()) == 1

@@ -2,6 +2,7 @@ import hashlib
 import os
 import random
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -12,6 +13,7 @@ from support.envs import assert_paired, contents
 import rollmill
 from rollmill.errors import ConflictError, SourceError, UsageError, UserCodeError
 from rollmill.operators.storage import Location
+from rollmill.pipelines.collect import backlog, run
 from rollmill.pipelines.collect.seeds import Seeds
 
 COUNTER = "support.envs:Counter"
@@ -45,15 +47,81 @@ def test_batches_give_the_episodes_that_one_environment_gives(url):
     assert alone == together
 
 
+def test_slow_resets_do_not_keep_a_batch_from_filling(url, monkeypatch):
+    monkeypatch.setattr(backlog, "_FIRST_SECONDS", 0.001)
+    collect(envs.Slow, url, 4, policy=envs.BatchPolicy, envs_per_worker=4)
+    assert [episode["info/policy/batch"][0] for episode in rollmill.open(url)] == [4] * 4
+
+
+def test_an_error_that_only_batches_raise_is_reported(url):
+    class TooLarge(envs.BatchPolicy):
+        def act(self, observations, slots):
+            if len(slots) > 1:
+                raise MemoryError("the GPU is full")
+            return super().act(observations, slots)
+
+    report = collect(COUNTER, url, 3, policy=TooLarge, envs_per_worker=3)
+    assert report["collected"] == 3
+    assert "A batch of 3 raised MemoryError: the GPU is full" in report["warnings"][0]
+
+
+def test_a_policy_that_plans_chunks_of_actions_gets_a_fresh_observation_with_each(url):
+    class Chunks:
+        def __init__(self, *spaces):
+            self.plan = []
+
+        def reset(self):
+            raise AssertionError("only batch policies are reset")
+
+        def __call__(self, observation):
+            self.plan = self.plan or [np.float32([observation["state"][0]]) for _ in range(3)]
+            return self.plan.pop()
+
+    report = collect(COUNTER, url, 1, policy=Chunks, env_kwargs={"length": 6})
+    assert_paired(episode := rollmill.open(url)[0])
+    assert episode["action"][:, 0].tolist() == [0, 0, 0, 3, 3, 3]
+    assert "never reset" in report["warnings"][0]
+
+
+def test_secrets_among_the_arguments_are_not_stored(url):
+    def robot(password, server):
+        return envs.Counter()
+
+    def policy(*spaces, client, api_key):
+        return envs.noisy_policy(*spaces)
+
+    def options(secret):
+        return {
+            "env_kwargs": {"password": secret, "server": f"https://me:{secret}@robot.example.com/arm"},
+            "policy": partial(policy, api_key=secret),
+            "policy_kwargs": {"client": {"hf_token": secret, "max_tokens": "64"}},
+        }
+
+    collect(robot, url, 1, **options("hunter2"))
+    assert collect(robot, url, 2, **options("hunter2b"))["collected"] == 1
+    assert not [file for file in Path(url).rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
+    assert rollmill.open(url).datasets["robot"].settings["policy_kwargs"]["client"]["max_tokens"] == "64"
+    with pytest.raises(UserCodeError, match=r"\['password', 'server'\].*--env-kwargs"):
+        rollmill.replay(url, env=robot)
+    assert rollmill.replay(url, env=robot, env_kwargs=options("hunter2")["env_kwargs"])["identical"] == 2
+
+
+def test_gymnasiums_own_step_limit_may_be_an_argument(url):
+    report = collect("Pendulum-v1", url, 1, env_kwargs={"max_episode_steps": 7})
+    assert (report["dataset"]["steps"], rollmill.replay(url)["identical"]) == (7, 1)
+
+
+def test_a_simulator_that_exits_fails_its_episode(url):
+    report = collect(envs.Faulty, url, 3, env_kwargs={"fault": "exit", "seeds": [seed_of(1)]}, max_failures=1)
+    assert (report["collected"], report["failures"][0]["reason"][:33]) == (2, "The environment raised SystemExit")
+
+
 def test_seeds_never_repeat_within_a_run_and_runs_are_unrelated():
     first, second = ({seeds[n] for n in range(100_000)} for seeds in (Seeds(0, "environment"), Seeds(1, "environment")))
     assert len(first) == len(second) == 100_000
     assert len(first & second) < 50
-    assert [seed_of(number) for number in range(3)] == [
-        726463150,
-        1063755454,
-        824268195,
-    ]  # Stored runs resume only while these stay.
+    # Stored runs resume only while these stay.
+    assert [seed_of(number) for number in range(3)] == [726463150, 1063755454, 824268195]
 
 
 def test_a_second_run_makes_no_commit_and_deleted_episodes_stay_deleted(url):
@@ -124,10 +192,10 @@ def test_where_keeps_some_and_status_describes_all(url):
     assert [int(key) for key, *_ in contents(url, "long")] == long
     assert (report["collected"], report["filtered"]) == (len(long), 30 - len(long))
     assert collect(COUNTER, url, 30, name="long", where="num_steps > 4")["already_there"] == 30
-    run = rollmill.status(url)["runs"][1]
-    assert (run["state"], run["done"], run["episodes"], run["kept"]) == ("done", 30, 30, len(long))
-    assert run["mean_return"] == pytest.approx(np.mean([n * (n + 1) / 2 for n in lengths]))
-    assert run["rate"] > 0
+    shown = rollmill.status(url)["runs"][1]
+    assert (shown["state"], shown["done"], shown["episodes"], shown["kept"]) == ("done", 30, 30, len(long))
+    assert shown["mean_return"] == pytest.approx(np.mean([n * (n + 1) / 2 for n in lengths]))
+    assert shown["rate"] > 0
 
 
 def test_status_shows_the_success_rate(url):
@@ -176,9 +244,11 @@ def test_a_hung_simulator_times_out_and_gets_a_second_chance(url, tmp_path):
     assert collect(envs.Faulty, url, 3, env_kwargs=once, step_timeout=0.4, name="once")["collected"] == 3
 
 
-def test_the_time_limit_ends_even_an_endless_episode(url):
+def test_an_endless_episode_is_mentioned_and_the_time_limit_ends_it(url, monkeypatch, capsys):
+    monkeypatch.setattr(run, "_SECONDS_BEFORE_DOUBT", 0)
     report = collect(COUNTER, url, 5, env_kwargs={"length": -1}, time_limit=0.3)
     assert (report["status"], report["remaining"], len(rollmill.open(url))) == ("stopped", 5, 0)
+    assert "give --max-steps" in capsys.readouterr().err
 
 
 def test_a_dry_run_predicts_and_writes_nothing(url):
@@ -249,4 +319,4 @@ def test_a_module_in_the_current_folder_may_register_an_id(url, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     (tmp_path / "lab_envs.py").write_text("import gymnasium\ngymnasium.register('Lab-v2', 'support.envs:Counter')")
     assert collect("lab_envs:Lab", url, 1)["name"] == "Lab-v2"
-    assert collect("lab_envs:Lab-v2", url, 2)["collected"] == 1
+    assert collect("./lab_envs.py:Lab-v2", url, 2)["collected"] == 1

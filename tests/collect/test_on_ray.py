@@ -20,7 +20,8 @@ def test_any_number_of_workers_gives_the_same_episodes_in_the_same_order(tmp_pat
     for workers, url in enumerate(urls):
         report = collect("CartPole-v1", url, 300, workers=workers)
         assert (report["collected"], report["workers"]) == (300, workers)
-    assert contents(urls[0]) == contents(urls[1]) == contents(urls[2])
+        assert rollmill.open(url).episodes["id"].to_pylist() == [f"CartPole-v1/{number}" for number in range(300)]
+        assert rollmill.diff(urls[0], url, workers=0)["equal"]
 
 
 @pytest.mark.parametrize("fault", ["crash", "freeze"])

@@ -197,6 +197,19 @@ def test_a_corpus_is_a_source_whose_bytes_are_copied(tmp_path, url):
     assert ids(rollmill.open(url))[-1] == "other/e9"
 
 
+def test_a_snapshot_of_a_corpus_is_a_source(tmp_path, url):
+    write_corpus(lab := tmp_path / "lab")
+    rollmill.tag(lab, "paper")
+    rollmill.delete(lab, "id = 'demo/e1'")
+
+    convert(f"{lab}@paper", url)
+
+    assert rollmill.diff(f"{lab}@paper", url)["equal"]
+    assert rollmill.verify(url, against_sources=True, workers=0)["sources"]["compared"] == 4
+    with pytest.raises(SourceError, match="no snapshot 'papre'"):
+        convert(f"{lab}@papre", url)
+
+
 @pytest.mark.parametrize(
     "options",
     [{"format": "csv"}, {"on_error": "ignore"}, {"limit": -1}, {"where": "nope"}, {"format_options": {"x": 1}}],

@@ -13,17 +13,30 @@ from support.samples import SHARED
 import rollmill
 
 PUSHT = SHARED / "benchmarks/pusht.zarr.zip"
+# Keeps the first job from finishing before it is killed.
+GATE = """
+import pathlib, time
+
+def wait(episode):
+    while episode.key == "demo_20" and pathlib.Path(__file__).with_name("closed").exists():
+        time.sleep(0.05)
+    return episode
+"""
 
 
-def test_a_killed_job_and_two_rivals_leave_each_episode_once(demos, tmp_path, bucket, minio):
+def test_a_killed_job_and_two_rivals_leave_each_episode_once(demos, tmp_path, bucket, minio, monkeypatch):
     source = minio.upload(demos(numbers=range(30), picture=64, steps=8), f"{bucket}/demos.hdf5")
-    command = ("convert", source, f"{bucket}/corpus", "--task-size", 1)
+    command = ("convert", source, f"{bucket}/corpus", "--task-size", "2MB", "--transform", "gate:wait")
+    (tmp_path / "gate.py").write_text(GATE)
+    (tmp_path / "closed").touch()
+    monkeypatch.chdir(tmp_path)
 
     first = start(*command, "--workers", 2)
     wait_until(lambda: committed(f"{bucket}/corpus"))
     first.kill()
     first.wait()
     before = committed(f"{bucket}/corpus")
+    (tmp_path / "closed").unlink()
     rivals = [start(*command, "--workers", 0) for _ in range(2)]
 
     assert 0 < before < 30

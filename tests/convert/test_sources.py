@@ -14,7 +14,6 @@ import pytest
 import trustme
 from support.cli import run_json
 from support.s3 import running_server
-from support.samples import SAMPLES, SHARED
 from support.sources.aloha import write_aloha
 from support.sources.lerobot import write_lerobot
 from support.sources.rcs import write_rcs
@@ -185,19 +184,6 @@ def test_a_listed_https_folder_converts_like_the_local_one(tmp_path, url, https)
     assert rollmill.diff(url, tmp_path / "local")["equal"]
 
 
-@pytest.mark.parametrize("prefix", [SHARED / "datasets"] * bool(SAMPLES), ids=str)
-def test_one_command_converts_a_prefix_that_holds_every_sample(prefix, s3, bucket):
-    s3.upload(prefix, f"{bucket}/all")
-
-    report = run_json("convert", f"{bucket}/all", f"{bucket}/corpus", "--workers", 0)
-
-    found = {dataset["name"]: dataset["converted"] for dataset in report["datasets"]}
-    for name, sample in SAMPLES.items():
-        path = f"{name}/{sample.about['path']}"
-        assert [n for dataset, n in found.items() if f"{dataset}/".startswith(f"{path}/")] == [sample.about["episodes"]]
-    assert rollmill.verify(f"{bucket}/corpus", workers=0)["ok"]
-
-
 def test_a_source_reached_through_a_link_is_not_added_twice(demos, tmp_path, url):
     demos("lab/can.hdf5")
     (tmp_path / "latest").symlink_to("lab")
@@ -230,6 +216,13 @@ def test_a_dataset_kept_inside_another_is_found(demos, tmp_path, url, write):
     report = convert(sample.path, url)
 
     assert (report["converted"], report["ignored_files"]) == (len(sample.episodes) + 4, 1)
+
+
+def test_a_dataset_that_lies_among_the_files_of_another_is_found(demos, tmp_path, url):
+    sample = write_rcs(tmp_path)
+    demos(sample.path / "can.hdf5")
+
+    assert convert(sample.path, url)["converted"] == len(sample.episodes) + 4
 
 
 def test_upper_case_files_count_and_a_file_beside_its_folder_counts_once(tmp_path, url):

@@ -100,7 +100,30 @@ def test_wrong_totals_and_splits_and_a_camera_without_files_only_warn(root, orig
     corpus, receipt = convert(root, url)
     assert_same_episodes(corpus, original.episodes)
     assert corpus[0].splits is None
-    assert any("'observation.images.ghost' is left out" in warning for warning in receipt["warnings"])
+    assert "'observation.images.ghost' is left out" in " ".join(receipt["warnings"])
+    assert "counts 100 episodes, but the episode list has 3" in " ".join(receipt["warnings"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_meta_files_as_windows_tools_save_them(root, url, encoding):
+    with editing(root / "meta/info.json") as info:
+        info["chunks_size"] = 2.0
+    for file in (root / "meta").iterdir():
+        file.write_text(file.read_text().replace("Wipe", "Säubere"), encoding, newline="\r\n")
+    corpus, receipt = convert(root, url)
+    assert [episode.instruction for episode in corpus] == ["Säubere the table", TASKS[1], "Säubere the table"]
+    assert not receipt["warnings"]
+
+
+def test_slips_in_hand_edited_meta_files_are_pointed_at(root, url):
+    (file := root / "meta/episodes.jsonl").write_text(file.read_text().replace("Wipe", "Clean"))
+    assert "'Clean the table', which the list of tasks lacks" in convert(root, url)[1]["warnings"][0]
+    file.write_bytes(file.read_text().replace("Open", "Öffne").encode("cp1252"))
+    with pytest.raises(SourceError, match=r"Line 2 of .*episodes\.jsonl .* not UTF-8"):
+        convert(root, url)
+    (root / "meta/info.json").write_text('{\n"codebase_version": "v2.0"\n"fps": 30}')
+    with pytest.raises(SourceError, match=r"info\.json is not valid JSON: .* at line 3, column 1, around .*fps"):
+        convert(root, url)
 
 
 @pytest.mark.parametrize(
@@ -276,3 +299,12 @@ def test_tasks_that_share_files_in_a_bucket_fetch_little_twice(tmp_path, s3, pro
     corpus, _ = convert(bucket, url, task_size="4MB")
     assert proxy.downloaded < 1.5 * sum(file.stat().st_size for file in sample.path.rglob("*.*"))
     assert_array_equal(corpus[7][TOP], sample.episodes[7][TOP])
+
+
+def test_check_finds_damage_inside_a_copied_packet(root, original, url):
+    packet = packets_of(root / VIDEO)[4]
+    (root / VIDEO).write_bytes((root / VIDEO).read_bytes().replace(packet, packet[:5] + b"\xff" * (len(packet) - 5)))
+    corpus, receipt = convert(root, url, check=True, on_error="skip")
+    assert_same_episodes(corpus, original.episodes[::2])
+    assert f"{VIDEO} cannot be read: packet 4 does not decode" in receipt["failures"][0]["reason"]
+    assert receipt["frames_checked"] == 4 + 5

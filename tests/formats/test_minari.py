@@ -120,3 +120,14 @@ def test_a_table_too_large_to_hold_is_mapped_from_disk(data_format, tmp_path, ur
     sample = write_minari(tmp_path, data_format, jpeg=False)
 
     assert_same_episodes(convert(s3.upload(sample.path, f"{bucket}/door-v0"), url)[0], sample.episodes)
+
+
+def test_an_edited_metadata_file_is_read_or_named(tmp_path, url):
+    sample = write_minari(tmp_path, "parquet")
+    document = json.loads((file := sample.path / "data/metadata.json").read_text())
+    file.write_text("")
+    with pytest.raises(SourceError, match=r"metadata\.json is not valid JSON: it is empty"):
+        convert(sample.path, url)
+
+    file.write_text(json.dumps(document | {"observation_space": None}), "utf-16")
+    assert "no observation_space" in convert(sample.path, url)[1]["warnings"][0]

@@ -1,4 +1,6 @@
+import errno
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -189,3 +191,9 @@ def test_files_that_a_shell_listed_are_their_folders_dataset(write, url):
 
     assert ([episode.num_steps for episode in corpus], list(corpus.datasets)) == ([5], ["recordings"])
     assert convert(root, url)[1]["already_there"] == 1
+
+
+def test_a_full_temporary_folder_is_not_blamed_on_the_source(tmp_path, url, monkeypatch):
+    monkeypatch.setattr("tempfile.TemporaryFile", mock.Mock(side_effect=OSError(errno.ENOSPC, "No space left")))
+    with pytest.raises(SourceError, match=r"no space for temporary files .* set TMPDIR"):
+        convert(write_rcs(tmp_path, counts=[9, 9], batch=100, shuffled=True).path, url)

@@ -2,27 +2,36 @@
 
 import numpy as np
 import pytest
-from support.samples import SAMPLES
+from support.cli import run_json
+from support.samples import SAMPLES, SHARED
 from support.sources import assert_same_values, convert
 
-
-def each_sample(test):
-    """No samples means no tests, rather than a skipped one."""
-    return pytest.mark.parametrize("name", SAMPLES)(test) if SAMPLES else None
+import rollmill
 
 
-@each_sample
-@pytest.mark.parametrize("place", ["disk", "s3"])
-def test_a_sample_converts_to_its_expected_values(name, place, url, request):
-    sample = SAMPLES[name]
-    about, expected, source = sample.about, sample.expected(), sample.path
-    if place == "s3":
-        bucket = request.getfixturevalue("bucket")
-        request.getfixturevalue("s3").upload(sample.folder / "source", f"{bucket}/source")
-        source = f"{bucket}/{about['path']}"
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_sample_converts_to_its_expected_values(name, url):
+    assert_expected(SAMPLES[name], *convert(SAMPLES[name].path, url))
 
-    corpus, receipt = convert(source, url)
 
+@pytest.mark.parametrize("prefix", [SHARED / "datasets"] * bool(SAMPLES), ids=["all"] * bool(SAMPLES))
+def test_one_command_converts_a_bucket_prefix_that_holds_every_sample(prefix, s3, bucket, url):
+    report = run_json("convert", s3.upload(prefix, f"{bucket}/all"), url, "--workers", 0)
+
+    corpus = rollmill.open(url)
+    for name, sample in SAMPLES.items():
+        path = f"{name}/{sample.about['path']}/"
+        (receipt,) = (dataset for dataset in report["datasets"] if f"{dataset['name']}/".startswith(path))
+        try:
+            assert_expected(sample, corpus.select(f"dataset = '{receipt['name']}'"), receipt)
+        except AssertionError as error:
+            error.add_note(f"in the sample {name}")
+            raise
+    assert rollmill.verify(url, workers=0)["ok"]
+
+
+def assert_expected(sample, corpus, receipt):
+    about, expected = sample.about, sample.expected()
     episodes = list(corpus)
     assert receipt["format"] == about["format"]
     assert (len(episodes), sum(episode.num_steps for episode in episodes)) == (about["episodes"], about["steps"])

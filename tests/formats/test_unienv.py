@@ -10,6 +10,8 @@ from support.sources.unienv import columns_of, write_buffer, write_unienv_media,
 from support.videos import moving_frames, write_video
 
 from rollmill.errors import RollmillError, SourceError
+from rollmill.operators.formats import hdf5_values, parquet_rows
+from rollmill.operators.storage import range_file
 
 FRAMES = moving_frames(10, 32, 48) // 4 + 90
 
@@ -134,3 +136,18 @@ def test_a_bad_file_is_reported_and_costs_only_its_episode(tmp_path, url, file, 
     with pytest.raises(RollmillError, match=message):
         convert(sample.path, url)
     assert_same_episodes(convert(sample.path, url, on_error="skip")[0], sample.episodes[::2], sample.lossy)
+
+
+def test_interleaved_rows_in_a_bucket_are_fetched_about_once(tmp_path, s3, proxy, bucket, url, monkeypatch):
+    monkeypatch.setattr(range_file, "_KEPT_BYTES", 300_000)  # As if each episode were spread over gigabytes.
+    monkeypatch.setattr(hdf5_values, "WINDOW_BYTES", 100_000)
+    monkeypatch.setattr(hdf5_values, "_SHARED_BAND_BYTES", 50_000)
+    monkeypatch.setattr("rollmill.operators.formats.hdf5_stream._STEP_BYTES", 50_000)
+    monkeypatch.setattr(parquet_rows, "_SMALL_FILE_BYTES", 0)
+    sample = write_unienv_vector(tmp_path, "HDF5", steps=180, row_shape=(32, 32), period=30)
+
+    corpus, receipt = convert(s3.upload(sample.path, f"{bucket}/vector"), url, task_size=1)
+
+    assert_same_episodes(corpus, sample.episodes)
+    assert receipt["tasks"] > 1
+    assert proxy.downloaded < 1.5 * sample.fragile.stat().st_size

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from support.exports import STEPS, write_varied
+from support.peers import TOOLS
 from support.samples import SAMPLES
 
 import rollmill
 
-TOOLS = Path(os.environ.get("ROLLMILL_TOOLS", Path(__file__).parents[2] / ".tools"))
 LEROBOT = pytest.mark.parametrize(("format", "environment"), [("lerobot", "lerobot"), ("lerobot-v2.1", "lerobot-v2")])
 
 

@@ -1,4 +1,4 @@
-"""Datasets and streams in PyTorch's own DataLoader. Needs torch beside rollmill."""
+"""Datasets and streams in PyTorch's own DataLoader. `scripts/peers` installs it."""
 
 import pytest
 import torch

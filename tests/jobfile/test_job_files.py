@@ -1,4 +1,5 @@
 import json
+import os
 import textwrap
 import time
 
@@ -140,11 +141,21 @@ def test_files_as_editors_save_them_mean_the_same(write, tmp_path, encoding, new
     assert ids(rollmill.open(tmp_path / "out")) == ["é/e0"]
 
 
-@pytest.mark.parametrize("name", ["no", "007", "2026-05-01", "12", "1e3", "true"])
+@pytest.mark.parametrize("name", ["no", "007", "2026-05-01", "12", "1e3", "true", "'$5/$HOME'"])
 def test_a_name_is_what_was_typed(write, tmp_path, name):
     rollmill.run(write(f"convert: {{source: a, corpus: out, limit: 1, name: {name}}}"))
 
-    assert ids(rollmill.open(tmp_path / "out")) == [f"{name}/e0"]
+    assert ids(rollmill.open(tmp_path / "out")) == [name.strip("'") + "/e0"]
+
+
+def test_a_piped_job_finds_paths_from_the_current_folder(write, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    reading, writing = os.pipe()
+    os.write(writing, b"{corpus: a, steps: [info]}")
+    os.close(writing)
+
+    assert rollmill.run(f"/dev/fd/{reading}")["steps"][0]["episodes"] == 4
+    os.close(reading)
 
 
 BOMB = "x-0: &a0 [1, 1]\n" + "".join(f"x-{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12))
@@ -180,7 +191,19 @@ BOMB = "x-0: &a0 [1, 1]\n" + "".join(f"x-{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" fo
         ("corpus: out\nconvert:\n\tsource: a", "line 3: not YAML"),
         ("corpus: “out”\nverify:", "line 1: expected straight quotes"),
         ("corpus: out\nsteps: []", "line 2: expected a list of steps"),
-        ("corpus: out\nverify: !!python/object/apply:os.mkdir [out]", "line 2: expected `verify` to hold"),
+        (
+            "corpus: out\nverify: !!python/object/apply:os.mkdir [out]",
+            "line 2: not YAML (a job file cannot have a tag)",
+        ),
+        ("corpus: out\nconvert:\n  source: a\n  where: !success", "line 4: not YAML (a job file cannot have a tag)"),
+        ("corpus: out\nconvert:\n  source: a\n  drop: [*wrist*]", "Put quotes around text that starts with *"),
+        ("verify:\ncorpus: $CORPUS", "line 2: write ${CORPUS} for the variable"),
+        ('verify:\ncorpus: "s3://$BUCKET/corpus"', "line 2: write ${BUCKET} for the variable"),
+        ("verify:\ncorpus: ${CORPUS:?}", "line 2: expected a variable as ${NAME}"),
+        (
+            "corpus: out\ncollect:\n  env: FrozenLake-v1\n  episodes: 1\n  env_kwargs:\n    is_slippery: no",
+            'line 6: `no` is ambiguous here. Write false, or "no" for the text.',
+        ),
         ("# only a comment", "found nothing"),
         pytest.param("[" * 5000, "nested more than 32 deep", id="deep"),
         pytest.param(BOMB, "aliases expand past", id="aliases"),

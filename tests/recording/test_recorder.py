@@ -6,11 +6,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env
 from support.envs import Counter, Scripted, assert_paired, play
 
 import rollmill
-from rollmill.errors import ConflictError, EpisodeError, RecordingWarning, UsageError
+from rollmill.errors import ConflictError, EpisodeError, RecordingWarning, UsageError, UserCodeError
 from rollmill.operators.recording import session
 
 NUMBER = spaces.Discrete(10_000)
@@ -303,3 +304,27 @@ def test_a_dataset_of_other_shapes_is_refused_before_recording(url):
     record(Scripted(spaces.Box(0, 1, (2,)), lambda t: np.zeros(2)), url)
     with pytest.raises(ConflictError, match=r"\[3\].*\[2\]"):
         rollmill.Recorder(Scripted(spaces.Box(0, 1, (3,)), None), url)
+
+
+def test_a_collected_dataset_is_not_joined_by_accident(url):
+    rollmill.collect(Counter, url, 1, workers=0)
+    with pytest.raises(ConflictError, match="a name of its own"):
+        rollmill.Recorder(Counter(), url)
+    assert record(Counter(), url, name="Counter").seed == 0
+
+
+def test_a_seed_too_large_to_store_does_not_cost_the_episode(url):
+    with pytest.warns(RecordingWarning, match="seed"), rollmill.Recorder(Counter(), url) as env:
+        play(env, seed=2**127)
+    assert [episode.seed for episode in rollmill.open(url)] == [None]
+
+
+@pytest.mark.filterwarnings("ignore:.*share an object")
+def test_a_robots_password_is_not_stored(url, monkeypatch):
+    monkeypatch.setitem(gym.registry, "Arm-v0", EnvSpec("Arm-v0", lambda password, length: Counter(length)))
+    record(gym.make("Arm-v0", password="hunter2", length=2), url)
+    dataset = rollmill.open(url).datasets["Arm-v0"]
+    assert "hunter2" not in str(dataset.metadata)
+    with pytest.raises(UserCodeError, match="password"):
+        dataset.make_env()
+    assert dataset.make_env(password="hunter2").unwrapped.fixed_length == 2

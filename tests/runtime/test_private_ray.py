@@ -10,6 +10,7 @@ from support.cluster import addresses, alive, family, kill, title
 from support.episodes import write_corpus
 
 import rollmill
+from rollmill.errors import UsageError, WorkerError
 
 # On the fourth episode it blocks its worker until the file `go` exists.
 TRANSFORM = """
@@ -66,12 +67,14 @@ def test_a_piece_killed_for_memory_fails_clearly_and_does_not_loop(command, tmp_
 
 
 @pytest.mark.parametrize(
-    ("address", "status", "message"), [("127.0.0.1:9", 1, "nothing answers"), ("http://127.0.0.1:9", 2, "--submit")]
+    ("address", "error", "message"),
+    [("127.0.0.1:9", WorkerError, "nothing answers"), ("http://127.0.0.1:9", UsageError, "RAY_ADDRESS.*--submit")],
 )
-def test_a_wrong_address_is_reported_at_once(tmp_path, address, status, message):
+def test_a_wrong_address_is_reported_at_once(tmp_path, address, error, message):
     write_corpus(tmp_path)
 
-    assert message in cli.run("verify", tmp_path, "--address", address, status=status).stderr
+    with pytest.raises(error, match=message):
+        rollmill.verify(tmp_path, address=address)
 
 
 def test_it_needs_no_settings_from_the_user_to_stay_on_this_machine(tmp_path, monkeypatch):
@@ -89,9 +92,12 @@ def test_it_needs_no_settings_from_the_user_to_stay_on_this_machine(tmp_path, mo
     monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
     monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
     monkeypatch.delenv("RAY_USAGE_STATS_ENABLED")
+    monkeypatch.delenv("RAY_TMPDIR", raising=False)
+    monkeypatch.setenv("TMPDIR", "/scratch/a-cluster/a-user/slurm-job-123456/tmp")
     write_corpus(tmp_path)
-    with pytest.raises(rollmill.errors.WorkerError, match="not started"):
+    with pytest.raises(WorkerError, match="not started"):
         rollmill.verify(tmp_path, workers=1)
 
     assert (seen["_node_ip_address"], seen["binds_everywhere"], seen["RAY_AUTH_MODE"]) == ("127.0.0.1", False, "token")
     assert seen["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == seen["RAY_USAGE_STATS_ENABLED"] == "0"
+    assert seen["RAY_TMPDIR"] == "/tmp"  # Below that TMPDIR, the paths of its sockets would be too long.

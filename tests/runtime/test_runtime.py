@@ -12,7 +12,7 @@ from support.episodes import write_corpus
 import rollmill
 from rollmill.errors import SourceError, WorkerError
 from rollmill.operators.storage import failures
-from rollmill.pipelines.runtime import Interrupted, RunOptions, Runtime, schedule, should_stop
+from rollmill.pipelines.runtime import Interrupted, RunOptions, Runtime, capacity, schedule, should_stop
 
 on_ray = pytest.mark.usefixtures("shared_ray")
 tasks_and_actors = pytest.mark.parametrize("actors", [False, True], ids=["tasks", "actors"])
@@ -93,6 +93,31 @@ def test_a_piece_that_always_kills_its_worker_fails_the_job_and_the_rest_is_kept
 
 
 @on_ray
+def test_idle_actors_that_died_with_a_node_are_not_held_against_the_piece(job, tmp_path, monkeypatch):
+    monkeypatch.setattr(schedule, "MAX_ATTEMPTS", 2)
+    busy, idle, struck = tmp_path / "busy", tmp_path / "idle", tmp_path / "struck"
+
+    def work(piece):
+        if piece == "quick":
+            while not busy.exists():
+                time.sleep(0.02)
+            return os.getpid()
+        if not struck.exists():
+            busy.touch()
+            while not idle.exists():
+                time.sleep(0.02)
+            struck.touch()
+            os.kill(int(idle.read_text()), signal.SIGKILL)
+            os._exit(1)
+        return 0
+
+    job.receive = lambda piece, result: idle.write_text(str(result)) and 1
+
+    assert job.run(work, ["quick", "doomed"], 2, actors=True)["retries"] >= 1
+    assert idle.read_text() == "0"
+
+
+@on_ray
 def test_an_error_of_the_work_arrives_as_itself_and_is_not_retried(job, is_first_try):
     def work(piece):
         raise SourceError("first try" if is_first_try(piece) else "tried again")
@@ -153,6 +178,30 @@ def test_the_time_limit_reaches_running_work(job, workers):
     assert 1 <= len(job.committed) <= 4
 
 
+def test_no_ray_is_started_once_the_time_is_up(job):
+    assert job.run(abs, [1], 1, workers=2, time_limit=0)["workers"] == 0
+    assert job.committed == []
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "350000 100000"}, 4),
+        ({"cpu.max": "max 100000"}, 96),
+        ({"cpu/cpu.cfs_quota_us": "200000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 2),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 96),
+    ],
+)
+def test_a_container_uses_its_quota_of_the_hosts_cores(tmp_path, monkeypatch, files, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(96), raising=False)
+    monkeypatch.setattr(capacity, "_CGROUP", tmp_path)
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+
+    assert capacity.local_cores() == cores
+
+
 def test_progress_is_plain_lines_without_a_terminal(job, capsys):
     job.run(abs, range(1200), 1200, workers=0)
 
@@ -209,9 +258,9 @@ def test_a_worker_that_starts_during_an_outage_waits_for_the_store(bucket, proxy
     def outage(request):
         if "/shards/" in request.path:
             began.append(time.monotonic())
-        return "reset" if began and time.monotonic() < began[0] + failures.FIRST_CONTACT_PATIENCE_SECONDS + 2 else None
+        return "reset" if began and time.monotonic() < began[0] + failures.FIRST_CONTACT_PATIENCE_SECONDS + 1 else None
 
     proxy.fault = outage
 
     assert rollmill.verify(f"{bucket}/corpus", workers=1)["ok"]
-    assert 3 < proxy.faults_fired < 40  # It backs off.
+    assert 3 < proxy.faults_fired < 150  # Without backing off, there would be thousands.

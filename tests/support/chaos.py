@@ -6,6 +6,8 @@ A fault of a process strikes while a worker is uploading a shard, and the proxy 
 import contextlib
 import json
 import queue
+import subprocess
+import sys
 import threading
 from collections import Counter
 
@@ -16,12 +18,20 @@ from support.cluster import family, kill
 
 STORE_FAULTS = ("503", "reset", "cut", "lose")
 _STORE_FAULT_RATE = 0.08
+# The command line, with less patience for a dead head or a straggler, so that a quick run does not sit those out.
+_IMPATIENT = """
+from rollmill.cli import main
+from rollmill.pipelines.runtime import capacity, schedule
+capacity.HEAD_PATIENCE_SECONDS = schedule.LEAST_STRAGGLER_SECONDS = 5
+main()
+"""
 
 
 class Chaos:
-    def __init__(self, cluster, proxy, random):
+    def __init__(self, cluster, proxy, random, impatient=False):
         self.cluster, self.proxy, self.random = cluster, proxy, random
         self.fired = Counter()
+        self._program = [sys.executable, "-c", _IMPATIENT] if impatient else cli.COMMAND
         self._uploads = queue.Queue()
         self._lock = threading.Lock()
         self._paused = None
@@ -44,7 +54,8 @@ class Chaos:
         return json.loads(out)
 
     def _start(self):
-        self._driver = cli.start(*self._command, "--address", self.cluster.address)
+        command = [*self._program, *map(str, self._command), "--address", self.cluster.address]
+        self._driver = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
     def _on_request(self, request):
         with self._lock:
@@ -106,11 +117,21 @@ class Chaos:
         self._start()
 
     def _kill_head(self, node, worker):
-        """The job may finish on the workers that it has. If not, it must say why and end."""
         self.cluster.head.kill()
+        self._outlast_head()
+
+    def _pause_head(self, node, worker):
+        """Its ports still take connections."""
+        for process in family(self.cluster.head.process.pid):
+            with contextlib.suppress(psutil.Error):
+                process.suspend()
+        self._outlast_head()
+
+    def _outlast_head(self):
+        """The job may finish on the workers that it has. If not, it must say why and end."""
         out, err = self._driver.communicate(timeout=180)
         assert self._driver.returncode == 0 or "error[worker]" in err, out + err
-        print(f"After the head's death: {err.splitlines()[-1]}")
+        print(f"Without a head: {err.splitlines()[-1]}")
         self.cluster.kill()
         self.cluster.start()
         self._start()

@@ -4,6 +4,7 @@ import ctypes
 import os
 import random
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -118,6 +119,7 @@ def _hang_in_native_code():
 
 FAULTS = {
     "raise": lambda: 1 / 0,
+    "exit": lambda: sys.exit(0),
     "hang": lambda: time.sleep(600),
     "freeze": _hang_in_native_code,
     "crash": lambda: os.kill(os.getpid(), signal.SIGKILL),

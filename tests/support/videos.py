@@ -6,6 +6,8 @@ from fractions import Fraction
 import av
 import numpy as np
 
+from rollmill.operators.codecs.video.priority import keeping_priority
+
 X265 = "log-level=none:pools=none:frame-threads=1:ctu=16:"  # x265 garbles pictures that are one block wide.
 KINDS = {
     "h264": ("libx264", {"g": "4", "bf": "0"}),
@@ -30,7 +32,7 @@ def write_video(path, frames, kind="h264", fps=10, *, pixels="yuv420p", given="r
     encoder, defaults = KINDS.get(kind, (kind, {}))
     os.environ.setdefault("SVT_LOG", "0")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(str(path), "w", container_options=container or {}) as file:
+    with av.open(str(path), "w", container_options=container or {}) as file, keeping_priority():
         height, width = frames[0].shape[:2]
         stream = file.add_stream(encoder, Fraction(fps), defaults | options, height=height, width=width, pix_fmt=pixels)
         stream.thread_count = 1

@@ -142,3 +142,18 @@ def test_the_command_serves_saved_findings_until_it_is_stopped(url, tmp_path):
         finally:
             process.send_signal(signal.SIGTERM)
         assert (process.communicate(), process.returncode) == (("", ""), 0)
+
+
+def test_an_episode_without_steps_is_not_drawn_for_a_vote(serve, url):
+    with rollmill.Writer(url, name="lab") as writer:
+        writer.add({"observation": [1.0], "action": []}, key="empty")
+        writer.add({"observation": [1.0, 2.0], "action": [0]}, key="short")
+    assert ask(serve(url), "/api/pair") == (200, None)
+
+
+def test_the_table_leaves_out_columns_that_no_episode_has(serve, url):
+    with rollmill.Writer(url) as writer:
+        writer.add({"action": [0]})
+        writer.add({"action": [0, 1]}, success=True)
+    columns = ask(serve(url), "/api/episodes?where=num_steps=1")[1]["columns"]
+    assert columns == ["id", "num_steps", "success", "added_at"]

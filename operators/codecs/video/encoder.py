@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from ..chunk import Codec, can_be_lossy
 from .column import Clip, VideoColumn, pixel_format_of
 from .mp4 import frame_rate
 from .opening import open_video
+from .priority import keeping_priority
 
 DEFAULT_FPS = 30
 GOP = 8  # A random frame costs four or five to decode; a keyframe every second frame would double the size.
@@ -98,7 +99,7 @@ class VideoEncoder:
             raise EpisodeError(f"Frame {self.rows} of a video is a gap or {found}; expected {self.type}.")
         pixels = np.ascontiguousarray(frame, self.type.dtype)
         pixels = pixels.reshape(pixels.shape[:2]) if self._format.startswith("gray") else pixels
-        with self._explained():
+        with self._explained(), nullcontext() if self.rows else keeping_priority():  # The first frame opens it.
             picture = self._reformatter.reformat(
                 av.VideoFrame.from_ndarray(pixels, self._format),
                 format=self._stream.pix_fmt,

@@ -10,18 +10,11 @@ from typing import Any
 
 from ...errors import MissingFileError, SourceError
 from ...storage import FileInfo, Location
-from ...storage.lfs import refuse_lfs_pointer
-from ..documents import MAX_JSON_BYTES, parse_object
+from ..documents import MAX_JSON_BYTES, parse_object, read_object, read_text
 from ..parquet_file import ParquetFile
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")
 _NUMBER_FORMAT = re.compile(r"([0<>]?\d{0,2}[ds]?)")
-
-
-def read_text(file: Location, limit: int = MAX_JSON_BYTES + 1) -> bytes:
-    content = file.read(0, limit)
-    refuse_lfs_pointer(file, content)
-    return content.removeprefix(b"\xef\xbb\xbf")
 
 
 @dataclass(frozen=True)
@@ -35,7 +28,7 @@ class Info:
     def read(cls, root: Location) -> Info:
         file = root / "meta/info.json"
         try:
-            info = cls(file, parse_object(read_text(file), file))
+            info = cls(file, read_object(file))
         except MissingFileError:
             if not (root / "meta_data").exists():
                 raise
@@ -91,11 +84,9 @@ class Info:
             prefix = "data" if camera is None else f"videos/{camera}"
             values |= {field: whole_number(episode, f"{prefix}/{field}") for field in ("chunk_index", "file_index")}
         else:
-            index, chunk = episode["episode_index"], self.document.get("chunks_size")
-            values |= {
-                "episode_index": index,
-                "episode_chunk": index // (chunk if type(chunk) is int and chunk else 1000),
-            }
+            index = episode["episode_index"]
+            chunk = whole_number(self.document, "chunks_size") if self.document.get("chunks_size") else 1000
+            values |= {"episode_index": index, "episode_chunk": index // chunk}
         template = self.document.get(name)
         try:
             # Python's templates can also reach into attributes, and pad to any width.
@@ -115,7 +106,7 @@ class Info:
 def whole_number(record: dict[str, Any], field: str) -> int:
     value = record.get(field)
     if not isinstance(value, int | float) or not 0 <= value < 2**53 or value % 1:
-        raise SourceError(f"Expected a whole number for {field!r} in the dataset's meta folder, found {value!r}.")
+        raise SourceError(f"Expected a whole number for {field!r} in meta/, found {value!r}. Correct it.")
     return int(value)
 
 

@@ -17,7 +17,7 @@ from ...plain import to_plain
 from ...storage import FileInfo, Location
 from ..arrow import to_numpy
 from ..candidate import Candidate
-from ..documents import parse_object
+from ..documents import read_object
 from ..listing import find_files, fingerprint
 from ..parquet_file import ParquetFile
 from ..parquet_rows import MAX_EPISODE_ROWS, ParquetCache, RowNumbers, Rows, spaced
@@ -80,6 +80,16 @@ class LeRobotSource(Source):
             record["tasks"] if isinstance(record.get("tasks"), list) else [] for record in records
         ]
         has_task_column = any(len(tasks) > 1 for tasks in listed)
+        if unknown := {str(task) for tasks in listed for task in tasks} - numbers.keys():
+            self.account.warn(
+                f"The episode list names the task {min(unknown)!r}, which the list of tasks lacks. "
+                "Instructions come from the list of tasks, so edit them there."
+            )
+        if (total := info.document.get("total_episodes")) not in (None, len(records)) and not faults:
+            self.account.warn(
+                f"meta/info.json counts {total!r} episodes, but the episode list has {len(records):,}, and only those "
+                "are read. Check that the list is whole."
+            )
         splits = meta.splits_of(info, [record["episode_index"] for record in records])
         if splits is None and records and info.document.get("splits"):
             self.account.warn("The declared splits do not fit the episodes, so they are kept only as dataset metadata.")
@@ -146,8 +156,7 @@ class LeRobotSource(Source):
         metadata["features"] = {key: {**feature, "column": names.get(key)} for key, feature in info.features.items()}
         for file in (self.location / "meta").children():
             if file.name == "modality.json":
-                location = self.location / "meta/modality.json"
-                metadata["modality"] = parse_object(meta.read_text(location), location)
+                metadata["modality"] = read_object(self.location / "meta/modality.json")
                 self.account.map("meta/modality.json", "dataset metadata")
             elif "stats" in file.name:
                 self.account.drop(f"meta/{file.name}", "statistics are computed from the corpus")

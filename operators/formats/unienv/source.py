@@ -59,9 +59,11 @@ class UnienvSource(Source):
         is_nested = self._document["type"] == _TRAJECTORIES
         buffer = Buffer(self.location / "step_data" if is_nested else self.location, self.resources)
         if self.expected:
-            wanted = _span([buffer.slots(expand(entry.locator.rows)) for entry in self.expected])
+            episodes = [buffer.slots(expand(entry.locator.rows)) for entry in self.expected]
+            wanted = range(min(int(slots.min()) for slots in episodes), max(int(slots.max()) for slots in episodes) + 1)
+            is_interleaved = any((np.diff(slots) > 1).any() for slots in episodes)
             for storage in buffer.storages:
-                storage.wanted = wanted
+                storage.wanted, storage.is_interleaved = wanted, is_interleaved
         return buffer
 
     @cached_property
@@ -73,6 +75,7 @@ class UnienvSource(Source):
         steps = self._steps
         entries, shared = [], []
         before: set[FileInfo] = set()
+        reached = 0  # The row after the last of any episode so far.
         for number, (id, rows) in enumerate(sorted(self._cut(), key=lambda cut: int(cut[1][0]))):
             episode = _Episode(compact(rows), steps.locate(rows), id, self._locate_data(id))
             parts = episode.parts + (episode.data[1] if episode.data else [])
@@ -85,8 +88,9 @@ class UnienvSource(Source):
                 for file, _ in part.files
                 if isinstance(storage, ParquetStorage | VideoStorage)
             }
-            shared.append(sum(file.size for file in pieces & before))
-            before = pieces
+            overlap = sum(storage.shared_bytes(max(0, reached - int(rows[0]))) for storage in steps.storages)
+            shared.append(overlap + sum(file.size for file in pieces & before))
+            before, reached = pieces, max(reached, int(rows[-1]) + 1)
         return Plan(spaced(entries, shared), self._metadata(), positional_keys=True)
 
     def _cut(self) -> list[tuple[int | None, Array]]:
@@ -212,10 +216,3 @@ def _grouped(labels: Array) -> list[Array]:
     """The rows that have each label."""
     order = np.argsort(labels, kind="stable")
     return np.split(order, np.flatnonzero(labels[order][1:] != labels[order][:-1]) + 1)
-
-
-def _span(episodes: list[Array]) -> range:
-    """The slots of a task, or none where episodes interleave: what is fetched for one would be gone by the next."""
-    if any((np.diff(slots) > 1).any() for slots in episodes):
-        return range(0)
-    return range(min(int(slots.min()) for slots in episodes), max(int(slots.max()) for slots in episodes) + 1)

@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -31,7 +31,8 @@ from ..hdf5 import Hdf5File, is_dataset
 from ..listing import fingerprint
 from ..parquet_file import ParquetFile, Path
 from ..parquet_rows import ParquetCache, Rows
-from ..rows import SMALL_BYTES, text_if_possible
+from ..rows import SMALL_BYTES, BandedColumn, text_if_possible
+from .spool import SpooledColumn
 
 _SKIP_BYTES = 4096  # Reading over this much costs less than a second read.
 _VIDEO_ROWS = {"rgb24": "uint8", "rgba": "uint8", "gray": "uint8", "gray16le": "uint16"}
@@ -53,7 +54,8 @@ class Storage(ABC):
     capacity: int | None
     resources: ExitStack
     parquet: ParquetCache
-    wanted: range | None = None  # The slots that are worth fetching early.
+    wanted: range | None = None  # The slots of the present task.
+    is_interleaved: bool = False  # Whether its episodes have others' rows between their own.
 
     @abstractmethod
     def locate(self, slots: Array) -> Part:
@@ -65,6 +67,10 @@ class Storage(ABC):
     def scan(self, path: Path, slots: Array) -> ColumnLike:
         """One narrow leaf, for planning."""
         return self.read(slots, self.locate(slots))[path]
+
+    def shared_bytes(self, rows: int) -> int:
+        """What two tasks both fetch, besides whole files, if their episodes interleave over so many rows."""
+        return 0
 
     @cached_property
     def children(self) -> dict[str, FileInfo]:
@@ -97,17 +103,37 @@ class Hdf5Storage(Storage):
     def _file(self) -> Hdf5File:
         return self.resources.enter_context(Hdf5File(self.location))
 
-    def _open(self, paths: Sequence[Path]) -> dict[Path, Column]:
+    def _open(self, paths: Sequence[Path], wanted: range | None) -> dict[Path, Column]:
         datasets = {self.names[path]: self._file.get(self.names[path]) for path in paths}
         for name, dataset in datasets.items():
             if not is_dataset(dataset):
                 raise SourceError(f"{self.location} has no dataset {name!r}, which the space declares. Restore it.")
-        columns = hdf5_values.shared_columns(self._file, datasets, self.wanted)
+        columns = hdf5_values.shared_columns(self._file, datasets, wanted)
         return {path: as_column(columns[self.names[path]]) for path in paths}
 
     @cached_property
     def _columns(self) -> dict[Path, Column]:
-        return self._open(list(self.leaves))
+        if not self.is_interleaved:
+            return self._open(list(self.leaves), self.wanted)
+        # Large rows are fetched one by one: what was fetched ahead for another episode would be gone by its turn.
+        columns = self._open(list(self.leaves), range(0))
+        for path, column in self._open(self._banded, self.wanted).items():
+            assert isinstance(column, BandedColumn)
+            columns[path] = self.resources.enter_context(closing(SpooledColumn(column)))
+        return columns
+
+    @cached_property
+    def _banded(self) -> list[Path]:
+        """The leaves of a remote file that are fetched several rows at a time."""
+        columns = {} if self.location.is_local else self._open(list(self.leaves), range(0))
+        return [
+            path
+            for path, column in columns.items()
+            if isinstance(column, BandedColumn) and column.band_rows > 1 and column.type.numpy_dtype.kind in "biufc"
+        ]
+
+    def shared_bytes(self, rows: int) -> int:
+        return rows and rows * sum(self.leaves[path].row_bytes for path in self._banded)
 
     def locate(self, slots: Array) -> Part:
         return Part(self._file.info.version, len(slots) * self.row_bytes)
@@ -116,7 +142,7 @@ class Hdf5Storage(Storage):
         return {path: self._gather(path, column, slots) for path, column in self._columns.items()}
 
     def scan(self, path: Path, slots: Array) -> ColumnLike:
-        return self._gather(path, self._open([path])[path], slots)
+        return self._gather(path, self._open([path], None)[path], slots)
 
     def _gather(self, path: Path, column: Column, slots: Array) -> ColumnLike:
         if slots.max() >= len(column):
@@ -126,6 +152,10 @@ class Hdf5Storage(Storage):
             )
 
         def read(start: int, stop: int) -> Values:
+            if isinstance(column, SpooledColumn):
+                passed = slots[max(0, start - 1) : stop]
+                for run in _runs(passed, np.diff(passed) < 0):
+                    column.fetch(run[0], run[-1] + 1)
             steps = np.diff(slots[start:stop])
             runs = _runs(slots[start:stop], (steps < 0) | ((steps - 1) * column.type.row_bytes > _SKIP_BYTES))
             blocks = [(np.asarray(column.read(run[0], run[-1] + 1)), run - run[0]) for run in runs]

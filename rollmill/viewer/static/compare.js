@@ -64,7 +64,7 @@ function ballot(pair, votes, list, editable, signal) {
   const button = (label, key, onclick, classes) => h("button", { class: classes, onclick }, label, h("kbd", { "aria-hidden": "true" }, key));
   return h(
     "div",
-    { class: "row" },
+    { class: "row ballot" },
     choices.map(([winner, label, key]) => button(label, key, () => vote(winner), winner !== "tie" && "primary")),
     !editable && h("span", { class: "muted" }, "To vote, start the viewer with ", h("code", {}, "--edit"), "."),
     votes.a + votes.b > 0 && h("span", { class: "muted" }, `Votes so far: A ${number(votes.a)}, B ${number(votes.b)}`),

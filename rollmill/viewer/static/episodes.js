@@ -22,7 +22,7 @@ export async function episodesPage({ params, signal }) {
   const total = `${isFiltered ? `${count(result.total)} of ` : ""}${counted(result.episodes, "episode")}`;
   const listing = [
     h("div", { class: "row" }, h("h1", {}, total), isFiltered && result.total > 0 && clear, pager("/episodes", list, result)),
-    result.total ? h("div", { class: "card flush" }, episodeTable(result.rows, list)) : emptyState("No episode matches", clear),
+    result.total ? h("div", { class: "card flush" }, episodeTable(result, list)) : emptyState("No episode matches", clear),
     pager("/episodes", list, result),
   ];
   return h("div", { class: "stack" }, filters(list, result.datasets), problem ? h("p", { class: "problem", role: "alert" }, problem) : listing);
@@ -53,19 +53,19 @@ function filters(list, datasets) {
   return form;
 }
 
-function episodeTable(rows, list) {
+function episodeTable({ rows, columns: known }, list) {
   const sortable = (name, title, cell, classes) => {
     const sort = { [name]: "ascending", [`-${name}`]: "descending" }[list.sort];
     return { title: link("/episodes", { ...list, sort: sort === "ascending" ? `-${name}` : name }, title), cell, sort, class: classes };
   };
   const page = (row) => address("/episode", { id: row.id, ...list });
   const name = (row) => [h("a", { href: page(row) }, breakable(row.id)), row.rules.map((rule) => [" ", h("span", { class: "tag warn" }, rule)])];
-  const has = (column) => rows.some((row) => row[column] != null) || list.sort?.endsWith(column);
+  const has = (column) => known.includes(column); // For any episode of the corpus.
   const columns = [
     sortable("id", "Episode", name, "name"),
     sortable("num_steps", "Steps", (row) => count(row.num_steps), "number"),
-    sortable("total_reward", "Return", (row) => number(row.total_reward), "number"),
-    sortable("success", "Outcome", (row) => outcome(row.success) || NONE, "centred"),
+    has("total_reward") && sortable("total_reward", "Return", (row) => number(row.total_reward), "number"),
+    has("success") && sortable("success", "Outcome", (row) => outcome(row.success) || NONE, "centred"),
     has("instruction") && sortable("instruction", "Instruction", (row) => row.instruction, "wide optional"),
     sortable("added_at", "Added", (row) => time(row.added_at), "number muted optional"),
   ];

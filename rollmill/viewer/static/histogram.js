@@ -15,8 +15,7 @@ export function histogram(data, column) {
     const href = address("/episodes", { where: `${column} >= ${edges[bin]} AND ${column} < ${edges[bin + 1]}` });
     return h("a", { href, title: label, "aria-label": label }, h("span", { style: { height: `${(100 * episodes) / tallest}%` } }));
   });
-  const middle = `median ${number(median)}`;
-  const labels = counts.length > 1 ? [number(edges[0]), middle, number(end(counts.length - 1))] : ["", middle, ""];
-  const peak = h("p", { class: "peak" }, counted(tallest, "episode"));
+  const labels = counts.length > 1 ? [number(edges[0]), number(end(counts.length - 1))] : [];
+  const peak = h("p", { class: "peak" }, h("span", {}, `median ${number(median)}`), `tallest bar: ${counted(tallest, "episode")}`);
   return [peak, h("div", { class: "histogram" }, bars), h("div", { class: "axis" }, labels.map((label) => h("span", {}, label)))];
 }

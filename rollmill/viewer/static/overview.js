@@ -79,7 +79,7 @@ function dataset(facts, open) {
   const columns = [
     { title: "Column", cell: (column) => breakable(column.name), class: "name" },
     { title: "Type", cell: columnType, class: "mono" },
-    { title: "Stored as", cell: (column) => [column.codec, " ", column.lossy && h("span", { class: "tag" }, "lossy")] },
+    { title: "Stored as", cell: (column) => [column.codec, " ", column.lossy && h("span", { class: "tag" }, "lossy")], class: "wraps" },
     { title: "Size", cell: (column) => size(column.bytes), class: "number" },
   ];
   return h(
