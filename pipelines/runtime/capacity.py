@@ -95,6 +95,8 @@ class Capacity:
         """Say so when no node can run the work, and raise once there is no more hope of one."""
         self.refresh()
         if self._looked - self._answered > HEAD_PATIENCE_SECONDS:
+            # Said at once: leaving a frozen head blocks until Ray ends this process, and the error is never shown.
+            print("Ray's head node does not answer. Committing what is finished.", file=sys.stderr, flush=True)
             raise WorkerError(
                 f"Ray's head node has not answered for {HEAD_PATIENCE_SECONDS} s. What was finished is committed. "
                 "Start the cluster again, and the same command does the rest."

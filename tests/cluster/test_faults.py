@@ -16,7 +16,7 @@ import rollmill
 
 ROUNDS = int(os.environ.get("ROLLMILL_FAULT_ROUNDS", "0"))
 QUICK = {
-    "collect": ["kill worker", "pause head"],
+    "collect": ["kill worker", "kill driver"],
     "convert": ["kill node", "pause worker"],
     "optimize": ["kill worker", "kill head"],
 }

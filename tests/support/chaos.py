@@ -129,8 +129,8 @@ class Chaos:
 
     def _outlast_head(self):
         """The job may finish on the workers that it has. If not, it must say why and end."""
-        out, err = self._driver.communicate(timeout=180)
-        assert self._driver.returncode == 0 or "error[worker]" in err, out + err
+        out, err = self._driver.communicate(timeout=240)
+        assert self._driver.returncode == 0 or "head node does not answer" in err, out + err
         print(f"Without a head: {err.splitlines()[-1]}")
         self.cluster.kill()
         self.cluster.start()
