@@ -40,7 +40,7 @@ def random_policy(observation_space: Any, action_space: Any, folder: str) -> Any
 
 @contextmanager
 def mujoco(setting: Setting) -> Iterator[dict[str, Contender]]:
-    episodes = 2 * max(4, int(50 * setting.scale))
+    episodes = 2 * max(4, int(150 * setting.scale))
 
     def bare(output: Path) -> Done:
         list(pool.map(bare_loop, [range(0, episodes, 2), range(1, episodes, 2)]))

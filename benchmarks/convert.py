@@ -91,7 +91,7 @@ def _with_ray_data(source: Path, frames: int, output: Path) -> Done:
     ray.data.DataContext.get_current().enable_progress_bars = False
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     demos = ray.data.range(frames // _STEPS, override_num_blocks=frames // _STEPS)
-    demos.flat_map(partial(_encode_demo, source)).write_parquet(str(output), compression="none")
+    demos.flat_map(partial(_encode_demo, source)).write_parquet(str(output), compression="none", use_dictionary=False)
     return Done(frames)
 
 

@@ -59,6 +59,10 @@ class Capacity:
     def workers(self) -> int:
         return min(self._slots, self.most or self._slots)
 
+    @property
+    def has_spare_room(self) -> bool:
+        return self._slots > self.workers
+
     def refresh(self) -> None:
         if time.monotonic() - self._looked < _SECONDS_BETWEEN_LOOKS:
             return

@@ -79,8 +79,8 @@ class RayTasks(_OnRay):
     @property
     def has_room(self) -> bool:
         """The tasks that wait are also what makes an autoscaler add nodes."""
-        # On a shared cluster only the number of pieces in flight holds a job to its `--workers`.
-        most = None if is_private() else self._capacity.most
+        # Where Ray has more room, or may get it, only the number of pieces in flight holds a job to its `--workers`.
+        most = None if is_private() and not self._capacity.has_spare_room else self._capacity.most
         return len(self._running) < (most or PIECES_PER_WORKER * max(1, self.workers))
 
     def submit(self, attempt: Attempt) -> None:

@@ -1,5 +1,6 @@
 """The runtime's promises, with pieces whose fate is scripted. Work is defined inside tests, so it pickles by value."""
 
+import itertools
 import os
 import signal
 import sys
@@ -67,6 +68,20 @@ def test_work_in_flight_is_bounded(job, actors):
 
     assert sorted(job.committed) == list(range(60))
     assert max(ahead) == 4
+
+
+@on_ray
+@tasks_and_actors
+def test_a_job_keeps_to_its_workers_on_a_ray_with_more_room(job, actors):
+    def work(piece):
+        started = time.time()
+        time.sleep(0.2)
+        return started, time.time()
+
+    job.run(work, range(6), 6, workers=1, actors=actors)
+
+    spans = sorted(job.committed)
+    assert all(earlier[1] <= later[0] for earlier, later in itertools.pairwise(spans))
 
 
 @on_ray
