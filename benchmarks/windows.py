@@ -243,9 +243,11 @@ def _low_dimensional(setting: Setting) -> Iterator[dict[str, Contender]]:
 
 
 @contextmanager
-def _streaming(setting: Setting) -> Iterator[dict[str, Contender]]:
+def _streaming(copies: int, setting: Setting) -> Iterator[dict[str, Contender]]:
     """One epoch from cold, opening the corpus included. The buffer is cut so that it is refilled several times."""
-    _, path = _pusht(setting)
+    source, path = _pusht(setting)
+    for copy in range(1, round(copies * min(1, setting.scale))):
+        _command("convert", source, path, "--name", f"copy-{copy}", "--workers", 0)
 
     def epoch(url: Any, options: Any, _: Path) -> Done:
         corpus = rollmill.open(url, storage_options=options)
@@ -258,6 +260,7 @@ def _streaming(setting: Setting) -> Iterator[dict[str, Contender]]:
 
 
 _AT_FLOOR = Target(FLOOR, 1.25)
+_NEAR_LOCAL = (Target(LOCAL, 1 / 0.7),)
 _AHEAD_OF_LEROBOT = (Target(LEROBOT, 1 / 3),) if LEROBOT_PYTHON else ()
 BENCHMARKS = [
     Benchmark("windows of G1 video", "window", _video, (_AT_FLOOR,)),
@@ -266,5 +269,6 @@ BENCHMARKS = [
     Benchmark("windows of 640×480 JPEG", "window", partial(_jpeg, 1, 500), (_AT_FLOOR,)),
     Benchmark("windows of 128×96 JPEG", "window", partial(_jpeg, 5, 8000), (_AT_FLOOR,)),
     Benchmark("windows without pictures", "window", _low_dimensional, (Target(NUMPY, 1),)),
-    Benchmark("windows streamed from S3, 30 ms a request", "window", _streaming, (Target(LOCAL, 1 / 0.7),), "wall"),
+    Benchmark("windows of PushT from S3, 30 ms away", "window", partial(_streaming, 1), _NEAR_LOCAL, "wall"),
+    Benchmark("windows of 8 PushTs from S3, 30 ms away", "window", partial(_streaming, 8), _NEAR_LOCAL, "wall"),
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -106,25 +107,35 @@ def encode(codec: Codec, chunk: Array) -> bytes:
 
 def decode(codec: Codec, data: Bytes, out: Array) -> None:
     """Fill the contiguous `out` exactly, or raise EpisodeError. Picture codecs fill one frame."""
+    decode_rows(codec, [(data, 0)], out if out.shape[0] == 1 and out.ndim > 2 else out[np.newaxis])
+
+
+def decode_rows(codec: Codec, chunks: Iterable[tuple[Bytes, int]], out: Array) -> None:
+    """Like `decode`, for chunks that each come with the row of `out` that they fill."""
     try:
         if codec.is_compressor:
-            _decompress(codec, data, out)
+            _decompress(codec, chunks, out)
         else:
-            _decode_picture(codec, data, out[0] if out.shape[0] == 1 and out.ndim > 2 else out)
+            for data, row in chunks:
+                _decode_picture(codec, data, out[row])
     except (ValueError, RuntimeError) as error:
         raise EpisodeError(f"A {codec.name} chunk does not decode ({describe(error)}).") from error
 
 
-def _decompress(codec: Codec, data: Bytes, out: Array) -> None:
-    if codec.name == "none":
-        out.reshape(-1)[:] = np.frombuffer(data, out.dtype).reshape(out.size)
-    elif codec.name == "zstd":
+def _decompress(codec: Codec, chunks: Iterable[tuple[Bytes, int]], out: Array) -> None:
+    rows = out.reshape(len(out), -1).view(np.uint8)
+    if codec.name == "zstd":
         import imagecodecs  # For a small frame, numcodecs' checks of its arguments add a quarter to the cost.
 
-        if (size := len(imagecodecs.zstd_decode(data, out=out.ravel().view(np.uint8)))) != out.nbytes:
-            raise ValueError(f"expected {out.nbytes:,} bytes, found {size:,}")
-    else:
-        _compressor(codec).decode(data, out)
+        for data, row in chunks:
+            if (size := len(imagecodecs.zstd_decode(data, out=rows[row]))) != rows.shape[1]:
+                raise ValueError(f"expected {rows.shape[1]:,} bytes, found {size:,}")
+        return
+    for data, row in chunks:
+        if codec.name == "none":
+            rows[row] = np.frombuffer(data, np.uint8).reshape(rows.shape[1])
+        else:
+            _compressor(codec).decode(data, rows[row])
 
 
 def _decode_picture(codec: Codec, data: Bytes, frame: Array) -> None:

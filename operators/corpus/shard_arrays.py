@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from ..codecs.chunk import Bytes, Codec, decode, zarr_codecs
+from ..codecs.chunk import Bytes, Codec, decode_rows, zarr_codecs
 from ..codecs.encoded import EncodedColumn, Grid
 from ..columns import Array, Column
 from ..errors import EpisodeError
@@ -199,16 +199,15 @@ class StoredArray:
                 out[positions[start:stop]] = grid.decode(self._codec, chunks)[within[start:stop]]
             return
         offsets = self.offsets()
-        spans = list(zip(offsets[rows].tolist(), offsets[rows + 1].tolist(), strict=True))
+        targets = dict(zip(rows.tolist(), positions.tolist(), strict=True))  # Each row once.
+        distinct = rows if len(targets) == len(rows) else np.array(list(targets))
+        spans = list(zip(offsets[distinct].tolist(), offsets[distinct + 1].tolist(), strict=True))
         # All are checked first, as decoding flushes the CPU's caches.
-        checked = iter(list(map(self.unwrap, self._store.read_ranges(self.file, list(dict.fromkeys(spans))))))
-        latest, frame = None, out
-        for position, span in zip(positions.tolist(), spans, strict=True):
-            if span == latest:
-                out[position] = frame[0]
-            else:
-                latest, frame = span, out[position : position + 1]
-                decode(self._codec, next(checked), frame)
+        checked = list(map(self.unwrap, self._store.read_ranges(self.file, spans)))
+        decode_rows(self._codec, zip(checked, targets.values(), strict=True), out)
+        for row, position in zip(rows.tolist(), positions.tolist(), strict=True) if distinct is not rows else ():
+            if position != targets[row]:
+                out[position] = out[targets[row]]
 
     def byte_ranges(self, placements: pa.Array, starts: Array, stops: Array) -> Iterator[ByteRanges]:
         firsts, offsets = np.asarray(placements), self.offsets()

@@ -34,9 +34,8 @@ def estimate_sizes(file: Hdf5File, parent: str, spans: Mapping[str, Span]) -> di
     if not stored:
         return {}
     if len(stored) > 2 and stored[max(spans, key=spans.__getitem__)] > file.info.size // 2:
-        stored = dict.fromkeys(
-            stored, max(1, file.info.size // len(stored))
-        )  # The groups were made first, filled later.
+        # The groups were made first, and filled later.
+        stored = dict.fromkeys(stored, max(1, file.info.size // len(stored)))
     sample = sorted(stored, key=stored.__getitem__)[len(stored) // 2]
     if stored[sample] <= _SMALL_GROUP_BYTES and len(stored) > 10:
         file.prefetch([spans[sample]])
@@ -44,6 +43,8 @@ def estimate_sizes(file: Hdf5File, parent: str, spans: Mapping[str, Span]) -> di
     with suppress(SourceError):  # A damaged episode fails when it is read.
         if is_group(group := file.get(f"{parent}/{sample}")):
             ratio = sum(map(decoded_bytes, file.datasets(group).values())) / stored[sample]
+    if min(stored.values()) < stored[sample] // 100:  # Headers share blocks, so only the sum means something.
+        stored = dict.fromkeys(stored, sum(stored.values()) // len(stored))
     return {name: int(size * min(max(ratio, 1), _LARGEST_RATIO)) for name, size in stored.items()}
 
 
@@ -54,6 +55,8 @@ def fetching_ahead(file: Hdf5File, spans: Sequence[Span]) -> LookAhead[Span]:
     worth fetching if the one before it in the file is wanted too.
     """
     stops = {stop for _, stop in spans}
+    if file.stream:
+        file.stream.wanted_until = max(stops, default=0)
     whole = {(start, stop) for start, stop in spans if start in stops and stop - start <= WINDOW_BYTES // 2}
 
     def start(wanted: list[Span]) -> None:

@@ -31,6 +31,7 @@ class Hdf5Stream(RangeFile):
     _entered: ClassVar[int] = 0
     _collector_was_on: ClassVar[bool] = False
     _listing = False
+    wanted_until = 0  # Where the run of groups that will be read ends.
 
     def __enter__(self) -> Self:
         with self._lock:
@@ -90,9 +91,13 @@ class RowFetcher:
     def _ahead(self) -> LookAhead[int]:
         stream, spans = self._stream, self._spans()
         sizes = {step: sum(stop - start for start, stop in spans[step]) for step in sorted(spans)}
+        last, run_on = max(sizes, default=None), min(sum(sizes.values()) // 8, WINDOW_BYTES // 2)
 
         def start(steps: list[int]) -> None:
             stream.prefetch(span for step in steps if sizes.get(step, 0) <= WINDOW_BYTES for span in spans[step])
+            if steps[-1] == last:  # What was written next is mostly read next.
+                end = max(stop for _, stop in spans[steps[-1]])
+                stream.prefetch([(end, min(end + run_on, stream.wanted_until))])
 
         return LookAhead(sizes, start, self._window)
 

@@ -17,6 +17,7 @@ Span: TypeAlias = tuple[int, int]
 
 _KEPT_BYTES = 96 * 2**20  # Three windows of read-ahead.
 _SMALLEST_REQUEST = 4 * 2**10
+_SPARED_PIECES = 64
 _LARGEST_REQUEST = 4 * 2**20
 
 
@@ -125,8 +126,13 @@ class RangeFile(io.RawIOBase):
         self.prefetch([(start, stop)])
 
     def _make_room(self, size: int) -> None:
+        """The oldest go first. Small pieces are mostly a file's own index, which is read again, so a few stay."""
+        spared = 0
         while self._pieces and self._kept + size > _KEPT_BYTES:
-            start, (stop, _) = self._pieces.popitem(last=False)
+            start, (stop, data) = self._pieces.popitem(last=False)
+            if stop - start <= _SMALLEST_REQUEST and spared < _SPARED_PIECES:
+                self._pieces[start], spared = (stop, data), spared + 1
+                continue
             del self._starts[bisect.bisect_left(self._starts, start)]
             self._kept -= stop - start
 

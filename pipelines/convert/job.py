@@ -14,7 +14,7 @@ from ...operators.storage import Options, Place
 from ...operators.units import parse_size
 from ...operators.user_code import UserCode
 from ..runtime import RunOptions, Runtime
-from .piece import BYTES_PER_SECOND, Converter, cost, cut, task_size_for
+from .piece import BYTES_PER_SECOND, Converter, cost, cut
 from .publish import Publisher
 from .receipt import COUNTS, Receipt
 from .recipe import Recipe
@@ -110,10 +110,8 @@ def convert(
         surveys = _survey_all(runtime, recipes, None if overwrite else index, findings, skip_errors or dry_run)
         receipts = {each.recipe.name: Receipt(each) for each in surveys if not each.failure}
 
-        total_cost = sum(cost(entry) for each in surveys for _, entry in each.todo)
-        seconds = total_cost / BYTES_PER_SECOND
-        task_bytes = task_bytes or task_size_for(total_cost, runtime.expected_workers(seconds))
-        pieces = [piece for each in surveys for piece in cut(each, task_bytes)]
+        seconds = sum(cost(entry) for each in surveys for _, entry in each.todo) / BYTES_PER_SECOND
+        pieces = cut(surveys, task_bytes, runtime.expected_workers(seconds))
         for piece in pieces:
             receipts[piece.recipe.name].tasks += 1
 

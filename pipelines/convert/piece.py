@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ...operators.codecs.encoded import EncodedColumn
 from ...operators.codecs.video import VideoColumn
@@ -73,9 +73,21 @@ def runs(entries: Sequence[Entry], task_size: int) -> Iterator[slice]:
             start, tasks = stop, int(spent / share) + 1
 
 
-def cut(survey: Survey, task_size: int) -> Iterator[Piece]:
-    for run in runs([entry for _, entry in survey.todo], task_size):
-        yield Piece(survey.recipe, survey.shapes, survey.todo[run])
+def cut(surveys: Sequence[Survey], task_size: int | None, workers: int) -> list[Piece]:
+    """Unless a size is asked for, each worker's last task is halved, so that they finish closer together."""
+
+    def split(pieces: Sequence[Piece], size: int) -> list[Piece]:
+        return [
+            replace(piece, entries=piece.entries[run])
+            for piece in pieces
+            for run in runs([entry for _, entry in piece.entries], size)
+        ]
+
+    size = task_size or task_size_for(sum(cost(entry) for each in surveys for _, entry in each.todo), workers)
+    pieces = split([Piece(each.recipe, each.shapes, each.todo) for each in surveys], size)
+    if task_size or workers == 1:
+        return pieces
+    return pieces[:-workers] + split(pieces[-workers:], max(size // 2, _SMALLEST_TASK))
 
 
 @dataclass(frozen=True)

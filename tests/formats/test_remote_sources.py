@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import time
 
 import h5py
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from support.sources import aloha, assert_same_episodes, convert, d4rl, minari, replay_buffer, rlds, robomimic
 
 import rollmill
+from rollmill.operators.formats.robomimic import RobomimicSource
 from rollmill.operators.storage import Location, range_file
 
 
@@ -68,6 +70,36 @@ def test_a_conversion_in_many_tasks_fetches_at_most_half_again_the_size(
 
     assert_same_episodes(corpus, sample.episodes, sample.lossy)
     assert size / 2 < proxy.downloaded <= 1.5 * size
+
+
+def test_the_next_demo_is_requested_before_a_large_one_is_done(tmp_path, s3, bucket, proxy):
+    with h5py.File(path := tmp_path / "large.hdf5", "w") as file:
+        for number in range(3):
+            file[f"data/demo_{number}/actions"] = np.zeros((20, 7))
+            file[f"data/demo_{number}/obs/camera"] = np.full((20, 480, 640, 3), number, np.uint8)
+    location = Location.parse(s3.upload(path, f"{bucket}/large.hdf5"))
+
+    with RobomimicSource(location) as source:
+        source.expected = list(source.plan().entries)
+        camera = source.read(source.expected[0]).columns["observation/camera"]
+        size = camera.read(0, len(camera)).nbytes
+        deadline = time.monotonic() + 20
+        while proxy.downloaded < 1.1 * size and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    assert 1.1 * size <= proxy.downloaded < 1.2 * size
+
+
+def test_equal_demos_are_sized_alike_wherever_their_headers_lie(tmp_path):
+    with h5py.File(path := tmp_path / "even.hdf5", "w") as file:
+        for number in range(12):
+            file[f"data/demo_{number}/actions"] = np.zeros((100, 14), "float32")
+            file[f"data/demo_{number}/obs/camera"] = np.zeros((100, 64, 64, 3), np.uint8)
+
+    with RobomimicSource(Location.parse(path)) as source:
+        sizes = np.array([entry.size for entry in source.plan().entries]) / (100 * 64 * 64 * 3)
+
+    assert 0.9 < sizes.min() <= sizes.max() < 1.1
 
 
 def test_planning_reads_no_frames_and_does_not_open_each_demo(tmp_path, s3, bucket, proxy, url):
