@@ -17,7 +17,6 @@ Span: TypeAlias = tuple[int, int]
 
 _KEPT_BYTES = 96 * 2**20  # Three windows of read-ahead.
 _SMALLEST_REQUEST = 4 * 2**10
-_SPARED_PIECES = 64
 _LARGEST_REQUEST = 4 * 2**20
 
 
@@ -130,8 +129,8 @@ class RangeFile(io.RawIOBase):
         spared = 0
         while self._pieces and self._kept + size > _KEPT_BYTES:
             start, (stop, data) = self._pieces.popitem(last=False)
-            if stop - start <= _SMALLEST_REQUEST and spared < _SPARED_PIECES:
-                self._pieces[start], spared = (stop, data), spared + 1
+            if stop - start <= _SMALLEST_REQUEST and spared < _KEPT_BYTES // 256:
+                self._pieces[start], spared = (stop, data), spared + stop - start
                 continue
             del self._starts[bisect.bisect_left(self._starts, start)]
             self._kept -= stop - start

@@ -5,6 +5,7 @@ ROLLMILL_FAULT_ROUNDS=N runs the long suite instead: N rounds of each job. In th
 
 import os
 import random
+from collections import Counter
 
 import h5py
 import numpy as np
@@ -51,7 +52,7 @@ def optimize(folder, bucket, s3, size):
 @pytest.fixture(scope="module")
 def chaos_totals():
     yield (fired := [])
-    print(f"\nFaults: {dict(total := sum(fired[1:], fired[0]))}, {total.total()} in all.")
+    print(f"\nFaults: {dict(total := sum(fired, Counter()))}, {total.total()} in all.")
 
 
 @pytest.mark.timeout(1200)

@@ -1,5 +1,7 @@
 """Races, forced by running the rival just before or after one side creates its snapshot file."""
 
+import time
+
 import numpy as np
 import pytest
 from support.episodes import ids, make_episode, write_corpus
@@ -30,7 +32,10 @@ def at_next_commit(monkeypatch):
 
 
 def collect(url):
-    return rollmill.gc(url, older_than=0, force=True)
+    report = rollmill.gc(url, older_than=0, force=True)
+    if str(url).startswith("s3://"):
+        time.sleep(1.01 - time.time() % 1)  # A store may keep whole seconds, and what follows must look younger.
+    return report
 
 
 def close_refused(writer):
