@@ -5,12 +5,19 @@ import time
 import numpy as np
 import pytest
 from support.episodes import ids, make_episode, write_corpus
+from support.s3 import MINIO
 
 import rollmill
 from rollmill.errors import ExpiredError, StorageError
 from rollmill.operators.storage import Location
 
 QUIET = {"workers": 0, "progress": False}
+
+
+def let_the_clock_tick(place):
+    """moto keeps whole seconds, so a file must come a second later to look younger."""
+    if str(place).startswith("s3://") and not MINIO:
+        time.sleep(1.01 - time.time() % 1)
 
 
 @pytest.fixture
@@ -23,6 +30,7 @@ def at_next_commit(monkeypatch):
         before, after = waiting.pop()
         before()
         created = create(location, data)
+        let_the_clock_tick(location)
         after()
         return created
 
@@ -33,8 +41,7 @@ def at_next_commit(monkeypatch):
 
 def collect(url):
     report = rollmill.gc(url, older_than=0, force=True)
-    if str(url).startswith("s3://"):
-        time.sleep(1.01 - time.time() % 1)  # A store may keep whole seconds, and what follows must look younger.
+    let_the_clock_tick(url)
     return report
 
 
