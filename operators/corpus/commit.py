@@ -55,6 +55,7 @@ class Chain:
                 evict(draft)
                 self._check_not_collected(draft)
                 draft.save()
+                superseded = draft.superseded()
             except ExpiredError:
                 if self.refresh().snapshot.expiry.covers(draft.base.version):
                     continue  # The race was lost long ago.
@@ -71,6 +72,7 @@ class Chain:
             self.snapshot = self._publish(snapshot)
             history.pin(self.store, self.snapshot.version)
             if self.snapshot.commit_id == snapshot.commit_id:
+                self.store.uncache(superseded)  # A long job would fill the cache with parts that nothing lists.
                 return result
             time.sleep(next(waits))
 

@@ -66,6 +66,12 @@ class Draft(Index):
         }
         self.set(tables=self.snapshot.tables | folded)
 
+    def superseded(self) -> set[str]:
+        """The paths of the index parts that this draft replaces."""
+        base = Index(self.store, self.base)
+        old = {part.file.path for table in self._changed.values() for part in base.table(table.kind).parts}
+        return old - {part.file.path for table in self._changed.values() for part in table.parts}
+
     def _keep(self, table: SortedTable) -> None:
         self._changed[table.kind.name] = table
         tables = self.snapshot.tables | {table.kind.name: table.parts}

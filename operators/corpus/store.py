@@ -94,6 +94,11 @@ class Store:
         found: T = hit[0]
         return found
 
+    def uncache(self, keys: Iterable[Hashable]) -> None:
+        with _cache_lock:
+            for key in keys:
+                self._cache.pop(key, None)
+
     def locate(self, file: FileRef) -> Location:
         with _cache_lock:
             if (location := self._locations.get(file.path)) is None:

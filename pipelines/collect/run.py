@@ -32,7 +32,7 @@ class Run:
 
     def play(self, publisher: Publisher) -> None:
         """Where Ray is optional, a first piece in this process shows whether it is worth starting."""
-        runtime, backlog = self.runtime, self.backlog
+        runtime, backlog, todo = self.runtime, self.backlog, self.backlog.size
         options = {"commit": publisher.commit, "take_back": publisher.take_back}
         with keeping_global_generators(), contextlib.closing(self.collector):
             if not self._starts_on_ray() and runtime.uses_ray(math.inf):
@@ -43,7 +43,9 @@ class Run:
                 collector.close()
                 collector = collector.for_actors()
                 backlog.workers = lambda: max(2, runtime.expected_workers(seconds))
-            self._run(collector, backlog, publisher.receive, seconds=seconds, **options)
+            self._run(
+                collector, backlog, publisher.receive, seconds=seconds, done_before=todo - backlog.size, **options
+            )
 
     def _starts_on_ray(self) -> bool:
         return self.runtime.uses_ray(math.inf if self.resources else 0)

@@ -10,8 +10,8 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class Progress:
-    def __init__(self, label: str, total: int, unit: str, *, visible: bool) -> None:
-        self._label, self._total, self._unit = label, total, unit
+    def __init__(self, label: str, total: int, unit: str, *, visible: bool, before: int = 0) -> None:
+        self._label, self._total, self._unit, self._before = label, total, unit, before
         self._done = 0
         self._visible = visible and total > 0
         self._started = self._printed_at = time.monotonic()
@@ -36,7 +36,7 @@ class Progress:
             self._print()
 
     def _status(self) -> str:
-        status = f"{self._done:,}/{self._total:,} {self._unit}"
+        status = f"{self._before + self._done:,}/{self._before + self._total:,} {self._unit}"
         if not self._done:
             return status
         rate = self._done / max(time.monotonic() - self._started, 1e-6)

@@ -115,6 +115,7 @@ class Runtime:
         total: int,
         seconds: float,
         unit: str = "episodes",
+        done_before: int = 0,
         commit: Callable[[], object] = lambda: None,
         actors: bool = False,
         resources: Mapping[str, Any] | None = None,
@@ -127,6 +128,7 @@ class Runtime:
 
         Args:
             receive: Takes each result on the driver, and returns how many of `total` units it covers.
+            done_before: Units that the job did before these `total`, which its progress counts too.
             commit: Publishes what was received. It is called every few seconds, and at the end whatever happens.
             seconds: Roughly how long all pieces would take on one core.
             actors: Keep `work` alive on Ray actors, rather than sending it with each task.
@@ -142,7 +144,8 @@ class Runtime:
             executor = self._on_ray(work, actors, resources or {}) if on_ray else InProcess(work, self._stop)
             schedule = Schedule(executor, pieces, seconds, self._metrics)
             schedule.take_back = take_back
-            with Progress(self._job, total, unit, visible=self._options.progress and not preparatory) as progress:
+            visible = self._options.progress and not preparatory
+            with Progress(self._job, total, unit, visible=visible, before=done_before) as progress:
 
                 def take(piece: Piece, result: Result) -> None:
                     progress.advance(amount := receive(piece, result))

@@ -279,3 +279,13 @@ def test_a_worker_that_starts_during_an_outage_waits_for_the_store(bucket, proxy
 
     assert rollmill.verify(f"{bucket}/corpus", workers=1)["ok"]
     assert 3 < proxy.faults_fired < 150  # Without backing off, there would be thousands.
+
+
+def test_progress_counts_the_episodes_that_collect_tried_first(url, capsys, monkeypatch):
+    monkeypatch.setattr("rollmill.pipelines.collect.backlog._FIRST_SECONDS", 0.001)
+    monkeypatch.setattr("rollmill.pipelines.runtime.runtime.is_connected", lambda: False)
+    monkeypatch.setattr("rollmill.pipelines.runtime.runtime.local_cores", lambda: 2)
+
+    rollmill.collect("CartPole-v1", url, 100)
+
+    assert "collect: 100/100 episodes" in capsys.readouterr().err
