@@ -66,7 +66,7 @@ class Draft(Index):
         }
         self.set(tables=self.snapshot.tables | folded)
 
-    def superseded(self) -> set[str]:
+    def superseded(self) -> Iterable[str]:
         """The paths of the index parts that this draft replaces."""
         base = Index(self.store, self.base)
         old = {part.file.path for table in self._changed.values() for part in base.table(table.kind).parts}
