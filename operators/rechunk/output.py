@@ -12,7 +12,7 @@ from ..storage import Location, failures, local
 from ..storage.location import PARALLEL_REQUESTS
 from .files import Sizes
 
-_UNSENT_BYTES = 64 * 2**20
+_UNSENT_TO_DISK_BYTES, _UNSENT_TO_BUCKET_BYTES = 8 * 2**20, 64 * 2**20
 _SMALL_FILE_BYTES = 256 * 2**10
 
 
@@ -28,6 +28,7 @@ class Output:
         self._pool = ThreadPoolExecutor(PARALLEL_REQUESTS)
         self._unsent: deque[tuple[int, Future[None]]] = deque()
         self._unsent_bytes = 0
+        self._most_unsent = _UNSENT_TO_DISK_BYTES if folder.is_local else _UNSENT_TO_BUCKET_BYTES
 
     def put(self, key: str, data: bytes) -> None:
         self.sizes[key] = len(data)
@@ -36,7 +37,7 @@ class Output:
             return
         self._unsent.append((len(data), self._pool.submit(self._write, key, data, sync=True)))
         self._unsent_bytes += len(data)
-        while self._unsent and (self._unsent_bytes > _UNSENT_BYTES or self._unsent[0][1].done()):
+        while self._unsent and (self._unsent_bytes > self._most_unsent or self._unsent[0][1].done()):
             self._wait()
 
     def _write(self, key: str, data: bytes, *, sync: bool) -> None:
