@@ -28,7 +28,7 @@ class BlockReader:
     def __init__(self, store: Store, array: ZarrArray, stored: Sizes, blocks: Sequence[Box]) -> None:
         self._store, self._array, self._stored = store, array, stored
         self._coder = coding.ChunkCoder(array)
-        self._prefix = posixpath.join(array.path, "")
+        self._prefix = prefix = posixpath.join(array.path, "")
         self._chunks_per_shard = grid.counts(array.file_shape, array.chunks)
         self._carried: dict[Shape, Array] = {}
         self._shards: LRUCache[str, tuple[Array, bytes | None]] = LRUCache(
@@ -39,7 +39,8 @@ class BlockReader:
             (array.key(place) for block in blocks for place in grid.places(block, array.file_shape)) if is_far else ()
         )
         self._coming = {key: max(stored[key], SMALLEST_FETCH) for key in keys if key in stored and self._is_whole(key)}
-        self._ahead = LookAhead(self._coming, lambda keys: store.prefetch(self._prefix + key for key in keys))
+        # Naming `self` here would make a cycle, and keep every finished piece's chunks until the next collection.
+        self._ahead = LookAhead(self._coming, lambda keys: store.prefetch(prefix + key for key in keys))
 
     def fill(self, block: Box, out: Array) -> list[Part] | None:
         """Put a block at the start of `out`. If some chunks are absent, return the parts that the others cover."""

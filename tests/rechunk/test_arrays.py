@@ -1,5 +1,6 @@
 """Every kind of array keeps its values, as zarr reads them."""
 
+import gc
 import json
 import tracemalloc
 
@@ -127,6 +128,18 @@ def test_any_grid_becomes_any_other_in_any_memory(tmp_path_factory, axes, data):
         patch.setattr(reader, "_WHOLE_SHARD_BYTES", data.draw(st.sampled_from([1, 10**6])))
         rechunk(folder, chunks=new)
     np.testing.assert_array_equal(zarr.open_array(folder)[...], values)
+
+
+def test_a_finished_piece_frees_its_chunks_without_the_garbage_collector(tmp_path, monkeypatch):
+    zarr.create_array(tmp_path, data=np.arange(4000), chunks=(70,))
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 4000)
+    gc.collect()
+    gc.disable()
+    try:
+        rechunk(tmp_path, chunks=100)
+        assert not [each for each in gc.get_objects() if type(each) is reader.BlockReader]
+    finally:
+        gc.enable()
 
 
 def test_crossing_grids_take_little_memory_and_are_not_read_over_and_over(tmp_path, monkeypatch):
