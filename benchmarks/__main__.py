@@ -33,7 +33,7 @@ def rows(benchmark: Benchmark, results: dict[str, Measurement]) -> list[tuple[st
         ratio = results[ROLLMILL].median / result.median
         lines.append(
             (
-                f"{benchmark.name} ({benchmark.clock} time a {benchmark.unit})" if name == ROLLMILL else "",
+                f"{benchmark.name} ({benchmark.clock} time per {benchmark.unit})" if name == ROLLMILL else "",
                 name,
                 duration(result.median),
                 f"{result.spread:.0%}",
