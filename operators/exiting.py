@@ -9,6 +9,12 @@ from collections.abc import Callable
 from .errors import RollmillError
 
 _closers: dict[Callable[[], object], None] = {}
+_is_closing = threading.Event()
+
+
+def can_start_threads() -> bool:
+    """Pools refuse work once the main thread has ended, and Python 3.12.0 to 3.12.2 refuse threads even sooner."""
+    return threading.main_thread().is_alive() and not _is_closing.is_set()
 
 
 def close_at_exit(close: Callable[[], object]) -> None:
@@ -20,6 +26,7 @@ def forget(close: Callable[[], object]) -> None:
 
 
 def _close_all() -> None:
+    _is_closing.set()
     while _closers:
         try:
             _closers.popitem()[0]()

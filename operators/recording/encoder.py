@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from ..codecs.chunk import VIDEO
 from ..corpus.batch import Batch, BatchWriter
 from ..errors import EpisodeError, RollmillError, StorageError
+from ..exiting import can_start_threads
 from ..units import counted
 from .assembler import Assembler, Job, encode_in_turn
 from .spool import DISCARDED, Spool, Verdicts
@@ -42,7 +43,7 @@ class Pool:
         slow = [
             stream for stream, _ in jobs if stream.codec.name == VIDEO or stream.type.row_bytes > _QUICK_FRAME_BYTES
         ]
-        if len(slow) < 2 or not threading.main_thread().is_alive():  # At exit, pools refuse work.
+        if len(slow) < 2 or not can_start_threads():
             encode_in_turn(jobs)
             return
         futures = [self._threads.submit(stream.add, rows) for stream, rows in jobs[1:]]

@@ -7,7 +7,6 @@ import datetime
 import os
 import posixpath
 import shutil
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from typing import Any, TypeAlias, TypeVar
 from urllib.parse import quote, unquote
 
 from ..errors import MissingFileError, SourceError, StorageError, UsageError
+from ..exiting import can_start_threads
 from . import failures, local, traffic
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ _have_answered: set[int] = set()
 def in_parallel(request: Callable[[T], U], items: Iterable[T]) -> list[U]:
     """Make requests side by side, to hide a store's latency."""
     items = list(items)
-    if len(items) <= 1 or not threading.main_thread().is_alive():  # At exit, pools refuse work.
+    if len(items) <= 1 or not can_start_threads():
         return [request(item) for item in items]
     with ThreadPoolExecutor(min(len(items), PARALLEL_REQUESTS)) as pool:
         return list(pool.map(request, items))
