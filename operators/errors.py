@@ -3,6 +3,8 @@
 Each takes one message that says where, what was expected and found, and what to do. They pickle, so they cross Ray.
 """
 
+import traceback
+from types import UnionType
 from typing import Any, ClassVar
 
 
@@ -90,6 +92,12 @@ class WorkerError(RollmillError):
     code = "worker"
 
 
+class InternalError(RollmillError):
+    """Neither the data, the user's code nor the store is at fault, but rollmill: report it."""
+
+    code = "unexpected"
+
+
 class RecordingWarning(UserWarning):
     """Recording goes on, but something needs the user's attention. Each subject is mentioned once."""
 
@@ -99,3 +107,8 @@ def describe(error: BaseException) -> str:
     if isinstance(error, RollmillError):
         return str(error)
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def raised_within(error: BaseException, kind: type | UnionType) -> bool:
+    """Whether a caught error came out of a method of such an object, however deep in other code it was called."""
+    return any(isinstance(frame.f_locals.get("self"), kind) for frame, _ in traceback.walk_tb(error.__traceback__))

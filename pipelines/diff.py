@@ -13,7 +13,7 @@ from ..operators.corpus.selection import Selection
 from ..operators.corpus.stored_episode import episode_data
 from ..operators.corpus.tables import DESCRIPTION, PAIR_SIDES, PAIRS
 from ..operators.storage import Options, Place
-from .runtime import RunOptions, Runtime
+from .runtime import RunOptions, Runtime, status_of
 
 _LISTED = 100
 _PIECE_BYTES = 64 * 2**20
@@ -62,7 +62,7 @@ def diff(
         equal = same_order and same_pairs and not (changed or len(only_a) or len(only_b))
         return runtime.finish(
             {
-                "status": "done" if equal else "fault",
+                "status": status_of(faults=not equal),
                 "equal": equal,
                 "same": len(rows_a) - counts["changed"],
                 "changed": counts["changed"],

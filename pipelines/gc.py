@@ -14,6 +14,7 @@ from ..operators.corpus.store import Store
 from ..operators.errors import CorpusError, UsageError
 from ..operators.storage import FileInfo, Options, Place
 from ..operators.units import format_duration, parse_duration
+from .runtime import status_of
 
 _SAFE_SECONDS = 3600
 _FILES_AT_ONCE = 512
@@ -56,7 +57,7 @@ def gc(
     if not dry_run:  # A live writer's folder, too, is empty until its shard is sealed.
         garbage.remove_abandoned_folders(chain.store, sweep.cutoff - _SAFE_SECONDS)
     return {
-        "status": "done" if len(removed) == len(sweep.unneeded) else "stopped",
+        "status": status_of(remaining=len(sweep.unneeded) - len(removed)),
         "corpus": str(chain.store.root),
         "version": chain.snapshot.version,
         "dry_run": dry_run,

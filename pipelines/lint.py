@@ -19,7 +19,7 @@ from ..operators.lint.census import Census, extreme_lengths
 from ..operators.lint.finding import RULES, Finding, choose_rules
 from ..operators.lint.scan import Expectations, scan_episode
 from ..operators.storage import Location, Options, Place
-from .runtime import RunOptions, Runtime, should_stop
+from .runtime import RunOptions, Runtime, should_stop, status_of
 
 _BYTES_PER_SECOND = 10e6  # Stored bytes, most of which are pictures to decode.
 _SECONDS_PER_EPISODE = 0.0005
@@ -92,7 +92,7 @@ def lint_selection(selection: Selection, rules: frozenset[str], options: RunOpti
         counts = Counter(finding.rule for finding in found)
         return runtime.finish(
             {
-                "status": "fault" if found else "done" if is_whole else "stopped",
+                "status": status_of(faults=found, remaining=not is_whole),
                 "corpus": str(selection.index.store.root),
                 "version": selection.index.snapshot.version,
                 "episodes": total.episodes,

@@ -21,6 +21,7 @@ from ..operators.recording.rebuild import rebuild
 from ..operators.storage import Options, Place
 from ..operators.user_code import UserCode
 from .collect.seeds import keeping_global_generators, seed_global_generators
+from .runtime import status_of
 from .runtime.progress import Progress
 
 _LISTED = 100
@@ -76,7 +77,7 @@ def replay(
     return {
         "corpus": str(index.store.root),
         "version": index.snapshot.version,
-        "status": "fault" if is_fault else "partial" if skipped else "done",
+        "status": status_of(faults=is_fault, skipped=skipped),
         "episodes": len(selection),
         **{name: counts[name] for name in ("identical", "different", "steps")},
         "skipped": skipped.total(),

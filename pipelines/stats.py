@@ -16,7 +16,7 @@ from ..operators.schema import ColumnType
 from ..operators.storage import Options, Place
 from ..operators.training.placements import Columns, Placements
 from ..operators.training.statistics import QUANTILES, Statistics, Summary, check_quantiles, numeric_types, summarise
-from .runtime import RunOptions, Runtime
+from .runtime import RunOptions, Runtime, status_of
 
 _PIECE_BYTES = 256 * 2**20  # Decoded. Pieces do not depend on the workers, so neither do the results.
 _BYTES_PER_SECOND = 150e6
@@ -49,7 +49,7 @@ def stats(
         found, covered = _run(runtime, placements, types, QUANTILES if quantiles is None else quantiles)
         return runtime.finish(
             {
-                "status": "done" if covered == len(placements) else "stopped",
+                "status": status_of(remaining=len(placements) - covered),
                 "version": selection.index.snapshot.version,
                 "episodes": covered,
                 "steps": int(placements.num_steps[:covered].sum()),

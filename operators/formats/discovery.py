@@ -5,17 +5,16 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
 
-from ..errors import MissingFileError, RollmillError, SourceError, StorageError, describe
+from ..errors import RollmillError, SourceError
 from ..schema import MAX_NESTING
 from ..storage import FileInfo, Location
-from ..storage.failures import NO_SPACE
 from ..storage.lfs import refuse_lfs_pointer
+from .blame import is_source_fault, locate
 from .candidate import Candidate
 from .corpus import names_a_snapshot
 from .documents import natural_order
@@ -52,13 +51,6 @@ class Findings:
     datasets: list[Found] = field(default_factory=list)
     broken: dict[str, str] = field(default_factory=dict)  # Why each place that looks like data cannot be read.
     ignored: list[str] = field(default_factory=list)  # Files that are part of no dataset.
-
-
-def is_source_fault(error: BaseException) -> bool:
-    """Whether an error is about the data, rather than about the store, the options or the machine."""
-    if isinstance(error, RollmillError):
-        return error.exit_status == 1 and (isinstance(error, MissingFileError) or not isinstance(error, StorageError))
-    return isinstance(error, Exception)
 
 
 def discover(source: Location, format: str | None, skip: Location, spread: Spread | None = None) -> Findings:
@@ -225,19 +217,3 @@ class _Search:
     @staticmethod
     def real(location: Location) -> str:
         return os.path.realpath(location.path) if location.is_local else str(location)
-
-
-def locate(location: Location, error: BaseException, key: str | None = None) -> str:
-    """An error's message, led by the source and the episode."""
-    text = describe(error)
-    if not isinstance(error, StorageError) and any(
-        getattr(e, "errno", 0) in NO_SPACE for e in (error, error.__cause__)
-    ):
-        text = f"there is no space for temporary files in {tempfile.gettempdir()}. Free some, or set TMPDIR."
-    elif isinstance(error, MemoryError):
-        text = f"there is not enough memory to read it ({text}). Use fewer --workers."
-    elif not isinstance(error, RollmillError):
-        text = f"cannot be read ({text}). It may be damaged or cut short; copy it again."
-    if key is not None:
-        return f"{location}, episode {key}: {text.removeprefix(f'{location}: ')}"
-    return text if str(location) in text else f"{location}: {text}"

@@ -98,9 +98,9 @@ class Transforms:
         own = Changes.none(episode.columns)
         try:
             result = self._built_in(episode, own)
+            result.check_rows()
             for function in self.functions:
                 result = function.apply(result, own)
-            result.check_rows()
             return result
         finally:
             changes.merge(own)

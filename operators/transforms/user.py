@@ -14,7 +14,7 @@ from .. import user_code
 from ..columns import Array, Column, ColumnLike, as_column, read_all
 from ..corpus.compare import column_difference
 from ..episode import EpisodeData, count_steps, flatten, nest
-from ..errors import EpisodeError, NotFoundError, RollmillError, UserCodeError, describe
+from ..errors import EpisodeError, NotFoundError, StorageError, UserCodeError, describe, raised_within
 from ..schema import ColumnType, is_under
 from .changes import Changes, Dropped
 from .rows import map_rows
@@ -84,7 +84,7 @@ class EditableEpisode(MutableMapping[str, Any]):
             result = call(rows)
             found = ColumnType.of(result.dtype, None if mapped.shape is None else result.shape[1:])
             if result.shape[:1] != rows.shape[:1] or found != mapped:
-                raise EpisodeError(
+                raise UserCodeError(
                     f"{self._transform} mapped {len(rows)} rows to {result.dtype} of shape {result.shape}; "
                     f"expected as many rows, of {mapped}."
                 )
@@ -116,6 +116,16 @@ class UserTransform:
         return user_code.load(self.code, "transform", self.folder)
 
     def apply(self, episode: EpisodeData, changes: Changes) -> EpisodeData:
+        try:
+            result = self._apply(episode, changes)
+            result.check_rows()
+        except EpisodeError as error:
+            if raised_within(error, Column):
+                raise
+            raise UserCodeError(f"The transform {self} gave what cannot be stored. {error}") from error
+        return result
+
+    def _apply(self, episode: EpisodeData, changes: Changes) -> EpisodeData:
         editable = EditableEpisode(episode, str(self))
         given = {name: getattr(editable, name) for name in ("success", "complete")}
         result = _call(str(self), self.load(), editable)
@@ -156,8 +166,8 @@ def _call(name: str, function: Callable[..., Any], argument: Any) -> Any:
     try:
         return function(argument)
     except (Exception, SystemExit) as error:
-        if isinstance(error, RollmillError) and not isinstance(error, NotFoundError):
-            raise  # From reading the source.
+        if isinstance(error, UserCodeError | StorageError) or raised_within(error, Column):
+            raise  # It has its blame already, or comes from reading the source.
         frames = traceback.extract_tb(error.__traceback__)[1:]
         own = [frame for frame in frames if frame.filename == frames[0].filename]
         place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""

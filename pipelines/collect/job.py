@@ -21,7 +21,7 @@ from ...operators.recording.take import check_instruction
 from ...operators.storage import Location, Options, Place
 from ...operators.units import parse_duration, parse_size
 from ...operators.user_code import UserCode
-from ..runtime import RunOptions, Runtime
+from ..runtime import RunOptions, Runtime, status_of
 from .backlog import Backlog, numbered, unsettled_ranges
 from .checkpoint import Checkpoint
 from .piece import Collector
@@ -134,9 +134,12 @@ def collect(
             except RollmillError as failure:
                 error = failure
             counts, left = publisher.outcomes, todo - publisher.outcomes.total()
-            status = "stopped" if left else "partial" if counts[FAILED] else "done"
-            with contextlib.suppress(*[RollmillError] if error else []):
-                publisher.end("failed" if error else status)
+            status = status_of(skipped=counts[FAILED], remaining=left)
+            if error:
+                with contextlib.suppress(RollmillError):  # The first error is the one to report.
+                    publisher.end("failed")
+            else:
+                publisher.end(status)
             report |= {"collected": counts[ADDED], "filtered": counts[FILTERED], "failed": counts[FAILED]}
             report |= {"already_there": episodes - left - counts[ADDED] - counts[FILTERED] - counts[FAILED]}
             report |= {"remaining": left, "status": status, "warnings": list(publisher.warnings.values())}

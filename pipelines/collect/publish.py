@@ -15,6 +15,7 @@ from ...operators.corpus.draft import Draft
 from ...operators.corpus.tables import EPISODES, FAILED
 from ...operators.errors import UserCodeError
 from ...operators.units import counted
+from ..runtime import status_of
 from .backlog import Backlog
 from .piece import Outcome, Piece
 from .recipe import Recipe
@@ -84,8 +85,12 @@ class Publisher:
         raise error
 
     def commit(self) -> None:
-        if self._waiting:
-            self._commit("running" if self.received < self._todo else "partial" if self._failures else "done")
+        if not self._waiting:
+            return
+        if self.received < self._todo:
+            self._commit("running")
+        else:
+            self._commit(status_of(skipped=self._failures))
 
     def end(self, status: str) -> None:
         if self._last_status not in (None, status):

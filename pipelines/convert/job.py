@@ -8,12 +8,12 @@ from ...operators.corpus import history
 from ...operators.corpus.commit import Chain
 from ...operators.corpus.index import Index
 from ...operators.corpus.layout import Layout, PerColumn
-from ...operators.errors import RollmillError, SourceError, UsageError
+from ...operators.errors import RollmillError, SourceError, UsageError, UserCodeError
 from ...operators.formats.discovery import Findings
 from ...operators.storage import Options, Place
 from ...operators.units import parse_size
 from ...operators.user_code import UserCode
-from ..runtime import RunOptions, Runtime
+from ..runtime import RunOptions, Runtime, status_of
 from .piece import BYTES_PER_SECOND, Converter, cost, cut
 from .publish import Publisher
 from .receipt import COUNTS, Receipt
@@ -131,7 +131,7 @@ def convert(
                 )
             except RollmillError as failure:
                 error = failure
-            if error is None or isinstance(error, SourceError):
+            if error is None or isinstance(error, SourceError | UserCodeError):
                 publisher.end()
             snapshot = chain.snapshot
 
@@ -177,13 +177,7 @@ def _report(receipts: list[Receipt], findings: Findings, dry_run: bool, unplanne
     stopped = unplanned or (totals["remaining"] and not dry_run)
     skipped = totals["failed"] or findings.broken
     return {
-        "status": "fault"
-        if findings.broken and not datasets
-        else "partial"
-        if skipped
-        else "stopped"
-        if stopped
-        else "done",
+        "status": status_of(faults=findings.broken and not datasets, skipped=skipped, remaining=stopped),
         "dry_run": dry_run,
         **totals,
         "datasets": datasets,

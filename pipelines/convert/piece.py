@@ -17,8 +17,8 @@ from ...operators.corpus.store import Store
 from ...operators.corpus.tables import EPISODES, FAILED, FILTERED
 from ...operators.corpus.where import Where, index_columns
 from ...operators.episode import EpisodeData
-from ...operators.errors import EpisodeError
-from ...operators.formats.discovery import is_source_fault, locate
+from ...operators.errors import EpisodeError, RollmillError
+from ...operators.formats.blame import blame, is_source_fault
 from ...operators.formats.source import Account, Entry, NoSteps
 from ...operators.transforms import Changes, Dropped
 from ..runtime import should_stop
@@ -46,7 +46,7 @@ class Outcome:
     batch: Batch
     account: Account
     changes: Changes
-    failures: dict[str, str] = field(default_factory=dict)
+    failures: dict[str, RollmillError] = field(default_factory=dict)
     distortions: dict[str, Distortion] = field(default_factory=dict)
     frames_checked: int = 0
 
@@ -98,7 +98,7 @@ class Converter:
 
     def __call__(self, piece: Piece) -> Outcome:
         recipe = piece.recipe
-        failures: dict[str, str] = {}
+        failures: dict[str, RollmillError] = {}
         changes = Changes()
         where = None if recipe.where is None else Where(recipe.where)
         meter, copies_checked = QualityMeter(check=self.check), 0
@@ -125,8 +125,8 @@ class Converter:
                 except Exception as error:
                     if not is_source_fault(error):
                         raise
-                    failures[entry.key] = locate(recipe.found.location, error, entry.key)
-                    writer.set_aside(entry.key, position, FAILED, failures[entry.key], entry.version)
+                    failures[entry.key] = blame(recipe.found.location, error, entry.key)
+                    writer.set_aside(entry.key, position, FAILED, str(failures[entry.key]), entry.version)
             batch = writer.finish()
         distortions, checked = meter.measure(self.store, batch)
         return Outcome(batch, source.account, changes, failures, distortions, checked + copies_checked)

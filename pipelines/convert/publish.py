@@ -14,7 +14,7 @@ from ...operators.corpus.commit import Chain
 from ...operators.corpus.datasets import DatasetEntry, DatasetRecord
 from ...operators.corpus.draft import Draft
 from ...operators.corpus.tables import EPISODES, PAIR_SIDES, PAIRS, live, with_values
-from ...operators.errors import SourceError
+from ...operators.formats.blame import with_advice
 from .piece import Outcome, Piece
 from .receipt import Receipt
 from .survey import Survey
@@ -47,10 +47,7 @@ class Publisher:
         self._waiting[piece.recipe.name].append(outcome.batch)
         self._receipts[piece.recipe.name].note(outcome)
         if outcome.failures and not self._skip_errors:
-            raise SourceError(
-                f"{next(iter(outcome.failures.values()))}\nWhat was finished is committed. Mend the source and run "
-                "again, or set bad episodes aside with --on-error skip."
-            )
+            raise with_advice(next(iter(outcome.failures.values())))
         return len(outcome.batch.rows)
 
     def commit(self) -> None:

@@ -36,7 +36,8 @@ class Receipt:
     def note(self, outcome: Outcome) -> None:
         self.survey.account.merge(outcome.account)
         self.survey.changes.merge(outcome.changes)
-        self._failures |= list(outcome.failures.items())[: _LISTED_FAILURES - len(self._failures)]
+        for key, error in list(outcome.failures.items())[: _LISTED_FAILURES - len(self._failures)]:
+            self._failures[key] = str(error)
         self._frames_checked += outcome.frames_checked
         for name, distortion in outcome.distortions.items():
             self._distortions[name] = self._distortions.get(name, Distortion()) + distortion

@@ -13,7 +13,7 @@ from ...operators.corpus.index import Index
 from ...operators.corpus.shard import ColumnStorage
 from ...operators.corpus.tables import DELETED, EVICTED, FILTERED, UNSETTLED
 from ...operators.errors import ConflictError, SourceError
-from ...operators.formats.discovery import is_source_fault, locate
+from ...operators.formats.blame import is_source_fault, locate
 from ...operators.formats.source import Account, Entry, Pair, Plan, Source
 from ...operators.plain import to_plain
 from ...operators.transforms import Changes

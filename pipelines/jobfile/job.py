@@ -12,12 +12,11 @@ from typing import Any
 from ...operators.errors import NotFoundError, UsageError
 from ...operators.storage import Options, Place
 from ...operators.units import parse_duration
-from ..runtime import Interrupted
+from ..runtime import Interrupted, worst
 from ..runtime.stopping import interrupting_on_sigterm
 from . import document, submission
 from .steps import Job, Step, function_of, options_of, parse
 
-_WORST_FIRST = ("failed", "interrupted", "fault", "partial", "stopped")
 _NOT_RUN = "not run"
 
 
@@ -69,8 +68,7 @@ def _run_steps(job: Job, progress: bool) -> dict[str, Any]:
     reports: list[dict[str, Any]] = [{"step": step.job, "status": _NOT_RUN} for step in job.steps]
 
     def summary(*others: str) -> dict[str, Any]:
-        statuses = {report["status"] for report in reports}.union(others)
-        status = next((status for status in _WORST_FIRST if status in statuses), "done")
+        status = worst([*others, *(report["status"] for report in reports)])
         seconds = round(time.monotonic() - started, 3)
         return {"status": status, "dry_run": job.dry_run, "seconds": seconds, "steps": reports}
 

@@ -18,7 +18,7 @@ from ...operators.errors import RollmillError, UsageError
 from ...operators.plain import to_json
 from ...operators.storage import Options, Place
 from ...operators.units import counted
-from ..runtime import RunOptions, Runtime
+from ..runtime import RunOptions, Runtime, status_of
 from .estimate import estimate
 from .plan import Piece, Plan, plan
 from .publish import OPERATION, Publisher
@@ -94,7 +94,7 @@ def optimize(
             )
         report["quality"] = {name: distortion.to_plain() for name, distortion in publisher.distortions.items()}
         report |= {"failures": publisher.failures, "after": _totals(chain.index)}
-        status = "fault" if publisher.failures else "stopped" if stopped else "done"
+        status = status_of(faults=publisher.failures, remaining=stopped)
         return runtime.finish({"status": status, "version": chain.snapshot.version, **report}, error)
 
 

@@ -10,7 +10,7 @@ from ...operators.formats.zarr_store import Store
 from ...operators.rechunk.rules import Rules
 from ...operators.rechunk.tree import Tree
 from ...operators.storage import Location, Options, Place
-from ..runtime import RunOptions, Runtime
+from ..runtime import RunOptions, Runtime, status_of
 from . import in_place
 from .destination import Destination
 from .plan import IN_SHAPE, LEFT, REMAINING, REWRITTEN, SKIPPED, plan_array
@@ -77,7 +77,7 @@ def rechunk(
         counts = Counter(plan.outcome for plan in plans)
         stopped = not dry_run and (counts[REMAINING] or not is_whole)
         report = {
-            "status": "stopped" if stopped else "partial" if counts[SKIPPED] else "done",
+            "status": status_of(skipped=counts[SKIPPED], remaining=stopped),
             "dry_run": dry_run,
             "source": str(location),
             "destination": target and str(target.location),

@@ -15,7 +15,7 @@ from ...operators.errors import CorpusError, UsageError
 from ...operators.storage import Options, Place
 from ...operators.storage.location import in_parallel
 from ...operators.user_code import UserCode
-from ..runtime import RunOptions, Runtime
+from ..runtime import RunOptions, Runtime, status_of
 from .repair import drop_shards
 from .shards import Problem, ShardClaim, check_shard, claims, file_problem
 from .sources import MIN_PSNR, SourceCheck
@@ -70,7 +70,10 @@ def verify(
         compared = sources.run(runtime, problems) if sources and not problems else None
         unfinished = checked["shards"] < total or (compared and compared["remaining"])
         repaired = drop_shards(chain, {str(problem.shard) for problem in damage}) if chain and damage else None
-        status = "fault" if len(problems) > (len(damage) if repaired else 0) else "stopped" if unfinished else "done"
+        unmended = len(problems)
+        if repaired:
+            unmended -= len(damage)
+        status = status_of(faults=unmended, remaining=unfinished)
         return runtime.finish(
             {
                 "status": status,

@@ -15,8 +15,9 @@ from ...operators.corpus.layout import Layout
 from ...operators.corpus.stored_episode import Episode, episode_data
 from ...operators.corpus.tables import LIVE, UNSETTLED
 from ...operators.errors import SourceError, UsageError
+from ...operators.formats.blame import blame, is_source_fault, locate
 from ...operators.formats.corpus import names_a_snapshot
-from ...operators.formats.discovery import Found, is_source_fault, locate
+from ...operators.formats.discovery import Found
 from ...operators.formats.source import Entry, NoSteps
 from ...operators.storage import Location, Options
 from ...operators.transforms import Dropped, Transforms
@@ -181,7 +182,7 @@ def _compare(index: Index, min_psnr: float, piece: _Piece) -> _Tally:
             except Exception as error:
                 if not is_source_fault(error):
                     raise
-                differences = [locate(recipe.found.location, error)]
+                differences = [str(blame(recipe.found.location, error, entry.key))]
             tally.counts["compared"] += 1
             if differences:
                 is_stale = rows[entry.key]["source_version"] != entry.version

@@ -77,6 +77,13 @@ def command(render: Render, example: str) -> Callable[[Callable[..., Report]], C
     return declare
 
 
+def was_stopped(report: Report) -> bool:
+    """Whether a time limit left work undone. Skipped input is worse, and so takes the status."""
+    if report["status"] == "partial":
+        return bool(report["remaining"]) and not report["dry_run"]
+    return bool(report["status"] == "stopped")
+
+
 def _fail(error: BaseException, render: Render, as_json: bool, debug: bool) -> NoReturn:
     if debug:
         traceback.print_exception(error)

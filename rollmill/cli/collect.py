@@ -11,7 +11,7 @@ import rollmill
 from ..operators.errors import UsageError
 from ..operators.units import counted, format_duration, format_size
 from . import options as opt
-from .app import Report, command
+from .app import Report, command, was_stopped
 from .output import table
 
 _LISTED = 10
@@ -71,7 +71,7 @@ def render_collect(report: Report) -> Iterator[str]:
         yield f"Nothing to do: {report['corpus']} is up to date."
     elif report["version"] is not None:
         yield f"{report['corpus']} is at version {report['version']}, after {format_duration(report['seconds'])}."
-    if report["status"] == "stopped":
+    if was_stopped(report):
         yield "Stopped at the time limit. The same command does the rest."
 
 

@@ -10,7 +10,7 @@ import rollmill
 from ..operators.units import counted, format_duration, format_size
 from . import options as opt
 from . import transform_options as edits
-from .app import Report, command
+from .app import Report, command, was_stopped
 from .output import table, type_text
 
 _LISTED = 10
@@ -34,7 +34,7 @@ def render(report: Report) -> Iterator[str]:
         yield f"Nothing to do: {report['corpus']} is up to date."
     elif report["version"] is not None:
         yield f"{report['corpus']} is at version {report['version']}, after {format_duration(report['seconds'])}."
-    if report["status"] == "stopped":
+    if was_stopped(report):
         yield "Stopped at the time limit. The same command does the rest."
 
 

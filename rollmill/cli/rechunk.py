@@ -9,7 +9,7 @@ import rollmill
 
 from ..operators.units import counted, format_duration, format_size
 from . import options as opt
-from .app import Report, command
+from .app import Report, command, was_stopped
 from .output import table, type_text
 
 
@@ -43,7 +43,7 @@ def render(report: Report) -> Iterator[str]:
     written = report["destination"] or report["source"]
     if report["dry_run"]:
         yield f"Dry run: {counted(report['remaining'], 'array')} to rewrite. Nothing changed."
-    elif report["status"] == "stopped":
+    elif was_stopped(report):
         yield "Stopped at the time limit. The same command does the rest."
     elif report["status"] in ("done", "partial") and (report["rewritten"] or report["destination"]):
         yield f"Rewrote {counted(report['rewritten'], 'array')} in {written}, in {format_duration(report['seconds'])}."

@@ -6,7 +6,7 @@ import pytest
 from support.episodes import make_episode, write_corpus
 
 import rollmill
-from rollmill.errors import SourceError, UserCodeError
+from rollmill.errors import UserCodeError
 from rollmill.operators import user_code
 
 
@@ -54,7 +54,7 @@ def test_a_function_may_return_a_shorter_episode_as_a_dict(converted):
     ],
 )
 def test_a_functions_mistake_names_the_episode(converted, function, message):
-    with pytest.raises(SourceError, match=message):
+    with pytest.raises(UserCodeError, match=message):
         converted(make_episode(0), transform=function)
 
 
