@@ -115,6 +115,7 @@ class AlohaSource(Source):
                 others[path] = dataset
         metadata = hdf5_values.member_attributes(file, {"": file.root} | members, self.account, "episode metadata")
         metadata |= hdf5_values.metadata(file, others, self.account, "episode metadata")
+        self.absent_parts = list(hdf5_values.unwritten_parts(file, members, self.account))
         return EpisodeData(entry.key, columns, steps, metadata={"file": location.name} | metadata)
 
     def _column(self, file: Hdf5File, path: str, name: str, dataset: Any) -> ColumnLike:

@@ -15,7 +15,7 @@ from ..storage import FileInfo, Location
 from . import hdf5_values
 from .candidate import Candidate
 from .hdf5 import Hdf5File, is_group, look_inside
-from .rows import differing_rows, followers, take
+from .rows import differing_rows, followers, parts_in, take
 from .source import Entry, Plan, Source
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
@@ -31,7 +31,8 @@ class _Rows(NamedTuple):
     stop: int
     final: bytes | None  # The observation after the last action, if the plan kept it.
     file: FileInfo
-    paths: tuple[str, ...]  # The same object in every entry.
+    paths: tuple[str, ...]  # The same object in every entry, as is the next.
+    unwritten: dict[str, range]
 
 
 class D4rlSource(Source):
@@ -69,9 +70,10 @@ class D4rlSource(Source):
         row_bytes = sum(map(hdf5_values.decoded_bytes, read)) // max(1, len(per_step["rewards"]))
         # Planning has spent most of what may be fetched twice, so borders in a bucket are far apart.
         follows = followers(starts, row_bytes, sum(map(hdf5_values.band_bytes, read)), 64 if file.stream else 4)
+        unwritten = hdf5_values.unwritten_parts(file, per_step, self.account)
         entries: list[Entry] = []
         for start, stop, follower in zip(starts, ends, follows, strict=True):
-            size, rows = (stop - start) * row_bytes, _Rows(start, stop, ends[stop], file.info, paths)
+            size, rows = (stop - start) * row_bytes, _Rows(start, stop, ends[stop], file.info, paths, unwritten)
             entries.append(Entry(f"episode_{len(entries)}", file.info.version, size, rows, follower))
         if (short := sum(entry.locator.stop - entry.locator.start == 1 for entry in entries)) > max(
             2, len(entries) / 2
@@ -142,7 +144,8 @@ class D4rlSource(Source):
         return None if value is None else int(value)
 
     def read(self, entry: Entry) -> EpisodeData:
-        start, stop, final, info, paths = entry.locator
+        start, stop, final, info, paths, unwritten = entry.locator
+        self.absent_parts = parts_in(unwritten, start, stop)
         if self._columns is None:
             file = self.resources.enter_context(Hdf5File(self.location, info))
             wanted = range(start, (self.expected or [entry])[-1].locator.stop)

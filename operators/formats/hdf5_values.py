@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5s
+from h5py import h5d, h5s
 
 from ..columns import BLOCK_BYTES, Array, ColumnLike, LazyColumn
 from ..errors import SourceError
@@ -16,7 +17,7 @@ from ..plain import to_plain
 from ..schema import MAX_ROW_BYTES, ColumnType
 from ..storage.read_ahead import WINDOW_BYTES
 from ..units import format_size
-from .hdf5 import Hdf5File
+from .hdf5 import Hdf5File, is_dataset
 from .hdf5_stream import RowFetcher
 from .rows import SMALL_BYTES, BandedColumn, fit_metadata, text_if_possible
 from .source import Account
@@ -125,6 +126,34 @@ def check_size(file: Hdf5File, dataset: Any) -> None:
             f"In {file.location}, {dataset.name!r} declares the shape {dataset.shape} ({format_size(declared)}), but "
             f"only {format_size(written)} of it was ever written. Resize it to the rows that were recorded."
         )
+
+
+def unwritten_rows(file: Hdf5File, dataset: Any) -> list[range]:
+    """The rows of each band of chunks that was not written in full. HDF5 reads them as the fill value."""
+    with file.reading(dataset):
+        if dataset.id.get_space_status() == h5d.SPACE_STATUS_ALLOCATED or not decoded_bytes(dataset):
+            return []
+        rows = row_count(dataset) or 1
+        if not dataset.chunks:
+            return [range(rows)]
+        written: Counter[int] = Counter()
+        dataset.id.chunk_iter(lambda chunk: written.update(chunk.chunk_offset[:1]))
+    step, *across = dataset.chunks
+    per_band = math.prod(-(-size // length) for size, length in zip(dataset.shape[1:], across, strict=True))
+    return [range(start, min(start + step, rows)) for start in range(0, rows, step) if written[start] < per_band]
+
+
+def unwritten_parts(file: Hdf5File, members: Mapping[str, Any], account: Account) -> dict[str, range]:
+    """The rows that were never written, by their names for `Source.absent_parts`. Each such dataset is a warning."""
+    parts: dict[str, range] = {}
+    for path, member in members.items():
+        if not is_dataset(member):
+            continue
+        bands = unwritten_rows(file, member)
+        if bands:
+            account.warn(f"Some rows of {path!r} were never written, and read as its fill value.")
+        parts |= {f"{path}[{rows.start}:{rows.stop}]": rows for rows in bands}
+    return parts
 
 
 def _check_chunks(file: Hdf5File, dataset: Any) -> None:

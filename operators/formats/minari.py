@@ -93,7 +93,9 @@ class MinariSource(Source):
         place, is_hdf5, leaves = entry.locator
         if place is None:
             raise SourceError("total_episodes counts this episode, but it is not there. Copy the dataset again.")
-        fields, metadata = (self._hdf5 if is_hdf5 else self._arrow).read(place, leaves)
+        layout = self._hdf5 if is_hdf5 else self._arrow
+        fields, metadata = layout.read(place, leaves)
+        self.absent_parts = layout.absent_parts
         columns: dict[str, ColumnLike] = {}
         for path, values in fields.items():
             if (name := column_name(path)) in columns:

@@ -116,6 +116,7 @@ class Hdf5Layout(Layout):
         metadata |= {f"rewards_{key}": value for key, value in hdf5_values.attributes(file, rewards).items()}
         for key in metadata:
             self.account.map(f"episode@{key}", "seed" if key == "seed" else "episode metadata")
+        self.absent_parts = list(hdf5_values.unwritten_parts(file, members, self.account))
         del members["rewards"]
         metadata |= hdf5_values.member_attributes(file, members, self.account, "episode metadata")
         return fields, metadata | hdf5_values.metadata(file, others, self.account, "episode metadata")

@@ -39,6 +39,8 @@ class Locator(NamedTuple):
 
 
 class Layout(ABC):
+    absent_parts: Sequence[str] = ()  # Of the episode last read.
+
     def __init__(self, source: Source) -> None:
         self.account = source.account
         self.resources = source.resources

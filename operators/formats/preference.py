@@ -15,7 +15,7 @@ from ..storage import FileInfo, Location
 from . import hdf5, hdf5_values, zarr_store, zarr_values
 from .candidate import Candidate
 from .listing import fingerprint
-from .rows import followers
+from .rows import followers, parts_in
 from .source import Entry, Pair, Plan, Source
 from .zarr_layout import ArrayLayout, Hierarchy
 from .zarr_values import ZarrReader
@@ -30,6 +30,7 @@ _MOST_PAIRS = 5_000_000
 class _Buffer(NamedTuple):
     info: FileInfo
     slots: Mapping[str, ArrayLayout | None]  # By name without `data/`. None in an HDF5 file.
+    absent: Mapping[str, range]  # The pairs of each part that is absent.
 
 
 class _Side(NamedTuple):
@@ -116,8 +117,14 @@ class PreferenceSource(Source):
         reader.check_stored(hierarchy, hierarchy.arrays.values())
         arrays = {path.removeprefix("data/").removeprefix("meta/"): array for path, array in hierarchy.arrays.items()}
         slots, per_pair, others = self._sort({name: array.shape for name, array in arrays.items()})
+        for name in {"length", "length_2"} & arrays.keys():
+            for key in hierarchy.absent_parts(arrays[name]):
+                raise store.damage(key, "is absent, so nothing tells how long its pairs are")
+        absent: dict[str, range] = {}
+        for name in (*slots, *per_pair):
+            absent |= hierarchy.absent_parts(arrays[name])
         return _Contents(
-            _Buffer(store.info, {name: arrays[name] for name in slots}),
+            _Buffer(store.info, {name: arrays[name] for name in slots}, absent),
             fingerprint(sorted(hierarchy.versions.items())),
             sum(arrays[name].row_bytes for name in slots),
             sum(zarr_values.band_bytes(arrays[name]) for name in slots),
@@ -130,8 +137,9 @@ class PreferenceSource(Source):
         datasets = file.datasets(file.root)
         slots, per_pair, others = self._sort({name: dataset.shape or () for name, dataset in datasets.items()})
         metadata = hdf5_values.member_attributes(file, {"": file.root} | datasets, self.account, "dataset metadata")
+        absent = hdf5_values.unwritten_parts(file, {name: datasets[name] for name in (*slots, *per_pair)}, self.account)
         return _Contents(
-            _Buffer(file.info, dict.fromkeys(slots)),
+            _Buffer(file.info, dict.fromkeys(slots), absent),
             file.info.version,
             sum(hdf5_values.decoded_bytes(datasets[name]) for name in slots) // max(1, len(datasets["obs"])),
             sum(hdf5_values.band_bytes(datasets[name]) for name in slots),
@@ -150,6 +158,7 @@ class PreferenceSource(Source):
 
     def read(self, entry: Entry) -> EpisodeData:
         pair, side, lengths, buffer = entry.locator
+        self.absent_parts = parts_in(buffer.absent, pair, pair + 1)
         if self._slots is None:
             self._slots = self._open(buffer, range(pair, (self.expected or [entry])[-1].locator.pair + 1))
         slots: dict[str, Array] = {}

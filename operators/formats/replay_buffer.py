@@ -30,6 +30,7 @@ class _Rows(NamedTuple):
     stop: int
     store: FileInfo
     arrays: tuple[ArrayLayout, ...]  # The same object in every entry.
+    absent: tuple[str, ...]
 
 
 class ReplayBufferSource(Source):
@@ -52,6 +53,8 @@ class ReplayBufferSource(Source):
         if _ENDS not in hierarchy.arrays or not data:
             raise SourceError(f"Expected {_ENDS} and arrays under data/ in {self.location}. Check --format.")
         reader.check_stored(hierarchy, hierarchy.arrays.values())
+        for key in hierarchy.absent_keys(hierarchy.arrays[_ENDS], 0, hierarchy.arrays[_ENDS].rows):
+            raise store.damage(key, "is absent, so nothing tells where the episodes end")
         bounds = self._bounds(reader.whole(hierarchy.arrays[_ENDS]))
         self.account.map(_ENDS, "num_steps")
         for path, array in data.items():
@@ -71,7 +74,8 @@ class ReplayBufferSource(Source):
         entries: list[Entry] = []
         episodes = zip(pairwise(bounds.tolist()), _versions(hierarchy, arrays, bounds), follows, strict=True)
         for (start, stop), version, follower in episodes:
-            size, rows = (stop - start) * row_bytes, _Rows(start, stop, store.info, arrays)
+            absent = tuple(key for array in arrays for key in hierarchy.absent_keys(array, start, stop))
+            size, rows = (stop - start) * row_bytes, _Rows(start, stop, store.info, arrays, absent)
             entries.append(Entry(f"episode_{len(entries)}", version, size, rows, follower))
         return Plan(entries, rate | metadata)
 
@@ -86,7 +90,7 @@ class ReplayBufferSource(Source):
     def _bounds(self, ends: Array) -> Array:
         if ends.ndim == 1 and ends.dtype.kind in "iuf":
             bounds = np.concatenate([[0], np.nan_to_num(ends).clip(0, 2**53).astype(np.int64)])
-            if (bounds[1:] == ends).all() and (np.diff(bounds) >= 0).all():
+            if (bounds[1:] == ends).all() and (np.diff(bounds) >= 0).all() and (ends.any() or not len(ends)):
                 return bounds
         raise SourceError(
             f"In {self.location}, {_ENDS} should list running totals of rows, found {ends.reshape(-1)[:8].tolist()}…"
@@ -94,7 +98,7 @@ class ReplayBufferSource(Source):
         )
 
     def read(self, entry: Entry) -> EpisodeData:
-        start, stop, info, arrays = entry.locator
+        start, stop, info, arrays, self.absent_parts = entry.locator
         if self._columns is None:
             reader = ZarrReader(self.resources.enter_context(Store.open(self.location, info)), self)
             self._columns = reader.columns(arrays, range(start, (self.expected or [entry])[-1].locator.stop))

@@ -123,6 +123,7 @@ class RobomimicSource(Source):
         columns, others = self._columns({path: node for path, node in members.items() if is_dataset(node)}, steps)
         metadata = hdf5_values.member_attributes(file, {"": demo} | members, self.account, "episode metadata")
         metadata |= hdf5_values.metadata(file, others, self.account, "episode metadata")
+        self.absent_parts = list(hdf5_values.unwritten_parts(file, members, self.account))
         said = (lookup(metadata, "ep_meta", "lang"), instruction)
         return EpisodeData(
             entry.key,

@@ -52,6 +52,11 @@ def take(column: ColumnLike, start: int, stop: int) -> ColumnLike:
     return column.slice(start, stop)
 
 
+def parts_in(parts: Mapping[str, range], start: int, stop: int) -> list[str]:
+    """The names of the parts that have any of the rows `start:stop`."""
+    return [name for name, rows in parts.items() if rows.start < stop and start < rows.stop]
+
+
 def differing_rows(ours: Array, theirs: Array) -> Array:
     """For each row, whether the two differ in the dtype of `ours`. NaN equals NaN."""
     if ours.dtype.kind in "biufc":

@@ -110,6 +110,10 @@ class Source(ABC):
     known_options: ClassVar[Mapping[str, str]] = {}
     # The folders in a dataset's root that belong to it. The others are searched for more datasets. None means all.
     own_folders: ClassVar[tuple[str, ...] | None] = None
+    # What the episode last read shows less than a whole source would: the names of the chunks or files that `read`
+    # filled in or left out, because they may be rightly absent or may not have arrived. A part has the same name in
+    # every run, and one that is surely lost fails the episode instead. Such a read never replaces a fuller one.
+    absent_parts: Sequence[str] = ()
 
     def __init__(self, location: Location, options: Mapping[str, Any] | None = None) -> None:
         self.location = location
@@ -139,7 +143,10 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, entry: Entry) -> EpisodeData:
-        """One episode, the same on every attempt. Large columns are lazy, and last until the next `read`."""
+        """One episode, the same on every attempt. Large columns are lazy, and last until the next `read`.
+
+        A source that can lack parts of an episode sets `absent_parts` here, for every episode, before it returns.
+        """
 
     def choice(self, option: str, allowed: Sequence[str]) -> str:
         """The value of an option that takes one of a few words. The first is the default."""

@@ -111,6 +111,17 @@ class Hierarchy:
             digests[band] ^= np.uint64(xxhash.xxh3_64_intdigest(ascii((key, self.versions[key])).encode()))
         return digests
 
+    def absent_keys(self, array: ArrayLayout, start: int, stop: int) -> list[str]:
+        """The chunks of these rows that the store lacks."""
+        bands = range(start // array.band_rows, -(-min(stop, array.rows) // array.band_rows))
+        return [key for band in bands for key in array.band(band) if key not in self.versions]
+
+    def absent_parts(self, array: ArrayLayout) -> dict[str, range]:
+        """The rows of each chunk that the store lacks."""
+        step = array.band_rows
+        starts = range(0, array.rows, step)
+        return {key: range(at, at + step) for at in starts for key in self.absent_keys(array, at, at + step)}
+
     def absent_bytes(self, array: ArrayLayout) -> int:
         return max(0, array.rows * array.row_bytes - len(self._bands(array)) * array.chunk_bytes)
 

@@ -169,6 +169,7 @@ class UnienvSource(Source):
 
     def read(self, entry: Entry) -> EpisodeData:
         episode: _Episode = entry.locator
+        self.absent_parts = ()
         leaves = self._steps.read(expand(episode.rows), episode.parts)
         tops = {path[0] for path in leaves if path}
         observed, following = (
@@ -199,6 +200,9 @@ class UnienvSource(Source):
         if episode.id is None:
             return {}
         if episode.data is None or self._episode_data is None:
+            if lookup(self._document, "episode_id_to_index_map", str(episode.id)) is not None:
+                self.absent_parts = ["episode_data"]
+                self.account.warn("metadata.json lists rows of episode_data/, which is absent. Episodes lack them.")
             return {"id": episode.id}
         values = {}
         for path, column in self._episode_data.read(np.array([episode.data[0]]), episode.data[1]).items():

@@ -44,6 +44,7 @@ class Part(NamedTuple):
     version: str
     size: int
     files: tuple[tuple[FileInfo, int], ...] = ()  # Each with its first slot, where `read` needs them.
+    fault: str = ""  # Why it cannot be read, where planning has found that out.
 
 
 @dataclass
@@ -135,10 +136,29 @@ class Hdf5Storage(Storage):
     def shared_bytes(self, rows: int) -> int:
         return rows and rows * sum(self.leaves[path].row_bytes for path in self._banded)
 
+    @cached_property
+    def _unwritten(self) -> dict[str, Array]:
+        """The start and stop of each run of slots that was never written, in one sorted row for each dataset."""
+        edges = {}
+        for name in self.names.values():
+            dataset = self._file.get(name)
+            if is_dataset(dataset):
+                bands = hdf5_values.unwritten_rows(self._file, dataset)
+                edges[name] = np.array([(rows.start, rows.stop) for rows in bands]).reshape(-1)
+        return edges
+
     def locate(self, slots: Array) -> Part:
-        return Part(self._file.info.version, len(slots) * self.row_bytes)
+        part = Part(self._file.info.version, len(slots) * self.row_bytes)
+        for name, edges in self._unwritten.items():
+            lost = slots[np.searchsorted(edges, slots, "right") % 2 == 1]
+            if len(lost):
+                fault = f"In {self.location}, slot {lost[0]:,} of {name!r} is in use, but was never written."
+                return part._replace(fault=f"{fault} Restore the file, or skip the episode.")
+        return part
 
     def read(self, slots: Array, part: Part) -> dict[Path, ColumnLike]:
+        if part.fault:
+            raise SourceError(part.fault)
         return {path: self._gather(path, column, slots) for path, column in self._columns.items()}
 
     def scan(self, path: Path, slots: Array) -> ColumnLike:
