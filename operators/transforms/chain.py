@@ -120,6 +120,11 @@ class Transforms:
         if self.rename:
             check_names(episode.columns)
             episode.check_rows()
+        texts = original.metadata.get("index_texts")  # What LeRobot's numbers stand for, by column.
+        if isinstance(texts, dict):
+            kept = {change.name: texts[name] for name, change in changes.columns.items() if name in texts}
+            kept.pop(None, None)
+            episode.metadata = original.metadata | {"index_texts": kept}
         if self.shift_actions:
             steps.shift_actions(episode, self.shift_actions, changes)
         if self.subsample > 1:
@@ -181,6 +186,10 @@ class Transforms:
             result |= {"source_fps": metadata["fps"], "fps": metadata["fps"] / self.subsample}
         if "rotation" in self.edits and "modality" in result:  # GR00T's, which names slices of each vector.
             result["source_modality"] = result.pop("modality")
+        if self != _NOTHING and "codebase_version" in result and isinstance(result.get("features"), dict):
+            features = result.pop("features")
+            if changes.columns:  # Otherwise no episode was read, and what an earlier run stored has to stand.
+                result["features"] = {key: self._followed(feature, changes) for key, feature in features.items()}
         retyped = {name for name in changes.columns for rules in self.edits.values() if rule_for(name, rules)}
         touched = [
             either
@@ -194,6 +203,19 @@ class Transforms:
             elif key in result and any(is_under(name, group) for name in (*touched, *changes.added)):
                 result[f"source_{key}"] = result.pop(key)
         return result
+
+    def _followed(self, feature: dict[str, Any], changes: Changes) -> dict[str, Any]:
+        """A LeRobot feature's description, with where its column went and whether its entries may mean other things."""
+        name = feature.get("renamed_to", feature.get("column"))
+        if name not in changes.columns:
+            return feature
+        change, feature = changes.columns[name], dict(feature)
+        if change.name != name:
+            feature["renamed_to"] = change.name  # None once it is dropped.
+        is_rotated = change.has_new_values and rule_for(name, self.edits.get("rotation", {})) is not None
+        if is_rotated or any(f"changed by {function}" in change.notes for function in self.functions):
+            feature["rewritten"] = True
+        return feature
 
     def span(self, start: int, stop: int) -> tuple[int, int]:
         """Where a range of steps lies afterwards."""

@@ -120,11 +120,11 @@ def read_episodes(root: Location, info: Info) -> tuple[list[dict[str, Any]], dic
             raise SourceError(f"{folder} has no list of episodes. Restore it: the recorder may not have finished.")
         for file in files:
             try:
-                episodes += _records(folder / file.name, file)
+                episodes += parquet_records(folder / file.name, file)
             except SourceError as error:
                 faults[f"meta/episodes/{file.name}"] = str(error)
     else:
-        episodes = list(_lines(root / "meta/episodes.jsonl"))
+        episodes = list(json_lines(root / "meta/episodes.jsonl"))
     by_index: dict[int, dict[str, Any]] = {}
     for episode in episodes:
         index = episode["episode_index"] = whole_number(episode, "episode_index")
@@ -138,16 +138,16 @@ def read_tasks(root: Location, info: Info) -> dict[int, str]:
         file = root / "meta/tasks.parquet"
         if (found := file.info()) is None:
             raise MissingFileError(f"Cannot read {file}: there is no such file. Restore it.")
-        records = _records(file, found)
+        records = parquet_records(file, found)
     else:
-        records = list(_lines(root / "meta/tasks.jsonl"))
+        records = list(json_lines(root / "meta/tasks.jsonl"))
     texts = [record.get("task", record.get("__index_level_0__")) for record in records]
     if not all(isinstance(text, str) for text in texts):
         raise SourceError(f"Expected text for every task in {root / 'meta'}, found a task without. Restore the file.")
     return {whole_number(record, "task_index"): str(text) for record, text in zip(records, texts, strict=True)}
 
 
-def _records(location: Location, info: FileInfo) -> list[dict[str, Any]]:
+def parquet_records(location: Location, info: FileInfo) -> list[dict[str, Any]]:
     file = ParquetFile(location, info)
     fields = file.read(tuple(path for path in file.types if not path[0].startswith("stats/")))
     names = [".".join(path) for path in fields]
@@ -155,7 +155,7 @@ def _records(location: Location, info: FileInfo) -> list[dict[str, Any]]:
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _lines(file: Location) -> Iterator[dict[str, Any]]:
+def json_lines(file: Location) -> Iterator[dict[str, Any]]:
     content = read_text(file, 4 * MAX_JSON_BYTES + 1)
     if len(content) > 4 * MAX_JSON_BYTES:
         raise SourceError(f"{file} is over {4 * MAX_JSON_BYTES:,} bytes, the limit for a list. Split the dataset.")

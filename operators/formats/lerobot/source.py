@@ -23,6 +23,7 @@ from ..parquet_file import ParquetFile
 from ..parquet_rows import MAX_EPISODE_ROWS, ParquetCache, RowNumbers, Rows, spaced
 from ..source import Entry, NoSteps, Plan, Source
 from . import features, meta
+from .texts import SourceTexts
 
 _PLACEMENT = ("data/", "videos/", "meta/", "dataset_from_index", "dataset_to_index", "length", "tasks")
 _TOTALS = ("total_", "data_", "video_", "chunks_size")
@@ -58,6 +59,10 @@ class LeRobotSource(Source):
     @cached_property
     def _tasks(self) -> dict[int, str]:
         return meta.read_tasks(self.location, self._info)
+
+    @cached_property
+    def _source_texts(self) -> SourceTexts:
+        return SourceTexts(self.location, self._info, self.account)
 
     @cached_property
     def _parquet(self) -> ParquetCache:
@@ -129,7 +134,7 @@ class LeRobotSource(Source):
         for files, length in zip(present, lengths, strict=True):
             rows_in.update({file.name: length for file in files})
         decoded = sum(_declared_bytes(f) for f in self._info.features.values() if f.get("dtype") == "image")
-        dataset = fingerprint(self._info.fps, self._info.features)
+        dataset = fingerprint(self._info.fps, self._info.features, *self._source_texts.versions())
         entries, shared, before = [], [], None
         for episode, files, length in zip(episodes, present, lengths, strict=True):
             record = {
@@ -158,6 +163,8 @@ class LeRobotSource(Source):
             if file.name == "modality.json":
                 metadata["modality"] = read_object(self.location / "meta/modality.json")
                 self.account.map("meta/modality.json", "dataset metadata")
+            elif file.name in self._source_texts.files:
+                continue
             elif "stats" in file.name:
                 self.account.drop(f"meta/{file.name}", "statistics are computed from the corpus")
             elif file.name.partition(".")[0] not in ("", "info", "episodes", "tasks"):
@@ -197,12 +204,13 @@ class LeRobotSource(Source):
         extras = {name: value for name, value in record.items() if not name.startswith(_PLACEMENT)}
         for name in extras:
             self.account.map(f"meta/episodes:{name}", "episode metadata")
+        instruction = next(iter(tasks or episode.tasks.values()), None) or None
         return EpisodeData(
             entry.key,
             columns,
             steps,
-            instruction=next(iter(tasks or episode.tasks.values()), None) or None,
-            metadata=to_plain(extras),
+            instruction=instruction,
+            metadata=to_plain(extras) | self._source_texts.metadata(columns, names, instruction),
             success=features.any_true(columns.get("info/next/success")),
             splits=episode.splits,
         )
