@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from ..operators.corpus.selection import Selection
 from ..operators.errors import ConflictError, UsageError
 from ..operators.query import Database
-from ..operators.storage import Location, Options, Place, ScratchFolder
+from ..operators.storage import Location, Options, Place
 from ..operators.training.samples import whole_number
 
 FORMATS = ("csv", "json", "jsonl", "parquet")
@@ -63,10 +63,9 @@ def query(
             report["rows"] = [_plain(row) for batch in batches for row in batch.to_pylist()]
         elif isinstance(output, str | os.PathLike):
             assert target is not None
-            scratch = ScratchFolder()  # So that a query that fails halfway leaves no file.
-            with (scratch.path / "result").open("wb") as file:
+            target.remove_attempts()
+            with target.writing() as path, path.open("wb") as file:
                 _write(file, str(format), schema, batches)
-            target.upload(scratch.path / "result")
             report["output"] = str(target)
         else:
             _write(output, str(format), schema, batches)

@@ -15,7 +15,7 @@ from ..columns import Array, Column, LazyColumn, as_column
 from ..episode import EpisodeData
 from ..errors import EpisodeError, UsageError
 from ..schema import ColumnType, is_under
-from ..storage import Location, ScratchFolder
+from ..storage import Location
 
 _MOST_IN_A_ROW = 3
 
@@ -42,9 +42,9 @@ def save_video(episode: EpisodeData, target: Location, names: list[str] | None, 
         if not any(is_under(camera, name) for camera in found):
             raise UsageError(f"Episode {episode.key!r} has no camera {name!r}. It has {', '.join(found)}.")
     chosen = {camera: found[camera] for name in names or found for camera in found if is_under(camera, name)}
-    scratch = ScratchFolder()
-    write_mp4(_tiled(chosen), scratch.path / "video.mp4", fps or DEFAULT_FPS, playable=True)
-    target.upload(scratch.path / "video.mp4")
+    target.remove_attempts()
+    with target.writing() as path:
+        write_mp4(_tiled(chosen), path, fps or DEFAULT_FPS, playable=True)
 
 
 def _tiled(columns: dict[str, Column]) -> Column:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from numbers import Number
 from typing import Any, TypeAlias, TypeVar
 
 from ..codecs.chunk import COMPRESSORS, VIDEO, Codec, can_be_lossy
@@ -20,6 +21,7 @@ from .shard import ARRAY, TABLE, ColumnStorage
 T = TypeVar("T")
 # One value for all columns, `PATTERN=VALUE`, a list of those, or a dict from pattern to value.
 PerColumn: TypeAlias = str | int | Sequence[Any] | Mapping[str, Any]
+ChunkRule: TypeAlias = int | tuple[int, ...]  # A size in bytes, or lengths along the first axes.
 
 LOSSLESS = "lossless"
 DEFAULT_CHUNK_BYTES = 2_000_000
@@ -29,9 +31,16 @@ ALL = "*"
 
 
 def parse_rules(option: PerColumn | None, parse: Callable[[Any], T]) -> dict[str, T]:
+    """An option's value for each pattern. Numbers in a row are one value for all columns, such as a chunk's shape."""
+    if option is None:
+        return {}
     if isinstance(option, Mapping):
         return {str(pattern): parse(value) for pattern, value in option.items()}
-    items = [] if option is None else [option] if isinstance(option, str | int) else option
+    items: list[object] = [option]
+    if isinstance(option, Iterable) and not isinstance(option, str):
+        items = list(option)
+    if len(items) > 1 and all(isinstance(item, Number) for item in items):
+        return {ALL: parse(tuple(items))}
     return {pattern or ALL: parse(value) for pattern, _, value in (str(item).rpartition("=") for item in items)}
 
 
@@ -48,16 +57,38 @@ def rule_for(name: str, rules: Mapping[str, T]) -> T | None:
 
 def parse_chunks(chunks: str | int | Sequence[int]) -> tuple[int, ...]:
     """Lengths along the first axes, such as `64` or `1,96,96`. The other axes stay whole."""
-    lengths = str(chunks).replace("x", ",").split(",") if isinstance(chunks, str | int) else list(map(str, chunks))
+    if isinstance(chunks, Iterable) and not isinstance(chunks, str):
+        lengths = list(map(str, chunks))
+    else:
+        lengths = str(chunks).replace("x", ",").split(",")
     if not lengths or not all(length.strip().isdecimal() and int(length) for length in lengths):
         raise UsageError(f"Expected chunk lengths above zero such as 64 or 1,96,96; found {chunks!r}.")
     return tuple(map(int, lengths))
 
 
-def chunk_rules(chunks: PerColumn | None) -> PerColumn | None:
-    """A sequence of numbers is one shape for all, rather than a list of rules."""
-    is_shape = isinstance(chunks, tuple | list) and chunks and not any(isinstance(length, str) for length in chunks)
-    return {ALL: chunks} if is_shape else chunks
+def check_one_way(ways: Mapping[str, Iterable[str]]) -> None:
+    """Refuse a pattern that is given to two of the options that choose chunks. `ways` has each option's patterns."""
+    flags: dict[str, str] = {}
+    for option, patterns in ways.items():
+        flag = "--" + option.replace("_", "-")
+        for pattern in patterns:
+            if flags.setdefault(pattern, flag) != flag:
+                raise UsageError(f"Give only one of {flags[pattern]} and {flag} for {pattern!r}.")
+
+
+def check_axes(name: str, shape: tuple[int, ...], rules: Mapping[str, object]) -> None:
+    """Refuse more chunk lengths than an array has axes, if they were given for it by name."""
+    lengths = rules.get(name)
+    if isinstance(lengths, tuple) and len(lengths) > len(shape):
+        raise UsageError(f"{name!r} has the shape {shape}, with fewer axes than the chunks {lengths}.")
+
+
+def chunk_for(rule: ChunkRule, row_shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    """The chunk that a rule asks for. It never exceeds a row's shape, and axes without a length stay whole."""
+    row_shape = tuple(max(1, size) for size in row_shape)
+    if isinstance(rule, tuple):
+        return (rule[0], *map(min, rule[1:], row_shape), *row_shape[len(rule) - 1 :])
+    return fit_chunk(row_shape, itemsize, rule)
 
 
 def fit_chunk(row_shape: tuple[int, ...], itemsize: int, target: int) -> tuple[int, ...]:
@@ -96,14 +127,18 @@ class Layout:
         merged: dict[str, Any] = {name: _on_top(getattr(self, name), newer) for name, newer in given.items()}
         for way, other in (("chunks", "chunk_size"), ("chunk_size", "chunks")):  # A pattern has one or the other.
             merged[other] = _without(merged.get(other, getattr(self, other)), given.get(way, {}))
-        if twice := given.get("chunks", {}).keys() & given.get("chunk_size", {}).keys():
-            raise UsageError(f"Give only one of --chunks and --chunk-size for {min(twice)!r}.")
+        check_one_way({way: given.get(way, {}) for way in ("chunks", "chunk_size")})
         return replace(
             self,
             shard_size=self.shard_size if shard_size is None else parse_size(shard_size),
             row_group_size=row_group_size or self.row_group_size,
             **merged,
         )
+
+    @property
+    def chunk_rules(self) -> dict[str, ChunkRule]:
+        """Both ways to choose chunks as one table, so that the closer pattern wins whichever way it takes."""
+        return {**self.chunk_size, **self.chunks}
 
     def remembered(self) -> dict[str, Any]:
         """The lossless options that differ from the defaults, as `updated` takes them."""
@@ -180,12 +215,14 @@ class Layout:
         """
         shape, itemsize = type.shape or (), type.numpy_dtype.itemsize
         is_tensor = not type.is_frame and type.row_bytes > _LARGEST_TABLE_ROW
-        rules: dict[str, int | tuple[int, ...]] = {**self.chunk_size, **self.chunks}
-        asked = rule_for(name, rules if is_tensor else _specific(rules))
-        if not isinstance(asked, tuple):
-            return fit_chunk(shape, itemsize, min(asked, _LARGEST_CHUNK_BYTES)) if asked else None
-        row = (*map(min, asked[1:], shape), *shape[len(asked) - 1 :])
-        return (min(asked[0], _LARGEST_CHUNK_BYTES // (itemsize * math.prod(row))), *row)
+        rules = self.chunk_rules
+        if not is_tensor:
+            rules = _specific(rules)
+        asked = rule_for(name, rules)
+        if not asked:
+            return None
+        rows, *row = chunk_for(asked, shape, itemsize)
+        return (min(rows, _LARGEST_CHUNK_BYTES // (itemsize * math.prod(row))), *row)
 
     def _default_chunk(self, type: ColumnType) -> tuple[int, ...]:
         shape = type.shape or ()

@@ -15,7 +15,7 @@ import numpy as np
 from ..codecs.chunk import ZARR_NAMES, Bytes, Codec, can_be_lossy
 from ..codecs.encoded import EncodedColumn, Grid
 from ..columns import Array, Column, as_column, concatenate
-from ..corpus.layout import DEFAULT_CHUNK_BYTES, LOSSLESS, fit_chunk, rule_for
+from ..corpus.layout import DEFAULT_CHUNK_BYTES, LOSSLESS, check_axes, chunk_for, rule_for
 from ..corpus.quality import Distortion
 from ..errors import UsageError
 from ..schema import ColumnType, must_stay_exact
@@ -118,11 +118,14 @@ class ZarrTarget(Target):
             and (column in layout.images or not must_stay_exact(column))
         ):
             return ZarrArray(type, rows, (1, *shape), asked.with_defaults())
-        size = rule_for(column, layout.chunk_size) or (type.row_bytes if type.is_picture else DEFAULT_CHUNK_BYTES)
-        lengths = rule_for(column, layout.chunks) or fit_chunk(shape, type.numpy_dtype.itemsize, size)
-        chunk = tuple(
-            max(1, min(*pair)) for pair in zip((*lengths, *shape[len(lengths) - 1 :]), (rows, *shape), strict=False)
-        )
+        check_axes(column, (rows, *shape), layout.chunks)
+        rule = rule_for(column, layout.chunk_rules)
+        if rule is None:
+            rule = DEFAULT_CHUNK_BYTES
+            if type.is_picture:
+                rule = type.row_bytes
+        length, *row = chunk_for(rule, shape, type.numpy_dtype.itemsize)
+        chunk = (min(length, rows), *row)
         return ZarrArray(type, rows, chunk, (rule_for(column, layout.compression) or Codec("zstd")).with_defaults())
 
     def pieces(self) -> Sequence[tuple[str, int, int]]:

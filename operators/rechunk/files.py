@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from ..errors import SourceError
 from ..formats.zarr_store import Store
-from ..storage import Location, ScratchFolder, failures
-from ..storage.location import in_parallel
+from ..storage import Location, failures
+from ..storage.local import is_half_written
 
 WORK = ".rollmill-rechunk"  # The folder that holds what an unfinished job needs.
 PART_BYTES = 64 * 2**20
-_REQUESTS_AT_ONCE = 1000
 
 
 class File(NamedTuple):
@@ -31,14 +29,17 @@ def list_folder(folder: Location, *, follow_links: bool = True) -> Listing:
     """Every file below. Links are followed, as zarr follows them."""
     if not folder.is_local:
         return {file.name: File(file.size, file.version) for file in folder.files()}
+    if not os.path.isdir(folder.path):
+        return {}
     try:
-        return dict(_walk(folder.path, "", (), follow_links)) if os.path.isdir(folder.path) else {}
+        return dict(_walk(folder.path, "", (), follow_links))
     except OSError as error:
         raise failures.explain(error, "list", error.filename or folder) from error
 
 
 def _walk(path: str, prefix: str, above: tuple[str, ...], follow_links: bool) -> Iterator[tuple[str, File]]:
-    if (real := os.path.realpath(path)) in above:
+    real = os.path.realpath(path)
+    if real in above:
         raise SourceError(f"{path} is a link to a folder that holds it. Remove the link.")
     with os.scandir(path) as entries:
         for entry in entries:
@@ -52,11 +53,6 @@ def _walk(path: str, prefix: str, above: tuple[str, ...], follow_links: bool) ->
                     continue  # A worker has just given it its name.
                 raise
             yield prefix + entry.name, File(facts.st_size, f"{facts.st_size}:{facts.st_mtime_ns}")
-
-
-def is_half_written(key: str) -> bool:
-    """Whether it is the temporary file of a write, which a kill leaves behind."""
-    return key.endswith(".tmp") and bool(re.fullmatch(r"(.*/)?\.[0-9a-f]{16}\.tmp", key))
 
 
 def list_store(store: Store) -> Listing:
@@ -78,42 +74,20 @@ def read_parts(store: Store, key: str, size: int) -> Iterator[bytes]:
 
 
 def copy_large_file(store: Store, key: str, size: int, target: Location) -> None:
-    scratch = ScratchFolder()
-    try:
-        with (scratch.path / "copy").open("wb") as file:
-            file.writelines(read_parts(store, key, size))
-        target.upload(scratch.path / "copy")
-    except OSError as error:
-        raise failures.explain(error, "write", scratch.path) from error
-    finally:
-        scratch.remove()
+    with target.writing() as path, path.open("wb") as file:
+        file.writelines(read_parts(store, key, size))
 
 
 def move_files(source: Location, target: Location, keys: list[str]) -> None:
-    _for_each(source, keys, lambda key: (source / key).move(target / key))
+    source.for_each(keys, lambda key: (source / key).move(target / key))
 
 
 def remove_files(folder: Location, keys: Iterable[str]) -> None:
     """Folders that this empties go too."""
     keys = list(keys)
-    _for_each(folder, keys, lambda key: (folder / key).remove())
+    folder.for_each(keys, lambda key: (folder / key).remove())
     if folder.is_local:
         inner = {key[:at] for key in keys for at, character in enumerate(key) if character == "/"}
         for path in sorted(inner, reverse=True):
             with contextlib.suppress(OSError):
                 os.rmdir((folder / path).path)
-
-
-def remove_folder(folder: Location) -> None:
-    """It never goes through a link."""
-    remove_files(folder, list_folder(folder, follow_links=False))
-    for path, _, _ in os.walk(folder.path, topdown=False) if folder.is_local else ():
-        with contextlib.suppress(OSError):
-            os.rmdir(path)
-
-
-def _for_each(folder: Location, keys: list[str], request: Callable[[str], None]) -> None:
-    for key in keys if folder.is_local else ():
-        request(key)
-    for start in () if folder.is_local else range(0, len(keys), _REQUESTS_AT_ONCE):
-        in_parallel(request, keys[start : start + _REQUESTS_AT_ONCE])

@@ -53,10 +53,8 @@ class Output:
 
     def __enter__(self) -> Self:
         if self._folder.is_local:
-            try:
+            with failures.explained("write", self._folder):
                 local.make_folder(Path(self._folder.path))
-            except OSError as error:
-                raise failures.explain(error, "write", self._folder) from error
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

@@ -13,8 +13,9 @@ from ..corpus.layout import (
     ALL,
     DEFAULT_CHUNK_BYTES,
     PerColumn,
-    chunk_rules,
-    fit_chunk,
+    check_axes,
+    check_one_way,
+    chunk_for,
     matches,
     parse_chunks,
     parse_rules,
@@ -56,15 +57,14 @@ class Rules:
 
     @classmethod
     def parse(cls, arrays: str | Sequence[str] | None, **options: PerColumn | None) -> Self:
-        options["chunks"] = chunk_rules(options["chunks"])
         parsed = {
             name: {pattern.strip("/"): value for pattern, value in parse_rules(options[name], parse).items()}
             for name, parse in _PARSERS.items()
         }
-        patterns = [pattern for name in _WAYS_TO_CHUNK for pattern in parsed[name]]
-        if twice := [pattern for pattern in patterns if patterns.count(pattern) > 1]:
-            raise UsageError(f"Give only one of --chunks, --chunk-length and --chunk-size for {twice[0]!r}.")
-        return cls(tuple(name.strip("/") for name in ([arrays] if isinstance(arrays, str) else arrays or ())), parsed)
+        check_one_way({way: parsed[way] for way in _WAYS_TO_CHUNK})
+        if isinstance(arrays, str):
+            arrays = [arrays]
+        return cls(tuple(name.strip("/") for name in arrays or ()), parsed)
 
     @property
     def _patterns(self) -> list[str]:
@@ -114,13 +114,10 @@ class Rules:
         elif way == "chunk_length":
             chunks = (value, *array.chunks[1:])
         elif way == "chunks":
-            if len(value) > len(sizes) and array.path in self.options["chunks"]:
-                raise UsageError(
-                    f"{array.path!r} has the shape {array.shape}, with fewer axes than the chunks {value}."
-                )
-            chunks = (value[0], *map(min, value[1:], sizes[1:]), *sizes[len(value) :])
+            check_axes(array.path, array.shape, self.options["chunks"])
+            chunks = chunk_for(value, array.shape[1:], array.item_bytes)
         else:
-            fitted = fit_chunk(sizes[1:], array.item_bytes, value)
+            fitted = chunk_for(value, array.shape[1:], array.item_bytes)
             chunks = (min(fitted[0], array.shape[0] or fitted[0]), *fitted[1:])
             if tuple(map(min, chunks, sizes)) == tuple(map(min, array.chunks, sizes)) or not math.prod(array.shape):
                 chunks = array.chunks  # They differ only beyond the array's end.

@@ -19,8 +19,9 @@ from typing import Any
 from ..errors import MissingFileError, SourceError, StorageError
 from ..formats.documents import read_object
 from ..storage import Location, failures
+from ..storage.local import is_half_written
 from .array import Document, ZarrArray
-from .files import WORK, Sizes, is_half_written, list_folder, move_files, remove_files, remove_folder
+from .files import WORK, Sizes, list_folder, move_files, remove_files
 from .tree import consolidated_entry, name_of_document, to_bytes
 
 _LOCK = "rollmill-rechunk-is-unfinished-so-run-it-again"
@@ -61,7 +62,7 @@ def recover(folder: Location, document: Document) -> bool:
     (folder / _JOURNAL).remove()
     if all(document.get(field) == journal["old"].get(field) for field in _GRID_FIELDS):
         return False  # It was never locked. What is staged may still serve.
-    remove_folder(folder / WORK)
+    (folder / WORK).remove_tree()
     return True
 
 

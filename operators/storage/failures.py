@@ -119,6 +119,15 @@ def explain(error: BaseException, action: str, where: object) -> StorageError:
 
 
 @contextlib.contextmanager
+def explained(action: str, where: object) -> Iterator[None]:
+    """Turn the system's errors within the block into a `StorageError` that names the place."""
+    try:
+        yield
+    except OSError as error:
+        raise explain(error, action, where) from error
+
+
+@contextlib.contextmanager
 def impatient() -> Iterator[None]:
     """Make this thread's requests give up soon, for a caller that keeps its data safe and tries again itself."""
     token = _most_patience.set(FIRST_CONTACT_PATIENCE_SECONDS)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import itertools
 import os
 import posixpath
 import shutil
@@ -17,6 +18,7 @@ from urllib.parse import quote, unquote
 from ..errors import MissingFileError, SourceError, StorageError, UsageError
 from ..exiting import can_start_threads
 from . import failures, local, traffic
+from .scratch import ScratchFolder
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -24,6 +26,7 @@ Place: TypeAlias = str | os.PathLike[str]
 Options: TypeAlias = Mapping[str, Any]
 
 PARALLEL_REQUESTS = 16
+_REQUESTS_QUEUED = 1000
 _UPLOAD_PART_BYTES = 16 * 2**20
 _MERGE_GAP_BYTES = 64 * 2**10
 _LARGEST_MERGED_BYTES = 8 * 2**20
@@ -281,6 +284,30 @@ class Location:
         parts = {"chunksize": part, "max_concurrency": 4} if self.scheme == "s3" else {}
         self._request("write", lambda fs, path: fs.put_file(str(file), path, **parts))
 
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Write a whole file of any size: fill the local path that this gives, and close it within the block.
+
+        The file takes this place only if the block ends well. For a bucket it is built below TMPDIR.
+        """
+        if self.is_local:
+            with failures.explained("write", self), local.writing(Path(self.path)) as path:
+                yield path
+                traffic.add("bytes", path.stat().st_size)
+            return
+        with failures.explained("write", f"{self} by way of TMPDIR"):
+            scratch = ScratchFolder()
+            try:
+                yield scratch.path / "file"
+                self.upload(scratch.path / "file")
+            finally:
+                scratch.remove()
+
+    def remove_attempts(self) -> None:
+        """Remove what a killed `writing` of this file left beside it. Only its one writer may call this."""
+        if self.is_local:
+            self._request("write", lambda _, path: local.remove_attempts(Path(path)))
+
     def create(self, data: bytes) -> bool:
         """Write the file unless it exists, atomically. After a lost reply, False may mean our own earlier attempt."""
         if self.scheme not in _ATOMIC_SCHEMES:
@@ -308,18 +335,43 @@ class Location:
         if self.is_local:
             self._request("write", lambda _, path: local.sync_below(path, names))
 
+    def copy(self, target: Location) -> None:
+        """Copy this file to another place of the same store. Call a folder's `sync_files` later."""
+        if self.is_local:
+            self._request("write", lambda _, path: local.copy_unsynced(path, target.path))
+        else:
+            self._request("copy", lambda fs, path: fs.cp_file(path, target.url))
+
     def move(self, target: Location) -> None:
         """Put this file in the place of another of the same store. Call a folder's `sync_files` later."""
         if self.is_local:
             self._request("move", lambda _, path: local.move_unsynced(path, target.path))
         else:
-            self._request("copy", lambda fs, path: fs.cp_file(path, target.url))
+            self.copy(target)
             self.remove()
 
     def remove(self) -> None:
         """Remove one file, if it is there."""
         with contextlib.suppress(MissingFileError):
             self._request("remove", lambda fs, path: fs.rm_file(path))
+
+    def remove_tree(self) -> None:
+        """Remove this file, or this folder with all that it holds, if it is there. It never goes through a link."""
+        if self.is_local:
+            self._request("remove", lambda _, path: local.remove_tree(path))
+        else:
+            self.for_each((file.name for file in self.files()), lambda name: (self / name).remove())
+            self.remove()
+
+    def for_each(self, names: Iterable[str], request: Callable[[str], object]) -> None:
+        """Make a small request for each of many files in this store: in turn on a disk, else side by side."""
+        names = iter(names)
+        if self.is_local:
+            for name in names:
+                request(name)
+            return
+        while batch := list(itertools.islice(names, _REQUESTS_QUEUED)):
+            in_parallel(request, batch)
 
 
 def _client_environment() -> list[tuple[str, str]]:

@@ -9,7 +9,7 @@ from ...operators.corpus import history
 from ...operators.corpus.commit import Chain
 from ...operators.corpus.draft import Draft
 from ...operators.corpus.index import Index
-from ...operators.corpus.layout import Layout, PerColumn, chunk_rules, matches, rule_for
+from ...operators.corpus.layout import Layout, PerColumn, matches, rule_for
 from ...operators.corpus.shard import TABLE
 from ...operators.corpus.snapshot import Snapshot
 from ...operators.corpus.store import Store
@@ -49,7 +49,7 @@ def optimize(
 
     The corpus remembers the lossless options as its layout. A lossy `images` is an edit, and applies to this run only.
     """
-    rules = {"chunk_size": chunk_size, "chunks": chunk_rules(chunks), "compression": compression, "images": images}
+    rules = {"chunk_size": chunk_size, "chunks": chunks, "compression": compression, "images": images}
 
     def layout_of(snapshot: Snapshot) -> Layout:
         return Layout().updated(**snapshot.layout).updated(shard_size, row_group_size, **rules)

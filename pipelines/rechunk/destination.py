@@ -4,25 +4,16 @@ from __future__ import annotations
 
 import os
 import posixpath
-import zipfile
 from functools import partial
 
 from ...operators.errors import ConflictError, UsageError
-from ...operators.formats.zarr_store import Store
-from ...operators.rechunk.files import (
-    WORK,
-    Sizes,
-    is_half_written,
-    list_folder,
-    list_store,
-    read_parts,
-    remove_files,
-    remove_folder,
-)
+from ...operators.rechunk.files import WORK, Sizes, list_folder, remove_files
 from ...operators.rechunk.pieces import copy_pieces
 from ...operators.rechunk.tree import DOCUMENTS, ROOT_DOCUMENTS, Tree
-from ...operators.storage import FileInfo, Location, ScratchFolder, failures
+from ...operators.storage import Location
+from ...operators.storage.local import is_half_written
 from ...operators.storage.location import in_parallel
+from ...operators.storage.zips import pack_zip
 from ..runtime import Runtime
 from .batches import Batch, Rewrite, run_all
 from .plan import REMAINING, REWRITTEN, ArrayPlan, digest
@@ -84,7 +75,9 @@ class Destination:
             self._zip()
             self._clear()
         remove_files(work, [key for key in list_folder(work) if f"{WORK}/{key}" != _CLAIM])
-        remove_folder(folder if self._is_zip else work)
+        work.remove_tree()
+        if self._is_zip:
+            folder.remove_tree()
         return True
 
     def _claim(self, identity: str) -> None:
@@ -102,19 +95,9 @@ class Destination:
         remove_files(self._folder, [key for key in keys if posixpath.basename(key) not in DOCUMENTS])
 
     def _zip(self) -> None:
-        scratch = ScratchFolder()
-        file = scratch.path / "store.zip"
-        try:
-            with Store.open(self._folder, FileInfo("", True)) as store, zipfile.ZipFile(file, "w") as archive:
-                for key, (size, _) in sorted(list_store(store).items()):
-                    if not key.startswith(f"{WORK}/"):
-                        with archive.open(key, "w", force_zip64=size > zipfile.ZIP64_LIMIT // 2) as member:
-                            member.writelines(read_parts(store, key, size))
-            self.location.upload(file)
-        except OSError as error:
-            raise failures.explain(error, "write", file) from error
-        finally:
-            scratch.remove()
+        files = sorted(list_folder(self._folder).items())
+        sizes = [(key, file.size) for key, file in files if not key.startswith(f"{WORK}/")]
+        pack_zip(self._folder, sizes, self.location)
 
 
 def _note(plan: ArrayPlan, sizes: Sizes) -> None:

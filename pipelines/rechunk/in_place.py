@@ -10,7 +10,7 @@ from ...operators.formats.documents import read_object
 from ...operators.formats.zarr_store import Store
 from ...operators.plain import to_json
 from ...operators.rechunk import swap
-from ...operators.rechunk.files import WORK, Sizes, list_folder, remove_files, remove_folder
+from ...operators.rechunk.files import WORK, Sizes, list_folder, remove_files
 from ...operators.rechunk.tree import Tree, name_of_document
 from ...operators.storage import Location
 from ..runtime import Runtime
@@ -39,7 +39,7 @@ def run(runtime: Runtime, tree: Tree, plans: list[ArrayPlan]) -> None:
         folder = tree.store.location / plan.path
         if plan.outcome != REMAINING:
             if plan.path in tree.unfinished or folder.is_local:  # On a disk, empty folders may be left.
-                remove_folder(folder / WORK)
+                (folder / WORK).remove_tree()
             continue
         identity = plan.identity
         if plan.path in tree.unfinished:
