@@ -134,11 +134,33 @@ def test_parameter_sets_inside_one_file_do_not_leak_into_the_next(tmp_path):
         ("b.avi", "mpeg4", {}),
         ("a.webm", "vp9", {}),
         ("b.webm", "libvpx", {}),
+        ("a.flv", "h264", {}),
+        ("b.mkv", "ffv1", {}),
     ],
 )
 def test_other_containers_give_the_same_frames(tmp_path, name, kind, container):
     path = write_video(tmp_path / name, moving_frames(30), kind, container=container)
     assert_array_equal(column_of(path).read(7, 30), read_video(path)[7:])
+
+
+@pytest.mark.parametrize(("matrix", "red", "blue"), [("smpte170m", 0.299, 0.114), ("bt709", 0.2126, 0.0722)])
+@pytest.mark.parametrize(("range_name", "black", "spans"), [("tv", 16, (219, 224)), ("pc", 0, (255, 255))])
+def test_colours_follow_the_matrix_and_range_that_a_file_declares(
+    tmp_path, matrix, red, blue, range_name, black, spans
+):
+    y, u, v = 100, 90, 170
+    planes = np.broadcast_to(np.uint8([y, u, v])[:, None, None], (3, 32, 32))
+    path = tmp_path / "a.mp4"
+    with av.open(path, "w") as file:
+        tags = {"crf": "1", "colorspace": matrix, "color_range": range_name}
+        stream = file.add_stream("libx264", 10, tags, width=32, height=32, pix_fmt="yuv444p")
+        file.mux(stream.encode(av.VideoFrame.from_ndarray(planes.copy(), "yuv444p")) + stream.encode())
+    light = (y - black) / spans[0]
+    r = light + 2 * (1 - red) * (v - 128) / spans[1]
+    b = light + 2 * (1 - blue) * (u - 128) / spans[1]
+    g = (light - red * r - blue * b) / (1 - red - blue)
+
+    assert whole(column_of(path)).mean((0, 1, 2)) == pytest.approx([255 * r, 255 * g, 255 * b], abs=2.5)
 
 
 def test_a_playlist_cannot_lead_to_another_file(tmp_path):

@@ -15,14 +15,15 @@ import numpy as np
 from ...columns import Array
 from ...schema import MAX_ROW_BYTES
 from .file import VideoFile
-from .mp4 import decoder_setup, empty_file
+from .mp4 import empty_file, parameter_sets
+from .pyav import PixelConverter
 from .table import PacketTable
 
 _MAX_IDLE = 16
 _MAX_IDLE_PIXELS = 8 * 2**20
 _CHEAP_RESTART = 8  # Packets. Further into a GOP than this, a decoder's place is worth keeping for the next read.
 _MAX_DELAY = 16
-_PADDING_BYTES = 64  # FFmpeg reads this far past its input, and PyAV does not pad side data.
+_USUAL_DELAY = 2  # What encoders declare once B-frames are allowed, even if they then use none.
 
 
 def _new_context(parameters: bytes) -> Any:
@@ -46,16 +47,18 @@ def codec_name(parameters: bytes) -> str:
 
 class _Decoder:
     def __init__(self, table: PacketTable) -> None:
-        from av.video.reformatter import VideoReformatter
-
         self.kind = (table.parameters, table.delay)
         self.pixels = table.size[0] * table.size[1]
-        self.reformatter = VideoReformatter()
+        self.converter = PixelConverter()
         self._context = _new_context(table.parameters)
         self._context.thread_count = 1  # Workers already take every core, and threads do not survive a fork.
-        self._context.reorder_depth = min(table.delay, _MAX_DELAY)
-        self._context.options = {"err_detect": "crccheck+explode", "max_pixels": str(MAX_ROW_BYTES)}
-        self._setup = decoder_setup(table.parameters)
+        self._delay = min(table.delay, _MAX_DELAY)
+        self._context.options = {
+            "err_detect": "crccheck+explode",
+            "max_pixels": str(MAX_ROW_BYTES),
+            "has_b_frames": str(self._delay),  # A decoder that has to guess the delay drops frames.
+        }
+        self._parameter_sets = parameter_sets(table.parameters)
         self._table: PacketTable | None = None  # None where the next read has to start again.
         self._key = self._next_packet = self._next_frame = 0
         self._held: list[Any] = []
@@ -88,9 +91,9 @@ class _Decoder:
     def _batches(self, file: VideoFile, table: PacketTable, end: int) -> Iterator[list[Any]]:
         held, self._held = self._held, []
         yield held
-        if (delay := self._context.reorder_depth) and end - self._key > _CHEAP_RESTART:
+        if (self._delay or self._context.has_b_frames) and end - self._key > _CHEAP_RESTART:
             # Push the last frames out with further packets, since draining would lose the decoder's place.
-            end = min(end + 2 * delay, table.next_key(end))
+            end = min(end + 2 * max(self._delay, _USUAL_DELAY), table.next_key(end))
         for packets, contents in file.fetch(table, table.decodable(self._key, self._next_packet, end)):
             for number, content in zip(packets.tolist(), contents, strict=True):
                 self._next_packet = number + 1
@@ -103,16 +106,12 @@ class _Decoder:
 
         if not content:
             raise ValueError(f"the packet of frame {frame} is empty")
+        if is_first and self._parameter_sets:
+            # Parameter sets inside an earlier file's packets outlive a flush, and would silently apply to these.
+            content = memoryview(self._parameter_sets + content)
         packet = av.Packet(len(content))  # A copy, since decoders read a little past the end.
         packet.update(content)  # type: ignore[arg-type]
         packet.pts = frame
-        if is_first and self._setup:
-            # Parameter sets inside an earlier file's packets outlive a flush, and would silently apply to these.
-            kind = av.packet.packet_sidedata_type_from_literal("new_extradata")
-            padded = self._setup[1] + bytes(_PADDING_BYTES)
-            side = av.packet.PacketSideData(kind, len(padded))  # type: ignore[call-arg]
-            side.update(padded)
-            packet.set_sidedata(side)
         return packet
 
     def _decode(self, packet: Any) -> list[Any]:
@@ -170,7 +169,7 @@ def decode_into(out: Array, file: VideoFile, start: int, pixel_format: str) -> N
             for target, frame in zip(rows, decoder.frames(file, table, key, start, start + len(out)), strict=True):
                 if (frame.height, frame.width) != out.shape[1:3]:
                     raise ValueError(f"frame {frame.pts} is {frame.height} × {frame.width}, unlike the others")
-                plane: Any = decoder.reformatter.reformat(frame, format=pixel_format, threads=1).planes[0]
+                plane: Any = decoder.converter.convert(frame, pixel_format).planes[0]
                 target[...] = np.ndarray(target.shape, np.uint8, plane, strides=(plane.line_size, 1))
 
 

@@ -17,9 +17,11 @@ from ...schema import ColumnType
 from ...storage import Location, ScratchFolder
 from ..chunk import Codec, can_be_lossy
 from .column import Clip, VideoColumn, pixel_format_of
+from .ffv1 import Ffv1Container
 from .mp4 import frame_rate
 from .opening import open_video
 from .priority import keeping_priority
+from .pyav import LIMITED_RANGE, PixelConverter
 
 DEFAULT_FPS = 30
 GOP = 8  # A random frame costs four or five to decode; a keyframe every second frame would double the size.
@@ -40,7 +42,7 @@ _EXACT_FORMATS = {"rgb24": "bgr0", "rgba": "bgra"}
 # x265 has two faults with narrow pictures. At one block wide it predicts from memory that it never filled, and writes
 # wrong frames. Up to 48 pixels, its `cutree` writes past a buffer.
 _SMALLEST_HEVC_BLOCK, _LARGEST_HEVC_BLOCK = 16, 64
-_BT601, _LIMITED_RANGE = 6, 1
+_BT601 = 6
 
 
 def can_encode(codec: Codec, type: ColumnType) -> bool:
@@ -57,7 +59,6 @@ class VideoEncoder:
         self, type: ColumnType, codec: Codec, path: Path | None = None, fps: float | Fraction = DEFAULT_FPS
     ) -> None:
         import av
-        from av.video.reformatter import VideoReformatter
 
         self.type = type
         self.codec = codec = codec.with_defaults()
@@ -76,18 +77,24 @@ class VideoEncoder:
             path = self._scratch.path / "video.mp4"
         self.path = path
         self._format = str(pixel_format_of(type))
-        self._reformatter = VideoReformatter()
+        self._converter = PixelConverter()
         height, width = (type.shape or ())[:2]
         settings: dict[str, Any] = {"pix_fmt": _EXACT_FORMATS.get(self._format, self._format)}
+        self._color_range: int | None = None
         if codec.is_lossy:
+            self._color_range = LIMITED_RANGE
             needs_even = codec.variant in ("h264", "hevc")
             pixels = "yuv444p" if needs_even and (height % 2 or width % 2) else "yuv420p"
-            settings = {"pix_fmt": pixels, "colorspace": _BT601, "color_range": _LIMITED_RANGE, "gop_size": GOP}
+            settings = {"pix_fmt": pixels, "colorspace": _BT601, "color_range": LIMITED_RANGE, "gop_size": GOP}
             options = {**options, "crf": str(codec.level)}
         if codec.variant == "hevc" and width <= _LARGEST_HEVC_BLOCK:
             options["x265-params"] += f":ctu={_SMALLEST_HEVC_BLOCK}:cutree=0"
         os.environ.setdefault("SVT_LOG", "0")  # SVT-AV1 has no other way to be quiet.
-        self._container = av.open(str(path), "w", format="mp4")
+        self._container: Any
+        if codec.variant == "ffv1":
+            self._container = Ffv1Container(path)
+        else:
+            self._container = av.open(str(path), "w", format="mp4")
         self._stream: Any = self._container.add_stream(
             encoder, frame_rate(fps), options, width=width, height=height, thread_count=1, **settings
         )
@@ -100,12 +107,8 @@ class VideoEncoder:
         pixels = np.ascontiguousarray(frame, self.type.dtype)
         pixels = pixels.reshape(pixels.shape[:2]) if self._format.startswith("gray") else pixels
         with self._explained(), nullcontext() if self.rows else keeping_priority():  # The first frame opens it.
-            picture = self._reformatter.reformat(
-                av.VideoFrame.from_ndarray(pixels, self._format),
-                format=self._stream.pix_fmt,
-                dst_color_range=_LIMITED_RANGE if self.codec.is_lossy else None,
-                threads=1,
-            )
+            picture = av.VideoFrame.from_ndarray(pixels, self._format)
+            picture = self._converter.convert(picture, self._stream.pix_fmt, self._color_range)
             picture.pts = self.rows
             self._container.mux(self._stream.encode(picture))
         self.rows += 1

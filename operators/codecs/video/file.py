@@ -10,7 +10,7 @@ import xxhash
 
 from ...columns import Array
 from ...errors import RollmillError, SourceError
-from .mp4 import decoder_setup
+from .mp4 import decoder_setup, unit_length_bytes
 from .table import PacketTable
 
 _FETCH_BYTES = 4 * 2**20
@@ -74,7 +74,7 @@ class VideoFile:
         if (setup := decoder_setup(table.parameters)) is None:
             return True
         is_h264 = setup[0] == b"avcC"
-        prefix = (int.from_bytes(setup[1][4:5] if is_h264 else setup[1][21:22]) & 3) + 1
+        prefix = unit_length_bytes(*setup)
         _, (units,) = next(self.fetch(table, np.array([key])))
         while len(units) > prefix:
             if units[prefix] & 31 == 5 if is_h264 else 16 <= units[prefix] >> 1 <= 20:  # An IDR or BLA picture.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import struct
 from collections.abc import Callable, Iterator
 from fractions import Fraction
@@ -20,12 +21,17 @@ FIRST_PACKET_OFFSET = len(FILE_TYPE) + 16
 _CHECKSUMS = b"xxh3"  # Our own box. Players skip what they do not know.
 _SAMPLE_ENTRY_BYTES = 86
 _MAX_TOP_BOXES = 64
+_HEVC_PARAMETER_SETS = (32, 33, 34)  # The unit types of those for videos, sequences and pictures.
 _FPS_RANGE = (0.001, 100_000)
 _IDENTITY = struct.pack(">9I", 2**16, 0, 0, 0, 2**16, 0, 0, 0, 2**30)
 
 
 class NotPlainMp4(Exception):
     """Another container, or an MP4 file that has fragments, several edits or changing parameters."""
+
+
+class ChangingParameters(NotPlainMp4):
+    """An MP4 track with several sets of codec parameters, whose packets cannot be copied under one of them."""
 
 
 def frame_rate(fps: float | Fraction) -> Fraction:
@@ -56,8 +62,6 @@ def parse_header(header: bytes) -> PacketTable:
     """The first video track. Raises ValueError for a header that is damaged."""
     try:
         moov = _child(memoryview(header), b"moov")
-        if b"mvex" in dict(_boxes(moov)):
-            raise NotPlainMp4
         for kind, track in _boxes(moov):
             if kind == b"trak" and bytes(_child(track, b"mdia", b"hdlr")[8:12]) == b"vide":
                 return _parse_track(moov, track)
@@ -68,7 +72,9 @@ def parse_header(header: bytes) -> PacketTable:
 
 def _parse_track(moov: memoryview, track: memoryview) -> PacketTable:
     tables = dict(_boxes(_child(track, b"mdia", b"minf", b"stbl")))
-    if b"stsz" not in tables or struct.unpack_from(">I", tables[b"stsd"], 4) != (1,):
+    if struct.unpack_from(">I", tables[b"stsd"], 4) != (1,):
+        raise ChangingParameters
+    if b"stsz" not in tables or b"mvex" in dict(_boxes(moov)):
         raise NotPlainMp4
     same_size, count = struct.unpack_from(">II", tables[b"stsz"], 4)
     if count > MAX_PACKETS:
@@ -121,6 +127,42 @@ def decoder_setup(parameters: bytes) -> tuple[bytes, bytes] | None:
     """The kind (`avcC` or `hvcC`) and content of the box that holds H.264's or HEVC's parameter sets."""
     boxes = _boxes(memoryview(parameters)[_SAMPLE_ENTRY_BYTES:])
     return next(((kind, bytes(body)) for kind, body in boxes if kind in (b"avcC", b"hvcC")), None)
+
+
+def unit_length_bytes(kind: bytes, setup: bytes) -> int:
+    """How many bytes give the length of each unit in a packet, by what `decoder_setup` returns."""
+    place = {b"avcC": 4, b"hvcC": 21}[kind]
+    return (int.from_bytes(setup[place : place + 1]) & 3) + 1
+
+
+def parameter_sets(parameters: bytes) -> bytes:
+    """H.264's or HEVC's parameter sets, in the form that they have inside a packet. Other codecs have none."""
+    found = decoder_setup(parameters)
+    if found is None:
+        return b""
+    kind, setup = found
+    box = io.BytesIO(setup)
+
+    def number(size: int) -> int:
+        return int.from_bytes(box.read(size))
+
+    def units(count: int) -> list[bytes]:
+        return [box.read(number(2)) for _ in range(count)]
+
+    if kind == b"avcC":
+        box.seek(5)
+        sets = units(number(1) & 31)  # Those of sequences, then those of pictures.
+        sets += units(number(1))
+    else:
+        box.seek(22)
+        sets = []
+        for _ in range(number(1)):
+            unit_type = number(1) & 63
+            group = units(number(2))
+            if unit_type in _HEVC_PARAMETER_SETS:
+                sets += group
+    size = unit_length_bytes(kind, setup)
+    return b"".join(len(unit).to_bytes(size) + unit for unit in sets if 0 < len(unit) < 256**size)
 
 
 def _edit(track: memoryview) -> tuple[int, int]:
@@ -188,6 +230,12 @@ def _box(kind: bytes, *parts: bytes) -> bytes:
 
 def _table(kind: bytes, rows: Array | list[tuple[int, ...]]) -> bytes:
     return _box(kind, struct.pack(">II", 0, len(rows)), np.asarray(rows, ">u4").tobytes())
+
+
+def ffv1_parameters(width: int, height: int, extradata: bytes) -> bytes:
+    """The sample entry of an FFV1 track. Its other fields are the fixed ones: 72 dots an inch, 24 bits, no palette."""
+    fields = struct.pack(">6xH16xHHII4xH32xHh", 1, width, height, 72 << 16, 72 << 16, 1, 24, -1)
+    return _box(b"FFV1", fields, _box(b"glbl", extradata))
 
 
 def file_start(packet_bytes: int) -> bytes:

@@ -10,8 +10,10 @@ from typing import Any
 from ...errors import MissingFileError
 from ...storage import Location, ScratchFolder, open_file
 from ...storage.lfs import refuse_lfs_pointer
+from .ffv1 import Ffv1Container
 from .file import VideoFile
-from .mp4 import NotPlainMp4, find_header, parse_header
+from .mp4 import ChangingParameters, NotPlainMp4, find_header, parse_header
+from .pyav import PixelConverter, may_change_parameters
 from .table import PacketTable
 
 _HEAD_BYTES = 256
@@ -31,9 +33,10 @@ class _SourceFile(VideoFile):
         with self.blamed():
             try:
                 self._table = self._read_table()
-            except NotPlainMp4:
+            except NotPlainMp4 as reason:
                 self._scratch = ScratchFolder()
-                self._location = Location.parse(_as_plain_mp4(location, self._scratch.path / "video.mp4"))
+                may_copy = not isinstance(reason, ChangingParameters)
+                self._location = Location.parse(_as_plain_mp4(location, self._scratch.path / "video.mp4", may_copy))
                 self._size = Path(self._location.path).stat().st_size
                 self._table = self._read_table()
 
@@ -65,19 +68,22 @@ def open_video(location: Location, size: int | None = None, scratch: ScratchFold
     return _SourceFile(location, size, scratch)
 
 
-def _as_plain_mp4(location: Location, path: Path) -> Path:
+def _as_plain_mp4(location: Location, path: Path, may_copy: bool) -> Path:
     import av
 
+    rewrites = [_encode_exactly]
+    if may_copy:
+        rewrites.insert(0, _copy_packets)
     try:
-        for rewrite in (_copy_packets, _encode_exactly):
+        for rewrite in rewrites:
             with (
                 open_file(location, 2**20) as file,
                 av.open(file, "r", container_options={"format_whitelist": _CONTAINERS}) as source,
             ):
                 if not source.streams.video or source.streams.video[0].codec_context is None:
                     raise ValueError("it has no video track that PyAV can decode")
-                with contextlib.suppress(NotPlainMp4), av.open(str(path), "w", format="mp4") as target:
-                    rewrite(source, source.streams.video[0], target)
+                with contextlib.suppress(NotPlainMp4):
+                    rewrite(source, source.streams.video[0], path)
                     break
     except av.FFmpegError as error:
         raise ValueError(f"it is damaged, or no video file ({error.strerror})") from error
@@ -86,34 +92,43 @@ def _as_plain_mp4(location: Location, path: Path) -> Path:
     return path
 
 
-def _copy_packets(source: Any, stream: Any, target: Any) -> None:
+def _copy_packets(source: Any, stream: Any, path: Path) -> None:
+    import av
+
     context = stream.codec_context
     has_no_times = source.format.name == "avi" and context.has_b_frames
     if context.codec.canonical_name not in _SAFE_TO_COPY or has_no_times:
         raise NotPlainMp4
-    copy = target.add_stream_from_template(stream, opaque=True)
-    for packet in source.demux(stream):
-        if packet.is_corrupt:
-            raise ValueError("it is cut short or damaged")
-        if packet.size:
-            if packet.pts is None or packet.is_discard or packet.has_sidedata("new_extradata"):
-                raise NotPlainMp4
-            packet.stream = copy
-            target.mux(packet)
+    with av.open(str(path), "w", format="mp4") as target:
+        try:
+            copy = target.add_stream_from_template(stream, opaque=True)
+        except ValueError as error:  # This FFmpeg does not put the codec in MP4.
+            raise NotPlainMp4 from error
+        for packet in source.demux(stream):
+            if packet.is_corrupt:
+                raise ValueError("it is cut short or damaged")
+            if packet.size:
+                if packet.pts is None or packet.is_discard or may_change_parameters(packet):
+                    raise NotPlainMp4
+                packet.stream = copy
+                target.mux(packet)
 
 
-def _encode_exactly(source: Any, stream: Any, target: Any) -> None:
+def _encode_exactly(source: Any, stream: Any, path: Path) -> None:
     """For what MP4 cannot hold as it is: the decoded frames, without loss."""
     context = stream.codec_context
     context.thread_count = 1
     context.options = {"err_detect": "crccheck+explode"}
-    rate = stream.guessed_rate or 30
+    rate = Fraction(stream.guessed_rate or 30)
     size = {"width": context.width, "height": context.height}
-    copy = target.add_stream("ffv1", rate, {"level": "3"}, pix_fmt="bgr0", gop_size=1, thread_count=1, **size)
-    if context.pix_fmt in {format.name for format in copy.codec.video_formats if format.name.startswith("gray")}:
-        copy.pix_fmt = context.pix_fmt
-    for number, frame in enumerate(source.decode(stream)):
-        frame = frame.reformat(format="rgb24", threads=1) if copy.pix_fmt == "bgr0" else frame
-        frame.pts, frame.time_base = number, 1 / Fraction(rate)
-        target.mux(copy.encode(frame))
-    target.mux(copy.encode())
+    converter = PixelConverter()
+    with Ffv1Container(path) as target:
+        copy: Any = target.add_stream("ffv1", rate, {"level": "3"}, pix_fmt="bgr0", thread_count=1, **size)
+        if context.pix_fmt in {format.name for format in copy.codec.video_formats if format.name.startswith("gray")}:
+            copy.pix_fmt = context.pix_fmt
+        for number, frame in enumerate(source.decode(stream)):
+            if copy.pix_fmt == "bgr0":
+                frame = converter.convert(frame, "rgb24")
+            frame.pts, frame.time_base = number, 1 / rate
+            target.mux(copy.encode(frame))
+        target.mux(copy.encode())
