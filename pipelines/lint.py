@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from ..operators.corpus.selection import Selection
 from ..operators.errors import UsageError
 from ..operators.lint.census import Census, extreme_lengths
+from ..operators.lint.dataset_facts import fold
 from ..operators.lint.finding import RULES, Finding, choose_rules
 from ..operators.lint.scan import Expectations, scan_episode
 from ..operators.storage import Location, Options, Place
@@ -86,7 +87,9 @@ def lint_selection(selection: Selection, rules: frozenset[str], options: RunOpti
         runtime.require(reads=[selection.index.store.root])
         runtime.run(partial(_scan, rules), pieces(), receive, total=len(costs), seconds=costs.sum())
         episodes, is_whole = selection.table(), total.episodes == len(costs)
-        found = [*total.findings, *extreme_lengths(episodes), *total.census.duplicate_episodes(episodes)]
+        scanned = [*total.findings, *total.census.duplicate_episodes(episodes)]
+        found = list(fold(scanned, total.census.episodes, episodes))
+        found += fold(extreme_lengths(episodes), Counter(episodes["dataset"].to_pylist()), episodes)
         found += total.census.column_findings() if is_whole else ()  # The rest could still differ.
         found = _in_order([finding for finding in found if finding.rule in rules], episodes)
         counts = Counter(finding.rule for finding in found)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -46,11 +46,13 @@ class Census:
     """What is known of the episodes scanned so far. It keeps 24 bytes for each."""
 
     def __init__(self) -> None:
+        self.episodes: Counter[str] = Counter()  # By dataset.
         self._columns: dict[tuple[str, str], _Tally] = defaultdict(_Tally)
         self._types: dict[tuple[str, str], ColumnType] = {}
         self._digests = bytearray()  # Each followed by its episode's place.
 
     def add(self, place: int, dataset: str, steps: int, scan: Scan) -> None:
+        self.episodes[dataset] += 1
         for name, column in scan.columns.items():
             self._types[dataset, name] = column.type
             # The place is mixed in, so that two columns match only if they do so episode by episode.
@@ -61,6 +63,7 @@ class Census:
     def merge(self, other: Census) -> None:
         for key, tally in other._columns.items():
             self._columns[key].merge(tally)
+        self.episodes += other.episodes
         self._types |= other._types
         self._digests += other._digests
 

@@ -103,6 +103,58 @@ def test_a_planted_defect_is_the_only_finding(url, plant, finding):
     assert found(url, skip=finding[0]) == []
 
 
+EVERYWHERE = [
+    ("non-finite", "reward", -1, np.nan),
+    ("action-range", "action", 5, 2),
+    ("black-camera", IMAGE, slice(0, 2), 0),
+    ("frozen-camera", IMAGE, slice(None), 99),
+    ("timestamp-gap", CLOCK, slice(20, None), np.arange(21) / 30 + 5),
+    ("state-jump", STATE, (20, 0), 50),
+    ("early-end-flag", "terminated", -2, True),
+]
+
+
+@pytest.mark.parametrize(("rule", "column", "rows", "value"), EVERYWHERE, ids=[case[0] for case in EVERYWHERE])
+def test_what_every_episode_shares_is_one_finding_and_deletes_nothing(url, rule, column, rows, value):
+    episodes = [healthy(number) for number in range(3)]
+    for episode in episodes:
+        episode[column][rows] = value
+
+    assert found(write(url, episodes), rules=rule) == [(rule, None, column, [])]
+    report = rollmill.lint(url, rules=rule, workers=0, progress=False)
+    assert report["findings"][0]["message"].startswith("in 3 of 3 episodes, such as d/0: ")
+    assert rollmill.delete(url, findings=report)["deleted"] == 0
+
+
+def test_a_habit_of_the_dataset_does_not_hide_an_episode_with_a_fault_of_its_own(url):
+    episodes = [healthy(number, 12 + number) for number in range(10)]
+    for number, episode in enumerate(episodes[1:]):
+        episode["terminated"][-2 - number % 3 :] = True
+    episodes[4]["terminated"][5] = True
+
+    assert found(write(url, episodes), rules="early-end-flag") == [
+        ("early-end-flag", None, "terminated", []),
+        ("early-end-flag", "d/4", "terminated", [[5, 6], [14, 15]]),
+    ]
+
+
+def test_a_dataset_that_is_a_copy_or_has_no_steps_is_one_finding(url):
+    datasets = {"copy": [healthy(0), healthy(1)], "empty": [healthy(0, 0)] * 2, "more": [healthy(1), healthy(2)]}
+    write(url, [healthy(0), healthy(1)])
+    for name, episodes in datasets.items():
+        with rollmill.Writer(url, name=name) as writer:
+            for number, episode in enumerate(episodes):
+                writer.add(episode, key=str(number))
+
+    findings = rollmill.lint(url, workers=0, progress=False)["findings"]
+
+    assert [(each["rule"], each["dataset"], each["episode"]) for each in findings] == [
+        ("duplicate-episode", "copy", None),
+        ("extreme-length", "empty", None),
+        ("duplicate-episode", "more", "more/0"),
+    ]
+
+
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory):
     return write(tmp_path_factory.mktemp("clean") / "corpus", map(healthy, range(6)))
