@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
-from functools import cached_property
+from contextlib import ExitStack, suppress
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from ..codecs.pictures import picture_column
-from ..columns import ColumnLike, as_column
+from ..codecs.pictures import picture_column, picture_kind
+from ..columns import Column, ColumnLike, as_column
 from ..episode import EpisodeData
 from ..errors import SourceError
+from ..schema import BYTES
 from ..storage import FileInfo, Location
 from ..storage.read_ahead import WINDOW_BYTES, FileFetcher, LookAhead
 from . import hdf5_values
 from .candidate import Candidate
-from .documents import natural_order
+from .documents import natural_order, stated_rate
 from .hdf5 import Hdf5File, is_dataset, is_group, look_inside
 from .source import Entry, NoSteps, Plan, Source
 
@@ -67,7 +68,14 @@ class AlohaSource(Source):
             Entry(re.sub(r"(?i)\.hdf5$", "", file.name), file.version, file.size, (file, folder == self.location))
             for file in files
         ]
-        return Plan(entries, {"task": folder.name})
+        return Plan(entries, {"task": folder.name} | self._rate(folder, files))
+
+    def _rate(self, folder: Location, files: Sequence[FileInfo]) -> dict[str, float]:
+        """As the first readable file states it. ALOHA's own recorder states none, but many of its forks do."""
+        for info in files[:_FILES_TO_TRY]:
+            with suppress(SourceError), Hdf5File(folder / info.name, info) as file:
+                return stated_rate(hdf5_values.attributes(file, file.root))
+        return {}
 
     def _file_of(self, info: FileInfo, in_folder: bool) -> Location:
         return self.location / info.name if in_folder else self.location
@@ -120,17 +128,36 @@ class AlohaSource(Source):
 
     def _column(self, file: Hdf5File, path: str, name: str, dataset: Any) -> ColumnLike:
         values = hdf5_values.column(file, dataset)
-        if not (path.startswith(_IMAGES) and dataset.ndim == 2 and dataset.dtype == np.uint8 and len(dataset)):
+        if not _holds_picture_files(path, values):
             self.account.map(path, name)
             return values
         self.account.map(path, name, "JPEG files without their padding, marked as having red and blue exchanged")
         self.account.guess("Red and blue are taken to be exchanged in the JPEG files, as ALOHA's recorder leaves them.")
-        padded = as_column(values)
+        return picture_column(len(values), partial(_files, as_column(values)), bgr=True)
 
-        def files(start: int, stop: int) -> list[bytes]:
-            return [row.tobytes().rstrip(b"\0") for row in np.asarray(padded.read(start, stop))]
 
-        return picture_column(len(padded), files, bgr=True)
+def _holds_picture_files(path: str, values: ColumnLike) -> bool:
+    """Whether each row is a file: as bytes padded to one length, as bytes of its own length, or as a string."""
+    if not path.startswith("observations/") or not len(values):
+        return False
+    column = as_column(values)
+    dtype, shape = column.type.dtype, column.type.shape
+    is_padded = dtype == "uint8" and shape is not None and len(shape) == 1
+    if is_padded and path.startswith(_IMAGES):
+        return True
+    if is_padded or (dtype, shape) in (("uint8", None), (BYTES, ())):
+        # The signatures of the other kinds are short enough to occur by chance.
+        return picture_kind(_files(column, 0, 1)[0]) in ("jpeg", "png")
+    return False
+
+
+def _files(column: Column, start: int, stop: int) -> list[bytes]:
+    files = []
+    for row in column.read(start, stop):
+        if isinstance(row, np.ndarray):
+            row = row.tobytes()
+        files.append(row.rstrip(b"\0"))
+    return files
 
 
 def _column_name(path: str) -> str:

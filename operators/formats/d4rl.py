@@ -14,6 +14,7 @@ from ..schema import ColumnType
 from ..storage import FileInfo, Location
 from . import hdf5_values
 from .candidate import Candidate
+from .documents import stated_rate
 from .hdf5 import Hdf5File, is_group, look_inside
 from .rows import differing_rows, followers, parts_in, take
 from .source import Entry, Plan, Source
@@ -82,7 +83,7 @@ class D4rlSource(Source):
                 f"{short:,} of {len(entries):,} episodes have one step. Either the rows are shuffled transitions, or "
                 "terminals stays set near a goal, as in AntMaze, where the option cut=timeouts helps."
             )
-        return Plan(entries, {"file": self.location.name} | metadata, positional_keys=True)
+        return Plan(entries, {"file": self.location.name} | stated_rate(metadata) | metadata, positional_keys=True)
 
     def _per_step(self, file: Hdf5File, datasets: Mapping[str, Any]) -> dict[str, Any]:
         rows = hdf5_values.row_count(datasets["rewards"]) if "rewards" in datasets else None

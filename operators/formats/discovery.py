@@ -119,6 +119,15 @@ def _search_group(formats: list[str], seen: set[str], top: Location, depth: int,
     return search.findings
 
 
+def _lacks_its_end(candidate: Candidate) -> bool:
+    """Parquet and Arrow files end as they begin. HDF5 and zip files that are cut short fail when they are opened."""
+    size = candidate.info.size
+    for signature in (b"PAR1", b"ARROW1"):
+        if candidate.head.startswith(signature):
+            return size == len(signature) or candidate.location.read(size - len(signature), size) != signature
+    return False
+
+
 class _Search:
     def __init__(self, formats: list[str], seen: set[str], spread: Spread | None) -> None:
         self.findings = Findings()
@@ -212,7 +221,9 @@ class _Search:
                 f"{location} is not recognised: of archives, only a whole zip of one Zarr group is read in place. "
                 "Unpack it, and give the result."
             )
-        raise SourceError(f"{location} is not recognised. {self.expected} If it is one, it may be cut short.")
+        if _lacks_its_end(candidate):
+            raise SourceError(f"{location} lacks the end that its format has: it is cut short. Copy it again.")
+        raise SourceError(f"{location} is not recognised: its layout is not one that is read. {self.expected}")
 
     @staticmethod
     def real(location: Location) -> str:

@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from ..errors import SourceError, describe
@@ -11,6 +12,9 @@ from ..storage.lfs import refuse_lfs_pointer
 from ..units import format_size
 
 MAX_JSON_BYTES = 64 * 2**20
+_RATE_NAMES = ("control_freq", "control_hz", "control_frequency", "fps", "frame_rate", "frequency")
+# robomimic's, robosuite's and Minari's arguments of the environment, between the top level and RLDS's metadata.json.
+_RATE_PLACES = ((), ("env_args", "env_kwargs"), ("env_info",), ("env_spec", "kwargs"), ("metadata",))
 
 
 def parse_object(text: str | bytes, where: object) -> dict[str, Any]:
@@ -68,6 +72,20 @@ def lookup(document: Any, *path: str) -> Any:
 def step_rate(*candidates: Any) -> dict[str, float]:
     """`fps` for a dataset's metadata, from the first candidate that is a rate. Empty if none is."""
     return next(({"fps": rate} for rate in candidates if type(rate) in (int, float) and 0 < rate < 1e9), {})
+
+
+def stated_rate(metadata: Mapping[str, Any]) -> dict[str, float]:
+    """`fps` for a dataset's metadata, from wherever it or its environment's arguments state a step rate."""
+    for path in _RATE_PLACES:
+        place = lookup(metadata, *path)
+        rate = step_rate(*(lookup(place, name) for name in _RATE_NAMES))
+        if rate:
+            return rate
+    # Isaac Lab takes one step of control for every `decimation` steps of physics.
+    seconds, decimation = (lookup(metadata, "env_args", "sim_args", name) for name in ("dt", "decimation"))
+    if step_rate(seconds) and step_rate(decimation):
+        return step_rate(float(f"{1 / seconds / decimation:.9g}"))
+    return {}
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:

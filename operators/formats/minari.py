@@ -14,7 +14,7 @@ from ..errors import SourceError
 from ..schema import MAX_NESTING
 from ..storage import Location
 from .candidate import Candidate
-from .documents import lookup, parse_object, read_object, step_rate
+from .documents import parse_object, read_object, stated_rate
 from .minari_hdf5 import Hdf5Layout
 from .minari_layout import MAIN_FILE, METADATA_FILE, Layout, Leaf, Locator, column_name
 from .source import Entry, Plan, Source
@@ -76,8 +76,7 @@ class MinariSource(Source):
         for number in self._numbers(set(found), metadata.get("total_episodes"), data):
             version, size, place = found.get(number, ("missing", 1, None))
             entries.append(Entry(f"episode_{number}", version, size, Locator(place, kind == "hdf5", leaves)))
-        rates = (lookup(metadata, "env_spec", "kwargs", key) for key in ("control_freq", "fps"))
-        return Plan(entries, step_rate(*rates) | metadata)
+        return Plan(entries, stated_rate(metadata) | metadata)
 
     def _numbers(self, found: set[int], total: Any, data: Location) -> list[int]:
         """The episodes that are there, and those that should be."""

@@ -14,6 +14,7 @@ from ..errors import SourceError
 from ..storage import FileInfo, Location
 from . import hdf5, hdf5_values, zarr_store, zarr_values
 from .candidate import Candidate
+from .documents import stated_rate
 from .listing import fingerprint
 from .rows import followers, parts_in
 from .source import Entry, Pair, Plan, Source
@@ -89,7 +90,7 @@ class PreferenceSource(Source):
                 )
             both = None if priors is None else (tuple(priors[pair][0]), tuple(priors[pair][1]))
             pairs.append(Pair(keys, (vote, vote_2), both))
-        return Plan(entries, contents.metadata, pairs, positional_keys=True)
+        return Plan(entries, stated_rate(contents.metadata) | contents.metadata, pairs, positional_keys=True)
 
     def _both(self, contents: _Contents, name: str, width: int) -> list[Any]:
         """A per-pair array as lists, indexed by pair, side and value."""

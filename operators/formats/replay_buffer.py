@@ -15,7 +15,7 @@ from ..errors import SourceError, StorageError
 from ..storage import FileInfo, Location
 from . import zarr_values
 from .candidate import Candidate
-from .documents import step_rate
+from .documents import stated_rate
 from .rows import followers, take
 from .source import Entry, Plan, Source
 from .zarr_layout import ArrayLayout, Hierarchy
@@ -67,7 +67,6 @@ class ReplayBufferSource(Source):
         self._mention_videos()
         others = [array for path, array in hierarchy.arrays.items() if path not in data and path != _ENDS]
         metadata = reader.metadata(hierarchy, others) | {"arrays": zarr_values.storage_of(data)}
-        rate = step_rate(*(metadata.get(key) for key in ("fps", "control_hz", "control_freq", "frequency")))
         arrays = tuple(data.values())
         row_bytes = sum(array.row_bytes for array in arrays)
         follows = followers(bounds[:-1].tolist(), row_bytes, sum(map(zarr_values.band_bytes, arrays)), 4)
@@ -77,7 +76,7 @@ class ReplayBufferSource(Source):
             absent = tuple(key for array in arrays for key in hierarchy.absent_keys(array, start, stop))
             size, rows = (stop - start) * row_bytes, _Rows(start, stop, store.info, arrays, absent)
             entries.append(Entry(f"episode_{len(entries)}", version, size, rows, follower))
-        return Plan(entries, rate | metadata)
+        return Plan(entries, stated_rate(metadata) | metadata)
 
     def _mention_videos(self) -> None:
         with suppress(StorageError):  # The folder above may be closed to us.

@@ -18,7 +18,7 @@ from ..schema import TEXT
 from ..storage import FileInfo, Location
 from . import rlds_folder
 from .candidate import Candidate
-from .documents import MAX_JSON_BYTES, read_object
+from .documents import MAX_JSON_BYTES, read_object, stated_rate
 from .protobuf import parse_example
 from .rlds_features import Leaf, parse_features
 from .rlds_folder import FEATURES_FILE, INFO_FILE, Shard
@@ -116,7 +116,7 @@ class RldsSource(Source):
             elif name.endswith(".labels.txt"):
                 labels = (folder / name).read(0, MAX_JSON_BYTES).decode(errors="replace").splitlines()
                 metadata.setdefault("labels", {})[name.removesuffix(".labels.txt").replace("-", "/")] = labels
-        return metadata
+        return stated_rate(metadata) | metadata
 
     @cached_property
     def _records_left(self) -> Counter[str]:

@@ -17,7 +17,7 @@ from ..storage.range_file import Span
 from ..storage.read_ahead import LookAhead
 from . import hdf5_groups, hdf5_values
 from .candidate import Candidate
-from .documents import lookup, natural_order, step_rate
+from .documents import lookup, natural_order, stated_rate
 from .final_row import with_final_row
 from .hdf5 import Hdf5File, is_dataset, is_group, look_inside
 from .rows import text_if_possible
@@ -50,6 +50,8 @@ class RobomimicSource(Source):
         # Listing thousands of demos is slow in a bucket, and the first ones are usually there.
         if any(map(data.id.links.exists, (b"demo_0", b"demo_1"))) or any(map(_DEMO.fullmatch, file.links(data))):
             return candidate.location
+        if not len(data) and any(name in data.attrs for name in ("env_args", "env_info", "total")):
+            return candidate.location  # Its recorder saved no demo, which `plan` says.
         return None
 
     @cached_property
@@ -66,6 +68,8 @@ class RobomimicSource(Source):
             raise SourceError(f"{self.location} has no group 'data', where robomimic keeps its demos. Check --format.")
         links = file.links(data)
         names = sorted(filter(_DEMO.fullmatch, links), key=natural_order)
+        if not names:
+            raise SourceError(f"{self.location} is whole, but its recorder saved no demo in it. Move it away.")
         for name in links.keys() - set(names):
             self.account.drop(f"data/{name}", "it is not named demo_<n>")
             self.account.warn(f"'data/{name}' is left out: only groups named demo_<n> are episodes.")
@@ -93,7 +97,7 @@ class RobomimicSource(Source):
             self.account.warn("The pictures are upside down (opengl convention) unless --flip vertical is given.")
         if "bddl_file_name" in metadata:
             self.account.warn("LIBERO records each observation after its action. Only --shift-actions 1 realigns them.")
-        return step_rate(lookup(metadata, "env_args", "env_kwargs", "control_freq")) | metadata
+        return stated_rate(metadata) | metadata
 
     def _filter_keys(self, demos: Collection[str]) -> dict[str, tuple[str, ...]]:
         """The filter keys that list each demo. Empty if the file has none."""

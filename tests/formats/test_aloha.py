@@ -1,7 +1,9 @@
 import h5py
+import imagecodecs
 import numpy as np
 import pytest
-from support.sources import assert_same_episodes, assert_same_values, convert
+import simplejpeg
+from support.sources import assert_same_episodes, assert_same_values, convert, frames
 from support.sources.aloha import write_aloha, write_aloha_file
 
 from rollmill.errors import SourceError
@@ -67,3 +69,32 @@ def test_a_frame_that_is_cut_short_is_refused(tmp_path, url):
 
     with pytest.raises(SourceError, match=r"episode_2: .*Row 2 is not a whole JPEG"):
         convert(sample.path, url)
+
+
+def store_as_strings(file, path, pictures):
+    file[path] = np.array(pictures, f"S{max(map(len, pictures)) + 9}")
+
+
+def store_as_rows_of_their_own_length(file, path, pictures):
+    dataset = file.create_dataset(path, (len(pictures),), h5py.vlen_dtype(np.uint8))
+    for row, picture in enumerate(pictures):
+        dataset[row] = np.frombuffer(picture, np.uint8)
+
+
+@pytest.mark.parametrize("store", [store_as_strings, store_as_rows_of_their_own_length])
+def test_picture_files_are_pictures_however_their_rows_are_stored(store, tmp_path, url):
+    colour = frames(0, 4)
+    depth = colour[..., 0].astype(np.uint16) * 200
+    jpegs = [simplejpeg.encode_jpeg(frame, 95, "BGR") for frame in colour]
+    write_aloha_file(path := tmp_path / "episode_0.hdf5", 0, cameras=())
+    with h5py.File(path, "a") as file:
+        store(file, "observations/images/top", jpegs)
+        store(file, "observations/depth/top", [imagecodecs.png_encode(frame) for frame in depth])
+        store(file, "observations/images/names", [b"BMW", b"Audi", b"Fiat", b"Kia"])
+
+    episode = convert(path, url)[0][0]
+
+    assert_same_values(episode["observation/images/top"], colour, lossy=True)
+    assert_same_values(episode["observation/depth/top"], depth)
+    assert len(episode["observation/images/names"][1]) == len("Audi")
+    assert any(jpegs[1] in file.read_bytes() for file in (tmp_path / "corpus").rglob("*") if file.is_file())
