@@ -24,6 +24,7 @@ from .shard import Shard
 from .shard_writer import ShardWriter, StoragePlan
 from .store import Store
 from .tables import EPISODES, LIVE, with_values
+from .upload import DamagedFileError
 
 MAX_INDEXED_METADATA_BYTES = 1024
 MAX_METADATA_BYTES = 64 * 2**20
@@ -39,10 +40,10 @@ class Batch:
     shards: list[Shard]
     shapes: Shapes
 
-    def under_new_ids(self) -> Batch:
-        """The same batch for an attempt to upload it. Its shards keep their order."""
-        shards = [shard.under_new_id() for shard in self.shards]
-        old, new = (pa.array([shard.id for shard in each], pa.string()) for each in (self.shards, shards))
+    def stored_as(self, shards: list[Shard]) -> Batch:
+        """The same batch after an upload, which gave its shards, in their order, new ids."""
+        old = pa.array([shard.id for shard in self.shards], pa.string())
+        new = pa.array([shard.id for shard in shards], pa.string())
         return Batch(with_values(self.rows, shard=new.take(pc.index_in(self.rows["shard"], old))), shards, self.shapes)
 
 
@@ -201,7 +202,12 @@ class BatchWriter:
     def _upload(self) -> None:
         while self._sealed:
             writer, sealed, rows = self._sealed[0]
-            shard = writer.upload(sealed)
+            try:
+                shard = writer.upload(sealed)
+            except DamagedFileError:
+                del self._sealed[0]
+                writer.discard()
+                raise
             self._shards.append(shard)
             self._tables.append(with_values(rows, shard=shard.id))
             del self._sealed[0]

@@ -19,7 +19,6 @@ from ..columns import Column, as_column
 from ..episode import EpisodeData
 from ..schema import ColumnType
 from ..storage import ScratchFolder, failures, local
-from ..storage.location import in_parallel
 from .datasets import Shapes, shapes_of
 from .layout import Layout
 from .shard import ARRAY, EPISODES_FILE, TABLE, ColumnStorage, Shard, ShardColumn
@@ -28,6 +27,7 @@ from .shard_steps import StepsWriter
 from .shard_videos import VideoSink
 from .store import FileRef, Store, unique_name
 from .table import to_parquet
+from .upload import ShardUpload
 
 # A reader loads `episodes.parquet` whole.
 _MAX_EPISODES = 50_000
@@ -102,6 +102,7 @@ class ShardWriter:
         self._steps = StepsWriter(self._folder, layout.row_group_size)
         self._sinks: dict[str, Sink] = {}
         self._slots: list[_Slot] = []
+        self._upload: ShardUpload | None = None
         self._metadata_bytes = 0
         self._begun = math.inf
         self.bytes = 0
@@ -191,10 +192,10 @@ class ShardWriter:
     def upload(self, shard: Shard) -> Shard:
         """Make the sealed files durable, and return the shard as it is stored. After a failure, call it again."""
         if self._scratch:
-            shard = shard.under_new_id()
-            in_parallel(lambda path: self._store.locate(shard.files[path]).upload(self._folder / path), shard.files)
+            self._upload = self._upload or ShardUpload(shard, self._folder, self._store)
+            stored = self._upload.run()
             self._scratch.remove()
-            return shard
+            return stored
         with self._writing():
             for path in [*self._folder.rglob("*"), self._folder]:
                 local.sync(path)

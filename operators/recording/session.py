@@ -16,16 +16,15 @@ from ..corpus.writer import Keys
 from ..errors import ConflictError, EpisodeError, RecordingWarning, StorageError, UsageError
 from ..plain import to_json, to_plain
 from ..spaces import AnySpace, space_from_plain
-from ..storage import Location, Options, Place, failures
+from ..storage import Options, Place, failures
 from ..units import parse_duration
 from .assembler import Assembler
-from .courier import Courier
 from .encoder import QUEUE_BYTES, Encoder, Pool
 from .environment import describe_environment
 from .gather import declared_shapes
 from .spool import DISCARDED, Spool, spools_for
 from .take import BLOCK_BYTES, Block, Take
-from .uploader import Uploader
+from .uploader import Committer, Uploader
 
 _SMALLEST_BLOCK_BYTES = 32 * 2**10
 
@@ -88,9 +87,9 @@ class Session:
         asked: dict[str, Any] = {key: options.get(key) for key in ("shard_size", "row_group_size", "images")}
         layout = Layout().updated(**asked)
 
-        courier, shapes = Courier(url, options.get("storage_options")), None
+        committer, shapes = Committer(url, options.get("storage_options"), self.warn), None
         try:
-            chain = courier.connect()
+            chain = committer.connect()
             layout = Layout().updated(**chain.snapshot.layout).updated(**asked)
             if entry := chain.index.dataset_named(self.name):
                 record = entry.record(chain.store)
@@ -105,10 +104,10 @@ class Session:
                 raise
             self.warn("outage", f"Recording starts all the same, and uploads begin when the store answers. {error}")
 
-        folder = spools_for(Location.parse(url), options.get("spool"))
-        spool = Spool.create(folder, self.name, metadata)
+        folder = spools_for(committer.corpus, options.get("spool"))
+        spool = Spool.create(folder, self.name, metadata, committer.corpus.endpoint)
         self._pool = Pool()
-        self._uploader = Uploader(courier, spool, folder, self.warn, self.news.append)
+        self._uploader = Uploader(committer, spool, self.warn, self.news.append)
         assembler = Assembler(spaces, layout, metadata.get("fps"), self.warn, self._pool.encode, self._block_bytes)
         writer = BatchWriter(spool.store, layout, shapes)
         self._encoder = Encoder(assembler, writer, spool, interval, self._uploader.wake, self.news.append)

@@ -1,29 +1,182 @@
-"""The thread that commits a recorder's spool, and those that earlier recorders left."""
+"""Committing a recorder's spool, and those that earlier recorders left. Keys are unique, so nothing is added twice."""
 
 from __future__ import annotations
 
+import itertools
+import logging
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
-from ..errors import RollmillError, StorageError, describe
-from ..storage import failures
+import pyarrow as pa
+
+from ..corpus import history
+from ..corpus.append import ADDED, append
+from ..corpus.batch import Batch
+from ..corpus.commit import Chain
+from ..corpus.datasets import merge_shapes
+from ..corpus.draft import Draft
+from ..corpus.tables import DELETED, live, with_values
+from ..corpus.upload import DamagedFileError, ShardUpload
+from ..corpus.writer import join_dataset
+from ..errors import ExpiredError, RollmillError, StorageError, describe
+from ..storage import Location, Options, Place, failures
+from ..storage.location import in_parallel
 from ..units import counted
 from .assembler import Warn
-from .courier import Courier
-from .spool import Spool
+from .spool import (
+    DESCRIPTION_FILE,
+    DISCARDED,
+    Spool,
+    SpoolDescription,
+    SpooledBatch,
+    Verdicts,
+    has_batches,
+    list_spools,
+)
+
+logger = logging.getLogger(__name__)
+
+_BATCHES_PER_COMMIT = 16
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 10.0
+_KEYS_SHOWN = 10
+
+
+class Committer:
+    """Moves the batches of spools into one corpus.
+
+    Its requests give up quickly when the store is away, since the spool keeps the episodes safe.
+    """
+
+    def __init__(self, url: Place, options: Options | None, warn: Warn) -> None:
+        self.corpus = Location.parse(url, options)
+        self._url, self._options, self._warn = url, options, warn
+        self._chain: Chain | None = None
+        # By the shard's id in its spool. They outlive a failed commit, so that the next one copies nothing again.
+        self._uploads: dict[str, ShardUpload] = {}
+
+    def connect(self) -> Chain:
+        if self._chain is None:
+            with failures.impatient():
+                self._chain = Chain(history.store_for_writing(self._url, self._options), create=True)
+        return self._chain
+
+    def commit(self, spool: Spool) -> Iterator[tuple[int, int]]:
+        """Commit what waits, oldest first. Yields how many episodes each commit held, and how many were new."""
+        waiting = spool.waiting()
+        numbers = list(itertools.islice(waiting, _BATCHES_PER_COMMIT))
+        while numbers:
+            try:
+                with failures.impatient():
+                    counts = self._commit(spool, numbers)
+            except ExpiredError:
+                logger.info("`gc` took an upload from %s before its commit. It is uploaded again.", spool.path)
+                self._chain, self._uploads = None, {}
+                continue
+            yield counts
+            numbers = list(itertools.islice(waiting, _BATCHES_PER_COMMIT))
+
+    def _commit(self, spool: Spool, numbers: Sequence[int]) -> tuple[int, int]:
+        chain = self.connect()
+        damaged: dict[int, DamagedFileError] = {}
+        loaded = []
+        for number in numbers:
+            try:
+                loaded.append(spool.load(number))
+            except DamagedFileError as error:
+                damaged[number] = error
+        self._check_destination(chain, spool, loaded)
+
+        def upload(spooled: SpooledBatch) -> Batch | None:
+            try:
+                return self._upload(chain, spool, spooled)
+            except DamagedFileError as error:
+                damaged[spooled.number] = error
+                return None
+
+        batches = [batch for batch in in_parallel(upload, loaded) if batch]
+        # A take that was discarded stays so, even if the batch that says it has a damaged shard.
+        verdicts = {key: verdict for spooled in loaded for key, verdict in spooled.verdicts.items()}
+        added = 0
+        if batches or verdicts:
+            added = chain.commit("record", partial(_publish, spool.description, batches, verdicts))
+        for number in sorted(damaged):
+            self._set_aside(spool, number, damaged[number])
+        spool.remove([spooled for spooled in loaded if spooled.number not in damaged])
+        for spooled in loaded:
+            for shard in spooled.shards:
+                self._uploads.pop(shard.id, None)
+        return sum(len(batch.rows) for batch in batches), added
+
+    def _check_destination(self, chain: Chain, spool: Spool, loaded: Sequence[SpooledBatch]) -> None:
+        """Copy nothing to a place that is away, is another one by now, or would refuse the episodes."""
+        index, description = chain.refresh(), spool.description
+        if description.endpoint not in (None, self.corpus.endpoint):
+            raise StorageError(
+                f"{self.corpus} was on {description.endpoint} when recording began, and is now looked for on "
+                f"{self.corpus.endpoint}. Set the endpoint back."
+            )
+        if self.corpus.is_local and not history.snapshot_location(chain.store, chain.snapshot.version).exists():
+            raise StorageError(f"The corpus at {self.corpus} is no longer there. Mount its disk again, or put it back.")
+        dataset = index.dataset_named(description.name)
+        if dataset:
+            shapes = dataset.record(chain.store).shapes
+            for spooled in loaded:
+                merge_shapes(shapes, spooled.shapes)
+
+    def _upload(self, chain: Chain, spool: Spool, spooled: SpooledBatch) -> Batch:
+        batch = Batch(spool.rows(spooled), spooled.shards, spooled.shapes)
+        for shard in batch.shards:
+            self._uploads.setdefault(shard.id, ShardUpload(shard, spool.shard_folder(shard.id), chain.store))
+        return batch.stored_as([self._uploads[shard.id].run() for shard in batch.shards])
+
+    def _set_aside(self, spool: Spool, number: int, error: DamagedFileError) -> None:
+        folder, keys = spool.set_aside(number)
+        held = "Episodes that can no longer be listed"
+        if keys:
+            held = f"{counted(len(keys), 'episode')} ({', '.join(map(repr, keys[:_KEYS_SHOWN]))}"
+            if len(keys) > _KEYS_SHOWN:
+                held += f", … {keys[-1]!r}"
+            held += ")"
+        message = (
+            f"{held} of dataset {spool.description.name!r} cannot be committed: {error} Their files are set aside in "
+            f"{folder}, and the other episodes go on. If you can restore the file, move that folder into "
+            f"{spool.path.parent} for the next recorder; if not, remove it."
+        )
+        logger.warning("%s", message)
+        self._warn(str(folder), message)
+
+
+def _publish(description: SpoolDescription, batches: Sequence[Batch], verdicts: Verdicts, draft: Draft) -> int:
+    """Add the batches and apply the verdicts. Returns how many episodes were new."""
+    dataset = join_dataset(draft, description.name, description.metadata)
+    added = 0
+    if batches:
+        added = append(draft, dataset, batches, at_end=True)[ADDED]
+    rows = live(draft.find(dataset.id, list(verdicts)))
+    judged = [verdicts[key] for key in rows["key"].to_pylist()]
+    if DISCARDED in judged:
+        draft.retire(rows.filter([verdict == DISCARDED for verdict in judged]), DELETED, DISCARDED)
+    successes = [verdict for verdict in judged if verdict != DISCARDED]
+    if successes:
+        marked = rows.filter([verdict != DISCARDED for verdict in judged])
+        draft.replace_episodes(marked, with_values(marked, success=pa.array(successes)))
+    return added
 
 
 class Uploader:
-    def __init__(
-        self, courier: Courier, spool: Spool, folder: Path, warn: Warn, fail: Callable[[Exception], None]
-    ) -> None:
+    """The thread that empties the spools. After a failure it tries again, for as long as the recorder lives."""
+
+    def __init__(self, committer: Committer, spool: Spool, warn: Warn, fail: Callable[[Exception], None]) -> None:
         self.committed = 0  # Of this recorder's own episodes.
-        self._courier, self._spool, self._warn, self._fail = courier, spool, warn, fail
-        self._left_over = list(Spool.abandoned(folder))
+        self._committer, self._spool, self._warn, self._fail = committer, spool, warn, fail
+        self._other_spools = deque(path for path in list_spools(spool.path.parent) if path != spool.path)
+        self._taken_over: Spool | None = None  # One at a time, as each keeps files open.
+        self._recovered = 0  # Of that spool's episodes.
         self._lock = threading.Lock()
-        self._wanted = threading.Event()
-        self._closed = False
+        self._wanted, self._closed = threading.Event(), threading.Event()
         self._wanted.set()
         threading.Thread(target=self._run, name="rollmill-upload", daemon=True).start()
 
@@ -31,57 +184,122 @@ class Uploader:
         self._wanted.set()
 
     def deliver(self) -> None:
-        """Commit all that waits, in the caller's thread."""
+        """Commit all that waits, in the caller's thread. Only this recorder's own episodes make it raise."""
         with self._lock:
-            if self._closed:
+            if self._closed.is_set():
                 return
             try:
-                while self._left_over:
-                    self._recover(self._left_over[0])
-                    self._left_over.pop(0).release()
-                self.committed += self._courier.deliver(self._spool, self._spool.waiting())
+                self._commit_left_overs()
+            except StorageError as error:
+                if failures.is_passing(error) and any(self._spool.waiting()):
+                    raise self._with_whereabouts(error) from error
+                logger.info("An earlier recorder's episodes go on waiting: %s", error)
+                self._warn("left over", f"{error} An earlier recorder's episodes go on waiting in their spool.")
+            try:
+                for held, _ in self._committer.commit(self._spool):
+                    self.committed += held
             except RollmillError as error:
-                if not self._spool.waiting():
-                    self._warn("left over", f"{error} An earlier recorder's episodes go on waiting in their spool.")
-                    return
-                raise type(error)(
-                    f"{error} The episodes that are not committed are kept in {self._spool.path}, and the next "
-                    "recorder for this corpus uploads them."
-                ) from error
+                raise self._with_whereabouts(error) from error
 
-    def _recover(self, spool: Spool) -> None:
-        """A spool that cannot be committed must not stop this recorder."""
+    def _with_whereabouts(self, error: RollmillError) -> RollmillError:
+        return type(error)(
+            f"{error} The episodes that are not committed are kept in {self._spool.path}, and the next "
+            "recorder for this corpus uploads them."
+        )
+
+    def _commit_left_overs(self) -> None:
+        """A failure of the store is raised, and the next call goes on from there. A fault of a spool skips it."""
+        while self._other_spools:
+            path = self._other_spools[0]
+            try:
+                self._taken_over = self._taken_over or self._take_over(path)
+                if self._taken_over:
+                    self._commit_left_over(self._taken_over)
+            except (RollmillError, OSError) as error:
+                if isinstance(error, StorageError) and not isinstance(error, DamagedFileError):
+                    raise
+                self._note(
+                    path,
+                    f"The episodes that an earlier recorder left in {path} cannot be committed: {describe(error)} "
+                    "Remove that folder to give them up.",
+                )
+            self._other_spools.popleft()
+            if self._taken_over:
+                self._taken_over.release()
+            self._taken_over, self._recovered = None, 0
+
+    def _take_over(self, path: Path) -> Spool | None:
+        """The spool, unless a recorder holds it, it is gone, or it is for a bucket of this name on another server."""
         try:
-            if added := self._courier.deliver(spool, spool.waiting()):
-                self._warn(str(spool.path), f"Committed {counted(added, 'episode')} that an earlier recorder left.")
-        except (RollmillError, OSError, ValueError, KeyError) as error:
-            if isinstance(error, StorageError) and failures.is_passing(error):
+            spool = Spool(path, SpoolDescription.read(path))
+        except (BlockingIOError, FileNotFoundError):
+            return None
+        except DamagedFileError:
+            if has_batches(path):
                 raise
-            self._warn(
-                str(spool.path),
-                f"The episodes that an earlier recorder left in {spool.path} cannot be committed: {describe(error)} "
-                "Remove that folder to give them up.",
+            return None
+        endpoint, ours = spool.description.endpoint, self._spool.description.endpoint
+        if endpoint in (None, ours):
+            return spool
+        if has_batches(path):
+            self._note(
+                path,
+                f"The episodes in {path} are for {self._committer.corpus} on {endpoint}, not on {ours}, and wait for a "
+                f"recorder with that endpoint. If both name one server, correct it in {path / DESCRIPTION_FILE}.",
             )
+        spool.release()
+        return None
+
+    def _commit_left_over(self, spool: Spool) -> None:
+        for _, added in self._committer.commit(spool):
+            self._recovered += added
+        if not self._recovered:
+            return
+        message = f"Committed {counted(self._recovered, 'episode')} that an earlier recorder left."
+        ours = self._spool.description.endpoint
+        if ours and not spool.description.endpoint:
+            message += f" Its spool named no endpoint, so they went to this recorder's, {ours}."
+        logger.info("%s", message)
+        self._warn(str(spool.path), message)
+
+    def _note(self, spool: Path, message: str) -> None:
+        logger.warning("%s", message)
+        self._warn(str(spool), message)
 
     def _run(self) -> None:
-        pauses, pause, told = failures.pauses(1.0, 10.0), None, False
-        while not self._closed:
-            self._wanted.wait(pause)
+        while not self._closed.is_set():
+            self._wanted.wait()
             self._wanted.clear()
+            self._deliver_until_done()
+
+    def _deliver_until_done(self) -> None:
+        """Of a run of failures, the user hears of one outage and one other error."""
+        has_failed = has_told = False
+        for pause in failures.pauses(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS):
             try:
                 self.deliver()
-                pauses, pause, told = failures.pauses(1.0, 10.0), None, False
+                if not self._other_spools:
+                    break
             except Exception as error:
-                pause = next(pauses)
+                if has_failed:
+                    logger.info("The upload failed again, and is retried in %.0f s: %s", pause, error)
+                else:
+                    logger.warning("Uploads have stopped, and are retried: %s", error)
+                has_failed = True
                 if failures.is_passing(error):
                     self._warn("outage", f"Recording goes on, and uploads resume when the store answers. {error}")
-                elif not told:
-                    told = True
+                elif not has_told:
+                    has_told = True
                     self._fail(error)
+            if self._closed.wait(pause):
+                return
+        if has_failed:
+            logger.info("Uploads to %s have resumed.", self._committer.corpus)
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
-            for spool in (*self._left_over, self._spool):
-                spool.release()
+            self._closed.set()
+            if self._taken_over:
+                self._taken_over.release()
+            self._spool.release()
         self._wanted.set()

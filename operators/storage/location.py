@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import datetime
 import itertools
 import os
@@ -13,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 from ..errors import MissingFileError, SourceError, StorageError, UsageError
 from ..exiting import can_start_threads
@@ -43,8 +44,9 @@ def in_parallel(request: Callable[[T], U], items: Iterable[T]) -> list[U]:
     items = list(items)
     if len(items) <= 1 or not can_start_threads():
         return [request(item) for item in items]
+    context = contextvars.copy_context()  # It holds the caller's patience.
     with ThreadPoolExecutor(min(len(items), PARALLEL_REQUESTS)) as pool:
-        return list(pool.map(request, items))
+        return list(pool.map(lambda item: context.copy().run(request, item), items))
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,18 @@ class Location:
     @property
     def is_local(self) -> bool:
         return self.scheme == "file"
+
+    @property
+    def endpoint(self) -> str | None:
+        """The server of an S3 bucket, without secrets, wherever it was configured. Two servers may share a URL."""
+        if self.scheme != "s3":
+            return None
+        filesystem = self.filesystem
+        url = urlsplit(failures.retrying(lambda: filesystem.s3.meta.endpoint_url, "reach", self, False))
+        server = url.netloc.rpartition("@")[2].lower().removesuffix(":80").removesuffix(":443")
+        if server.startswith("s3") and server.endswith(".amazonaws.com"):
+            return "s3.amazonaws.com"  # Its regions share one set of bucket names.
+        return f"{server}{url.path.rstrip('/')}"
 
     @property
     def name(self) -> str:
