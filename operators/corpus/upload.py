@@ -60,11 +60,10 @@ class ShardUpload:
             self._remove_unfinished()
             for name, file in self._shard.files.items():
                 check_local(self._folder / name, file)
-            attempt = self._unfinished = self._shard.under_new_id()
-            in_parallel(
-                lambda name: _copy(self._folder / name, self._corpus.locate(attempt.files[name])), attempt.files
-            )
-            self._stored, self._unfinished = attempt, None
+            self._unfinished = self._shard.under_new_id()
+            files = self._unfinished.files
+            in_parallel(lambda name: _copy(self._folder / name, self._corpus.locate(files[name])), files)
+            self._stored, self._unfinished = self._unfinished, None
         return self._stored
 
     def _remove_unfinished(self) -> None:

@@ -110,7 +110,7 @@ def _batch_numbers(spool: Path) -> Iterator[int]:
 class Spool:
     """One recorder's folder, locked while that recorder, or the one that took it over, lives.
 
-    Raises BlockingIOError if another holds it.
+    Raises BlockingIOError if another holds it, or may.
     """
 
     def __init__(self, path: Path, description: SpoolDescription) -> None:
@@ -122,10 +122,12 @@ class Spool:
             locks.enter_context(_locked(path, os.O_RDONLY))
             try:
                 locks.enter_context(_locked(path / _LOCK_FILE, os.O_RDWR | os.O_CREAT))
+            except BlockingIOError:
+                raise
             except OSError as error:
-                # Where files cannot be locked, the folder's lock is enough on the machine that made the spool.
-                if isinstance(error, BlockingIOError) or description.host not in (None, socket.gethostname()):
-                    raise
+                # Where files cannot be locked, only the machine that made the spool can tell that it is free.
+                if description.host not in (None, socket.gethostname()):
+                    raise BlockingIOError from error
             # Two numbers stand for all that waits, however long an outage lasts.
             self._oldest = min(_batch_numbers(path), default=1)
             self._newest = max(_batch_numbers(path), default=0)
@@ -134,11 +136,9 @@ class Spool:
     @classmethod
     def create(cls, folder: Path, name: str, metadata: Mapping[str, Any], endpoint: str | None) -> Spool:
         path = folder / unique_name()
-        try:
+        with failures.explained("make the recorder's spool", path):
             local.make_folder(path)
             spool = cls(path, SpoolDescription(name, metadata, endpoint, socket.gethostname()))
-        except OSError as error:
-            raise failures.explain(error, "make the recorder's spool", path) from error
         spool.store.write(DESCRIPTION_FILE, json.dumps(asdict(spool.description)).encode())
         return spool
 

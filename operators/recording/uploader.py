@@ -102,12 +102,13 @@ class Committer:
         added = 0
         if batches or verdicts:
             added = chain.commit("record", partial(_publish, spool.description, batches, verdicts))
-        for number in sorted(damaged):
-            self._set_aside(spool, number, damaged[number])
-        spool.remove([spooled for spooled in loaded if spooled.number not in damaged])
+        with failures.explained("remove committed episodes from", spool.path):
+            spool.remove([spooled for spooled in loaded if spooled.number not in damaged])
         for spooled in loaded:
             for shard in spooled.shards:
                 self._uploads.pop(shard.id, None)
+        for number in sorted(damaged):
+            self._set_aside(spool, number, damaged[number])
         return sum(len(batch.rows) for batch in batches), added
 
     def _check_destination(self, chain: Chain, spool: Spool, loaded: Sequence[SpooledBatch]) -> None:
@@ -133,7 +134,8 @@ class Committer:
         return batch.stored_as([self._uploads[shard.id].run() for shard in batch.shards])
 
     def _set_aside(self, spool: Spool, number: int, error: DamagedFileError) -> None:
-        folder, keys = spool.set_aside(number)
+        with failures.explained("set damaged episodes aside in", spool.path.parent):
+            folder, keys = spool.set_aside(number)
         held = "Episodes that can no longer be listed"
         if keys:
             held = f"{counted(len(keys), 'episode')} ({', '.join(map(repr, keys[:_KEYS_SHOWN]))}"

@@ -14,6 +14,7 @@ from support.episodes import ids, make_episode, write_corpus
 
 import rollmill
 from rollmill.errors import CorpusError, EpisodeError, UsageError
+from rollmill.operators.storage import failures
 
 
 def test_values_come_back_exactly_on_disk_and_s3(any_url):
@@ -323,3 +324,24 @@ def test_a_full_disk_says_what_was_lost_and_leaves_the_corpus_valid(url):
     assert ids(rollmill.open(url)) == ["demo/e0", "demo/e1", "demo/at exit"]
     assert rollmill.verify(url)["ok"]
     assert len(list(Path(url, "shards").iterdir())) == 2
+
+
+@pytest.mark.slow
+def test_failed_uploads_leave_no_copies_and_a_damaged_shard_is_not_uploaded(bucket, proxy, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr(failures, "PATIENCE_SECONDS", 0)
+    with rollmill.Writer(bucket, name="demo") as writer:
+        writer.add(make_episode(0), key="e0")
+        proxy.fail("503", "PUT", "/steps.parquet", times=3)
+        for _ in range(3):
+            with pytest.raises(rollmill.errors.StorageError, match="kept for the next flush"):
+                writer.flush()
+        (waiting,) = tmp_path.glob("*/steps.parquet")
+        waiting.write_bytes(waiting.read_bytes()[::-1])
+
+        with pytest.raises(rollmill.errors.StorageError, match=r"is damaged.*from 'e0' on, must be added again"):
+            writer.flush()
+        assert writer.add(make_episode(0), key="e0")
+
+    assert ids(rollmill.open(bucket)) == ["demo/e0"]
+    assert len(proxy.fs.find(f"{bucket}/shards")) == 2

@@ -1,17 +1,23 @@
 """Races, forced by running the rival just before or after one side creates its snapshot file."""
 
+import threading
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
+from support.envs import Counter, assert_paired, play
 from support.episodes import ids, make_episode, write_corpus
 from support.s3 import MINIO
 
 import rollmill
 from rollmill.errors import ExpiredError, StorageError
+from rollmill.operators.corpus.commit import Chain
 from rollmill.operators.storage import Location
 
 QUIET = {"workers": 0, "progress": False}
+
+pytestmark = pytest.mark.filterwarnings("ignore::rollmill.errors.RecordingWarning")
 
 
 def let_the_clock_tick(place):
@@ -116,6 +122,35 @@ def test_an_upload_that_is_repeated_while_gc_deletes_its_first_attempt_survives(
     assert_holds(bucket, [0])
 
 
+@pytest.mark.parametrize("job", ["collect", "optimize"])
+def test_a_job_that_is_run_again_while_gc_deletes_its_first_shards_survives(corpus, at_next_commit, job):
+    def run():
+        if job == "collect":
+            return rollmill.collect("CartPole-v1", corpus, episodes=2, **QUIET)
+        return rollmill.optimize(corpus, compression="lz4", **QUIET)
+
+    def shard_ids():
+        return {file.name.split("/")[0] for file in (Location.parse(corpus) / "shards").files()}
+
+    def refuse_new_shards(location, data):
+        if shard_ids() != before:
+            raise StorageError("No answer.")
+        return create(location, data)
+
+    before, create = shard_ids(), Location.create
+    with mock.patch.object(Location, "create", refuse_new_shards), pytest.raises(StorageError, match="No answer"):
+        run()
+    first_attempt = shard_ids() - before
+
+    at_next_commit(after=run)
+    collect(corpus)
+
+    assert first_attempt
+    assert not first_attempt & shard_ids()
+    assert len(rollmill.open(corpus)) == {"collect": 6, "optimize": 4}[job]
+    assert rollmill.verify(corpus, **QUIET)["ok"]
+
+
 def test_a_shard_that_grew_after_gc_listed_it_is_refused(url, at_next_commit):
     writer = rollmill.Writer(url, name="demo")
     writer.add(make_episode(0, picture=16), key="e0")
@@ -133,6 +168,67 @@ def test_a_commit_whose_files_are_young_enough_survives_gc(corpus, at_next_commi
     at_next_commit(before=lambda: (write_corpus(corpus, [7]), collect(corpus)))
     rollmill.delete(corpus, ids=["demo/e2"])
     assert_holds(corpus, range(3, 8))
+
+
+def recorder(url, tmp_path):
+    return rollmill.Recorder(Counter(), url, name="robot", spool=tmp_path / "spool", commit_interval=99)
+
+
+def assert_recorded_once(url, tmp_path):
+    (episode,) = rollmill.open(url)
+    assert_paired(episode)
+    assert rollmill.verify(url, **QUIET)["ok"]
+    assert not list(tmp_path.glob("spool/*/*"))
+
+
+@pytest.fixture
+def cut_off(any_url, tmp_path, monkeypatch):
+    """A recorder that has uploaded a shard and cannot commit it, and the event that ends its outage."""
+    commit, is_back = Chain.commit, threading.Event()
+
+    def commit_unless_away(chain, operation, *rest, **options):
+        if operation == "record" and not is_back.is_set():
+            raise StorageError("No answer.") from ConnectionError()
+        return commit(chain, operation, *rest, **options)
+
+    monkeypatch.setattr(Chain, "commit", commit_unless_away)
+    env = recorder(any_url, tmp_path)
+    play(env)
+    with pytest.raises(StorageError, match="No answer"):
+        env.flush()
+    return env, is_back
+
+
+def test_a_recorder_that_loses_to_gc_uploads_again(any_url, tmp_path, at_next_commit):
+    removed = []
+    with recorder(any_url, tmp_path) as env:
+        play(env)
+        at_next_commit(before=lambda: removed.append(collect(any_url)["removed_files"]))
+
+    assert removed[0]
+    assert_recorded_once(any_url, tmp_path)
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_a_recorder_whose_outage_ends_around_the_commit_of_gc(any_url, tmp_path, cut_off, at_next_commit, moment):
+    env, is_back = cut_off
+
+    at_next_commit(**{moment: lambda: (is_back.set(), env.close())})
+    collect(any_url)
+
+    assert_recorded_once(any_url, tmp_path)
+
+
+def test_a_spool_that_is_taken_over_while_gc_deletes_its_first_upload(any_url, tmp_path, cut_off, at_next_commit):
+    env, is_back = cut_off
+    with pytest.raises(StorageError, match="are kept in"):
+        env.close()
+    is_back.set()
+
+    at_next_commit(after=lambda: recorder(any_url, tmp_path).close())
+    assert collect(any_url)["removed_files"]
+
+    assert_recorded_once(any_url, tmp_path)
 
 
 @pytest.mark.parametrize("use", ["tag", "rollback"])

@@ -1,17 +1,23 @@
-"""Random histories against a simple model, with the store failing in the middle of operations."""
+"""Random histories against a simple model, with the store failing in the middle of operations and recorders dying."""
 
+import contextlib
 import tempfile
 import time
+import warnings
 from dataclasses import dataclass, replace
 from unittest import mock
 
+import gymnasium as gym
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 import rollmill
-from rollmill.errors import ExpiredError, StorageError
+from rollmill.errors import ExpiredError, RecordingWarning, StorageError
+from rollmill.operators.corpus.upload import ShardUpload
+from rollmill.operators.corpus.writer import Keys
+from rollmill.operators.recording.spool import Spool
 from rollmill.operators.storage import Location
 
 QUIET = {"workers": 0, "progress": False}
@@ -22,6 +28,14 @@ FAULTS = st.none() | st.tuples(
     st.sampled_from(["refused", "cut off", "retried"]),
 )
 PICKS = st.integers(0, 50)
+LENGTHS = st.lists(st.integers(1, 4), min_size=1, max_size=3)
+# A recorder that gets no further than this leaves what a killed one would.
+DEATHS = {
+    "never": contextlib.nullcontext,
+    "before its upload": lambda: mock.patch.object(ShardUpload, "run", side_effect=StorageError("Injected.")),
+    "before its commit": lambda: mock.patch.object(Location, "create", side_effect=StorageError("Injected.")),
+    "after its commit": lambda: mock.patch.object(Spool, "remove"),
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,7 @@ class State:
     episodes: tuple = ()  # By arrival.
     datasets: tuple = ()
     capacity: int | None = None
+    recorded: tuple = ()  # Every episode that a spool has brought, even if it has gone since.
 
     def in_order(self):
         return sorted(self.episodes, key=lambda episode: self.datasets.index(episode.dataset))
@@ -45,6 +60,22 @@ class State:
         while self.capacity and sum(len(episode.rewards) for episode in episodes) > self.capacity:
             episodes.pop(0)
         return replace(self, episodes=tuple(episodes))
+
+    def with_added(self, new):
+        datasets = tuple(dict.fromkeys([*self.datasets, *(episode.dataset for episode in new)]))
+        return replace(self, datasets=datasets).with_episodes([*self.episodes, *new])
+
+
+class Rewards(gym.Env):
+    """Pays its action as the reward."""
+
+    observation_space = action_space = gym.spaces.Discrete(10**6)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, float(action), False, False, {}
 
 
 def faulty(method, number, how):
@@ -74,9 +105,11 @@ class Corpus(RuleBasedStateMachine):
         self.url = f"{self.folder.name}/corpus"
         rollmill.Writer(self.url).close()
         self.states, self.tags, self.must_keep, self.keys = [State()], {}, {0}, 0
+        self.spools = []  # The episodes in each that a dead recorder left.
 
     def teardown(self):
         try:
+            self.record("a", [], "never")
             for version in self.must_keep:
                 self.check(version)
                 assert rollmill.verify(f"{self.url}@{version}", **QUIET)["ok"]
@@ -114,18 +147,47 @@ class Corpus(RuleBasedStateMachine):
         self.append("a", [2, 3], None)
         self.append("a", [1], None)
 
-    @rule(dataset=st.sampled_from("ab"), lengths=st.lists(st.integers(1, 4), min_size=1, max_size=3), fault=FAULTS)
-    def append(self, dataset, lengths, fault):
+    def new_episodes(self, dataset, lengths):
         new = [Episode(dataset, f"k{n}", (float(n),) * steps) for n, steps in enumerate(lengths, self.keys)]
         self.keys += len(new)
+        return new
+
+    @rule(dataset=st.sampled_from("ab"), lengths=LENGTHS, fault=FAULTS)
+    def append(self, dataset, lengths, fault):
+        new = self.new_episodes(dataset, lengths)
 
         def operation():
             with rollmill.Writer(self.url, name=dataset) as writer:
                 for episode in new:
                     writer.add({"reward": list(episode.rewards)}, key=episode.key)
 
-        state = replace(self.state, datasets=tuple(dict.fromkeys([*self.state.datasets, dataset])))
-        self.attempt(operation, fault, state.with_episodes([*state.episodes, *new]))
+        self.attempt(operation, fault, self.state.with_added(new))
+
+    @rule(dataset=st.sampled_from("ab"), lengths=LENGTHS, death=st.sampled_from(list(DEATHS)))
+    def record(self, dataset, lengths, death):
+        """A recorder commits each spool that is left, and then its own."""
+        new = self.new_episodes(dataset, lengths)
+        if new:
+            self.spools.append(new)
+        with DEATHS[death](), warnings.catch_warnings(action="ignore", category=RecordingWarning):
+            env = rollmill.Recorder(Rewards(), self.url, dataset, spool=f"{self.folder.name}/spool", commit_interval=99)
+            with mock.patch.object(Keys, "next", side_effect=[episode.key for episode in new]):
+                for episode in new:
+                    env.reset()
+                    for reward in episode.rewards:
+                        env.step(int(reward))
+            if death.startswith("before"):
+                with pytest.raises(StorageError, match="Injected"):
+                    env.close()
+                return
+            env.close()
+        for episodes in self.spools:
+            if episodes[0] not in self.state.recorded:
+                self.must_keep.add(len(self.states))
+                self.states.append(replace(self.state.with_added(episodes), recorded=(*self.state.recorded, *episodes)))
+        assert rollmill.open(self.url).version == len(self.states) - 1
+        if death == "never":
+            self.spools = []
 
     @rule(pick=PICKS, fault=FAULTS)
     def delete(self, pick, fault):
