@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import pkgutil
 import secrets
 import signal
 import socket
@@ -108,11 +109,8 @@ def _private_ray(cpus: int) -> Iterator[None]:
         stack.enter_context(environment(_PRIVATE_RAY | token))
         if "RAY_TMPDIR" not in os.environ and len(os.fsencode(os.environ.get("TMPDIR", ""))) > _LONGEST_TMPDIR:
             stack.enter_context(environment({"RAY_TMPDIR": "/tmp"}))
-        import ray
-        from ray._private import ray_constants
-
-        stack.enter_context(_patched(ray_constants, "ENABLE_RAY_CLUSTER", False))  # Ray read it at import.
-        stack.enter_context(_fresh_token(ray))
+        stack.enter_context(_patched("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))  # Read at import.
+        stack.enter_context(_fresh_token())
         try:
             stack.enter_context(_started(cpus))
         except WorkerError:  # Ray gives its agents only 15 s to start, which a busy machine can miss.
@@ -122,8 +120,6 @@ def _private_ray(cpus: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _started(cpus: int) -> Iterator[None]:
-    from ray._private.node import Node
-
     options = {"include_dashboard": False, "object_store_memory": _OBJECT_STORE_BYTES, "_node_ip_address": "127.0.0.1"}
     before = set(psutil.Process().children())
     started: list[psutil.Process] = []
@@ -138,7 +134,7 @@ def _started(cpus: int) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             try:
                 # The dashboard process asks cloud metadata services where it runs, and no setting stops that.
-                with _patched(Node, "start_api_server", lambda *args, **kwargs: None):
+                with _patched("ray._private.node.Node.start_api_server", lambda *args, **kwargs: None):
                     stack.enter_context(_connected(address="local", num_cpus=cpus, **options))
             finally:
                 roots = set(psutil.Process().children()) - before
@@ -153,37 +149,39 @@ def _started(cpus: int) -> Iterator[None]:
 @contextlib.contextmanager
 def _connected(**options: Any) -> Iterator[None]:
     import ray
-    from ray._private import utils, worker
 
     on_sigterm = signal.getsignal(signal.SIGTERM)
-    try:
-        # Ray records the driver's command line, where a storage option may hold a secret.
-        with _patched(utils, "get_entrypoint_name", lambda: "rollmill", needed=False):
+    # Ray records the driver's command line, where a storage option may hold a secret.
+    with _patched("ray._private.utils.get_entrypoint_name", lambda: "rollmill"):
+        try:
             ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
-    except Exception as error:
-        ray.shutdown()
-        where = "start Ray" if options["address"] == "local" else f"reach Ray at {options['address']}"
-        raise WorkerError(f"Cannot {where}: {describe(error)} Use --workers 0 to run without Ray.") from error
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler exits at once.
+        except Exception as error:
+            ray.shutdown()
+            where = f"reach Ray at {options['address']}"
+            if options["address"] == "local":
+                where = "start Ray"
+            raise WorkerError(f"Cannot {where}: {describe(error)} Use --workers 0 to run without Ray.") from error
+        finally:
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler exits at once.
     try:
         # Ray would print a paragraph on stdout for each lost worker, which the runtime deals with.
-        with _patched(worker, "_worker_logs_enabled", False, needed=False):
+        with _patched("ray._private.worker._worker_logs_enabled", False):
             yield
     finally:
         ray.shutdown()
 
 
 @contextlib.contextmanager
-def _fresh_token(ray: Any) -> Iterator[None]:
+def _fresh_token() -> Iterator[None]:
     """Ray remembers the first token that it reads in a process."""
-    reset = ray._raylet.AuthenticationTokenLoader.instance().reset_cache
-    reset()
+    loader = _private_part("ray._raylet.AuthenticationTokenLoader.instance")()
+    reset = _private_part("ray._raylet.AuthenticationTokenLoader.reset_cache")
+    reset(loader)
     try:
         yield
     finally:
-        reset()
+        reset(loader)
 
 
 def _with_descendants(roots: set[psutil.Process]) -> Iterator[psutil.Process]:
@@ -199,14 +197,25 @@ def _end(processes: list[psutil.Process]) -> None:
             process.kill()
 
 
-@contextlib.contextmanager
-def _patched(owner: object, name: str, value: object, *, needed: bool = True) -> Iterator[None]:
-    if needed and not hasattr(owner, name):
+def _private_part(path: str) -> Any:
+    """Something that Ray does not promise to keep, by its dotted name. Every such use goes through here."""
+    import ray
+
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError) as error:
         raise WorkerError(
-            f"This version of Ray has no {name}, so a private Ray cannot be kept off the network. "
-            "Start one with `ray start` and give --address, or use --workers 0."
-        )
-    original = getattr(owner, name, None)
+            f"Ray {ray.__version__} has no {path}, which rollmill needs to run it safely. Install a version that "
+            "rollmill allows (`pip check` names them), or use --workers 0 to run without Ray."
+        ) from error
+
+
+@contextlib.contextmanager
+def _patched(path: str, value: object) -> Iterator[None]:
+    """Replace a private part of Ray for a while."""
+    original = _private_part(path)
+    owner_path, _, name = path.rpartition(".")
+    owner = _private_part(owner_path)
     setattr(owner, name, value)
     try:
         yield

@@ -101,3 +101,22 @@ def test_it_needs_no_settings_from_the_user_to_stay_on_this_machine(tmp_path, mo
     assert (seen["_node_ip_address"], seen["binds_everywhere"], seen["RAY_AUTH_MODE"]) == ("127.0.0.1", False, "token")
     assert seen["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == seen["RAY_USAGE_STATS_ENABLED"] == "0"
     assert seen["RAY_TMPDIR"] == "/tmp"  # Below that TMPDIR, the paths of its sockets would be too long.
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        "ray._private.ray_constants.ENABLE_RAY_CLUSTER",
+        "ray._private.node.Node",
+        "ray._private.node.Node.start_api_server",
+        "ray._private.utils.get_entrypoint_name",
+        "ray._raylet.AuthenticationTokenLoader",
+    ],
+)
+def test_a_ray_that_lacks_a_private_part_is_refused_before_it_starts(tmp_path, monkeypatch, part):
+    monkeypatch.setattr("ray.init", lambda **options: pytest.fail("Ray was started"))
+    monkeypatch.delattr(part)
+    write_corpus(tmp_path)
+
+    with pytest.raises(WorkerError, match=rf"Ray \S+ has no {part}.*--workers 0"):
+        rollmill.verify(tmp_path, workers=1)
