@@ -12,7 +12,7 @@ from .file import checksums
 from .mp4 import FIRST_PACKET_OFFSET, build_header, ffv1_parameters, file_start
 
 if TYPE_CHECKING:
-    from av import Packet
+    from av import Packet, VideoStream
     from av.video.codeccontext import VideoCodecContext
 
 
@@ -37,7 +37,7 @@ class Ffv1Container:
             setattr(self._encoder, name, value)
         return self._encoder
 
-    def mux(self, packets: list[Packet]) -> None:
+    def mux(self, packets: list[Packet[VideoStream]]) -> None:
         if not packets:
             return
         if not self._sizes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from av import Packet, VideoFrame
+    from av import Packet, VideoFrame, VideoStream
 
 LIMITED_RANGE, _FULL_RANGE = 1, 2
 
@@ -34,9 +34,9 @@ class PixelConverter:
         )
 
 
-def may_change_parameters(packet: Packet) -> bool:
+def may_change_parameters(packet: Packet[VideoStream]) -> bool:
     """Whether the container may hand over new codec parameters beside this packet."""
     if hasattr(packet, "has_sidedata"):
         return packet.has_sidedata("new_extradata")
     # PyAV 15 cannot tell. Only FLV and MP4 do so, and MP4 says so in its index.
-    return packet.stream.container.format.name == "flv"
+    return bool(packet.stream.container.format.name == "flv")
