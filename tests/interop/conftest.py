@@ -1,11 +1,14 @@
-import sys
+"""These tests run in the environment of `scripts/peers` that holds rollmill beside LeRobot and PyTorch."""
+
+import os
+from importlib.util import find_spec
 
 import pytest
-from support.peers import TOOLS, TORCH
+from support.peers import TOOLS
 
-sys.path.append(str(TORCH))  # Last, so that the project's own packages win. Spawned workers inherit it.
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 def pytest_pycollect_makemodule():
-    if not TORCH.is_dir():
-        pytest.exit(f"These tests need the tools in {TOOLS}. Install them with scripts/peers.")
+    if find_spec("lerobot") is None:
+        pytest.exit(f"These tests need LeRobot. Run scripts/peers, and then {TOOLS}/lerobot/bin/pytest tests/interop.")

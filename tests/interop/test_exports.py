@@ -13,7 +13,10 @@ from support.samples import SAMPLES
 
 import rollmill
 
-LEROBOT = pytest.mark.parametrize(("format", "environment"), [("lerobot", "lerobot"), ("lerobot-v2.1", "lerobot-v2")])
+OTHER_PEERS = pytest.mark.other_peers
+LEROBOT = pytest.mark.parametrize(
+    ("format", "environment"), [("lerobot", "lerobot"), pytest.param("lerobot-v2.1", "lerobot-v2", marks=OTHER_PEERS)]
+)
 
 
 def read_with(environment, tool, export):
@@ -24,7 +27,7 @@ def read_with(environment, tool, export):
         export,
         f"{export}.npz",
     ]
-    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"HF_HUB_OFFLINE": "1"}
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     result = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-4000:]
     return dict(np.load(f"{export}.npz"))
@@ -38,6 +41,7 @@ def assert_same_pictures(theirs, ours, tolerance):
     assert np.abs(np.moveaxis(theirs, 1, -1) * 255 - ours).mean(axis=(1, 2, 3)).max() < tolerance
 
 
+@OTHER_PEERS
 @pytest.mark.parametrize(("name", "images"), [("a.zarr", None), ("a.zarr.zip", None), ("a.zarr", "jpeg2000")])
 def test_zarr_2_reads_a_replay_buffer(url, tmp_path, name, images):
     corpus = write_varied(url, images)
@@ -50,6 +54,7 @@ def test_zarr_2_reads_a_replay_buffer(url, tmp_path, name, images):
         assert_array_equal(theirs[f"data/{key.split('/')[-1]}"], steps_of(corpus, key), strict=True)
 
 
+@OTHER_PEERS
 def test_zarr_2_reads_a_preference_buffer(url, tmp_path):
     corpus = write_varied(url)
     rollmill.export(url, tmp_path / "pairs", format="preference")
@@ -60,6 +65,7 @@ def test_zarr_2_reads_a_preference_buffer(url, tmp_path):
     assert_array_equal(theirs["data/action_2"][0], corpus[1]["action"])
 
 
+@OTHER_PEERS
 def test_robomimic_reads_its_file(url, tmp_path):
     train = write_varied(url)[:3]
     rollmill.export(url, tmp_path / "demo.hdf5", format="robomimic")

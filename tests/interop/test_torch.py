@@ -1,4 +1,4 @@
-"""Datasets and streams in PyTorch's own DataLoader. `scripts/peers` installs it."""
+"""Datasets and streams in PyTorch's own DataLoader."""
 
 import pytest
 import torch
