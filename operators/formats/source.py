@@ -95,7 +95,10 @@ class Account:
 
 
 class NoSteps(Exception):
-    """Raised by `read` for a record too short to hold a step. It counts as filtered, with this reason."""
+    """Raised by `read` for a record too short to hold a step. It counts as filtered, with this reason.
+
+    Raised by `plan` for a dataset in which nothing has been recorded yet. Beside other datasets, it is ignored.
+    """
 
 
 class Source(ABC):

@@ -153,7 +153,9 @@ def _survey_all(
 
     def receive(recipe: Recipe, result: Survey) -> int:
         surveys[recipe.name] = result
-        if result.failure:
+        if result.is_blank and not (len(surveys) == len(recipes) and all(s.is_blank for s in surveys.values())):
+            findings.ignored.insert(0, recipe.found.identity)
+        elif result.failure:
             findings.broken[recipe.found.identity] = result.failure
         refuse_broken()
         return 1

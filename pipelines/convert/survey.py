@@ -14,7 +14,7 @@ from ...operators.corpus.shard import ColumnStorage
 from ...operators.corpus.tables import DELETED, EVICTED, FILTERED, UNSETTLED
 from ...operators.errors import ConflictError, SourceError
 from ...operators.formats.blame import is_source_fault, locate
-from ...operators.formats.source import Account, Entry, Pair, Plan, Source
+from ...operators.formats.source import Account, Entry, NoSteps, Pair, Plan, Source
 from ...operators.plain import to_plain
 from ...operators.transforms import Changes
 from .recipe import Recipe
@@ -26,6 +26,7 @@ _SAMPLE_ATTEMPTS = 5
 class Survey:
     recipe: Recipe
     failure: str | None = None  # Why the source cannot be read at all.
+    is_blank: bool = False  # The failure is only that nothing has been recorded in it yet.
     found: int = 0
     todo: list[tuple[int, Entry]] = field(default_factory=list)  # With each one's place in the source.
     settled: Counter[str] = field(default_factory=Counter)  # By state.
@@ -63,6 +64,9 @@ def survey(index: Index | None, recipe: Recipe) -> Survey:
             _reconcile(result, plan, ledger)
             _sample(result, source)
             _follow_transforms(result)
+    except NoSteps as reason:
+        failure = f"{recipe.found.location} holds no episodes: {reason}. Check the path."
+        return Survey(recipe, failure, is_blank=not ledger)
     except Exception as error:
         if isinstance(error, ConflictError) or not is_source_fault(error):
             raise

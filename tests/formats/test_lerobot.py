@@ -17,6 +17,7 @@ from rollmill.operators.formats.lerobot.features import column_names
 
 TOP = "observation/images/top"
 DATA, VIDEO = "data/chunk-000/episode_000001.parquet", f"videos/chunk-000/{CAMERA}/episode_000001.mp4"
+ONLY_LISTED = {"episode_list": "follow"}
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
 
 
@@ -162,7 +163,7 @@ def test_values_as_other_writers_store_them(root, url):
 def test_the_instruction_is_the_first_rows_task(root, url):
     set_columns(root, lambda rows: {"task_index": [1] + [0] * (rows - 1)})
     write_lines(root / "meta/episodes.jsonl", [{"episode_index": 0, "tasks": TASKS, "length": 4}])
-    (episode,) = convert(root, url)[0]
+    (episode,) = convert(root, url, format_options=ONLY_LISTED)[0]
     assert (episode.instruction, episode["info/task"].tolist()) == (TASKS[1], [TASKS[1], *[TASKS[0]] * 3])
 
 
@@ -203,7 +204,7 @@ def test_depth_video_is_copied_and_read_as_depth(root, tmp_path, url, unit, log)
     with editing(root / "meta/info.json") as info:
         settings = {"video.is_depth_map": True, "depth_unit": unit, "video.depth_max": 4, "video.use_log": log}
         info["features"][CAMERA]["info"] = settings
-    depth = convert(root, url)[0][0][TOP]
+    depth = convert(root, url, format_options=ONLY_LISTED)[0][0][TOP]
     metres = 3.51 * (7.5 / 3.51) ** (codes / 4095) - 3.5 if log else 0.01 + 3.99 * codes / 4095
     expected = np.rint(metres * 1000).astype(np.uint16) if unit == "mm" else metres.astype(np.float32)
     np.testing.assert_allclose(depth, expected[..., None], rtol=1e-6, strict=True)
@@ -256,8 +257,8 @@ def test_v1_is_refused_by_name(root, url):
         (DATA, lambda path: path.write_bytes(path.read_bytes()[:-9]), "without a readable footer"),
         (
             DATA,
-            lambda path: pq.write_table(pq.read_table(path)[:5], path),
-            "5 rows of episode 1, whose listed length is 6",
+            lambda path: pq.write_table(pq.read_table(path)[:0], path),
+            "none of the rows of episode 1, whose listed length is 6",
         ),
         (DATA, lambda path: path.unlink(), "is missing"),
         (VIDEO, lambda path: path.unlink(), "is missing"),

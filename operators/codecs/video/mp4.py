@@ -21,6 +21,7 @@ FIRST_PACKET_OFFSET = len(FILE_TYPE) + 16
 _CHECKSUMS = b"xxh3"  # Our own box. Players skip what they do not know.
 _SAMPLE_ENTRY_BYTES = 86
 _MAX_TOP_BOXES = 64
+_MAX_REORDERED = 64  # The first frame is among so many packets.
 _HEVC_PARAMETER_SETS = (32, 33, 34)  # The unit types of those for videos, sequences and pictures.
 _FPS_RANGE = (0.001, 100_000)
 _IDENTITY = struct.pack(">9I", 2**16, 0, 0, 0, 2**16, 0, 0, 0, 2**30)
@@ -84,7 +85,7 @@ def _parse_track(moov: memoryview, track: memoryview) -> PacketTable:
     durations = _expand(tables[b"stts"], count)
     ticks = np.cumsum(durations) - durations + (_expand(tables[b"ctts"], count) if b"ctts" in tables else 0)
     timescale = _timescale(_child(track, b"mdia", b"mdhd"))
-    pause, first_tick = _edit(track)
+    pause, first_tick = _edit(track, ticks)
     times = (ticks - first_tick) / timescale + pause / _timescale(_child(moov, b"mvhd"))
     steps = durations[: max(1, count - 1)]  # The last is often made up.
     rate = timescale * len(steps) / max(1, int(steps.sum()))
@@ -97,7 +98,14 @@ def _parse_track(moov: memoryview, track: memoryview) -> PacketTable:
     checksums = None if own is None else np.frombuffer(own, ">u4", count).astype(np.uint32)
     parameters = _parameters(tables[b"stsd"][8:])
     offsets = _offsets(tables, sizes)
-    return PacketTable(parameters, offsets, sizes.astype(np.uint32), keys.astype(np.int32), times, fps, checksums)
+    sizes, keys = sizes.astype(np.uint32), keys.astype(np.int32)
+    return PacketTable(parameters, offsets, sizes, keys, times, fps, checksums, _is_turned(track))
+
+
+def _is_turned(track: memoryview) -> bool:
+    """Whether the track's matrix, which comes last but for its size, does more than move and scale the picture."""
+    a, b, _, c, d = struct.unpack_from(">5i", _child(track, b"tkhd")[-44:])
+    return bool(b or c or a < 0 or d < 0)
 
 
 def _offsets(tables: dict[bytes, memoryview], sizes: Array) -> Array:
@@ -165,12 +173,13 @@ def parameter_sets(parameters: bytes) -> bytes:
     return b"".join(len(unit).to_bytes(size) + unit for unit in sets if 0 < len(unit) < 256**size)
 
 
-def _edit(track: memoryview) -> tuple[int, int]:
+def _edit(track: memoryview, ticks: Array) -> tuple[int, int]:
     """How long the movie waits before the track starts, and at which of its own ticks it starts."""
     try:
         box = _child(track, b"edts", b"elst")
     except KeyError:
-        return 0, 0
+        # B-frames put the first frame late, which an edit would undo.
+        return 0, min(ticks[:_MAX_REORDERED].tolist(), default=0)
     edits = list(struct.iter_unpack(">QqI" if box[0] else ">IiI", box[8:]))
     starts = [start for _, start, _ in edits if start >= 0]
     if len(starts) > 1:

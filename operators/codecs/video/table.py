@@ -26,6 +26,7 @@ class PacketTable:
         times: Array,
         fps: Fraction,
         checksums: Array | None = None,
+        is_turned: bool = False,
     ) -> None:
         self.parameters = parameters
         self.offsets = offsets
@@ -33,6 +34,7 @@ class PacketTable:
         self.keys = keys  # The packets that decoding can start at.
         self.fps = fps
         self.checksums = checksums
+        self.is_turned = is_turned  # Players are told to rotate or mirror the frames. Decoding does not.
         self.packet_of = np.argsort(times, kind="stable").astype(np.int32)
         self.frame_of = np.argsort(self.packet_of, kind="stable").astype(np.int32)
         self.times = times[self.packet_of]  # Of each frame, in seconds. Players hide those before zero.

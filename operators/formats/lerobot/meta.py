@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import re
-import string
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from ...errors import MissingFileError, SourceError
 from ...storage import FileInfo, Location
 from ..documents import MAX_JSON_BYTES, parse_object, read_object, read_text
 from ..parquet_file import ParquetFile
+from ..source import Account
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")
-_NUMBER_FORMAT = re.compile(r"([0<>]?\d{0,2}[ds]?)")
+
+Record: TypeAlias = dict[str, Any]  # A JSON object, or a row of a table in `meta/`.
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Info:
     """`meta/info.json`."""
 
     file: Location
-    document: dict[str, Any]
+    document: Record
 
     @classmethod
     def read(cls, root: Location) -> Info:
@@ -63,80 +64,85 @@ class Info:
         return float(self.document["fps"])
 
     @property
-    def features(self) -> dict[str, dict[str, Any]]:
-        features: dict[str, dict[str, Any]] = self.document["features"]
+    def features(self) -> dict[str, Record]:
+        features: dict[str, Record] = self.document["features"]
         return features
 
     @property
     def cameras(self) -> list[str]:
         return [key for key, feature in self.features.items() if feature.get("dtype") == "video"]
 
-    def settings(self, key: str) -> dict[str, Any]:
+    def settings(self, key: str) -> Record:
         feature = self.features.get(key, {})
         settings = feature.get("info") or feature.get("video_info")
-        return settings if isinstance(settings, dict) else {}
-
-    def path(self, episode: dict[str, Any], camera: str | None = None) -> str:
-        """Where an episode's rows are, or one camera's frames."""
-        name = "data_path" if camera is None else "video_path"
-        values: dict[str, Any] = {} if camera is None else {"video_key": camera}
-        if self.is_v3:
-            prefix = "data" if camera is None else f"videos/{camera}"
-            values |= {field: whole_number(episode, f"{prefix}/{field}") for field in ("chunk_index", "file_index")}
-        else:
-            index = episode["episode_index"]
-            chunk = whole_number(self.document, "chunks_size") if self.document.get("chunks_size") else 1000
-            values |= {"episode_index": index, "episode_chunk": index // chunk}
-        template = self.document.get(name)
-        try:
-            # Python's templates can also reach into attributes, and pad to any width.
-            if isinstance(template, str) and all(
-                field is None or (field in values and _NUMBER_FORMAT.fullmatch(format or ""))
-                for _, field, format, _ in string.Formatter().parse(template)
-            ):
-                return template.format(**values)
-        except ValueError:
-            pass
-        raise SourceError(
-            f"In {self.file}, {name} should be a path with the fields {', '.join(values)}; found {template!r}. "
-            "Correct it."
-        )
+        if isinstance(settings, dict):
+            return settings
+        return {}
 
 
-def whole_number(record: dict[str, Any], field: str) -> int:
-    value = record.get(field)
+def as_whole_number(value: object) -> int | None:
     if not isinstance(value, int | float) or not 0 <= value < 2**53 or value % 1:
-        raise SourceError(f"Expected a whole number for {field!r} in meta/, found {value!r}. Correct it.")
+        return None
     return int(value)
 
 
-def read_episodes(root: Location, info: Info) -> tuple[list[dict[str, Any]], dict[str, str]]:
-    """The episodes in order, and why each file of the episode list that cannot be read cannot."""
-    episodes, faults = [], {}
+def whole_number(record: Record, field: str) -> int:
+    number = as_whole_number(record.get(field))
+    if number is None:
+        raise SourceError(f"Expected a whole number for {field!r} in meta/, found {record.get(field)!r}. Correct it.")
+    return number
+
+
+def read_episodes(root: Location, info: Info, account: Account) -> tuple[list[Record], dict[str, str]]:
+    """The listed episodes in order, and why each part of the list that cannot be read cannot."""
     if info.is_v3:
-        folder = root / "meta/episodes"
-        files = [file for file in folder.files() if re.fullmatch(r"[^/]+/[^./][^/]*\.parquet", file.name)]
-        if not files and info.document.get("total_episodes"):
-            raise SourceError(f"{folder} has no list of episodes. Restore it: the recorder may not have finished.")
-        for file in files:
+        records, faults = _episode_tables(root / "meta/episodes")
+    else:
+        records, faults = _episode_lines(root / "meta/episodes.jsonl")
+    by_index: dict[int, Record] = {}
+    for record in records:
+        index = as_whole_number(record.get("episode_index"))
+        if index is None:
+            account.warn("The episode list has entries without a whole number for episode_index, which are left out.")
+            continue
+        record["episode_index"] = index
+        first = by_index.setdefault(index, record)
+        if first != record:
+            account.warn("The episode list has some episodes twice. Of those, only the fields that agree are used.")
+            by_index[index] = {name: value for name, value in first.items() if record.get(name) == value}
+    return [by_index[index] for index in sorted(by_index)], faults
+
+
+def _episode_tables(folder: Location) -> tuple[list[Record], dict[str, str]]:
+    records, faults = [], {}
+    for file in folder.files():
+        if re.fullmatch(r"[^/]+/[^./][^/]*\.parquet", file.name):
             try:
-                episodes += parquet_records(folder / file.name, file)
+                records += parquet_records(folder / file.name, file)
             except SourceError as error:
                 faults[f"meta/episodes/{file.name}"] = str(error)
-    else:
-        episodes = list(json_lines(root / "meta/episodes.jsonl"))
-    by_index: dict[int, dict[str, Any]] = {}
-    for episode in episodes:
-        index = episode["episode_index"] = whole_number(episode, "episode_index")
-        if by_index.setdefault(index, episode) != episode:
-            raise SourceError(f"{root / 'meta'} lists episode {index} twice, and differently. Remove one of them.")
-    return [by_index[index] for index in sorted(by_index)], faults
+    return records, faults
+
+
+def _episode_lines(file: Location) -> tuple[list[Record], dict[str, str]]:
+    try:
+        lines = _numbered_lines(file)
+    except MissingFileError:
+        return [], {}
+    records, faults = [], {}
+    for number, line in lines:
+        try:
+            records.append(parse_object(line, f"Line {number} of {file}"))
+        except SourceError as error:
+            faults[f"meta/{file.name}:{number}"] = str(error)
+    return records, faults
 
 
 def read_tasks(root: Location, info: Info) -> dict[int, str]:
     if info.is_v3:
         file = root / "meta/tasks.parquet"
-        if (found := file.info()) is None:
+        found = file.info()
+        if found is None:
             raise MissingFileError(f"Cannot read {file}: there is no such file. Restore it.")
         records = parquet_records(file, found)
     else:
@@ -147,7 +153,7 @@ def read_tasks(root: Location, info: Info) -> dict[int, str]:
     return {whole_number(record, "task_index"): str(text) for record, text in zip(records, texts, strict=True)}
 
 
-def parquet_records(location: Location, info: FileInfo) -> list[dict[str, Any]]:
+def parquet_records(location: Location, info: FileInfo) -> list[Record]:
     file = ParquetFile(location, info)
     fields = file.read(tuple(path for path in file.types if not path[0].startswith("stats/")))
     names = [".".join(path) for path in fields]
@@ -155,13 +161,16 @@ def parquet_records(location: Location, info: FileInfo) -> list[dict[str, Any]]:
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def json_lines(file: Location) -> Iterator[dict[str, Any]]:
+def json_lines(file: Location) -> Iterator[Record]:
+    for number, line in _numbered_lines(file):
+        yield parse_object(line, f"Line {number} of {file}")
+
+
+def _numbered_lines(file: Location) -> list[tuple[int, bytes]]:
     content = read_text(file, 4 * MAX_JSON_BYTES + 1)
     if len(content) > 4 * MAX_JSON_BYTES:
         raise SourceError(f"{file} is over {4 * MAX_JSON_BYTES:,} bytes, the limit for a list. Split the dataset.")
-    for number, line in enumerate(content.splitlines(), 1):
-        if line.strip():
-            yield parse_object(line, f"Line {number} of {file}")
+    return [(number, line) for number, line in enumerate(content.splitlines(), 1) if line.strip()]
 
 
 def splits_of(info: Info, indices: list[int]) -> dict[int, tuple[str, ...]] | None:
@@ -173,4 +182,6 @@ def splits_of(info: Info, indices: list[int]) -> dict[int, tuple[str, ...]] | No
     ranges = {name: range(int(span[1]), int(span[2])) for name, span in spans.items() if span}
     splits = {index: tuple(name for name, span in ranges.items() if index in span) for index in indices}
     fits = len(ranges) == len(declared) and all(span.stop <= indices[-1] + 1 for span in ranges.values())
-    return splits if fits and all(splits.values()) else None
+    if fits and all(splits.values()):
+        return splits
+    return None

@@ -5,47 +5,57 @@ from __future__ import annotations
 import math
 from collections import Counter
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from ...codecs.video import VideoColumn, VideoFile, open_video
+from ...codecs.video import VideoColumn, open_video
 from ...columns import Array, ColumnLike
 from ...episode import EpisodeData
 from ...errors import SourceError
 from ...plain import to_plain
 from ...storage import FileInfo, Location
-from ..arrow import to_numpy
 from ..candidate import Candidate
 from ..documents import read_object
-from ..listing import find_files, fingerprint
-from ..parquet_file import ParquetFile
-from ..parquet_rows import MAX_EPISODE_ROWS, ParquetCache, RowNumbers, Rows, spaced
+from ..listing import fingerprint
+from ..parquet_rows import ParquetCache, Rows, spaced
 from ..source import Entry, NoSteps, Plan, Source
 from . import features, meta
+from .data import STALE_FILE, STALE_LENGTH, RowFinder, check_one_recording
+from .episodes import Episode, EpisodeFinder
+from .frames import Footage, FrameMatcher, Span
+from .paths import PathTemplate
 from .texts import SourceTexts
 
 _PLACEMENT = ("data/", "videos/", "meta/", "dataset_from_index", "dataset_to_index", "length", "tasks")
 _TOTALS = ("total_", "data_", "video_", "chunks_size")
+_WALL_CLOCK_SECONDS = 1e8  # A larger timestamp is a date.
 
 
-class _Episode(NamedTuple):
-    record: dict[str, Any]
-    files: dict[str | None, FileInfo | str]  # By camera, with None for the rows. Text says why it cannot be read.
-    tasks: dict[int, str]  # Those that the record names.
+class _Locator(NamedTuple):
+    episode: Episode
+    tasks: dict[int, str]  # Those that its entry in the list names.
     has_task_column: bool
     splits: tuple[str, ...] | None
+    presumed_episodes: int | None  # How many there are, where planning took the list's word for it.
 
 
 class LeRobotSource(Source):
     format = "lerobot"
     own_folders = ("data", "meta", "meta_data", "videos", "images")
+    known_options: ClassVar = {
+        "episode_list": "check (default) also reads episodes that the list lacks, and refuses those listed with "
+        "the same frames; follow does neither"
+    }
 
     @classmethod
     def detect(cls, candidate: Candidate) -> Location | None:
         for folder in {"meta", "meta_data"} & candidate.children.keys():
             file = candidate.location / f"{folder}/info.json"
-            if candidate.children[folder].is_folder and (info := file.info()) and not info.is_folder:
+            if not candidate.children[folder].is_folder:
+                continue
+            info = file.info()
+            if info and not info.is_folder:
                 head = file.read(0, 2**20)
                 is_damaged = "data" in candidate.children and not head.rstrip().endswith(b"}")  # Ours to explain.
                 if is_damaged or b'"codebase_version"' in head:
@@ -66,90 +76,109 @@ class LeRobotSource(Source):
 
     @cached_property
     def _parquet(self) -> ParquetCache:
-        self.resources.callback((cache := ParquetCache()).close)
+        cache = ParquetCache()
+        self.resources.callback(cache.close)
         return cache
 
     @cached_property
-    def _videos(self) -> dict[str, tuple[str, VideoFile]]:
-        """Each camera's current file. Clips of one `VideoFile` share their packets in a shard."""
+    def _data_files(self) -> PathTemplate:
+        return PathTemplate(self.location, self._info, "data_path")
+
+    @cached_property
+    def _row_finder(self) -> RowFinder:
+        return RowFinder(self.location, self._parquet, self._data_files.present)
+
+    @cached_property
+    def _matchers(self) -> dict[str, tuple[FileInfo, FrameMatcher]]:
+        """For each camera's current file. Clips of one `VideoFile` share their packets in a shard."""
         return {}
+
+    @cached_property
+    def _follows_list(self) -> bool:
+        return self.choice("episode_list", ("check", "follow")) == "follow"
 
     def plan(self) -> Plan:
         info = self._info
-        records, faults = meta.read_episodes(self.location, info)
-        files = self._find_files(records)
+        records, faults = meta.read_episodes(self.location, info, self.account)
+        # An episode whose entry cannot be read is not unlisted: it would lose what the entry says.
+        add_unlisted = not self._follows_list and not faults
+        finder = EpisodeFinder(self.location, info, self._data_files, self.account, add_unlisted=add_unlisted)
+        episodes = finder.find(records)
+        total = info.document.get("total_episodes")
+        if not episodes and not faults:
+            if total or finder.is_partial:
+                raise SourceError(
+                    "It lists no episodes, and no data file holds one. The recorder may not have finished."
+                )
+            raise NoSteps("no episode has been recorded in it")
+        if total not in (None, len(records), len(episodes)) and not faults:
+            self.account.warn(
+                f"meta/info.json counts {total!r} episodes, but the episode list has {len(records):,}. "
+                "Check that the dataset is whole."
+            )
+        presumed = None
+        if info.is_v3 and add_unlisted and not finder.has_counted_rows:
+            presumed = len(episodes)
+        damaged = [Entry(name, fingerprint(fault), 0, fault) for name, fault in faults.items()]
+        entries = self._entries(self._locators(episodes, presumed))
+        return Plan(entries + damaged, self._metadata(), is_partial=bool(damaged) or finder.is_partial)
+
+    def _locators(self, episodes: list[Episode], presumed: int | None) -> list[_Locator]:
         numbers: dict[str, list[int]] = {}
         for number, text in self._tasks.items():
             numbers.setdefault(text, []).append(number)
-        listed: list[list[Any]] = [
-            record["tasks"] if isinstance(record.get("tasks"), list) else [] for record in records
-        ]
-        has_task_column = any(len(tasks) > 1 for tasks in listed)
-        if unknown := {str(task) for tasks in listed for task in tasks} - numbers.keys():
+        listed_tasks = [_listed_tasks(episode.record) for episode in episodes]
+        has_task_column = any(len(tasks) > 1 for tasks in listed_tasks)
+        unknown = {task for tasks in listed_tasks for task in tasks} - numbers.keys()
+        if unknown:
             self.account.warn(
                 f"The episode list names the task {min(unknown)!r}, which the list of tasks lacks. "
                 "Instructions come from the list of tasks, so edit them there."
             )
-        if (total := info.document.get("total_episodes")) not in (None, len(records)) and not faults:
-            self.account.warn(
-                f"meta/info.json counts {total!r} episodes, but the episode list has {len(records):,}, and only those "
-                "are read. Check that the list is whole."
-            )
-        splits = meta.splits_of(info, [record["episode_index"] for record in records])
-        if splits is None and records and info.document.get("splits"):
+        splits = meta.splits_of(self._info, [episode.index for episode in episodes])
+        splits = (
+            splits or meta.splits_of(self._info, [episode.index for episode in episodes if episode.is_listed]) or {}
+        )
+        if not splits and episodes and self._info.document.get("splits"):
             self.account.warn("The declared splits do not fit the episodes, so they are kept only as dataset metadata.")
-        episodes = [
-            _Episode(
-                record,
-                own,
-                {number: text for text in map(str, tasks) for number in numbers.get(text, ())},
-                has_task_column,
-                splits[record["episode_index"]] if splits else None,
-            )
-            for record, own, tasks in zip(records, files, listed, strict=True)
-        ]
-        damaged = [Entry(name, fingerprint(fault), 0, fault) for name, fault in faults.items()]
-        return Plan(self._entries(episodes) + damaged, self._metadata(), is_partial=bool(damaged))
+        locators = []
+        for episode, texts in zip(episodes, listed_tasks, strict=True):
+            tasks = {number: text for text in texts for number in numbers.get(text, ())}
+            locators.append(_Locator(episode, tasks, has_task_column, splits.get(episode.index), presumed))
+        return locators
 
-    def _find_files(self, records: list[dict[str, Any]]) -> list[dict[str | None, FileInfo | str]]:
-        files: list[dict[str | None, FileInfo | str]] = [{} for _ in records]
-        for camera in (None, *self._info.cameras):
-            is_declared = (
-                camera is None or not self._info.is_v3 or any(f"videos/{camera}/file_index" in r for r in records)
-            )
-            paths = [self._info.path(record, camera) for record in records] if is_declared else []
-            found = find_files(self.location, paths)
-            if camera is not None and records and not any(found):
-                self.account.drop(camera, "it is declared, but has no video file")
-                self.account.warn(f"The camera {camera!r} is left out: no episode has a video file for it.")
-                continue
-            for own, path, file in zip(files, paths, found, strict=True):
-                own[camera] = file or f"{self.location / path} is missing. Restore it, or skip the episode."
-        return files
-
-    def _entries(self, episodes: list[_Episode]) -> list[Entry]:
-        lengths = [length if type(length := e.record.get("length")) is int and length > 0 else 1 for e in episodes]
-        present = [[file for file in e.files.values() if isinstance(file, FileInfo)] for e in episodes]
+    def _entries(self, locators: list[_Locator]) -> list[Entry]:
         rows_in: Counter[str] = Counter()
-        for files, length in zip(present, lengths, strict=True):
-            rows_in.update({file.name: length for file in files})
+        for locator in locators:
+            rows_in.update({file.name: locator.episode.length or 1 for file in locator.episode.files})
         decoded = sum(_declared_bytes(f) for f in self._info.features.values() if f.get("dtype") == "image")
-        dataset = fingerprint(self._info.fps, self._info.features, *self._source_texts.versions())
-        entries, shared, before = [], [], None
-        for episode, files, length in zip(episodes, present, lengths, strict=True):
-            record = {
-                name: value for name, value in episode.record.items() if not name.startswith(("meta/", "dataset_"))
-            }
-            version = fingerprint(dataset, record, [file.version for file in files], *episode[2:])
-            size = sum(file.size * length // rows_in[file.name] for file in files) + decoded * length
-            entries.append(Entry(f"episode_{record['episode_index']:06d}", version, max(1, size), episode))
-            data = episode.files[None]
+        entries, shared = [], []
+        previous_data: tuple[FileInfo, ...] = ()
+        for locator, version in zip(locators, self._versions(locators), strict=True):
+            episode, length = locator.episode, locator.episode.length or 1
+            size = sum(file.size * length // rows_in[file.name] for file in episode.files) + decoded * length
+            entries.append(Entry(f"episode_{episode.index:06d}", version, max(1, size), locator))
             # One row group may hold all of a file's episodes, and is decoded from its start.
-            shared.append(data.size if isinstance(data, FileInfo) and data == before else 0)
-            before = data
+            shared.append(sum(file.size for file in episode.data if file in previous_data))
+            previous_data = episode.data
         return spaced(entries, shared)
 
-    def _metadata(self) -> dict[str, Any]:
+    def _versions(self, locators: list[_Locator]) -> list[str]:
+        """Corpora store these, so a listed episode's must not depend on whether unlisted ones were found."""
+        dataset = fingerprint(self._info.fps, self._info.features, *self._source_texts.versions())
+        splits = meta.splits_of(self._info, [each.episode.index for each in locators if each.episode.is_listed]) or {}
+        all_tasks = fingerprint(self._tasks)
+        versions = []
+        for episode, tasks, has_task_column, own_splits, _ in locators:
+            record = {key: value for key, value in episode.record.items() if not key.startswith(("meta/", "dataset_"))}
+            files = [file.version for file in episode.files]
+            if episode.is_listed:
+                versions.append(fingerprint(dataset, record, files, tasks, has_task_column, splits.get(episode.index)))
+            else:
+                versions.append(fingerprint(dataset, record, files, all_tasks, has_task_column, own_splits))
+        return versions
+
+    def _metadata(self) -> meta.Record:
         info = self._info
         metadata = {name: value for name, value in info.document.items() if not name.startswith(_TOTALS)}
         for name in info.document:
@@ -176,61 +205,90 @@ class LeRobotSource(Source):
         return {key for key, feature in self._info.features.items() if feature.get("dtype") in ("image", "video")}
 
     def read(self, entry: Entry) -> EpisodeData:
-        episode: _Episode | str = entry.locator
-        if isinstance(episode, str):
-            raise SourceError(episode)
-        record = episode.record
-        if not (steps := meta.whole_number(record, "length")):
-            raise NoSteps("it has no rows")
-        files = {}
-        for camera, file in episode.files.items():
-            if isinstance(file, str):
-                raise SourceError(file)
-            files[camera] = file
-        rows = self._rows(files.pop(None), record["episode_index"], steps)
+        locator: _Locator | str = entry.locator
+        if isinstance(locator, str):
+            raise SourceError(locator)
+        episode = locator.episode
+        rows = self._rows(episode)
+        self._check_length(episode, rows)
+        if locator.presumed_episodes is not None:
+            self._name_uncounted(locator.presumed_episodes)
         stored = dict.fromkeys(path[0] for path in rows.types)
         names = features.column_names(self._info.features | stored, self._pictures)
         columns = self._stored_columns(rows, names)
         for key in self._info.features.keys() - stored.keys() - {*self._info.cameras, *features.INDICES}:
             self.account.drop(key, "it is declared, but the data has no such column")
             self.account.warn(f"The feature {key!r} is declared, but the data has no such column.")
-        for camera, file in files.items():
-            name = names[str(camera)]
-            columns[name] = video = self._video(str(camera), file, record, columns.get("info/timestamp"))
-            self.account.map(str(camera), name, "its packets are kept, and read as depth" if video.depth else "")
-        tasks = self._texts(rows, episode)
-        if episode.has_task_column and tasks:
+        for camera, footage in episode.footage.items():
+            video = columns[names[camera]] = self._video(camera, footage, episode.index, rows)
+            if video.depth:
+                self.account.map(camera, names[camera], "its packets are kept, and read as depth")
+            else:
+                self.account.map(camera, names[camera])
+        self.absent_parts = self._absent_parts(episode, len(rows))
+        tasks = self._texts(rows, locator)
+        if locator.has_task_column and tasks:
             columns.setdefault("info/task", np.array(tasks, str))
-        extras = {name: value for name, value in record.items() if not name.startswith(_PLACEMENT)}
+        extras = {name: value for name, value in episode.record.items() if not name.startswith(_PLACEMENT)}
         for name in extras:
             self.account.map(f"meta/episodes:{name}", "episode metadata")
-        instruction = next(iter(tasks or episode.tasks.values()), None) or None
+        instruction = next(iter(tasks or locator.tasks.values()), None) or None
         return EpisodeData(
             entry.key,
             columns,
-            steps,
+            len(rows),
             instruction=instruction,
             metadata=to_plain(extras) | self._source_texts.metadata(columns, names, instruction),
             success=features.any_true(columns.get("info/next/success")),
-            splits=episode.splits,
+            splits=locator.splits,
         )
 
-    def _rows(self, info: FileInfo, index: int, steps: int) -> Rows:
-        (file,) = self._parquet.files([(self.location / info.name, info)])
-        numbers = self._rows_of_episode(file, index) if self._info.is_v3 else range(file.rows)
-        if len(numbers) != steps:
-            raise SourceError(
-                f"{file.location} has {len(numbers):,} rows of episode {index}, whose listed length is {steps:,}. "
-                "Restore the file, or skip the episode."
+    def _rows(self, episode: Episode) -> Rows:
+        if not episode.data and episode.length == 0:
+            raise NoSteps("it has no rows")
+        if episode.fault:
+            raise SourceError(episode.fault)
+        if self._info.is_v3:
+            counts = self._row_finder.find(episode.index, episode.data, episode.length)
+            if counts:
+                if tuple(counts) != episode.data:
+                    self.account.warn(STALE_FILE)
+                return self._row_finder.rows(episode.index, counts)
+            problem = "No data file has"
+        else:
+            (file,) = self._parquet.files([(self.location / info.name, info) for info in episode.data])
+            if file.rows:
+                return Rows.of(self._parquet, [(file, range(file.rows))])
+            problem = f"{file.location} has none of the"
+        if not episode.length:
+            raise NoSteps("it has no rows")
+        raise SourceError(
+            f"{problem} rows of episode {episode.index}, whose listed length is {episode.length:,}. "
+            "Restore them, or skip the episode."
+        )
+
+    def _check_length(self, episode: Episode, rows: Rows) -> None:
+        length = episode.record.get("length")
+        if length != len(rows):
+            check_one_recording(rows, episode.index, length)
+            if episode.is_listed:
+                self.account.warn(STALE_LENGTH)
+
+    def _name_uncounted(self, presumed: int) -> None:
+        """Planning opens no data file of a dataset whose `meta/` agrees with itself, though all of it may be stale."""
+        if self._row_finder.highest_episode >= presumed:
+            self.account.warn(
+                f"The data has rows of more episodes than the {presumed:,} that meta/ lists and counts, and they are "
+                "left out. To read them, raise total_episodes in meta/info.json."
             )
-        return Rows.of(self._parquet, [(file, numbers)])
 
-    _indexed: tuple[ParquetFile, Array] | None = None
-
-    def _rows_of_episode(self, file: ParquetFile, index: int) -> RowNumbers:
-        if self._indexed is None or self._indexed[0] is not file:
-            self._indexed = file, _episode_of_each_row(file)
-        return np.flatnonzero(self._indexed[1] == index)
+    def _absent_parts(self, episode: Episode, steps: int) -> list[str]:
+        parts = [f"the video of {camera}" for camera in self._info.cameras if camera not in episode.footage]
+        if not episode.is_listed:
+            parts.append("its entry in the episode list")
+        elif steps < (meta.as_whole_number(episode.record.get("length")) or 0):
+            parts.append("rows that the episode list counts")
+        return parts
 
     def _stored_columns(self, rows: Rows, names: dict[str, str]) -> dict[str, ColumnLike]:
         columns: dict[str, ColumnLike] = {}
@@ -249,62 +307,69 @@ class LeRobotSource(Source):
                 self.account.map(".".join(path), name, how)
         return columns
 
-    def _texts(self, rows: Rows, episode: _Episode) -> list[str]:
+    def _texts(self, rows: Rows, locator: _Locator) -> list[str]:
         """The task of each row, or only of the first where there is no column for them."""
         if ("task_index",) not in rows.types:
             return []
         numbers = np.ravel(np.asanyarray(rows.values(("task_index",)))).tolist()
         used = set(numbers)
-        tasks = episode.tasks if used <= episode.tasks.keys() else self._tasks
-        if unknown := used - tasks.keys():
+        tasks = locator.tasks
+        if not used <= tasks.keys():
+            tasks = self._tasks
+        unknown = used - tasks.keys()
+        if unknown:
             raise SourceError(f"{rows.where()} has the task_index {unknown.pop()}, which is not among the tasks.")
-        if len(used) > 1 and not episode.has_task_column:
+        if locator.has_task_column:
+            self.account.map("task_index", "instruction and info/task", "replaced by the task's text")
+            return [tasks[number] for number in numbers]
+        if len(used) > 1:
             self.account.warn("The task changes within an episode that lists only one. Its first row's is kept.")
-        target = "instruction and info/task" if episode.has_task_column else "instruction"
-        self.account.map("task_index", target, "replaced by the task's text")
-        return [tasks[number] for number in (numbers if episode.has_task_column else numbers[:1])]
+        self.account.map("task_index", "instruction", "replaced by the task's text")
+        return [tasks[numbers[0]]]
 
-    def _video(self, camera: str, info: FileInfo, record: dict[str, Any], stamps: ColumnLike | None) -> VideoColumn:
-        if self._videos.get(camera, ("",))[0] != info.name:
-            self._videos[camera] = info.name, open_video(self.location / info.name, info.size)
-        file, fps, steps = self._videos[camera][1], self._info.fps, int(record["length"])
-        start = record.get(f"videos/{camera}/from_timestamp", 0.0)
-        stop = record.get(f"videos/{camera}/to_timestamp")
-        if not isinstance(start, int | float) or not math.isfinite(start):
-            raise SourceError(f"Expected seconds for the from_timestamp of {camera!r}, found {start!r}.")
-        # A neighbour's frames never stand in for missing ones, nor do those that a player hides.
-        limits = [max(start - 0.5 / fps, -1e-6), stop - 0.25 / fps if isinstance(stop, float) else math.inf]
-        span = range(*np.searchsorted(file.table.times, limits).tolist())
-        is_timed = isinstance(stamps, np.ndarray) and stamps.ndim == 1 and stamps.dtype.kind in "iuf"
-        offsets = np.asarray(stamps, np.float64) if is_timed else np.arange(steps) / fps
-        frames, by_time = features.matching_frames(file, span, offsets, start, fps)
-        if by_time:
-            self.account.guess(f"{camera!r} does not have one frame a row everywhere, so rows take the nearest frame.")
-        elif len(span) > steps:
-            self.account.warn(f"{camera!r} has frames after the last row of an episode, which are left out.")
-        return features.video_column(file, frames, camera, self._info.settings(camera))
+    def _video(self, camera: str, footage: Footage, episode: int, rows: Rows) -> VideoColumn:
+        info, matcher = self._matchers.get(camera, (None, None))
+        if matcher is None or info != footage.file:
+            file = open_video(self.location / footage.file.name, footage.file.size)
+            matcher = FrameMatcher(
+                camera, file, footage.spans, self._info.fps, self.account, may_overlap=self._follows_list
+            )
+            self._matchers[camera] = footage.file, matcher
+        if matcher.file.table.is_turned:
+            self.account.warn(f"{camera!r} is tagged to be shown rotated or mirrored. Its frames are kept as stored.")
+        frames = matcher.frames(episode, len(rows), self._count_rows, lambda: self._seconds(rows))
+        return features.video_column(matcher.file, frames, camera, self._info.settings(camera))
+
+    def _count_rows(self, span: Span) -> int:
+        """How many rows an episode has. Where they cannot be read, its frames are still there: as many as listed."""
+        try:
+            return sum(self._row_finder.find(span.episode, span.data, span.length).values()) or span.length
+        except SourceError:
+            return span.length
+
+    def _seconds(self, rows: Rows) -> Array:
+        """Each row's time since its episode began."""
+        for field, per_second in (("timestamp", 1.0), ("frame_index", self._info.fps)):
+            if (field,) not in rows.types:
+                continue
+            values = np.ravel(np.asanyarray(rows.values((field,))))
+            if len(values) == len(rows) and values.dtype.kind in "iuf":
+                seconds: Array = np.ma.filled(values.astype(np.float64), np.nan) / per_second
+                advances = len(rows) == 1 or seconds[-1] > seconds[0]
+                if advances and (abs(seconds) < _WALL_CLOCK_SECONDS).all():
+                    return seconds
+            self.account.guess(f"{field!r} does not count from each episode's start, so it chooses no frames.")
+        return np.arange(len(rows)) / self._info.fps
 
 
-def _declared_bytes(feature: dict[str, Any]) -> int:
+def _listed_tasks(record: meta.Record) -> list[str]:
+    if isinstance(record.get("tasks"), list):
+        return [str(task) for task in record["tasks"]]
+    return []
+
+
+def _declared_bytes(feature: meta.Record) -> int:
     shape = feature.get("shape")
-    is_shape = isinstance(shape, list) and len(shape) <= 3 and all(type(n) is int and 0 < n < 2**14 for n in shape)
-    return math.prod(shape or ()) if is_shape else 0
-
-
-def _episode_of_each_row(file: ParquetFile) -> Array:
-    """Only row groups of several episodes are read: for the others, the footer tells."""
-    path = ("episode_index",)
-    if path not in file.types:
-        raise SourceError(f"{file.location} has no column 'episode_index'. Restore it.")
-    counts = np.diff(file.starts)
-    if file.rows > 5 * MAX_EPISODE_ROWS:
-        raise SourceError(f"{file.location} has {file.rows:,} rows; the limit is {5 * MAX_EPISODE_ROWS:,}. Split it.")
-    bounds = [file.bounds(group, path) for group in range(len(counts))]
-    known = np.array([ends[0] if ends and ends[0] == ends[1] and type(ends[0]) is int else -1 for ends in bounds], int)
-    episodes = np.repeat(known, counts)
-    if mixed := np.flatnonzero(known < 0).tolist():
-        values = np.ma.filled(np.asanyarray(to_numpy(file.read((path,), mixed)[path])), -1)
-        if values.size != (episodes < 0).sum() or values.dtype.kind not in "iuf":
-            raise SourceError(f"In {file.location}, 'episode_index' should hold one number a row. Restore it.")
-        episodes[episodes < 0] = values.ravel()
-    return episodes
+    if isinstance(shape, list) and len(shape) <= 3 and all(type(n) is int and 0 < n < 2**14 for n in shape):
+        return int(math.prod(shape))
+    return 0
