@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+import contextlib
 from dataclasses import asdict
-from importlib import import_module
 from typing import Any
+
+import numpy as np
+import xxhash
 
 from ..operators.corpus.layout import Layout, PerColumn
 from ..operators.corpus.pairs import Pairs
 from ..operators.corpus.selection import Selection
-from ..operators.errors import UsageError
-from ..operators.exports import destination as places
+from ..operators.errors import StorageError, UsageError
 from ..operators.exports.contents import Contents, Notes
+from ..operators.exports.destination import Destination
+from ..operators.exports.progress import SavedProgress
+from ..operators.exports.registry import EXPORTS
 from ..operators.exports.target import ExportOptions, Target, Written
-from ..operators.storage import Location, Options, Place
-from .runtime import RunOptions, Runtime
+from ..operators.storage import Location, Options, Place, failures
+from .runtime import RunOptions, Runtime, status_of
+from .runtime.preflight import this_build
 
-_TARGETS = {
-    "minari": "minari:MinariTarget",
-    "robomimic": "robomimic:RobomimicTarget",
-    "replay-buffer": "replay_buffer:ReplayBufferTarget",
-    "preference": "preference:PreferenceTarget",
-    "lerobot": "lerobot:LeRobotV3Target",
-    "lerobot-v2.1": "lerobot:LeRobotV2Target",
-}
 _BYTES_PER_SECOND = 100e6
 
 
@@ -48,40 +45,49 @@ def export(
     workers: int | None = None,
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Write episodes as minari, robomimic, replay-buffer, preference, lerobot (v3.0) or lerobot-v2.1.
+    """Write episodes as minari, robomimic, replay-buffer, preference, lerobot (v3.0), lerobot-v2.1 or a plug-in.
 
     The report says what the format could not hold, and what had to be filled. `dest_options` default to the corpus's.
     """
-    kind = _target_for(format)
+    kind = EXPORTS.load(format)
     rules = {"images": images, "compression": compression, "chunk_size": chunk_size, "chunks": chunks}
-    if unused := [name for name, value in (rules | {"fps": fps}).items() if value and name not in kind.takes]:
-        raise UsageError(f"--{unused[0].replace('_', '-')} does not apply to {format}. Leave it out.")
+    for name, value in (rules | {"fps": fps}).items():
+        if value and name not in kind.takes:
+            raise UsageError(f"--{name.replace('_', '-')} does not apply to {format}. Leave it out.")
     options = ExportOptions(Layout().updated(None, None, **rules), fps)
     selection = Selection.open(url, options=storage_options).where(where)
-    corpus, destination = selection.index.store.root, Location.parse(dest, dest_options or storage_options)
-    places.check_free(kind, destination, corpus, overwrite=overwrite)
+    corpus = selection.index.store.root
+    destination = Destination(kind, Location.parse(dest, dest_options or storage_options))
+    destination.check_free(corpus, overwrite=overwrite)
 
     notes = Notes()
     contents = Contents(selection, notes)
     for option in rules:
         contents.check_patterns(option, getattr(options.layout, option))
-    target = kind(contents, destination, options, notes)
-    if format != "preference" and (pairs := len(Pairs(selection))):
-        notes.left_out["preference pairs"] = f"there are {pairs:,}, which only --format preference holds"
-    pieces = target.pieces()
-    is_finished = False
-    with Runtime("export", RunOptions(workers if kind.parallel else 0, address, time_limit, progress)) as runtime:
+    identity = _identity(format, contents, options)
+    target = kind(contents, destination.places(identity), options, notes)
+    if not kind.holds_pairs:
+        pairs = len(Pairs(selection))
+        if pairs:
+            notes.left_out["preference pairs"] = f"there are {pairs:,}, which only --format preference holds"
+    if not kind.parallel:
+        workers = 0
+    writing = _Writing(target, destination, identity, notes)
+    with Runtime("export", RunOptions(workers, address, time_limit, progress)) as runtime:
         if not dry_run:
-            runtime.require(
-                reads=[corpus], writes=[destination.parent if kind.is_one_file(destination) else destination]
-            )
-            is_finished = _write(runtime, target, list(pieces), notes)
+            folder = destination.location
+            if not destination.is_folder:
+                folder = folder.parent
+            runtime.require(reads=[corpus], writes=[folder])
+            writing.run(runtime)
         return runtime.finish(
             {
-                "status": "done" if is_finished or dry_run else "fault",
+                "status": status_of(faults=not (writing.is_finished or dry_run)),
                 "dry_run": dry_run,
-                "finished": is_finished,
-                "destination": str(destination),
+                "finished": writing.is_finished,
+                "resumable": writing.is_resumable,
+                "replaces": destination.has_earlier,
+                "destination": str(destination.location),
                 "format": format,
                 "version": selection.index.snapshot.version,
                 "episodes": len(contents),
@@ -91,39 +97,75 @@ def export(
         )
 
 
-def _target_for(format: str) -> type[Target]:
-    if format not in _TARGETS:
-        raise UsageError(f"Unknown format {format!r}. Expected one of {', '.join(_TARGETS)}.")
-    module, _, name = _TARGETS[format].partition(":")
-    target: type[Target] = getattr(import_module(f"..operators.exports.{module}", __package__), name)
-    return target
+def _identity(format: str, contents: Contents, options: ExportOptions) -> str:
+    """Equal for runs that write the same files."""
+    selection = contents.selection
+    digest = xxhash.xxh3_64(repr((this_build().digest, format, selection.index.snapshot.commit_id, options)).encode())
+    digest.update(np.asarray(selection.numbers).tobytes())  # A condition with `now()` may choose others each time.
+    return digest.hexdigest()
 
 
-def _write(runtime: Runtime, target: Target, pieces: list[Any], notes: Notes) -> bool:
-    """Whether it got to the end."""
-    destination, is_folder = target.destination, not target.is_one_file(target.destination)
-    written: list[Written] = []
-    early: dict[Any, Written] = {}
+class _Stopped(Exception):
+    """Makes a target's open files go, where a clean exit would publish them."""
 
-    def receive(piece: Any, result: Written) -> int:
+
+class _Writing:
+    """One run of an export, from making room to landing."""
+
+    def __init__(self, target: Target, destination: Destination, identity: str, notes: Notes) -> None:
+        self.is_finished = self.is_resumable = False
+        self._target, self._destination, self._notes = target, destination, notes
+        self._saved = SavedProgress(destination.work / "progress.json", identity, target)
+        self._pieces = list(target.pieces())
+        self._written: list[Written] = []
+        self._early: dict[Any, Written] = {}
+
+    def run(self, runtime: Runtime) -> None:
+        destination = self._destination
+        destination.recover()
+        self._written = self._saved.take()
+        if not self._written:
+            destination.clear()
+        destination.claim()
+        try:
+            with contextlib.suppress(_Stopped), failures.explained("write", destination.location):
+                self._write(runtime)
+                self.is_finished = True
+        finally:
+            if not (self.is_finished or self.is_resumable):
+                with contextlib.suppress(StorageError):  # The next run does it, and the first error matters more.
+                    destination.abandon()
+        if self.is_finished:
+            destination.land(self._target.destination)
+
+    def _write(self, runtime: Runtime) -> None:
+        target, written = self._target, self._written
+        for each in written:
+            self._notes.merge(each.notes)
+        done = sum(each.units for each in written)
+        with contextlib.ExitStack() as resources:
+            target.begin(resources)
+            runtime.run(
+                target.write,
+                self._pieces[len(written) :],
+                self._receive,
+                total=target.total - done,
+                done_before=done,
+                unit=target.unit,
+                seconds=target.bytes * (1 - done / target.total) / _BYTES_PER_SECOND,
+            )
+            self._destination.check_claimed()
+            if len(written) < len(self._pieces):
+                self.is_resumable = bool(written) and self._saved.save(written)
+                raise _Stopped
+            target.finish(written, self._notes)
+
+    def _receive(self, piece: Any, result: Written) -> int:
+        """Take results in the order of the pieces, so that the export does not depend on the workers."""
+        early, written = self._early, self._written
         early[piece] = result
-        while early and pieces[len(written)] in early:  # In order, so that the result does not depend on the workers.
-            written.append(early.pop(pieces[len(written)]))
-            notes.merge(written[-1].notes)
-            target.condense(written)
+        while early and self._pieces[len(written)] in early:
+            written.append(early.pop(self._pieces[len(written)]))
+            self._notes.merge(written[-1].notes)
+            self._target.condense(written)
         return result.units
-
-    if is_folder:
-        places.clear_folder(type(target), destination)
-    else:
-        places.remove_leftovers(destination)
-    with ExitStack() as resources:
-        target.begin(resources)
-        seconds = target.bytes / _BYTES_PER_SECOND
-        runtime.run(target.write, pieces, receive, total=target.total, unit=target.unit, seconds=seconds)
-        if len(written) < len(pieces):
-            return False
-        target.finish(written, notes)
-    if is_folder:
-        (destination / places.UNFINISHED).remove()
-    return True

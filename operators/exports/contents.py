@@ -21,6 +21,7 @@ from ..schema import BYTES, TEXT, ColumnType, is_under
 from ..training.placements import Placements, is_numeric
 
 DESCRIPTIONS = ("seed", "instruction", "success", "splits", "metadata")
+_MOST_AXES = 60  # Of a row. NumPy allows 64, and formats add some.
 _BYTES_PER_EPISODE = 500_000  # Opening and writing one costs about as much as this much data.
 
 
@@ -45,6 +46,7 @@ class ColumnFacts:
     is_everywhere: bool
     has_final_row: bool  # In any episode.
     difference: str  # Who has it as what, if it is not everywhere or has no one type.
+    differs_only_by_dataset: bool
 
     def is_encoded_as(self, *codecs: str) -> bool:
         """Whether all of it is stored with the same one of these codecs, in RGB order."""
@@ -57,11 +59,14 @@ class Contents:
 
     def __init__(self, selection: Selection, notes: Notes) -> None:
         placements = Placements.with_steps(selection)
-        if empty := len(selection) - len(placements):
+        empty = len(selection) - len(placements)
+        if empty:
             notes.left_out["episodes without steps"] = f"there are {empty:,}"
         if not len(placements):
-            hint = "Check --where." if len(selection) < selection.index.total("episodes") else "Add some first."
-            raise UsageError(f"No episode with steps is selected in {selection.index.store.root}. {hint}")
+            advice = "Add some first."
+            if len(selection) < selection.index.total("episodes"):
+                advice = "Check --where."
+            raise UsageError(f"No episode with steps is selected in {selection.index.store.root}. {advice}")
         self.selection, self.num_steps = placements.selection, placements.num_steps
         self.columns = {name: _facts(placements, name) for name in placements.matching(None)}
         index, rows = selection.index, self.selection.rows()
@@ -73,7 +78,8 @@ class Contents:
             for key, value in records[0].metadata.items()
             if all(repr(record.metadata.get(key)) == repr(value) for record in records[1:])
         }
-        if differing := {key for record in records for key in record.metadata} - set(self.metadata):
+        differing = {key for record in records for key in record.metadata} - set(self.metadata)
+        if differing:
             notes.left_out["dataset metadata"] = f"the datasets differ in {', '.join(sorted(differing))}"
         self._described = {name for name in DESCRIPTIONS if _any(rows[name])}
         if any(name.endswith(("/success", "/is_success")) for name in self.columns):
@@ -97,32 +103,62 @@ class Contents:
         """The type of a column that the target cannot do without."""
         facts = self.columns[name]
         if facts.type is None or not facts.is_everywhere:
-            raise UsageError(
-                f"The selected episodes do not share {name!r}: it is {facts.difference}. "
-                "Export one dataset at a time, with --where \"dataset = '…'\"."
-            )
+            advice = f"Select episodes that agree with --where, or convert the corpus with --drop {name} first"
+            if facts.differs_only_by_dataset:
+                advice = "Export one dataset at a time, with --where \"dataset = '…'\""
+            raise UsageError(f"The selected episodes do not share {name!r}: it is {facts.difference}. {advice}.")
         return facts.type
 
-    def arrays(self, notes: Notes, *, text: bool = False, shared: bool = True) -> dict[str, ColumnType]:
-        """The columns that fit in arrays of numbers, or of text too. With `shared`, only those of every episode."""
+    def arrays(
+        self,
+        notes: Notes,
+        *,
+        text: bool = False,
+        shared: bool = True,
+        long_floats: bool = False,
+        most_axes: int = _MOST_AXES,
+    ) -> dict[str, ColumnType]:
+        """The columns that fit in arrays of real numbers. The others are noted as left out.
+
+        Args:
+            text: Arrays of text fit too.
+            shared: Only columns that every episode has fit.
+            long_floats: Floats of more than 64 bits fit.
+            most_axes: That a row may have.
+        """
         types = {}
         for name, facts in self.columns.items():
-            is_vital = is_under(name, "observation") or is_under(name, "action")
-            type = self.type_of(name) if is_vital else facts.type
+            type = facts.type
+            if is_under(name, "observation") or is_under(name, "action"):
+                type = self.type_of(name)
             if type is None or (shared and not facts.is_everywhere):
                 notes.left_out[name] = f"it is {facts.difference}"
-            elif is_numeric(type) or (text and type.dtype == TEXT and type.shape is not None):
-                types[name] = type
-            else:
+            elif type.shape is None or not (is_numeric(type) or (text and type.dtype == TEXT)):
                 notes.left_out[name] = f"the format has no place for {type}"
+            elif len(type.shape) > most_axes:
+                notes.left_out[name] = f"its rows have {len(type.shape)} axes, and the format takes {most_axes}"
+            elif is_numeric(type) and type.numpy_dtype.itemsize > 8 and not long_floats:
+                notes.left_out[name] = (
+                    f"the format has no place for {type}. To keep it, convert the corpus with --cast {name}=float64"
+                )
+            else:
+                types[name] = type
         return types
+
+    def lacking(self, top: str, format: str, notes: Notes) -> UsageError:
+        """The refusal of a format that needs an observation or an action, and has none that fits."""
+        names = self.under(top)
+        if not names:
+            return UsageError(f"{format} needs an {top}, and these episodes have none. Choose another format.")
+        return UsageError(f"{format} needs an {top}, and cannot take {names[0]!r}: {notes.left_out[names[0]]}.")
 
     def note_left_out(self, notes: Notes, *fields: str) -> None:
         for name in self._described.intersection(fields):
             notes.left_out[f"episode {name}"] = "the format has no place for it"
 
     def note_final_rows(self, notes: Notes, names: Iterable[str]) -> None:
-        if longer := [name for name in names if self.columns[name].has_final_row]:
+        longer = [name for name in names if self.columns[name].has_final_row]
+        if longer:
             notes.left_out["the row after the last action"] = f"of {', '.join(longer)}"
 
     def episodes(self, places: range) -> Iterator[tuple[int, EpisodeData]]:
@@ -142,17 +178,33 @@ def _any(values: Any) -> bool:
 
 def _facts(placements: Placements, name: str) -> ColumnFacts:
     lengths = placements.lengths(name)
-    shards = np.unique(placements.shard_of[lengths >= 0]).tolist()
-    storages = frozenset(placements.shards[shard].columns[name].storage for shard in shards)
+    has = lengths >= 0
+    storages = _storages(placements, name, has)
+    type, is_everywhere = _common_type(storages), bool(has.all())
+    difference, differs_only_by_dataset = "", False
+    if not (is_everywhere and type):
+        difference = placements.difference(name)
+        datasets = (placements.dataset_of == id for id in np.unique(placements.dataset_of[has]))
+        differs_only_by_dataset = all(
+            has[members].all() and _common_type(_storages(placements, name, members)) for members in datasets
+        )
+    has_final_row = bool((lengths > placements.num_steps).any())
+    return ColumnFacts(type, storages, is_everywhere, has_final_row, difference, differs_only_by_dataset)
+
+
+def _storages(placements: Placements, name: str, chosen: Array) -> frozenset[ColumnStorage]:
+    shards = np.unique(placements.shard_of[chosen]).tolist()
+    return frozenset(placements.shards[shard].columns[name].storage for shard in shards)
+
+
+def _common_type(storages: Iterable[ColumnStorage]) -> ColumnType | None:
     types = {storage.type for storage in storages}
     first = next(iter(types))
-    type: ColumnType | None = first
-    if len(types) > 1:
-        alike = len({each.shape for each in types}) == 1 and all(map(is_numeric, types))
-        type = ColumnType.of(np.result_type(*(each.numpy_dtype for each in types)), first.shape) if alike else None
-    everywhere = bool((lengths >= 0).all())
-    difference = "" if everywhere and type else placements.difference(name)
-    return ColumnFacts(type, storages, everywhere, bool((lengths > placements.num_steps).any()), difference)
+    if len(types) == 1:
+        return first
+    if not all(is_numeric(type) and type.shape == first.shape for type in types):
+        return None
+    return ColumnType.of(np.result_type(*(type.numpy_dtype for type in types)), first.shape)
 
 
 def dense(episode: EpisodeData, name: str, notes: Notes, type: ColumnType | None = None) -> Column:
@@ -177,12 +229,28 @@ def dense(episode: EpisodeData, name: str, notes: Notes, type: ColumnType | None
 def cast_hint(name: str, type: ColumnType) -> str:
     """For a colour picture that image codecs do not take because of its dtype alone."""
     is_colour = type.dtype != "uint8" and (type.shape or ())[2:] == (3,)
-    return f". To change that, convert the corpus with --cast {name}=uint8" if is_colour else ""
+    if not is_colour:
+        return ""
+    return f". To change that, convert the corpus with --cast {name}=uint8"
 
 
 def vector_type(types: Sequence[ColumnType]) -> ColumnType:
     width = sum(math.prod(type.shape or ()) for type in types)
     return ColumnType.of(np.result_type(*(type.numpy_dtype for type in types)), (width,))
+
+
+def joined_type(types: Sequence[ColumnType]) -> ColumnType:
+    """The type of what `joined` gives."""
+    if len(types) == 1:
+        return types[0]
+    return vector_type(types)
+
+
+def joined(columns: Sequence[Column]) -> Column:
+    """One column as it is, or several side by side."""
+    if len(columns) == 1:
+        return columns[0]
+    return side_by_side(columns)
 
 
 def side_by_side(columns: Sequence[Column]) -> Column:
@@ -191,7 +259,7 @@ def side_by_side(columns: Sequence[Column]) -> Column:
 
     def read(start: int, stop: int) -> Array:
         blocks = [np.asarray(column.read(start, stop), type.numpy_dtype) for column in columns]
-        return np.concatenate([block.reshape(stop - start, -1) for block in blocks], axis=1)
+        return np.concatenate([block.reshape(stop - start, math.prod(block.shape[1:])) for block in blocks], axis=1)
 
     return LazyColumn(type, min(map(len, columns)), read)
 

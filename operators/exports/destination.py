@@ -1,101 +1,182 @@
-"""Making room for an export, and publishing files only when they are whole."""
+"""Making room for an export, and putting it in the place of an earlier one only when it is whole.
+
+One file replaces another in one step, through `Location.writing`. A folder's replacement is drafted in a work folder,
+and lands in one of two ways:
+
+- On a disk that can, the two folders change names in one step.
+- Elsewhere the old export loses the file that readers look for, then the rest. The draft is copied in, that file last.
+  The draft stays whole meanwhile, so the next run can always do this again.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import os
+import secrets
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import ConflictError, UsageError
-from ..storage import Location, ScratchFolder, failures, local
-from ..storage.location import in_parallel
-from .target import Target
+from ..rechunk.files import list_folder, remove_files
+from ..storage import Location, failures, local
+from .target import Places, Target
 
 UNFINISHED = ".rollmill-unfinished"
+WORK = ".rollmill-work"
 _PARTIAL = ".rollmill-partial"
+_DRAFT = "new-"
+_NOTICE = b"This export is not finished. Run the same command again.\n"
 
 
-def check_free(target: type[Target], destination: Location, corpus: Location, *, overwrite: bool) -> None:
-    """`overwrite` replaces an export, never other files. What an interrupted export left needs no permission."""
-    if destination == corpus or destination.relative_to(corpus) or corpus.relative_to(destination):
-        raise UsageError(f"The destination {destination} overlaps the corpus {corpus}. Choose a place beside it.")
-    if (info := destination.info()) is None:
-        return
-    if info.is_folder == target.is_one_file(destination):
-        wanted = "a file, such as demos.hdf5 or buffer.zarr.zip" if info.is_folder else "a folder"
-        raise UsageError(f"{destination} is a {'folder' if info.is_folder else 'file'}; this export is {wanted}.")
-    names = {child.name for child in destination.children()} - {".DS_Store"}
-    if others := names - {*target.entries, UNFINISHED}:
-        raise ConflictError(f"{destination} holds other files, such as {min(others)!r}. Choose a new or empty folder.")
-    if names and UNFINISHED not in names and not (destination / target.last_file).exists():
-        raise ConflictError(
-            f"{destination} holds other files: it has {min(names)!r}, but without {target.last_file} it is no such "
-            "export. Choose a new or empty folder."
-        )
-    if not overwrite and (not info.is_folder or (names and UNFINISHED not in names)):
-        raise ConflictError(f"{destination} exists. Nothing was written. Replace it with --overwrite, or name another.")
+class Destination:
+    """The place that the user named, and the work folder that goes with it."""
 
+    def __init__(self, kind: type[Target], location: Location) -> None:
+        self.location = location
+        self._kind = kind
+        self.is_folder = not kind.is_one_file(location)
+        self.work = location / WORK
+        if not self.is_folder:
+            self.work = _beside(location)
+        self.has_earlier = False  # Whether a finished export is there. `check_free` finds out.
+        self._stranded: Location | None = None  # A whole draft that an earlier run did not get to copy in.
+        self._token = secrets.token_hex(8).encode()
 
-def clear_folder(target: type[Target], folder: Location) -> None:
-    (folder / UNFINISHED).write(b"This export is not finished. Running the same command again starts it afresh.\n")
-    (folder / target.last_file).remove()
-    for name in target.entries:
-        remove_tree(folder / name)
-
-
-def remove_tree(place: Location) -> None:
-    if not place.is_local:
-        in_parallel(lambda file: (place / file.name).remove(), place.files())
-        place.remove()
-    elif os.path.isdir(place.path) and not os.path.islink(place.path):
-        with writing(place):
-            shutil.rmtree(place.path)
-    else:
-        place.remove()
-
-
-def beside(destination: Location, suffix: str = "") -> Location:
-    """Where the makings of one file wait. `remove_leftovers` clears what a kill left there."""
-    return destination.parent / f".{destination.name}{_PARTIAL}{suffix}"
-
-
-@contextlib.contextmanager
-def writing(place: object) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise failures.explain(error, "write", place) from error
-
-
-class WholeFile:
-    """A local file to fill, which becomes `destination` on `publish` and is otherwise removed."""
-
-    def __init__(self, destination: Location) -> None:
-        self._destination = destination
-        self._scratch = None if destination.is_local else ScratchFolder()
-        self.path = self._scratch.path / "file" if self._scratch else Path(beside(destination, f".{os.getpid()}").path)
-        with writing(destination):
-            local.make_folder(self.path.parent)
-
-    def publish(self) -> None:
-        if self._scratch:
-            self._destination.upload(self.path)
+    def check_free(self, corpus: Location, *, overwrite: bool) -> None:
+        """`overwrite` replaces an export, never other files. What an interrupted export left needs no permission."""
+        place = self.location
+        inner, outer = _resolved(place), _resolved(corpus)
+        if inner == outer or inner.relative_to(outer) or outer.relative_to(inner):
+            raise UsageError(f"The destination {place} overlaps the corpus {corpus}. Choose a place beside it.")
+        info = place.info()
+        if info is None:
             return
-        with writing(self._destination):
-            local.sync(self.path)
-            os.replace(self.path, self._destination.path)
+        if info.is_folder and not self.is_folder:
+            raise UsageError(f"{place} is a folder, and this export is one file. Give the name of a file.")
+        if self.is_folder and not info.is_folder:
+            raise UsageError(f"{place} is a file, and this export is a folder. Give a new or empty folder.")
+        self.has_earlier = is_finished = True
+        if self.is_folder:
+            is_finished = self._inspect_folder()
+        if is_finished and not overwrite:
+            raise ConflictError(f"{place} exists. Nothing was written. Replace it with --overwrite, or name another.")
 
-    def __enter__(self) -> WholeFile:
-        return self
+    def _inspect_folder(self) -> bool:
+        """Refuse a folder that is not an export's. Returns whether it holds one that was ever finished."""
+        place, last_file, names = self.location, self._kind.last_file, self._names()
+        others = names - {*self._kind.entries, UNFINISHED}
+        if others:
+            raise ConflictError(f"{place} holds other files, such as {min(others)!r}. Choose a new or empty folder.")
+        self.has_earlier = (place / last_file).exists()
+        if UNFINISHED not in names:
+            if names and not self.has_earlier:
+                raise ConflictError(
+                    f"{place} holds other files: it has {min(names)!r}, but without {last_file} it is no such "
+                    "export. Choose a new or empty folder."
+                )
+            return self.has_earlier
+        for child in self.work.children():
+            if child.name.startswith(_DRAFT) and (self.work / child.name / last_file).exists():
+                self._stranded, self.has_earlier = self.work / child.name, True
+        return self._stranded is not None
 
-    def __exit__(self, *_: object) -> None:
-        self.path.unlink(missing_ok=True)
+    def _names(self) -> set[str]:
+        names = {child.name for child in self.location.children() if not local.is_half_written(child.name)}
+        return names - {".DS_Store", WORK}
+
+    def places(self, identity: str) -> Places:
+        """Named for the job, so that a late worker of another job writes nothing into this one's files."""
+        draft = self.location
+        if self.is_folder and self.has_earlier:
+            draft = self.work / f"{_DRAFT}{identity}"
+        return Places(self.location, draft, self.work / f"scratch-{identity}")
+
+    def recover(self) -> None:
+        """Deal with what a killed run left, so that the last whole export is in its place."""
+        if self._stranded:
+            self._copy_in(self._stranded)
+        if not self.is_folder:
+            self.location.remove_attempts()
+            for child in self.location.parent.children():
+                if child.name.startswith(f"{self.work.name}."):  # As version 0.1 named its temporary files.
+                    (self.location.parent / child.name).remove_tree()
+        elif self.location.is_local:
+            _beside(_resolved(self.location)).remove_tree()
+
+    def clear(self) -> None:
+        """Remove what is unfinished, to start afresh."""
+        if self.is_folder and not self.has_earlier:
+            self._empty()
+        self.work.remove_tree()
+
+    def claim(self) -> None:
+        (self.work / "owner").write(self._token)
+
+    def is_claimed(self) -> bool:
+        """False once a later run has taken over."""
+        owner = self.work / "owner"
+        return owner.exists() and owner.read() == self._token
+
+    def check_claimed(self) -> None:
+        if not self.is_claimed():
+            raise ConflictError(f"Another export to {self.location} has started, so this one stops. Run one at a time.")
+
+    def abandon(self) -> None:
+        """Give back the room that a draft takes."""
+        if self.is_claimed():
+            self.work.remove_tree()
+
+    def land(self, draft: Location) -> None:
+        """Make the finished draft the export."""
+        if self.is_folder and draft.is_local:  # A worker that was stopped leaves these.
+            remove_files(draft, filter(local.is_half_written, list_folder(draft)))
+        if draft != self.location and not self._exchange(draft):
+            self._copy_in(draft)
+        self.work.remove_tree()
+        if self.is_folder:
+            (self.location / UNFINISHED).remove()
+
+    def _empty(self) -> None:
+        (self.location / UNFINISHED).write(_NOTICE)
+        (self.location / self._kind.last_file).remove()
+        for name in self._kind.entries:
+            (self.location / name).remove_tree()
+
+    def _exchange(self, draft: Location) -> bool:
+        """Land in one step, if that is possible and takes nothing else away."""
+        if not self.location.is_local or self._names() - {*self._kind.entries, UNFINISHED}:
+            return False
+        folder = _resolved(self.location)
+        aside = _beside(folder)
+        try:
+            if Path.cwd().is_relative_to(folder.path):  # The user's shell would be left in a removed folder.
+                return False
+            shutil.copymode(folder.path, draft.path)
+            os.rename(draft.path, aside.path)
+        except OSError:  # It is a mount point, or the folder above is not ours.
+            return False
+        with failures.explained("write", self.location):
+            if not local.exchange(aside.path, folder.path):
+                os.rename(aside.path, draft.path)
+                return False
+            local.sync(folder.parent.path)
+        aside.remove_tree()
+        return True
+
+    def _copy_in(self, draft: Location) -> None:
+        folder, last_file = self.location, self._kind.last_file
+        names = [name for name in list_folder(draft) if name != last_file]
+        self._empty()
+        for step in (names, [last_file]):
+            draft.for_each(step, lambda name: (draft / name).copy(folder / name))
+            folder.sync_files(step)
+        (folder / UNFINISHED).remove()  # From here on the draft is never used, so it may go in any order.
 
 
-def remove_leftovers(destination: Location) -> None:
-    prefix = beside(destination).name
-    for child in destination.parent.children():
-        if child.name.startswith(prefix):
-            remove_tree(destination.parent / child.name)
+def _beside(place: Location) -> Location:
+    return place.parent / f".{place.name}{_PARTIAL}"
+
+
+def _resolved(place: Location) -> Location:
+    if place.is_local:
+        return Location.parse(os.path.realpath(place.path))
+    return place

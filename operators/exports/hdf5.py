@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import json
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from ..columns import Column
+from ..columns import Array, Column, LazyColumn
 from ..episode import EpisodeData
 from ..plain import to_plain
-from ..schema import TEXT, is_storable_text
+from ..schema import TEXT, ColumnType, is_storable_text
 from ..storage import Location
 from .contents import Notes
-from .destination import WholeFile, writing
+from .hdf5_file import CheckedHdf5
 from .target import Target, Written
 
-_PIECE_BYTES = 32 * 2**20
 _LARGEST_ATTRIBUTE = 60_000  # HDF5 keeps an array attribute in the 64 kB header of its group.
+_MOST_AXES = 31  # Of a row.
 
 
 class Hdf5Target(Target):
     parallel = False
+    _is_resumed = False
 
     @property
     @abstractmethod
@@ -34,45 +36,84 @@ class Hdf5Target(Target):
     @abstractmethod
     def write_episode(self, number: int, episode: EpisodeData, notes: Notes) -> None: ...
 
-    def pieces(self) -> Sequence[range]:
-        row_bytes = sum(facts.type.row_bytes for facts in self.contents.columns.values() if facts.type)
-        self.bytes = row_bytes * int(self.contents.num_steps.sum())
-        return self.contents.cut(row_bytes, _PIECE_BYTES)
+    def array_types(self, notes: Notes, *, text: bool = False) -> dict[str, ColumnType]:
+        """The columns that fit in HDF5, where each episode may have others."""
+        return self.contents.arrays(notes, text=text, shared=False, long_floats=True, most_axes=_MOST_AXES)
 
     def begin(self, resources: ExitStack) -> None:
-        self._whole = resources.enter_context(WholeFile(self.file_location))
-        with writing(self.file_location):
-            self.file = h5py.File(self._whole.path, "w", locking=False)
-        resources.callback(self._abandon)
-
-    def _abandon(self) -> None:
-        try:
-            self.file.close()
-        except (OSError, RuntimeError):  # A full disk, which has been reported already.
-            return
+        self._publishing = resources.enter_context(ExitStack())
+        self._local_file = Location.parse(self._publishing.enter_context(self.file_location.writing()))
+        if self._is_resumed:
+            self._paused_file.move(self._local_file)
+        self._checked = CheckedHdf5(Path(self._local_file.path))
+        self._publishing.callback(self._checked.close)
+        self.file = self._checked.root
 
     def write(self, piece: range) -> Written:
         written = Written(len(piece))
-        with writing(self.file_location):
-            for number, episode in self.contents.episodes(piece):
-                self.write_episode(number, episode, written.notes)
+        for number, episode in self.contents.episodes(piece):
+            self.write_episode(number, episode, written.notes)
+            self.check_writes()
         return written
 
+    def write_column(self, group: h5py.Group, path: str, column: Column) -> None:
+        """Pictures get one frame a chunk and LZF, which every h5py reads."""
+        type = column.type
+        shape = (len(column), *(type.shape or ()))
+        if type.dtype == TEXT:
+            dataset = group.create_dataset(path, shape, h5py.string_dtype())
+        elif type.is_picture and len(column):
+            dataset = group.create_dataset(path, shape, type.dtype, chunks=(1, *shape[1:]), compression="lzf")
+        else:
+            dataset = group.create_dataset(path, shape, type.dtype)
+        for start, stop in column.spans():
+            rows = np.asarray(column.read(start, stop))
+            if type.dtype == TEXT:
+                rows = rows.astype(object)
+            dataset[start:stop] = rows
+            self.check_writes()
+
+    def check_writes(self) -> None:
+        """Raise if a write has failed. Until then, what follows such a write is held in memory."""
+        self._checked.check()
+
     def publish(self) -> None:
-        with writing(self.file_location):
-            self.file.close()
-        self._whole.publish()
+        self._checked.close()
+        self.check_writes()
+        self._publishing.close()
+
+    @property
+    def _paused_file(self) -> Location:
+        return self.places.scratch / "paused.hdf5"
+
+    def pause(self, details: list[Any]) -> list[Any] | None:
+        if not self.destination.is_local:  # The file lies below TMPDIR, and the next run may be on another machine.
+            return None
+        self._checked.close()
+        self.check_writes()
+        self._local_file.move(self._paused_file)
+        self.places.scratch.sync_files([self._paused_file.name])
+        return details
+
+    def resume(self, saved: list[Any]) -> list[Any]:
+        self._is_resumed = True
+        return saved
 
 
-def write_column(group: Any, path: str, column: Column) -> None:
-    """Pictures get one frame a chunk and LZF, which every h5py reads."""
-    type = column.type
-    shape = (len(column), *(type.shape or ()))
-    packing = {"chunks": (1, *shape[1:]), "compression": "lzf"} if type.is_picture and len(column) else {}
-    dataset = group.create_dataset(path, shape, h5py.string_dtype() if type.dtype == TEXT else type.dtype, **packing)
-    for start, stop in column.spans():
+def without_nul(column: Column, name: str, notes: Notes) -> Column:
+    """HDF5 ends a text at its first NUL, so these become U+FFFD."""
+    if column.type.dtype != TEXT:
+        return column
+
+    def read(start: int, stop: int) -> Array:
         rows = np.asarray(column.read(start, stop))
-        dataset[start:stop] = np.char.replace(rows, "\0", "").astype(object) if type.dtype == TEXT else rows
+        texts = rows.ravel().tolist()
+        if not any("\0" in text for text in texts):
+            return rows
+        notes.changed[name] = "HDF5 cannot hold NUL in text, so each is U+FFFD"
+        return np.array([text.replace("\0", "\ufffd") for text in texts]).reshape(rows.shape)
+
+    return LazyColumn(column.type, len(column), read)
 
 
 def is_plain_path(path: str) -> bool:
@@ -85,26 +126,31 @@ def free_paths(paths: Mapping[str, str], taken: Iterable[str], notes: Notes) -> 
     datasets, groups, free = set(taken), set[str](), {}
     for name, path in paths.items():
         parts = path.split("/")
-        for depth in range(1, len(parts) + 1):
-            while (at := "/".join(parts[:depth])) in datasets or (depth == len(parts) and at in groups):
+        for depth in range(1, len(parts)):
+            while "/".join(parts[:depth]) in datasets:
                 parts[depth - 1] += "_"
-            (datasets if depth == len(parts) else groups).add(at)
+            groups.add("/".join(parts[:depth]))
+        while "/".join(parts) in datasets or "/".join(parts) in groups:
+            parts[-1] += "_"
+        datasets.add("/".join(parts))
         free[name] = "/".join(parts)
         if free[name] != path:
             notes.changed[name] = f"it is named {free[name]}, as {path} is taken"
     return free
 
 
-def as_array(value: Any) -> Any:
+def as_array(value: Any) -> Array | None:
     """A number or a rectangular list of numbers as an array, else None."""
     try:
         array = np.asarray(value)
     except ValueError:
         return None
-    return array if array.dtype.kind in "biuf" else None
+    if array.dtype.kind not in "biuf":
+        return None
+    return array
 
 
-def set_attributes(node: Any, values: Mapping[str, Any]) -> None:
+def set_attributes(node: h5py.Group, values: Mapping[str, Any]) -> None:
     """What HDF5 has no type for becomes JSON text."""
     for name, value in to_plain(values).items():
         array = as_array(value)

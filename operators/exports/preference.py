@@ -12,7 +12,7 @@ from ..corpus.stored_episode import episode_data
 from ..corpus.tables import PAIR_SIDES
 from ..errors import UsageError
 from ..schema import ColumnType, is_under
-from .contents import DESCRIPTIONS, Notes, dense, side_by_side, vector_type
+from .contents import DESCRIPTIONS, Notes, dense, joined, joined_type
 from .zarr_v2 import ZarrTarget
 
 _SLOTS = {"obs": "observation", "action": "action"}
@@ -20,6 +20,7 @@ _SLOTS = {"obs": "observation", "action": "action"}
 
 class PreferenceTarget(ZarrTarget):
     takes = ("compression", "chunk_size", "chunks")
+    holds_pairs = True
 
     def prepare(self, notes: Notes) -> None:
         contents = self.contents
@@ -30,15 +31,15 @@ class PreferenceTarget(ZarrTarget):
         self._places = {
             side: contents.selection.places_of(self._pairs[f"episode{side}"].to_pylist()) for side in PAIR_SIDES
         }
-        source_slot = contents.selection.episode(0).metadata.get("slot_rows")
-        self._slot_rows = max(
-            pairs.max_length, source_slot if contents.formats == {"preference"} and source_slot else 1
-        )
+        self._slot_rows = max(pairs.max_length, 1)
+        if contents.formats == {"preference"}:
+            self._slot_rows = max(self._slot_rows, contents.selection.episode(0).metadata.get("slot_rows") or 1)
         self._columns, self.arrays = {}, {}
         for array, top in _SLOTS.items():
-            if not (names := [name for name in self._types if is_under(name, top)]):
-                raise UsageError(f"A preference buffer needs a numeric {top}, and these episodes have none.")
-            row = self._types[names[0]] if len(names) == 1 else vector_type([self._types[name] for name in names])
+            names = [name for name in self._types if is_under(name, top)]
+            if not names:
+                raise contents.lacking(top, "A preference buffer", notes)
+            row = joined_type([self._types[name] for name in names])
             if len(names) > 1:
                 notes.changed[array] = f"one vector of {', '.join(names)}"
             slot = ColumnType(row.dtype, (self._slot_rows, *(row.shape or ())))
@@ -50,7 +51,8 @@ class PreferenceTarget(ZarrTarget):
     def _note(self, notes: Notes) -> None:
         kept = {name for names, _ in self._columns.values() for name in names}
         notes.left_out |= {name: "only observations and actions fit" for name in self._types if name not in kept}
-        if unpaired := len(self.contents) - len(np.union1d(*self._places.values())):
+        unpaired = len(self.contents) - len(np.union1d(*self._places.values()))
+        if unpaired:
             notes.left_out["episodes in no pair"] = f"there are {unpaired:,}"
         if any((self._lengths(side) < self._slot_rows).any() for side in PAIR_SIDES):
             notes.filled["the end of each slot"] = "copies of the side's last row"
@@ -69,7 +71,7 @@ class PreferenceTarget(ZarrTarget):
             episode = episode_data(self.contents.selection.episode(int(self._places[side][pair])))
             columns = [dense(episode, name, notes, self._types[name]) for name in names]
             span = (self._pairs[f"{end}{side}"][pair].as_py() for end in ("start", "stop"))
-            rows = np.asarray((columns[0] if len(columns) == 1 else side_by_side(columns)).read(*span))
+            rows = np.asarray(joined(columns).read(*span))
             return rows[np.minimum(np.arange(self._slot_rows), len(rows) - 1)]
 
         type = self.arrays[path].type

@@ -12,8 +12,10 @@ from ..columns import Array, Column
 from ..corpus.layout import LOSSLESS, rule_for
 from ..errors import UsageError
 from ..schema import is_under
-from .contents import DESCRIPTIONS, Notes, cast_hint, dense, side_by_side, unique_names, vector_type
+from .contents import DESCRIPTIONS, Notes, cast_hint, dense, joined, joined_type, unique_names
 from .zarr_v2 import ZarrTarget
+
+_LONGEST_KEY_BYTES = 200  # A disk takes names of 255.
 
 
 class ReplayBufferTarget(ZarrTarget):
@@ -24,18 +26,21 @@ class ReplayBufferTarget(ZarrTarget):
         actions = [name for name in types if is_under(name, "action")]
         keys = unique_names({name: _key(name) for name in types if name not in actions}, taken=["action"])
         self._columns = {f"data/{key}": [name] for name, key in keys.items()}
-        self._columns |= {"data/action": actions} if actions else {}
+        if actions:
+            self._columns["data/action"] = actions
         if not self._columns:
             raise UsageError("A ReplayBuffer holds arrays of numbers, and these episodes share none.")
         if len(actions) > 1:
             notes.changed["action"] = f"one vector of {', '.join(actions)}"
         self.arrays = {}
         for path, names in self._columns.items():
-            type = types[names[0]] if len(names) == 1 else vector_type([types[name] for name in names])
+            type = joined_type([types[name] for name in names])
             self.arrays[path] = array = self.plan_array(names[0], type, int(self._ends[-1]))
             asked = rule_for(names[0], self.options.layout.images)
             if asked and asked.name not in (LOSSLESS, array.codec.name) and type.is_picture:
-                why = "looks like depth or a mask" if can_be_lossy(type) else f"is {type}{cast_hint(names[0], type)}"
+                why = f"is {type}{cast_hint(names[0], type)}"
+                if can_be_lossy(type):
+                    why = "looks like depth or a mask"
                 notes.changed[names[0]] = f"kept lossless in spite of --images, as it {why}"
         contents.note_final_rows(notes, types)
         contents.note_left_out(notes, *DESCRIPTIONS)
@@ -46,7 +51,7 @@ class ReplayBufferTarget(ZarrTarget):
         for number, episode in self.contents.episodes(range(first, last + 1)):
             columns = [dense(episode, name, notes, self._types[name]) for name in self._columns[path]]
             offset = int(self._ends[number]) - episode.num_steps
-            column = columns[0] if len(columns) == 1 else side_by_side(columns)
+            column = joined(columns)
             parts.append(column.slice(max(0, start - offset), min(episode.num_steps, stop - offset)))
         return parts
 
@@ -56,5 +61,7 @@ class ReplayBufferTarget(ZarrTarget):
 
 def _key(name: str) -> str:
     """Flat, and harmless as a file name."""
-    key = "obs" if name == "observation" else name.removeprefix("observation/")
-    return re.sub(r"[^\w.-]|^\.", "_", key)[:200]
+    if name == "observation":
+        return "obs"
+    key = re.sub(r"[^\w.-]|^\.", "_", name.removeprefix("observation/"))
+    return key.encode()[:_LONGEST_KEY_BYTES].decode(errors="ignore")

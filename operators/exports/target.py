@@ -12,11 +12,22 @@ from ..corpus.layout import Layout
 from ..storage import Location
 from .contents import Contents, Notes
 
+_PIECE_BYTES = 32 * 2**20
+
 
 @dataclass(frozen=True)
 class ExportOptions:
     layout: Layout  # Holds `images`, `compression`, `chunk_size` and `chunks`.
     fps: float | None
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where one export is written."""
+
+    final: Location  # What the user named.
+    draft: Location  # What the format writes: the final place, unless an earlier folder stands there.
+    scratch: Location  # A folder that all workers reach, and that is removed at the end.
 
 
 @dataclass
@@ -29,7 +40,7 @@ class Written:
 
 
 class Target(ABC):
-    """One export. Making it checks that the episodes fit and writes nothing.
+    """One export in one format. Making it checks that the episodes fit, and writes nothing.
 
     Pieces are written in any order, on workers if it is `parallel`. Only `finish` makes the export look complete.
     """
@@ -37,13 +48,15 @@ class Target(ABC):
     parallel: ClassVar[bool] = True
     unit: ClassVar[str] = "episodes"
     takes: ClassVar[tuple[str, ...]] = ()  # The options that apply to it.
+    holds_pairs: ClassVar[bool] = False
     # In a folder: the entries that are the export's, and the file whose presence tells readers that it is whole.
     entries: ClassVar[tuple[str, ...]] = ()
     last_file: ClassVar[str] = ""
 
-    def __init__(self, contents: Contents, destination: Location, options: ExportOptions, notes: Notes) -> None:
-        self.contents, self.destination, self.options = contents, destination, options
-        self.bytes = 0  # To handle, for cutting the work.
+    def __init__(self, contents: Contents, places: Places, options: ExportOptions, notes: Notes) -> None:
+        self.contents, self.places, self.options = contents, places, options
+        self.destination = places.draft
+        self.bytes = 0  # To handle, which decides whether workers are worth starting.
         self.total = len(contents)  # In units.
         self.prepare(notes)
 
@@ -55,18 +68,36 @@ class Target(ABC):
     def prepare(self, notes: Notes) -> None:
         """Choose the target's name and type for each column, and note what is lost."""
 
-    @abstractmethod
-    def pieces(self) -> Sequence[Any]: ...
+    def pieces(self) -> Sequence[Any]:
+        """The parts of the work. By default they are ranges of adjacent episodes."""
+        row_bytes = sum(facts.type.row_bytes for facts in self.contents.columns.values() if facts.type)
+        self.bytes = row_bytes * int(self.contents.num_steps.sum())
+        return self.contents.cut(row_bytes, _PIECE_BYTES)
 
     def begin(self, resources: ExitStack) -> None:  # noqa: B027
-        """Open what all pieces write to, in a target that is not parallel."""
+        """Open what all pieces write to, in a target that is not parallel.
+
+        `resources` closes after `finish`. It sees an exception if the export fails or stops early.
+        """
 
     @abstractmethod
-    def write(self, piece: Any) -> Written: ...
+    def write(self, piece: Any) -> Written:
+        """Write one piece. On workers it may run twice, and must then write the same files."""
 
     def condense(self, written: Sequence[Written]) -> None:  # noqa: B027
         """Called as each result joins those before it, to fold in what would be too large to keep for every piece."""
 
     @abstractmethod
     def finish(self, written: Sequence[Written], notes: Notes) -> None:
-        """Takes the results in the order of `pieces`."""
+        """Complete the export, given the results in the order of `pieces`."""
+
+    def pause(self, details: list[Any]) -> list[Any] | None:
+        """Let the next run go on after the first pieces: return their details as JSON values and arrays.
+
+        None makes the next run start afresh.
+        """
+        return None
+
+    def resume(self, saved: list[Any]) -> list[Any]:
+        """The details again, from what `pause` returned. It is called before `begin`."""
+        return saved

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 import json
-import zipfile
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,12 +21,12 @@ from ..errors import UsageError
 from ..schema import ColumnType, must_stay_exact
 from ..storage import Location
 from ..storage.location import in_parallel
+from ..storage.zips import pack_zip
 from .contents import Notes
-from .destination import WholeFile, beside, remove_tree, writing
 from .target import Target, Written
 
 _PIECE_BYTES = 128 * 2**20
-_FILES_AT_ONCE = 64
+_PICTURE_CODEC_COST = 8  # How many times longer than a compressor it takes.
 _COPIED_CODECS = ("jpeg2000", "jpegxl")  # Those that the trainers register.
 _GROUP = b'{"zarr_format": 2}'
 
@@ -76,7 +76,7 @@ def _compressor(codec: Codec) -> dict[str, Any] | None:
 
 
 class ZarrTarget(Target):
-    """A folder, or a zip if the destination's name ends so. A zip is packed from a folder that is written beside it."""
+    """A folder, or a zip if the destination's name ends so. A zip is packed from the scratch folder."""
 
     unit = "rows"
     takes: ClassVar[tuple[str, ...]] = ("images", "compression", "chunk_size", "chunks")
@@ -91,7 +91,9 @@ class ZarrTarget(Target):
 
     @property
     def _folder(self) -> Location:
-        return beside(self.destination) if self.is_one_file(self.destination) else self.destination
+        if self.is_one_file(self.places.final):
+            return self.places.scratch
+        return self.destination
 
     @abstractmethod
     def rows(self, path: str, start: int, stop: int, notes: Notes) -> Sequence[Column]:
@@ -106,10 +108,9 @@ class ZarrTarget(Target):
         asked = rule_for(column, layout.images)
         if asked and asked.name not in (LOSSLESS, "jpeg2000"):
             raise UsageError(f"This format takes --images lossless or jpeg2000[:LEVEL]; found {asked}.")
-        stored = {storage.codec for storage in facts.storages} if facts and facts.type == type else set()
-        if facts and len(stored) == 1 and facts.is_encoded_as(*_COPIED_CODECS):
-            (codec,) = stored
-            if codec and (asked is None or codec.satisfies(asked)):
+        if facts and facts.type == type and facts.is_encoded_as(*_COPIED_CODECS):
+            codec, *others = {storage.codec for storage in facts.storages}
+            if codec and not others and (asked is None or codec.satisfies(asked)):
                 return ZarrArray(type, rows, (1, *shape), codec)
         if (
             asked
@@ -130,11 +131,13 @@ class ZarrTarget(Target):
 
     def pieces(self) -> Sequence[tuple[str, int, int]]:
         self.total = sum(array.rows for array in self.arrays.values())
-        self.bytes = sum(a.rows * a.type.row_bytes * (1 if a.codec.is_compressor else 10) for a in self.arrays.values())
-        pieces = []
+        self.bytes, pieces = 0, []
         for path, array in self.arrays.items():
-            size = _PIECE_BYTES if array.codec.is_compressor else _PIECE_BYTES // 8
-            step = array.chunk[0] * max(1, size // max(1, array.chunk[0] * array.type.row_bytes))
+            row_cost = array.type.row_bytes
+            if not array.codec.is_compressor:
+                row_cost *= _PICTURE_CODEC_COST
+            self.bytes += array.rows * row_cost
+            step = array.chunk[0] * max(1, _PIECE_BYTES // max(1, array.chunk[0] * row_cost))
             pieces += [(path, start, min(start + step, array.rows)) for start in range(0, array.rows, step)]
         return pieces
 
@@ -143,15 +146,19 @@ class ZarrTarget(Target):
         array, written = self.arrays[path], Written(stop - first)
         parts = self.rows(path, first, stop, written.notes)
         copies = all(isinstance(p, EncodedColumn) and p.codec == array.codec and p.codec.is_lossy for p in parts)
-        for column in parts if copies else [concatenate(parts)]:
+        if not copies:
+            parts = [concatenate(parts)]
+        for column in parts:
             for start, end in column.spans(array.chunk[0]):
                 chunks: Sequence[Bytes]
                 if isinstance(column, EncodedColumn):
                     chunks = column.chunks(start, end)
                 else:
-                    chunks = list(array.grid.encode(array.codec, rows := np.asarray(column.read(start, end))))
+                    rows = np.asarray(column.read(start, end))
+                    chunks = list(array.grid.encode(array.codec, rows))
                     if array.codec.is_lossy and not written.details:
-                        written.details = path, Distortion.between(rows[:1], array.grid.decode(array.codec, chunks[:1]))
+                        sample = Distortion.between(rows[:1], array.grid.decode(array.codec, chunks[:1]))
+                        written.details = path, asdict(sample)
                 self._write_files(path, dict(zip(array.keys(first + start, first + end), chunks, strict=True)))
             first += len(column)
         return written
@@ -169,22 +176,17 @@ class ZarrTarget(Target):
         described |= {"data/.zgroup": _GROUP, "meta/.zgroup": _GROUP, ".zattrs": json.dumps(attributes).encode()}
         self._write_files(".", dict(described))
         for path in self.arrays:
-            if samples := [each.details[1] for each in written if each.details and each.details[0] == path]:
+            samples = [Distortion(**each.details[1]) for each in written if each.details and each.details[0] == path]
+            if samples:
                 quality = sum(samples, Distortion()).to_plain()
                 notes.changed[path] = f"{self.arrays[path].codec}, PSNR {quality['psnr']} dB on {len(samples)} frames"
-        if self.is_one_file(self.destination):
-            self._pack([*described, *(f"{path}/{key}" for path, a in arrays.items() for key in a.keys(0, a.rows))])
-        else:
-            (self.destination / self.last_file).write(_GROUP)
+        (self._folder / self.last_file).write(_GROUP)
+        if self.is_one_file(self.places.final):
+            sizes = {name: len(data) for name, data in ({self.last_file: _GROUP} | described).items()}
+            for path, array in arrays.items():
+                size = math.prod(array.chunk) * array.type.numpy_dtype.itemsize
+                sizes |= {f"{path}/{key}": size for key in array.keys(0, array.rows)}
+            pack_zip(self._folder, sizes.items(), self.destination)
 
-    def _pack(self, names: list[str]) -> None:
-        with WholeFile(self.destination) as whole:
-            with writing(self.destination), zipfile.ZipFile(whole.path, "w") as archive:
-                archive.writestr(self.last_file, _GROUP)
-                largest = max(array.chunk[0] * array.type.row_bytes for array in self.arrays.values())
-                step = max(1, min(_FILES_AT_ONCE, _PIECE_BYTES // max(1, largest)))
-                for batch in (names[start : start + step] for start in range(0, len(names), step)):
-                    for name, data in zip(batch, in_parallel(lambda n: (self._folder / n).read(), batch), strict=True):
-                        archive.writestr(name, data)
-            whole.publish()
-        remove_tree(self._folder)
+    def pause(self, details: list[Any]) -> list[Any]:
+        return details

@@ -117,6 +117,17 @@ class Summary:
         if self._histogram is not None and other._histogram is not None:
             self._histogram += other._histogram
 
+    def state(self) -> dict[str, Any]:
+        """All that it holds, as JSON values and arrays."""
+        return vars(self) | {"_sketch": vars(self._sketch)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Summary:
+        summary, sketch = cls.__new__(cls), Sketch(state["_width"])
+        vars(sketch).update(state["_sketch"])
+        vars(summary).update(state, _shape=tuple(state["_shape"]), _sketch=sketch)
+        return summary
+
     def result(self, fractions: Sequence[float] = QUANTILES) -> Statistics:
         counts = self._counts if self._histogram is None else self._histogram.sum(axis=1)
         table = np.full((4 + len(fractions), self._width), np.nan)

@@ -7,30 +7,41 @@ from typer import Argument, Option
 
 import rollmill
 
+from ..operators.exports.registry import EXPORTS
 from ..operators.units import counted
 from . import options as opt
 from .app import Report, command
 
-_FORMATS = ("minari", "robomimic", "replay-buffer", "preference", "lerobot", "lerobot-v2.1")
+_FORMATS = ", ".join(EXPORTS.built_in)
 
 
 def render(report: Report) -> Iterator[str]:
     for kind in ("left_out", "filled", "changed"):
         yield from (f"{kind.replace('_', ' ')}: {what}: {why}" for what, why in report[kind].items())
     what = f"{counted(report['episodes'], 'episode')} ({counted(report['steps'], 'step')}) as {report['format']}"
-    if report["dry_run"] or report["finished"]:
-        yield f"{'Would export' if report['dry_run'] else 'Exported'} {what} to {report['destination']}."
+    place = report["destination"]
+    if report["dry_run"] and report["replaces"]:
+        yield f"Would export {what} to {place}, replacing the export there."
+    elif report["dry_run"]:
+        yield f"Would export {what} to {place}."
+    elif report["finished"]:
+        yield f"Exported {what} to {place}."
     else:
-        yield f"The export to {report['destination']} is not finished, and does not open. Run it again."
+        if report["replaces"]:
+            yield f"The export to {place} is not finished. The earlier one is still there."
+        else:
+            yield f"The export to {place} is not finished, and does not open."
+        if report["resumable"]:
+            yield "Run it again to go on from here."
+        else:
+            yield "Run it again, with time for all of it: it starts afresh."
 
 
 @command(render, 'export my-corpus lift.hdf5 --format robomimic --where "success"')
 def export(
     corpus: opt.Snapshot,
     dest: Annotated[str, Argument(metavar="DEST", help="A file for robomimic or a .zip, else a folder; or a URL.")],
-    format: Annotated[
-        str, Option(metavar="F", help=f"One of {', '.join(_FORMATS)}.", autocompletion=lambda: list(_FORMATS))
-    ],
+    format: Annotated[str, Option(metavar="F", help=f"One of {_FORMATS}.", autocompletion=lambda: EXPORTS.names())],
     where: opt.Where = None,
     images: Annotated[
         list[str] | None,

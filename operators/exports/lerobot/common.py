@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,7 +21,6 @@ from ...errors import UsageError
 from ...schema import TEXT, ColumnType
 from ...training.statistics import Summary
 from ..contents import Notes, dense
-from ..destination import WholeFile, writing
 from ..target import Target
 from .features import COUNTERS, IMAGE, TASK_COLUMN, TIME_COLUMN, Feature, choose_features, must_encode
 
@@ -102,14 +102,8 @@ class LeRobotTarget(Target):
 
     @contextmanager
     def data_file(self, path: str) -> Iterator[DataFile]:
-        with WholeFile(self.destination / path) as whole:
-            with writing(self.destination / path):
-                file = DataFile(whole, self.features)
-                try:
-                    yield file
-                finally:
-                    file.close()
-            whole.publish()
+        with (self.destination / path).writing() as local_path, closing(DataFile(local_path, self.features)) as file:
+            yield file
 
     def write_rows(self, file: DataFile, number: int, episode: EpisodeData, notes: Notes) -> EpisodeRecord:
         steps, tasks = episode.num_steps, self._tasks_of(episode, notes)
@@ -198,8 +192,8 @@ class LeRobotTarget(Target):
 
 
 class DataFile:
-    def __init__(self, whole: WholeFile, features: dict[str, Feature]) -> None:
-        self._path = whole.path
+    def __init__(self, path: Path, features: dict[str, Feature]) -> None:
+        self._path = path
         self._writer: pq.ParquetWriter | None = None
         # The reader of v2.1 learns from this which columns are pictures.
         pictures = {key: {"_type": "Image"} for key, feature in features.items() if feature.kind == IMAGE}

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ...codecs.video import write_mp4
 from ..contents import Notes
-from ..destination import WholeFile, writing
 from ..target import Written
 from .common import FILES_PER_FOLDER, LeRobotTarget
 
@@ -28,12 +27,14 @@ class LeRobotV2Target(LeRobotTarget):
                 record = self.write_rows(file, number, episode, written.notes)
             for key, feature in self.cameras.items():
                 location = self.destination / self.paths["video"].format(video_key=key, **place)
-                with WholeFile(location) as whole, writing(location):
-                    write_mp4(self.video(feature, episode, written.notes), whole.path, self.fps)
-                    whole.publish()
+                with location.writing() as path:
+                    write_mp4(self.video(feature, episode, written.notes), path, self.fps)
             statistics = {"episode_index": number, "stats": self.statistics(record.summaries)}
             written.details.append((record.fields, json.dumps(statistics)))
         return written
+
+    def pause(self, details: list[Any]) -> list[Any]:
+        return details
 
     def finish(self, written: Sequence[Written], notes: Notes) -> None:
         records = [record for each in written for record in each.details]

@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 from ...codecs.video import Mp4Writer, VideoColumn
 from ...training.statistics import QUANTILES, Summary
 from ..contents import Notes
-from ..destination import WholeFile
 from ..target import Written
 from .common import FILES_PER_FOLDER, LeRobotTarget
 
@@ -59,6 +58,18 @@ class LeRobotV3Target(LeRobotTarget):
             _merge(written[0].details[1], written[-1].details[1])
             written[-1].details[1].clear()
 
+    def pause(self, details: list[Any]) -> list[Any]:
+        return [
+            (episodes.to_pylist(), {key: summary.state() for key, summary in summaries.items()})
+            for episodes, summaries in details
+        ]
+
+    def resume(self, saved: list[Any]) -> list[Any]:
+        return [
+            (pa.Table.from_pylist(episodes), {key: Summary.from_state(state) for key, state in states.items()})
+            for episodes, states in saved
+        ]
+
     def finish(self, written: Sequence[Written], notes: Notes) -> None:
         summaries = written[0].details[1]
         self._write_table("episodes/chunk-000/file-000", pa.concat_tables(each.details[0] for each in written))
@@ -88,21 +99,21 @@ class _Camera:
     """A camera's files for one piece. A new one starts where packets would not decode after those before."""
 
     def __init__(self, target: LeRobotV3Target, key: str, resources: ExitStack) -> None:
-        self._target, self._key, self._resources = target, key, resources
-        self._open: tuple[WholeFile, Mp4Writer, dict[str, int]] | None = None
+        self._target, self._key = target, key
+        self._file = resources.enter_context(ExitStack())
+        self._open: tuple[Mp4Writer, dict[str, int]] | None = None
 
     def add(self, number: int, video: VideoColumn) -> dict[str, Any]:
         target, (clip,) = self._target, video.clips
-        if self._open is None or not self._open[1].accepts(clip):
+        if self._open is None or not self._open[0].accepts(clip):
             self.publish()
             location = target.destination / target.paths["video"].format(video_key=self._key, **_place(number))
-            whole = self._resources.enter_context(WholeFile(location))
-            self._open = whole, Mp4Writer(whole.path, target.fps), _place(number)
-        _, writer, place = self._open
+            self._open = Mp4Writer(self._file.enter_context(location.writing()), target.fps), _place(number)
+        writer, place = self._open
         first = writer.add(clip).frame
         return {**place, "from_timestamp": first / target.fps, "to_timestamp": (first + len(video)) / target.fps}
 
     def publish(self) -> None:
         if self._open:
-            self._open[1].close()
-            self._open[0].publish()
+            self._open[0].close()
+            self._file.close()
