@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ..operators.corpus import history
+from ..operators.corpus import dates, history
 from ..operators.corpus.commit import Chain
 from ..operators.corpus.draft import Draft
 from ..operators.errors import ConflictError, NotFoundError, UsageError
@@ -68,6 +68,8 @@ def rollback(
         target = history.load(draft.store, history.version_named(draft.store, draft.base, version))
         before = draft.total("episodes")
         draft.set(tables=target.tables, layout=target.layout, capacity=target.capacity)
+        if draft.snapshot != draft.base and target.committed_at > draft.time:
+            dates.redate(draft)
         draft.details["to"] = target.version
         return {"restored": target.version, "episodes_before": before, "episodes": draft.total("episodes")}
 

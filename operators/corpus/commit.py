@@ -9,7 +9,7 @@ from typing import TypeVar
 from ..errors import ExpiredError, StorageError
 from ..storage.failures import pauses
 from ..storage.location import in_parallel
-from . import history
+from . import dates, history, ids, reserve
 from .capacity import evict
 from .draft import Draft
 from .index import Index
@@ -18,6 +18,13 @@ from .snapshot import Snapshot
 from .store import Store
 
 T = TypeVar("T")
+
+
+class _DatedDraft(Draft):
+    """A draft that is to be committed. Its time may cost a request, so one that changes nothing never asks."""
+
+    def _read_clock(self) -> int:
+        return dates.commit_time(self.store, self.base)
 
 
 class Chain:
@@ -47,12 +54,16 @@ class Chain:
         """
         waits = pauses(first=0.02, longest=2.0)
         while True:
-            draft = Draft(self.store, self.refresh().snapshot)
+            draft = _DatedDraft(self.store, self.refresh().snapshot)
             try:
                 result = change(draft)
                 if draft.snapshot == draft.base:
                     return result
+                if draft.time < draft.base.committed_at:
+                    dates.redate(draft)
                 evict(draft)
+                if operation != "rollback":  # What a version held can always be had again.
+                    ids.refuse_shared(draft)
                 self._check_not_collected(draft)
                 draft.save()
                 superseded = draft.superseded()
@@ -93,8 +104,10 @@ class Chain:
 
     def _publish(self, snapshot: Snapshot) -> Snapshot:
         """The snapshot that holds this version: ours, even if the reply was lost, or a rival's."""
+        data = snapshot.to_bytes()
         try:
-            if history.snapshot_location(self.store, snapshot.version).create(snapshot.to_bytes()):
+            if history.snapshot_location(self.store, snapshot.version).create(data):
+                reserve.keep(self.store, len(data))
                 return snapshot
             return history.load(self.store, snapshot.version)
         except StorageError as error:
@@ -103,7 +116,9 @@ class Chain:
             ) from error
 
     def _create(self) -> Snapshot:
-        return self._publish(Snapshot(commit_id=secrets.token_hex(16), committed_at=time.time_ns() // 1000))
+        return self._publish(
+            Snapshot(commit_id=secrets.token_hex(16), committed_at=dates.commit_time(self.store, None))
+        )
 
     def _check_store(self) -> None:
         """Some S3 servers ignore the condition on a write. Writing a snapshot again, unchanged, shows it."""

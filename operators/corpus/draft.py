@@ -32,11 +32,21 @@ class Draft(Index):
     def __init__(self, store: Store, base: Snapshot) -> None:
         super().__init__(store, base)
         self.base = base
-        self.time = max(time.time_ns() // 1000, base.committed_at + 1)
         self.counts: Counter[str] = Counter()  # What the log says about this commit.
         self.details: dict[str, Any] = {}
         self.new_shards: list[Shard] = []
+        self._time: int | None = None
         self._changed: dict[str, SortedTable] = {}
+
+    @property
+    def time(self) -> int:
+        """Of the commit, in microseconds since 1970."""
+        if self._time is None:
+            self._time = self._read_clock()
+        return self._time
+
+    def _read_clock(self) -> int:
+        return max(time.time_ns() // 1000, self.base.committed_at + 1)
 
     def table(self, kind: TableKind) -> SortedTable:
         return self._changed.get(kind.name) or super().table(kind)

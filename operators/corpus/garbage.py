@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ..storage import FileInfo
 from ..storage.location import in_parallel
-from . import history, index_pages
+from . import dates, history, index_pages
 from .index import Index
 from .snapshot import Part, Snapshot
 from .store import Store, unique_name
@@ -29,6 +29,8 @@ _VERSIONS_AT_ONCE = 256
 
 def store_time(store: Store) -> float:
     """The present by the store's own clock, which is the one that dates its files."""
+    if store.root.is_local:
+        return dates.present(store)
     folder, name = store.root / "index/clock", f"{unique_name()}.json"
     (folder / name).write(b"{}")
     times = {file.name: file.modified for file in folder.files()}  # A listing gives finer times than a look.
@@ -43,6 +45,14 @@ def listed(store: Store, folder: str) -> Iterator[FileInfo]:
 def is_ours(path: str) -> bool:
     """Whether rollmill gives files this name. Snapshots do not count, as they are never removed."""
     return bool(_OURS.fullmatch(path))
+
+
+def named_at(path: str) -> float:
+    """When one of our files was named, in seconds by its writer's clock."""
+    name = re.search(_NAME, path)
+    if name is None:
+        return 0.0
+    return int(name[0][:12], 16) / 1000
 
 
 def remove(store: Store, paths: Sequence[str]) -> None:
@@ -81,12 +91,13 @@ class References:
         self._versions: set[int] = set()
         self._paths: set[str] = set()  # Of index files, and of shards' folders.
 
-    def keep(self, versions: Iterable[int]) -> None:
+    def keep(self, versions: Iterable[int], *, with_tagged: bool = True) -> None:
         """Note what these versions need, and the versions that they tag."""
         for snapshot in self._add(versions):
             self.tagged.update(snapshot.tags.values())
-        for _ in self._add(self.tagged):
-            pass
+        if with_tagged:
+            for _ in self._add(self.tagged):
+                pass
 
     def needs(self, path: str) -> bool:
         return path in self._paths or "/".join(path.split("/")[:2]) in self._paths

@@ -83,6 +83,11 @@ class Index:
     def is_settled(self, dataset: int, key: str) -> bool:
         return any(key in self._settled_keys(part, dataset) for part in self._parts_with_keys(dataset, key, key))
 
+    def episodes_with_id(self, id: str) -> pa.Table:
+        """The ledger's rows that `<dataset>/<key>` can mean, in any state."""
+        entries = [entry for entry in self.datasets.values() if id.startswith(entry.name + "/")]
+        return self.table(EPISODES).concat([self.find(entry.id, [id[len(entry.name) + 1 :]]) for entry in entries])
+
     def _settled_keys(self, part: Part, dataset: int) -> frozenset[str]:
         def load() -> frozenset[str]:
             rows = self.table(EPISODES).load(part)

@@ -44,7 +44,7 @@ class Expiry:
 class Snapshot:
     version: int = 0
     commit_id: str = ""
-    committed_at: int = 0  # Microseconds since 1970. Always later than the version before.
+    committed_at: int = 0  # Microseconds since 1970. Later than the version before, unless that was wrong.
     operation: str = "create"
     summary: dict[str, Any] = field(default_factory=dict)
     tables: dict[str, tuple[Part, ...]] = field(default_factory=dict)  # Each table's parts, or pages of them.

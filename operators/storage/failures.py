@@ -89,6 +89,10 @@ def is_denied(error: BaseException) -> bool:
     return _is_any(error, {"PermissionError"}) or _reply(error)[0] in (401, 403)
 
 
+def is_full(error: BaseException) -> bool:
+    return _reply(error)[0] == 507 or any(getattr(cause, "errno", None) in NO_SPACE for cause in _causes(error))
+
+
 def is_passing(error: BaseException) -> bool:
     status, code = _reply(error)
     if status is not None:
@@ -111,7 +115,7 @@ def explain(error: BaseException, action: str, where: object) -> StorageError:
         reason = f"the store did not answer ({describe(error)}). Check the endpoint and the network, then run again"
     elif isinstance(error, FileNotFoundError | NotADirectoryError):
         return MissingFileError(f"Cannot {action} {where}: there is no such file. Check the path.")
-    elif status == 507 or getattr(error, "errno", None) in NO_SPACE:
+    elif is_full(error):
         reason = "there is no space left. Free some and run again; what was committed is kept"
     else:
         reason = f"{describe(error)}. Check the path, its permissions and the storage options"

@@ -1,18 +1,16 @@
 import json
-import os
 import pickle
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+from support.clocks import DAY, age
 from support.commands import invoke, invoke_json
 from support.episodes import ids, make_episode, write_corpus
 
 import rollmill
 from rollmill.errors import ConflictError, CorpusError, ExpiredError, FormatVersionError, NotFoundError, UsageError
-
-DAY = 86_400
 
 
 def collect_now(url, **options):
@@ -21,12 +19,6 @@ def collect_now(url, **options):
 
 def files(url):
     return {path for path in Path(url).rglob("*") if path.is_file()}
-
-
-def age(url, days):
-    """Let time pass, as the store's clock tells it."""
-    for path in Path(url).rglob("*"):
-        os.utime(path, (path.stat().st_mtime - days * DAY,) * 2)
 
 
 def is_whole(url):
