@@ -9,6 +9,7 @@ from unittest import mock
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from support.arrays import assert_close
 from support.cli import committed, wait_until
 from support.episodes import ids, make_episode, write_corpus
 
@@ -257,7 +258,7 @@ def test_jpeg_keeps_colours_and_leaves_depth_and_masks_exact(url):
     codecs = {column["name"].split("/")[1]: column["codec"] for column in rollmill.info(url)["datasets"][0]["columns"]}
     assert codecs == {"rgb": "jpeg:90", "grey": "jpeg:90", "depth": "zstd:3", "hand_mask": "zstd:3"}
     for name, values in columns.items():
-        np.testing.assert_allclose(stored[name], values, atol=2 if "jpeg" in codecs[name] else 0, strict=True)
+        assert_close(stored[name], values, atol=2 if "jpeg" in codecs[name] else 0)
 
 
 @pytest.mark.parametrize("options", [{"images": "webp"}, {"images": "jpeg:0"}, {"shard_size": "big"}, {"name": ""}])

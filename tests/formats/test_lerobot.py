@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
+from support.arrays import assert_close
 from support.source_contract import SourceContract
 from support.sources import assert_same_episodes, convert
 from support.sources.lerobot import CAMERA, TASKS, editing, write_lerobot, write_lines
@@ -207,7 +208,7 @@ def test_depth_video_is_copied_and_read_as_depth(root, tmp_path, url, unit, log)
     depth = convert(root, url, format_options=ONLY_LISTED)[0][0][TOP]
     metres = 3.51 * (7.5 / 3.51) ** (codes / 4095) - 3.5 if log else 0.01 + 3.99 * codes / 4095
     expected = np.rint(metres * 1000).astype(np.uint16) if unit == "mm" else metres.astype(np.float32)
-    np.testing.assert_allclose(depth, expected[..., None], rtol=1e-6, strict=True)
+    assert_close(depth, expected[..., None], rtol=1e-6)
     assert [packets_of(file) for file in (tmp_path / "corpus").rglob("*.mp4")] == [packets_of(root / VIDEO)]
 
 

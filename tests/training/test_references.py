@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from support.arrays import assert_close
 from support.samples import SAMPLES, SHARED
 
 import rollmill
@@ -52,8 +53,8 @@ def check_normalizer(name, case, url, write):
     else:
         fitted = {"": write([{"action": REFERENCES[f"rotation/{name}/output"]}]).normalizer("absolute_action")}
     for prefix, normalizer in fitted.items():
-        assert_allclose(normalizer["action"].scale, case[prefix + "scale"], **CLOSE, strict=True)
-        assert_allclose(normalizer["action"].offset, case[prefix + "offset"], **CLOSE, strict=True)
+        assert_close(normalizer["action"].scale, case[prefix + "scale"], **CLOSE)
+        assert_close(normalizer["action"].offset, case[prefix + "offset"], **CLOSE)
 
 
 CHECKS = {"sampler": check_sampler, "split": check_split, "normalizer": check_normalizer}

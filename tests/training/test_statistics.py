@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from support.arrays import assert_close
 from support.cli import run, run_json
 from support.episodes import write_corpus
 
@@ -20,7 +21,7 @@ def test_statistics_equal_numpys_over_every_stored_row(corpus):
         axis = (0, 1, 2) if name == "observation/image" else 0
         assert (found.count, found.quantile_error) == (len(values), 0)
         for figure in ("min", "max", "mean", "std"):
-            assert_allclose(getattr(found, figure), getattr(values, figure)(axis), rtol=1e-12, strict=True)
+            assert_close(getattr(found, figure), getattr(values, figure)(axis), rtol=1e-12)
         for fraction in (0, 0.25, 0.5, 1):
             assert_allclose(found.quantile(fraction), np.quantile(values, fraction, axis), rtol=1e-12)
 
@@ -96,7 +97,7 @@ def test_each_normalizer_follows_its_rule_inverts_and_saves(write, tmp_path, mod
 
     scaled = normalizer.normalize({"action": VALUES})
 
-    assert_allclose(scaled["action"][[0, -1]], np.float32([first_row, last_row]), atol=1e-5, strict=True)
+    assert_close(scaled["action"][[0, -1]], np.float32([first_row, last_row]), atol=1e-5)
     assert_allclose(normalizer.denormalize(scaled)["action"], VALUES, atol=1e-4)
 
 
