@@ -19,6 +19,7 @@ from ..episode import EpisodeData
 from ..errors import UsageError
 from ..schema import BYTES, TEXT, ColumnType, is_under
 from ..training.placements import Placements, is_numeric
+from .instructions import follow_in_dataset, follow_relabel
 
 DESCRIPTIONS = ("seed", "instruction", "success", "splits", "metadata")
 _MOST_AXES = 60  # Of a row. NumPy allows 64, and formats add some.
@@ -70,7 +71,8 @@ class Contents:
         self.selection, self.num_steps = placements.selection, placements.num_steps
         self.columns = {name: _facts(placements, name) for name in placements.matching(None)}
         index, rows = selection.index, self.selection.rows()
-        records = [index.datasets[id].record(index.store) for id in np.unique(placements.dataset_of).tolist()]
+        self.records = {id: index.datasets[id].record(index.store) for id in np.unique(placements.dataset_of).tolist()}
+        records = list(self.records.values())
         self.formats = {record.settings.get("format") for record in records}  # That the datasets were converted from.
         # What all the datasets agree on.
         self.metadata: dict[str, Any] = {
@@ -81,6 +83,8 @@ class Contents:
         differing = {key for record in records for key in record.metadata} - set(self.metadata)
         if differing:
             notes.left_out["dataset metadata"] = f"the datasets differ in {', '.join(sorted(differing))}"
+        if "problem_info" in self.metadata:
+            notes.changed |= follow_in_dataset(self.metadata, set(rows["instruction"].unique().to_pylist()))
         self._described = {name for name in DESCRIPTIONS if _any(rows[name])}
         if any(name.endswith(("/success", "/is_success")) for name in self.columns):
             self._described.discard("success")  # It goes with its column.
@@ -161,9 +165,15 @@ class Contents:
         if longer:
             notes.left_out["the row after the last action"] = f"of {', '.join(longer)}"
 
-    def episodes(self, places: range) -> Iterator[tuple[int, EpisodeData]]:
+    def episodes(self, places: range, notes: Notes | None = None) -> Iterator[tuple[int, EpisodeData]]:
+        """Episodes with their places. A relabelled one has its instruction wherever it had the former."""
         chosen = self.selection.take(slice(places.start, places.stop))
-        return zip(places, map(episode_data, chosen), strict=True)
+        rows = chosen.rows().select(["dataset", "edited"]).to_pylist()
+        for place, episode, row in zip(places, map(episode_data, chosen), rows, strict=True):
+            changed = follow_relabel(episode, self.records[row["dataset"]], is_edited=bool(row["edited"]))
+            if notes:
+                notes.changed |= changed
+            yield place, episode
 
     def cut(self, bytes_per_step: float, piece_bytes: int) -> list[range]:
         """Runs of adjacent episodes of about `piece_bytes`."""

@@ -51,7 +51,7 @@ class Hdf5Target(Target):
 
     def write(self, piece: range) -> Written:
         written = Written(len(piece))
-        for number, episode in self.contents.episodes(piece):
+        for number, episode in self.contents.episodes(piece, written.notes):
             self.write_episode(number, episode, written.notes)
             self.check_writes()
         return written

@@ -28,7 +28,7 @@ from .source import Entry, NoSteps, Plan, Source
 from .tfrecord import RecordFile
 
 _STEPS = "steps/"
-_INSTRUCTIONS = (
+INSTRUCTION_COLUMNS = (
     "info/language_instruction",
     "info/natural_language_instruction",
     "observation/natural_language_instruction",
@@ -161,7 +161,7 @@ class RldsSource(Source):
             self.account.warn(
                 "is_last is false on the last row of some records. Each record is an episode all the same."
             )
-        texts = (as_column(columns[name]) for name in _INSTRUCTIONS if name in columns)
+        texts = (as_column(columns[name]) for name in INSTRUCTION_COLUMNS if name in columns)
         said = next((text.read(0, 1)[0] for text in texts if text.type.dtype == TEXT and not text.type.shape), None)
         metadata = self._episode_metadata(record, [leaf for leaf in leaves if not leaf.key.startswith(_STEPS)])
         for unknown in record.unused_keys():

@@ -8,7 +8,7 @@ from .column import Clip, DepthScale, VideoColumn
 from .encoder import VideoEncoder, can_encode, encode_video
 from .file import VideoFile
 from .opening import open_video
-from .standalone import one_clip, write_mp4
+from .standalone import exact_clips, write_mp4
 from .writer import Mp4Writer
 
 __all__ = [
@@ -20,7 +20,7 @@ __all__ = [
     "VideoFile",
     "can_encode",
     "encode_video",
-    "one_clip",
+    "exact_clips",
     "open_video",
     "write_mp4",
 ]

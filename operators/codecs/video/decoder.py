@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from .file import VideoFile
 from .mp4 import empty_file, parameter_sets
 from .pyav import PixelConverter
 from .table import PacketTable
+
+if TYPE_CHECKING:
+    from av import VideoFrame
 
 _MAX_IDLE = 16
 _MAX_IDLE_PIXELS = 8 * 2**20
@@ -173,11 +176,16 @@ def decode_into(out: Array, file: VideoFile, start: int, pixel_format: str) -> N
                 target[...] = np.ndarray(target.shape, np.uint8, plane, strides=(plane.line_size, 1))
 
 
-def stored_pixel_format(file: VideoFile, frame: int) -> str:
-    """How the codec itself holds the pixels, such as `yuv420p`."""
+def stored_frames(file: VideoFile, start: int, stop: int) -> Iterator[VideoFrame]:
+    """Frames as the codec itself holds them, with no conversion of their colours."""
     with file.blamed():
         table = file.table
-        key = table.key_for(frame)
-        with _pool.borrow(table, key, frame) as decoder:
-            (decoded,) = decoder.frames(file, table, key, frame, frame + 1)
-    return str(decoded.format.name)
+        key = table.key_for(start)
+        with _pool.borrow(table, key, start) as decoder:
+            yield from decoder.frames(file, table, key, start, stop)
+
+
+def stored_pixel_format(file: VideoFile, frame: int) -> str:
+    """How the codec itself holds the pixels, such as `yuv420p`."""
+    (decoded,) = stored_frames(file, frame, frame + 1)
+    return decoded.format.name

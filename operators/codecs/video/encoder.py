@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,13 +15,17 @@ from ...columns import Array, Column
 from ...errors import EpisodeError, StorageError, UsageError
 from ...schema import ColumnType
 from ...storage import Location, ScratchFolder
-from ..chunk import Codec, can_be_lossy
+from ..chunk import VIDEO, Codec, can_be_lossy
 from .column import Clip, VideoColumn, pixel_format_of
+from .decoder import stored_frames
 from .ffv1 import Ffv1Container
 from .mp4 import frame_rate
 from .opening import open_video
 from .priority import keeping_priority
 from .pyav import LIMITED_RANGE, PixelConverter
+
+if TYPE_CHECKING:
+    from av import VideoFrame
 
 DEFAULT_FPS = 30
 GOP = 8  # A random frame costs four or five to decode; a keyframe every second frame would double the size.
@@ -38,6 +42,13 @@ _ENCODERS = {
     "vp9": ("libvpx-vp9", 63, {"b": "0", "deadline": "good", "cpu-used": "5", "lag-in-frames": "0"}),
     "ffv1": ("ffv1", 63, {"level": "3", "g": "1"}),
 }
+# What is added to those options for an encoder to lose nothing.
+_LOSSLESS = {
+    "h264": ("qp", "0"),
+    "hevc": ("x265-params", ":lossless=1"),
+    "av1": ("svtav1-params", ":lossless=1"),
+    "vp9": ("lossless", "1"),
+}
 _EXACT_FORMATS = {"rgb24": "bgr0", "rgba": "bgra"}
 # x265 has two faults with narrow pictures. At one block wide it predicts from memory that it never filled, and writes
 # wrong frames. Up to 48 pixels, its `cutree` writes past a buffer.
@@ -53,20 +64,29 @@ def can_encode(codec: Codec, type: ColumnType) -> bool:
 
 
 class VideoEncoder:
-    """Takes frames one at a time into a local MP4 file, which is a temporary one unless `path` is given."""
+    """Takes frames one at a time into a local MP4 file, which is a temporary one unless `path` is given.
+
+    With `like`, it takes decoded frames of that one's pixel format and colours, and keeps them exactly.
+    """
 
     def __init__(
-        self, type: ColumnType, codec: Codec, path: Path | None = None, fps: float | Fraction = DEFAULT_FPS
+        self,
+        type: ColumnType,
+        codec: Codec,
+        path: Path | None = None,
+        fps: float | Fraction = DEFAULT_FPS,
+        like: VideoFrame | None = None,
     ) -> None:
         import av
 
         self.type = type
         self.codec = codec = codec.with_defaults()
         self.rows = 0
+        self._period = 1 / frame_rate(fps)
         encoder, highest, options = _ENCODERS[str(codec.variant)]
         if (codec.level or 0) > highest:
             raise UsageError(f"In {str(codec)!r}, expected a CRF from 0 to {highest}, found {codec.level}.")
-        if not can_encode(codec, type):
+        if like is None and not can_encode(codec, type):
             raise EpisodeError(
                 f"{codec} cannot hold rows of {type}. Expected 8-bit grey or colour pictures of at least 16 × 16 "
                 "(wider for HEVC), or with video:ffv1 also alpha or 16-bit grey. Store the column lossless."
@@ -81,7 +101,12 @@ class VideoEncoder:
         height, width = (type.shape or ())[:2]
         settings: dict[str, Any] = {"pix_fmt": _EXACT_FORMATS.get(self._format, self._format)}
         self._color_range: int | None = None
-        if codec.is_lossy:
+        if like is not None:
+            settings = {"pix_fmt": like.format.name, "colorspace": like.colorspace, "color_range": like.color_range}
+            settings["gop_size"] = GOP
+            option, value = _LOSSLESS[str(codec.variant)]
+            options = {**options, option: options.get(option, "") + value}
+        elif codec.is_lossy:
             self._color_range = LIMITED_RANGE
             needs_even = codec.variant in ("h264", "hevc")
             pixels = "yuv444p" if needs_even and (height % 2 or width % 2) else "yuv420p"
@@ -106,10 +131,12 @@ class VideoEncoder:
             raise EpisodeError(f"Frame {self.rows} of a video is a gap or {found}; expected {self.type}.")
         pixels = np.ascontiguousarray(frame, self.type.dtype)
         pixels = pixels.reshape(pixels.shape[:2]) if self._format.startswith("gray") else pixels
+        self.add_picture(av.VideoFrame.from_ndarray(pixels, self._format))
+
+    def add_picture(self, picture: VideoFrame) -> None:
         with self._explained(), nullcontext() if self.rows else keeping_priority():  # The first frame opens it.
-            picture = av.VideoFrame.from_ndarray(pixels, self._format)
             picture = self._converter.convert(picture, self._stream.pix_fmt, self._color_range)
-            picture.pts = self.rows
+            picture.pts, picture.time_base = self.rows, self._period
             self._container.mux(self._stream.encode(picture))
         self.rows += 1
 
@@ -146,3 +173,31 @@ def encode_video(column: Column, codec: Codec, fps: float | Fraction = DEFAULT_F
         for frame in block:
             encoder.add(np.asanyarray(frame))
     return encoder.finish()
+
+
+def encode_exactly(column: VideoColumn, fps: float | Fraction) -> VideoColumn:
+    """The same pixels in a temporary file of their own, which is several times larger. It keeps the codec if it can."""
+    from av.video.frame import PictureType
+
+    encoder = None
+    for clip in column.clips:
+        for frame in stored_frames(clip.file, clip.first_frame, clip.first_frame + clip.count):
+            if encoder is None:
+                encoder = VideoEncoder(column.type, _lossless_codec(column, frame), fps=fps, like=frame)
+            frame.pict_type = PictureType.NONE  # Or the encoder would repeat the old choice of keyframes.
+            encoder.add_picture(frame)
+    if encoder is None:
+        return column
+    encoded = encoder.finish()
+    return VideoColumn(column.type, encoded.clips, Codec(VIDEO, None, encoded.codec.variant), column.depth)
+
+
+def _lossless_codec(column: VideoColumn, frame: VideoFrame) -> Codec:
+    import av
+
+    for variant in (str(column.codec.variant), *_LOSSLESS):
+        if variant in _LOSSLESS and (variant != "hevc" or frame.width > _SMALLEST_HEVC_BLOCK):
+            formats = av.Codec(_ENCODERS[variant][0], "w").video_formats or ()
+            if frame.format.name in {format.name for format in formats}:
+                return Codec(VIDEO, None, variant)
+    raise EpisodeError(f"No codec keeps frames of {frame.format.name} exactly. Export them with --images lossless.")

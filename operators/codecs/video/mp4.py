@@ -255,16 +255,29 @@ def file_start(packet_bytes: int) -> bytes:
 def build_header(
     parameters: bytes, fps: Fraction, sizes: Array, frames: Array, keys: Array, checksums: Array, shown: range
 ) -> bytes:
-    """The `moov` box for packets that lie end to end and hold `frames`. Players show only those in `shown`."""
+    """The `moov` box for packets that lie end to end and hold `frames`. Players show only those in `shown`.
+
+    Readers disagree about edit lists, so there is one only where frames are to be hidden.
+    """
     count = len(sizes)
     tick = fps.denominator * -(-10_000 // fps.numerator)
     timescale = int(tick * fps)
     lead = frames - np.arange(count)
-    delay = -int(lead.min(initial=0))
+    duration = len(shown) * tick
+    offsets = edits = b""
+    delay = 0
+    if len(shown) < count:
+        delay = -int(lead.min(initial=0))
+        edits = _box(
+            b"edts", _box(b"elst", struct.pack(">B3xIQqI", 1, 1, duration, (delay + shown.start) * tick, 2**16))
+        )
+    if lead.any():
+        rows = np.stack([np.ones_like(lead), (lead + delay) * tick], 1)
+        offsets = _box(b"ctts", struct.pack(">B3xI", 1, count), rows.astype(">i4").tobytes())  # Version 1 is signed.
     samples = [
         _box(b"stsd", struct.pack(">II", 0, 1), parameters),
         _table(b"stts", [(count, tick)] if count else []),
-        _table(b"ctts", np.stack([np.ones_like(lead), (lead + delay) * tick], 1)) if delay else b"",
+        offsets,
         _table(b"stss", keys + 1),
         _table(b"stsc", [(1, count, 1)] if count else []),
         _box(b"stsz", struct.pack(">III", 0, 0, count), sizes.astype(">u4").tobytes()),
@@ -280,11 +293,10 @@ def build_header(
             _box(b"stbl", *samples),
         ),
     ]
-    duration = len(shown) * tick
     width, height = struct.unpack_from(">HH", parameters, 32)
     track = [
         _box(b"tkhd", struct.pack(">BxH16xI4xQ16x36sH2xH2x", 1, 3, 1, duration, _IDENTITY, width, height)),
-        _box(b"edts", _box(b"elst", struct.pack(">B3xIQqI", 1, 1, duration, (delay + shown.start) * tick, 2**16))),
+        edits,
         _box(b"mdia", *media),
     ]
     movie = _box(b"mvhd", struct.pack(">B19xIQIH10x36s24xI", 1, timescale, duration, 2**16, 2**8, _IDENTITY, 2))

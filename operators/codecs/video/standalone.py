@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from ...storage import Location, ScratchFolder
 from ..chunk import VIDEO, Codec, can_be_lossy
 from .column import Clip, VideoColumn
 from .decoder import stored_pixel_format
-from .encoder import DEFAULT_FPS, encode_video
+from .encoder import encode_exactly, encode_video
 from .opening import open_video
 from .writer import Mp4Writer
 
@@ -22,18 +23,49 @@ _LOSSY, _EXACT = Codec(VIDEO, 18, "h264"), Codec(VIDEO, None, "ffv1")
 _BROWSER_CODECS = ("h264", "av1", "vp9")
 
 
-def one_clip(column: Column, fps: float | Fraction = DEFAULT_FPS, codec: Codec | None = None) -> VideoColumn:
-    """The same rows as one clip, for `Mp4Writer.add`. Video keeps its packets, and so its `codec`, where it can.
+def exact_clips(columns: Iterable[VideoColumn], fps: float | Fraction) -> Iterator[tuple[VideoColumn, bool]]:
+    """Each column as one clip, so that together they bring no other frame into a file; and whether it was encoded.
 
-    Anything else is encoded with `codec`: by default H.264, or FFV1 for what is not 8-bit grey or colour.
+    Packets are kept for a run of adjacent frames that starts at a keyframe and needs no later frame. What lies outside
+    such runs is encoded again, without loss.
     """
-    if isinstance(column, VideoColumn) and (joined := _joined(column)):
-        return joined
-    return encode_video(column, codec or (_LOSSY if can_be_lossy(column.type) else _EXACT), fps)
+    first = last = None  # Of the run.
+    waiting: list[VideoColumn] = []  # Its end so far, which needs later frames.
+    for column in columns:
+        joined = _joined(column)
+        if not (joined and last and _follows(last, joined.clips[0])):
+            yield from ((encode_exactly(each, fps), True) for each in waiting)
+            first, last, waiting = None, None, []
+        if joined is None or (first is None and not _starts_at_keyframe(joined.clips[0])):
+            yield encode_exactly(column, fps), True
+            continue
+        (last,) = joined.clips
+        first = first or last
+        waiting.append(joined)
+        if not _needs_later_frames(first, last):
+            yield from ((each, False) for each in waiting)
+            waiting = []
+    yield from ((encode_exactly(each, fps), True) for each in waiting)
+
+
+def _follows(before: Clip, clip: Clip) -> bool:
+    return clip.file.table is before.file.table and clip.first_frame == before.first_frame + before.count
+
+
+def _starts_at_keyframe(clip: Clip) -> bool:
+    return Clip.of(clip.file, clip.first_frame, clip.count).skip == 0
+
+
+def _needs_later_frames(first: Clip, last: Clip) -> bool:
+    """Whether B-frames from the keyframe `first` to the end of `last` refer to frames after that."""
+    with first.file.blamed():
+        table, stop = first.file.table, last.first_frame + last.count
+        key = table.key_for(first.first_frame)
+        return len(table.decodable(key, key, table.end_of(key, stop))) > stop - first.first_frame
 
 
 def _joined(column: VideoColumn) -> VideoColumn | None:
-    """None where clips differ in their parameters, or other frames would come between them."""
+    """The same packets as one clip. None where clips differ in their parameters, or other frames would come between."""
     if len(column.clips) <= 1:
         return column
     scratch = ScratchFolder()
@@ -54,15 +86,23 @@ def _joined(column: VideoColumn) -> VideoColumn | None:
 def write_mp4(
     column: Column, path: Path, fps: float | Fraction, codec: Codec | None = None, *, playable: bool = False
 ) -> Codec:
-    """Write a file in which frame t is row t, at time t / fps. Returns its codec. See `one_clip`.
+    """Write a file for players, in which frame t is row t, at time t / fps. Returns its codec.
 
+    Video keeps its packets where it can, and an edit list hides the frames that come along with them. Anything else is
+    encoded with `codec`: by default H.264, or FFV1 for what is not 8-bit grey or colour.
     With `playable`, what a browser could not play is turned into 8-bit colour of an even size, and encoded.
     """
     if not len(column):
         raise EpisodeError(f"A video needs at least one frame, and {path} would have none.")
     if playable and not _is_playable(column):
         column, codec = _for_viewing(column), None
-    video = one_clip(column, fps, codec)
+    video = None
+    if isinstance(column, VideoColumn):
+        video = _joined(column)
+    if video is None and can_be_lossy(column.type):
+        video = encode_video(column, codec or _LOSSY, fps)
+    elif video is None:
+        video = encode_video(column, codec or _EXACT, fps)
     writer = Mp4Writer(path, fps)
     first = writer.add(video.clips[0]).frame
     writer.close(range(first, first + len(video)))

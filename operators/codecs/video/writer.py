@@ -36,6 +36,10 @@ class _Run:
     end: int
     position: int
 
+    def place_of(self, frame: int) -> int:
+        """The number that a frame of the source has in the new file."""
+        return self.position + frame - int(self.table.frame_of[self.key])
+
 
 class Mp4Writer:
     """A constant-frame-rate file of clips with identical codec parameters. It is valid once it is closed.
@@ -50,6 +54,7 @@ class Mp4Writer:
         self.size = FIRST_PACKET_OFFSET
         self._fps = frame_rate(fps)
         self._run: _Run | None = None
+        self._end = 0  # The frame after the last clip.
         self._packets: list[Array] = []  # Rows of size, order of display, whether a keyframe, checksum.
         path.write_bytes(file_start(0))
 
@@ -65,14 +70,19 @@ class Mp4Writer:
                 and (self._continues(table, key) or clip.file.starts_afresh(key))
             )
 
+    def appends(self, clip: Clip) -> bool:
+        """Whether the clip is accepted, and its first frame would come straight after the last clip's."""
+        with clip.file.blamed():
+            table, key, _ = _span(clip)
+            return self.accepts(clip) and self._run_for(table, key).place_of(clip.first_frame) == self._end
+
     def add(self, clip: Clip) -> Placed:
         """Copy a clip that is accepted."""
         with clip.file.blamed():
             table, key, _ = _span(clip)
             if self._run and table.parameters != self._run.table.parameters:
                 raise EpisodeError(f"The video {clip.file.name} has other codec parameters than {self.path}.")
-            run = self._run if self._run and self._continues(table, key) else _Run(table, key, key, self.frames)
-            first = clip.first_frame
+            run, first = self._run_for(table, key), clip.first_frame
             end = table.end_of(run.key, first + clip.count)  # No frame before the clip is left out, so numbers hold.
             with self.path.open("r+b", buffering=_BUFFER_BYTES) as file:
                 for packets, contents in clip.file.fetch(table, table.decodable(run.key, run.end, end)):
@@ -81,7 +91,7 @@ class Mp4Writer:
                     file.flush()
                     order = run.position * 2**32 + table.frame_of[packets].astype(np.int64)
                     is_key = table.keys.take(table.keys.searchsorted(packets.astype(np.int32)), mode="clip") == packets
-                    sums = checksums(contents) if table.checksums is None else table.checksums[packets]
+                    sums = _checksums(table, packets, contents)
                     self._packets.append(np.stack([table.sizes[packets], order, is_key, sums], 1))
                     self.size += int(table.sizes[packets].sum())
                     self.frames += len(packets)
@@ -89,7 +99,13 @@ class Mp4Writer:
             # Only packets of its own GOP can have been left out of the run.
             next_key = min(key, table.next_key(run.key + 1))
             packet = run.position + len(table.decodable(run.key, run.key, next_key)) + key - next_key
-            return Placed(packet, first - int(table.frame_of[key]), run.position + first - int(table.frame_of[run.key]))
+            self._end = run.place_of(first + clip.count)
+            return Placed(packet, first - int(table.frame_of[key]), run.place_of(first))
+
+    def _run_for(self, table: PacketTable, key: int) -> _Run:
+        if self._run and self._continues(table, key):
+            return self._run
+        return _Run(table, key, key, self.frames)
 
     def _continues(self, table: PacketTable, key: int) -> bool:
         return self._run is not None and self._run.table is table and self._run.key <= key <= self._run.end
@@ -108,6 +124,13 @@ class Mp4Writer:
             file.write(header)
             file.truncate()
         return header
+
+
+def _checksums(table: PacketTable, packets: Array, contents: list[memoryview]) -> Array:
+    if table.checksums is None:
+        return checksums(contents)
+    known: Array = table.checksums[packets]
+    return known
 
 
 def _span(clip: Clip) -> tuple[PacketTable, int, int]:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
+
+import pyarrow as pa
 
 from ...codecs.video import write_mp4
+from ...training.statistics import Summary
 from ..contents import Notes
 from ..target import Written
-from .common import FILES_PER_FOLDER, LeRobotTarget
+from .common import FILES_PER_FOLDER, LeRobotTarget, merge_summaries
 
 
 class LeRobotV2Target(LeRobotTarget):
@@ -20,30 +24,34 @@ class LeRobotV2Target(LeRobotTarget):
     }
 
     def write(self, piece: range) -> Written:
-        written = Written(len(piece), details=[])
-        for number, episode in self.contents.episodes(piece):
+        notes, entries = Notes(), []
+        summaries: dict[str, Summary] = {}
+        for number, episode in self.contents.episodes(piece, notes):
             place = {"episode_index": number, "episode_chunk": number // FILES_PER_FOLDER}
             with self.data_file(self.paths["data"].format(**place)) as file:
-                record = self.write_rows(file, number, episode, written.notes)
+                record = self.write_rows(file, number, episode, notes)
             for key, feature in self.cameras.items():
                 location = self.destination / self.paths["video"].format(video_key=key, **place)
+                (video,) = self.videos(feature, [episode], notes)
                 with location.writing() as path:
-                    write_mp4(self.video(feature, episode, written.notes), path, self.fps)
+                    write_mp4(video, path, self.fps)
             statistics = {"episode_index": number, "stats": self.statistics(record.summaries)}
-            written.details.append((record.fields, json.dumps(statistics)))
-        return written
-
-    def pause(self, details: list[Any]) -> list[Any]:
-        return details
+            entries.append({"episodes": json.dumps(record.fields), "episodes_stats": json.dumps(statistics)})
+            if self.modality:
+                merge_summaries(summaries, record.summaries)
+        return Written(len(piece), notes, (pa.Table.from_pylist(entries), summaries))
 
     def finish(self, written: Sequence[Written], notes: Notes) -> None:
-        records = [record for each in written for record in each.details]
-        self._write_lines("episodes", (json.dumps(fields) for fields, _ in records))
-        self._write_lines("episodes_stats", (statistics for _, statistics in records))
-        self._write_lines("tasks", (json.dumps({"task_index": n, "task": text}) for text, n in self.tasks.items()))
-        self.write_info(
-            total_videos=len(records) * len(self.cameras), total_chunks=-(-len(records) // FILES_PER_FOLDER)
-        )
+        lines = pa.concat_tables(each.details[0] for each in written)
+        for name in lines.column_names:
+            self._write_lines(name, lines[name].to_pylist())
+        for table, numbers in self.texts.tables.items():
+            rows = ({table.number_field: number, table.text_field: text} for text, number in numbers.items())
+            self._write_lines(table.name, map(json.dumps, rows))
+        if self.modality:  # GR00T needs those of the whole dataset.
+            self.write_statistics(written)
+        chunks = math.ceil(len(lines) / FILES_PER_FOLDER)
+        self.write_info(total_videos=len(lines) * len(self.cameras), total_chunks=chunks)
 
     def _write_lines(self, name: str, lines: Iterable[str]) -> None:
         (self.destination / f"meta/{name}.jsonl").write("".join(f"{line}\n" for line in lines).encode())

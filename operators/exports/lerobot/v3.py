@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...codecs.video import Mp4Writer, VideoColumn
-from ...training.statistics import QUANTILES, Summary
+from ...episode import EpisodeData
+from ...formats.lerobot.texts import TextTable
+from ...training.statistics import Summary
 from ..contents import Notes
 from ..target import Written
-from .common import FILES_PER_FOLDER, LeRobotTarget
+from .common import FILES_PER_FOLDER, LeRobotTarget, merge_summaries
 
 
 def _place(first_episode: int) -> dict[str, int]:
-    return dict(zip(("chunk_index", "file_index"), divmod(first_episode, FILES_PER_FOLDER), strict=True))
+    chunk, file = divmod(first_episode, FILES_PER_FOLDER)
+    return {"chunk_index": chunk, "file_index": file}
 
 
-def _prefixed(prefix: str, fields: dict[str, Any]) -> dict[str, Any]:
+def _prefixed(prefix: str, fields: Mapping[str, object]) -> dict[str, object]:
     return {f"{prefix}/{name}": value for name, value in fields.items()}
 
 
@@ -33,66 +36,50 @@ class LeRobotV3Target(LeRobotTarget):
     }
 
     def write(self, piece: range) -> Written:
-        notes, place, records = Notes(), _place(piece.start), []
+        notes, place = Notes(), _place(piece.start)
+        entries: list[dict[str, object]] = []
+        filmed: list[EpisodeData] = []  # Only their cameras, which are lazy.
         summaries: dict[str, Summary] = {}
-        with self.data_file(self.paths["data"].format(**place)) as file, ExitStack() as resources:
-            cameras = {key: _Camera(self, key, resources) for key in self.cameras}
-            for number, episode in self.contents.episodes(piece):
+        with self.data_file(self.paths["data"].format(**place)) as file:
+            for number, episode in self.contents.episodes(piece, notes):
                 record = self.write_rows(file, number, episode, notes)
-                _merge(summaries, record.summaries)
+                merge_summaries(summaries, record.summaries)
                 first = int(self.starts[number])
-                fields = {"dataset_from_index": first, "dataset_to_index": first + episode.num_steps}
-                fields |= _prefixed("data", place) | _prefixed("meta/episodes", _place(0))
-                for key, camera in cameras.items():
-                    fields |= _prefixed(
-                        f"videos/{key}", camera.add(number, self.video(self.cameras[key], episode, notes))
-                    )
-                records.append(record.fields | fields)
-            for camera in cameras.values():
+                entry = record.fields | {"dataset_from_index": first, "dataset_to_index": first + episode.num_steps}
+                entries.append(entry | _prefixed("data", place) | _prefixed("meta/episodes", _place(0)))
+                cameras = {feature.column: episode.columns[feature.column] for feature in self.cameras.values()}
+                filmed.append(EpisodeData(episode.key, cameras, episode.num_steps))
+        for key, feature in self.cameras.items():
+            with ExitStack() as resources:
+                camera = _Camera(self, key, resources)
+                for number, entry, video in zip(piece, entries, self.videos(feature, filmed, notes), strict=True):
+                    entry |= _prefixed(f"videos/{key}", camera.add(number, video))
                 camera.publish()
-        return Written(len(piece), notes, (pa.Table.from_pylist(records), summaries))
-
-    def condense(self, written: Sequence[Written]) -> None:
-        """A piece's sketches are about as large as its rows, so the first piece's take in all others."""
-        if len(written) > 1:
-            _merge(written[0].details[1], written[-1].details[1])
-            written[-1].details[1].clear()
-
-    def pause(self, details: list[Any]) -> list[Any]:
-        return [
-            (episodes.to_pylist(), {key: summary.state() for key, summary in summaries.items()})
-            for episodes, summaries in details
-        ]
-
-    def resume(self, saved: list[Any]) -> list[Any]:
-        return [
-            (pa.Table.from_pylist(episodes), {key: Summary.from_state(state) for key, state in states.items()})
-            for episodes, states in saved
-        ]
+        return Written(len(piece), notes, (pa.Table.from_pylist(entries), summaries))
 
     def finish(self, written: Sequence[Written], notes: Notes) -> None:
-        summaries = written[0].details[1]
         self._write_table("episodes/chunk-000/file-000", pa.concat_tables(each.details[0] for each in written))
-        tasks = pa.table({"task_index": list(self.tasks.values()), "task": list(self.tasks)})
-        # LeRobot reads it with pandas, and takes the index for the text.
-        columns = [("task_index", "int64", "int64"), ("task", "unicode", "object")]
-        described = [
-            {"name": n, "field_name": n, "pandas_type": p, "numpy_type": t, "metadata": None} for n, p, t in columns
-        ]
-        pandas = {"index_columns": ["task"], "column_indexes": [], "columns": described}
-        self._write_table("tasks", tasks.replace_schema_metadata({"pandas": json.dumps(pandas)}))
-        (self.destination / "meta/stats.json").write(json.dumps(self.statistics(summaries, QUANTILES)).encode())
+        for table, numbers in self.texts.tables.items():
+            self._write_table(table.name, _indexed_by_text(table, numbers))
+        self.write_statistics(written)
         self.write_info(data_files_size_in_mb=100, video_files_size_in_mb=200)
 
     def _write_table(self, name: str, table: pa.Table) -> None:
-        pq.write_table(table, sink := pa.BufferOutputStream())
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink)
         (self.destination / f"meta/{name}.parquet").write(bytes(sink.getvalue()))
 
 
-def _merge(totals: dict[str, Summary], more: dict[str, Summary]) -> None:
-    for key, summary in more.items():
-        if totals.setdefault(key, summary) is not summary:
-            totals[key].merge(summary)
+def _indexed_by_text(table: TextTable, numbers: dict[str, int]) -> pa.Table:
+    """A table of texts for LeRobot, which reads it with pandas and takes the index for the text."""
+    columns = [(table.number_field, "int64", "int64"), (table.text_field, "unicode", "object")]
+    described = [
+        {"name": name, "field_name": name, "pandas_type": pandas_type, "numpy_type": numpy_type, "metadata": None}
+        for name, pandas_type, numpy_type in columns
+    ]
+    pandas = {"index_columns": [table.text_field], "column_indexes": [], "columns": described}
+    fields = {table.number_field: pa.int64(), table.text_field: pa.string()}
+    return pa.table([list(numbers.values()), list(numbers)], schema=pa.schema(fields, {"pandas": json.dumps(pandas)}))
 
 
 class _Camera:
@@ -103,9 +90,11 @@ class _Camera:
         self._file = resources.enter_context(ExitStack())
         self._open: tuple[Mp4Writer, dict[str, int]] | None = None
 
-    def add(self, number: int, video: VideoColumn) -> dict[str, Any]:
-        target, (clip,) = self._target, video.clips
-        if self._open is None or not self._open[0].accepts(clip):
+    def add(self, number: int, video: VideoColumn) -> dict[str, float]:
+        """Copy an episode's frames, and return where they are."""
+        target = self._target
+        (clip,) = video.clips
+        if self._open is None or not self._open[0].appends(clip):
             self.publish()
             location = target.destination / target.paths["video"].format(video_key=self._key, **_place(number))
             self._open = Mp4Writer(self._file.enter_context(location.writing()), target.fps), _place(number)
