@@ -23,7 +23,7 @@ WORKERS = 2
 
 
 def drive(pieces: int, receive: Callable[[int, int], int] = lambda piece, result: 1) -> None:
-    with Runtime("benchmark", RunOptions(WORKERS, progress=False)) as runtime:
+    with Runtime("benchmark", RunOptions(workers=WORKERS, progress=False)) as runtime:
         runtime.run(abs, range(pieces), receive, total=pieces, seconds=0)
 
 

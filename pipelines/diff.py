@@ -12,7 +12,8 @@ from ..operators.corpus.compare import episode_differences
 from ..operators.corpus.selection import Selection
 from ..operators.corpus.stored_episode import episode_data
 from ..operators.corpus.tables import DESCRIPTION, PAIR_SIDES, PAIRS
-from ..operators.storage import Options, Place
+from ..operators.options import takes
+from .options.checking import DiffOptions
 from .runtime import RunOptions, Runtime, status_of
 
 _LISTED = 100
@@ -21,17 +22,10 @@ _BYTES_PER_EPISODE = 50_000  # What opening one costs.
 _BYTES_PER_SECOND = 50e6
 
 
-def diff(
-    a: Place,
-    b: Place,
-    *,
-    storage_options: Options | None = None,
-    address: str | None = None,
-    workers: int | None = None,
-    progress: bool = True,
-) -> dict[str, Any]:
+@takes(DiffOptions)
+def diff(options: DiffOptions) -> dict[str, Any]:
     """Match episodes by id, and compare their order, index fields, metadata and values, and the preference pairs."""
-    first, second = (Selection.open(url, options=storage_options) for url in (a, b))
+    first, second = (Selection.open(url, options=options.storage_options) for url in (options.a, options.b))
     ids_a, ids_b = (each.table()["id"].combine_chunks() for each in (first, second))
     places = pc.index_in(ids_a, ids_b)
     in_a, in_b = np.flatnonzero(places.is_valid()), places.drop_null().to_numpy()
@@ -55,7 +49,7 @@ def diff(
         changed.extend(found[: _LISTED - len(changed)])
         return len(piece[0])
 
-    with Runtime("diff", RunOptions(workers, address, progress=progress)) as runtime:
+    with Runtime("diff", options.narrowed(RunOptions)) as runtime:
         runtime.require(reads=[first.index.store.root, second.index.store.root])
         runtime.run(_compare, pieces(), receive, total=len(costs), seconds=costs.sum() / _BYTES_PER_SECOND)
         same_pairs = _pairs(first) == _pairs(second)

@@ -222,7 +222,7 @@ class Edit:
 
     def _rows(self, ids: Ids | None, where: str | None) -> pa.Table:
         if (ids is None) == (where is None):
-            raise UsageError("Expected either episode ids or a SQL condition as `where`, and not both.")
+            raise UsageError("Expected either --where SQL or --id ID (`where` or `ids`), to say which episodes.")
         everything = Selection.all(self._draft)
         if ids is None:
             return everything.where(where).rows()

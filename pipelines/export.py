@@ -73,7 +73,9 @@ def export(
     if not kind.parallel:
         workers = 0
     writing = _Writing(target, destination, identity, notes)
-    with Runtime("export", RunOptions(workers, address, time_limit, progress)) as runtime:
+    with Runtime(
+        "export", RunOptions(workers=workers, address=address, time_limit=time_limit, progress=progress)
+    ) as runtime:
         if not dry_run:
             folder = destination.location
             if not destination.is_folder:

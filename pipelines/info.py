@@ -8,12 +8,14 @@ from ..operators.corpus.selection import Selection
 from ..operators.corpus.shard import ColumnStorage, Shard
 from ..operators.corpus.snapshot import FORMAT_VERSION
 from ..operators.corpus.tables import EPISODES, LIVE, PAIRS, SHARDS
-from ..operators.storage import Options, Place
+from ..operators.options import takes
+from .options.looking import InfoOptions
 
 
-def info(url: Place, *, storage_options: Options | None = None) -> dict[str, Any]:
+@takes(InfoOptions)
+def info(options: InfoOptions) -> dict[str, Any]:
     """Totals, and each dataset's columns with their types, codecs and stored sizes. It reads only the index."""
-    return describe_corpus(Selection.open(url, options=storage_options).index)
+    return describe_corpus(Selection.open(options.url, options=options.storage_options).index)
 
 
 def describe_corpus(index: Index) -> dict[str, Any]:

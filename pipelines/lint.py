@@ -62,7 +62,9 @@ def lint(
     file = None if output is None else Location.parse(output, storage_options)
     if file and (info := file.info()) and info.is_folder:
         raise UsageError(f"{file} is a folder. Give --output a file's name, such as findings.json.")
-    report = lint_selection(selection, chosen, RunOptions(workers, address, time_limit, progress))
+    report = lint_selection(
+        selection, chosen, RunOptions(workers=workers, address=address, time_limit=time_limit, progress=progress)
+    )
     if file:
         file.write(json.dumps(report).encode())
     return report

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -14,52 +13,47 @@ from ..operators.columns import as_column
 from ..operators.corpus.selection import Selection
 from ..operators.corpus.stored_episode import Episode, episode_data
 from ..operators.errors import UsageError, UserCodeError
+from ..operators.options import takes
 from ..operators.recording.environment import AnyEnv
 from ..operators.recording.origin import NO_RESET, RANDOM_STATE
 from ..operators.recording.playback import Recording, first_difference
 from ..operators.recording.rebuild import rebuild
-from ..operators.storage import Options, Place
-from ..operators.user_code import UserCode
 from .collect.seeds import keeping_global_generators, seed_global_generators
+from .options.checking import ReplayOptions
 from .runtime import status_of
 from .runtime.progress import Progress
 
 _LISTED = 100
 
 
-def replay(
-    url: Place,
-    *,
-    where: str | None = None,
-    limit: int | None = None,
-    env: UserCode | None = None,
-    env_kwargs: Mapping[str, Any] | None = None,
-    wrappers: Sequence[UserCode] | None = None,
-    imports: Sequence[str] = (),
-    tolerance: float = 0.0,
-    storage_options: Options | None = None,
-    progress: bool = True,
-) -> dict[str, Any]:
+@takes(ReplayOptions)
+def replay(options: ReplayOptions) -> dict[str, Any]:
     """Compare each episode's observations, rewards and end flags with what its environment gives now.
 
     It imports only `env`, `wrappers`, `imports` and what Gymnasium has registered, never a name from the corpus.
     """
-    if not tolerance >= 0 or (limit is not None and limit < 1):
-        raise UsageError(f"Expected a tolerance of 0 or more and a limit of 1 or more, found {tolerance} and {limit}.")
-    for module in [imports] if isinstance(imports, str) else imports:
+    if not options.tolerance >= 0:
+        raise UsageError(f"Expected a tolerance of 0 or more, found {options.tolerance}.")
+    if options.limit is not None and options.limit < 1:
+        raise UsageError(f"Expected a limit of 1 or more, found {options.limit}.")
+    for module in [options.imports] if isinstance(options.imports, str) else options.imports:
         user_code.import_module(module)
-    selection = Selection.open(url, None, storage_options).where(where).take(slice(limit))
+    selection = (
+        Selection.open(options.url, None, options.storage_options).where(options.where).take(slice(options.limit))
+    )
     index = selection.index
     counts: Counter[str] = Counter()
     skipped: Counter[str] = Counter()
     differences: list[dict[str, Any]] = []
-    with keeping_global_generators(), Progress("replay", len(selection), "episodes", visible=progress) as bar:
+    with keeping_global_generators(), Progress("replay", len(selection), "episodes", visible=options.progress) as bar:
         for name, episodes in itertools.groupby(selection, lambda episode: episode.dataset):
             record = index.require_dataset(name).record(index.store)
             try:
-                environment = rebuild(record.metadata, record.settings, env, wrappers, env_kwargs)
+                environment = rebuild(
+                    record.metadata, record.settings, options.env, options.wrappers, options.env_kwargs
+                )
             except UserCodeError as error:
-                if env is not None or len(index.datasets) == 1:
+                if options.env is not None or len(index.datasets) == 1:
                     raise UserCodeError(f"Dataset {name!r}: {error}") from error
                 skipped[f"Dataset {name!r}: {error}"] += sum(1 for _ in episodes)
                 continue
@@ -67,7 +61,7 @@ def replay(
                 for episode in episodes:
                     if reason := _why_not(episode):
                         skipped[reason] += 1
-                    elif difference := _replay(environment, episode, tolerance):
+                    elif difference := _replay(environment, episode, options.tolerance):
                         counts["different"] += 1
                         differences += [difference][: _LISTED - len(differences)]
                     else:

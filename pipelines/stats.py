@@ -12,10 +12,11 @@ import numpy as np
 
 from ..operators.columns import Array
 from ..operators.corpus.selection import Selection
+from ..operators.options import takes
 from ..operators.schema import ColumnType
-from ..operators.storage import Options, Place
-from ..operators.training.placements import Columns, Placements
+from ..operators.training.placements import Placements
 from ..operators.training.statistics import QUANTILES, Statistics, Summary, check_quantiles, numeric_types, summarise
+from .options.looking import StatsOptions
 from .runtime import RunOptions, Runtime, status_of
 
 _PIECE_BYTES = 256 * 2**20  # Decoded. Pieces do not depend on the workers, so neither do the results.
@@ -23,30 +24,20 @@ _BYTES_PER_SECOND = 150e6
 _SECONDS_WORTH_PROGRESS = 3
 
 
-def stats(
-    url: Place,
-    columns: Columns = None,
-    *,
-    where: str | None = None,
-    quantiles: Sequence[float] | None = None,
-    storage_options: Options | None = None,
-    time_limit: float | str | None = None,
-    address: str | None = None,
-    workers: int | None = None,
-    progress: bool = True,
-) -> dict[str, Any]:
+@takes(StatsOptions)
+def stats(options: StatsOptions) -> dict[str, Any]:
     """Count, min, max, mean, std and quantiles of some columns; by default, of all that the episodes share."""
-    selection = Selection.open(url, options=storage_options).where(where)
+    selection = Selection.open(options.url, options=options.storage_options).where(options.where)
     placements = Placements.with_steps(selection)
     shared = list(filter(placements.shared_type, placements.numeric()))
-    types = numeric_types(placements, shared if columns is None else columns)
+    types = numeric_types(placements, shared if options.columns is None else options.columns)
     left_out = {
         name: f"it is {type}" if (type := placements.shared_type(name)) else f"it is {placements.difference(name)}"
-        for name in placements.matching(columns)
+        for name in placements.matching(options.columns)
         if name not in types
     }
-    with Runtime("stats", RunOptions(workers, address, time_limit, progress)) as runtime:
-        found, covered = _run(runtime, placements, types, QUANTILES if quantiles is None else quantiles)
+    with Runtime("stats", options) as runtime:
+        found, covered = _run(runtime, placements, types, QUANTILES if options.quantiles is None else options.quantiles)
         return runtime.finish(
             {
                 "status": status_of(remaining=len(placements) - covered),

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from . import errors as errors
+from .pipelines.jobs import JOBS as _JOBS
 
 if TYPE_CHECKING:
     from . import formats as formats
@@ -36,6 +37,11 @@ if TYPE_CHECKING:
     from .pipelines.query import query as query
     from .pipelines.rechunk import rechunk as rechunk
     from .pipelines.replay import replay as replay
+    from .pipelines.single_edits import capacity as capacity
+    from .pipelines.single_edits import cut as cut
+    from .pipelines.single_edits import relabel as relabel
+    from .pipelines.single_edits import remove as remove
+    from .pipelines.single_edits import rename as rename
     from .pipelines.stats import stats as stats
     from .pipelines.status import status as status
     from .pipelines.verify import verify as verify
@@ -54,27 +60,9 @@ _HOMES = {
     "RollmillError": ".operators.errors",
     "VectorRecorder": ".operators.recording.vector",
     "Writer": ".operators.corpus.writer",
-    "collect": ".pipelines.collect",
-    "convert": ".pipelines.convert",
-    "delete": ".pipelines.delete",
-    "diff": ".pipelines.diff",
     "edit": ".pipelines.edit",
-    "export": ".pipelines.export",
-    "gc": ".pipelines.gc",
-    "info": ".pipelines.info",
-    "lint": ".pipelines.lint",
-    "log": ".pipelines.log",
     "open": ".corpus",
-    "optimize": ".pipelines.optimize",
-    "query": ".pipelines.query",
-    "rechunk": ".pipelines.rechunk",
-    "replay": ".pipelines.replay",
-    "status": ".pipelines.status",
-    "run": ".pipelines.jobfile",
-    "stats": ".pipelines.stats",
-    "rollback": ".pipelines.versions",
-    "tag": ".pipelines.versions",
-    "verify": ".pipelines.verify",
+    **{name: f".pipelines{job.module}" for name, job in _JOBS.items()},
 }
 __all__ = ["errors", "formats", "rotations", *_HOMES]
 

@@ -26,6 +26,7 @@ from .operators.training.statistics import QUANTILES, Statistics, numeric_types
 from .operators.training.steps import Steps
 from .operators.training.transitions import LastStep, Transitions
 from .operators.training.windows import Windows
+from .pipelines.options.shared import RunOptions
 
 if TYPE_CHECKING:
     from .pipelines.ray_data import RayDataset
@@ -184,11 +185,12 @@ class Corpus:
         workers: int | None = None,
     ) -> dict[str, Statistics]:
         """Statistics over every stored row of some columns; by default, of the numeric ones that the episodes share."""
-        from .pipelines.runtime import RunOptions
         from .pipelines.stats import statistics_of
 
         placements = Placements.with_steps(self._selection)
-        return statistics_of(placements, RunOptions(workers, address), numeric_types(placements, columns), quantiles)
+        return statistics_of(
+            placements, RunOptions(workers=workers, address=address), numeric_types(placements, columns), quantiles
+        )
 
     def normalizer(
         self,
@@ -203,11 +205,10 @@ class Corpus:
         The modes are identity, range, max_abs, gaussian, quantile, absolute_action and image. An element that varies
         by less than `constant_below` is only shifted.
         """
-        from .pipelines.runtime import RunOptions
         from .pipelines.stats import statistics_of
 
         placements = Placements.with_steps(self._selection)
-        statistics = partial(statistics_of, placements, RunOptions(workers, address))
+        statistics = partial(statistics_of, placements, RunOptions(workers=workers, address=address))
         return fitting.fit(placements, modes, constant_below, statistics)
 
     def map(
@@ -220,14 +221,12 @@ class Corpus:
     ) -> list[T]:
         """A function's result for each episode, in order. It runs on Ray, and may run twice if a worker dies."""
         from .pipelines.map import map_episodes
-        from .pipelines.runtime import RunOptions
 
-        return map_episodes(self._selection, function, RunOptions(workers, address, progress=progress))
+        return map_episodes(self._selection, function, RunOptions(workers=workers, address=address, progress=progress))
 
     def to_ray(self, columns: Columns = None, *, address: str | None = None) -> RayDataset:
         """The steps as a Ray Data dataset, with `_episode` and `_step` beside the columns."""
         from .pipelines.ray_data import to_ray
-        from .pipelines.runtime import RunOptions
 
         return to_ray(self._selection, columns, RunOptions(address=address))
 

@@ -14,6 +14,7 @@ LAYERS = [
     "rollmill",
     "rollmill.pipelines",
     "rollmill.pipelines.runtime",
+    "rollmill.pipelines.options",
     "rollmill.operators.exports",
     "rollmill.operators.rechunk",
     "rollmill.operators.formats",

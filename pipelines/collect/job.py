@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,16 +11,17 @@ from ...operators.corpus.commit import Chain
 from ...operators.corpus.datasets import check_dataset_name
 from ...operators.corpus.draft import conflict_with
 from ...operators.corpus.index import Index
-from ...operators.corpus.layout import Layout, PerColumn
+from ...operators.corpus.layout import Layout
 from ...operators.corpus.tables import FAILED, FILTERED
 from ...operators.corpus.where import Where
 from ...operators.errors import RollmillError, UsageError
+from ...operators.options import takes
 from ...operators.recording.environment import EnvRecipe
 from ...operators.recording.take import check_instruction
-from ...operators.storage import Location, Options, Place
+from ...operators.storage import Location
 from ...operators.units import parse_duration, parse_size
-from ...operators.user_code import UserCode
-from ..runtime import RunOptions, Runtime, status_of
+from ..options.adding import CollectOptions
+from ..runtime import Runtime, status_of
 from .backlog import Backlog, numbered, unsettled_ranges
 from .checkpoint import Checkpoint
 from .piece import Collector
@@ -32,102 +32,90 @@ from .seeds import MAX_EPISODES
 from .tally import tally
 
 
-def collect(
-    env: UserCode,
-    url: Place,
-    episodes: int,
-    *,
-    seed: int = 0,
-    name: str | None = None,
-    env_kwargs: Mapping[str, Any] | None = None,
-    wrappers: Sequence[UserCode] = (),
-    max_steps: int | None = None,
-    policy: UserCode | None = None,
-    policy_kwargs: Mapping[str, Any] | None = None,
-    checkpoint: Place | None = None,
-    instruction: str | None = None,
-    render: bool = False,
-    images: PerColumn | None = None,
-    where: str | None = None,
-    overwrite: bool = False,
-    max_failures: int = 0,
-    step_timeout: float | str = "10m",
-    envs_per_worker: int = 1,
-    gpus_per_worker: float = 0,
-    worker_memory: int | str | None = None,
-    shard_size: int | str | None = None,
-    row_group_size: int | None = None,
-    source_options: Options | None = None,
-    storage_options: Options | None = None,
-    dry_run: bool = False,
-    time_limit: float | str | None = None,
-    address: str | None = None,
-    workers: int | None = None,
-    progress: bool = True,
-) -> dict[str, Any]:
+@takes(CollectOptions)
+def collect(options: CollectOptions) -> dict[str, Any]:
     """Play episodes 0 to `episodes` - 1 of an environment into the corpus at `url`, and return the report.
 
     `env` is a Gymnasium id, `module:Id`, `module:factory` or a function. Without a `policy`, actions are random.
     Running it again plays only the episodes that are missing or failed.
     """
-    _check_range("--episodes", episodes, 0, MAX_EPISODES)
-    _check_range("--seed", seed, 0, 2**64 - 1)
-    _check_range("--max-failures", max_failures, 0, MAX_EPISODES)
-    _check_range("--envs-per-worker", envs_per_worker, 1, 65_536)
-    if not (0 <= gpus_per_worker <= 1 or (gpus_per_worker > 1 and gpus_per_worker % 1 == 0)):
+    _check_range("--episodes", options.episodes, 0, MAX_EPISODES)
+    _check_range("--seed", options.seed, 0, 2**64 - 1)
+    _check_range("--max-failures", options.max_failures, 0, MAX_EPISODES)
+    _check_range("--envs-per-worker", options.envs_per_worker, 1, 65_536)
+    if not (0 <= options.gpus_per_worker <= 1 or (options.gpus_per_worker > 1 and options.gpus_per_worker % 1 == 0)):
         raise UsageError(
-            f"Expected --gpus-per-worker to be a fraction of one GPU or whole ones, found {gpus_per_worker}."
+            f"Expected --gpus-per-worker to be a fraction of one GPU or whole ones, found {options.gpus_per_worker}."
         )
-    if policy is None and (policy_kwargs or checkpoint):
+    if options.policy is None and (options.policy_kwargs or options.checkpoint):
         raise UsageError("--policy-kwargs and --checkpoint are for a policy, but none is given. Add --policy.")
-    if where is not None:
-        Where(where)
-    with Runtime("collect", RunOptions(workers, address, time_limit, progress)) as runtime:
-        wrappers = [wrappers] if isinstance(wrappers, str) or callable(wrappers) else wrappers
-        maker = EnvRecipe(env, dict(env_kwargs or {}), tuple(wrappers), max_steps).checked()
-        if render and maker.spec:
+    if options.where is not None:
+        Where(options.where)
+    with Runtime("collect", options) as runtime:
+        wrappers = options.wrappers
+        if isinstance(wrappers, str) or callable(wrappers):
+            wrappers = [wrappers]
+        maker = EnvRecipe(options.env, dict(options.env_kwargs or {}), tuple(wrappers), options.max_steps).checked()
+        if options.render and maker.spec:
             maker = replace(maker, kwargs={"render_mode": "rgb_array", **maker.kwargs})
-        if policy is not None:
-            user_code.load(policy, "policy")
-        store = history.store_for_writing(url, storage_options)
+        if options.policy is not None:
+            user_code.load(options.policy, "policy")
+        store = history.store_for_writing(options.url, options.storage_options)
         snapshot = history.latest_or_none(store)
         layout = Layout().updated(**(snapshot.layout if snapshot else {}))
         recipe = Recipe(
-            check_dataset_name(maker.name if name is None else name),
+            check_dataset_name(maker.name if options.name is None else options.name),
             maker,
-            int(seed),
-            policy,
-            dict(policy_kwargs or {}),
-            None if checkpoint is None else Checkpoint.at(Location.parse(checkpoint, source_options)),
-            check_instruction(instruction),
-            render,
-            where,
-            layout.updated(shard_size, row_group_size, images=images),
+            int(options.seed),
+            options.policy,
+            dict(options.policy_kwargs or {}),
+            None
+            if options.checkpoint is None
+            else Checkpoint.at(Location.parse(options.checkpoint, options.source_options)),
+            check_instruction(options.instruction),
+            options.render,
+            options.where,
+            layout.updated(options.shard_size, options.row_group_size, images=options.images),
         )
         index = Index(store, snapshot) if snapshot else None
-        dataset = index.dataset_named(recipe.name) if index and not overwrite else None
+        dataset = index.dataset_named(recipe.name) if index and not options.overwrite else None
         if index and dataset and (conflict := conflict_with(index, dataset, recipe.settings, None)):
             raise conflict
         backlog = Backlog(
-            unsettled_ranges(index.ledger(dataset.id) if index and dataset else (), episodes), envs_per_worker
+            unsettled_ranges(index.ledger(dataset.id) if index and dataset else (), options.episodes),
+            options.envs_per_worker,
         )
-        memory_limit = None if worker_memory is None else parse_size(worker_memory)
-        collector = Collector(recipe, store, envs_per_worker, parse_duration(step_timeout), memory_limit=memory_limit)
-        run = Run(runtime, collector, backlog, {"num_gpus": gpus_per_worker} if gpus_per_worker else {})
+        memory_limit = None if options.worker_memory is None else parse_size(options.worker_memory)
+        collector = Collector(
+            recipe, store, options.envs_per_worker, parse_duration(options.step_timeout), memory_limit=memory_limit
+        )
+        run = Run(runtime, collector, backlog, {"num_gpus": options.gpus_per_worker} if options.gpus_per_worker else {})
 
         todo, error = backlog.size, None
-        report = {"name": recipe.name, "dry_run": dry_run, "episodes": episodes, "already_there": episodes - todo}
+        report = {
+            "name": recipe.name,
+            "dry_run": options.dry_run,
+            "episodes": options.episodes,
+            "already_there": options.episodes - todo,
+        }
         report |= {"collected": 0, "filtered": 0, "failed": 0, "remaining": todo, "warnings": [], "status": "done"}
         if todo:
             weights = [recipe.checkpoint.location] if recipe.checkpoint else []
-            is_own = policy is not None or bool(wrappers) or not isinstance(env, str) or ":" in env
-            runtime.require(reads=weights, writes=[] if dry_run else [store.root], user_code=is_own)
-        if todo and dry_run:
+            is_own = (
+                options.policy is not None or bool(wrappers) or not isinstance(options.env, str) or ":" in options.env
+            )
+            runtime.require(reads=weights, writes=[] if options.dry_run else [store.root], user_code=is_own)
+        if todo and options.dry_run:
             report |= run.predict()
         elif todo:
             chain = Chain(store, create=True)
             publisher = Publisher(
-                chain, recipe, backlog, episodes=episodes, max_failures=max_failures, overwrite=overwrite
+                chain,
+                recipe,
+                backlog,
+                episodes=options.episodes,
+                max_failures=options.max_failures,
+                overwrite=options.overwrite,
             )
             try:
                 run.play(publisher)
@@ -141,12 +129,12 @@ def collect(
             else:
                 publisher.end(status)
             report |= {"collected": counts[ADDED], "filtered": counts[FILTERED], "failed": counts[FAILED]}
-            report |= {"already_there": episodes - left - counts[ADDED] - counts[FILTERED] - counts[FAILED]}
+            report |= {"already_there": options.episodes - left - counts[ADDED] - counts[FILTERED] - counts[FAILED]}
             report |= {"remaining": left, "status": status, "warnings": list(publisher.warnings.values())}
             index, dataset = chain.index, publisher.dataset or dataset
 
         ledger = index.ledger(dataset.id) if index and dataset else ()
-        totals = tally(numbered(rows, episodes) for rows in ledger)
+        totals = tally(numbered(rows, options.episodes) for rows in ledger)
         place = {"corpus": str(store.root), "version": index and index.snapshot.version}
         return runtime.finish(place | report | {"failures": totals.pop("failures"), "dataset": totals}, error)
 

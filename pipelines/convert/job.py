@@ -95,7 +95,9 @@ def convert(
         ),
     )
     task_bytes = None if task_size is None else parse_size(task_size)
-    with Runtime("convert", RunOptions(workers, address, time_limit, progress)) as runtime:
+    with Runtime(
+        "convert", RunOptions(workers=workers, address=address, time_limit=time_limit, progress=progress)
+    ) as runtime:
         store = history.store_for_writing(url, storage_options)
         snapshot = history.latest_or_none(store)
         index = Index(store, snapshot) if snapshot else None

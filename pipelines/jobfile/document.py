@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from ...operators.errors import UsageError
+from ...operators.options.kinds import TEXT_KEYS
 
 _LARGEST_BYTES, _MOST_VALUES, _DEEPEST = 2**20, 100_000, 32
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
@@ -20,7 +21,6 @@ _INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,30}|[1-9]\d{0,2}(_\d{3}){1,9})")
 _DECIMAL = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _AMBIGUOUS = {"yes": "true", "on": "true", "no": "false", "off": "false"}  # In YAML 1.1 they mean these.
-_ALWAYS_TEXT = ("key", "secret", "token", "password", "username", "profile")
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class _Builder:
             return Value([self.build(item, depth + 1) for item in node.value], where)
         if isinstance(node, yaml.MappingNode):
             return Value(self._mapping(node, depth), where)
-        style, is_secret = getattr(node, "style", None), key is not None and key.value in _ALWAYS_TEXT
+        style, is_secret = getattr(node, "style", None), key is not None and key.value in TEXT_KEYS
         if style != "'":
             _refuse_other_variables(node.value, where, is_secret)
         text = _VARIABLE.sub(lambda match: _substitute(match, where), node.value)

@@ -10,29 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from ...operators.errors import NotFoundError, UsageError
-from ...operators.storage import Options, Place
+from ...operators.options import takes
 from ...operators.units import parse_duration
+from ..jobs import function_of
+from ..options.adding import JobFileOptions
 from ..runtime import Interrupted, worst
 from ..runtime.stopping import interrupting_on_sigterm
 from . import document, submission
-from .steps import Job, Step, function_of, options_of, parse
+from .steps import Job, Step, options_of, parse
 
 _NOT_RUN = "not run"
 
 
-def run(
-    job: Place | Mapping[str, Any],
-    *,
-    submit: str | None = None,
-    detach: bool = False,
-    source_options: Options | None = None,
-    storage_options: Options | None = None,
-    dry_run: bool = False,
-    time_limit: float | str | None = None,
-    address: str | None = None,
-    workers: int | None = None,
-    progress: bool = True,
-) -> dict[str, Any]:
+@takes(JobFileOptions)
+def run(options: JobFileOptions) -> dict[str, Any]:
     """Run the steps of a job file, or of a dict like one, in order and up to the first that fails.
 
     Paths and modules are found from the file's folder. Options given here win over the file's.
@@ -41,26 +32,32 @@ def run(
         submit: The URL of a Ray dashboard, to run the job there through the Jobs API.
         detach: Return as soon as the job is submitted.
     """
-    if detach and not submit:
+    if options.detach and not options.submit:
         raise UsageError("--detach leaves a submitted job running, so it needs --submit URL.")
-    if submit and address:
+    if options.submit and options.address:
         raise UsageError("--address runs the job from here, and --submit on the cluster. Give one of them.")
-    path = None if isinstance(job, Mapping) else Path(os.fspath(job)).expanduser()
+    path = None if isinstance(options.job, Mapping) else Path(os.fspath(options.job)).expanduser()
     if path and path.name == submission.PARCEL:
-        return _run_steps(submission.unpack(path), progress)
+        return _run_steps(submission.unpack(path), options.progress)
 
-    given = {"source_options": source_options, "storage_options": storage_options, "address": address}
+    given = {
+        "source_options": options.source_options,
+        "storage_options": options.storage_options,
+        "address": options.address,
+    }
     overrides = {key: value for key, value in given.items() if value} | (
-        {} if workers is None else {"workers": workers}
+        {} if options.workers is None else {"workers": options.workers}
     )
-    parsed = parse(document.read(path) if path else document.Value.of(job, "The job"), overrides)
-    limit = parsed.time_limit if time_limit is None else parse_duration(time_limit)
-    parsed = replace(parsed, time_limit=limit, dry_run=dry_run or parsed.dry_run)
+    parsed = parse(document.read(path) if path else document.Value.of(options.job, "The job"), overrides)
+    limit = parsed.time_limit if options.time_limit is None else parse_duration(options.time_limit)
+    parsed = replace(parsed, time_limit=limit, dry_run=options.dry_run or parsed.dry_run)
     is_piped = path is None or path.absolute().is_relative_to("/dev/fd") or path == Path("/dev/stdin")
     with contextlib.chdir(path.parent if path and not is_piped else "."), interrupting_on_sigterm():
-        if submit:
-            return submission.submit(parsed, path.name if path else None, submit, detach=detach, progress=progress)
-        return _run_steps(parsed, progress)
+        if options.submit:
+            return submission.submit(
+                parsed, path.name if path else None, options.submit, detach=options.detach, progress=options.progress
+            )
+        return _run_steps(parsed, options.progress)
 
 
 def _run_steps(job: Job, progress: bool) -> dict[str, Any]:

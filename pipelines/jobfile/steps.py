@@ -5,19 +5,19 @@ from __future__ import annotations
 import difflib
 import inspect
 import typing
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, fields
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from ...operators.errors import UsageError
 from ...operators.units import parse_duration
+from ..jobs import JOBS, function_of
 from .document import Value
 
-JOBS = ("collect", "convert", "optimize", "rechunk", "export", "delete", "gc", "verify", "lint", "stats", "info")
+STEPS = [name for name, job in JOBS.items() if job.is_step]
 # At the top of a file, these hold for every step that takes them. `time_limit` is for all steps together.
 SHARED = ("corpus", "storage_options", "source_options", "address", "workers", "dry_run", "time_limit")
 _KEYS = {"url": "corpus"}  # Where a file's word is the command line's rather than the function's.
@@ -46,7 +46,7 @@ class Option:
     adapter: TypeAdapter[Any]
 
     def parse(self, key: str, value: Value) -> Any:
-        if key.endswith(("_kwargs", "_options")):
+        if key.endswith(("_kwargs", "_options", "metadata")):
             value.refuse_ambiguous_words()
         problems: list[Any] = []
         for as_typed in (False, True):  # `name: 1.10` is text after all.
@@ -66,11 +66,6 @@ def _described(key: str, value: Value) -> str:
     return "nothing" if value.content is None else "text" if key.endswith("options") else repr(value.content)
 
 
-def function_of(job: str) -> Callable[..., dict[str, Any]]:
-    function: Callable[..., dict[str, Any]] = getattr(import_module(f"..{job}", __package__), job)
-    return function
-
-
 @cache
 def options_of(job: str) -> dict[str, Option]:
     """By their keys in a file."""
@@ -86,7 +81,7 @@ def options_of(job: str) -> dict[str, Option]:
 
 def parse(root: Value, overrides: Mapping[str, Any]) -> Job:
     """`overrides` are shared options that win over the file's."""
-    top = _entries(root, "a job file", ["steps", *SHARED, *JOBS], ignoring="x-")
+    top = _entries(root, "a job file", ["steps", *SHARED, *STEPS], ignoring="x-")
     shared = {key: top.pop(key) for key in SHARED if key in top}
     if len(top) != 1:
         raise [root, *top.values()][-1].error(
@@ -113,8 +108,8 @@ def _step(item: Value, shared: dict[str, Value], overrides: Mapping[str, Any]) -
         key, extra = list(item.content.items())[1]
         raise extra.error(f"expected one job in each step, found also `{key}`. Indent a job's options below its name.")
     if not item.content:
-        raise item.error(f"expected a step, one of {', '.join(JOBS)}.")
-    [(job, body)] = _entries(item, "a step", JOBS).items()
+        raise item.error(f"expected a step, one of {', '.join(STEPS)}.")
+    [(job, body)] = _entries(item, "a step", STEPS).items()
     known = options_of(job)
     given = {key: value for key, value in shared.items() if key in known} | _entries(body, f"`{job}`", known)
     if missing := [key for key, option in known.items() if option.is_required and key not in given]:

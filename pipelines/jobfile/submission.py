@@ -28,7 +28,7 @@ from .steps import Job, Step
 
 PARCEL = ".rollmill-submitted.json"
 _REPORT_START = '{"status": '
-_PLACES = ("url", "dest", "output")
+_PLACES = ("url", "dest", "output", "a", "b")
 _POLL_SECONDS, _PATIENCE_SECONDS = 1, 60
 
 

@@ -9,16 +9,17 @@ from ...operators.corpus import history
 from ...operators.corpus.commit import Chain
 from ...operators.corpus.draft import Draft
 from ...operators.corpus.index import Index
-from ...operators.corpus.layout import Layout, PerColumn, matches, rule_for
+from ...operators.corpus.layout import Layout, matches, rule_for
 from ...operators.corpus.shard import TABLE
 from ...operators.corpus.snapshot import Snapshot
 from ...operators.corpus.store import Store
 from ...operators.corpus.tables import SHARDS
 from ...operators.errors import RollmillError, UsageError
+from ...operators.options import takes
 from ...operators.plain import to_json
-from ...operators.storage import Options, Place
 from ...operators.units import counted
-from ..runtime import RunOptions, Runtime, status_of
+from ..options.maintaining import OptimizeOptions
+from ..runtime import Runtime, status_of
 from .estimate import estimate
 from .plan import Piece, Plan, plan
 from .publish import OPERATION, Publisher
@@ -29,47 +30,38 @@ _MOST_PASSES = 4
 _COUNTS = ("moved", "re_encoded", "shards_dropped", "shards_written", "bytes_written", "evicted", "pairs_dropped")
 
 
-def optimize(
-    url: Place,
-    *,
-    shard_size: int | str | None = None,
-    chunk_size: PerColumn | None = None,
-    chunks: PerColumn | None = None,
-    compression: PerColumn | None = None,
-    images: PerColumn | None = None,
-    row_group_size: int | None = None,
-    storage_options: Options | None = None,
-    dry_run: bool = False,
-    time_limit: float | str | None = None,
-    address: str | None = None,
-    workers: int | None = None,
-    progress: bool = True,
-) -> dict[str, Any]:
+@takes(OptimizeOptions)
+def optimize(options: OptimizeOptions) -> dict[str, Any]:
     """Rewrite the shards that are small, hold deleted episodes or differ from the layout, while others go on working.
 
     The corpus remembers the lossless options as its layout. A lossy `images` is an edit, and applies to this run only.
     """
-    rules = {"chunk_size": chunk_size, "chunks": chunks, "compression": compression, "images": images}
+    rules = {
+        "chunk_size": options.chunk_size,
+        "chunks": options.chunks,
+        "compression": options.compression,
+        "images": options.images,
+    }
 
     def layout_of(snapshot: Snapshot) -> Layout:
-        return Layout().updated(**snapshot.layout).updated(shard_size, row_group_size, **rules)
+        return Layout().updated(**snapshot.layout).updated(options.shard_size, options.row_group_size, **rules)
 
     asked = layout_of(Snapshot())  # Wrong options come first.
-    with Runtime(OPERATION, RunOptions(workers, address, time_limit, progress)) as runtime:
-        chain = Chain(history.store_for_writing(url, storage_options))
+    with Runtime(OPERATION, options) as runtime:
+        chain = Chain(history.store_for_writing(options.url, options.storage_options))
         before, layout = chain.index, layout_of(chain.snapshot)
         work = plan(before, layout)
         _check_axes(asked, work)
         warnings = list(dict.fromkeys(_warnings(layout, work)))
         report = {
             "corpus": str(chain.store.root),
-            "dry_run": dry_run,
+            "dry_run": options.dry_run,
             "layout": layout.remembered(),
             "warnings": warnings,
             "planned": _describe(work.pieces),
             "before": _totals(before),
         }
-        if dry_run:
+        if options.dry_run:
             columns = estimate(before, layout, work.pieces)
             recoded = sum(column["after"]["bytes"] - column["before"]["bytes"] for column in columns)
             dead = sum(old.shard.bytes - old.bytes for piece in work.pieces for old in piece.shards if old.dead)

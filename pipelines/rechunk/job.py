@@ -52,7 +52,9 @@ def rechunk(
         raise UsageError("--overwrite replaces a destination, and none was given.")
     location = Location.parse(source, source_options or (storage_options if dest is None else None))
     with (
-        Runtime("rechunk", RunOptions(workers, address, time_limit, progress)) as runtime,
+        Runtime(
+            "rechunk", RunOptions(workers=workers, address=address, time_limit=time_limit, progress=progress)
+        ) as runtime,
         Store.open(location) as store,
     ):
         tree, target, recovered = Tree(store), None, []

@@ -8,13 +8,13 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, TypeVar
 
 from ...operators.errors import RollmillError, UsageError
 from ...operators.storage import Location
 from ...operators.units import parse_duration
+from ..options.shared import RunOptions
 from . import preflight
 from .capacity import Capacity, local_cores
 from .executor import Executor, InProcess
@@ -31,16 +31,6 @@ Result = TypeVar("Result")
 _SECONDS_WORTH_RAY = 12  # Of work on one core. Starting Ray takes about a third of that.
 _FIRST_COMMIT_SECONDS, _LONGEST_COMMIT_SECONDS = 1.0, 10.0
 _POLL_SECONDS = 0.25
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    """The options that every job takes."""
-
-    workers: int | None = None
-    address: str | None = None
-    time_limit: float | str | None = None
-    progress: bool = True
 
 
 class Runtime:

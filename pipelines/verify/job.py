@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -12,43 +11,35 @@ from ...operators.corpus.index_pages import is_page
 from ...operators.corpus.selection import Selection
 from ...operators.corpus.tables import DATASETS, SHARDS, TABLES
 from ...operators.errors import CorpusError, UsageError
-from ...operators.storage import Options, Place
+from ...operators.options import takes
 from ...operators.storage.location import in_parallel
-from ...operators.user_code import UserCode
-from ..runtime import RunOptions, Runtime, status_of
+from ..options.checking import MIN_PSNR, VerifyOptions
+from ..runtime import Runtime, status_of
 from .repair import drop_shards
 from .shards import Problem, ShardClaim, check_shard, claims, file_problem
-from .sources import MIN_PSNR, SourceCheck
+from .sources import SourceCheck
 
 _BYTES_PER_SECOND = 500e6
 _SECONDS_PER_SHARD = 0.01
 
 
-def verify(
-    url: Place,
-    *,
-    repair: bool = False,
-    against_sources: bool = False,
-    transform: UserCode | Sequence[UserCode] | None = None,
-    min_psnr: float = MIN_PSNR,
-    source_options: Options | None = None,
-    storage_options: Options | None = None,
-    time_limit: float | str | None = None,
-    address: str | None = None,
-    workers: int | None = None,
-    progress: bool = True,
-) -> dict[str, Any]:
+@takes(VerifyOptions)
+def verify(options: VerifyOptions) -> dict[str, Any]:
     """Check every file of a snapshot against its checksum, and every count against the index.
 
     `repair` drops the episodes of damaged shards, and the next `convert` or `collect` restores them.
     `against_sources` then compares the values of converted episodes with their sources.
     """
-    if not against_sources and (transform or source_options or min_psnr != MIN_PSNR):
+    if not options.against_sources and (options.transform or options.source_options or options.min_psnr != MIN_PSNR):
         raise UsageError("--transform, --source-option and --min-psnr need --against-sources.")
-    chain = Chain(history.store_for_writing(url, storage_options)) if repair else None
-    index = Selection.open(url, options=storage_options).index
+    chain = Chain(history.store_for_writing(options.url, options.storage_options)) if options.repair else None
+    index = Selection.open(options.url, options=options.storage_options).index
     problems = _check_index(index)
-    sources = SourceCheck(index, transform, source_options, min_psnr) if against_sources and not problems else None
+    sources = (
+        SourceCheck(index, options.transform, options.source_options, options.min_psnr)
+        if options.against_sources and not problems
+        else None
+    )
     total = 0 if problems else index.count(SHARDS)
     checked = {"shards": 0, "episodes": 0, "bytes": 0}
     damage: list[Problem] = []  # What `repair` can mend.
@@ -61,7 +52,7 @@ def verify(
         checked["bytes"] += claim.row["bytes"]
         return 1
 
-    with Runtime("verify", RunOptions(workers, address, time_limit, progress)) as runtime:
+    with Runtime("verify", options) as runtime:
         runtime.require(reads=[index.store.root], user_code=bool(sources and sources.transform))
         seconds = index.total("bytes", SHARDS) / _BYTES_PER_SECOND + total * _SECONDS_PER_SHARD
         work = partial(check_shard, index.store)
@@ -80,8 +71,8 @@ def verify(
                 "ok": status == "done",
                 "version": index.snapshot.version,
                 **checked,
-                **({"repaired": repaired} if repair else {}),
-                **({"sources": compared} if against_sources else {}),
+                **({"repaired": repaired} if options.repair else {}),
+                **({"sources": compared} if options.against_sources else {}),
                 "problems": [asdict(problem) for problem in sorted(problems, key=lambda problem: problem.file)],
             }
         )

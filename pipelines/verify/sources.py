@@ -27,7 +27,6 @@ from ..convert.recipe import Recipe
 from ..runtime import Runtime, should_stop
 from .shards import Problem
 
-MIN_PSNR = 25.0
 _LISTED = 100
 _COUNTS = ("compared", "differing", "edited", "left_out", "not_converted", "remaining")
 

@@ -1,7 +1,6 @@
 """What all commands share: `--json`, `--debug`, errors and the exit status."""
 
 import contextlib
-import functools
 import inspect
 import sys
 import traceback
@@ -12,7 +11,10 @@ import typer
 
 from .. import __version__
 from ..operators.errors import RollmillError, describe
+from ..operators.options import OptionGroup, Switch
+from ..pipelines.jobs import function_of
 from .help import Command, Commands
+from .options import keywords_of, parameters_of
 from .output import print_json, print_lines
 
 Report: TypeAlias = dict[str, Any]
@@ -22,13 +24,12 @@ Render: TypeAlias = Callable[[Report], Iterable[str]]
 _EXIT_STATUSES = {"fault": 1, "partial": 3}
 _USAGE_STATUS = 2
 RENDERERS: dict[str, Render] = {}  # By command, for the steps of a job file.
-_SHARED_OPTIONS = [
-    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Annotated[bool, option])
-    for name, option in (
-        ("as_json", typer.Option("--json", help="Print the report as one JSON object.")),
-        ("debug", typer.Option("--debug", help="Show a traceback on errors.")),
-    )
-]
+
+
+class _EveryCommand(OptionGroup):
+    as_json: Annotated[bool, Switch("Print the report as one JSON object.", "--json")] = False
+    debug: Annotated[bool, Switch("Show a traceback on errors.")] = False
+
 
 app = typer.Typer(
     cls=Commands,
@@ -52,29 +53,33 @@ def _root(
     """Collect, convert and maintain robot-learning and offline-RL data."""
 
 
-def command(render: Render, example: str) -> Callable[[Callable[..., Report]], Callable[..., Report]]:
-    """Declare a command from a function that returns a report, which `render` turns into lines for people."""
+def add_command(
+    name: str, options: type[OptionGroup], render: Render, example: str, call: Callable[..., Report] | None = None
+) -> None:
+    """Make a job a command. `render` turns its report into lines for people.
 
-    def declare(function: Callable[..., Report]) -> Callable[..., Report]:
-        @functools.wraps(function)
-        def run(*, as_json: bool, debug: bool, **options: Any) -> None:
-            try:
-                with contextlib.redirect_stdout(sys.stderr):  # Users' environments and policies print too.
-                    report = function(**options)
-            except (Exception, KeyboardInterrupt) as error:
-                _fail(error, render, as_json, debug)
-            print_json(report) if as_json else print_lines(render(report))
-            raise typer.Exit(_EXIT_STATUSES.get(report.get("status", ""), 0))
+    Args:
+        call: Takes the job's keywords and `as_json`, for a command that does more than call the job.
+    """
 
-        RENDERERS[function.__name__] = render
-        signature = inspect.signature(function, eval_str=True)
-        parameters = [*signature.parameters.values(), *_SHARED_OPTIONS]
-        run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        app.command(cls=Command, epilog=f"\b\nExample:\n  rollmill {example}")(run)
-        return function
+    def run(*, as_json: bool, debug: bool, **typed: Any) -> None:
+        try:
+            with contextlib.redirect_stdout(sys.stderr):  # Users' environments and policies print too.
+                keywords = keywords_of(options, typed)
+                report = call(as_json=as_json, **keywords) if call else function_of(name)(**keywords)
+        except (Exception, KeyboardInterrupt) as error:
+            _fail(error, render, as_json, debug)
+        if as_json:
+            print_json(report)
+        else:
+            print_lines(render(report))
+        raise typer.Exit(_EXIT_STATUSES.get(report.get("status", ""), 0))
 
-    return declare
+    RENDERERS[name] = render
+    parameters = [*parameters_of(options), *parameters_of(_EveryCommand)]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app.command(name, cls=Command, help=inspect.getdoc(options), epilog=f"\b\nExample:\n  rollmill {example}")(run)
 
 
 def was_stopped(report: Report) -> bool:

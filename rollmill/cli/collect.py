@@ -1,37 +1,16 @@
 """The `collect`, `status` and `replay` commands."""
 
-import json
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument, Option
-
-import rollmill
-
-from ..operators.errors import UsageError
 from ..operators.units import counted, format_duration, format_size
-from . import options as opt
-from .app import Report, command, was_stopped
+from ..pipelines.options.adding import CollectOptions
+from ..pipelines.options.checking import ReplayOptions
+from ..pipelines.options.looking import StatusOptions
+from .app import Report, add_command, was_stopped
 from .output import table
 
 _LISTED = 10
-_ENV_HELP = "A Gymnasium id, module:Id or module:factory."
-
-EnvKwargs = Annotated[list[str] | None, Option(metavar="JSON|K=V", help="Arguments for the environment.")]
-Wrappers = Annotated[
-    list[str] | None,
-    Option("--wrapper", metavar="MOD:NAME[=JSON]", help="A wrapper and its arguments, innermost first."),
-]
-
-
-def _arguments(texts: list[str] | None, option: str) -> dict[str, Any]:
-    arguments: dict[str, Any] = {}
-    for text in texts or ():
-        try:
-            arguments |= json.loads(text) if text.lstrip().startswith("{") else opt.key_values([text])
-        except (ValueError, RecursionError) as error:
-            raise UsageError(f"""Expected {option} as '{{"size": 3}}' or as size=3: {error}""") from error
-    return arguments
 
 
 def _averages(totals: Report) -> str:
@@ -75,76 +54,12 @@ def render_collect(report: Report) -> Iterator[str]:
         yield "Stopped at the time limit. The same command does the rest."
 
 
-@command(render_collect, "collect CartPole-v1 my-corpus --episodes 1000 --policy my_code:make_policy")
-def collect(
-    env: Annotated[str, Argument(metavar="ENV", help=_ENV_HELP, show_default=False)],
-    corpus: opt.Corpus,
-    episodes: Annotated[int, Option(metavar="N", help="How many to play in all, kept or not.")],
-    seed: Annotated[int, Option(metavar="S", help="Decides every episode's seeds.")] = 0,
-    name: Annotated[str | None, Option(metavar="D", help="The dataset. By default, the environment's id.")] = None,
-    env_kwargs: EnvKwargs = None,
-    wrappers: Wrappers = None,
-    max_steps: Annotated[int | None, Option(metavar="N", help="Truncate episodes at this length.")] = None,
-    policy: Annotated[str | None, Option(metavar="MOD:FACTORY", help="Makes the policy. By default, random.")] = None,
-    policy_kwargs: Annotated[list[str] | None, Option(metavar="JSON|K=V", help="Arguments for the factory.")] = None,
-    checkpoint: Annotated[str | None, Option(metavar="URL", help="A file or folder for the factory.")] = None,
-    instruction: Annotated[str | None, Option(metavar="TEXT", help="The task of every episode.")] = None,
-    render: Annotated[bool, Option("--render", help="Store rendered frames as info/render.")] = False,
-    images: opt.Images = None,
-    where: opt.Where = None,
-    overwrite: opt.Overwrite = False,
-    max_failures: Annotated[int, Option(metavar="N", help="How many episodes may fail before the job stops.")] = 0,
-    step_timeout: Annotated[str, Option(metavar="TIME", help="A step that takes longer has hung; 0 waits.")] = "10m",
-    envs_per_worker: Annotated[int, Option(metavar="N", help="The batch size of a policy that has `act`.")] = 1,
-    gpus_per_worker: Annotated[float, Option(metavar="X", help="GPUs for each worker, such as 0.25.")] = 0,
-    worker_memory: Annotated[
-        str | None, Option(metavar="SIZE", help="Replace a worker that takes more. By default, once it grows by 2 GB.")
-    ] = None,
-    shard_size: opt.ShardSize = None,
-    row_group_size: opt.RowGroupSize = None,
-    source_option: Annotated[
-        list[str] | None, Option(metavar="K=V", help="An fsspec option for the checkpoint.")
-    ] = None,
-    storage_option: opt.StorageOption = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Play a few episodes, and predict time, size and memory.")
-    ] = False,
-    time_limit: opt.TimeLimit = None,
-    address: opt.Address = None,
-    workers: opt.Workers = None,
-) -> Report:
-    """Play episodes of an environment into a corpus. A second run plays only what is missing."""
-    return rollmill.collect(
-        env,
-        corpus,
-        episodes,
-        seed=seed,
-        name=name,
-        env_kwargs=_arguments(env_kwargs, "--env-kwargs"),
-        wrappers=wrappers or (),
-        max_steps=max_steps,
-        policy=policy,
-        policy_kwargs=_arguments(policy_kwargs, "--policy-kwargs"),
-        checkpoint=checkpoint,
-        instruction=instruction,
-        render=render,
-        images=images,
-        where=where,
-        overwrite=overwrite,
-        max_failures=max_failures,
-        step_timeout=step_timeout,
-        envs_per_worker=envs_per_worker,
-        gpus_per_worker=gpus_per_worker,
-        worker_memory=worker_memory,
-        shard_size=shard_size,
-        row_group_size=row_group_size,
-        source_options=opt.key_values(source_option),
-        storage_options=opt.key_values(storage_option),
-        dry_run=dry_run,
-        time_limit=time_limit,
-        address=address,
-        workers=workers,
-    )
+add_command(
+    "collect",
+    CollectOptions,
+    render_collect,
+    "collect CartPole-v1 my-corpus --episodes 1000 --policy my_code:make_policy",
+)
 
 
 def render_status(report: Report) -> Iterator[str]:
@@ -174,10 +89,7 @@ def render_status(report: Report) -> Iterator[str]:
             yield from _failures(run["failures"], run["failed"])
 
 
-@command(render_status, "status s3://lab/my-corpus")
-def status(corpus: opt.Snapshot, storage_option: opt.StorageOption = None) -> Report:
-    """Show each collection run's progress, rate, mean return and success rate."""
-    return rollmill.status(corpus, storage_options=opt.key_values(storage_option))
+add_command("status", StatusOptions, render_status, "status s3://lab/my-corpus")
 
 
 def render_replay(report: Report) -> Iterator[str]:
@@ -191,29 +103,4 @@ def render_replay(report: Report) -> Iterator[str]:
     yield f"{counted(report['episodes'], 'episode')} = {outcomes}"
 
 
-@command(render_replay, "replay my-corpus --import ale_py --limit 100")
-def replay(
-    corpus: opt.Snapshot,
-    where: opt.Where = None,
-    limit: Annotated[int | None, Option(metavar="N", help="Only the first N episodes.")] = None,
-    env: Annotated[str | None, Option("--env", metavar="ENV", help=f"{_ENV_HELP} By default, the stored id.")] = None,
-    env_kwargs: EnvKwargs = None,
-    wrappers: Wrappers = None,
-    imports: Annotated[
-        list[str] | None, Option("--import", metavar="MODULE", help="Registers the environment, or has its wrappers.")
-    ] = None,
-    tolerance: Annotated[float, Option(metavar="X", help="How far floating-point values may differ.")] = 0,
-    storage_option: opt.StorageOption = None,
-) -> Report:
-    """Run recorded actions through the environment again, and report the first step that differs."""
-    return rollmill.replay(
-        corpus,
-        where=where,
-        limit=limit,
-        env=env,
-        env_kwargs=_arguments(env_kwargs, "--env-kwargs"),
-        wrappers=wrappers,
-        imports=imports or (),
-        tolerance=tolerance,
-        storage_options=opt.key_values(storage_option),
-    )
+add_command("replay", ReplayOptions, render_replay, "replay my-corpus --import ale_py --limit 100")

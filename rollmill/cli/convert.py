@@ -1,16 +1,10 @@
 """The `convert` command."""
 
 from collections.abc import Iterator
-from typing import Annotated
-
-from typer import Argument, Option
-
-import rollmill
 
 from ..operators.units import counted, format_duration, format_size
-from . import options as opt
-from . import transform_options as edits
-from .app import Report, command, was_stopped
+from ..pipelines.options.adding import ConvertOptions
+from .app import Report, add_command, was_stopped
 from .output import table, type_text
 
 _LISTED = 10
@@ -79,73 +73,4 @@ def _details(dataset: Report, dry_run: bool, brief: bool) -> Iterator[str]:
             yield f"  {label}: and more, which --json lists"
 
 
-@command(render, "convert s3://lab/demos/ my-corpus --images jpeg:90 --on-error skip")
-def convert(
-    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Files, folders, globs or bucket prefixes.")],
-    corpus: opt.Corpus,
-    format: Annotated[str | None, Option(metavar="F", help="Look only for this format. By default, any.")] = None,
-    name: Annotated[str | None, Option(metavar="D", help="The dataset's name; for several, their prefix.")] = None,
-    images: opt.Images = None,
-    limit: Annotated[int | None, Option(metavar="N", help="Only each dataset's first N episodes.")] = None,
-    where: opt.Where = None,
-    keep: edits.Keep = None,
-    drop: edits.Drop = None,
-    rename: edits.Rename = None,
-    channels: edits.Channels = None,
-    crop: edits.Crop = None,
-    rotation: edits.Rotation = None,
-    cast: edits.Cast = None,
-    resize: edits.Resize = None,
-    flip: edits.Flip = None,
-    shift_actions: edits.ShiftActions = None,
-    subsample: edits.Subsample = None,
-    transform: edits.Transform = None,
-    format_option: Annotated[list[str] | None, Option(metavar="K=V", help="An option of the source's format.")] = None,
-    on_error: Annotated[str, Option(metavar="stop|skip", help="At a bad episode, stop or set it aside.")] = "stop",
-    overwrite: opt.Overwrite = False,
-    check: Annotated[bool, Option("--check", help="Decode every stored frame, encoded or copied.")] = False,
-    shard_size: opt.ShardSize = None,
-    row_group_size: opt.RowGroupSize = None,
-    task_size: Annotated[str | None, Option(metavar="SIZE", help="How much of a source one task reads.")] = None,
-    source_option: opt.SourceOption = None,
-    storage_option: opt.StorageOption = None,
-    dry_run: opt.DryRun = False,
-    time_limit: opt.TimeLimit = None,
-    address: opt.Address = None,
-    workers: opt.Workers = None,
-) -> Report:
-    """Convert datasets into a corpus. A second run reads only what is new, changed or failed."""
-    return rollmill.convert(
-        sources,
-        corpus,
-        format=format,
-        name=name,
-        images=images,
-        limit=limit,
-        where=where,
-        keep=keep,
-        drop=drop,
-        rename=rename,
-        channels=channels,
-        crop=crop,
-        rotation=rotation,
-        cast=cast,
-        resize=resize,
-        flip=flip,
-        shift_actions=shift_actions,
-        subsample=subsample,
-        transform=transform,
-        format_options=opt.key_values(format_option),
-        on_error=on_error,
-        overwrite=overwrite,
-        check=check,
-        shard_size=shard_size,
-        row_group_size=row_group_size,
-        task_size=task_size,
-        source_options=opt.key_values(source_option),
-        storage_options=opt.key_values(storage_option),
-        dry_run=dry_run,
-        time_limit=time_limit,
-        address=address,
-        workers=workers,
-    )
+add_command("convert", ConvertOptions, render, "convert s3://lab/demos/ my-corpus --images jpeg:90 --on-error skip")

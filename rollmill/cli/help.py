@@ -4,14 +4,10 @@ from typing import Any
 
 from typer.core import TyperArgument, TyperCommand, TyperGroup
 
-SECTIONS = {
-    "Add data": ("collect", "convert", "run"),
-    "Look": ("info", "view", "query", "stats", "status"),
-    "Check": ("verify", "lint", "replay", "diff"),
-    "Edit": ("delete", "relabel", "cut", "rename", "remove", "capacity"),
-    "Maintain": ("optimize", "gc", "log", "tag", "rollback"),
-    "For other tools": ("export", "rechunk"),
-}
+from ..pipelines.jobs import JOBS, LOOK
+
+SECTIONS = {job.section: [name for name in JOBS if JOBS[name].section == job.section] for job in JOBS.values()}
+SECTIONS[LOOK].insert(1, "view")  # It serves until it is stopped, so it is no job.
 
 
 class Commands(TyperGroup):

@@ -1,15 +1,12 @@
 """Commands that look at a corpus: `info`, `log`, `diff` and `verify`."""
 
 from collections.abc import Iterator
-from typing import Annotated
-
-from typer import Argument, Option
-
-import rollmill
 
 from ..operators.units import counted, format_size
-from . import options as opt
-from .app import Report, command
+from ..pipelines.options.checking import DiffOptions, VerifyOptions
+from ..pipelines.options.looking import InfoOptions
+from ..pipelines.options.maintaining import LogOptions
+from .app import Report, add_command
 from .output import table, type_text
 
 
@@ -37,10 +34,7 @@ def render_info(report: Report) -> Iterator[str]:
         yield from table(("column", "type", "stored as", "size"), rows, "  ")
 
 
-@command(render_info, "info s3://lab/corpus")
-def info(corpus: opt.Snapshot, storage_option: opt.StorageOption = None) -> Report:
-    """Show the datasets of a corpus, with their columns, sizes and codecs."""
-    return rollmill.info(corpus, storage_options=opt.key_values(storage_option))
+add_command("info", InfoOptions, render_info, "info s3://lab/corpus")
 
 
 def render_log(report: Report) -> Iterator[str]:
@@ -59,14 +53,7 @@ def render_log(report: Report) -> Iterator[str]:
         yield f"and {earlier:,} earlier; raise --limit to see them"
 
 
-@command(render_log, "log my-corpus --limit 10")
-def log(
-    corpus: opt.Snapshot,
-    limit: Annotated[int, Option(metavar="N", min=1, help="How many commits to show.")] = 50,
-    storage_option: opt.StorageOption = None,
-) -> Report:
-    """Show the commits of a corpus, newest first."""
-    return rollmill.log(corpus, limit=limit, storage_options=opt.key_values(storage_option))
+add_command("log", LogOptions, render_log, "log my-corpus --limit 10")
 
 
 def render_diff(report: Report) -> Iterator[str]:
@@ -85,16 +72,7 @@ def render_diff(report: Report) -> Iterator[str]:
         )
 
 
-@command(render_diff, "diff my-corpus@3 my-corpus")
-def diff(
-    a: Annotated[str, Argument(metavar="A", help="A corpus, or CORPUS@VERSION.")],
-    b: Annotated[str, Argument(metavar="B", help="Another.")],
-    storage_option: opt.StorageOption = None,
-    address: opt.Address = None,
-    workers: opt.Workers = None,
-) -> Report:
-    """Compare two corpora or snapshots by their values, not their layout. Exits 1 if they differ."""
-    return rollmill.diff(a, b, storage_options=opt.key_values(storage_option), address=address, workers=workers)
+add_command("diff", DiffOptions, render_diff, "diff my-corpus@3 my-corpus")
 
 
 def render_verify(report: Report) -> Iterator[str]:
@@ -131,31 +109,4 @@ def _render_sources(sources: Report) -> Iterator[str]:
     yield from (f"{name}: not converted from a source, so not compared" for name in sources["without_source"])
 
 
-@command(render_verify, "verify s3://lab/corpus")
-def verify(
-    corpus: opt.Snapshot,
-    repair: Annotated[bool, Option("--repair", help="Drop the episodes of damaged files, for a job to redo.")] = False,
-    against_sources: Annotated[bool, Option("--against-sources", help="Also compare values with the sources.")] = False,
-    transform: Annotated[
-        list[str] | None, Option(metavar="MODULE:FUNCTION", help="Your transform, if the conversion used one.")
-    ] = None,
-    min_psnr: Annotated[float, Option(metavar="DB", help="The least that a lossily encoded frame may have.")] = 25.0,
-    source_option: opt.SourceOption = None,
-    storage_option: opt.StorageOption = None,
-    time_limit: opt.TimeLimit = None,
-    address: opt.Address = None,
-    workers: opt.Workers = None,
-) -> Report:
-    """Check every file against its checksum, and every count against the index. Exits 1 on a fault."""
-    return rollmill.verify(
-        corpus,
-        repair=repair,
-        against_sources=against_sources,
-        transform=transform,
-        min_psnr=min_psnr,
-        source_options=opt.key_values(source_option),
-        storage_options=opt.key_values(storage_option),
-        time_limit=time_limit,
-        address=address,
-        workers=workers,
-    )
+add_command("verify", VerifyOptions, render_verify, "verify s3://lab/corpus")

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-import rollmill
-
 from ..operators.units import counted, format_duration, format_size
-from . import options as opt
-from .app import Report, command
+from ..pipelines.options.maintaining import OptimizeOptions
+from .app import Report, add_command
 from .output import table
 
 _REASONS = {"small": "small", "large": "too large", "deleted": "with deleted episodes", "layout": "in another layout"}
@@ -60,36 +58,4 @@ def _results(report: Report) -> Iterator[str]:
         yield "Stopped at the time limit. The same command does the rest."
 
 
-@command(render, "optimize s3://lab/corpus --compression zstd:9 --time-limit 2h")
-def optimize(
-    corpus: opt.Corpus,
-    shard_size: opt.ShardSize = None,
-    chunk_size: opt.ChunkSize = None,
-    chunks: opt.Chunks = None,
-    compression: opt.Compression = None,
-    images: opt.Images = None,
-    row_group_size: opt.RowGroupSize = None,
-    storage_option: opt.StorageOption = None,
-    dry_run: opt.DryRun = False,
-    time_limit: opt.TimeLimit = None,
-    address: opt.Address = None,
-    workers: opt.Workers = None,
-) -> Report:
-    """Compact, rechunk and recompress what is out of line, while others read and write.
-
-    Lossless options are remembered. A lossy --images is an edit, for this run only.
-    """
-    return rollmill.optimize(
-        corpus,
-        shard_size=shard_size,
-        chunk_size=chunk_size,
-        chunks=chunks,
-        compression=compression,
-        images=images,
-        row_group_size=row_group_size,
-        storage_options=opt.key_values(storage_option),
-        dry_run=dry_run,
-        time_limit=time_limit,
-        address=address,
-        workers=workers,
-    )
+add_command("optimize", OptimizeOptions, render, "optimize s3://lab/corpus --compression zstd:9 --time-limit 2h")

@@ -1,67 +1,111 @@
-"""Arguments and options that several commands take."""
+"""Declared options as Typer's parameters, and what was typed as a job's keywords."""
 
+import contextlib
+import inspect
 import json
-from typing import Annotated, Any
+from collections.abc import Iterator, Mapping, Sequence
+from types import NoneType
+from typing import Annotated, Any, get_args
 
-from typer import Argument, Option
+import typer
 
 from ..operators.errors import UsageError
-
-Corpus = Annotated[str, Argument(metavar="CORPUS", help="A folder or URL.", show_default=False)]
-Snapshot = Annotated[
-    str, Argument(metavar="CORPUS", help="A folder or URL. Add @VERSION or @TAG for a snapshot.", show_default=False)
-]
-StorageOption = Annotated[
-    list[str] | None, Option(metavar="K=V", help="An fsspec option for the corpus, such as endpoint_url=URL.")
-]
-SourceOption = Annotated[
-    list[str] | None, Option(metavar="K=V", help="An fsspec option for the sources, such as anon=true.")
-]
-Where = Annotated[
-    str | None, Option(metavar="SQL", help="Only episodes that meet this condition on the index columns.")
-]
-Images = Annotated[
-    list[str] | None,
-    Option(
-        metavar="[PATTERN=]CODEC",
-        help="lossless, jpeg[:Q], jpeg2000[:LEVEL] or video[:CODEC[:CRF]], for all pictures or matching columns.",
-    ),
-]
-ShardSize = Annotated[str | None, Option(metavar="SIZE", help="The size at which a shard is full, such as 256MB.")]
-RowGroupSize = Annotated[int | None, Option(metavar="ROWS", help="The most rows in a Parquet row group.")]
-ChunkSize = Annotated[
-    list[str] | None, Option(metavar="[PATTERN=]SIZE", help="The decoded size of a chunk, such as 2MB.")
-]
-Chunks = Annotated[
-    list[str] | None, Option(metavar="[PATTERN=]N,…", help="Chunk lengths, time first, such as 16 or 1,64,64.")
-]
-Compression = Annotated[
-    list[str] | None, Option(metavar="[PATTERN=]CODEC", help="zstd[:LEVEL], blosc[:COMPRESSOR][:LEVEL], lz4 or none.")
-]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is there.")]
-
-DryRun = Annotated[bool, Option("--dry-run", help="Show what would be done, and change nothing.")]
-TimeLimit = Annotated[str | None, Option(metavar="TIME", help="Stop cleanly after this long, such as 90s or 2h.")]
-Address = Annotated[str | None, Option(metavar="HOST:PORT", help="A Ray cluster. Else RAY_ADDRESS, else a local Ray.")]
-Workers = Annotated[int | None, Option(metavar="N", help="Ray workers; 0 runs in this process. By default, all cores.")]
-
-_TEXT_KEYS = ("key", "secret", "token", "password", "username", "profile")
+from ..operators.options import Argument, Flag, KeyValues, OptionGroup, Switch, declared
+from ..operators.options.declaration import Declared
+from ..operators.options.kinds import TEXT_KEYS
 
 
-def key_values(pairs: list[str] | None) -> dict[str, Any]:
-    """Read `K=V` options. Values are JSON where they parse as it, and `a.b=V` nests."""
-    options: dict[str, Any] = {}
-    for pair in pairs or ():
-        path, separator, text = pair.partition("=")
-        if not path or not separator:
-            raise UsageError("Expected an option of the form KEY=VALUE; found one without '='.")  # It may be a secret.
-        *groups, key = path.split(".")
-        target = options
-        for group in groups:
-            target = target.setdefault(group, {})
+def parameters_of(group: type[OptionGroup]) -> Iterator[inspect.Parameter]:
+    """The signature from which Typer makes a command."""
+    for option in declared(group):
+        if option.form:
+            annotation, default = _typer_form(option)
+            yield inspect.Parameter(
+                _name(option), inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default
+            )
+
+
+def keywords_of(group: type[OptionGroup], typed: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords for a job's function. What was not typed is left to its default."""
+    keywords = {}
+    for option in declared(group):
+        value = typed.get(_name(option))
+        if value is None:
+            continue
+        if isinstance(option.form, KeyValues):
+            value = _read_key_values(value, option.form, _flags(option)[0])
+        keywords[option.name] = value
+    return keywords
+
+
+def _name(option: Declared) -> str:
+    if isinstance(option.form, Argument) and option.form.name:
+        return option.form.name
+    return option.name
+
+
+def _flags(option: Declared) -> list[str]:
+    assert isinstance(option.form, Switch | Flag | KeyValues)
+    return (option.form.names or "--" + option.name.replace("_", "-")).split()
+
+
+def _typer_form(option: Declared) -> tuple[Any, Any]:
+    """The annotation and the default."""
+    form, default = option.form, option.parameter.default
+    kind: Any = _value_type(option.parameter.annotation)
+    if isinstance(form, Argument):
+        if form.repeated:
+            kind = list[kind]
+        return Annotated[kind, typer.Argument(metavar=form.metavar, help=form.help, show_default=False)], default
+    if isinstance(form, Switch):
+        return Annotated[option.parameter.annotation, typer.Option(*_flags(option), help=form.help)], default
+    if isinstance(form, KeyValues):
+        metavar = "JSON|K=V" if form.takes_json else "K=V"
+        return Annotated[list[str], typer.Option(*_flags(option), metavar=metavar, help=form.help)], None
+    assert form is not None
+    if form.repeated:
+        kind, default = list[kind], None
+    elif form.default is not None:
+        default = form.default
+    limits: dict[str, Any] = {"min": form.least, "max": form.most, "autocompletion": form.choices}
+    return Annotated[kind, typer.Option(*_flags(option), metavar=form.metavar, help=form.help, **limits)], default
+
+
+def _value_type(hint: Any) -> type:
+    """A number where an option takes nothing else, and otherwise text for the job to read."""
+    members = set(get_args(hint) or [hint]) - {NoneType}
+    if members == {int}:
+        return int
+    if members in ({float}, {Sequence[float]}):
+        return float
+    return str
+
+
+def _read_key_values(texts: list[str], form: KeyValues, flag: str) -> dict[str, Any]:
+    """Values are JSON where they parse as it, and `a.b=V` nests."""
+    values: dict[str, Any] = {}
+    for text in texts:
         try:
-            value = text.lower() if text.lower() in ("true", "false") else text
-            target[key] = text if key in _TEXT_KEYS else json.loads(value)
-        except ValueError:
-            target[key] = text
-    return options
+            if form.takes_json and text.lstrip().startswith("{"):
+                values |= json.loads(text)
+            else:
+                _set_value(values, text, flag)
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise UsageError(f"""Expected {flag} as '{{"size": 3}}' or as size=3: {error}""") from error
+    return values
+
+
+def _set_value(values: dict[str, Any], pair: str, flag: str) -> None:
+    path, separator, text = pair.partition("=")
+    if not path or not separator:
+        raise UsageError(f"Expected {flag} in the form KEY=VALUE; found one without '='.")  # It may be a secret.
+    *groups, key = path.split(".")
+    for group in groups:
+        values = values.setdefault(group, {})
+    values[key] = text
+    if key in TEXT_KEYS:
+        return
+    if text.lower() in ("true", "false"):
+        text = text.lower()
+    with contextlib.suppress(ValueError):
+        values[key] = json.loads(text)

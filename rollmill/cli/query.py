@@ -5,19 +5,16 @@ import io
 import os
 import sys
 from collections.abc import Iterator
-from typing import IO, Annotated, Any, Literal, cast
-
-from typer import Argument, Context, Option
+from typing import IO, Any, cast
 
 import rollmill
 
 from ..operators.errors import UsageError
 from ..operators.units import counted
-from . import options as opt
-from .app import Report, command
+from ..pipelines.options.looking import TABLE_ROWS, QueryOptions
+from .app import Report, add_command
 from .output import print_lines, table
 
-_TABLE_ROWS = 50
 _CELL_WIDTH = 60
 
 
@@ -35,35 +32,20 @@ def _shortened(text: str | None, columns: int) -> str:
     return text[: _CELL_WIDTH - 1] + "…" if text and columns > 1 and len(text) > _CELL_WIDTH else text or ""
 
 
-@command(render, 'query my-corpus "SELECT dataset, count(*), avg(total_reward) FROM episodes GROUP BY ALL"')
-def query(
-    context: Context,
-    corpus: opt.Snapshot,
-    sql: Annotated[str, Argument(metavar="SQL", help="A DuckDB query over the tables episodes and steps.")],
-    format: Annotated[
-        Literal["table", "csv", "json", "jsonl", "parquet"] | None,
-        Option(help="By default a table, or what the name of the output file says."),
-    ] = None,
-    output: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write here: a path or URL.")] = None,
-    limit: Annotated[
-        int | None, Option(metavar="N", min=1, help=f"The most rows to give; a table has {_TABLE_ROWS} by default.")
-    ] = None,
-    overwrite: opt.Overwrite = False,
-    storage_option: opt.StorageOption = None,
-) -> Report:
-    """Run SQL over the episodes and steps of a corpus. "DESCRIBE steps" lists the columns."""
-    options: dict[str, Any] = {"limit": limit, "storage_options": opt.key_values(storage_option)}
-    if output:
-        return rollmill.query(corpus, sql, output=output, format=format, overwrite=overwrite, **options)
-    if context.params["as_json"]:
+def _query(as_json: bool, format: str | None = None, **keywords: Any) -> Report:
+    """Without a file to write, the rows go to the standard output."""
+    if keywords.get("output"):
+        return rollmill.query(format=format, **keywords)
+    keywords.pop("output", None)
+    if as_json:
         if format not in (None, "json"):
             raise UsageError(f"--json and --format {format} would both print the rows. Drop one, or add --output.")
-        return rollmill.query(corpus, sql, **options)
-    if format in (None, "table"):
-        options["limit"] = limit or _TABLE_ROWS
-        return rollmill.query(corpus, sql, format="table", **options)
+        return rollmill.query(**keywords)
+    if format is None or format == "table":
+        keywords.setdefault("limit", TABLE_ROWS)
+        return rollmill.query(format="table", **keywords)
     with contextlib.suppress(BrokenPipeError), _standard_output(format) as stream:
-        return rollmill.query(corpus, sql, output=stream, format=format, **options)
+        return rollmill.query(output=stream, format=format, **keywords)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The reader, such as `head`, has had enough.
     return {}
 
@@ -89,3 +71,7 @@ class _Terminal(io.BytesIO):
         *lines, self._unfinished = (self._unfinished + data).split(b"\n")
         print_lines(map(bytes.decode, lines), sys.__stdout__)
         return len(data)
+
+
+_EXAMPLE = 'query my-corpus "SELECT dataset, count(*), avg(total_reward) FROM episodes GROUP BY ALL"'
+add_command("query", QueryOptions, render, _EXAMPLE, _query)

@@ -1,15 +1,10 @@
 """The `run` command."""
 
 from collections.abc import Iterator
-from typing import Annotated
-
-from typer import Argument, Option
-
-import rollmill
 
 from ..operators.units import counted, format_duration
-from . import options as opt
-from .app import RENDERERS, Report, command
+from ..pipelines.options.adding import JobFileOptions
+from .app import RENDERERS, Report, add_command
 
 
 def render(report: Report) -> Iterator[str]:
@@ -26,29 +21,4 @@ def render(report: Report) -> Iterator[str]:
         yield f"Ran {ran} of {steps} in {format_duration(report['seconds'])}: {report['status']}."
 
 
-@command(render, "run nightly.yaml --submit http://ray-head:8265")
-def run(
-    job: Annotated[str, Argument(metavar="JOB.yaml", help="A job file.", show_default=False)],
-    submit: Annotated[
-        str | None, Option(metavar="URL", help="Run it on the cluster that has this Ray dashboard.")
-    ] = None,
-    detach: Annotated[bool, Option("--detach", help="With --submit, do not wait for the job.")] = False,
-    source_option: opt.SourceOption = None,
-    storage_option: opt.StorageOption = None,
-    dry_run: opt.DryRun = False,
-    time_limit: opt.TimeLimit = None,
-    address: opt.Address = None,
-    workers: opt.Workers = None,
-) -> Report:
-    """Run the steps of a job file in order, up to the first that fails."""
-    return rollmill.run(
-        job,
-        submit=submit,
-        detach=detach,
-        source_options=opt.key_values(source_option),
-        storage_options=opt.key_values(storage_option),
-        dry_run=dry_run,
-        time_limit=time_limit,
-        address=address,
-        workers=workers,
-    )
+add_command("run", JobFileOptions, render, "run nightly.yaml --submit http://ray-head:8265")

@@ -1,15 +1,11 @@
 """The `stats` command."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any
-
-from typer import Option
-
-import rollmill
+from typing import Any
 
 from ..operators.units import counted
-from . import options as opt
-from .app import Report, command
+from ..pipelines.options.looking import StatsOptions
+from .app import Report, add_command
 from .output import table
 
 _ELEMENTS_SHOWN = 32
@@ -51,29 +47,4 @@ def render_stats(report: Report) -> Iterator[str]:
         yield "Stopped at the time limit, so these figures cover only the first episodes."
 
 
-@command(render_stats, 'stats my-corpus --column action --where "success"')
-def stats(
-    corpus: opt.Snapshot,
-    column: Annotated[
-        list[str] | None, Option(metavar="PATTERN", help="A column, group or glob. By default, all that are shared.")
-    ] = None,
-    where: opt.Where = None,
-    quantile: Annotated[
-        list[float] | None, Option(metavar="Q", help="From 0 to 1. By default 0.01, 0.1, 0.5, 0.9 and 0.99.")
-    ] = None,
-    storage_option: opt.StorageOption = None,
-    time_limit: opt.TimeLimit = None,
-    address: opt.Address = None,
-    workers: opt.Workers = None,
-) -> Report:
-    """Show the count, range, mean, standard deviation and quantiles of columns."""
-    return rollmill.stats(
-        corpus,
-        column or None,
-        where=where,
-        quantiles=quantile or None,
-        storage_options=opt.key_values(storage_option),
-        time_limit=time_limit,
-        address=address,
-        workers=workers,
-    )
+add_command("stats", StatsOptions, render_stats, 'stats my-corpus --column action --where "success"')

@@ -6,35 +6,35 @@ import signal
 import sys
 import threading
 import webbrowser
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Context, Option
-
-from . import options as opt
-from .app import Report, command
+from ..operators.options import Flag, Switch
+from ..pipelines.options.shared import CorpusAccess, SnapshotUrl
+from .app import Report, add_command
 from .output import print_lines, to_strict_json
 
 
-@command(lambda report: (), "view s3://lab/corpus --edit")
-def view(
-    context: Context,
-    corpus: opt.Snapshot,
-    port: Annotated[
-        int | None, Option(metavar="P", min=0, max=65535, help="By default 8750, or a free one if that is taken.")
-    ] = None,
-    edit: Annotated[bool, Option("--edit", help="Allow marking success, deleting and voting.")] = False,
-    findings: Annotated[str | None, Option(metavar="FILE", help="Show a report saved by lint --output.")] = None,
-    browser: Annotated[bool, Option(help="Open the page, when run from a terminal on a desktop.")] = True,
-    storage_option: opt.StorageOption = None,
-) -> Report:
+class _ViewOptions(CorpusAccess):
     """Browse a corpus and play its episodes in a web page, which only this machine can reach."""
+
+    url: SnapshotUrl
+    port: Annotated[int | None, Flag("P", "By default 8750, or a free one if that is taken.", least=0, most=65535)] = (
+        None
+    )
+    edit: Annotated[bool, Switch("Allow marking success, deleting and voting.")] = False
+    findings: Annotated[str | None, Flag("FILE", "Show a report saved by lint --output.")] = None
+    browser: Annotated[
+        bool, Switch("Open the page, when run from a terminal on a desktop.", "--browser/--no-browser")
+    ] = True
+
+
+def _view(as_json: bool, url: str, edit: bool, browser: bool, **keywords: Any) -> Report:
     from ..viewer import Viewer
 
-    options = opt.key_values(storage_option)
-    with Viewer(corpus, port=port, edit=edit, findings=findings, storage_options=options) as viewer:
+    with Viewer(url, edit=edit, **keywords) as viewer:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt):
-            _announce(viewer.url, edit, context.params["as_json"])
+            _announce(viewer.url, edit, as_json)
             if browser and _has_desktop():
                 webbrowser.open(viewer.url)
             threading.Event().wait()
@@ -53,3 +53,6 @@ def _has_desktop() -> bool:
     """Elsewhere a text browser would take over the terminal."""
     has_screen = sys.platform == "darwin" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
     return has_screen and sys.stderr.isatty() and "SSH_CONNECTION" not in os.environ
+
+
+add_command("view", _ViewOptions, lambda report: (), "view s3://lab/corpus --edit", _view)

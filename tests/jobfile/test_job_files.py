@@ -9,7 +9,7 @@ from support.episodes import ids, write_corpus
 
 import rollmill
 from rollmill.errors import SourceError, UsageError
-from rollmill.pipelines.jobfile.steps import JOBS, options_of
+from rollmill.pipelines.jobfile.steps import STEPS, options_of
 
 NIGHTLY = """
     corpus: out
@@ -233,9 +233,36 @@ def test_a_submitted_job_may_not_write_into_its_own_temporary_folder(write):
         rollmill.run(write("corpus: out\nverify:"), submit="http://127.0.0.1:9")
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", STEPS)
 def test_every_step_has_a_model_and_a_way_to_print_its_report(job):
     from rollmill.cli.app import RENDERERS
 
     assert any(option.is_required for option in options_of(job).values())
     assert job in RENDERERS
+
+
+def test_every_command_that_changes_or_checks_a_corpus_is_a_step(write, tmp_path):
+    text = """
+        corpus: a
+        workers: 0
+        steps:
+          - tag: {name: before}
+          - relabel: {ids: [first/e1], instruction: push, metadata: {shift: 2}}
+          - rename: {dataset: first, name: arm}
+          - cut: {start: 0, stop: 1}
+          - capacity: {episodes: 2}
+          - query: {sql: SELECT count(*) AS n FROM episodes}
+          - remove: {dataset: arm}
+          - rollback: {version: before}
+          - diff: {a: a@before, b: a}
+          - log
+          - status
+    """
+    before = ids(rollmill.open(tmp_path / "a"))
+    report = cli.run_json("run", write(text))
+
+    assert {step["status"] for step in report["steps"]} == {"done"}
+    steps = {step["step"]: step for step in report["steps"]}
+    assert (steps["relabel"]["relabelled"], steps["cut"]["steps_removed"]) == (1, 1)
+    assert (steps["query"]["rows"], steps["remove"]["episodes"], steps["diff"]["equal"]) == ([{"n": 2}], 0, True)
+    assert ids(rollmill.open(tmp_path / "a")) == before

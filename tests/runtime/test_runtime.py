@@ -32,7 +32,7 @@ class Job:
         self.waiting = []
 
     def run(self, work, pieces, total, workers=2, time_limit=None, **options):
-        with Runtime("test", RunOptions(workers, time_limit=time_limit)) as runtime:
+        with Runtime("test", RunOptions(workers=workers, time_limit=time_limit)) as runtime:
             runtime.run(work, pieces, self.receive, commit=self.commit, total=total, seconds=0, **options)
             return runtime.finish({})
 

@@ -1,0 +1,25 @@
+"""How an option is declared, once for Python, the command line and job files; and the groups that operators take.
+
+Nothing here loads a heavy library, since `--help` reads it all.
+"""
+
+from .declaration import Argument, Flag, KeyValues, OptionGroup, Switch, declared, takes
+from .kinds import ColumnPatterns, Ids, PerColumn, Place, Size, StorageOptions, Time, UserCode
+
+__all__ = [
+    "Argument",
+    "ColumnPatterns",
+    "Flag",
+    "Ids",
+    "KeyValues",
+    "OptionGroup",
+    "PerColumn",
+    "Place",
+    "Size",
+    "StorageOptions",
+    "Switch",
+    "Time",
+    "UserCode",
+    "declared",
+    "takes",
+]

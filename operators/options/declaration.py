@@ -1,0 +1,116 @@
+"""Groups of options. A field gives an option's keyword, type and default, and its annotation the command-line form."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, ParamSpec, TypeAlias, TypeVar, dataclass_transform, get_args, get_origin
+
+Keywords = ParamSpec("Keywords")
+Group = TypeVar("Group", bound="OptionGroup")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Argument:
+    """An option that the command line takes by its place."""
+
+    metavar: str
+    help: str
+    name: str | None = None  # If it is not the keyword.
+    repeated: bool = False
+
+
+@dataclass(frozen=True)
+class Switch:
+    """A flag without a value."""
+
+    help: str
+    names: str | None = None  # If they are not the keyword with dashes.
+
+
+@dataclass(frozen=True)
+class Flag:
+    """A flag with a value, which is read as a number if the option takes nothing else."""
+
+    metavar: str
+    help: str
+    names: str | None = None
+    repeated: bool = False
+    least: int | None = None
+    most: int | None = None
+    default: object = None  # If the command's is not the keyword's.
+    choices: Callable[[], list[str]] | None = None  # For a shell to complete.
+
+
+@dataclass(frozen=True)
+class KeyValues:
+    """A repeated flag whose `K=V` values make a dict."""
+
+    help: str
+    names: str | None = None
+    takes_json: bool = False  # A value may also be a whole JSON object.
+
+
+CommandLineForm: TypeAlias = Argument | Switch | Flag | KeyValues
+
+
+@dataclass_transform(frozen_default=True)
+class OptionGroup:
+    """Options that go together. A job inherits the groups that it takes, and declares the rest itself."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, repr=False)(cls)  # A repr would show credentials.
+
+    def narrowed(self, group: type[Group]) -> Group:
+        """Those of these options that another group has too."""
+        return group(**self.values_of(group))
+
+    def values_of(self, group: type["OptionGroup"]) -> dict[str, Any]:
+        """Those of these options that another group has too, by keyword."""
+        return {option.name: getattr(self, option.name) for option in declared(group) if hasattr(self, option.name)}
+
+
+@dataclass(frozen=True)
+class Declared:
+    """One option of a group."""
+
+    parameter: inspect.Parameter
+    form: CommandLineForm | None  # None if only Python and job files have it.
+
+    @property
+    def name(self) -> str:
+        return self.parameter.name
+
+
+def declared(group: type[OptionGroup]) -> list[Declared]:
+    """A group's options: those taken by place, its other own ones, and then the inherited ones."""
+    parameters = inspect.signature(group).parameters
+    names = [name for name, parameter in parameters.items() if parameter.kind is not parameter.KEYWORD_ONLY]
+    for kind in group.__mro__:
+        names += [name for name in inspect.get_annotations(kind) if name in parameters]
+    return [_describe(parameters[name]) for name in dict.fromkeys(names)]
+
+
+def _describe(parameter: inspect.Parameter) -> Declared:
+    if get_origin(parameter.annotation) is not Annotated:
+        return Declared(parameter, None)
+    hint, form = get_args(parameter.annotation)
+    return Declared(parameter.replace(annotation=hint), form)
+
+
+def takes(group: Callable[Keywords, Group]) -> Callable[[Callable[[Group], Result]], Callable[Keywords, Result]]:
+    """Turn a function of one group into one that takes the group's options as its arguments."""
+
+    def decorate(function: Callable[[Group], Result]) -> Callable[Keywords, Result]:
+        @functools.wraps(function)
+        def call(*arguments: Keywords.args, **keywords: Keywords.kwargs) -> Result:
+            return function(group(*arguments, **keywords))
+
+        assert isinstance(group, type)
+        parameters = [option.parameter for option in declared(group)]
+        call.__signature__ = inspect.signature(function).replace(parameters=parameters)  # type: ignore[attr-defined]
+        call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return call
+
+    return decorate

@@ -1,0 +1,51 @@
+"""The options of the jobs that write files for other tools."""
+
+from dataclasses import KW_ONLY
+from typing import Annotated
+
+from ...operators.exports.registry import EXPORTS
+from ...operators.options import Argument, ColumnPatterns, Flag, KeyValues, PerColumn, Place, StorageOptions, Switch
+from ...operators.options.layout import ChunkOptions
+from .shared import Condition, CorpusAccess, DryRun, Overwrite, RunOptions, SnapshotUrl, SourceAccess
+
+
+class ExportOptions(ChunkOptions, CorpusAccess, DryRun, RunOptions):
+    """Write episodes in another tool's format, and say what that could not hold."""
+
+    url: SnapshotUrl
+    dest: Annotated[Place, Argument("DEST", "A file for robomimic or a .zip, else a folder; or a URL.")]
+    _: KW_ONLY
+    format: Annotated[str, Flag("F", f"One of {', '.join(EXPORTS.built_in)}.", choices=lambda: EXPORTS.names())]
+    where: Condition = None
+    images: Annotated[
+        PerColumn | None,
+        Flag("[PATTERN=]CODEC", "lossless; jpeg2000[:LEVEL] for Zarr; video[:CODEC[:CRF]] for LeRobot.", repeated=True),
+    ] = None
+    fps: Annotated[float | None, Flag("HZ", "Steps a second, for LeRobot.")] = None
+    overwrite: Overwrite = False
+    dest_options: Annotated[
+        StorageOptions | None, KeyValues("An fsspec option for DEST. By default, the corpus's.", "--dest-option")
+    ] = None
+
+
+class RechunkOptions(ChunkOptions, SourceAccess, DryRun, RunOptions):
+    """Give a plain Zarr store new chunks or a new compressor. In place, nothing else may use it meanwhile."""
+
+    source: Annotated[Place, Argument("ZARR", "A Zarr group or array: a folder, zip or URL.")]
+    dest: Annotated[Place | None, Argument("[DEST]", "A new store. Without it, in place.")] = None
+    _: KW_ONLY
+    arrays: Annotated[ColumnPatterns, Flag("PATTERN", "Change only these arrays.", "--array", repeated=True)] = None
+    chunks: Annotated[
+        PerColumn | None, Flag("[PATTERN=]N,N…", "Lengths along the first axes, or `keep`.", repeated=True)
+    ] = None
+    chunk_length: Annotated[
+        PerColumn | None, Flag("[PATTERN=]N", "Rows in a chunk. Other axes keep their chunks.", repeated=True)
+    ] = None
+    max_chunk_length: Annotated[PerColumn | None, Flag("[PATTERN=]N", "The most rows in a chunk.", repeated=True)] = (
+        None
+    )
+    check: Annotated[bool, Switch("Read back every new chunk of DEST, as is done in place.")] = False
+    overwrite: Overwrite = False
+    storage_options: Annotated[
+        StorageOptions | None, KeyValues("An fsspec option for the store that is written.", "--storage-option")
+    ] = None
