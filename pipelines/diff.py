@@ -12,9 +12,9 @@ from ..operators.corpus.compare import episode_differences
 from ..operators.corpus.selection import Selection
 from ..operators.corpus.stored_episode import episode_data
 from ..operators.corpus.tables import DESCRIPTION, PAIR_SIDES, PAIRS
-from ..operators.options import takes
 from .options.checking import DiffOptions
 from .runtime import RunOptions, Runtime, status_of
+from .runtime.job import job
 
 _LISTED = 100
 _PIECE_BYTES = 64 * 2**20
@@ -22,7 +22,7 @@ _BYTES_PER_EPISODE = 50_000  # What opening one costs.
 _BYTES_PER_SECOND = 50e6
 
 
-@takes(DiffOptions)
+@job(DiffOptions)
 def diff(options: DiffOptions) -> dict[str, Any]:
     """Match episodes by id, and compare their order, index fields, metadata and values, and the preference pairs."""
     first, second = (Selection.open(url, options=options.storage_options) for url in (options.a, options.b))

@@ -8,11 +8,11 @@ from ..operators.corpus.selection import Selection
 from ..operators.corpus.shard import ColumnStorage, Shard
 from ..operators.corpus.snapshot import FORMAT_VERSION
 from ..operators.corpus.tables import EPISODES, LIVE, PAIRS, SHARDS
-from ..operators.options import takes
 from .options.looking import InfoOptions
+from .runtime.job import job
 
 
-@takes(InfoOptions)
+@job(InfoOptions)
 def info(options: InfoOptions) -> dict[str, Any]:
     """Totals, and each dataset's columns with their types, codecs and stored sizes. It reads only the index."""
     return describe_corpus(Selection.open(options.url, options=options.storage_options).index)

@@ -13,7 +13,6 @@ from ..operators.columns import as_column
 from ..operators.corpus.selection import Selection
 from ..operators.corpus.stored_episode import Episode, episode_data
 from ..operators.errors import UsageError, UserCodeError
-from ..operators.options import takes
 from ..operators.recording.environment import AnyEnv
 from ..operators.recording.origin import NO_RESET, RANDOM_STATE
 from ..operators.recording.playback import Recording, first_difference
@@ -21,12 +20,13 @@ from ..operators.recording.rebuild import rebuild
 from .collect.seeds import keeping_global_generators, seed_global_generators
 from .options.checking import ReplayOptions
 from .runtime import status_of
+from .runtime.job import job
 from .runtime.progress import Progress
 
 _LISTED = 100
 
 
-@takes(ReplayOptions)
+@job(ReplayOptions)
 def replay(options: ReplayOptions) -> dict[str, Any]:
     """Compare each episode's observations, rewards and end flags with what its environment gives now.
 

@@ -3,12 +3,12 @@
 from typing import Any
 
 from ..operators.errors import UsageError
-from ..operators.options import takes
 from .edit import Edit, edit
 from .options.editing import CapacityOptions, CutOptions, EditOptions, RelabelOptions, RemoveOptions, RenameOptions
+from .runtime.job import job
 
 
-@takes(RelabelOptions)
+@job(RelabelOptions)
 def relabel(options: RelabelOptions) -> dict[str, Any]:
     """Label the episodes that meet a SQL condition, or have these ids. A label that is None stays as it is."""
     given = {"instruction": options.instruction, "success": options.success, "metadata": options.metadata}
@@ -18,7 +18,7 @@ def relabel(options: RelabelOptions) -> dict[str, Any]:
     return changes.commit()
 
 
-@takes(CutOptions)
+@job(CutOptions)
 def cut(options: CutOptions) -> dict[str, Any]:
     """Remove the steps of `corpus.steps[start:stop]`. An episode that is cut in the middle becomes two."""
     changes = _begin(options)
@@ -26,7 +26,7 @@ def cut(options: CutOptions) -> dict[str, Any]:
     return changes.commit()
 
 
-@takes(RenameOptions)
+@job(RenameOptions)
 def rename(options: RenameOptions) -> dict[str, Any]:
     """Give a dataset another name, which its episodes' ids then start with."""
     changes = _begin(options)
@@ -34,7 +34,7 @@ def rename(options: RenameOptions) -> dict[str, Any]:
     return changes.commit()
 
 
-@takes(RemoveOptions)
+@job(RemoveOptions)
 def remove(options: RemoveOptions) -> dict[str, Any]:
     """Remove a dataset with its episodes and pairs. It is forgotten, so a job can make it afresh."""
     changes = _begin(options)
@@ -42,7 +42,7 @@ def remove(options: RemoveOptions) -> dict[str, Any]:
     return changes.commit()
 
 
-@takes(CapacityOptions)
+@job(CapacityOptions)
 def capacity(options: CapacityOptions) -> dict[str, Any]:
     """Make every commit, by any writer, drop the oldest episodes beyond these limits; or lift them."""
     has_limit = any(limit is not None for limit in (options.episodes, options.steps, options.bytes))

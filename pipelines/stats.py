@@ -12,19 +12,19 @@ import numpy as np
 
 from ..operators.columns import Array
 from ..operators.corpus.selection import Selection
-from ..operators.options import takes
 from ..operators.schema import ColumnType
 from ..operators.training.placements import Placements
 from ..operators.training.statistics import QUANTILES, Statistics, Summary, check_quantiles, numeric_types, summarise
 from .options.looking import StatsOptions
 from .runtime import RunOptions, Runtime, status_of
+from .runtime.job import job
 
 _PIECE_BYTES = 256 * 2**20  # Decoded. Pieces do not depend on the workers, so neither do the results.
 _BYTES_PER_SECOND = 150e6
 _SECONDS_WORTH_PROGRESS = 3
 
 
-@takes(StatsOptions)
+@job(StatsOptions)
 def stats(options: StatsOptions) -> dict[str, Any]:
     """Count, min, max, mean, std and quantiles of some columns; by default, of all that the episodes share."""
     selection = Selection.open(options.url, options=options.storage_options).where(options.where)

@@ -5,15 +5,15 @@ from typing import Any
 
 from ..operators.corpus.index import Index
 from ..operators.corpus.selection import Selection
-from ..operators.options import takes
 from .collect.tally import tally
 from .options.looking import StatusOptions
+from .runtime.job import job
 
 # A run commits every few seconds while episodes finish. After this long, and many episodes' time, it is presumed dead.
 _SILENT_SECONDS, _SILENT_EPISODES = 60, 200
 
 
-@takes(StatusOptions)
+@job(StatusOptions)
 def status(options: StatusOptions) -> dict[str, Any]:
     """Each dataset's progress, rate, mean return and success rate. Those that `collect` did not make have no target."""
     return describe_runs(Selection.open(options.url, None, options.storage_options).index)

@@ -30,9 +30,9 @@ names a snapshot. An option marked with * may be repeated. Reports go to stdout,
 
 ## Shared options
 
-Every command takes `--json` and `--debug`. Each says below which of the others it takes.
+Every command takes `--json`, `--debug` and `--verbose`. Each says below which of the others it takes.
 """
-EVERYWHERE = ("--json", "--debug")
+EVERYWHERE = ("--json", "--debug", "--verbose")
 SHARED = ("--dry-run", "--time-limit", "--address", "--workers", "--storage-option", "--source-option", *EVERYWHERE)
 
 

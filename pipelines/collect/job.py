@@ -15,13 +15,13 @@ from ...operators.corpus.layout import Layout
 from ...operators.corpus.tables import FAILED, FILTERED
 from ...operators.corpus.where import Where
 from ...operators.errors import RollmillError, UsageError
-from ...operators.options import takes
 from ...operators.recording.environment import EnvRecipe
 from ...operators.recording.take import check_instruction
 from ...operators.storage import Location
 from ...operators.units import parse_duration, parse_size
 from ..options.adding import CollectOptions
 from ..runtime import Runtime, status_of
+from ..runtime.job import job
 from .backlog import Backlog, numbered, unsettled_ranges
 from .checkpoint import Checkpoint
 from .piece import Collector
@@ -32,7 +32,7 @@ from .seeds import MAX_EPISODES
 from .tally import tally
 
 
-@takes(CollectOptions)
+@job(CollectOptions)
 def collect(options: CollectOptions) -> dict[str, Any]:
     """Play episodes 0 to `episodes` - 1 of an environment into the corpus at `url`, and return the report.
 

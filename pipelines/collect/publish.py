@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import socket
 import time
 from collections import Counter
@@ -23,6 +24,8 @@ from .seeds import Seeds
 
 _OPERATION = "collect"
 _MAX_REASON_LENGTH = 500
+
+_log = logging.getLogger(__name__)
 
 
 class Publisher:
@@ -69,6 +72,8 @@ class Publisher:
         if len(batch.rows):
             self._waiting.append(batch)
         self.received += len(batch.rows)
+        for number, reason in failures.items():
+            _log.warning("Episode %d of %r failed: %s", number, self._recipe.name, reason[:_MAX_REASON_LENGTH])
         self._failures += len(failures)
         self._backlog.failures_allowed = self._max_failures - self._failures
         if not failures or self._failures <= self._max_failures:

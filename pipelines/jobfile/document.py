@@ -17,6 +17,7 @@ from ...operators.options.kinds import TEXT_KEYS
 _LARGEST_BYTES, _MOST_VALUES, _DEEPEST = 2**20, 100_000, 32
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 _BARE_VARIABLE = re.compile(r"(?:^|/)\$([A-Z_][A-Z0-9_]*)(?=/|$)")
+_FENCE = re.compile(r"^```\w*", re.MULTILINE)
 _INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,30}|[1-9]\d{0,2}(_\d{3}){1,9})")
 _DECIMAL = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
@@ -63,20 +64,16 @@ def read(path: Path) -> Value:
     if len(data) > _LARGEST_BYTES:
         raise UsageError(f"{path} is larger than 1 MiB, so it is no job file. Check the path.")
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise UsageError(f"{path}, line {line}: expected UTF-8 text. Save the file as UTF-8.") from None
-    try:
-        # Text copied from a web page has no-break spaces, which YAML takes for letters, and may keep its fence.
-        text = re.sub(r"(?m)^```\w*", "", text.replace("\xa0", " ").rstrip("\x1a"))
-        roots = [root for root in yaml.compose_all(text, _Loader) if root.value]
+        roots = [root for root in yaml.compose_all(data, _Loader) if root.value]
     except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a secret.
         mark = error.context_mark if "simple key" in (error.context or "") else error.problem_mark
         line = mark.line + 1 if mark else 1
         raise UsageError(f"{path}, line {line}: not YAML ({error.problem}). {_advice(error)}") from None
-    except yaml.YAMLError:
-        raise UsageError(f"{path} holds control characters, so it is not YAML. Check the path.") from None
+    except yaml.reader.ReaderError as error:
+        raise UsageError(
+            f"{path}: expected UTF-8 text, found {error.reason} at position {error.position}. Check the path, and "
+            "save the file as UTF-8."
+        ) from None
     if len(roots) != 1:
         found = f"{len(roots)} documents, parted by ---" if roots else "nothing"
         raise UsageError(f"{path}: expected one job, found {found}. List what to do under `steps`.")
@@ -93,7 +90,11 @@ def _advice(error: yaml.MarkedYAMLError) -> str:
 class _Loader(yaml.BaseLoader):
     """It refuses tags, so a file cannot make objects, and `where: !success` is not read as no condition."""
 
-    depth = 0
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        self.depth = 0
+        # The syntax of job files allows no-break spaces and a Markdown fence, which come with a pasted example.
+        self.buffer: str = _FENCE.sub("", self.buffer.replace("\xa0", " "))
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1

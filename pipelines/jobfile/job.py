@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ...operators.errors import NotFoundError, UsageError
-from ...operators.options import takes
 from ...operators.units import parse_duration
 from ..jobs import function_of
 from ..options.adding import JobFileOptions
 from ..runtime import Interrupted, worst
+from ..runtime.job import job
 from ..runtime.stopping import interrupting_on_sigterm
 from . import document, submission
 from .steps import Job, Step, options_of, parse
@@ -22,7 +22,7 @@ from .steps import Job, Step, options_of, parse
 _NOT_RUN = "not run"
 
 
-@takes(JobFileOptions)
+@job(JobFileOptions)
 def run(options: JobFileOptions) -> dict[str, Any]:
     """Run the steps of a job file, or of a dict like one, in order and up to the first that fails.
 

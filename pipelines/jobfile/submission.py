@@ -42,11 +42,14 @@ def submit(job: Job, file_name: str | None, url: str, *, detach: bool, progress:
         parcel = json.dumps({"id": id, "job": asdict(job), "variables": storage_variables()}, default=os.fspath)
     except TypeError as error:
         raise UsageError("A submitted job takes only plain values. Name functions as module:function.") from error
+    command = f"exec python -m rollmill run {PARCEL} --json"
+    if logging.getLogger(__name__).isEnabledFor(logging.INFO):
+        command += " --verbose"
     with packed(Path.cwd()) as folder, _client(url) as client:
         (folder / (file_name or PARCEL)).unlink(missing_ok=True)
         (folder / PARCEL).write_text(parcel)
         client.submit_job(
-            entrypoint=f"exec python -m rollmill run {PARCEL} --json",
+            entrypoint=command,
             submission_id=id,
             runtime_env={"working_dir": str(folder), "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": "60"}},
         )

@@ -15,11 +15,11 @@ from ...operators.corpus.snapshot import Snapshot
 from ...operators.corpus.store import Store
 from ...operators.corpus.tables import SHARDS
 from ...operators.errors import RollmillError, UsageError
-from ...operators.options import takes
 from ...operators.plain import to_json
 from ...operators.units import counted
 from ..options.maintaining import OptimizeOptions
 from ..runtime import Runtime, status_of
+from ..runtime.job import job
 from .estimate import estimate
 from .plan import Piece, Plan, plan
 from .publish import OPERATION, Publisher
@@ -30,7 +30,7 @@ _MOST_PASSES = 4
 _COUNTS = ("moved", "re_encoded", "shards_dropped", "shards_written", "bytes_written", "evicted", "pairs_dropped")
 
 
-@takes(OptimizeOptions)
+@job(OptimizeOptions)
 def optimize(options: OptimizeOptions) -> dict[str, Any]:
     """Rewrite the shards that are small, hold deleted episodes or differ from the layout, while others go on working.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import math
 import os
 import sys
@@ -22,6 +23,8 @@ _SECONDS_BETWEEN_NOTICES = 60
 HEAD_PATIENCE_SECONDS = 30  # After 60, Ray ends the driver without a word.
 _NODE_WAIT_VARIABLE, _NODE_WAIT = "ROLLMILL_NODE_WAIT", "10m"
 _CGROUP = Path("/sys/fs/cgroup")
+
+_log = logging.getLogger(__name__)
 
 _Nodes: TypeAlias = list[dict[str, Any]] | None
 
@@ -67,7 +70,10 @@ class Capacity:
         if time.monotonic() - self._looked < _SECONDS_BETWEEN_LOOKS:
             return
         if (nodes := self._ask_head()) is not None:
-            self._nodes = [node["Resources"] for node in nodes if node["Alive"]]
+            alive = [node["Resources"] for node in nodes if node["Alive"]]
+            if self._nodes and len(alive) != len(self._nodes):
+                _log.warning("The cluster went from %d to %d nodes", len(self._nodes), len(alive))
+            self._nodes = alive
             self._slots = sum(map(self._fits, self._nodes))
             self.largest_cpus = max((node.get("CPU", 1) for node in self._nodes if self._fits(node)), default=1)
             self.peak = max(self.peak, self.workers)

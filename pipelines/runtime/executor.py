@@ -66,6 +66,9 @@ class InProcess:
         self._work, self._stop = work, stop
         self._ended: list[Attempt] = []
 
+    def __str__(self) -> str:
+        return "in this process"
+
     @property
     def has_room(self) -> bool:
         return not self._ended

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from ray.exceptions import OutOfMemoryError, RayError, RayTaskError, RuntimeEnvS
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ...operators.errors import WorkerError
+from ...operators.units import counted
+from . import worker_logs
 from .capacity import Capacity
 from .executor import Attempt, WornOut
 from .ray_session import is_private
@@ -22,6 +25,8 @@ from .worker import Assignment, RollmillWorker, probe, run_piece
 # A second piece waits behind each running one, so that workers stay busy while the driver commits.
 PIECES_PER_WORKER = 2
 _PROBE_SECONDS = 45
+
+_log = logging.getLogger(__name__)
 
 
 def summary(error: RayError) -> str:
@@ -37,6 +42,9 @@ class _OnRay(ABC):
         self._capacity = capacity
         self._running: dict[Any, Attempt] = {}
 
+    def __str__(self) -> str:
+        return f"on Ray, which has room for {counted(self.workers, 'worker')}"
+
     @property
     def workers(self) -> int:
         return self._capacity.workers
@@ -51,10 +59,12 @@ class _OnRay(ABC):
     def _collect(self, ref: Any) -> Attempt:
         attempt = self._running.pop(ref)
         try:
-            attempt.result, attempt.traffic = ray.get(ref)
+            attempt.result, attempt.traffic, records = ray.get(ref)
+            worker_logs.replay(records)
         except RayTaskError as error:
             attempt.error = error.cause
             attempt.error.add_note(str(error))
+            worker_logs.replay(worker_logs.records_of(error.cause))
         except RayError as error:
             attempt.lost, attempt.out_of_memory = summary(error), isinstance(error, OutOfMemoryError)
         return attempt
@@ -165,6 +175,7 @@ class RayActors(_OnRay):
                 del self._owners[ref := actor.refs.pop(0)]
                 ended.append(self._collect(ref))
                 if isinstance(ended[-1].error, WornOut):
+                    _log.info("A worker takes too much memory, and is replaced")
                     ended[-1].error = None
                     self._remove(actor)
                     self._queue.insert(0, ended.pop())
@@ -186,6 +197,7 @@ class RayActors(_OnRay):
         try:
             ray.get(ref)
         except RayError as error:
+            _log.warning("A worker died as it started or idled: %s", summary(error))
             self._failed_starts += 1
             if self._failed_starts >= MAX_ATTEMPTS * max(self._wanted(), self._capacity.peak):
                 raise WorkerError(

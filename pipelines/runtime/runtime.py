@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import logging
 import math
 import os
 import time
@@ -31,6 +32,8 @@ Result = TypeVar("Result")
 _SECONDS_WORTH_RAY = 12  # Of work on one core. Starting Ray takes about a third of that.
 _FIRST_COMMIT_SECONDS, _LONGEST_COMMIT_SECONDS = 1.0, 10.0
 _POLL_SECONDS = 0.25
+
+_log = logging.getLogger(__name__)
 
 
 class Runtime:
@@ -134,6 +137,7 @@ class Runtime:
             executor = self._on_ray(work, actors, resources or {}) if on_ray else InProcess(work, self._stop)
             schedule = Schedule(executor, pieces, seconds, self._metrics)
             schedule.take_back = take_back
+            _log.info("%s has %d %s to do %s", self._job, total, unit, executor)
             visible = self._options.progress and not preparatory
             with Progress(self._job, total, unit, visible=visible, before=done_before) as progress:
 
@@ -152,7 +156,7 @@ class Runtime:
         self._connect()
         atexit.register(self._resources.close)
         assignment = self._assignment(work)
-        return lambda piece: assignment.run(piece)[0]
+        return lambda piece: assignment.run(piece).result
 
     def map(self, work: Callable[[Piece], Result], pieces: Sequence[Piece], seconds: float, unit: str) -> list[Result]:
         """Every piece's result, in order. For planning, of which a part is no use, so the time limit waits for it."""
@@ -212,6 +216,7 @@ class Runtime:
             session = ray_session(self._address, cpus, send_folder=self._sends_folder)
             self._sent_folder = self._resources.enter_context(session)
             self._has_ray = True
+            _log.info("Connected to Ray at %s", self._address or "this machine")
 
     def _assignment(self, work: Callable[[Any], Any]) -> Assignment:
         requirements = preflight.Requirements(preflight.this_build(), tuple(self._needs))

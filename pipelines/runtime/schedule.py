@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import statistics
 import time
 from collections import deque
@@ -16,6 +17,8 @@ MAX_ATTEMPTS = 5
 MAX_MEMORY_KILLS = 3
 LEAST_STRAGGLER_SECONDS = 15.0  # A new worker may need this long for its imports.
 _STRAGGLER_FACTOR = 4
+
+_log = logging.getLogger(__name__)
 
 
 class Schedule:
@@ -63,6 +66,7 @@ class Schedule:
         stragglers = self._stragglers() if workers > 1 else []
         idle = workers - (len(self._running) - len(stragglers))
         for ticket in [ticket for ticket in stragglers if len(ticket.attempts) < min(workers, 3)][: max(0, idle)]:
+            _log.warning("The worker for %s is slow, so another starts the same", ticket.piece)
             self._metrics.add(retries=1)
             self._start(ticket)
 
@@ -73,6 +77,7 @@ class Schedule:
         ticket.attempts.remove(attempt)
         self._metrics.add(**attempt.traffic)
         if attempt.lost:
+            _log.warning("Lost the worker for %s on attempt %d: %s", ticket.piece, ticket.losses + 1, attempt.lost)
             if not ticket.attempts:
                 self._running.remove(ticket)
                 self._retry(attempt)

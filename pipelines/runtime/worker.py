@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import secrets
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...operators.storage import failures, traffic
+from . import worker_logs
 from .preflight import Requirements
 from .stopping import Stop, obeying
 
@@ -33,7 +35,17 @@ _checked: set[str] = set()
 
 
 def storage_variables() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name in _STORAGE_VARIABLES or name[:7] == "FSSPEC_"}
+    return {
+        name: value for name, value in os.environ.items() if name in _STORAGE_VARIABLES or name.startswith("FSSPEC_")
+    }
+
+
+class Delivery(NamedTuple):
+    """What a worker sends back for a piece."""
+
+    result: Any
+    traffic: Counter[str]
+    records: Iterable[logging.LogRecord]
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,20 +61,24 @@ class Assignment:
     variables: Mapping[str, str | None]
     folder: str | None
     id: str
+    log_level: int
 
     @classmethod
     def here(
         cls, work: Callable[[Any], Any], deadline: float, requirements: Requirements, folder: str | None
     ) -> Assignment:
         variables = storage_variables()
-        unset = dict.fromkeys(_CREDENTIALS if _CREDENTIALS[0] in variables else ())  # Never half of a node's own.
-        return cls(work, deadline, requirements, unset | variables, folder, secrets.token_hex(8))
+        unset: dict[str, str | None] = {}
+        if "AWS_ACCESS_KEY_ID" in variables:
+            unset = dict.fromkeys(_CREDENTIALS)  # Never half of a node's own.
+        return cls(work, deadline, requirements, unset | variables, folder, secrets.token_hex(8), worker_logs.level())
 
-    def run(self, piece: Any) -> tuple[Any, Counter[str]]:
+    def run(self, piece: Any) -> Delivery:
         if self.folder and self.folder not in sys.path and os.path.isdir(self.folder):
             sys.path.append(self.folder)
         # The driver has reached the stores, so silence is an outage and not a mistyped endpoint.
         with (
+            worker_logs.keeping(self.log_level) as records,
             environment(self.variables),
             obeying(Stop(self.deadline)),
             failures.first_contact(failures.PATIENCE_SECONDS),
@@ -70,7 +86,7 @@ class Assignment:
             if self.id not in _checked:
                 self.requirements.check()
                 _checked.add(self.id)
-            return self.work(piece), traffic.take()
+            return Delivery(self.work(piece), traffic.take(), records)
 
 
 @contextlib.contextmanager
@@ -92,7 +108,7 @@ def environment(values: Mapping[str, str | None]) -> Iterator[None]:
         apply(before)
 
 
-def run_piece(assignment: Assignment, piece: Any) -> Any:
+def run_piece(assignment: Assignment, piece: Any) -> Delivery:
     return assignment.run(piece)
 
 
@@ -110,5 +126,5 @@ class RollmillWorker:
     def ping(self) -> None:
         pass
 
-    def run(self, piece: Any) -> Any:
+    def run(self, piece: Any) -> Delivery:
         return self._assignment.run(piece)

@@ -11,10 +11,10 @@ from ...operators.corpus.index_pages import is_page
 from ...operators.corpus.selection import Selection
 from ...operators.corpus.tables import DATASETS, SHARDS, TABLES
 from ...operators.errors import CorpusError, UsageError
-from ...operators.options import takes
 from ...operators.storage.location import in_parallel
 from ..options.checking import MIN_PSNR, VerifyOptions
 from ..runtime import Runtime, status_of
+from ..runtime.job import job
 from .repair import drop_shards
 from .shards import Problem, ShardClaim, check_shard, claims, file_problem
 from .sources import SourceCheck
@@ -23,7 +23,7 @@ _BYTES_PER_SECOND = 500e6
 _SECONDS_PER_SHARD = 0.01
 
 
-@takes(VerifyOptions)
+@job(VerifyOptions)
 def verify(options: VerifyOptions) -> dict[str, Any]:
     """Check every file of a snapshot against its checksum, and every count against the index.
 

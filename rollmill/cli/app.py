@@ -1,4 +1,4 @@
-"""What all commands share: `--json`, `--debug`, errors and the exit status."""
+"""What all commands share: `--json`, `--debug`, `--verbose`, errors and the exit status."""
 
 import contextlib
 import inspect
@@ -15,7 +15,7 @@ from ..operators.options import OptionGroup, Switch
 from ..pipelines.jobs import function_of
 from .help import Command, Commands
 from .options import keywords_of, parameters_of
-from .output import print_json, print_lines
+from .output import logging_to_stderr, print_json, print_lines
 
 Report: TypeAlias = dict[str, Any]
 Render: TypeAlias = Callable[[Report], Iterable[str]]
@@ -29,6 +29,7 @@ RENDERERS: dict[str, Render] = {}  # By command, for the steps of a job file.
 class _EveryCommand(OptionGroup):
     as_json: Annotated[bool, Switch("Print the report as one JSON object.", "--json")] = False
     debug: Annotated[bool, Switch("Show a traceback on errors.")] = False
+    verbose: Annotated[bool, Switch("Log commits, retries and lost workers on stderr.", "--verbose -v")] = False
 
 
 app = typer.Typer(
@@ -62,9 +63,10 @@ def add_command(
         call: Takes the job's keywords and `as_json`, for a command that does more than call the job.
     """
 
-    def run(*, as_json: bool, debug: bool, **typed: Any) -> None:
+    def run(*, as_json: bool, debug: bool, verbose: bool, **typed: Any) -> None:
         try:
-            with contextlib.redirect_stdout(sys.stderr):  # Users' environments and policies print too.
+            # Users' environments and policies print too.
+            with contextlib.redirect_stdout(sys.stderr), logging_to_stderr(verbose):
                 keywords = keywords_of(options, typed)
                 report = call(as_json=as_json, **keywords) if call else function_of(name)(**keywords)
         except (Exception, KeyboardInterrupt) as error:

@@ -1,6 +1,8 @@
 """Printing reports, for people or as JSON."""
 
+import contextlib
 import json
+import logging
 import math
 import re
 import sys
@@ -20,6 +22,27 @@ def print_lines(lines: Iterable[str], file: TextIO | None = None) -> None:
     file = file or sys.stdout
     for line in lines:
         print(printable(line).encode(file.encoding, "backslashreplace").decode(file.encoding), file=file)
+
+
+class _LogLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print_lines([self.format(record)], sys.stderr)
+
+
+@contextlib.contextmanager
+def logging_to_stderr(is_wanted: bool) -> Iterator[None]:
+    """Show rollmill's log, a line for each record."""
+    logger, handler = logging.getLogger("rollmill"), _LogLines()
+    level = logger.level
+    if is_wanted:
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def print_json(report: Mapping[str, Any]) -> None:

@@ -1,0 +1,50 @@
+"""What makes a function a job: its options become its arguments, and its start and end are logged."""
+
+import functools
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import ParamSpec, TypeVar
+
+from ...operators.errors import describe
+from ...operators.options import OptionGroup, takes
+from ...operators.storage.failures import without_secrets
+
+Keywords = ParamSpec("Keywords")
+Options = TypeVar("Options", bound=OptionGroup)
+Report = TypeVar("Report", bound=Mapping[str, object])
+
+_log = logging.getLogger(__name__)
+
+
+def job(group: Callable[Keywords, Options]) -> Callable[[Callable[[Options], Report]], Callable[Keywords, Report]]:
+    """Declare a job from a function that takes its group of options and returns its report."""
+
+    def decorate(function: Callable[[Options], Report]) -> Callable[Keywords, Report]:
+        @functools.wraps(function)
+        def logged(options: Options) -> Report:
+            name, started = function.__name__, time.monotonic()
+            _log.info("%s began%s", name, _place(options))
+            try:
+                report = function(options)
+            except (Exception, KeyboardInterrupt) as error:
+                reason = without_secrets(describe(error))
+                _log.error("%s ended after %.1f s with an error: %s", name, time.monotonic() - started, reason)
+                raise
+            _log.info("%s ended after %.1f s: %s", name, time.monotonic() - started, _summary(report))
+            return report
+
+        return takes(group)(logged)
+
+    return decorate
+
+
+def _place(options: OptionGroup) -> str:
+    if not hasattr(options, "url"):
+        return ""
+    return f" on {without_secrets(str(options.url))}"
+
+
+def _summary(report: Mapping[str, object]) -> str:
+    counts = [f"{name} {value}" for name, value in report.items() if type(value) is int and value]
+    return ", ".join([str(report.get("status", "done")), *counts])
