@@ -70,22 +70,20 @@ def _run(
     ends = _decoded_ends(placements, types)
     cuts = [0, *(np.flatnonzero(np.diff(ends // _PIECE_BYTES)) + 1).tolist(), len(ends)]
     totals = {name: Summary(type) for name, type in types.items()}
-    waiting: dict[int, tuple[int, dict[str, Summary]]] = {}
     covered = 0
 
     def receive(piece: tuple[int, int], summaries: dict[str, Summary]) -> int:
         nonlocal covered
-        waiting[piece[0]] = piece[1], summaries
-        while covered in waiting:  # In order, as sums and sketches depend on it in their last digits.
-            covered, summaries = waiting.pop(covered)
-            for name, summary in summaries.items():
-                totals[name].merge(summary)
+        covered = piece[1]
+        for name, summary in summaries.items():
+            totals[name].merge(summary)
         return piece[1] - piece[0]
 
     seconds, selection = ends[-1] / _BYTES_PER_SECOND, placements.selection
     runtime.require(reads=[placements.store.root])
     work = partial(_summarise, selection.unloaded() if runtime.uses_ray(seconds) else selection, types)
-    runtime.run(work, pairwise(cuts), receive, total=len(ends), seconds=seconds)
+    # In order, as sums and sketches depend on it in their last digits.
+    runtime.run(work, pairwise(cuts), receive, total=len(ends), seconds=seconds, ordered=True)
     return {name: summary.result(fractions) for name, summary in totals.items()}, covered
 
 

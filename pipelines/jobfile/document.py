@@ -34,21 +34,35 @@ class Value:
     def of(cls, plain: Any, where: str) -> Value:
         if isinstance(plain, Mapping):
             return cls({key: cls.of(item, where) for key, item in plain.items()}, where)
-        return cls([cls.of(item, where) for item in plain] if isinstance(plain, list) else plain, where)
+        if isinstance(plain, list):
+            return cls([cls.of(item, where) for item in plain], where)
+        return cls(plain, where)
 
     def plain(self, *, as_typed: bool = False) -> Any:
         if isinstance(self.content, dict):
             return {key: item.plain(as_typed=as_typed) for key, item in self.content.items()}
         if isinstance(self.content, list):
             return [item.plain(as_typed=as_typed) for item in self.content]
-        return self.text if as_typed and self.text else self.content
+        if as_typed and self.text:
+            return self.text
+        return self.content
+
+    def items(self) -> list[Value]:
+        """Its members if it is a list, and otherwise just itself."""
+        if isinstance(self.content, list):
+            return self.content
+        return [self]
 
     def refuse_ambiguous_words(self) -> None:
-        """For values whose type only their receiver knows, to which the text `no` would be true."""
-        members = self.content.values() if isinstance(self.content, dict) else self.content
-        for member in members if isinstance(self.content, dict | list) else ():
-            member.refuse_ambiguous_words()
-        if self.text and (meant := "null" if self.text == "None" else _AMBIGUOUS.get(self.text.lower())):
+        """Check a value whose type only its receiver knows, to which the text `no` would be true."""
+        if isinstance(self.content, dict):
+            for member in self.content.values():
+                member.refuse_ambiguous_words()
+        elif isinstance(self.content, list):
+            for member in self.content:
+                member.refuse_ambiguous_words()
+        elif self.text == "None" or (self.text or "").lower() in _AMBIGUOUS:
+            meant = _AMBIGUOUS.get(str(self.text).lower(), "null")
             raise self.error(f'`{self.text}` is ambiguous here. Write {meant}, or "{self.text}" for the text.')
 
     def error(self, message: str) -> UsageError:
@@ -66,9 +80,7 @@ def read(path: Path) -> Value:
     try:
         roots = [root for root in yaml.compose_all(data, _Loader) if root.value]
     except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a secret.
-        mark = error.context_mark if "simple key" in (error.context or "") else error.problem_mark
-        line = mark.line + 1 if mark else 1
-        raise UsageError(f"{path}, line {line}: not YAML ({error.problem}). {_advice(error)}") from None
+        raise UsageError(f"{path}, line {_line_of(error)}: not YAML ({error.problem}). {_advice(error)}") from None
     except yaml.reader.ReaderError as error:
         raise UsageError(
             f"{path}: expected UTF-8 text, found {error.reason} at position {error.position}. Check the path, and "
@@ -80,15 +92,24 @@ def read(path: Path) -> Value:
     return _Builder(path).build(roots[0], 0)
 
 
+def _line_of(error: yaml.MarkedYAMLError) -> int:
+    mark = error.problem_mark
+    if "simple key" in (error.context or ""):  # A missing colon shows only on the next line.
+        mark = error.context_mark
+    return mark.line + 1 if mark else 1
+
+
 def _advice(error: yaml.MarkedYAMLError) -> str:
     problem = f"{error.context} {error.problem}"
     if "alias" in problem or "a tag" in problem:
         return "Put quotes around text that starts with * or !."
-    return "Indent with spaces." if "'\\t'" in problem else "Check the indentation and the quotes."
+    if "'\\t'" in problem:
+        return "Indent with spaces."
+    return "Check the indentation and the quotes."
 
 
 class _Loader(yaml.BaseLoader):
-    """It refuses tags, so a file cannot make objects, and `where: !success` is not read as no condition."""
+    """Parses YAML without tags, so a file cannot make objects, and `where: !success` is not read as no condition."""
 
     def __init__(self, data: bytes) -> None:
         super().__init__(data)
@@ -100,7 +121,8 @@ class _Loader(yaml.BaseLoader):
         self.depth += 1
         if self.depth > _DEEPEST:
             raise yaml.MarkedYAMLError(problem=f"nested more than {_DEEPEST} deep", problem_mark=self.get_mark())
-        if getattr(event := self.peek_event(), "tag", None):  # type: ignore[no-untyped-call]
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if getattr(event, "tag", None):
             raise yaml.MarkedYAMLError(problem="a job file cannot have a tag", problem_mark=event.start_mark)
         node = super().compose_node(parent, index)
         self.depth -= 1
@@ -145,7 +167,7 @@ class _Builder:
             if key.value != "<<":
                 own[key.value] = value
                 continue
-            for part in value.content if isinstance(value.content, list) else [value]:
+            for part in value.items():
                 if not isinstance(part.content, dict):
                     raise value.error("expected `<<` to name a mapping, as in `<<: *defaults`.")
                 merged = part.content | merged
@@ -153,7 +175,7 @@ class _Builder:
 
 
 def _refuse_other_variables(text: str, where: str, is_secret: bool) -> None:
-    """Or else `corpus: $CORPUS` would make a folder of that name. A password may look like anything."""
+    """Refuse `$CORPUS`, which would make a folder of that name. A password may look like anything."""
     bare = _BARE_VARIABLE.search(text)
     if bare and (not is_secret or bare[1] in os.environ):
         raise UsageError(f"{where}: write ${{{bare[1]}}} for the variable, or put the text in single quotes.")
@@ -176,4 +198,6 @@ def _scalar(text: str) -> Any:
     """As YAML 1.2 reads it: `no`, `1:30`, `007` and `2024-05-01` stay text."""
     if _INTEGER.fullmatch(text):
         return int(text)
-    return float(text) if _DECIMAL.fullmatch(text) else _WORDS.get(text.lower(), text)
+    if _DECIMAL.fullmatch(text):
+        return float(text)
+    return _WORDS.get(text.lower(), text)

@@ -17,7 +17,7 @@ from ..runtime import Interrupted, worst
 from ..runtime.job import job
 from ..runtime.stopping import interrupting_on_sigterm
 from . import document, submission
-from .steps import Job, Step, options_of, parse
+from .steps import JobFile, Step, options_of, parse
 
 _NOT_RUN = "not run"
 
@@ -36,31 +36,36 @@ def run(options: JobFileOptions) -> dict[str, Any]:
         raise UsageError("--detach leaves a submitted job running, so it needs --submit URL.")
     if options.submit and options.address:
         raise UsageError("--address runs the job from here, and --submit on the cluster. Give one of them.")
-    path = None if isinstance(options.job, Mapping) else Path(os.fspath(options.job)).expanduser()
-    if path and path.name == submission.PARCEL:
+    if isinstance(options.job, Mapping):
+        return _start(_with_overrides(document.Value.of(options.job, "The job"), options), options, None)
+    path = Path(os.fspath(options.job)).expanduser()
+    if path.name == submission.SUBMISSION_FILE:
         return _run_steps(submission.unpack(path), options.progress)
+    parsed = _with_overrides(document.read(path), options)
+    is_piped = path.absolute().is_relative_to("/dev/fd") or path == Path("/dev/stdin")
+    with contextlib.chdir("." if is_piped else path.parent):
+        return _start(parsed, options, path.name)
 
-    given = {
-        "source_options": options.source_options,
-        "storage_options": options.storage_options,
-        "address": options.address,
-    }
-    overrides = {key: value for key, value in given.items() if value} | (
-        {} if options.workers is None else {"workers": options.workers}
-    )
-    parsed = parse(document.read(path) if path else document.Value.of(options.job, "The job"), overrides)
-    limit = parsed.time_limit if options.time_limit is None else parse_duration(options.time_limit)
-    parsed = replace(parsed, time_limit=limit, dry_run=options.dry_run or parsed.dry_run)
-    is_piped = path is None or path.absolute().is_relative_to("/dev/fd") or path == Path("/dev/stdin")
-    with contextlib.chdir(path.parent if path and not is_piped else "."), interrupting_on_sigterm():
+
+def _with_overrides(root: document.Value, options: JobFileOptions) -> JobFile:
+    overrides = {key: getattr(options, key) for key in ("source_options", "storage_options", "address")}
+    overrides = {key: value for key, value in overrides.items() if value}
+    if options.workers is not None:
+        overrides["workers"] = options.workers
+    parsed = parse(root, overrides)
+    if options.time_limit is not None:
+        parsed = replace(parsed, time_limit=parse_duration(options.time_limit))
+    return replace(parsed, dry_run=options.dry_run or parsed.dry_run)
+
+
+def _start(job: JobFile, options: JobFileOptions, file_name: str | None) -> dict[str, Any]:
+    with interrupting_on_sigterm():
         if options.submit:
-            return submission.submit(
-                parsed, path.name if path else None, options.submit, detach=options.detach, progress=options.progress
-            )
-        return _run_steps(parsed, options.progress)
+            return submission.submit(job, file_name, options.submit, detach=options.detach, progress=options.progress)
+        return _run_steps(job, options.progress)
 
 
-def _run_steps(job: Job, progress: bool) -> dict[str, Any]:
+def _run_steps(job: JobFile, progress: bool) -> dict[str, Any]:
     started = time.monotonic()
     reports: list[dict[str, Any]] = [{"step": step.job, "status": _NOT_RUN} for step in job.steps]
 
@@ -70,9 +75,11 @@ def _run_steps(job: Job, progress: bool) -> dict[str, Any]:
         return {"status": status, "dry_run": job.dry_run, "seconds": seconds, "steps": reports}
 
     for number, (step, report) in enumerate(zip(job.steps, reports, strict=True), start=1):
-        left = None if job.time_limit is None else job.time_limit - (time.monotonic() - started)
-        if left is not None and left <= 0:
-            return summary("stopped")
+        left = None
+        if job.time_limit is not None:
+            left = job.time_limit - (time.monotonic() - started)
+            if left <= 0:
+                return summary("stopped")
         if job.dry_run and "dry_run" not in options_of(step.job):
             continue
         if progress and len(job.steps) > 1:
@@ -96,7 +103,9 @@ def _keywords(step: Step, seconds_left: float | None, dry_run: bool, progress: b
     keywords, known = dict(step.options), options_of(step.job)
     if seconds_left is not None and "time_limit" in known:
         own = keywords.get("time_limit")
-        keywords["time_limit"] = seconds_left if own is None else min(seconds_left, parse_duration(own))
+        if own is not None:
+            seconds_left = min(seconds_left, parse_duration(own))
+        keywords["time_limit"] = seconds_left
     if dry_run:
         keywords["dry_run"] = True
     if not progress and "progress" in known:

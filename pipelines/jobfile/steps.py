@@ -6,15 +6,17 @@ import difflib
 import inspect
 import typing
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from ...operators.errors import UsageError
+from ...operators.options import declared
 from ...operators.units import parse_duration
 from ..jobs import JOBS, function_of
+from ..options.adding import SourceOptions
 from .document import Value
 
 STEPS = [name for name, job in JOBS.items() if job.is_step]
@@ -33,14 +35,14 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Job:
+class JobFile:
     steps: list[Step]
     time_limit: float | None
     dry_run: bool
 
 
 @dataclass(frozen=True)
-class Option:
+class _Key:
     keyword: str
     is_required: bool
     adapter: TypeAdapter[Any]
@@ -61,26 +63,30 @@ class Option:
 
 
 def _described(key: str, value: Value) -> str:
-    if isinstance(value.content, dict | list):
-        return "a mapping of other things" if isinstance(value.content, dict) else "a list of other things"
-    return "nothing" if value.content is None else "text" if key.endswith("options") else repr(value.content)
+    if isinstance(value.content, dict):
+        return "a mapping of other things"
+    if isinstance(value.content, list):
+        return "a list of other things"
+    if value.content is None:
+        return "nothing"
+    if key.endswith("options"):
+        return "text"  # It may be a secret.
+    return repr(value.content)
 
 
 @cache
-def options_of(job: str) -> dict[str, Option]:
-    """By their keys in a file."""
+def options_of(job: str) -> dict[str, _Key]:
+    """A job's options, by their keys in a file."""
     function = function_of(job)
     hints, config = typing.get_type_hints(function), ConfigDict(arbitrary_types_allowed=True)
     return {
-        _KEYS.get(name, name): Option(
-            name, parameter.default is parameter.empty, TypeAdapter(hints[name], config=config)
-        )
+        _KEYS.get(name, name): _Key(name, parameter.default is parameter.empty, TypeAdapter(hints[name], config=config))
         for name, parameter in inspect.signature(function).parameters.items()
     }
 
 
-def parse(root: Value, overrides: Mapping[str, Any]) -> Job:
-    """`overrides` are shared options that win over the file's."""
+def parse(root: Value, overrides: Mapping[str, Any]) -> JobFile:
+    """Check a whole file. `overrides` are shared options that win over the file's."""
     top = _entries(root, "a job file", ["steps", *SHARED, *STEPS], ignoring="x-")
     shared = {key: top.pop(key) for key in SHARED if key in top}
     if len(top) != 1:
@@ -88,15 +94,21 @@ def parse(root: Value, overrides: Mapping[str, Any]) -> Job:
             f"expected either `steps` or one job such as `convert`, found {' and '.join(top) or 'neither'}. "
             "Several jobs go in a list under `steps`."
         )
-    listed = top["steps"].content if "steps" in top else [Value(top, next(iter(top.values())).where)]
+    if "steps" in top:
+        listed = top["steps"].content
+    else:
+        [only] = top.values()
+        listed = [Value(top, only.where)]
     if not isinstance(listed, list) or not listed:
         raise top["steps"].error("expected a list of steps, each starting with a dash, such as `- verify`.")
     limit = shared.pop("time_limit", Value(None, root.where))
-    flag = Option("dry_run", False, TypeAdapter(bool))
+    flag = _Key("dry_run", False, TypeAdapter(bool))
     dry_run = "dry_run" in shared and flag.parse("dry_run", shared["dry_run"])
     steps = [_step(item, shared, overrides) for item in listed]
+    if limit.content is None:
+        return JobFile(steps, None, dry_run)
     try:
-        return Job(steps, None if limit.content is None else parse_duration(str(limit.plain(as_typed=True))), dry_run)
+        return JobFile(steps, parse_duration(str(limit.plain(as_typed=True))), dry_run)
     except UsageError as error:
         raise limit.error(str(error)) from None
 
@@ -114,24 +126,28 @@ def _step(item: Value, shared: dict[str, Value], overrides: Mapping[str, Any]) -
     given = {key: value for key, value in shared.items() if key in known} | _entries(body, f"`{job}`", known)
     if missing := [key for key, option in known.items() if option.is_required and key not in given]:
         raise body.error(f"`{job}` needs `{missing[0]}`. Add it.")
-    options: dict[str, Any] = {
-        known[key].keyword: _sources(value) if (job, key) == ("convert", "source") else known[key].parse(key, value)
-        for key, value in given.items()
-    }
+    options: dict[str, Any] = {}
+    for key, value in given.items():
+        if (job, key) == ("convert", "source"):
+            options[key] = _sources(value)
+        else:
+            options[known[key].keyword] = known[key].parse(key, value)
     for key in overrides.keys() & known.keys():
-        both = isinstance(overrides[key], Mapping) and options.get(key)
-        options[key] = {**options[key], **overrides[key]} if both else overrides[key]
+        if isinstance(overrides[key], Mapping) and options.get(key):
+            options[key] = {**options[key], **overrides[key]}
+        else:
+            options[key] = overrides[key]
     return Step(job, options)
 
 
 def _sources(value: Value) -> list[Any]:
-    from ..convert.sources import SourceOptions
-
     convert = options_of("convert")
-    known = {"path": convert["corpus"]} | {field.name: convert[field.name] for field in fields(SourceOptions)}
+    known = {"path": convert["corpus"]} | {option.name: convert[option.name] for option in declared(SourceOptions)}
     sources = []
-    for source in value.content if isinstance(value.content, list) else [value]:
-        own = _entries(source, "a source", known) if isinstance(source.content, dict) else {"path": source}
+    for source in value.items():
+        own = {"path": source}
+        if isinstance(source.content, dict):
+            own = _entries(source, "a source", known)
         if "path" not in own:
             raise source.error("a source needs `path`. Add it.")
         sources.append({key: known[key].parse(key, item) for key, item in own.items()})
@@ -149,7 +165,8 @@ def _entries(value: Value, what: str, known: Collection[str], ignoring: str | No
         if ignoring and str(typed).startswith(ignoring):
             continue
         key = str(typed).replace("-", "_")
-        key = key if key in known else _SYNONYMS.get(key, key)
+        if key not in known:
+            key = _SYNONYMS.get(key, key)
         if key not in known:
             spellings = [*known, *(synonym for synonym, meaning in _SYNONYMS.items() if meaning in known)]
             [nearest] = difflib.get_close_matches(key.lower(), spellings, n=1, cutoff=0)

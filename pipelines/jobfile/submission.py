@@ -24,30 +24,30 @@ from ..runtime import Interrupted
 from ..runtime.ray_session import JOB_CONFIG_VARIABLE
 from ..runtime.user_folder import packed
 from ..runtime.worker import environment, storage_variables
-from .steps import Job, Step
+from .steps import JobFile, Step
 
-PARCEL = ".rollmill-submitted.json"
+SUBMISSION_FILE = ".rollmill-submitted.json"
 _REPORT_START = '{"status": '
 _PLACES = ("url", "dest", "output", "a", "b")
 _POLL_SECONDS, _PATIENCE_SECONDS = 1, 60
 
 
-def submit(job: Job, file_name: str | None, url: str, *, detach: bool, progress: bool) -> dict[str, Any]:
+def submit(job: JobFile, file_name: str | None, url: str, *, detach: bool, progress: bool) -> dict[str, Any]:
     """Send the job with the current folder, less the job file, which may hold secrets."""
     if not url.startswith(("http://", "https://")):
         raise UsageError(f"Expected the URL of Ray's dashboard, such as http://HOST:8265, found {url!r}.")
     _refuse_relative_places(job)
     id, shown = f"rollmill-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}", without_secrets(url)
     try:
-        parcel = json.dumps({"id": id, "job": asdict(job), "variables": storage_variables()}, default=os.fspath)
+        submission = json.dumps({"id": id, "job": asdict(job), "variables": storage_variables()}, default=os.fspath)
     except TypeError as error:
         raise UsageError("A submitted job takes only plain values. Name functions as module:function.") from error
-    command = f"exec python -m rollmill run {PARCEL} --json"
+    command = f"exec python -m rollmill run {SUBMISSION_FILE} --json"
     if logging.getLogger(__name__).isEnabledFor(logging.INFO):
         command += " --verbose"
     with packed(Path.cwd()) as folder, _client(url) as client:
-        (folder / (file_name or PARCEL)).unlink(missing_ok=True)
-        (folder / PARCEL).write_text(parcel)
+        (folder / (file_name or SUBMISSION_FILE)).unlink(missing_ok=True)
+        (folder / SUBMISSION_FILE).write_text(submission)
         client.submit_job(
             entrypoint=command,
             submission_id=id,
@@ -64,25 +64,28 @@ def submit(job: Job, file_name: str | None, url: str, *, detach: bool, progress:
     return _outcome(log, message, submitted)
 
 
-def unpack(path: Path) -> Job:
+def unpack(path: Path) -> JobFile:
     """On the cluster: the job, with the submitter's storage settings in force."""
-    parcel = json.loads(path.read_text())
+    submission = json.loads(path.read_text())
     path.unlink()
-    os.environ.update(parcel["variables"])
+    os.environ.update(submission["variables"])
     if config := json.loads(os.environ.get(JOB_CONFIG_VARIABLE, "{}")):
-        config["runtime_env"].pop("working_dir", None)  # Other nodes get a fresh copy, without the parcel.
+        config["runtime_env"].pop("working_dir", None)  # Other nodes get a fresh copy, without the submission.
         os.environ[JOB_CONFIG_VARIABLE] = json.dumps(config)
-    steps = [Step(**step) for step in parcel["job"]["steps"]]
+    steps = [Step(**step) for step in submission["job"]["steps"]]
     for step in steps:
         step.options.pop("address", None)
-    return Job(**parcel["job"] | {"steps": steps})
+    return JobFile(**submission["job"] | {"steps": steps})
 
 
-def _refuse_relative_places(job: Job) -> None:
+def _refuse_relative_places(job: JobFile) -> None:
     for step in job.steps:
-        sources = step.options.get("source", [])
-        sources = [source["path"] for source in sources] if isinstance(sources, list) else [sources]
-        for place in map(os.fspath, filter(None, [*sources, *map(step.options.get, _PLACES)])):
+        places = [step.options.get(key) for key in _PLACES]
+        if step.job == "convert":
+            places += [source["path"] for source in step.options["source"]]
+        else:
+            places.append(step.options.get("source"))
+        for place in map(os.fspath, filter(None, places)):
             if "://" not in place and not os.path.isabs(place):
                 raise UsageError(
                     f"`{step.job}` names the relative path {place!r}, but a submitted job runs on the cluster, in a "
@@ -124,8 +127,8 @@ def _follow(client: Any, id: str, progress: bool) -> tuple[list[str], str]:
         else:
             answered = time.monotonic()
             end = next((number for number, line in enumerate(log) if line.startswith(_REPORT_START)), len(log))
-            for line in log[shown:end] if progress else ():
-                print(line, file=sys.stderr, flush=True)
+            if progress and end > shown:
+                print(*log[shown:end], sep="\n", file=sys.stderr, flush=True)
             shown = end
             if info.status.is_terminal():
                 return log, info.message or str(info.status)
@@ -140,7 +143,8 @@ def _outcome(log: list[str], message: str, submitted: dict[str, str]) -> dict[st
             "What it committed is kept. Check that the cluster has rollmill, and submit it again."
         )
     report: dict[str, Any] = {"steps": []} | json.loads(lines[-1]) | submitted
-    if not (error := report.pop("error", None)):
+    error = report.pop("error", None)
+    if not error:
         return report
     failure: RollmillError | Interrupted = _error_class(error["code"])(error["message"])
     failure.report = report
@@ -148,9 +152,11 @@ def _outcome(log: list[str], message: str, submitted: dict[str, str]) -> dict[st
 
 
 def _error_class(code: str) -> type[RollmillError] | type[Interrupted]:
+    if code == "interrupted":
+        return Interrupted
     kinds = [RollmillError]
     for kind in kinds:
         if kind.code == code:
             return kind
         kinds += kind.__subclasses__()
-    return Interrupted if code == "interrupted" else RollmillError
+    return RollmillError

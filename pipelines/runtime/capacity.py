@@ -30,8 +30,10 @@ _Nodes: TypeAlias = list[dict[str, Any]] | None
 
 
 def local_cores() -> int:
-    """A container sees all of its host's cores, but may use only its quota of them."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many cores this process may use. A container sees all of its host's, but has a quota."""
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with contextlib.suppress(OSError, ValueError):  # No limit reads as `max` or -1.
             quota, period = (int(word) for name in names for word in (_CGROUP / name).read_text().split())
@@ -40,8 +42,8 @@ def local_cores() -> int:
     return cores
 
 
-class Capacity:
-    """`options` are Ray's, for one worker. `most` is the user's `--workers`."""
+class ClusterRoom:
+    """Room for workers. `options` are Ray's, for one worker, and `most` is the user's `--workers`."""
 
     def __init__(self, options: Mapping[str, Any], most: int | None) -> None:
         self.options = {"num_cpus": 1, **options}
@@ -69,7 +71,8 @@ class Capacity:
     def refresh(self) -> None:
         if time.monotonic() - self._looked < _SECONDS_BETWEEN_LOOKS:
             return
-        if (nodes := self._ask_head()) is not None:
+        nodes = self._ask_head()
+        if nodes is not None:
             alive = [node["Resources"] for node in nodes if node["Alive"]]
             if self._nodes and len(alive) != len(self._nodes):
                 _log.warning("The cluster went from %d to %d nodes", len(self._nodes), len(alive))
@@ -81,7 +84,7 @@ class Capacity:
         self._looked = time.monotonic()
 
     def _ask_head(self) -> _Nodes:
-        """Ray waits without end for a head that is frozen or has just died, which would hold up the commits."""
+        """The nodes, if the head answers soon. Ray would wait without end for a frozen one, holding up the commits."""
         import ray
 
         def ask(answer: Future[_Nodes]) -> None:
@@ -115,10 +118,13 @@ class Capacity:
         if self._slots:
             self._had_room, self._noticed = now, -math.inf
             return
-        patience = 0 if is_private() else parse_duration(os.environ.get(_NODE_WAIT_VARIABLE, _NODE_WAIT))
+        if is_private():
+            raise WorkerError(f"{self._shortage()} Ask for less.")
+        patience = parse_duration(os.environ.get(_NODE_WAIT_VARIABLE, _NODE_WAIT))
         if now - self._had_room >= patience:
-            advice = "" if is_private() else f", add such a node, or raise {_NODE_WAIT_VARIABLE} to wait longer"
-            raise WorkerError(f"{self._shortage()} Ask for less{advice}.")
+            raise WorkerError(
+                f"{self._shortage()} Ask for less, add such a node, or raise {_NODE_WAIT_VARIABLE} to wait longer."
+            )
         if now - self._noticed >= _SECONDS_BETWEEN_NOTICES:
             self._noticed = now
             left = format_duration(patience - (now - self._had_room))

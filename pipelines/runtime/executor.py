@@ -18,6 +18,7 @@ class Ticket:
     """A piece, from when it is first handed out until one attempt's result is received."""
 
     piece: Any
+    number: int  # Its place among the pieces.
     attempts: list["Attempt"] = field(default_factory=list)  # Those that are running.
     losses: int = 0
     memory_kills: int = 0

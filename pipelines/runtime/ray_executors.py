@@ -16,7 +16,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ...operators.errors import WorkerError
 from ...operators.units import counted
 from . import worker_logs
-from .capacity import Capacity
+from .capacity import ClusterRoom
 from .executor import Attempt, WornOut
 from .ray_session import is_private
 from .schedule import MAX_ATTEMPTS
@@ -31,13 +31,18 @@ _log = logging.getLogger(__name__)
 
 def summary(error: RayError) -> str:
     """One line of an error of Ray's, which may have dozens."""
-    cause = error.cause if isinstance(error, RayTaskError) else error
+    cause: BaseException = error
+    if isinstance(error, RayTaskError):
+        cause = error.cause
     lines = str(cause).strip().splitlines() or [""]
-    return f"{type(cause).__name__}: {lines[-1 if any('Traceback' in line for line in lines) else 0].strip()}"
+    telling = lines[0]
+    if any("Traceback" in line for line in lines):
+        telling = lines[-1]
+    return f"{type(cause).__name__}: {telling.strip()}"
 
 
 class _OnRay(ABC):
-    def __init__(self, assignment: Assignment, capacity: Capacity) -> None:
+    def __init__(self, assignment: Assignment, capacity: ClusterRoom) -> None:
         self._assignment = ray.put(assignment)
         self._capacity = capacity
         self._running: dict[Any, Attempt] = {}
@@ -82,16 +87,17 @@ def _ready(refs: list[Any], seconds: float) -> list[Any]:
 
 
 class RayTasks(_OnRay):
-    def __init__(self, assignment: Assignment, capacity: Capacity) -> None:
+    def __init__(self, assignment: Assignment, capacity: ClusterRoom) -> None:
         super().__init__(assignment, capacity)
         self._task: Any = ray.remote(max_retries=0, **capacity.options)(run_piece)
 
     @property
     def has_room(self) -> bool:
-        """The tasks that wait are also what makes an autoscaler add nodes."""
         # Where Ray has more room, or may get it, only the number of pieces in flight holds a job to its `--workers`.
-        most = None if is_private() and not self._capacity.has_spare_room else self._capacity.most
-        return len(self._running) < (most or PIECES_PER_WORKER * max(1, self.workers))
+        if self._capacity.most and (self._capacity.has_spare_room or not is_private()):
+            return len(self._running) < self._capacity.most
+        # The tasks that wait are also what makes an autoscaler add nodes.
+        return len(self._running) < PIECES_PER_WORKER * max(1, self.workers)
 
     def submit(self, attempt: Attempt) -> None:
         task = self._task
@@ -122,9 +128,12 @@ class _Actor:
 
 
 class RayActors(_OnRay):
-    """Only an actor that has started gets pieces, so none waits for a node that never comes. A dead one is replaced."""
+    """Runs pieces on actors, and replaces those that die.
 
-    def __init__(self, assignment: Assignment, capacity: Capacity) -> None:
+    Only an actor that has started gets pieces, so none waits for a node that never comes.
+    """
+
+    def __init__(self, assignment: Assignment, capacity: ClusterRoom) -> None:
         super().__init__(assignment, capacity)
         self._class: Any = ray.remote(**capacity.options)(RollmillWorker)
         self._starting: dict[Any, _Actor] = {}
@@ -138,7 +147,7 @@ class RayActors(_OnRay):
         return len(self._running) + len(self._queue) < PIECES_PER_WORKER * self._wanted()
 
     def _wanted(self) -> int:
-        """Actors that do not fit yet are what makes an autoscaler add nodes."""
+        """How many actors to ask for. Those that do not fit yet are what makes an autoscaler add nodes."""
         if is_private():
             return max(1, self.workers)
         return self._capacity.most or self.workers + max(1, self.workers // 4)
@@ -156,7 +165,8 @@ class RayActors(_OnRay):
             actor = min(self._actors, key=lambda actor: len(actor.refs))
             # The last pieces are kept for whichever actor is free first.
             last = len(self._queue) <= len(self._starting) and len(self._actors) < self.workers
-            if len(actor.refs) >= (1 if last or self._queue[0].is_backup else PIECES_PER_WORKER):
+            needs_idle_actor = last or self._queue[0].is_backup
+            if len(actor.refs) >= PIECES_PER_WORKER or (needs_idle_actor and actor.refs):
                 break
             attempt = self._queue.pop(0)
             ref = actor.handle.run.remote(attempt.piece)
@@ -172,14 +182,17 @@ class RayActors(_OnRay):
         ended = []
         for actor in {self._owners[ref] for ref in ready if ref in self._owners}:
             while actor.refs and actor.refs[0] in ready:
-                del self._owners[ref := actor.refs.pop(0)]
-                ended.append(self._collect(ref))
-                if isinstance(ended[-1].error, WornOut):
+                ref = actor.refs.pop(0)
+                del self._owners[ref]
+                attempt = self._collect(ref)
+                if isinstance(attempt.error, WornOut):
                     _log.info("A worker takes too much memory, and is replaced")
-                    ended[-1].error = None
+                    attempt.error = None
                     self._remove(actor)
-                    self._queue.insert(0, ended.pop())
-                elif ended[-1].lost:
+                    self._queue.insert(0, attempt)
+                    continue
+                ended.append(attempt)
+                if attempt.lost:
                     self._remove(actor)
         if any(attempt.lost for attempt in ended):
             self._doubt_idle_actors()
@@ -187,7 +200,7 @@ class RayActors(_OnRay):
         return ended
 
     def _doubt_idle_actors(self) -> None:
-        """They may have gone with the same node. A piece that was sent to each in turn would be blamed for it."""
+        """Ping them again: they may have gone with the same node, and a piece sent to each would be blamed for it."""
         for actor in [actor for actor in self._actors if not actor.refs]:
             self._actors.remove(actor)
             self._starting[actor.handle.ping.remote()] = actor
@@ -209,12 +222,13 @@ class RayActors(_OnRay):
             self._actors.append(actor)
 
     def _remove(self, actor: _Actor) -> None:
-        """The pieces that only waited on it go back to the queue, and it is not held against them."""
+        """End an actor. The pieces that only waited on it go back to the queue, and it is not held against them."""
         self._actors.remove(actor)
         with contextlib.suppress(RayError):
             ray.kill(actor.handle)
         while actor.refs:
-            del self._owners[ref := actor.refs.pop()]
+            ref = actor.refs.pop()
+            del self._owners[ref]
             self._queue.insert(0, self._running.pop(ref))
 
     def abandon(self, attempt: Attempt) -> None:
@@ -233,13 +247,11 @@ def probe_nodes(assignment: Assignment) -> None:
     """Check the requirements on each node that can run work. One that is slow or leaves is not waited for."""
     task: Any = ray.remote(num_cpus=0, max_retries=0)(probe)
     shared = ray.put(assignment)
-    nodes = {
-        task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
-            shared
-        ): node
-        for node in ray.nodes()  # type: ignore[no-untyped-call]
-        if node["Alive"] and node["Resources"].get("CPU")
-    }
+    nodes = {}
+    for node in ray.nodes():  # type: ignore[no-untyped-call]
+        if node["Alive"] and node["Resources"].get("CPU"):
+            on_that_node = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+            nodes[task.options(scheduling_strategy=on_that_node).remote(shared)] = node
     deadline = time.monotonic() + _PROBE_SECONDS
     while nodes and time.monotonic() < deadline:
         for ref in _ready(list(nodes), 1):
@@ -247,8 +259,8 @@ def probe_nodes(assignment: Assignment) -> None:
             try:
                 ray.get(ref)
             except (RayTaskError, RuntimeEnvSetupError) as error:
-                if isinstance(cause := getattr(error, "cause", None), WorkerError):
-                    raise cause from None
+                if isinstance(error, RayTaskError) and isinstance(error.cause, WorkerError):
+                    raise error.cause from None
                 raise WorkerError(
                     f"The workers on {node['NodeManagerHostname']} cannot run {assignment.requirements.build} "
                     f"({summary(error)}). Install the same on every node."

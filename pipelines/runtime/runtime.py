@@ -9,7 +9,6 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from functools import partial
 from typing import Any, Self, TypeVar
 
 from ...operators.errors import RollmillError, UsageError
@@ -17,7 +16,7 @@ from ...operators.storage import Location
 from ...operators.units import parse_duration
 from ..options.shared import RunOptions
 from . import preflight
-from .capacity import Capacity, local_cores
+from .capacity import ClusterRoom, local_cores
 from .executor import Executor, InProcess
 from .metrics import Metrics
 from .progress import Progress
@@ -32,6 +31,7 @@ Result = TypeVar("Result")
 _SECONDS_WORTH_RAY = 12  # Of work on one core. Starting Ray takes about a third of that.
 _FIRST_COMMIT_SECONDS, _LONGEST_COMMIT_SECONDS = 1.0, 10.0
 _POLL_SECONDS = 0.25
+_INTERRUPTED = "Interrupted. What was finished is committed, and the same command does the rest."
 
 _log = logging.getLogger(__name__)
 
@@ -45,15 +45,16 @@ class Runtime:
         self._job, self._options = job, options
         address = options.address or os.environ.get("RAY_ADDRESS")
         self._address = None if address == "local" else address
-        limit = math.inf if options.time_limit is None else parse_duration(options.time_limit)
-        self._stop = Stop(time.time() + limit)
+        self._stop = Stop()
+        if options.time_limit is not None:
+            self._stop.deadline = time.time() + parse_duration(options.time_limit)
         self._started = time.monotonic()
         self._resources = ExitStack()
         self._has_ray = False
         self._was_offered_ray = bool(address) or is_connected()
         self._sends_folder = self._sent_folder = False
         self._needs: list[preflight.Need] = []
-        self._capacities: list[Capacity] = []
+        self._capacities: list[ClusterRoom] = []
         self._metrics = Metrics(job)
 
     def __enter__(self) -> Self:
@@ -75,8 +76,7 @@ class Runtime:
             user_code: Workers import the user's modules, so a cluster is sent the current folder.
         """
         self._sends_folder |= user_code
-        on_cluster = not is_private() if is_connected() else bool(self._address)
-        if not on_cluster or self._options.workers == 0:
+        if not self._is_on_cluster() or self._options.workers == 0:
             return
         self._connect()
         from .ray_executors import probe_nodes
@@ -86,6 +86,11 @@ class Runtime:
         for need in self._needs:
             need.place.info()  # What the driver cannot reach either is not the workers' fault.
         probe_nodes(self._assignment(repr))
+
+    def _is_on_cluster(self) -> bool:
+        if is_connected():
+            return not is_private()
+        return bool(self._address)
 
     def uses_ray(self, seconds: float) -> bool:
         """Whether work that would take one core about this long goes to Ray."""
@@ -97,7 +102,11 @@ class Runtime:
         """How many pieces will run at once, for cutting the work. It starts nothing."""
         if not self.uses_ray(seconds):
             return 1
-        return self._options.workers or (max(1, Capacity({}, None).workers) if is_connected() else local_cores())
+        if self._options.workers:
+            return self._options.workers
+        if is_connected():
+            return max(1, ClusterRoom({}, None).workers)
+        return local_cores()
 
     def run(
         self,
@@ -113,6 +122,7 @@ class Runtime:
         actors: bool = False,
         resources: Mapping[str, Any] | None = None,
         preparatory: bool = False,
+        ordered: bool = False,
         take_back: Callable[[Piece, str], None] | None = None,
     ) -> None:
         """Call `work` on each piece, in any order, until all are done, something raises, or the job must stop.
@@ -127,23 +137,28 @@ class Runtime:
             actors: Keep `work` alive on Ray actors, rather than sending it with each task.
             resources: Ray's options for each worker, such as `num_gpus`.
             preparatory: The work is brief, so it stays in this process and shows no progress.
+            ordered: Results are received in the order of their pieces, so what is made of them does not depend on
+                the workers. If the job stops, those behind a gap are dropped.
             take_back: Gets a piece that lost its worker twice, and why, in place of further attempts. `pieces` is
                 asked again afterwards, even if it had run out.
         """
         if not total:
             return
         with catching_signals(self._stop):
-            on_ray = not (preparatory or self._stop.is_due) and self.uses_ray(seconds)
-            executor = self._on_ray(work, actors, resources or {}) if on_ray else InProcess(work, self._stop)
-            schedule = Schedule(executor, pieces, seconds, self._metrics)
-            schedule.take_back = take_back
+            executor: Executor = InProcess(work, self._stop)
+            if not (preparatory or self._stop.is_due) and self.uses_ray(seconds):
+                executor = self._on_ray(work, actors, resources or {})
+            schedule = Schedule(executor, pieces, seconds, self._metrics, take_back, ordered=ordered)
             _log.info("%s has %d %s to do %s", self._job, total, unit, executor)
             visible = self._options.progress and not preparatory
             with Progress(self._job, total, unit, visible=visible, before=done_before) as progress:
 
                 def take(piece: Piece, result: Result) -> None:
-                    progress.advance(amount := receive(piece, result))
-                    self._metrics.add(pieces=1, episodes=amount if unit == "episodes" else 0)
+                    amount = receive(piece, result)
+                    progress.advance(amount)
+                    self._metrics.add(pieces=1)
+                    if unit == "episodes":
+                        self._metrics.add(episodes=amount)
 
                 try:
                     with closing(executor):
@@ -160,22 +175,20 @@ class Runtime:
 
     def map(self, work: Callable[[Piece], Result], pieces: Sequence[Piece], seconds: float, unit: str) -> list[Result]:
         """Every piece's result, in order. For planning, of which a part is no use, so the time limit waits for it."""
-        results: dict[int, Result] = {}
+        results: list[Result] = []
 
-        def receive(piece: tuple[int, Piece], result: Result) -> int:
-            results[piece[0]] = result
+        def receive(piece: Piece, result: Result) -> int:
+            results.append(result)
             return 1
 
         deadline, self._stop.deadline = self._stop.deadline, math.inf
         try:
-            self.run(
-                partial(_numbered, work), enumerate(pieces), receive, total=len(pieces), seconds=seconds, unit=unit
-            )
+            self.run(work, pieces, receive, total=len(pieces), seconds=seconds, unit=unit, ordered=True)
         finally:
             self._stop.deadline = deadline
         if self._stop.signalled:
             raise Interrupted(_INTERRUPTED)
-        return [results[number] for number in range(len(pieces))]
+        return results
 
     def _drive(
         self,
@@ -212,7 +225,9 @@ class Runtime:
 
     def _connect(self, cpus_each: float = 1) -> None:
         if not self._has_ray:
-            cpus = math.ceil(self._options.workers * cpus_each) if self._options.workers else local_cores()
+            cpus = local_cores()
+            if self._options.workers:
+                cpus = math.ceil(self._options.workers * cpus_each)
             session = ray_session(self._address, cpus, send_folder=self._sends_folder)
             self._sent_folder = self._resources.enter_context(session)
             self._has_ray = True
@@ -226,8 +241,11 @@ class Runtime:
         self._connect(max(1, resources.get("num_cpus", 1)))
         from .ray_executors import RayActors, RayTasks
 
-        self._capacities.append(Capacity(resources, self._options.workers))
-        return (RayActors if actors else RayTasks)(self._assignment(work), self._capacities[-1])
+        room = ClusterRoom(resources, self._options.workers)
+        self._capacities.append(room)
+        if actors:
+            return RayActors(self._assignment(work), room)
+        return RayTasks(self._assignment(work), room)
 
     def _export_metrics(self) -> None:
         if self._has_ray:
@@ -238,16 +256,13 @@ class Runtime:
         elapsed = round(time.monotonic() - self._started, 3)
         workers = max((capacity.peak for capacity in self._capacities), default=0)
         report = report | {"seconds": elapsed, "workers": workers, "retries": self._metrics.totals["retries"]}
-        self._metrics.add(failures=failed if isinstance(failed := report.get("failed"), int) else 0)
-        failure = error or (Interrupted(_INTERRUPTED) if self._stop.signalled else None)
-        if failure is None:
-            return report
-        failure.report = report | {"status": "failed" if error else "interrupted"}
-        raise failure
-
-
-_INTERRUPTED = "Interrupted. What was finished is committed, and the same command does the rest."
-
-
-def _numbered(work: Callable[[Piece], Result], piece: tuple[int, Piece]) -> Result:
-    return work(piece[1])
+        if isinstance(report.get("failed"), int):
+            self._metrics.add(failures=report["failed"])
+        if error:
+            error.report = report | {"status": "failed"}
+            raise error
+        if self._stop.signalled:
+            interruption = Interrupted(_INTERRUPTED)
+            interruption.report = report | {"status": "interrupted"}
+            raise interruption
+        return report

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import statistics
 import time
@@ -17,17 +18,32 @@ MAX_ATTEMPTS = 5
 MAX_MEMORY_KILLS = 3
 LEAST_STRAGGLER_SECONDS = 15.0  # A new worker may need this long for its imports.
 _STRAGGLER_FACTOR = 4
+_MOST_RIVALS = 3  # Attempts at one piece at the same time.
 
 _log = logging.getLogger(__name__)
 
 
 class Schedule:
-    """It holds only the pieces in flight. `seconds` is the job's guess at how long all would take on one core."""
+    """Hands pieces to an executor and results to the job, holding only the pieces in flight.
 
-    def __init__(self, executor: Executor, pieces: Iterable[Any], seconds: float, metrics: Metrics) -> None:
+    `seconds` is the job's guess at how long all would take on one core. `Runtime.run` explains the rest.
+    """
+
+    def __init__(
+        self,
+        executor: Executor,
+        pieces: Iterable[Any],
+        seconds: float,
+        metrics: Metrics,
+        take_back: Callable[[Any, str], None] | None,
+        *,
+        ordered: bool,
+    ) -> None:
         self._executor, self._metrics, self._guess = executor, metrics, seconds
-        self._fresh: Iterator[Ticket] = map(Ticket, pieces)
-        self.take_back: Callable[[Any, str], None] | None = None
+        self._fresh: Iterator[Ticket] = map(Ticket, pieces, itertools.count())
+        self._take_back, self._ordered = take_back, ordered
+        self._early: dict[int, Attempt] = {}  # Finished, by their ticket's number, and waiting for their turn.
+        self._next_number = 0
         self._again: deque[Ticket] = deque()
         self._running: set[Ticket] = set()
         self._durations: deque[float] = deque(maxlen=200)
@@ -61,11 +77,14 @@ class Schedule:
         return [ticket for ticket in self._running if ticket.attempts[-1].submitted < overdue]
 
     def _back_up_stragglers(self) -> None:
-        """Only on workers that would otherwise be idle."""
+        """Start slow pieces a second time, on workers that would otherwise be idle."""
         workers = self._executor.workers
-        stragglers = self._stragglers() if workers > 1 else []
+        if workers < 2:
+            return
+        stragglers = self._stragglers()
         idle = workers - (len(self._running) - len(stragglers))
-        for ticket in [ticket for ticket in stragglers if len(ticket.attempts) < min(workers, 3)][: max(0, idle)]:
+        wanting = [ticket for ticket in stragglers if len(ticket.attempts) < min(workers, _MOST_RIVALS)]
+        for ticket in wanting[: max(0, idle)]:
             _log.warning("The worker for %s is slow, so another starts the same", ticket.piece)
             self._metrics.add(retries=1)
             self._start(ticket)
@@ -88,7 +107,14 @@ class Schedule:
         if attempt.error:
             raise attempt.error
         self._durations.append(time.monotonic() - attempt.submitted)
-        receive(ticket.piece, attempt.result)
+        if not self._ordered:
+            receive(ticket.piece, attempt.result)
+            return
+        self._early[ticket.number] = attempt
+        while self._next_number in self._early:
+            due = self._early.pop(self._next_number)
+            self._next_number += 1
+            receive(due.piece, due.result)
 
     def _retry(self, attempt: Attempt) -> None:
         ticket = attempt.ticket
@@ -99,9 +125,9 @@ class Schedule:
                 f"The worker for {ticket.piece} was killed {MAX_MEMORY_KILLS} times because its node ran out of "
                 "memory. What was finished is committed. Run again with fewer --workers, or on nodes with more memory."
             )
-        if self.take_back and ticket.losses > 1 and not attempt.out_of_memory:
+        if self._take_back and ticket.losses > 1 and not attempt.out_of_memory:
             self._metrics.add(retries=1)
-            self.take_back(ticket.piece, str(attempt.lost))
+            self._take_back(ticket.piece, str(attempt.lost))
             return
         if ticket.losses >= MAX_ATTEMPTS:
             raise WorkerError(

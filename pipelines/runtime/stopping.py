@@ -63,15 +63,18 @@ def catching_signals(stop: Stop) -> Iterator[None]:
 @contextlib.contextmanager
 def interrupting_on_sigterm() -> Iterator[None]:
     """While a job plans, SIGTERM acts as Ctrl-C does, so that Ray is shut down and the error is reported."""
-    unhandled = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    with _handling([signal.SIGTERM] if unhandled else [], signal.default_int_handler):
+    if signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield  # The program has a handler of its own.
+        return
+    with _handling([signal.SIGTERM], signal.default_int_handler):
         yield
 
 
 @contextlib.contextmanager
 def _handling(numbers: Iterable[int], handle: Callable[[int, Any], object]) -> Iterator[None]:
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, handle) for number in numbers} if in_main_thread else {}
+    before = {}
+    if threading.current_thread() is threading.main_thread():
+        before = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield
     finally:

@@ -40,9 +40,12 @@ def _files(folder: Path, *, top: bool = False) -> Iterator[Path]:
         if path.name.startswith(".") or path.name in _LEFT_BEHIND or not os.access(path, os.R_OK):
             continue
         if path.is_file():
-            yield from [path] if path.stat().st_size <= _LARGEST_FILE else []
-        elif path.is_dir() and not _is_environment(path) and not folder.resolve().is_relative_to(path.resolve()):
-            yield from _files(path) if not top or _has_code(path) else ()
+            if path.stat().st_size <= _LARGEST_FILE:
+                yield path
+        elif path.is_dir() and not _is_environment(path):
+            links_back_up = folder.resolve().is_relative_to(path.resolve())
+            if not links_back_up and (not top or _has_code(path)):
+                yield from _files(path)
 
 
 def _is_environment(folder: Path) -> bool:
