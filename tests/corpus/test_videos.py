@@ -86,7 +86,7 @@ def test_lossless_decodes_video_and_the_same_codec_copies_it(tmp_path):
 
 def test_each_episode_keeps_its_own_depth_scale(tmp_path, url):
     codes = np.full((2, 16, 16), 4095, np.uint16)
-    path = write_video(tmp_path / "codes.mp4", codes, "ffv1", pixels="gray12le", given="gray12le")
+    path = write_video(tmp_path / "codes.mkv", codes, "ffv1", pixels="gray12le", given="gray12le")
     corpus = store(url, [column_of(path, "float32", (1,), DepthScale(0.1, far, 3.5, True)) for far in (2, 8)])
     assert [episode[CAMERA].mean() for episode in corpus] == pytest.approx([2, 8])
 
