@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .operators.corpus.datasets import DatasetEntry, DatasetRecord
 from .operators.corpus.index import Index
+from .operators.corpus.tables import SOURCE_PAIRS
 
 if TYPE_CHECKING:
     import gymnasium
@@ -42,7 +43,10 @@ class Dataset:
     @property
     def receipt(self) -> dict[str, Any] | None:
         """The account of the latest job that added to it."""
-        return self._index.run(self._entry.id)
+        report = self._index.run(self._entry.id)
+        if report:
+            report.pop(SOURCE_PAIRS, None)
+        return report
 
     @property
     def fps(self) -> float | None:

@@ -13,6 +13,8 @@ from ..schema import ColumnType, is_storable_text
 from .store import FileRef, Store, unique_name
 
 MAX_NAME_LENGTH = 512
+# A setting that a dataset has while an overwrite is unfinished. Its value describes the episodes of both kinds.
+UNFINISHED = "unfinished_overwrite"
 Shapes: TypeAlias = dict[str, list[int] | None]
 
 
@@ -79,11 +81,13 @@ def merge_shapes(known: Shapes, seen: Shapes) -> Shapes:
 def settings_conflict(name: str, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> ConflictError | None:
     differences = [
         f"  {key}: stored {to_json(stored.get(key))}, now {to_json(asked.get(key))}\n"
-        for key in sorted({*stored, *asked})
+        for key in sorted({*stored, *asked} - {UNFINISHED})
         if to_json(stored.get(key), sort_keys=True) != to_json(asked.get(key), sort_keys=True)
     ]
     if not differences:
         return None
+    if UNFINISHED in stored:
+        differences.append("An overwrite to the stored settings is unfinished, so some episodes still predate them.\n")
     return ConflictError(
         f"Dataset {name!r} was made with other settings:\n{''.join(differences)}"
         "Nothing was changed. Repeat the stored settings, choose another --name, or replace it with --overwrite."

@@ -15,13 +15,14 @@ from ..errors import ConflictError
 from ..plain import to_json
 from ..storage.location import in_parallel
 from . import index_pages
-from .datasets import DatasetEntry, DatasetRecord, check_dataset_name, settings_conflict
+from .datasets import UNFINISHED, DatasetEntry, DatasetRecord, check_dataset_name, settings_conflict
 from .index import Index, is_unsettled
+from .provenance import labels_to_keep
 from .shard import Shard
 from .snapshot import Snapshot
 from .store import Store
 from .table import SortedTable, TableKind
-from .tables import DATASETS, EPISODES, PAIR_SIDES, PAIRS, RUNS, SHARDS, live, qualified_keys, with_values
+from .tables import DATASETS, EPISODES, LOST, PAIR_SIDES, PAIRS, RUNS, SHARDS, live, qualified_keys, with_values
 
 _MOST_UNSAVED_BYTES = 64 * 2**20
 
@@ -108,9 +109,13 @@ class Draft(Index):
         self.put(EPISODES, new, remove=old)
         self.put(SHARDS, SHARDS.rows([row for row in updated if row["live"]]), remove=SHARDS.rows(updated))
 
-    def retire(self, rows: pa.Table, state: str, reason: str | None = None) -> None:
+    def retire(self, rows: pa.Table, state: str, reason: str | pa.Array | None = None) -> None:
         """Take live episodes out of the corpus. Their keys stay in the ledger, in `state`."""
-        emptied = dict.fromkeys(("shard", "slot", "bytes", "shard_metadata", "metadata", "instruction"))
+        emptied: dict[str, Any] = dict.fromkeys(("shard", "slot", "bytes", "shard_metadata"))
+        if state == LOST:
+            emptied |= labels_to_keep(rows)
+        else:
+            emptied |= dict.fromkeys(("metadata", "instruction"))
         self.replace_episodes(rows, with_values(rows, state=state, reason=reason, **emptied))
         self.drop_pairs(rows)
         self.counts[state] += len(rows)
@@ -157,7 +162,7 @@ class Draft(Index):
             if conflict := conflict_with(self, entry, record.settings, source):
                 raise conflict
             stored = entry.record(self.store)
-            if _has_settled_rows(self, entry):
+            if has_settled_rows(self, entry) or UNFINISHED in stored.settings:
                 return self.with_record(entry, replace(stored, metadata=stored.metadata | record.metadata))
             if not _differences(entry, stored, record.settings, source):
                 return self.with_record(entry, record)
@@ -192,7 +197,7 @@ def conflict_with(
 ) -> ConflictError | None:
     """Why a job with these settings may not add to the dataset. One that holds no work yet is free to take."""
     conflict = _differences(entry, entry.record(index.store), settings, source)
-    return conflict if conflict and _has_settled_rows(index, entry) else None
+    return conflict if conflict and has_settled_rows(index, entry) else None
 
 
 def _differences(
@@ -201,5 +206,5 @@ def _differences(
     return settings_conflict(entry.name, {"source": entry.source, **stored.settings}, {"source": source, **settings})
 
 
-def _has_settled_rows(index: Index, entry: DatasetEntry) -> bool:
+def has_settled_rows(index: Index, entry: DatasetEntry) -> bool:
     return any(len(rows) and not pc.all(is_unsettled(rows)).as_py() for rows in index.ledger(entry.id))

@@ -5,7 +5,6 @@ Each takes ledger rows as an editor saw them, and may be applied to a later snap
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from numbers import Real
@@ -15,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import ConflictError, UsageError
-from ..plain import to_json
 from .draft import Draft
+from .provenance import as_edited, merged_metadata
 from .tables import DELETED, EPISODES, LIVE, PAIR_SIDES, PAIRS, qualified_keys, with_values
 
 MAX_RELABELLED_METADATA_BYTES = 64 * 2**10
@@ -58,24 +57,23 @@ def relabel(
         merged = [_merged(row, metadata) for row in old.select(["key", "metadata", "shard_metadata"]).to_pylist()]
         new = with_values(
             new,
-            metadata=pa.array([text for text, _ in merged], pa.string()),
-            shard_metadata=pa.array([keys for _, keys in merged], pa.list_(pa.string())),
+            metadata=pa.array([each["metadata"] for each in merged], pa.string()),
+            shard_metadata=pa.array([each["shard_metadata"] for each in merged], pa.list_(pa.string())),
         )
     if not all(new[name].equals(old[name]) for name in (*labels, "metadata", "shard_metadata")):
-        draft.put(EPISODES, with_values(new, edited=True, revision=revision))
+        draft.put(EPISODES, as_edited(new, old, revision, labels=labels, metadata=metadata))
         draft.counts["relabelled"] += len(new)
 
 
-def _merged(row: Mapping[str, Any], changes: Mapping[str, Any]) -> tuple[str | None, list[str] | None]:
-    merged = json.loads(row["metadata"] or "{}") | changes
-    kept = {key: value for key, value in merged.items() if value is not None or key not in changes}
-    text = to_json(kept) if kept else None
-    if len(text or "") > MAX_RELABELLED_METADATA_BYTES:
+def _merged(row: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = merged_metadata(row, changes)
+    size = len(merged["metadata"] or "")
+    if size > MAX_RELABELLED_METADATA_BYTES:
         raise UsageError(
-            f"The metadata of episode {row['key']!r} would take {len(text or ''):,} bytes of the index; the limit is "
+            f"The metadata of episode {row['key']!r} would take {size:,} bytes of the index; the limit is "
             f"{MAX_RELABELLED_METADATA_BYTES:,}. Store a reference to the large value instead."
         )
-    return text, [key for key in row["shard_metadata"] or () if key not in changes] or None
+    return merged
 
 
 def judgement(votes: Sequence[float] | None, priors: Sequence[Sequence[float]] | None) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from .edits import unchanged
 from .flat_index import FlatIndex, StepIndex
 from .index import Index
 from .layout import Layout
+from .provenance import as_edited
 from .selection import Selection
 from .shard import Shard
 from .shard_reader import ShardReader
@@ -158,7 +159,7 @@ def _write(index: Index, seen: pa.Table, episodes: Iterable[tuple[EpisodeData, d
 
 def apply_assigned(draft: Draft, rewrite: Rewrite, revision: int) -> None:
     old = unchanged(draft, rewrite.rows)
-    new = with_values(rewrite.rows, position=old["position"], edited=True, revision=revision)
+    new = as_edited(with_values(rewrite.rows, position=old["position"]), old, revision, steps=True)
     draft.replace_episodes(old, new, rewrite.shards)
     draft.counts["assigned"] += len(new)
 
@@ -171,7 +172,7 @@ def apply_cut(draft: Draft, rewrite: Rewrite, revision: int) -> None:
             "already has. Nothing was changed. Cut at another step."
         )
     draft.retire(old, DELETED, "cut")
-    draft.replace_episodes(old[:0], with_values(rewrite.rows, edited=True, revision=revision), rewrite.shards)
+    draft.replace_episodes(old[:0], as_edited(rewrite.rows, rewrite.rows, revision, steps=True), rewrite.shards)
     draft.counts["pieces"] += len(rewrite.rows)
     draft.counts["steps_removed"] += _steps(old) - _steps(rewrite.rows)
 

@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import Any
 
 from ..corpus import history
-from ..corpus.index import Index
+from ..corpus.index import Index, is_unsettled
 from ..corpus.store import Store, checksum
 from ..corpus.stored_episode import Episode, episode_data
 from ..corpus.tables import PAIRS, live
@@ -21,6 +21,7 @@ _CONTENT = ("num_steps", "instruction", "metadata", "shard_metadata", "success",
 
 class CorpusSource(Source):
     format = "rollmill"
+    reads_planned_version = True
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -37,6 +38,9 @@ class CorpusSource(Source):
     def members(cls, root: Location) -> list[str | None]:
         return [entry.name for entry in _index(root).datasets.values()]
 
+    def file_versions(self) -> dict[str, str]:
+        return {"snapshot": _index(self.location).snapshot.commit_id}
+
     def plan(self) -> Plan:
         index = _index(self.location)
         dataset = index.require_dataset(self.options["member"])
@@ -51,7 +55,8 @@ class CorpusSource(Source):
             for row in rows.to_pylist()
             if row["dataset"] == dataset.id
         ]
-        return Plan(entries, dataset.record(index.store).metadata, pairs)
+        lost = (key for rows in index.ledger(dataset.id) for key in rows["key"].filter(is_unsettled(rows)).to_pylist())
+        return Plan(entries, dataset.record(index.store).metadata, pairs, lost=frozenset(lost))
 
     def read(self, entry: Entry) -> EpisodeData:
         version, row = entry.locator

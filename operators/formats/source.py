@@ -49,6 +49,7 @@ class Plan:
     pairs: list[Pair] = field(default_factory=list)
     positional_keys: bool = False  # Keys are only places, so after a change they may mean other episodes.
     is_partial: bool = False  # Damage hides some episodes, so one that is not listed may still be there.
+    lost: frozenset[str] = frozenset()  # Keys that are not listed because the source knows that it has lost them.
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,8 @@ class Source(ABC):
     known_options: ClassVar[Mapping[str, str]] = {}
     # The folders in a dataset's root that belong to it. The others are searched for more datasets. None means all.
     own_folders: ClassVar[tuple[str, ...] | None] = None
+    # Whether `read` gives the planned version even after the source has changed, as a snapshot does.
+    reads_planned_version: ClassVar[bool] = False
     # What the episode last read shows less than a whole source would: the names of the chunks or files that `read`
     # filled in or left out, because they may be rightly absent or may not have arrived. A part has the same name in
     # every run, and one that is surely lost fails the episode instead. Such a read never replaces a fuller one.
@@ -139,6 +142,21 @@ class Source(ABC):
     def parts(cls, children: Sequence[FileInfo]) -> Sequence[FileInfo]:
         """The files of a folder that are one dataset together, in a format that also reads each alone."""
         return ()
+
+    def file_versions(self) -> Mapping[str, str]:
+        """The version of each of the dataset's files. While they stay the same, so does the plan."""
+        info = self.location.info()
+        if info and not info.is_folder:
+            return {info.name: info.version}
+        if info is None or self.location.scheme in ("http", "https"):  # A web server may refuse to list a folder.
+            return {}
+        if self.own_folders is None:
+            return {file.name: file.version for file in self.location.files()}
+        children = self.location.children()
+        versions = {child.name: child.version for child in children if not child.is_folder}
+        for folder in {child.name for child in children if child.is_folder}.intersection(self.own_folders):
+            versions |= {f"{folder}/{file.name}": file.version for file in (self.location / folder).files()}
+        return versions
 
     @abstractmethod
     def plan(self) -> Plan:

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,13 +8,15 @@ from ...operators.corpus import history
 from ...operators.corpus.commit import Chain
 from ...operators.corpus.index import Index
 from ...operators.corpus.layout import Layout, PerColumn
+from ...operators.corpus.replacement import LOSSES
 from ...operators.errors import RollmillError, SourceError, UsageError, UserCodeError
 from ...operators.formats.discovery import Findings
 from ...operators.storage import Options, Place
 from ...operators.units import parse_size
 from ...operators.user_code import UserCode
 from ..runtime import RunOptions, Runtime, status_of
-from .piece import BYTES_PER_SECOND, Converter, cost, cut
+from .departures import foresee
+from .piece import BYTES_PER_SECOND, Converter, Piece, cost, cut
 from .publish import Publisher
 from .receipt import COUNTS, Receipt
 from .recipe import Recipe
@@ -61,11 +63,13 @@ def convert(
     address: str | None = None,
     workers: int | None = None,
     progress: bool = True,
+    prune: bool = False,
 ) -> dict[str, Any]:
     """Convert the datasets found in each source into the corpus at `url`, and return the receipt.
 
     A source is a file, folder, glob or bucket prefix; or a dict with that as `path` and options of its own.
-    Running it again converts only what is new, changed or failed.
+    Running it again converts only what is new, changed or failed. Stored episodes that the source no longer shows
+    in full stay, if they are many or carry labels or votes, unless `prune` is set.
     """
     if on_error not in ("stop", "skip"):
         raise UsageError(f"Expected on_error to be 'stop' or 'skip', found {on_error!r}.")
@@ -109,32 +113,23 @@ def convert(
             user_code=any(options.transform for _, options in sources),
         )
         recipes, findings = find_recipes(sources, store.root, index, layout, runtime.map)
-        surveys = _survey_all(runtime, recipes, None if overwrite else index, findings, skip_errors or dry_run)
-        receipts = {each.recipe.name: Receipt(each) for each in surveys if not each.failure}
+        plan = partial(survey, index, overwrite, prune)
+        surveys = _survey_all(runtime, recipes, plan, findings, skip_errors or dry_run)
+        receipts = {each.recipe.name: Receipt(each, dry_run=dry_run) for each in surveys if not each.failure}
 
-        seconds = sum(cost(entry) for each in surveys for _, entry in each.todo) / BYTES_PER_SECOND
+        seconds = sum(cost(entry) for each in surveys for _, entry in (*each.to_confirm, *each.todo)) / BYTES_PER_SECOND
         pieces = cut(surveys, task_bytes, runtime.expected_workers(seconds))
         for piece in pieces:
             receipts[piece.recipe.name].tasks += 1
 
         error = None
-        if receipts and not dry_run and len(surveys) == len(recipes):
+        if dry_run and index:
+            for receipt in receipts.values():
+                receipt.effect = foresee(index, receipt.survey)
+        elif receipts and not dry_run and len(surveys) == len(recipes):
             chain = Chain(store, create=True)
             publisher = Publisher(chain, receipts, skip_errors=skip_errors)
-            publisher.begin(overwrite=overwrite)
-            try:
-                runtime.run(
-                    Converter(store, skip_errors, check),
-                    pieces,
-                    publisher.receive,
-                    commit=publisher.commit,
-                    total=sum(len(each.todo) for each in surveys),
-                    seconds=seconds,
-                )
-            except RollmillError as failure:
-                error = failure
-            if error is None or isinstance(error, SourceError | UserCodeError):
-                publisher.end()
+            error = _run(runtime, Converter(store, index, skip_errors, check), pieces, publisher, seconds)
             snapshot = chain.snapshot
 
         report = _report(list(receipts.values()), findings, dry_run, unplanned=len(recipes) - len(surveys))
@@ -142,8 +137,37 @@ def convert(
         return runtime.finish(where_it_is | report, error)
 
 
+def _run(
+    runtime: Runtime, converter: Converter, pieces: list[Piece], publisher: Publisher, seconds: float
+) -> RollmillError | None:
+    """Convert and commit, and return the error that ended it early. What must be confirmed comes before any change."""
+
+    def run(pieces: list[Piece]) -> None:
+        total = sum(len(piece.entries) for piece in pieces)
+        try:
+            runtime.run(
+                converter, pieces, publisher.receive, commit=publisher.commit_if_due, total=total, seconds=seconds
+            )
+        finally:
+            publisher.commit()
+        if publisher.error:
+            raise publisher.error
+
+    error = None
+    try:
+        run([piece for piece in pieces if piece.only_confirms])
+        publisher.begin()
+        run([piece for piece in pieces if not piece.only_confirms])
+    except (SourceError, UserCodeError) as failure:
+        error = publisher.error or failure  # A source that changes under its reader looks damaged.
+    except RollmillError as failure:
+        return failure
+    publisher.end()
+    return error
+
+
 def _survey_all(
-    runtime: Runtime, recipes: list[Recipe], index: Index | None, findings: Findings, tolerant: bool
+    runtime: Runtime, recipes: list[Recipe], plan: Callable[[Recipe], Survey], findings: Findings, tolerant: bool
 ) -> list[Survey]:
     surveys: dict[str, Survey] = {}
 
@@ -164,7 +188,7 @@ def _survey_all(
 
     refuse_broken()
     runtime.run(
-        partial(survey, index),
+        plan,
         recipes,
         receive,
         total=len(recipes),
@@ -176,10 +200,11 @@ def _survey_all(
 
 
 def _report(receipts: list[Receipt], findings: Findings, dry_run: bool, unplanned: int) -> dict[str, Any]:
-    datasets = [receipt.to_plain() for receipt in receipts]
-    totals = {name: sum(dataset[name] for dataset in datasets) for name in (*COUNTS, "bytes", "tasks")}
+    datasets = [receipt.to_plain(receipt.effect) for receipt in receipts]
+    totals: dict[str, Any] = {name: sum(dataset[name] for dataset in datasets) for name in (*COUNTS, "bytes", "tasks")}
     stopped = unplanned or (totals["remaining"] and not dry_run)
-    skipped = totals["failed"] or findings.broken
+    totals["curation_lost"] = {name: sum(dataset["curation_lost"][name] for dataset in datasets) for name in LOSSES}
+    skipped = totals["failed"] or findings.broken or (totals["outdated"] and not stopped)
     return {
         "status": status_of(faults=findings.broken and not datasets, skipped=skipped, remaining=stopped),
         "dry_run": dry_run,

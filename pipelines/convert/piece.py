@@ -6,20 +6,26 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from ...operators.codecs.encoded import EncodedColumn
 from ...operators.codecs.video import VideoColumn
-from ...operators.corpus.batch import Batch, BatchWriter, describe_episode
+from ...operators.corpus.batch import Batch, BatchWriter
 from ...operators.corpus.checks import first_nan
-from ...operators.corpus.datasets import Shapes
+from ...operators.corpus.datasets import DatasetEntry, Shapes
+from ...operators.corpus.index import Index
 from ...operators.corpus.layout import Layout
+from ...operators.corpus.provenance import Provenance, Row
 from ...operators.corpus.quality import Distortion, QualityMeter
+from ...operators.corpus.replacement import Kept, Terms, Verdict, as_outdated
 from ...operators.corpus.store import Store
-from ...operators.corpus.tables import EPISODES, FAILED, FILTERED
-from ...operators.corpus.where import Where, index_columns
+from ...operators.corpus.tables import EPISODES, FAILED, FILTERED, LIVE, with_values
+from ...operators.corpus.where import Where
 from ...operators.episode import EpisodeData
 from ...operators.errors import EpisodeError, RollmillError
 from ...operators.formats.blame import blame, is_source_fault
-from ...operators.formats.source import Account, Entry, NoSteps
+from ...operators.formats.source import Account, Entry, NoSteps, Source
 from ...operators.transforms import Changes, Dropped
 from ..runtime import should_stop
 from .recipe import Recipe
@@ -36,6 +42,10 @@ class Piece:
     recipe: Recipe
     shapes: Shapes
     entries: list[tuple[int, Entry]]
+    dataset: DatasetEntry | None  # If the corpus may have rows for these entries.
+    terms: Terms
+    starts_overwrite: bool
+    only_confirms: bool  # That the episodes are still those that are stored. It writes none.
 
     def __str__(self) -> str:
         return f"episodes {self.entries[0][1].key} to {self.entries[-1][1].key} of {self.recipe.found.location}"
@@ -43,12 +53,22 @@ class Piece:
 
 @dataclass
 class Outcome:
-    batch: Batch
     account: Account
-    changes: Changes
+    changes: Changes = field(default_factory=Changes)
+    batch: Batch = field(default_factory=lambda: Batch(EPISODES.rows([]), [], {}))
     failures: dict[str, RollmillError] = field(default_factory=dict)
     distortions: dict[str, Distortion] = field(default_factory=dict)
     frames_checked: int = 0
+    # Keys that have no row in the batch:
+    same: dict[str, Provenance] = field(default_factory=dict)  # With what the source lacks of each now.
+    kept: dict[str, Kept] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)  # Stored episodes that are now filtered, with why.
+    # Keys that name other episodes than before.
+    others: set[str] = field(default_factory=set)
+
+    @property
+    def keys(self) -> list[str]:
+        return [*self.batch.rows["key"].to_pylist(), *self.same, *self.kept, *self.left_out]
 
 
 def cost(entry: Entry) -> int:
@@ -83,8 +103,21 @@ def cut(surveys: Sequence[Survey], task_size: int | None, workers: int) -> list[
             for run in runs([entry for _, entry in piece.entries], size)
         ]
 
-    size = task_size or task_size_for(sum(cost(entry) for each in surveys for _, entry in each.todo), workers)
-    pieces = split([Piece(each.recipe, each.shapes, each.todo) for each in surveys], size)
+    wholes = [
+        Piece(
+            each.recipe,
+            each.shapes,
+            entries,
+            each.dataset,
+            each.terms,
+            each.starts_overwrite,
+            confirms,
+        )
+        for each in surveys
+        for entries, confirms in ((each.to_confirm, True), (each.todo, False))
+    ]
+    size = task_size or task_size_for(sum(cost(entry) for whole in wholes for _, entry in whole.entries), workers)
+    pieces = split(wholes, size)
     if task_size or workers == 1:
         return pieces
     return pieces[:-workers] + split(pieces[-workers:], max(size // 2, _SMALLEST_TASK))
@@ -93,43 +126,107 @@ def cut(surveys: Sequence[Survey], task_size: int | None, workers: int) -> list[
 @dataclass(frozen=True)
 class Converter:
     store: Store
+    index: Index | None  # As it was when the job was planned.
     skip_errors: bool
     check: bool
 
     def __call__(self, piece: Piece) -> Outcome:
-        recipe = piece.recipe
-        failures: dict[str, RollmillError] = {}
-        changes = Changes()
-        where = None if recipe.where is None else Where(recipe.where)
-        meter, copies_checked = QualityMeter(check=self.check), 0
-        with BatchWriter(self.store, recipe.layout, piece.shapes) as writer, recipe.open() as source:
+        with BatchWriter(self.store, piece.recipe.layout, piece.shapes) as writer, piece.recipe.open() as source:
             source.expected = [entry for _, entry in piece.entries]
+            task = _Task(piece, self.index, source, writer, self.check)
+            outcome = task.outcome
             for position, entry in piece.entries:
-                if should_stop() or (failures and not self.skip_errors):
+                if (
+                    should_stop()
+                    or (outcome.failures and not self.skip_errors)
+                    or (outcome.others and piece.only_confirms)
+                ):
                     break
-                try:
-                    episode = recipe.read(source, entry, changes)
-                    if where and not _meets(where, recipe.name, episode):
-                        writer.set_aside(entry.key, position, FILTERED, "--where", entry.version)
-                        continue
-                    if "reward" in episode.columns and (row := first_nan(episode.columns["reward"])) is not None:
-                        source.account.warn(f"Episode {entry.key}: the reward is NaN at step {row}. It was kept.")
-                    if self.check:
-                        copies_checked += _decode_copies(episode, recipe.layout)
-                    meter.watch(episode, writer.add(episode, position, entry.version))
-                except Dropped as reason:
-                    writer.set_aside(entry.key, position, FILTERED, str(reason), entry.version)
-                except NoSteps as reason:
-                    source.account.warn(f"Episode {entry.key} was left out: {reason}")
-                    writer.set_aside(entry.key, position, FILTERED, str(reason), entry.version)
-                except Exception as error:
-                    if not is_source_fault(error):
-                        raise
-                    failures[entry.key] = blame(recipe.found.location, error, entry.key)
-                    writer.set_aside(entry.key, position, FAILED, str(failures[entry.key]), entry.version)
-            batch = writer.finish()
-        distortions, checked = meter.measure(self.store, batch)
-        return Outcome(batch, source.account, changes, failures, distortions, checked + copies_checked)
+                task.convert(position, entry)
+            outcome.batch = task.finish()
+        outcome.distortions, checked = task.meter.measure(self.store, outcome.batch)
+        outcome.frames_checked += checked
+        return outcome
+
+
+class _Task:
+    """Converts a piece's episodes one by one, and writes only those that are to be stored."""
+
+    def __init__(self, piece: Piece, index: Index | None, source: Source, writer: BatchWriter, check: bool) -> None:
+        self.outcome, self.meter = Outcome(source.account), QualityMeter(check=check)
+        self._piece, self._index, self._source, self._writer, self._check = piece, index, source, writer, check
+        self._where = Where(piece.recipe.where) if piece.recipe.where is not None else None
+        self._lacking: dict[str, Provenance] = {}
+        self._stored: dict[str, Row] = {}
+        if index and piece.dataset:
+            rows = index.find(piece.dataset.id, [entry.key for _, entry in piece.entries]).drop_columns("added_at")
+            if piece.starts_overwrite:
+                rows = as_outdated(rows)
+            self._stored = {row["key"]: row for row in rows.to_pylist()}
+
+    def convert(self, position: int, entry: Entry) -> None:
+        recipe, outcome = self._piece.recipe, self.outcome
+        try:
+            episode = recipe.read(self._source, entry, outcome.changes)
+            if self._where and not recipe.selects(self._where, episode):
+                self._leave_out(position, entry, "--where", shows_less=False)
+            elif self._is_to_be_stored(entry, episode):
+                self._store(position, entry, episode)
+        except Dropped as reason:
+            self._leave_out(position, entry, str(reason), shows_less=False)
+        except NoSteps as reason:
+            outcome.account.warn(f"Episode {entry.key} was left out: {reason}")
+            self._leave_out(position, entry, str(reason), shows_less=True)
+        except Exception as error:
+            if not is_source_fault(error):
+                raise
+            outcome.failures[entry.key] = blame(recipe.found.location, error, entry.key)
+            self._writer.set_aside(entry.key, position, FAILED, str(outcome.failures[entry.key]), entry.version)
+
+    def finish(self) -> Batch:
+        batch = self._writer.finish()
+        if not self._lacking:
+            return batch
+        notes = [self._lacking.get(key, Provenance()).to_reason(None) for key in batch.rows["key"].to_pylist()]
+        reasons = pc.coalesce(pa.array(notes, pa.string()), batch.rows["reason"])
+        return replace(batch, rows=with_values(batch.rows, reason=reasons))
+
+    def _is_to_be_stored(self, entry: Entry, episode: EpisodeData) -> bool:
+        piece, outcome, absent = self._piece, self.outcome, self._source.absent_parts
+        if self._index is None or entry.key not in self._stored:
+            return True
+        verdict = piece.terms.judge(
+            self._index, self._stored[entry.key], episode, entry.version, absent, piece.recipe.layout
+        )
+        if isinstance(verdict, Kept):
+            outcome.kept[entry.key] = verdict
+            return False
+        if verdict is Verdict.SAME:
+            outcome.same[entry.key] = Provenance().lacking(absent)
+            return False
+        if verdict is Verdict.OTHER or piece.only_confirms:
+            outcome.others.add(entry.key)
+        return not piece.only_confirms
+
+    def _store(self, position: int, entry: Entry, episode: EpisodeData) -> None:
+        if "reward" in episode.columns and (row := first_nan(episode.columns["reward"])) is not None:
+            self.outcome.account.warn(f"Episode {entry.key}: the reward is NaN at step {row}. It was kept.")
+        if self._check:
+            self.outcome.frames_checked += _decode_copies(episode, self._piece.recipe.layout)
+        self.meter.watch(episode, self._writer.add(episode, position, entry.version))
+        if self._source.absent_parts:
+            self._lacking[entry.key] = Provenance().lacking(self._source.absent_parts)
+
+    def _leave_out(self, position: int, entry: Entry, reason: str, *, shows_less: bool) -> None:
+        old = self._stored.get(entry.key)
+        if old is None or old["state"] != LIVE:
+            self._writer.set_aside(entry.key, position, FILTERED, reason, entry.version)
+        elif self._piece.terms.spares(old, entry.version, self._source.absent_parts, shows_less=shows_less):
+            self.outcome.kept[entry.key] = Kept.LESS
+        elif self._piece.only_confirms:
+            self.outcome.others.add(entry.key)
+        else:
+            self.outcome.left_out[entry.key] = reason
 
 
 def _decode_copies(episode: EpisodeData, layout: Layout) -> int:
@@ -144,7 +241,3 @@ def _decode_copies(episode: EpisodeData, layout: Layout) -> int:
             except EpisodeError as error:
                 raise EpisodeError(f"In {name!r}: {error}") from error
     return frames
-
-
-def _meets(where: Where, dataset: str, episode: EpisodeData) -> bool:
-    return bool(where.test(index_columns(EPISODES.rows([describe_episode(episode)[0]]), dataset))[0])

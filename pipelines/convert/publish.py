@@ -2,125 +2,124 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from typing import Any
+import time
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from ...operators.corpus.append import KNOWN, append
-from ...operators.corpus.batch import Batch
+from ...operators.corpus.append import KNOWN
 from ...operators.corpus.commit import Chain
-from ...operators.corpus.datasets import DatasetEntry, DatasetRecord
+from ...operators.corpus.datasets import DatasetEntry
 from ...operators.corpus.draft import Draft
-from ...operators.corpus.tables import EPISODES, PAIR_SIDES, PAIRS, live, with_values
+from ...operators.corpus.tables import FAILED, SOURCE_PAIRS
+from ...operators.errors import SourceError
 from ...operators.formats.blame import with_advice
+from ...operators.storage.location import in_parallel
+from .pairs import sync_pairs
 from .piece import Outcome, Piece
-from .receipt import Receipt
-from .survey import Survey
+from .receipt import Effect, Receipt
+from .survey import needs_overwrite
+from .sync import Sync
 
 _OPERATION = "convert"
+_WORK_PER_LOOK = 10  # Commits are spaced so that checking the sources takes a tenth of the time at most.
 
 
 class Publisher:
     def __init__(self, chain: Chain, receipts: dict[str, Receipt], *, skip_errors: bool) -> None:
-        self._chain, self._receipts, self._skip_errors = chain, receipts, skip_errors
-        self._datasets: dict[str, DatasetEntry] = {}
-        self._waiting: dict[str, list[Batch]] = defaultdict(list)
+        self.error: SourceError | None = None  # That a commit found, and that is to end the job.
+        self._chain, self._skip_errors = chain, skip_errors
+        self._syncs = {name: Sync(each) for name, each in receipts.items() if not each.survey.is_left_out}
+        self._next_look = 0.0
 
-    def begin(self, *, overwrite: bool) -> None:
-        """Enter every dataset, which fixes their order."""
+    def begin(self) -> None:
+        """Enter every dataset, which fixes their order. One that is overwritten waits for its first new episode."""
+        syncs = [sync for sync in self._syncs.values() if not (sync.awaits_start and sync.survey.episodes_before)]
 
-        def claim(draft: Draft) -> dict[str, DatasetEntry]:
-            datasets = {}
-            for name, receipt in self._receipts.items():
-                recipe = receipt.survey.recipe
-                record = DatasetRecord(receipt.survey.metadata, recipe.settings)
-                datasets[name] = draft.claim_dataset(name, record, source=recipe.found.identity, overwrite=overwrite)
-                _move(draft, datasets[name], receipt.survey.moved)
-            draft.put_datasets(datasets.values())
+        def claim(draft: Draft) -> list[DatasetEntry]:
+            datasets = [sync.enter(draft) for sync in syncs]
+            draft.put_datasets(datasets)
             return datasets
 
-        self._datasets = self._chain.commit(_OPERATION, claim)
+        for sync, dataset in zip(syncs, self._chain.commit(_OPERATION, claim), strict=True):
+            sync.dataset, sync.awaits_start = dataset, False
 
     def receive(self, piece: Piece, outcome: Outcome) -> int:
-        self._waiting[piece.recipe.name].append(outcome.batch)
-        self._receipts[piece.recipe.name].note(outcome)
+        if piece.only_confirms and outcome.others:
+            raise needs_overwrite(piece.recipe)
+        sync = self._syncs[piece.recipe.name]
+        sync.waiting.append(outcome)
+        sync.receipt.note(outcome)
         if outcome.failures and not self._skip_errors:
             raise with_advice(next(iter(outcome.failures.values())))
-        return len(outcome.batch.rows)
+        if self.error:
+            raise self.error
+        return len(outcome.keys)
+
+    def commit_if_due(self) -> None:
+        if time.monotonic() >= self._next_look:
+            self.commit()
 
     def commit(self) -> None:
-        def add(draft: Draft) -> dict[str, Counter[str]]:
-            return {name: append(draft, self._datasets[name], batches) for name, batches in waiting.items()}
-
-        waiting, self._waiting = self._waiting, defaultdict(list)
-        for name, outcomes in (self._chain.commit(_OPERATION, add) if waiting else {}).items():
-            self._receipts[name].outcomes += outcomes
+        syncs = [sync for sync in self._syncs.values() if sync.waiting and sync.can_land]
+        if syncs:
+            self._look_at_sources(syncs)
+            self._land(syncs)
 
     def end(self) -> None:
-        """After a complete pass, remove what vanished and add the pairs. Keep the receipt of each changed dataset."""
+        """After a complete pass, remove what may go and bring the pairs. Keep the receipt of each changed dataset."""
+        unstarted = [sync for sync in self._syncs.values() if sync.awaits_start]
+        for sync in unstarted:
+            effect = sync.tally()
+            if sync.survey.terms.prune and not (sync.receipt.remaining(effect) or effect.outcomes[FAILED]):
+                sync.may_start_empty = True
+                self._land([sync])
+            else:
+                sync.receipt.effect = effect
+        syncs = [sync for sync in self._syncs.values() if sync.dataset and not sync.awaits_start]
+        self._look_at_sources([sync for sync in syncs if sync.survey.vanished or sync.left_out])
 
-        def close(draft: Draft) -> None:
-            reports = {}
-            for name, receipt in self._receipts.items():
-                dataset, before = draft.still_there(self._datasets[name]), draft.snapshot
-                if not receipt.remaining:
-                    if len(gone := draft.find(dataset.id, receipt.survey.vanished)):
-                        draft.forget(gone)
-                    receipt.removed = len(live(gone))
-                    self._add_pairs(draft, dataset, receipt.survey)
-                did_work = receipt.outcomes.total() > receipt.outcomes[KNOWN]
-                if did_work or draft.snapshot != before or draft.run(dataset.id) is None:
-                    reports[dataset.id] = receipt.to_plain()
+        def close(draft: Draft) -> list[Effect]:
+            effects, reports = [], {}
+            for sync in syncs:
+                before, dataset = draft.snapshot, sync.present(draft)
+                stored = draft.run(dataset.id)
+                effect, marks = sync.receipt.effect + sync.close(draft), (stored or {}).get(SOURCE_PAIRS, "")
+                known_marks = marks
+                if sync.survey.pairs and not sync.receipt.remaining(effect):
+                    members = self._members(sync)
+                    pairs = sync_pairs(draft, dataset.id, sync.survey.pairs, members, marks, sync.survey.terms.prune)
+                    effect.disputed_pairs, marks = pairs.disputed, pairs.marks
+                did_work = effect.outcomes.total() > effect.outcomes[KNOWN]
+                if did_work or draft.snapshot != before or stored is None:
+                    reports[dataset.id] = sync.receipt.to_plain(effect) | {SOURCE_PAIRS: marks}
+                elif marks != known_marks:
+                    reports[dataset.id] = stored | {SOURCE_PAIRS: marks}
+                effects.append(effect)
             draft.put_runs(reports)
+            return effects
 
-        self._chain.commit(_OPERATION, close)
+        for sync, effect in zip(syncs, self._chain.commit(_OPERATION, close), strict=True):
+            sync.receipt.effect = effect
 
-    def _add_pairs(self, draft: Draft, dataset: DatasetEntry, survey: Survey) -> None:
-        """Add the source's pairs whose episodes are live, unless the corpus has them."""
-        if not survey.pairs:
-            return
-        members = {
-            other.member: self._datasets[name].id
-            for name, receipt in self._receipts.items()
-            if (other := receipt.survey.recipe.found).location == survey.recipe.found.location
+    def _look_at_sources(self, syncs: list[Sync]) -> None:
+        start, index = time.monotonic(), self._chain.index
+        in_parallel(lambda sync: sync.look_at_source(index), syncs)
+        self._next_look = start + _WORK_PER_LOOK * (time.monotonic() - start)
+
+    def _land(self, syncs: list[Sync]) -> None:
+        try:
+            landings = self._chain.commit(_OPERATION, lambda draft: [sync.land(draft) for sync in syncs])
+        except BaseException:
+            for sync in syncs:
+                sync.waiting = []
+            raise
+        for sync, landing in zip(syncs, landings, strict=True):
+            sync.adopt(landing)
+            if landing.errors and not self._skip_errors:
+                self.error = next(iter(landing.errors.values()))
+
+    def _members(self, sync: Sync) -> dict[str | None, int]:
+        """The ids of the datasets that come from the same place."""
+        return {
+            other.survey.recipe.found.member: other.dataset.id
+            for other in self._syncs.values()
+            if other.dataset and other.survey.recipe.found.location == sync.survey.recipe.found.location
         }
-        steps = {
-            (row["dataset"], row["key"]): row["num_steps"]
-            for id in {dataset.id, *(members.get(pair.other_member, dataset.id) for pair in survey.pairs)}
-            for rows in draft.ledger(id)
-            for row in live(rows).select(["dataset", "key", "num_steps"]).to_pylist()
-        }
-        stored = Counter(
-            _identity(row)
-            for rows in draft.table(PAIRS).scan()
-            for row in rows.filter(pc.equal(rows["dataset"], dataset.id)).to_pylist()
-        )
-        new = []
-        for pair in survey.pairs:
-            ids = dataset.id, dataset.id if pair.other_member is None else members.get(pair.other_member)
-            if not all(side in steps for side in zip(ids, pair.keys, strict=True)):
-                continue
-            row: dict[str, Any] = {}
-            for n, side in enumerate(PAIR_SIDES):
-                start, stop = pair.spans[n] if pair.spans else (0, steps[ids[n], pair.keys[n]])
-                start, stop = (min(step, steps[ids[n], pair.keys[n]]) for step in (start, stop))  # After transforms.
-                values = {"dataset": ids[n], "key": pair.keys[n], "start": start, "stop": stop, "votes": pair.votes[n]}
-                values["beta_priori"] = pair.priors and pair.priors[n]
-                row |= {name + side: value for name, value in values.items()}
-            stored[_identity(row)] -= 1
-            if stored[_identity(row)] < 0:
-                new.append(row)
-        draft.add_pairs(new)
-
-
-def _identity(pair: dict[str, Any]) -> tuple[Any, ...]:
-    return tuple(pair[name + side] for side in PAIR_SIDES for name in ("dataset", "key", "start", "stop"))
-
-
-def _move(draft: Draft, dataset: DatasetEntry, places: dict[str, int]) -> None:
-    """Follow the source's order, where it has gained or lost episodes."""
-    if len(rows := draft.find(dataset.id, list(places))):
-        positions = pa.array([places[key] for key in rows["key"].to_pylist()])
-        draft.put(EPISODES, with_values(rows, position=positions), remove=rows)

@@ -3,47 +3,82 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ...operators.corpus.append import ADDED, KNOWN, REPLACED
 from ...operators.corpus.quality import Distortion
+from ...operators.corpus.replacement import LOSSES, Kept
 from ...operators.corpus.tables import DELETED, FAILED, FILTERED
 from ...operators.formats.source import FieldFate
 from ...operators.transforms import Changes
+from ...operators.units import counted
 from .piece import Outcome
 from .survey import Survey, already_there
 
 # found = converted + already_there + filtered + failed + remaining. The others are part of those, or stand apart.
-COUNTS = ("found", "converted", "already_there", "filtered", "failed", "remaining", "replaced", "deleted", "removed")
-_LISTED_FAILURES = 100
+COUNTS = (
+    *("found", "converted", "already_there", "filtered", "failed", "remaining"),
+    *("replaced", "deleted", "removed", "kept", "overwritten", "dropped", "outdated"),
+)
+_LISTED = 100
+_LOSS_NOUNS = {"deletions": "deletion", "labels": "relabelling", "pairs": "preference pair", "edits": "edit"}
+
+
+@dataclass
+class Effect:
+    """What one commit did to a dataset, or what a dry run expects."""
+
+    outcomes: Counter[str] = field(default_factory=Counter)  # Of the entries that were read.
+    removed: int = 0
+    kept: dict[str, Kept] = field(default_factory=dict)
+    lost: Counter[str] = field(default_factory=Counter)
+    outdated: int = 0  # Episodes that an overwrite has yet to replace.
+    disputed_pairs: int = 0
+
+    def __add__(self, later: Effect) -> Effect:
+        return Effect(
+            self.outcomes + later.outcomes,
+            self.removed + later.removed,
+            self.kept | later.kept,
+            self.lost + later.lost,
+            later.outdated,
+            later.disputed_pairs,
+        )
 
 
 class Receipt:
-    def __init__(self, survey: Survey) -> None:
-        self.survey = survey
-        self.outcomes: Counter[str] = Counter()  # As the commits decided them.
-        self.removed = 0
+    def __init__(self, survey: Survey, *, dry_run: bool) -> None:
+        self.survey, self._dry_run = survey, dry_run
+        self.effect = Effect()
         self.tasks = 0
         self._failures: dict[str, str] = {}
         self._distortions: dict[str, Distortion] = {}
         self._frames_checked = 0
 
-    @property
-    def remaining(self) -> int:
-        return len(self.survey.todo) - self.outcomes.total()
+    def remaining(self, effect: Effect) -> int:
+        return len(self.survey.todo) + len(self.survey.to_confirm) - effect.outcomes.total()
+
+    def fail(self, key: str, error: Exception) -> None:
+        if len(self._failures) < _LISTED or key in self._failures:
+            self._failures[key] = str(error)
 
     def note(self, outcome: Outcome) -> None:
         self.survey.account.merge(outcome.account)
         self.survey.changes.merge(outcome.changes)
-        for key, error in list(outcome.failures.items())[: _LISTED_FAILURES - len(self._failures)]:
-            self._failures[key] = str(error)
+        for key, error in outcome.failures.items():
+            self.fail(key, error)
         self._frames_checked += outcome.frames_checked
         for name, distortion in outcome.distortions.items():
             self._distortions[name] = self._distortions.get(name, Distortion()) + distortion
 
-    def to_plain(self) -> dict[str, Any]:
-        survey, outcomes, account = self.survey, self.outcomes, self.survey.account
+    def to_plain(self, effect: Effect) -> dict[str, Any]:
+        survey, outcomes, account = self.survey, effect.outcomes, self.survey.account
+        replaced, overwritten, removed, dropped = outcomes[REPLACED], 0, effect.removed, 0
+        if survey.overwrites:
+            replaced, overwritten = 0, replaced
+        if survey.terms.mixes:
+            removed, dropped = 0, removed
         return {
             "job": "convert",
             "name": survey.recipe.name,
@@ -54,35 +89,67 @@ class Receipt:
             "already_there": already_there(survey) + outcomes[KNOWN],
             "filtered": survey.settled[FILTERED] + survey.beyond_limit + outcomes[FILTERED],
             "failed": outcomes[FAILED],
-            "remaining": self.remaining,
-            "replaced": outcomes[REPLACED],
+            "remaining": self.remaining(effect),
+            "replaced": replaced,
             "deleted": survey.settled[DELETED],
-            "removed": self.removed,
-            "bytes": sum(entry.size for _, entry in survey.todo),
+            "removed": removed,
+            "kept": len(effect.kept),
+            "overwritten": overwritten,
+            "dropped": dropped,
+            "outdated": effect.outdated,
+            "curation_lost": {name: effect.lost[name] for name in LOSSES},
+            "bytes": sum(entry.size for _, entry in (*survey.to_confirm, *survey.todo)),
             "tasks": self.tasks,
             "columns": {name: storage.describe() for name, storage in survey.columns.items()},
             "fields": {name: asdict(fate) for name, fate in _transformed(account.fields, survey.changes).items()},
             "guesses": account.guesses,
-            "warnings": [*survey.recipe.transforms.warnings(survey.changes), *account.warnings],
+            "warnings": [
+                *self._warnings(effect),
+                *survey.recipe.transforms.warnings(survey.changes),
+                *account.warnings,
+            ],
             "failures": [{"key": key, "reason": reason} for key, reason in self._failures.items()],
+            "kept_episodes": [{"key": key, "reason": why.value} for key, why in list(effect.kept.items())[:_LISTED]],
             "quality": {name: distortion.to_plain() for name, distortion in self._distortions.items()},
             "frames_checked": self._frames_checked,
         }
+
+    def _warnings(self, effect: Effect) -> list[str]:
+        warnings = []
+        examples = {why: key for key, why in reversed(effect.kept.items())}
+        for why, count in Counter(effect.kept.values()).items():
+            warnings.append(f"Kept as stored: {counted(count, 'episode')}, such as {examples[why]}. {why.value}")
+        losses = ", ".join(counted(effect.lost[name], _LOSS_NOUNS[name]) for name in LOSSES if effect.lost[name])
+        if losses and self._dry_run:
+            warnings.append(f"Curation that may not outlive this run: {losses}.")
+        elif losses:
+            warnings.append(f"Curation that could not be kept: {losses}. `rollback` brings back the version before.")
+        if effect.outdated:
+            warnings.append(
+                f"The overwrite is unfinished: it has yet to replace {counted(effect.outdated, 'episode')}. The same "
+                "command goes on with it."
+            )
+        if effect.disputed_pairs:
+            warnings.append(
+                f"The source has other votes for {counted(effect.disputed_pairs, 'preference pair')} that may have "
+                "been voted on here too. The corpus keeps its own; to take the source's, use --prune."
+            )
+        return warnings
 
 
 def _transformed(fields: dict[str, FieldFate], changes: Changes) -> dict[str, FieldFate]:
     """The importer's account, carried on through the transforms."""
     unaccounted = changes.columns.keys() - {fate.target for fate in fields.values()}
     fates = fields | {name: FieldFate("kept", name) for name in sorted(unaccounted) if name not in fields}
-    for field, fate in fates.items():
+    for origin, fate in fates.items():
         if change := changes.columns.get(fate.target or ""):
             why = "; ".join(filter(None, [fate.why, *change.notes]))
             if change.name is None:
-                fates[field] = FieldFate("dropped", None, change.notes[0])
+                fates[origin] = FieldFate("dropped", None, change.notes[0])
             elif change.has_new_values or fate.fate == "transformed":
-                fates[field] = FieldFate("transformed", change.name, why)
+                fates[origin] = FieldFate("transformed", change.name, why)
             else:
-                fates[field] = FieldFate("kept" if change.name == field else "renamed", change.name, why)
+                fates[origin] = FieldFate("kept" if change.name == origin else "renamed", change.name, why)
     return fates | {
         f"(new) {name}": FieldFate("transformed", name, f"made by {by}") for name, by in changes.added.items()
     }

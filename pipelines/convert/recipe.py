@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...operators.corpus.batch import describe_episode
 from ...operators.corpus.layout import Layout
+from ...operators.corpus.tables import EPISODES
+from ...operators.corpus.where import Where, index_columns
 from ...operators.episode import EpisodeData
 from ...operators.formats.discovery import Found
 from ...operators.formats.registry import load_format
@@ -39,6 +42,9 @@ class Recipe:
             "transforms": self.transforms.settings,
         }
         return {name: to_plain(value) for name, value in settings.items() if value}
+
+    def selects(self, where: Where, episode: EpisodeData) -> bool:
+        return bool(where.test(index_columns(EPISODES.rows([describe_episode(episode)[0]]), self.name))[0])
 
     def open(self) -> Source:
         member = {} if self.found.member is None else {"member": self.found.member}

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...operators.columns import as_column
-from ...operators.corpus.datasets import Shapes, shapes_of
-from ...operators.corpus.draft import conflict_with
+from ...operators.corpus.datasets import UNFINISHED, DatasetEntry, Shapes, settings_conflict, shapes_of
+from ...operators.corpus.draft import conflict_with, has_settled_rows
 from ...operators.corpus.index import Index
+from ...operators.corpus.provenance import Row
+from ...operators.corpus.replacement import Terms, as_outdated, is_outdated, version_of
 from ...operators.corpus.shard import ColumnStorage
-from ...operators.corpus.tables import DELETED, EVICTED, FILTERED, UNSETTLED
+from ...operators.corpus.snapshot import Snapshot
+from ...operators.corpus.tables import DELETED, EPISODES, EVICTED, FILTERED, LIVE, UNSETTLED
+from ...operators.corpus.where import Where, index_columns
 from ...operators.errors import ConflictError, SourceError
 from ...operators.formats.blame import is_source_fault, locate
+from ...operators.formats.corpus import CorpusSource
 from ...operators.formats.source import Account, Entry, NoSteps, Pair, Plan, Source
+from ...operators.formats.watch import Watch
 from ...operators.plain import to_plain
-from ...operators.transforms import Changes
+from ...operators.transforms import Changes, Dropped
 from .recipe import Recipe
 
 _SAMPLE_ATTEMPTS = 5
+_PIECE = re.compile(r"(\[\d+:\d+\])+$")  # What a cut adds to a key.
+_Ledger = dict[str, Row]
 
 
 @dataclass
@@ -27,29 +36,42 @@ class Survey:
     recipe: Recipe
     failure: str | None = None  # Why the source cannot be read at all.
     is_blank: bool = False  # The failure is only that nothing has been recorded in it yet.
+    snapshot: Snapshot = field(default_factory=Snapshot)  # That the source was held against.
+    dataset: DatasetEntry | None = None  # As the corpus has it, if it holds any work.
+    terms: Terms = field(default_factory=Terms)
+    starts_overwrite: bool = False
+    resumes_overwrite: bool = False
+    is_left_out: bool = False  # It gives no episode, and the corpus is to hold no trace of it.
     found: int = 0
-    todo: list[tuple[int, Entry]] = field(default_factory=list)  # With each one's place in the source.
+    episodes_before: int = 0
+    todo: list[tuple[int, Entry]] = field(default_factory=list)  # With each one's place in the dataset.
+    to_confirm: list[tuple[int, Entry]] = field(default_factory=list)  # Must be unchanged for the job to go on.
     settled: Counter[str] = field(default_factory=Counter)  # By state.
     beyond_limit: int = 0
     moved: dict[str, int] = field(default_factory=dict)  # The new place of keys that stay.
-    vanished: list[str] = field(default_factory=list)
+    vanished: list[str] = field(default_factory=list)  # Keys that the source no longer lists.
+    hidden: list[str] = field(default_factory=list)  # Episodes that it does not list because it is damaged.
+    surplus: list[str] = field(default_factory=list)  # Keys that an overwrite is meant to be without.
+    watch: Watch = field(default_factory=Watch)
     metadata: dict[str, Any] = field(default_factory=dict)
     pairs: list[Pair] = field(default_factory=list)
     columns: dict[str, ColumnStorage] = field(default_factory=dict)  # Of the first episode to convert.
+    changes_lengths: bool = False  # Judging by that episode.
     shapes: Shapes = field(default_factory=dict)
     account: Account = field(default_factory=Account)
     changes: Changes = field(default_factory=Changes)
 
+    @property
+    def overwrites(self) -> bool:
+        return self.starts_overwrite or self.resumes_overwrite
 
-def survey(index: Index | None, recipe: Recipe) -> Survey:
-    """`index` is None where nothing of the corpus counts: it is new, or the dataset is to be overwritten."""
-    result, ledger = Survey(recipe), {}
-    if index and (dataset := index.dataset_named(recipe.name)):
-        if conflict := conflict_with(index, dataset, recipe.settings, recipe.found.identity):
-            raise conflict
-        result.shapes = dataset.record(index.store).shapes
-        wanted = ["key", "state", "source_version", "position", "edited"]
-        ledger = {row["key"]: row for rows in index.ledger(dataset.id) for row in rows.select(wanted).to_pylist()}
+
+def survey(index: Index | None, overwrite: bool, prune: bool, recipe: Recipe) -> Survey:
+    """`index` is None where the corpus is new."""
+    result = Survey(recipe, terms=Terms(prune))
+    if index:
+        result.snapshot = index.snapshot
+        _meet_dataset(result, index, overwrite)
     try:
         with recipe.open() as source:
             result.account = source.account
@@ -58,15 +80,18 @@ def survey(index: Index | None, recipe: Recipe) -> Survey:
                     f"The corpus has {recipe.found.name!r} from {recipe.namesake}. If this is that data, moved or "
                     f"copied, it is now there twice: to replace it, use --name {recipe.found.name} --overwrite."
                 )
-            plan = source.plan()
-            _check(plan)
+            plan = result.watch.plan(source)
+            _check(plan, may_be_empty=isinstance(source, CorpusSource))
             result.found, result.metadata, result.pairs = len(plan.entries), to_plain(plan.metadata), plan.pairs
+            if isinstance(source, CorpusSource) and not result.dataset and not _selects_any(recipe, source, plan):
+                return Survey(recipe, is_left_out=True, found=result.found, settled=Counter({FILTERED: result.found}))
+            ledger = _ledger(result, index, plan, overwrite)
             _reconcile(result, plan, ledger)
-            _sample(result, source)
+            _sample(result, source, ledger)
             _follow_transforms(result)
     except NoSteps as reason:
         failure = f"{recipe.found.location} holds no episodes: {reason}. Check the path."
-        return Survey(recipe, failure, is_blank=not ledger)
+        return Survey(recipe, failure, is_blank=not result.dataset)
     except Exception as error:
         if isinstance(error, ConflictError) or not is_source_fault(error):
             raise
@@ -74,53 +99,166 @@ def survey(index: Index | None, recipe: Recipe) -> Survey:
     return result
 
 
-def _check(plan: Plan) -> None:
-    if not plan.entries:
-        raise SourceError("It holds no episodes. Check that it was written completely.")
-    key, count = Counter(entry.key for entry in plan.entries).most_common(1)[0]
-    if count > 1:
-        raise SourceError(f"{count} of its episodes are named {key!r}; expected each name once.")
-
-
-def _reconcile(result: Survey, plan: Plan, ledger: dict[str, dict[str, Any]]) -> None:
+def _meet_dataset(result: Survey, index: Index, overwrite: bool) -> None:
+    """Decide whether this run adds to the stored dataset, starts to overwrite it, or goes on doing so."""
     recipe = result.recipe
-    for position, entry in enumerate(plan.entries):
-        row = ledger.pop(entry.key, None)
-        if row and row["position"] != position:
-            result.moved[entry.key] = position
-        if recipe.limit is not None and position >= recipe.limit:
-            result.beyond_limit += 1
-        elif row is None or row["state"] in UNSETTLED:
-            result.todo.append((position, entry))
-        elif row["source_version"] in (None, entry.version):
-            result.settled[row["state"]] += 1
-        elif plan.positional_keys:
-            raise _needs_overwrite(recipe, "its episodes are known only by their place in it")
-        elif row["state"] in (DELETED, EVICTED):
-            result.settled[row["state"]] += 1
-        elif row["edited"]:
-            raise _needs_overwrite(recipe, f"episode {entry.key!r} has been edited in the corpus")
-        else:
-            result.todo.append((position, entry))
-    if recipe.limit is None and not plan.is_partial:
-        # Rows without a version came from elsewhere, and a deleted key must stay known in case it returns.
-        result.vanished = [
-            key
-            for key, row in ledger.items()
-            if row["source_version"] and not row["edited"] and row["state"] != DELETED
-        ]
-
-
-def _needs_overwrite(recipe: Recipe, why: str) -> ConflictError:
-    return ConflictError(
-        f"{recipe.found.location} has changed since it became dataset {recipe.name!r}, and {why}. "
-        "Nothing was changed. Replace the dataset with --overwrite, or choose another --name."
+    dataset = index.dataset_named(recipe.name)
+    if dataset is None or not has_settled_rows(index, dataset):
+        return
+    conflict = conflict_with(index, dataset, recipe.settings, recipe.found.identity)
+    if conflict and not overwrite:
+        raise conflict
+    record = dataset.record(index.store)
+    unfinished = record.settings.get(UNFINISHED, {})
+    result.dataset, result.shapes = dataset, unfinished.get("shapes", record.shapes)
+    result.resumes_overwrite = bool(unfinished) and not conflict
+    result.starts_overwrite = overwrite and not result.resumes_overwrite
+    has_other_settings = settings_conflict(recipe.name, record.settings, recipe.settings) is not None
+    result.terms = replace(
+        result.terms,
+        other_source=unfinished.get("other_source") or dataset.source != recipe.found.identity,
+        other_settings=unfinished.get("other_settings") or has_other_settings,
     )
 
 
-def _sample(result: Survey, source: Source) -> None:
+def _check(plan: Plan, *, may_be_empty: bool) -> None:
+    if not plan.entries and not may_be_empty:
+        raise SourceError("It holds no episodes. Check that it was written completely.")
+    for key, count in Counter(entry.key for entry in plan.entries).most_common(1):
+        if count > 1:
+            raise SourceError(f"{count} of its episodes are named {key!r}; expected each name once.")
+
+
+def _selects_any(recipe: Recipe, source: CorpusSource, plan: Plan) -> bool:
+    entries = plan.entries[: recipe.limit]
+    where = Where(recipe.where or "true")
+    if not recipe.transforms.settings:
+        rows = EPISODES.rows([entry.locator[1] | {"added_at": None} for entry in entries])
+        return bool(entries) and (recipe.where is None or any(where.test(index_columns(rows, recipe.name))))
+    for entry in entries:
+        try:
+            if recipe.selects(where, recipe.read(source, entry)):
+                return True
+        except (Dropped, NoSteps):
+            continue
+        except Exception as error:
+            if not is_source_fault(error):
+                raise
+            return True  # Its task will report it.
+    return False
+
+
+def _ledger(result: Survey, index: Index | None, plan: Plan, overwrite: bool) -> _Ledger:
+    """The dataset's rows as this run will meet them. Those that it overwrites are outdated."""
+    result.terms = replace(result.terms, positional_keys=plan.positional_keys)
+    if not (index and result.dataset):
+        return {}
+    wanted = ["key", "state", "source_version", "position", "num_steps"]
+    table = index.table(EPISODES).concat(list(index.ledger(result.dataset.id))).select(wanted)
+    rows = table.to_pylist()
+    if overwrite and plan.positional_keys:
+        versions = result.watch.versions
+        changed = [row for row in rows if versions.get(row["key"]) not in (None, version_of(row))]
+        if any(row["state"] == LIVE and not is_outdated(row) for row in changed):
+            result.starts_overwrite, result.resumes_overwrite = True, False
+            result.terms = replace(result.terms, other_source=True)
+    if result.starts_overwrite:
+        rows = as_outdated(table).to_pylist()
+    return {row["key"]: row for row in rows}
+
+
+def _reconcile(result: Survey, plan: Plan, ledger: _Ledger) -> None:
+    recipe, terms = result.recipe, result.terms
+    result.episodes_before = sum(row["state"] == LIVE for row in ledger.values())
+    listed = result.watch.versions
+    unlisted = [row for key, row in ledger.items() if key not in listed]
+    pieces = {row["key"]: _whole_of(row) for row in unlisted if _whole_of(row) in listed}
+    cut = {whole for piece, whole in pieces.items() if is_outdated(ledger[piece])}
+    positions = _positions(plan, ledger)
+
+    for number, entry in enumerate(plan.entries):
+        row, work = ledger.get(entry.key), (positions[entry.key], entry)
+        if recipe.limit is not None and number >= recipe.limit:
+            result.beyond_limit += 1
+            if row and is_outdated(row) and row["state"] != DELETED:
+                result.surplus.append(entry.key)
+        elif row is None or row["state"] in UNSETTLED:
+            result.todo.append(work)
+        elif is_outdated(row):
+            stays_deleted = row["state"] == DELETED and entry.key not in cut and terms.trusts_key(row, entry.version)
+            if stays_deleted or (row["state"] == EVICTED and result.snapshot.capacity):
+                result.settled[row["state"]] += 1
+            else:
+                result.todo.append(work)
+        elif row["source_version"] in (None, entry.version):
+            result.settled[row["state"]] += 1
+        elif plan.positional_keys:
+            result.to_confirm.append(work)
+        elif row["state"] in (DELETED, EVICTED):
+            result.settled[row["state"]] += 1
+        else:
+            result.todo.append(work)
+
+    for row in unlisted:
+        key = row["key"]
+        if plan.is_partial or key in plan.lost:
+            if row["state"] == LIVE and row["source_version"]:
+                result.hidden.append(key)
+        elif is_outdated(row) and (terms.other_source or key in pieces):
+            result.surplus.append(key)
+        elif is_outdated(row) or (row["source_version"] and recipe.limit is None):  # Others came from elsewhere.
+            result.vanished.append(key)
+    if result.to_confirm and result.vanished:
+        raise needs_overwrite(recipe)
+
+    places = [positions[key] for key in ledger if key in positions]
+    if result.todo or places != sorted(places):
+        result.moved = {
+            key: positions[key] for key, row in ledger.items() if positions.get(key) not in (None, row["position"])
+        }
+
+
+def _whole_of(row: Row) -> str | None:
+    """The key of the episode that this one was cut from."""
+    if version_of(row) is None and _PIECE.search(row["key"]):
+        return _PIECE.sub("", row["key"])
+    return None
+
+
+def _positions(plan: Plan, ledger: _Ledger) -> dict[str, int]:
+    """The source's order, in which an episode that it does not list stays behind the one that it follows now."""
+    listed = {entry.key for entry in plan.entries}
+    followers: dict[str | None, list[Row]] = defaultdict(list)
+    before = None
+    for key, row in ledger.items():
+        if key in listed:
+            before = key
+        elif row["state"] == LIVE:
+            followers[before].append(row)
+    positions, position = {}, -1
+    for first in (None, *(entry.key for entry in plan.entries)):
+        if first is not None:
+            position += 1
+            positions[first] = position
+        for row in followers.get(first, ()):
+            if first is None or _whole_of(row) != first:  # Pieces share the place of their whole.
+                position += 1
+            positions[row["key"]] = position
+    return positions
+
+
+def needs_overwrite(recipe: Recipe) -> ConflictError:
+    return ConflictError(
+        f"{recipe.found.location} has changed since it became dataset {recipe.name!r}, and its episodes are known only "
+        "by their place in it. No episode was changed. Replace the dataset with --overwrite, or choose another --name."
+    )
+
+
+def _sample(result: Survey, source: Source, ledger: _Ledger) -> None:
     """Fix the dataset's shapes now, so that which episodes break them does not depend on which task ends first."""
-    recipe = result.recipe
+    recipe, stored_shapes = result.recipe, result.shapes
+    if result.starts_overwrite:
+        result.shapes = {}
     for _, entry in result.todo[:_SAMPLE_ATTEMPTS]:
         try:
             episode = recipe.read(source, entry, result.changes)
@@ -131,6 +269,9 @@ def _sample(result: Survey, source: Source) -> None:
             continue  # Its task will report it.
         result.columns = {name: recipe.layout.storage_for(name, column) for name, column in columns.items()}
         result.shapes = shapes_of({name: c.type for name, c in columns.items() if len(c)}) | result.shapes
+        result.changes_lengths = ledger.get(entry.key, {}).get("num_steps") not in (None, episode.num_steps)
+        if any(stored_shapes.get(name) not in (None, shape) for name, shape in result.shapes.items() if shape):
+            result.terms = replace(result.terms, other_settings=True)
         for note in recipe.layout.unmet_image_options(result.columns):
             result.account.warn(note)
         return

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from ...operators.corpus.commit import Chain
 from ...operators.corpus.draft import Draft
+from ...operators.corpus.provenance import as_edited
 from ...operators.corpus.quality import Distortion
 from ...operators.corpus.tables import SHARDS, qualified_keys, with_values
 from .plan import Piece
@@ -58,10 +59,8 @@ def _move(draft: Draft, finished: list[tuple[Piece, Outcome]]) -> Draft:
     old, moves = old.filter(in_place), moves.filter(in_place)
     new = with_values(old, shard=moves["shard"], slot=moves["slot"], bytes=moves["bytes"])
     if lossy := pc.sum(moves["lossy"]).as_py():
-        edited, revision = (
-            pc.if_else(moves["lossy"], value, old[name]) for name, value in (("edited", True), ("revision", draft.time))
-        )
-        new = with_values(new, edited=edited, revision=revision)
+        edited = as_edited(new.filter(moves["lossy"]), old.filter(moves["lossy"]), draft.time, steps=True)
+        new = pa.concat_tables([new.filter(pc.invert(moves["lossy"])), edited])
         codecs = {
             f"{name}={shard.targets[name].codec}"
             for piece, _ in finished

@@ -1,0 +1,59 @@
+"""Which episodes leave a dataset at the end of a complete pass, and what a dry run expects to go."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import pyarrow as pa
+
+from ...operators.corpus.index import Index
+from ...operators.corpus.provenance import Row
+from ...operators.corpus.replacement import Kept, Succession, as_outdated
+from ...operators.corpus.tables import DELETED, LIVE, with_values
+from ...operators.corpus.where import Where, index_columns
+from .receipt import Effect
+from .survey import Survey
+
+
+def departures(
+    index: Index, dataset: int, survey: Survey, missing: Collection[str], *, has_failures: bool
+) -> tuple[list[str], Succession]:
+    """The keys that go, and the account of it. `missing` are those for which the source now gives no episode."""
+    prune = survey.terms.prune
+    succession = Succession(index, dataset, prune=prune)
+    succession.kept |= dict.fromkeys(survey.hidden, Kept.HIDDEN)
+    going = succession.removable(_rows(index.find(dataset, list(missing))), survey.episodes_before)
+    surplus = _rows(index.find(dataset, survey.surplus))
+    if has_failures and not prune:
+        succession.kept |= {row["key"]: Kept.UNREPLACED for row in surplus if row["state"] == LIVE}
+    else:
+        going += surplus
+    for row in going:
+        succession.give_up(row)
+    return [row["key"] for row in going], succession
+
+
+def foresee(index: Index, survey: Survey) -> Effect:
+    """Judged from the index alone. So where only an episode's values can tell, its curation counts as lost."""
+    if survey.dataset is None:
+        return Effect()
+    dataset, recipe = survey.dataset.id, survey.recipe
+    going, succession = departures(index, dataset, survey, survey.vanished, has_failures=False)
+    removed = sum(row["state"] == LIVE for row in _rows(index.find(dataset, going)))
+    if survey.overwrites:
+        rows = as_outdated(index.find(dataset, [entry.key for _, entry in survey.todo]))
+        selected = Where(recipe.where or "true").test(index_columns(with_values(rows, added_at=None), recipe.name))
+        for row, is_selected in zip(_rows(rows), selected, strict=True):
+            is_filtered = row["state"] == LIVE and survey.terms.other_settings and not is_selected
+            removed += is_filtered
+            if is_filtered or not survey.terms.trusts_key(row, survey.watch.versions[row["key"]]):
+                succession.give_up(row)
+            elif row["state"] != DELETED:
+                succession.hand_over(
+                    row, {"state": LIVE, "num_steps": (row["num_steps"] or 0) + survey.changes_lengths}
+                )
+    return Effect(removed=removed, kept=succession.kept, lost=succession.lost)
+
+
+def _rows(rows: pa.Table) -> list[Row]:
+    return list(rows.drop_columns("added_at").to_pylist())

@@ -1,0 +1,91 @@
+"""Bringing a source's preference pairs into the corpus, without undoing votes that were cast there."""
+
+from __future__ import annotations
+
+import base64
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow.compute as pc
+import xxhash
+
+from ...operators.corpus.draft import Draft
+from ...operators.corpus.tables import PAIR_SIDES, PAIRS, live
+from ...operators.formats.source import Pair
+
+_MARK_BYTES = 8
+
+
+@dataclass(frozen=True)
+class PairSync:
+    marks: str  # A checksum of each pair as the source gave it, which tells the next run who has changed it since.
+    disputed: int  # The pairs that both sides have changed. They keep the corpus's votes.
+
+
+def sync_pairs(
+    draft: Draft, dataset: int, pairs: Sequence[Pair], members: Mapping[str | None, int], marks: str, prune: bool
+) -> PairSync:
+    """Add the pairs whose episodes are live, and follow the source's votes. `members` are its datasets' ids."""
+    packed = base64.b64decode(marks)
+    brought = {packed[start : start + _MARK_BYTES] for start in range(0, len(packed), _MARK_BYTES)}
+    stored = defaultdict(list)
+    for rows in draft.table(PAIRS).scan():
+        for row in rows.filter(pc.equal(rows["dataset"], dataset)).to_pylist():
+            stored[_identity(row)].append(row)
+
+    new, updated, agreed, disputed = [], [], set(), 0
+    for theirs in _as_rows(draft, dataset, pairs, members):
+        if not stored[_identity(theirs)]:
+            new.append(theirs)
+        else:
+            ours = stored[_identity(theirs)].pop(0)
+            source_changed = _mark(theirs) != _mark(ours) and _mark(theirs) not in brought
+            if source_changed and not prune and _mark(ours) not in brought:
+                disputed += 1
+                continue
+            if source_changed:
+                updated.append(theirs | {"id": ours["id"]})
+        agreed.add(_mark(theirs))
+    draft.add_pairs(new)
+    draft.put(PAIRS, PAIRS.rows(updated))
+    draft.counts["pairs_updated"] += len(updated)
+    return PairSync(base64.b64encode(b"".join(sorted(agreed))).decode(), disputed)
+
+
+def _as_rows(
+    draft: Draft, dataset: int, pairs: Sequence[Pair], members: Mapping[str | None, int]
+) -> list[dict[str, Any]]:
+    members = {**members, None: dataset}
+    steps = {
+        (row["dataset"], row["key"]): row["num_steps"]
+        for id in {dataset, *(members.get(pair.other_member, dataset) for pair in pairs)}
+        for rows in draft.ledger(id)
+        for row in live(rows).select(["dataset", "key", "num_steps"]).to_pylist()
+    }
+    found = []
+    for pair in pairs:
+        episodes = (dataset, pair.keys[0]), (members.get(pair.other_member), pair.keys[1])
+        if not all(episode in steps for episode in episodes):
+            continue
+        row: dict[str, Any] = {}
+        for n, side in enumerate(PAIR_SIDES):
+            length = steps[episodes[n]]
+            start, stop = 0, length
+            if pair.spans:
+                start, stop = (min(step, length) for step in pair.spans[n])  # After transforms.
+            values = {"dataset": episodes[n][0], "key": pair.keys[n], "start": start, "stop": stop}
+            values |= {"votes": pair.votes[n], "beta_priori": pair.priors and pair.priors[n]}
+            row |= {name + side: value for name, value in values.items()}
+        found.append(row)
+    return list(PAIRS.rows(found).to_pylist())  # With the types of stored pairs.
+
+
+def _identity(pair: dict[str, Any]) -> tuple[Any, ...]:
+    return tuple(pair[name + side] for side in PAIR_SIDES for name in ("dataset", "key", "start", "stop"))
+
+
+def _mark(pair: dict[str, Any]) -> bytes:
+    facts = [pair[name + side] for side in PAIR_SIDES for name in ("key", "start", "votes", "beta_priori")]
+    return xxhash.xxh3_64_digest(ascii(facts).encode())

@@ -1,0 +1,220 @@
+"""What a conversion's commits do to one dataset."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...operators.corpus.append import KNOWN, append
+from ...operators.corpus.batch import Batch
+from ...operators.corpus.datasets import DatasetEntry, DatasetRecord
+from ...operators.corpus.draft import Draft, conflict_with
+from ...operators.corpus.index import Index
+from ...operators.corpus.provenance import Provenance
+from ...operators.corpus.replacement import Succession, outdated_rows
+from ...operators.corpus.tables import EPISODES, FAILED, FILTERED, LIVE, live, with_values
+from ...operators.errors import SourceError
+from ...operators.formats.registry import load_format
+from . import overwrite
+from .departures import departures
+from .piece import Outcome
+from .receipt import Effect, Receipt
+
+
+@dataclass(frozen=True)
+class Landing:
+    effect: Effect | None  # None if nothing was committed, since an overwrite has no episode left to start with.
+    errors: dict[str, SourceError]  # The episodes that changed in the source after they were planned.
+
+
+class Sync:
+    """A method that takes a draft may run again after a lost race, so the publisher adopts only the last result."""
+
+    def __init__(self, receipt: Receipt) -> None:
+        self.receipt, self.survey = receipt, receipt.survey
+        self.dataset = self.survey.dataset
+        self.waiting: list[Outcome] = []
+        self.awaits_start = self.survey.starts_overwrite
+        self.may_start_empty = False
+        self.left_out: dict[str, str] = {}  # Stored episodes that are now filtered, with why.
+        self._planned = dict(self.survey.watch.versions)
+        self._is_pinned = load_format(self.survey.recipe.found.format).reads_planned_version
+        self._seen = self.survey.snapshot  # From before the last look at the source.
+
+    @property
+    def can_land(self) -> bool:
+        """An overwrite starts only with the first episode that it has to show."""
+        return not self.awaits_start or any(len(live(outcome.batch.rows)) for outcome in self.waiting)
+
+    def look_at_source(self, index: Index) -> None:
+        if not self._is_pinned:
+            self._seen = index.snapshot
+            self.survey.watch.look_again(self.survey.recipe.open)
+
+    def enter(self, draft: Draft) -> DatasetEntry:
+        survey, recipe = self.survey, self.survey.recipe
+        if self.awaits_start and survey.dataset:
+            dataset = overwrite.start(draft, survey.dataset, survey)
+        else:
+            record = DatasetRecord(survey.metadata, recipe.settings)
+            dataset = draft.claim_dataset(recipe.name, record, source=recipe.found.identity)
+        if len(rows := draft.find(dataset.id, list(survey.moved))):
+            positions = pa.array([survey.moved[key] for key in rows["key"].to_pylist()])
+            draft.put(EPISODES, with_values(rows, position=positions), remove=rows)
+        return dataset
+
+    def land(self, draft: Draft) -> Landing:
+        """Put the waiting outcomes into the draft."""
+        changed = self._changed(draft, [key for outcome in self.waiting for key in outcome.keys])
+        errors = {key: self._change_error(key) for key in changed}
+        batches = [_failing(outcome.batch, errors) for outcome in self.waiting]
+        if self.awaits_start and not (self.may_start_empty or any(len(live(batch.rows)) for batch in batches)):
+            return Landing(None, errors)
+        dataset = self.present(draft)
+        if self.awaits_start:
+            dataset = self.enter(draft)
+
+        others = {key for outcome in self.waiting for key in outcome.others}
+        succession = Succession(draft, dataset.id, prune=self.survey.terms.prune, others=others)
+        outcomes: Counter[str] = Counter()
+        if batches:
+            outcomes = append(draft, dataset, batches, succession=succession)
+        effect = Effect(outcomes, kept=succession.kept, lost=succession.lost)
+        same: dict[str, Provenance] = {}
+        left_out: dict[str, str] = {}
+        for outcome in self.waiting:
+            outcomes.update(_outcomes_without_rows(outcome, changed))
+            effect.kept |= {key: why for key, why in outcome.kept.items() if key not in changed}
+            same |= {key: lacks for key, lacks in outcome.same.items() if key not in changed}
+            left_out |= {key: why for key, why in outcome.left_out.items() if key not in changed}
+        self._confirm(draft, dataset, same)
+        if self.survey.terms.other_settings:  # The new options are meant to filter them.
+            rows = live(outdated_rows(draft.find(dataset.id, list(left_out))))
+            filtered = Succession(draft, dataset.id)
+            for row in rows.drop_columns("added_at").to_pylist():
+                filtered.give_up(row)
+            effect += Effect(removed=self._filter(draft, rows, left_out), lost=filtered.lost)
+        return Landing(effect, errors)
+
+    def adopt(self, landing: Landing) -> None:
+        """Take over what `land` gave in the attempt that was committed."""
+        for key, error in landing.errors.items():
+            self.receipt.fail(key, error)
+        if landing.effect is None:
+            return
+        for outcome in self.waiting:
+            self.left_out |= {key: why for key, why in outcome.left_out.items() if key not in landing.errors}
+        self.receipt.effect += landing.effect
+        self.waiting, self.awaits_start = [], False
+
+    def tally(self) -> Effect:
+        """The account of an overwrite that never had an episode to start with, and so has changed nothing."""
+        effect = Effect(outdated=self.survey.episodes_before)
+        changed = {key for key, version in self._planned.items() if self.survey.watch.versions.get(key) != version}
+        for outcome in self.waiting:
+            states = outcome.batch.rows["state"].to_pylist()
+            effect.outcomes.update(FAILED if state == LIVE else state for state in states)
+            effect.outcomes.update(_outcomes_without_rows(outcome, changed))
+            effect.kept |= outcome.kept
+        return effect
+
+    def close(self, draft: Draft) -> Effect:
+        """After a complete pass, remove what may go. End an overwrite, unless episodes of the old kind are left."""
+        survey, dataset, effect = self.survey, self.present(draft), Effect()
+        has_failures = self.receipt.effect.outcomes[FAILED] > 0
+        is_complete = not self.receipt.remaining(self.receipt.effect)
+        if is_complete:
+            missing = {*survey.vanished, *self.left_out}
+            missing -= self._changed(draft, list(missing))
+            going, succession = departures(draft, dataset.id, survey, missing, has_failures=has_failures)
+            gone = draft.find(dataset.id, [key for key in going if key not in self.left_out])
+            draft.forget(gone)
+            filtered = live(draft.find(dataset.id, [key for key in going if key in self.left_out]))
+            removed = len(live(gone)) + self._filter(draft, filtered, self.left_out)
+            effect = Effect(removed=removed, kept=succession.kept, lost=succession.lost)
+        if survey.overwrites:
+            outdated = sum(len(live(outdated_rows(rows))) for rows in draft.ledger(dataset.id))
+            if not is_complete or (outdated and (has_failures or survey.terms.mixes)):
+                effect.outdated = outdated
+            else:
+                overwrite.finish(draft, dataset)
+        return effect
+
+    def present(self, draft: Draft) -> DatasetEntry:
+        """The dataset's entry, unless another job has overwritten it with other settings."""
+        assert self.dataset
+        dataset, recipe = draft.still_there(self.dataset), self.survey.recipe
+        conflict = conflict_with(draft, dataset, recipe.settings, recipe.found.identity)
+        if conflict and not self.awaits_start:
+            raise conflict
+        return dataset
+
+    def _changed(self, draft: Draft, keys: list[str]) -> set[str]:
+        """The keys that the source no longer has as planned.
+
+        A row that another job has committed since the last look may come from a newer read, so that takes another.
+        """
+        assert self.dataset
+        contested = set()
+        if draft.base.version != self._seen.version:
+            before, now = (
+                _versions(Index(draft.store, each), self.dataset.id, keys) for each in (self._seen, draft.base)
+            )
+            contested = {key for key, version in now.items() if before.get(key) != version}
+        if contested:
+            self.survey.watch.look_again(self.survey.recipe.open)
+        doubtful: Collection[str] = keys
+        if self._is_pinned:
+            doubtful = contested
+        return {key for key in doubtful if self.survey.watch.versions.get(key) != self._planned.get(key)}
+
+    def _change_error(self, key: str) -> SourceError:
+        return SourceError(
+            f"{self.survey.recipe.found.location}, episode {key}: it changed while this job ran, so what was read of "
+            "it is not stored. Run the job again once the source is at rest."
+        )
+
+    def _confirm(self, draft: Draft, dataset: DatasetEntry, same: Mapping[str, Provenance]) -> None:
+        """Note the new source version of unchanged episodes, so that they are not read again."""
+        rows = draft.find(dataset.id, list(same))
+        versions, reasons = [], []
+        for row in rows.drop_columns("added_at").to_pylist():
+            versions.append(self._planned[row["key"]])
+            if row["state"] == LIVE:
+                reasons.append(replace(Provenance.of(row), absent=same[row["key"]].absent).to_reason(row["revision"]))
+            else:
+                reasons.append(row["reason"])
+        columns = {"source_version": pa.array(versions, pa.string()), "reason": pa.array(reasons, pa.string())}
+        draft.put(EPISODES, with_values(rows, **columns))
+        draft.counts["unchanged"] += len(rows)
+
+    def _filter(self, draft: Draft, rows: pa.Table, reasons: Mapping[str, str]) -> int:
+        keys = rows["key"].to_pylist()
+        versions = pa.array([self._planned[key] for key in keys], pa.string())
+        rows = with_values(rows, source_version=versions, edited=None, splits=None)
+        draft.retire(rows, FILTERED, pa.array([reasons[key] for key in keys], pa.string()))
+        return len(rows)
+
+
+def _versions(index: Index, dataset: int, keys: list[str]) -> dict[str, str | None]:
+    rows = index.find(dataset, keys)
+    return dict(zip(rows["key"].to_pylist(), rows["source_version"].to_pylist(), strict=True))
+
+
+def _outcomes_without_rows(outcome: Outcome, changed: Collection[str]) -> Counter[str]:
+    fates = dict.fromkeys([*outcome.same, *outcome.kept], KNOWN) | dict.fromkeys(outcome.left_out, FILTERED)
+    return Counter((fates | dict.fromkeys(fates.keys() & changed, FAILED)).values())
+
+
+def _failing(batch: Batch, errors: Mapping[str, SourceError]) -> Batch:
+    """The batch with a failure in place of each of these keys."""
+    if not errors:
+        return batch
+    is_void = pc.is_in(batch.rows["key"], pa.array(list(errors), pa.string()))
+    void = batch.rows.filter(is_void).select(["key", "position", "source_version"]).to_pylist()
+    failed = EPISODES.rows([row | {"state": FAILED, "reason": str(errors[row["key"]])} for row in void])
+    return replace(batch, rows=pa.concat_tables([batch.rows.filter(pc.invert(is_void)), failed]))
