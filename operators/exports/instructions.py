@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import Array, Column, LazyColumn, as_column
+from ..columns import Array, Column, LazyColumn, Values, as_column
 from ..corpus.datasets import DatasetRecord
 from ..episode import EpisodeData
 from ..formats.documents import lookup
@@ -67,14 +67,14 @@ def _former_instruction(episode: EpisodeData, dataset: DatasetRecord, is_edited:
     # Users' own columns may differ from the instruction on purpose. It takes an edit, and one text for all steps.
     if is_edited and episode.instruction is not None:
         for name, column in texts.items():
-            distinct = {text for block in column.blocks() for text in np.ma.compressed(block).tolist()}
+            distinct = {text for block in column.blocks() for text in np.ma.compressed(np.asanyarray(block)).tolist()}
             if len(distinct) == 1:
                 return distinct.pop(), name
     return None, None
 
 
-def _differ(first: Any, second: Any) -> bool:
-    return not np.ma.allequal(first, second)
+def _differ(first: Values, second: Values) -> bool:
+    return not np.ma.allequal(np.asanyarray(first), np.asanyarray(second))
 
 
 def _rewritten(column: Column, rewrite: Callable[[str], str]) -> Column:

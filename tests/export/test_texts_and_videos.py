@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from support.sources.lerobot import CAMERA, V2_PATHS, editing, write_lerobot, write_lines, write_table
 from support.sources.rlds import write_rlds
 from support.sources.robomimic import write_robomimic
-from support.videos import KINDS, packets_of, read_video
+from support.videos import KINDS, moving_frames, packets_of, read_video, write_video
 
 import rollmill
 
@@ -271,6 +271,7 @@ def test_odd_columns_are_exported_renamed_or_left_out(url, out):
     assert rows_of(out)["language_events_"].to_pylist() == ["a\0b", "[1]"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", VERSIONS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_videos_hold_exactly_their_rows_pixels_and_no_edit_list(tmp_path, url, out, kind, format):
@@ -305,3 +306,23 @@ def test_packets_are_copied_where_they_need_no_other_frames(tmp_path, url, out, 
 
     assert packets(out) == packets(source)
     assert len(packets(out)) == 27
+
+
+@pytest.mark.parametrize("is_depth", [False, True])
+def test_deep_pixels_stay_exact_in_a_trimmed_video(tmp_path, url, out, is_depth):
+    source = write_lerobot(tmp_path, "v2.1", lengths=(9,), kind="h264")
+    if is_depth:
+        codes = moving_frames(9)[..., 0].astype(np.uint16) * 16
+        write_video(source.fragile, codes, "hevc-open-gop", 30, pixels="gray12le", given="gray12le")
+        with editing(source.path / "meta/info.json") as info:
+            info["features"][CAMERA]["info"] = {"is_depth_map": True}
+    else:
+        write_video(source.fragile, moving_frames(9), "av1", 30, pixels="yuv420p10le")
+    convert(source.path, url, rename={"observation/images/top": "observation/depth"} if is_depth else None)
+    with rollmill.edit(url) as edit:
+        edit.remove_steps(0, 1)
+
+    assert "lossless" in str(export(url, out, "lerobot")["changed"])
+
+    convert(out, tmp_path / "again")
+    np.testing.assert_equal(rollmill.open(tmp_path / "again")[0]["observation"], rollmill.open(url)[0]["observation"])

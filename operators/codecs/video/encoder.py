@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -179,25 +180,41 @@ def encode_exactly(column: VideoColumn, fps: float | Fraction) -> VideoColumn:
     """The same pixels in a temporary file of their own, which is several times larger. It keeps the codec if it can."""
     from av.video.frame import PictureType
 
-    encoder = None
-    for clip in column.clips:
-        for frame in stored_frames(clip.file, clip.first_frame, clip.first_frame + clip.count):
-            if encoder is None:
-                encoder = VideoEncoder(column.type, _lossless_codec(column, frame), fps=fps, like=frame)
+    first = column.clips[0]
+    (like,) = stored_frames(first.file, first.first_frame, first.first_frame + 1)
+    for codec in _lossless_codecs(str(column.codec.variant), like):
+        encoder = VideoEncoder(column.type, codec, fps=fps, like=like)
+        for frame in _frames(column):
             frame.pict_type = PictureType.NONE  # Or the encoder would repeat the old choice of keyframes.
             encoder.add_picture(frame)
-    if encoder is None:
-        return column
-    encoded = encoder.finish()
-    return VideoColumn(column.type, encoded.clips, Codec(VIDEO, None, encoded.codec.variant), column.depth)
+        encoded = VideoColumn(column.type, encoder.finish().clips, codec, column.depth)
+        if all(map(_same_picture, _frames(column), _frames(encoded))):  # SVT-AV1's lossless mode is not always so.
+            return encoded
+    raise EpisodeError(f"No codec keeps the frames of {first.file.name} exactly. Export them with --images lossless.")
 
 
-def _lossless_codec(column: VideoColumn, frame: VideoFrame) -> Codec:
+def _frames(column: VideoColumn) -> Iterator[VideoFrame]:
+    for clip in column.clips:
+        yield from stored_frames(clip.file, clip.first_frame, clip.first_frame + clip.count)
+
+
+def _same_picture(frame: VideoFrame, encoded: VideoFrame) -> bool:
+    return len(frame.planes) == len(encoded.planes) and all(map(np.array_equal, _samples(frame), _samples(encoded)))
+
+
+def _samples(frame: VideoFrame) -> Iterator[Array]:
+    """The bytes of each plane, without the padding of its lines."""
+    sample_bytes = math.ceil(frame.format.components[0].bits / 8)
+    for plane in frame.planes:
+        lines = np.asarray(plane, np.uint8).reshape(plane.height, -1)
+        yield lines[:, : plane.width * sample_bytes]
+
+
+def _lossless_codecs(preferred: str, frame: VideoFrame) -> Iterator[Codec]:
+    """Those that take such a frame as it is."""
     import av
 
-    for variant in (str(column.codec.variant), *_LOSSLESS):
-        if variant in _LOSSLESS and (variant != "hevc" or frame.width > _SMALLEST_HEVC_BLOCK):
-            formats = av.Codec(_ENCODERS[variant][0], "w").video_formats or ()
-            if frame.format.name in {format.name for format in formats}:
-                return Codec(VIDEO, None, variant)
-    raise EpisodeError(f"No codec keeps frames of {frame.format.name} exactly. Export them with --images lossless.")
+    for variant in sorted(_LOSSLESS, key=lambda variant: variant != preferred):
+        formats = {format.name for format in av.Codec(_ENCODERS[variant][0], "w").video_formats or ()}
+        if frame.format.name in formats and (variant != "hevc" or frame.width > _SMALLEST_HEVC_BLOCK):
+            yield Codec(VIDEO, None, variant)

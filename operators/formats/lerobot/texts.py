@@ -121,7 +121,7 @@ class SourceTexts:
     def _used(self, key: str, column: ColumnLike, table: dict[int, str]) -> dict[str, str]:
         values = read_all(column)
         if isinstance(values, list):
-            values = np.concatenate([np.ravel(row) for row in values if row is not None] or [[]])
+            values = np.array([number for row in values if row is not None for number in row.flat])
         texts = {}
         for number in np.unique(np.ma.compressed(values)).tolist():
             if number in table:
