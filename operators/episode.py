@@ -10,7 +10,7 @@ import numpy as np
 
 from .columns import Array, Column, ColumnLike, as_column
 from .errors import EpisodeError
-from .schema import MAX_NESTING, is_under
+from .schema import MAX_NESTING, is_under, refuse_trailing_nul
 
 _END_FLAGS = ("terminated", "truncated")
 _PER_STEP = ("action", "reward", *_END_FLAGS)
@@ -135,6 +135,8 @@ def to_rows(name: str, values: Any) -> ColumnLike:
                 f"{name!r} is one {type(values).__name__}; expected a list or array with a row per step. "
                 "Put values of the whole episode in `metadata`."
             )
+        if array.dtype.kind == "T":
+            refuse_trailing_nul(array.flat, repr(name))
         if array.dtype.kind != "O":
             return array
         values = array.tolist()
@@ -159,6 +161,10 @@ def _to_row(name: str, value: Any) -> Array:
         row = np.array(np.asarray(value))
     except ValueError:
         raise EpisodeError(f"{name!r} has a row that is not rectangular. Pad it, or split the column.") from None
+    if row.dtype.kind in "UT":
+        refuse_trailing_nul(np.array(value, object).flat, repr(name))
+    if row.dtype.kind == "S" and not isinstance(value, np.ndarray):
+        row = np.array(value, object)
     if row.dtype.kind == "O" and not all(isinstance(item, bytes) for item in row.flat):
         raise EpisodeError(f"{name!r} holds a {type(value).__name__}; expected numbers, text or bytes. Convert it.")
     return row

@@ -103,6 +103,16 @@ def check_names(names: Iterable[str]) -> None:
                 raise EpisodeError(f"{group!r} is both a column and the group of {name!r}. Rename one of them.")
 
 
+def refuse_trailing_nul(items: Iterable[object], what: str = "A column") -> None:
+    """NumPy's text type drops NULs at the end, so such text could not be read back."""
+    for item in items:
+        if isinstance(item, str) and item.endswith("\0"):
+            raise EpisodeError(
+                f"{what} holds text that ends in a NUL character, {item[-40:]!r}, which an array of text cannot keep. "
+                "Strip it, or give the values as bytes."
+            )
+
+
 def is_storable_text(text: str) -> bool:
     """False for text with lone surrogates, as from a file name that is not UTF-8."""
     return text.isascii() or not any("\ud800" <= character <= "\udfff" for character in text)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
+import inspect
+import itertools
 import os
 import re
 import sys
@@ -77,13 +80,23 @@ def name_of(code: UserCode) -> str:
     if isinstance(code, str):
         return code
     if isinstance(code, functools.partial):
-        arguments = [f"{key}={_argument(value, key)}" for key, value in sorted(code.keywords.items())]
-        return f"{name_of(code.func)}({', '.join([*map(_argument, code.args), *arguments])})"
+        arguments = [_argument(value, key) for key, value in named_arguments(code)]
+        arguments += [f"{key}={_argument(value, key)}" for key, value in sorted(code.keywords.items())]
+        return f"{name_of(code.func)}({', '.join(arguments)})"
     named: Any = code if hasattr(code, "__qualname__") else type(code)
     return f"{getattr(named, '__module__', None) or 'builtins'}:{named.__qualname__}"
 
 
-def _argument(value: Any, name: str = "") -> str:
+def named_arguments(code: functools.partial[Any]) -> list[tuple[str, Any]]:
+    """A partial's positional arguments, each with its parameter's name where that is known."""
+    names: list[str] = []
+    with contextlib.suppress(ValueError, TypeError):
+        parameters = inspect.signature(code.func).parameters.values()
+        names = [each.name for each in parameters if each.kind <= each.VAR_POSITIONAL]
+    return list(zip(itertools.chain(names, itertools.repeat("")), code.args, strict=False))
+
+
+def _argument(value: Any, name: str) -> str:
     try:
         return name_of(value) if callable(value) else to_json(hide_secrets(to_plain(value), name), sort_keys=True)
     except ValueError:

@@ -16,6 +16,7 @@ from ..operators.corpus.commit import Chain
 from ..operators.corpus.datasets import check_dataset_name
 from ..operators.corpus.draft import Draft
 from ..operators.corpus.flat_index import StepIndex
+from ..operators.corpus.ids import refuse_shared
 from ..operators.corpus.selection import Selection
 from ..operators.corpus.tables import EPISODES, PAIR_SIDES, PAIRS
 from ..operators.errors import ConflictError, NotFoundError, StorageError, UsageError
@@ -190,6 +191,7 @@ class Edit:
         if self._dry_run:
             evict(draft := self._draft)
             self._discard()
+            refuse_shared(draft)
         else:
             draft = self._chain.commit(operation, replay)
         self.report = {

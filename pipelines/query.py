@@ -2,12 +2,13 @@
 
 import base64
 import csv
-import io
 import json
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
+from types import SimpleNamespace
 from typing import IO, Any
 
 import pyarrow as pa
@@ -20,6 +21,9 @@ from ..operators.storage import Location, Options, Place
 from ..operators.training.samples import whole_number
 
 FORMATS = ("csv", "json", "jsonl", "parquet")
+# What a spreadsheet would run: one of these first, even after blanks. A number may have a sign.
+_FORMULA = re.compile(r"[\t\r\n]|[\s\0]*[-+=@\uff0d\uff0b\uff1d\uff20]")
+_NUMBER = re.compile(r"[-+]((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|inf|nan)", re.ASCII)
 
 
 def run_sql(selection: Selection, sql: str) -> pa.Table:
@@ -104,8 +108,17 @@ def _write(file: IO[bytes], format: str, schema: pa.Schema, batches: Iterator[pa
 
 
 def _csv(rows: Any) -> bytes:
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()
+    lines: list[str] = []
+    # With its own line ending, the writer also quotes a lone carriage return, which would start a new row.
+    csv.writer(SimpleNamespace(write=lines.append)).writerows(map(_inert, row) for row in rows)
+    return "".join(line.removesuffix("\r\n") + "\n" for line in lines).encode()
+
+
+def _inert(cell: str | None) -> str | None:
+    """An apostrophe makes a spreadsheet show a cell as text."""
+    if cell and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+        return "'" + cell
+    return cell
 
 
 def _plain(value: Any) -> Any:

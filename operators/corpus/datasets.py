@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from ..errors import ConflictError, EpisodeError, UsageError
 from ..plain import to_json
 from ..schema import ColumnType, is_storable_text
+from .code_settings import code_conflict
 from .store import FileRef, Store, unique_name
 
 MAX_NAME_LENGTH = 512
@@ -85,7 +86,7 @@ def settings_conflict(name: str, stored: Mapping[str, Any], asked: Mapping[str, 
         if to_json(stored.get(key), sort_keys=True) != to_json(asked.get(key), sort_keys=True)
     ]
     if not differences:
-        return None
+        return code_conflict(name, stored, asked)
     if UNFINISHED in stored:
         differences.append("An overwrite to the stored settings is unfinished, so some episodes still predate them.\n")
     return ConflictError(

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from ..errors import ConflictError
 from ..plain import to_json
 from ..storage.location import in_parallel
-from . import index_pages
+from . import code_settings, index_pages
 from .datasets import UNFINISHED, DatasetEntry, DatasetRecord, check_dataset_name, settings_conflict
 from .index import Index, is_unsettled
 from .provenance import labels_to_keep
@@ -161,6 +161,7 @@ class Draft(Index):
         if entry and not overwrite:
             if conflict := conflict_with(self, entry, record.settings, source):
                 raise conflict
+            entry = self._with_code_of(entry, record)
             stored = entry.record(self.store)
             if has_settled_rows(self, entry) or UNFINISHED in stored.settings:
                 return self.with_record(entry, replace(stored, metadata=stored.metadata | record.metadata))
@@ -170,6 +171,13 @@ class Draft(Index):
             self.remove_dataset(entry)
         self.set(next_dataset=self.snapshot.next_dataset + 1)
         return DatasetEntry(self.snapshot.next_dataset - 1, name, source, record.write(self.store))
+
+    def _with_code_of(self, entry: DatasetEntry, record: DatasetRecord) -> DatasetEntry:
+        stored = entry.record(self.store)
+        if code_settings.code_conflict(entry.name, stored.settings, record.settings):
+            self.details["code_changed"] = entry.name
+        settings = code_settings.with_code_of(record.settings, stored.settings)
+        return self.with_record(entry, replace(stored, settings=settings))
 
     def with_record(self, entry: DatasetEntry, record: DatasetRecord) -> DatasetEntry:
         same = to_json(vars(record), sort_keys=True) == to_json(vars(entry.record(self.store)), sort_keys=True)
@@ -196,6 +204,9 @@ def conflict_with(
     index: Index, entry: DatasetEntry, settings: Mapping[str, Any], source: str | None
 ) -> ConflictError | None:
     """Why a job with these settings may not add to the dataset. One that holds no work yet is free to take."""
+    run = index.run(entry.id) or {}
+    if run.get("status") in ("failed", "partial"):  # Its error asked for the module to be mended.
+        settings = code_settings.without_named_code(settings)
     conflict = _differences(entry, entry.record(index.store), settings, source)
     return conflict if conflict and has_settled_rows(index, entry) else None
 

@@ -17,7 +17,7 @@ from .tables import EPISODES, live
 def refuse_shared(draft: Draft) -> None:
     """Refuse a draft that gives two live episodes one id. Those that already shared one may stay."""
     before = Index(draft.store, draft.base)
-    for outer, inner in _nested(draft):
+    for outer, inner in draft.nested_datasets():
         prefix = inner.name[len(outer.name) + 1 :] + "/"
         was_nested = all(_is_in(before, entry) for entry in (outer, inner))
         for keys in _keys_to_check(draft, outer, inner, prefix, only_new=was_nested):
@@ -33,15 +33,17 @@ def refuse_shared(draft: Draft) -> None:
                 )
 
 
-def _nested(index: Index) -> Iterator[tuple[DatasetEntry, DatasetEntry]]:
-    """The pairs of datasets where one's name, with a slash, starts the other's. No others can share an id."""
-    by_name = {entry.name: entry for entry in index.datasets.values()}
-    for name, inner in by_name.items():
-        head = name
-        while "/" in head:
-            head = head.rpartition("/")[0]
-            if head in by_name:
-                yield by_name[head], inner
+def refuse_taken(index: Index, dataset: str, key: str) -> None:
+    """Refuse one episode before it is stored, so that it does not hold up the commit of others."""
+    id = f"{dataset}/{key}"
+    for other in index.datasets.values():
+        if other.name == dataset or not id.startswith(other.name + "/"):
+            continue
+        if len(live(index.find(other.id, [id[len(other.name) + 1 :]]))):
+            raise ConflictError(
+                f"Episode {key!r} was not added to {dataset!r}: an episode of dataset {other.name!r} has the id "
+                f"{id!r} already. Choose another key, or give one of the datasets another name."
+            )
 
 
 def _is_in(index: Index, entry: DatasetEntry) -> bool:

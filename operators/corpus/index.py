@@ -56,6 +56,16 @@ class Index:
         names = [entry.name for entry in self.datasets.values()]
         raise NotFoundError(f"{self.store.root} has no dataset {name!r}. Its first ones are {names[:10]}.")
 
+    def nested_datasets(self) -> Iterator[tuple[DatasetEntry, DatasetEntry]]:
+        """The pairs of datasets where one's name, with a slash, starts the other's. No others can share an id."""
+        by_name = {entry.name: entry for entry in self.datasets.values()}
+        for name, inner in by_name.items():
+            head = name
+            while "/" in head:
+                head = head.rpartition("/")[0]
+                if head in by_name:
+                    yield by_name[head], inner
+
     def run(self, dataset: int) -> dict[str, Any] | None:
         row = self.table(RUNS).get(dataset)
         return None if row is None else dict(json.loads(row["report"]))

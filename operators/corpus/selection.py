@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..columns import Array
-from ..errors import NotFoundError
+from ..errors import ConflictError, NotFoundError
 from ..storage import Options, Place
 from . import history
 from .disk_cache import DiskCache
@@ -98,18 +98,31 @@ class Selection:
 
     def find(self, id: str) -> Episode:
         """The episode `<dataset>/<key>`."""
-        states = []
-        for entry in self.index.datasets.values():
-            if id.startswith(entry.name + "/"):
-                for row in _plain(self.index.find(entry.id, [id[len(entry.name) + 1 :]])).to_pylist():
-                    if row["shard"] and (self.is_whole or self._holds(row)):
-                        return Episode(self.index, row)
-                    states.append("not in this selection" if row["shard"] else row["state"])
+        states, found = [], []
+        for row in _plain(self.index.episodes_with_id(id)).to_pylist():
+            if not row["shard"]:
+                states.append(row["state"])
+            elif self.is_whole or self._holds(row):
+                found.append(Episode(self.index, row))
+            else:
+                states.append("not in this selection")
+        if len(found) > 1:
+            raise ConflictError(
+                f"In {self.index.store.root}, the datasets {found[0].dataset!r} and {found[1].dataset!r} each have an "
+                f"episode with the id {id!r}. Rename one of them, or choose with a condition on `dataset`."
+            )
+        if found:
+            return found[0]
         why = f"it is {states[0]}" if states else "ids look like <dataset>/<key>, and `corpus.episodes` lists them"
         raise NotFoundError(f"{self.index.store.root} has no episode {id!r}: {why}.")
 
     def places_of(self, ids: Sequence[str]) -> Array:
-        places = pc.index_in(pa.array(ids, pa.string()), self.table()["id"].combine_chunks())
+        wanted, held = pa.array(ids, pa.string()), self.table()["id"].combine_chunks()
+        places = pc.index_in(wanted, held)
+        if any(self.index.nested_datasets()):
+            counted = held.filter(pc.is_in(held, wanted)).value_counts()
+            for id in counted.field("values").filter(pc.greater(counted.field("counts"), 1)).to_pylist():
+                self.find(id)  # Raises if they are two episodes, rather than one chosen twice.
         if places.null_count:
             self.find(ids[pc.index(places.is_null(), True).as_py()])  # Raises, saying why it is not there.
         return np.asarray(places)

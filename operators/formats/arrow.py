@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..columns import Array, Values
 from ..errors import EpisodeError, SourceError, describe
-from ..schema import MAX_NESTING
+from ..schema import MAX_NESTING, refuse_trailing_nul
 from ..storage import FileInfo, Location, open_file
 from ..storage.lfs import refuse_lfs_pointer
 
@@ -122,7 +122,9 @@ def _stack(array: Any) -> Array | None:
 def _scalars(array: Any) -> Array:
     type = array.type
     if type in (pa.string(), pa.large_string(), pa.string_view()):
-        return np.array(array.to_pylist(), dtype=str)
+        texts = array.to_pylist()
+        refuse_trailing_nul(texts)
+        return np.array(texts, dtype=str)
     if is_binary(type):
         return np.array(array.to_pylist(), dtype=object)
     if pa.types.is_null(type):

@@ -132,6 +132,10 @@ def _arrays(name: str, rows: Sequence[Any], refuse: Refuse) -> list[Array | None
     return arrays
 
 
+def _is_plain_text(item: Any) -> bool:
+    return isinstance(item, str) and is_storable_text(item) and not item.endswith("\0")  # An array would drop it.
+
+
 def _as_array(value: Any) -> Array | None:
     if type(value) is Unstorable:
         return None
@@ -144,6 +148,6 @@ def _as_array(value: Any) -> Array | None:
     if array.dtype.kind in "biufc":
         return array
     items = np.array(value, object)  # NumPy would turn numbers beside text into text.
-    if array.dtype.kind == "U" and all(isinstance(item, str) and is_storable_text(item) for item in items.flat):
+    if array.dtype.kind == "U" and all(map(_is_plain_text, items.flat)):
         return array
     return items if array.dtype.kind == "S" and all(type(item) is bytes for item in items.flat) else None

@@ -6,15 +6,16 @@ import json
 import platform
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
 
+from ...operators.corpus.code_settings import setting_for
 from ...operators.corpus.layout import Layout
 from ...operators.errors import EpisodeError
 from ...operators.plain import to_json, to_plain
 from ...operators.recording.environment import AnyEnv, EnvRecipe
-from ...operators.user_code import HIDDEN, UserCode, hide_secrets, name_of
+from ...operators.user_code import HIDDEN, UserCode, hide_secrets, load, name_of
 from .checkpoint import Checkpoint
 
 _PACKAGES = ("gymnasium", "numpy", "mujoco", "ale_py", "pymunk", "Box2D", "pybullet", "torch", "jax", "tensorflow")
@@ -32,6 +33,11 @@ class Recipe:
     render: bool
     where: str | None
     layout: Layout
+    fingerprints: dict[str, None] = field(default_factory=dict)  # Taken on the driver, before the code has run.
+
+    def __post_init__(self) -> None:
+        if not self.fingerprints:
+            self.fingerprints.update(self._code_settings())
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -50,7 +56,30 @@ class Recipe:
             "images": self.layout.image_settings(),
             "where": self.where,
         }
-        return {"seed": self.seed} | {name: value for name, value in settings.items() if value}
+        return {"seed": self.seed} | {name: value for name, value in settings.items() if value} | self.fingerprints
+
+    def _code_settings(self) -> dict[str, None]:
+        """A name does not say what a callable does, nor does JSON hold every argument."""
+        env, settings = self.env, {}
+        named: dict[str, Any] = {f"wrapper #{number}": wrapper for number, wrapper in enumerate(env.wrappers, 1)}
+        if self.policy is not None:
+            named["policy"] = self.policy
+        if env.spec is None:
+            named["environment"] = env.env
+        elif callable(env.spec.entry_point):
+            settings |= setting_for("environment", env.spec.entry_point, is_named=True)
+        for role, code in named.items():
+            if isinstance(code, str):
+                settings |= setting_for(role, load(code.partition("=")[0], role), is_named=True)
+            else:
+                settings |= setting_for(role, code)
+        for owner, arguments in (("environment", env.kwargs), ("policy", self.policy_kwargs)):
+            for key, value in arguments.items():
+                try:
+                    to_plain(value)
+                except EpisodeError:
+                    settings |= setting_for(f"{owner} argument {key}", value)
+        return settings
 
     def versions(self, env: AnyEnv) -> dict[str, str]:
         """Of the packages in this process that may decide what an episode holds."""

@@ -162,7 +162,7 @@ def _run(
         error = publisher.error or failure  # A source that changes under its reader looks damaged.
     except RollmillError as failure:
         return failure
-    publisher.end()
+    publisher.end(code_failed=isinstance(error, UserCodeError))
     return error
 
 

@@ -63,7 +63,7 @@ class Publisher:
             self._look_at_sources(syncs)
             self._land(syncs)
 
-    def end(self) -> None:
+    def end(self, *, code_failed: bool) -> None:
         """After a complete pass, remove what may go and bring the pairs. Keep the receipt of each changed dataset."""
         unstarted = [sync for sync in self._syncs.values() if sync.awaits_start]
         for sync in unstarted:
@@ -88,7 +88,9 @@ class Publisher:
                     pairs = sync_pairs(draft, dataset.id, sync.survey.pairs, members, marks, sync.survey.terms.prune)
                     effect.disputed_pairs, marks = pairs.disputed, pairs.marks
                 did_work = effect.outcomes.total() > effect.outcomes[KNOWN]
-                if did_work or draft.snapshot != before or stored is None:
+                if code_failed and sync.receipt.remaining(effect):  # So the next run may bring mended code.
+                    reports[dataset.id] = sync.receipt.to_plain(effect) | {SOURCE_PAIRS: marks, "status": "failed"}
+                elif did_work or draft.snapshot != before or stored is None:
                     reports[dataset.id] = sync.receipt.to_plain(effect) | {SOURCE_PAIRS: marks}
                 elif marks != known_marks:
                     reports[dataset.id] = stored | {SOURCE_PAIRS: marks}

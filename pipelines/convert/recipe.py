@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...operators.corpus.batch import describe_episode
+from ...operators.corpus.code_settings import setting_for
 from ...operators.corpus.layout import Layout
 from ...operators.corpus.tables import EPISODES
 from ...operators.corpus.where import Where, index_columns
@@ -30,6 +31,14 @@ class Recipe:
     limit: int | None
     transforms: Transforms = field(default_factory=Transforms)
     namesake: str | None = None  # The source that already has the name which this new one would have got.
+    fingerprints: dict[str, None] = field(default_factory=dict)  # Taken on the driver, before the code has run.
+
+    def __post_init__(self) -> None:
+        if self.fingerprints:
+            return
+        for number, function in enumerate(self.transforms.functions, 1):
+            is_named = isinstance(function.code, str)
+            self.fingerprints.update(setting_for(f"transform #{number}", function.load(), is_named=is_named))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -41,7 +50,7 @@ class Recipe:
             "where": self.where,
             "transforms": self.transforms.settings,
         }
-        return {name: to_plain(value) for name, value in settings.items() if value}
+        return {name: to_plain(value) for name, value in settings.items() if value} | self.fingerprints
 
     def selects(self, where: Where, episode: EpisodeData) -> bool:
         return bool(where.test(index_columns(EPISODES.rows([describe_episode(episode)[0]]), self.name))[0])

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Any, Self, TypeVar
 
+from ...operators import fingerprint
 from ...operators.errors import RollmillError, UsageError
 from ...operators.storage import Location
 from ...operators.units import parse_duration
@@ -58,6 +59,7 @@ class Runtime:
         self._metrics = Metrics(job)
 
     def __enter__(self) -> Self:
+        self._resources.enter_context(fingerprint.pinned())
         self._resources.enter_context(interrupting_on_sigterm())
         return self
 
