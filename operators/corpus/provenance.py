@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..plain import to_json
 from .store import checksum
@@ -64,14 +65,16 @@ def as_edited(
 ) -> pa.Table:
     """The `new` rows, marked with this edit and with those that the `old` ones, in the same order, have had."""
 
-    def reason_after(row: Row) -> str | None:
-        before = Provenance.of(row)
+    def reason_after(before: Provenance) -> str | None:
         names, keys = sorted({*before.labels, *labels}), sorted({*before.metadata, *metadata})
         return replace(before, labels=names, metadata=keys, steps=before.steps or steps).to_reason(revision)
 
-    described = old.select(["state", "reason", "revision", "edited", "metadata", *_LABELS])
-    reasons = [reason_after(row) for rows in described.to_batches(4096) for row in rows.to_pylist()]
-    return with_values(new, edited=True, revision=revision, reason=pa.array(reasons, pa.string()))
+    has_history = pc.or_(old["edited"].fill_null(False), old["reason"].is_valid()).combine_chunks()
+    described = old.select(["state", "reason", "revision", "edited", "metadata", *_LABELS]).filter(has_history)
+    later = [reason_after(Provenance.of(row)) for rows in described.to_batches(4096) for row in rows.to_pylist()]
+    first = pa.repeat(pa.scalar(reason_after(Provenance()), pa.string()), len(old))
+    reasons = pc.replace_with_mask(first, has_history, pa.array(later, pa.string()))
+    return with_values(new, edited=True, revision=revision, reason=reasons)
 
 
 def labels_to_keep(rows: pa.Table) -> dict[str, pa.Array]:

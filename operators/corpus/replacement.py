@@ -80,6 +80,7 @@ class Terms:
     positional_keys: bool = False
     other_source: bool = False  # The outdated rows came from another place.
     other_settings: bool = False  # They were made with other options.
+    cut: frozenset[str] = frozenset()  # Outdated keys that live on as pieces. They come back whole.
 
     @property
     def mixes(self) -> bool:
@@ -103,8 +104,8 @@ class Terms:
     ) -> Verdict | Kept:
         """What becomes of a row, now that its key was read again, less the `absent` parts."""
         redone, trusted = is_outdated(old), self.trusts_key(old, version)
-        if old["state"] == DELETED and trusted:
-            return Verdict.OTHER  # Only one that was cut into pieces is read again. It comes back whole.
+        if old["key"] in self.cut:
+            return Verdict.OTHER
         if old["state"] == DELETED or (old["state"] == EVICTED and not redone):
             if has_same_summary(old, episode):
                 return Verdict.SAME
@@ -139,6 +140,7 @@ class Succession:
         self._index, self._dataset, self._prune, self._others = index, dataset, prune, others
         self.kept: dict[str, Kept] = {}
         self.lost: Counter[str] = Counter()  # By the names in LOSSES.
+        self.carried: list[str] = []  # Keys whose labels or votes now describe new content.
         self.dropped_pairs: dict[int, dict[str, Any]] = {}
         self.changed_pairs: dict[int, dict[str, Any]] = {}
 
@@ -172,7 +174,10 @@ class Succession:
             self.give_up(old)
             return False
         if old["state"] == LIVE:
-            self.lost["edits"] += Provenance.of(old).steps
+            provenance = Provenance.of(old)
+            self.lost["edits"] += provenance.steps
+            if not is_outdated(old) and (provenance.has_labels or self._pairs_of(old)):
+                self.carried.append(old["key"])
         for pair in self._pairs_of(old):
             moved = self._moved(self.changed_pairs.get(pair["id"], pair), old, new)
             if moved is None:

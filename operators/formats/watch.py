@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .blame import is_source_fault
+from .listing import fingerprint
 from .source import Plan, Source
 
 
@@ -13,11 +14,11 @@ from .source import Plan, Source
 class Watch:
     """The version of each episode of a source, as of the last look."""
 
-    files: Mapping[str, str] = field(default_factory=dict)  # Their versions, from before the episodes were listed.
+    files: str | None = None  # A fingerprint of their versions, from before the episodes were listed.
     versions: dict[str, str] = field(default_factory=dict)
 
     def plan(self, source: Source) -> Plan:
-        self.files = source.file_versions()
+        self.files = _files_of(source)
         plan = source.plan()
         self.versions = {entry.key: entry.version for entry in plan.entries}
         return plan
@@ -26,9 +27,13 @@ class Watch:
         """Plan again, if any file has changed. A source that cannot be read now vouches for no episode."""
         try:
             with open() as source:
-                if source.file_versions() != self.files:
+                if _files_of(source) != self.files:
                     self.plan(source)
         except Exception as error:
             if not is_source_fault(error):
                 raise
-            self.files, self.versions = {}, {}
+            self.files, self.versions = None, {}
+
+
+def _files_of(source: Source) -> str:
+    return fingerprint(sorted(source.file_versions().items()))

@@ -21,6 +21,7 @@ _MARK_BYTES = 8
 @dataclass(frozen=True)
 class PairSync:
     marks: str  # A checksum of each pair as the source gave it, which tells the next run who has changed it since.
+    brought: int  # The pairs that were added, or given the source's new votes.
     disputed: int  # The pairs that both sides have changed. They keep the corpus's votes.
 
 
@@ -29,7 +30,7 @@ def sync_pairs(
 ) -> PairSync:
     """Add the pairs whose episodes are live, and follow the source's votes. `members` are its datasets' ids."""
     packed = base64.b64decode(marks)
-    brought = {packed[start : start + _MARK_BYTES] for start in range(0, len(packed), _MARK_BYTES)}
+    earlier = {packed[start : start + _MARK_BYTES] for start in range(0, len(packed), _MARK_BYTES)}
     stored = defaultdict(list)
     for rows in draft.table(PAIRS).scan():
         for row in rows.filter(pc.equal(rows["dataset"], dataset)).to_pylist():
@@ -41,8 +42,8 @@ def sync_pairs(
             new.append(theirs)
         else:
             ours = stored[_identity(theirs)].pop(0)
-            source_changed = _mark(theirs) != _mark(ours) and _mark(theirs) not in brought
-            if source_changed and not prune and _mark(ours) not in brought:
+            source_changed = _mark(theirs) != _mark(ours) and _mark(theirs) not in earlier
+            if source_changed and not prune and _mark(ours) not in earlier:
                 disputed += 1
                 continue
             if source_changed:
@@ -51,7 +52,7 @@ def sync_pairs(
     draft.add_pairs(new)
     draft.put(PAIRS, PAIRS.rows(updated))
     draft.counts["pairs_updated"] += len(updated)
-    return PairSync(base64.b64encode(b"".join(sorted(agreed))).decode(), disputed)
+    return PairSync(base64.b64encode(b"".join(sorted(agreed))).decode(), len(new) + len(updated), disputed)
 
 
 def _as_rows(

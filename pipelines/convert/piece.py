@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,7 +19,7 @@ from ...operators.corpus.index import Index
 from ...operators.corpus.layout import Layout
 from ...operators.corpus.provenance import Provenance, Row
 from ...operators.corpus.quality import Distortion, QualityMeter
-from ...operators.corpus.replacement import Kept, Terms, Verdict, as_outdated
+from ...operators.corpus.replacement import Kept, Terms, Verdict, as_outdated, version_of
 from ...operators.corpus.store import Store
 from ...operators.corpus.tables import EPISODES, FAILED, FILTERED, LIVE, with_values
 from ...operators.corpus.where import Where
@@ -51,6 +52,14 @@ class Piece:
         return f"episodes {self.entries[0][1].key} to {self.entries[-1][1].key} of {self.recipe.found.location}"
 
 
+class Confirmed(NamedTuple):
+    """A stored episode that was found equal to its source's."""
+
+    version: str | None  # These two tell whether its row is still the one that was compared.
+    revision: int | None
+    absent: list[str]  # What the source lacks of it now.
+
+
 @dataclass
 class Outcome:
     account: Account
@@ -60,7 +69,7 @@ class Outcome:
     distortions: dict[str, Distortion] = field(default_factory=dict)
     frames_checked: int = 0
     # Keys that have no row in the batch:
-    same: dict[str, Provenance] = field(default_factory=dict)  # With what the source lacks of each now.
+    same: dict[str, Confirmed] = field(default_factory=dict)
     kept: dict[str, Kept] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # Stored episodes that are now filtered, with why.
     # Keys that name other episodes than before.
@@ -195,14 +204,13 @@ class _Task:
         piece, outcome, absent = self._piece, self.outcome, self._source.absent_parts
         if self._index is None or entry.key not in self._stored:
             return True
-        verdict = piece.terms.judge(
-            self._index, self._stored[entry.key], episode, entry.version, absent, piece.recipe.layout
-        )
+        old = self._stored[entry.key]
+        verdict = piece.terms.judge(self._index, old, episode, entry.version, absent, piece.recipe.layout)
         if isinstance(verdict, Kept):
             outcome.kept[entry.key] = verdict
             return False
         if verdict is Verdict.SAME:
-            outcome.same[entry.key] = Provenance().lacking(absent)
+            outcome.same[entry.key] = Confirmed(version_of(old), old["revision"], Provenance().lacking(absent).absent)
             return False
         if verdict is Verdict.OTHER or piece.only_confirms:
             outcome.others.add(entry.key)

@@ -86,7 +86,7 @@ class Publisher:
                 if sync.survey.pairs and not sync.receipt.remaining(effect):
                     members = self._members(sync)
                     pairs = sync_pairs(draft, dataset.id, sync.survey.pairs, members, marks, sync.survey.terms.prune)
-                    effect.disputed_pairs, marks = pairs.disputed, pairs.marks
+                    effect.pairs_brought, effect.disputed_pairs, marks = pairs.brought, pairs.disputed, pairs.marks
                 did_work = effect.outcomes.total() > effect.outcomes[KNOWN]
                 if code_failed and sync.receipt.remaining(effect):  # So the next run may bring mended code.
                     reports[dataset.id] = sync.receipt.to_plain(effect) | {SOURCE_PAIRS: marks, "status": "failed"}

@@ -19,7 +19,7 @@ from .survey import Survey, already_there
 # found = converted + already_there + filtered + failed + remaining. The others are part of those, or stand apart.
 COUNTS = (
     *("found", "converted", "already_there", "filtered", "failed", "remaining"),
-    *("replaced", "deleted", "removed", "kept", "overwritten", "dropped", "outdated"),
+    *("replaced", "deleted", "removed", "kept", "overwritten", "dropped", "outdated", "pairs_brought"),
 )
 _LISTED = 100
 _LOSS_NOUNS = {"deletions": "deletion", "labels": "relabelling", "pairs": "preference pair", "edits": "edit"}
@@ -33,7 +33,9 @@ class Effect:
     removed: int = 0
     kept: dict[str, Kept] = field(default_factory=dict)
     lost: Counter[str] = field(default_factory=Counter)
+    carried: list[str] = field(default_factory=list)  # Keys whose labels or votes describe new content.
     outdated: int = 0  # Episodes that an overwrite has yet to replace.
+    pairs_brought: int = 0
     disputed_pairs: int = 0
 
     def __add__(self, later: Effect) -> Effect:
@@ -42,7 +44,9 @@ class Effect:
             self.removed + later.removed,
             self.kept | later.kept,
             self.lost + later.lost,
+            self.carried + later.carried,
             later.outdated,
+            later.pairs_brought,
             later.disputed_pairs,
         )
 
@@ -77,7 +81,7 @@ class Receipt:
         replaced, overwritten, removed, dropped = outcomes[REPLACED], 0, effect.removed, 0
         if survey.overwrites:
             replaced, overwritten = 0, replaced
-        if survey.terms.mixes:
+        if survey.terms.mixes or survey.surplus:
             removed, dropped = 0, removed
         return {
             "job": "convert",
@@ -97,6 +101,7 @@ class Receipt:
             "overwritten": overwritten,
             "dropped": dropped,
             "outdated": effect.outdated,
+            "pairs_brought": effect.pairs_brought,
             "curation_lost": {name: effect.lost[name] for name in LOSSES},
             "bytes": sum(entry.size for _, entry in (*survey.to_confirm, *survey.todo)),
             "tasks": self.tasks,
@@ -124,6 +129,11 @@ class Receipt:
             warnings.append(f"Curation that may not outlive this run: {losses}.")
         elif losses:
             warnings.append(f"Curation that could not be kept: {losses}. `rollback` brings back the version before.")
+        if effect.carried:
+            warnings.append(
+                f"Labels or preference pairs now describe new content in {counted(len(effect.carried), 'episode')}, "
+                f"such as {effect.carried[0]}. Check that they still apply."
+            )
         if effect.outdated:
             warnings.append(
                 f"The overwrite is unfinished: it has yet to replace {counted(effect.outdated, 'episode')}. The same "

@@ -174,6 +174,7 @@ def _reconcile(result: Survey, plan: Plan, ledger: _Ledger) -> None:
     unlisted = [row for key, row in ledger.items() if key not in listed]
     pieces = {row["key"]: _whole_of(row) for row in unlisted if _whole_of(row) in listed}
     cut = {whole for piece, whole in pieces.items() if is_outdated(ledger[piece])}
+    result.terms = replace(terms, cut=frozenset(cut))
     positions = _positions(plan, ledger)
 
     for number, entry in enumerate(plan.entries):

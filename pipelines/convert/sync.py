@@ -15,13 +15,13 @@ from ...operators.corpus.datasets import DatasetEntry, DatasetRecord
 from ...operators.corpus.draft import Draft, conflict_with
 from ...operators.corpus.index import Index
 from ...operators.corpus.provenance import Provenance
-from ...operators.corpus.replacement import Succession, outdated_rows
+from ...operators.corpus.replacement import Succession, outdated_rows, version_of
 from ...operators.corpus.tables import EPISODES, FAILED, FILTERED, LIVE, live, with_values
 from ...operators.errors import SourceError
 from ...operators.formats.registry import load_format
 from . import overwrite
 from .departures import departures
-from .piece import Outcome
+from .piece import Confirmed, Outcome
 from .receipt import Effect, Receipt
 
 
@@ -83,13 +83,13 @@ class Sync:
         outcomes: Counter[str] = Counter()
         if batches:
             outcomes = append(draft, dataset, batches, succession=succession)
-        effect = Effect(outcomes, kept=succession.kept, lost=succession.lost)
-        same: dict[str, Provenance] = {}
+        effect = Effect(outcomes, kept=succession.kept, lost=succession.lost, carried=succession.carried)
+        same: dict[str, Confirmed] = {}
         left_out: dict[str, str] = {}
         for outcome in self.waiting:
             outcomes.update(_outcomes_without_rows(outcome, changed))
             effect.kept |= {key: why for key, why in outcome.kept.items() if key not in changed}
-            same |= {key: lacks for key, lacks in outcome.same.items() if key not in changed}
+            same |= {key: seen for key, seen in outcome.same.items() if key not in changed}
             left_out |= {key: why for key, why in outcome.left_out.items() if key not in changed}
         self._confirm(draft, dataset, same)
         if self.survey.terms.other_settings:  # The new options are meant to filter them.
@@ -178,18 +178,17 @@ class Sync:
             "it is not stored. Run the job again once the source is at rest."
         )
 
-    def _confirm(self, draft: Draft, dataset: DatasetEntry, same: Mapping[str, Provenance]) -> None:
+    def _confirm(self, draft: Draft, dataset: DatasetEntry, same: Mapping[str, Confirmed]) -> None:
         """Note the new source version of unchanged episodes, so that they are not read again."""
-        rows = draft.find(dataset.id, list(same))
-        versions, reasons = [], []
-        for row in rows.drop_columns("added_at").to_pylist():
-            versions.append(self._planned[row["key"]])
+        rows = []
+        for row in draft.find(dataset.id, list(same)).to_pylist():
+            seen = same[row["key"]]
+            if (version_of(row), row["revision"]) != (seen.version, seen.revision):
+                continue
             if row["state"] == LIVE:
-                reasons.append(replace(Provenance.of(row), absent=same[row["key"]].absent).to_reason(row["revision"]))
-            else:
-                reasons.append(row["reason"])
-        columns = {"source_version": pa.array(versions, pa.string()), "reason": pa.array(reasons, pa.string())}
-        draft.put(EPISODES, with_values(rows, **columns))
+                row["reason"] = replace(Provenance.of(row), steps=False, absent=seen.absent).to_reason(seen.revision)
+            rows.append(row | {"source_version": self._planned[row["key"]]})
+        draft.put(EPISODES, EPISODES.rows(rows))
         draft.counts["unchanged"] += len(rows)
 
     def _filter(self, draft: Draft, rows: pa.Table, reasons: Mapping[str, str]) -> int:

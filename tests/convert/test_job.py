@@ -6,26 +6,16 @@ import h5py
 import numpy as np
 import pytest
 from support.cli import run, run_json
+from support.converting import actions, convert
 from support.episodes import ids, write_corpus
 
 import rollmill
 from rollmill.errors import ConflictError, SourceError, UsageError
 
 
-def convert(source, url, **options):
-    report = rollmill.convert(source, url, workers=0, **options)
-    parts = ("converted", "already_there", "filtered", "failed", "remaining")
-    assert report["found"] == sum(report[name] for name in parts)
-    return report
-
-
 def counts(report):
     names = ("converted", "already_there", "filtered", "failed", "remaining", "replaced", "removed")
     return {name: report[name] for name in names if report[name]}
-
-
-def actions(url):
-    return {episode.key: episode["action"][0, 0] for episode in rollmill.open(url)}
 
 
 def test_a_second_run_commits_nothing_and_says_so(demos, url):

@@ -1,5 +1,6 @@
 """The promises that every format keeps. Subclass `SourceContract`, name the format, and write a small sample."""
 
+import os
 import pickle
 
 import pytest
@@ -74,6 +75,24 @@ class SourceContract:
             with kind(location) as source:
                 source.expected = [entry]
                 assert_same_episodes([read(source, entry)], [expected], sample.lossy)
+
+    @pytest.mark.parametrize("images", [None, "jpeg"])
+    def test_new_file_times_cost_no_episode_and_no_curation(self, sample, folder, url, images):
+        first, second, third, *_ = (episode.id for episode in convert(sample.path, url, images=images)[0])
+        with rollmill.edit(url) as edit:
+            edit.relabel(first, instruction="by hand")
+            edit.add_pair(first, second, votes=(5, 1))
+            edit.delete(third)
+        before, shards = rollmill.open(url), set(os.listdir(f"{url}/shards"))
+        for path in folder.rglob("*"):
+            os.utime(path, (1e9, 1e9))
+
+        after, receipt = convert(sample.path, url, images=images)
+
+        assert (receipt["already_there"], receipt["kept"]) == (len(sample.episodes), 0)
+        assert (after.episodes, after.pairs.table) == (before.episodes, before.pairs.table)
+        assert set(os.listdir(f"{url}/shards")) == shards
+        assert convert(sample.path, url, images=images)[1]["tasks"] == 0
 
     def test_a_truncated_file_is_refused_by_name_and_converts_once_restored(self, sample, url):
         whole = sample.fragile.read_bytes()
