@@ -55,12 +55,12 @@ def describe_episode(episode: EpisodeData) -> tuple[dict[str, Any], str | None]:
         isinstance(episode.instruction, str) and is_storable_text(episode.instruction)
     ):
         raise EpisodeError(f"An instruction must be text; found {episode.instruction!r:.80}.")
-    small, large = _split_metadata(episode.metadata) if episode.metadata else (None, {})
+    small, large = _split_metadata(episode.metadata)
     row = {
         "key": episode.key,
         "state": LIVE,
         "num_steps": episode.num_steps,
-        "seed": None if episode.seed is None else _check_seed(episode.seed),
+        "seed": _check_seed(episode.seed),
         "instruction": episode.instruction,
         "total_reward": episode.total_reward(),
         "success": episode.is_success(),
@@ -69,17 +69,23 @@ def describe_episode(episode: EpisodeData) -> tuple[dict[str, Any], str | None]:
         "metadata": small,
         "shard_metadata": list(large) or None,
     }
-    return row, to_json(large) if large else None
+    if large:
+        return row, to_json(large)
+    return row, None
 
 
-def _check_seed(seed: Any) -> int:
+def _check_seed(seed: Any) -> int | None:
+    if seed is None:
+        return None
     if not hasattr(seed, "__index__") or not 0 <= operator.index(seed) < 2**64:
         raise EpisodeError(f"A seed must be an integer from 0 to 2**64 - 1; found {seed!r:.80}.")
     return operator.index(seed)
 
 
 def _split_metadata(metadata: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
-    """The largest values leave the index first, so that the small ones can still be queried."""
+    """The JSON for the index, and the rest. The largest values leave first, so that small ones can be queried."""
+    if not metadata:
+        return None, {}
     plain = to_plain(metadata)
     text = json.dumps(plain, separators=(",", ":"))
     if len(text) <= MAX_INDEXED_METADATA_BYTES:
@@ -92,11 +98,16 @@ def _split_metadata(metadata: dict[str, Any]) -> tuple[str | None, dict[str, Any
         room -= sizes[key]
         if room < 0:
             large[key] = plain.pop(key)
-    return to_json(plain) if plain else None, large
+    if plain:
+        return to_json(plain), large
+    return None, large
 
 
 class BatchWriter:
-    """Episodes that differ in how a column is stored go to different shards. Leaving by an error discards the rest."""
+    """Writes episodes into shards, and gives them as batches.
+
+    Episodes that differ in how a column is stored go to different shards. Leaving by an error discards the rest.
+    """
 
     def __init__(self, store: Store, layout: Layout, shapes: Shapes | None = None) -> None:
         self._store, self._layout = store, layout
@@ -156,12 +167,13 @@ class BatchWriter:
         )
 
     def _plan(self, episode: EpisodeData) -> tuple[StoragePlan, Shapes]:
-        signature = tuple(
-            [
-                (name, c.dtype, c.shape[1:]) if type(c) is np.ndarray else (name, *_signature(as_column(c)))
-                for name, c in episode.columns.items()
-            ]
-        )
+        parts: list[Hashable] = []
+        for name, column in episode.columns.items():
+            if type(column) is np.ndarray:
+                parts.append((name, column.dtype, column.shape[1:]))
+            else:
+                parts.append((name, *_signature(as_column(column))))
+        signature = tuple(parts)
         plan = self._plans.get(signature)
         if plan is None:
             check_names(episode.columns)

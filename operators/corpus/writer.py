@@ -51,13 +51,44 @@ class Keys:
 
 def join_dataset(draft: Draft, name: str, metadata: Mapping[str, Any], shapes: Shapes | None = None) -> DatasetEntry:
     """The dataset of that name, with `metadata` added to its own. A new one starts with `shapes`."""
-    if entry := draft.dataset_named(name):
+    entry = draft.dataset_named(name)
+    if entry:
         record = entry.record(draft.store)
         entry = draft.with_record(entry, replace(record, metadata={**record.metadata, **metadata}))
     else:
         entry = draft.claim_dataset(name, DatasetRecord(dict(metadata), shapes=shapes or {}))
     draft.put_datasets([entry])
     return entry
+
+
+def _episode(
+    key: str | int,
+    columns: Mapping[str, Any],
+    seed: int | None,
+    instruction: str | None,
+    metadata: Mapping[str, Any] | None,
+    success: bool | None,
+    splits: Sequence[str] | None,
+) -> EpisodeData:
+    """An episode from the arguments of `Writer.add`."""
+    flat = None
+    if isinstance(columns, Mapping):
+        flat = flatten(columns)
+    if not flat:
+        raise EpisodeError("Expected a dict of columns, such as {'observation': ..., 'action': ...}.")
+    if not isinstance(metadata, Mapping | None):
+        raise EpisodeError(f"Metadata must be a dict; found {metadata!r:.80}.")
+    if success is not None:
+        if np.ndim(success):
+            raise EpisodeError("Expected one value for `success`. Give one per step as 'info/success'.")
+        success = bool(success)
+    if isinstance(splits, str):
+        splits = [splits]
+    if splits is not None:
+        splits = tuple(map(str, splits))
+    return EpisodeData(
+        str(key), flat, count_steps(flat), seed, instruction, dict(metadata or {}), success=success, splits=splits
+    )
 
 
 class Writer:
@@ -93,13 +124,18 @@ class Writer:
         if not isinstance(metadata, Mapping | None):
             raise UsageError(f"A dataset's metadata must be a dict; found {metadata!r:.80}.")
         self._metadata = to_plain(metadata or {})
-        self._checks = Checks(None if schema is None else parse_schema(schema), allow_nan, require_end)
+        expected = None
+        if schema is not None:
+            expected = parse_schema(schema)
+        self._checks = Checks(expected, allow_nan, require_end)
         self._interval = parse_duration(commit_interval)
         Layout().updated(shard_size, row_group_size, images=images)  # Wrong options must not leave a corpus behind.
         self._chain = Chain(history.store_for_writing(url, storage_options), create=True)
         layout = Layout().updated(**self._chain.snapshot.layout).updated(shard_size, row_group_size, images=images)
         self._dataset = self._chain.index.dataset_named(name)
-        shapes = self._dataset.record(self._chain.store).shapes if self._dataset else {}
+        shapes = None
+        if self._dataset:
+            shapes = self._dataset.record(self._chain.store).shapes
         self._batch = BatchWriter(self._chain.store, layout, shapes)
         self._stored: list[Batch] = []
         self._pending: dict[str, None] = {}  # Keys not yet committed, in order.
@@ -128,29 +164,17 @@ class Writer:
         """Add a copy of one episode, from flat or nested columns. A known key is skipped, and returns False."""
         with self._lock:
             self._check_open()
-            if key is not None and self._is_known(str(key)):
+            if key is None:
+                which, key = "An episode", self._keys.next()
+            elif self._is_known(str(key)):
                 return False
+            else:
+                which = f"Episode {key!r}"
             try:
-                if not isinstance(columns, Mapping) or not (flat := flatten(columns)):
-                    raise EpisodeError("Expected a dict of columns, such as {'observation': ..., 'action': ...}.")
-                if not isinstance(metadata, Mapping | None):
-                    raise EpisodeError(f"Metadata must be a dict; found {metadata!r:.80}.")
-                if success is not None and np.ndim(success):
-                    raise EpisodeError("Expected one value for `success`. Give one per step as 'info/success'.")
-                episode = EpisodeData(
-                    self._keys.next() if key is None else str(key),
-                    flat,
-                    count_steps(flat),
-                    seed,
-                    instruction,
-                    dict(metadata or {}),
-                    success=None if success is None else bool(success),
-                    splits=None if splits is None else tuple(map(str, [splits] if isinstance(splits, str) else splits)),
-                )
+                episode = _episode(key, columns, seed, instruction, metadata, success, splits)
                 self._checks.apply(episode)
                 self._batch.add(episode, next(self._arrivals))
             except EpisodeError as error:
-                which = "An episode" if key is None else f"Episode {key!r}"
                 raise EpisodeError(f"{which} was not added to {self.name!r}: {error}") from error
             except StorageError as error:
                 raise self._after_storage_failure(error) from error
@@ -175,7 +199,8 @@ class Writer:
                     self._stored.append(self._batch.finish())
                 except StorageError as error:
                     raise self._after_storage_failure(error) from error
-                if lost := self._forget_lost():  # Ctrl-C, say, took their shard while it was being sealed.
+                lost = self._forget_lost()
+                if lost:  # Ctrl-C, say, took their shard while it was being sealed.
                     self._failure = _EpisodesLost(f"A write to {self.name!r} was cut short. {_to_add_again(lost)}")
                 try:
                     self._dataset = self._chain.commit("write", self._append)
@@ -189,8 +214,10 @@ class Writer:
                 raise failure
 
     def _append(self, draft: Draft) -> DatasetEntry:
-        joined = self._dataset if self._joined else None
-        dataset = joined or join_dataset(draft, self.name, self._metadata, self._stored[-1].shapes)
+        if self._joined and self._dataset:
+            dataset = self._dataset
+        else:
+            dataset = join_dataset(draft, self.name, self._metadata, self._stored[-1].shapes)
         append(draft, dataset, self._stored, at_end=True)
         return dataset
 
@@ -204,8 +231,9 @@ class Writer:
         return lost
 
     def _after_storage_failure(self, error: StorageError) -> StorageError:
-        """A full disk can take an unfinished shard with it."""
-        if not (lost := self._forget_lost()):
+        """The error, with what it cost. A full disk can take an unfinished shard with it."""
+        lost = self._forget_lost()
+        if not lost:
             return StorageError(f"{error} The episodes added so far are kept for the next flush.")
         return _EpisodesLost(f"{error} {_to_add_again(lost)}")
 
@@ -221,8 +249,8 @@ class Writer:
     def _check_open(self) -> None:
         if self._closed.is_set() or os.getpid() != self._owner:
             raise UsageError(f"The writer for {self.name!r} is closed, or belongs to another process. Open a new one.")
-        if failure := self._failure:
-            self._failure = None
+        failure, self._failure = self._failure, None
+        if failure:
             raise failure
 
     def close(self) -> None:

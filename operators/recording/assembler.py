@@ -16,8 +16,8 @@ from ..schema import check_names
 from ..spaces import AnySpace
 from .gather import declared_shapes, form_of, split, stack
 from .spill import Spill, Stream
-from .take import BLOCK_BYTES, NO_OBSERVATION, Block, Take
-from .track import Track
+from .take import BLOCK_BYTES, NO_OBSERVATION, Block, EpisodeBuffer
+from .track import ColumnBuffer
 
 # Told a subject and a message. A subject is worth one message.
 Warn: TypeAlias = Callable[[str, str], object]
@@ -33,8 +33,14 @@ def encode_in_turn(jobs: Sequence[Job]) -> None:
         stream.add(rows)
 
 
+def _float_if_int(reward: Any) -> Any:
+    if type(reward) is int:
+        return float(reward)
+    return reward
+
+
 class Assembler:
-    """Blocks of several takes may interleave. `encode` may run its jobs in parallel."""
+    """Builds episodes from blocks of steps. Several takes may interleave, and `encode` may work in parallel."""
 
     def __init__(
         self,
@@ -49,7 +55,7 @@ class Assembler:
         self._shaped = declared_shapes(*spaces)
         self._layout, self._fps, self._warn, self._encode = layout, fps or _DEFAULT_FPS, warn, encode
         self._in_memory = block_bytes
-        self._open: dict[Take, tuple[Spill, dict[str, Track]]] = {}
+        self._open: dict[EpisodeBuffer, tuple[Spill, dict[str, ColumnBuffer]]] = {}
         self._extras: set[str] = set()
         self._good_names: set[tuple[str, ...]] = set()
 
@@ -60,21 +66,24 @@ class Assembler:
         if is_last and not start and size <= _SMALL_STEP_BYTES * (len(steps) + 1):
             columns = self._stacked(leaves)
         else:
-            tracks = self._extend(block, leaves)
+            buffers = self._extend(block, leaves)
             if not is_last:
                 return None
             del self._open[take]
-            columns = self._finished(take, tracks)
-        if (names := tuple(columns)) not in self._good_names:
+            columns = self._finished(take, buffers)
+        names = tuple(columns)
+        if names not in self._good_names:
             self._drop_bad_names(columns, names)
         instruction = take.instruction
         if instruction is None and "observation/mission" in columns:
-            instruction = mission if isinstance(mission := take.first[0].get("mission"), str) else None
+            mission = take.first[0].get("mission")
+            if isinstance(mission, str):
+                instruction = mission
         return EpisodeData(
             take.key, columns, start + len(steps), take.seed, instruction, take.metadata, take.success, take.complete
         )
 
-    def drop(self, take: Take) -> None:
+    def drop(self, take: EpisodeBuffer) -> None:
         self._open.pop(take, None)
 
     def _leaves(self, block: Block) -> dict[str, Sequence[Any]]:
@@ -91,7 +100,7 @@ class Assembler:
             split("observation", observations, self._observation, leaves, self._refuse)
         split("action", actions, self._action, leaves, self._refuse)
         if type(rewards[0]) is not float:  # Environments mix 0 with floats, which would scatter episodes over shards.
-            rewards = tuple([float(reward) if type(reward) is int else reward for reward in rewards])
+            rewards = tuple(map(_float_if_int, rewards))
         split("reward", rewards, None, leaves, self._refuse)
         leaves["terminated"], leaves["truncated"] = terminated, truncated
         if any(infos):
@@ -112,23 +121,27 @@ class Assembler:
                 columns[name] = values
         return columns
 
-    def _extend(self, block: Block, leaves: dict[str, Sequence[Any]]) -> dict[str, Track]:
+    def _extend(self, block: Block, leaves: dict[str, Sequence[Any]]) -> dict[str, ColumnBuffer]:
         if block.take not in self._open:
             self._open[block.take] = Spill(self._in_memory // 4), {}
-        spill, tracks = self._open[block.take]
+        spill, buffers = self._open[block.take]
         jobs: list[Job] = []
         for name, rows in leaves.items():
-            if name not in tracks:
-                tracks[name] = Track(name, spill, self._stream(name, rows[0]), self._refuse, self._in_memory // 32)
-            track = tracks[name]
-            start = block.start + (block.start > 0 and self._follows_step(name))
-            if track.stream and track.streams(start, rows):
-                jobs.append((track.stream, rows))
+            if name not in buffers:
+                buffers[name] = ColumnBuffer(
+                    name, spill, self._stream(name, rows[0]), self._refuse, self._in_memory // 32
+                )
+            buffer = buffers[name]
+            start = block.start
+            if start > 0 and self._follows_step(name):
+                start += 1
+            if buffer.stream and buffer.streams(start, rows):
+                jobs.append((buffer.stream, rows))
             else:
-                track.add(start, rows)
+                buffer.add(start, rows)
         self._encode(jobs)
-        self._weigh([stream for stream, _ in jobs])
-        return tracks
+        self._warn_if_costly([stream for stream, _ in jobs])
+        return buffers
 
     def _follows_step(self, name: str) -> bool:
         """Whether a column has a row from the reset, and then one after each step."""
@@ -138,13 +151,18 @@ class Assembler:
         if type(row) is not np.ndarray or row.dtype.kind not in "biufc":
             return None
         storage = self._layout.storage_for(name, as_column(row[np.newaxis]))
-        return None if storage.kind == TABLE else Stream(storage, self._fps, self._in_memory)
+        if storage.kind == TABLE:
+            return None
+        return Stream(storage, self._fps, self._in_memory)
 
-    def _finished(self, take: Take, tracks: dict[str, Track]) -> dict[str, ColumnLike]:
+    def _finished(self, take: EpisodeBuffer, buffers: dict[str, ColumnBuffer]) -> dict[str, ColumnLike]:
         columns: dict[str, ColumnLike] = {}
-        for name, track in tracks.items():
+        for name, buffer in buffers.items():
             is_withheld = take.latest[0] is NO_OBSERVATION and name.startswith("observation")
-            column = track.finish(take.num_steps + (self._follows_step(name) and not is_withheld))
+            rows = take.num_steps
+            if self._follows_step(name) and not is_withheld:
+                rows += 1
+            column = buffer.finish(rows)
             if column is not None:
                 columns[name] = self._checked(name, column)
         return columns
@@ -179,7 +197,7 @@ class Assembler:
                     self._warn(name, f"{name!r} is left out, and the rest is recorded: {error}")
                     del columns[name]
 
-    def _weigh(self, streams: list[Stream]) -> None:
+    def _warn_if_costly(self, streams: list[Stream]) -> None:
         pictures = [s for s in streams if s.type.is_picture and s.type.dtype == "uint8" and s.codec.is_compressor]
         hourly = sum([stream.size / stream.rows for stream in pictures]) * self._fps * 3600
         if hourly > _COSTLY_BYTES_PER_HOUR:

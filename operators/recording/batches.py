@@ -20,13 +20,17 @@ def on_host(batch: Any) -> Any:
         return {key: on_host(value) for key, value in batch.items()}
     if type(batch) is tuple:
         return tuple(map(on_host, batch))
-    return to_numpy(batch) if is_tensor(batch) else batch
+    if is_tensor(batch):
+        return to_numpy(batch)
+    return batch
 
 
 def row_of(batch: Any, slot: int, space: AnySpace | None) -> Any:
     """One environment's part of a batch. A list holds one value for each, even of a Dict or Tuple space."""
     if type(batch) is dict:
-        members = space.spaces if isinstance(space, spaces.Dict) else {}
+        members: Mapping[str, AnySpace] = {}
+        if isinstance(space, spaces.Dict):
+            members = space.spaces
         return {key: row_of(value, slot, members.get(key)) for key, value in batch.items()}
     if type(batch) is tuple and isinstance(space, spaces.Tuple):
         return tuple(row_of(value, slot, member) for value, member in zip(batch, space.spaces, strict=True))
@@ -34,17 +38,23 @@ def row_of(batch: Any, slot: int, space: AnySpace | None) -> Any:
 
 
 def info_of(infos: Any, slot: int, slots: int) -> dict[Any, Any]:
-    """A key counts only where its mask `_key` says so. A value that is no batch belongs to every environment."""
+    """One environment's part of batched infos.
+
+    A key counts only where its mask `_key` says so. A value that is no batch belongs to every environment.
+    """
     if isinstance(infos, list):
         return dict(infos[slot])
     info = {}
     for key, value in infos.items():
-        is_mask = isinstance(key, str) and key.startswith("_") and key[1:] in infos
-        if is_mask or ((mask := infos.get(f"_{key}")) is not None and not mask[slot]):
+        if isinstance(key, str) and key.startswith("_") and key[1:] in infos:
+            continue  # It is a mask.
+        mask = infos.get(f"_{key}")
+        if mask is not None and not mask[slot]:
             continue
         if type(value) is dict:
             info[key] = info_of(value, slot, slots)
+        elif (isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0) and len(value) == slots:
+            info[key] = value[slot]
         else:
-            is_batch = (isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0) and len(value) == slots
-            info[key] = value[slot] if is_batch else value
+            info[key] = value
     return info

@@ -1,4 +1,4 @@
-"""The thread that turns a recorder's blocks into parcels in its spool, behind a bounded queue."""
+"""The thread that turns a recorder's blocks into batches in its spool, behind a bounded queue."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ..exiting import can_start_threads
 from ..units import counted
 from .assembler import Assembler, Job, encode_in_turn
 from .spool import DISCARDED, Spool, Verdicts
-from .take import BLOCK_BYTES, Block, Take
+from .take import BLOCK_BYTES, Block, EpisodeBuffer
 
 QUEUE_BYTES = 32 * 2**20
 _POLL_SECONDS = 0.1  # Waking the thread for every short episode would cost more than the episode.
@@ -59,6 +59,8 @@ class Pool:
 
 
 class Encoder:
+    """Encodes blocks in a thread of its own, and puts a batch in the spool every `interval`."""
+
     def __init__(
         self,
         assembler: Assembler,
@@ -74,7 +76,7 @@ class Encoder:
         self._queue: deque[Block | Verdict | threading.Event | None] = deque()
         self._bytes_in = self._bytes_out = 0  # Each is changed by one side only.
         self._has_work, self._has_room = threading.Event(), threading.Event()
-        self._failed: weakref.WeakSet[Take] = weakref.WeakSet()
+        self._failed: weakref.WeakSet[EpisodeBuffer] = weakref.WeakSet()
         self._added = self._pending = 0
         self._verdicts: Verdicts = {}
         self._unspooled: list[tuple[Batch, Verdicts]] = []
@@ -104,7 +106,8 @@ class Encoder:
 
     def flush(self) -> None:
         """Wait until every finished take is in the spool."""
-        self._queue.append(done := threading.Event())
+        done = threading.Event()
+        self._queue.append(done)
         self._has_work.set()
         done.wait()
 
@@ -123,7 +126,7 @@ class Encoder:
                     self._encode(item)
                 elif isinstance(item, Verdict):
                     self._verdicts[item.key] = item.verdict
-                    self._due = self._due or time.monotonic() + self._interval
+                    self._start_interval()
                 else:
                     self._seal()
                     if item is None:
@@ -137,11 +140,8 @@ class Encoder:
         try:
             if take.is_discarded or (self._failed and take in self._failed):
                 self._assembler.drop(take)
-            elif episode := self._assembler.add(block):
-                self._writer.add(episode, self._added)
-                self._added += 1
-                self._pending += 1
-                self._due = self._due or time.monotonic() + self._interval
+            else:
+                self._assemble(block)
         except Exception as error:
             self._assembler.drop(take)
             self._failed.add(take)
@@ -152,6 +152,18 @@ class Encoder:
         self._bytes_out += block.bytes
         if self._bytes_in - self._bytes_out > QUEUE_BYTES // 2:
             self._has_room.set()
+
+    def _assemble(self, block: Block) -> None:
+        episode = self._assembler.add(block)
+        if episode:
+            self._writer.add(episode, self._added)
+            self._added += 1
+            self._pending += 1
+            self._start_interval()
+
+    def _start_interval(self) -> None:
+        if self._due is None:
+            self._due = time.monotonic() + self._interval
 
     def _seal_if_due(self) -> None:
         if self._due and (time.monotonic() >= self._due or self._writer.has_full_shard):
@@ -171,20 +183,22 @@ class Encoder:
             self._fail(self._with_losses(error, 0))
 
     def _with_losses(self, error: Exception, lost: int) -> Exception:
-        """A full disk can take an unfinished shard with it."""
+        """The error, with how many episodes it cost. A full disk can take an unfinished shard with it."""
         kept = len(self._writer.keys())
-        lost, self._pending = lost + max(0, self._pending - kept), kept
+        lost += max(0, self._pending - kept)
+        self._pending = kept
         if not lost or not isinstance(error, RollmillError | OSError):
             return error
-        failure = (type(error) if isinstance(error, RollmillError) else StorageError)(
-            f"{error} {counted(lost, 'episode')} could not be recorded."
-        )
+        kind: type[RollmillError] = StorageError
+        if isinstance(error, RollmillError):
+            kind = type(error)
+        failure = kind(f"{error} {counted(lost, 'episode')} could not be recorded.")
         failure.__cause__ = error
         return failure
 
 
 def _without_discarded(batch: Batch, verdicts: Verdicts) -> Batch:
-    """Takes that were discarded in time are not uploaded, unless they share a shard with others."""
+    """The batch less the takes that were discarded in time. Their data is uploaded only if others share its shard."""
     discarded = pa.array([key for key, verdict in verdicts.items() if verdict == DISCARDED], pa.string())
     rows = batch.rows.filter(pc.invert(pc.is_in(batch.rows["key"], discarded)))
     used = set(rows["shard"].unique().to_pylist())

@@ -27,17 +27,19 @@ def describe_environment(
 ) -> dict[str, Any]:
     """A dataset's metadata."""
     fps = env_metadata.get("render_fps")
+    if not (isinstance(fps, int | float | np.number) and 0 < fps < 1e9):
+        fps = None
     metadata = {
         "observation_space": space_to_plain(spaces[0]),
         "action_space": space_to_plain(spaces[1]),
         "env_spec": spec,
-        "fps": fps if isinstance(fps, int | float | np.number) and 0 < fps < 1e9 else None,
+        "fps": fps,
     }
     return {key: to_plain(value) for key, value in metadata.items() if value is not None}
 
 
 def describe_spec(spec: EnvSpec | None) -> dict[str, Any] | None:
-    """As `EnvSpec.to_json`, which refuses a whole spec for one argument that is not JSON."""
+    """A spec as plain values. `EnvSpec.to_json` would refuse it whole for one argument that is not JSON."""
     if spec is None:
         return None
     return {
@@ -55,14 +57,17 @@ def describe_spec(spec: EnvSpec | None) -> dict[str, Any] | None:
 
 
 def plain_arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that are JSON and hold no secret, and the names of the others."""
+    """The arguments that are JSON and hold no secret, and the names of the others."""
     stored = {}
     for key, value in kwargs.items():
         with contextlib.suppress(EpisodeError):
-            if not holds_hidden(plain := user_code.hide_secrets(to_plain(value), key)):
+            plain = user_code.hide_secrets(to_plain(value), key)
+            if not holds_hidden(plain):
                 stored[key] = plain
     left_out = [key for key in kwargs if key not in stored]
-    return {"kwargs": stored} | ({"kwargs_left_out": left_out} if left_out else {})
+    if left_out:
+        return {"kwargs": stored, "kwargs_left_out": left_out}
+    return {"kwargs": stored}
 
 
 def holds_hidden(plain: Any) -> bool:
@@ -87,7 +92,7 @@ class EnvRecipe:
 
     @property
     def has_step_limit(self) -> bool:
-        """As far as is known without making it."""
+        """Whether its episodes are cut off, as far as is known without making it."""
         return bool(self.max_steps or self.kwargs.get("max_episode_steps", self.spec and self.spec.max_episode_steps))
 
     def checked(self) -> EnvRecipe:
@@ -99,7 +104,9 @@ class EnvRecipe:
         for wrapper in self.wrappers:
             _load_wrapper(wrapper)
         found = self._find()
-        return replace(self, spec=found) if isinstance(found, EnvSpec) else self
+        if isinstance(found, EnvSpec):
+            return replace(self, spec=found)
+        return self
 
     def _find(self) -> EnvSpec | Callable[..., Any]:
         if callable(self.env):
@@ -127,8 +134,10 @@ class EnvRecipe:
         found = self._find()
         try:
             if isinstance(found, EnvSpec):
-                no_limit: dict[str, Any] = {"max_episode_steps": -1} if self.max_steps else {}
-                env = gym.make(found, **{**self.kwargs, **no_limit})
+                kwargs = dict(self.kwargs)
+                if self.max_steps:
+                    kwargs["max_episode_steps"] = -1  # Our limit takes the place of its own.
+                env = gym.make(found, **kwargs)
             else:
                 env = found(**self.kwargs)
             for wrapper in self.wrappers:
@@ -144,12 +153,16 @@ class EnvRecipe:
             raise UserCodeError(
                 f"Expected {self.name!r} and its wrappers to give one gymnasium.Env, found a {type(env).__name__}."
             )
-        return gym.wrappers.TimeLimit(env, self.max_steps) if self.max_steps else env
+        if self.max_steps:
+            return gym.wrappers.TimeLimit(env, self.max_steps)
+        return env
 
 
 def _newest_version(id: str) -> str:
     versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == id]
-    return max(versions, key=lambda spec: spec.version or 0).id if versions and id not in gym.registry else id
+    if not versions or id in gym.registry:
+        return id
+    return max(versions, key=lambda spec: spec.version or 0).id
 
 
 def _load_wrapper(wrapper: UserCode) -> Callable[..., Any]:

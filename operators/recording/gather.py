@@ -21,6 +21,7 @@ Refuse: TypeAlias = Callable[[str, str], None]
 
 _NONE = type(None)
 _NUMERIC = NUMBERS | {np.ndarray}
+_DTYPE_OF_EMPTY = {"text": str, "bytes": object}  # NumPy takes an empty list for numbers.
 
 
 def form_of(space: spaces.Space[Any]) -> Form:
@@ -30,8 +31,9 @@ def form_of(space: spaces.Space[Any]) -> Form:
         return {str(place): form_of(member) for place, member in enumerate(space.spaces)}
     if isinstance(space, spaces.OneOf):
         return {}
-    is_array = isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
-    return space.shape if is_array else None
+    if isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return space.shape
+    return None
 
 
 def declared_shapes(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> Shapes:
@@ -40,25 +42,32 @@ def declared_shapes(observation_space: spaces.Space[Any], action_space: spaces.S
     def shapes(name: str, form: Form) -> Shapes:
         if isinstance(form, dict):
             return {leaf: shape for key, each in form.items() for leaf, shape in shapes(f"{name}/{key}", each).items()}
-        return {} if form is None else {name: list(form)}
+        if form is None:
+            return {}
+        return {name: list(form)}
 
     return shapes("observation", form_of(observation_space)) | shapes("action", form_of(action_space))
 
 
 def split(name: str, rows: Sequence[Any], form: Form, leaves: dict[str, Sequence[Any]], refuse: Refuse) -> None:
     """Put the rows of each leaf of nested values in `leaves`, with None where a step lacks it."""
-    if type(form) is not dict:
+    members: dict[str, Form] = {}
+    if type(form) is dict:
+        members = form
+    else:
         kinds = set(map(type, rows))
-        if dict not in kinds and (form is not None or tuple not in kinds or not any(map(_is_record, rows))):
+        has_records = form is None and tuple in kinds and any(map(_is_record, rows))
+        if dict not in kinds and not has_records:
             if name in leaves:
                 refuse(name, "is given twice, flat and nested")
             elif kinds != {_NONE}:
                 leaves[name] = rows
             return
-    groups = [row if type(row) is dict else _as_dict(name, row, refuse) for row in rows]
+    groups = rows
+    if set(map(type, rows)) != {dict}:
+        groups = [_as_dict(name, row, refuse) for row in rows]
     for key in dict.fromkeys(chain.from_iterable(groups)):
-        member = form.get(str(key)) if type(form) is dict else None
-        split(f"{name}/{key}", [group.get(key) for group in groups], member, leaves, refuse)
+        split(f"{name}/{key}", [group.get(key) for group in groups], members.get(str(key)), leaves, refuse)
 
 
 def _is_record(row: Any) -> bool:
@@ -67,6 +76,8 @@ def _is_record(row: Any) -> bool:
 
 
 def _as_dict(name: str, row: Any, refuse: Refuse) -> dict[Any, Any]:
+    if type(row) is dict:
+        return row
     if type(row) in (tuple, list) or (type(row) is np.ndarray and row.ndim):
         return dict(enumerate(row))
     if row is not None:
@@ -77,20 +88,23 @@ def _as_dict(name: str, row: Any, refuse: Refuse) -> dict[Any, Any]:
 def stack(name: str, rows: Sequence[Any], refuse: Refuse) -> Values | None:
     """One leaf's rows as an array, masked at gaps; as a list if their shape varies; None if there is nothing."""
     kinds = set(map(type, rows))
-    if kinds <= _NUMERIC and (values := _numbers(rows)) is not None:
-        return values
-    if _NONE in kinds and kinds - {_NONE} <= _NUMERIC:
-        present = [row is not None for row in rows]
-        if (values := _numbers([row for row in rows if row is not None])) is not None:
-            return _with_gaps(values, present)
+    if kinds <= _NUMERIC:
+        values = _numbers(rows)
+        if values is not None:
+            return values
+    elif kinds - {_NONE} <= _NUMERIC:
+        values = _numbers([row for row in rows if row is not None])
+        if values is not None:
+            return _with_gaps(values, [row is not None for row in rows])
     arrays = _arrays(name, rows, refuse)
     found = [array for array in arrays if array is not None]
     if not found:
         return None
     if len({array.shape for array in found}) > 1:
         return arrays
-    values = np.stack(found)
-    return values if len(found) == len(rows) else _with_gaps(values, [array is not None for array in arrays])
+    if len(found) == len(rows):
+        return np.stack(found)
+    return _with_gaps(np.stack(found), [array is not None for array in arrays])
 
 
 def _numbers(rows: Sequence[Any]) -> Array | None:
@@ -98,7 +112,9 @@ def _numbers(rows: Sequence[Any]) -> Array | None:
         values = np.array(rows)
     except (ValueError, TypeError):
         return None
-    return values if values.dtype.kind in "biufc" else None
+    if values.dtype.kind not in "biufc":
+        return None
+    return values
 
 
 def _with_gaps(values: Array, present: list[bool]) -> Array:
@@ -109,26 +125,32 @@ def _with_gaps(values: Array, present: list[bool]) -> Array:
 
 
 def kind_of(dtype: np.dtype[Any]) -> str:
-    return "numbers" if dtype.kind in "biufc" else "text" if dtype.kind == "U" else "bytes"
+    if dtype.kind in "biufc":
+        return "numbers"
+    if dtype.kind == "U":
+        return "text"
+    return "bytes"
 
 
 def _arrays(name: str, rows: Sequence[Any], refuse: Refuse) -> list[Array | None]:
     arrays: list[Array | None] = []
     kind = None
     for row in rows:
-        array = None if row is None else _as_array(row)
-        if array is None and row is not None:
-            what = (
-                row.what if type(row) is Unstorable else f"{type(row).__name__} that forms no array of numbers or text"
-            )
-            refuse(name, f"holds a {what}")
-        elif array is not None and array.size and kind_of(array.dtype) != (kind := kind or kind_of(array.dtype)):
-            refuse(name, f"holds {kind_of(array.dtype)} after {kind}")
-            array = None
+        array = _as_array(row)
+        if type(row) is Unstorable:
+            refuse(name, f"holds a {row.what}")
+        elif array is None and row is not None:
+            refuse(name, f"holds a {type(row).__name__} that forms no array of numbers or text")
+        elif array is not None and array.size:
+            kind = kind or kind_of(array.dtype)
+            if kind_of(array.dtype) != kind:
+                refuse(name, f"holds {kind_of(array.dtype)} after {kind}")
+                array = None
         arrays.append(array)
-    if kind not in (None, "numbers"):  # An empty list comes out as numbers.
-        dtype = str if kind == "text" else object
-        return [array if array is None or array.size else array.astype(dtype) for array in arrays]
+    if kind in _DTYPE_OF_EMPTY:
+        for place, array in enumerate(arrays):
+            if array is not None and not array.size:
+                arrays[place] = array.astype(_DTYPE_OF_EMPTY[kind])
     return arrays
 
 
@@ -137,7 +159,7 @@ def _is_plain_text(item: Any) -> bool:
 
 
 def _as_array(value: Any) -> Array | None:
-    if type(value) is Unstorable:
+    if value is None or type(value) is Unstorable:
         return None
     if type(value) is bytes:
         return np.array(value, object)  # NumPy's own bytes type drops trailing zeros.
@@ -150,4 +172,6 @@ def _as_array(value: Any) -> Array | None:
     items = np.array(value, object)  # NumPy would turn numbers beside text into text.
     if array.dtype.kind == "U" and all(map(_is_plain_text, items.flat)):
         return array
-    return items if array.dtype.kind == "S" and all(type(item) is bytes for item in items.flat) else None
+    if array.dtype.kind == "S" and all(type(item) is bytes for item in items.flat):
+        return items
+    return None

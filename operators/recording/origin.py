@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import EpisodeError
 from ..plain import to_plain
 from .assembler import Warn
-from .take import Take
+from .take import EpisodeBuffer
 
 OPTIONS, RANDOM_STATE, NO_RESET = "reset_options", "random_state", "began_without_reset"
 
@@ -37,7 +37,7 @@ def restore_random_state(env: Any, text: str) -> None:
     }
 
 
-def note_origin(take: Take, origin: Origin | None, warn: Warn) -> None:
+def note_origin(take: EpisodeBuffer, origin: Origin | None, warn: Warn) -> None:
     if origin is None:
         take.metadata[NO_RESET] = True
         return

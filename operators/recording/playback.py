@@ -24,7 +24,7 @@ _LOSSY_GREY_LEVELS = 12  # Mean error, beyond what JPEG or video does to a pictu
 
 @dataclass(frozen=True)
 class Difference:
-    """`step` counts actions from 0, and is None where the reset differs."""
+    """Where a replay departs from its recording. `step` counts actions from 0, and is None for the reset."""
 
     step: int | None
     column: str | None
@@ -41,39 +41,48 @@ class Recording:
 
 
 def first_difference(env: AnyEnv, recording: Recording, tolerance: float) -> Difference | None:
-    """Infos are not compared, as they often hold timings."""
+    """Replay an episode until it departs. Infos are not compared, as they often hold timings."""
     rows = {name: _rows(column) for name, column in recording.columns.items() if name.split("/")[0] in _COMPARED}
     actions = {name: _rows(column) for name, column in recording.columns.items() if is_under(name, "action")}
-    form, step = form_of(env.observation_space), None
+    forms, step = {"observation": form_of(env.observation_space)}, None
 
     def compare(outcome: Mapping[str, Any]) -> Difference | None:
         leaves: dict[str, Any] = {}
         for name, value in outcome.items():
-            split(name, [Copier().copy(value)], form if name == "observation" else None, leaves, lambda *_: None)
+            split(name, [Copier().copy(value)], forms.get(name), leaves, lambda *_: None)
         for name, stored in rows.items():
-            if name.split("/")[0] in outcome and (expected := next(stored, None)) is not None:
-                found = stack(name, leaves.get(name, [None]), lambda *_: None)
-                if reason := _departure(
-                    expected, None if found is None else found[0], tolerance, name in recording.lossy
-                ):
-                    return Difference(step, name, reason)
+            if name.split("/")[0] not in outcome:
+                continue
+            expected = next(stored, None)
+            if expected is None:
+                continue
+            found = stack(name, leaves.get(name, [None]), lambda *_: None)
+            if found is None:
+                return Difference(step, name, "the environment gave no such value")
+            reason = _departure(expected, found[0], tolerance, name in recording.lossy)
+            if reason:
+                return Difference(step, name, reason)
         return None
 
     try:
-        if recording.seed is None and (state := recording.metadata.get(RANDOM_STATE)):
+        state = recording.metadata.get(RANDOM_STATE)
+        if recording.seed is None and state:
             restore_random_state(env.unwrapped, state)
-        difference = compare(
-            {"observation": env.reset(seed=recording.seed, options=recording.metadata.get(OPTIONS))[0]}
-        )
-        for step in range(recording.num_steps if difference is None else 0):  # noqa: B007
+        observation = env.reset(seed=recording.seed, options=recording.metadata.get(OPTIONS))[0]
+        difference = compare({"observation": observation})
+        if difference:
+            return difference
+        for step in range(recording.num_steps):  # noqa: B007
             action = nest({name: next(stored) for name, stored in actions.items()})["action"]
-            if difference := compare(dict(zip(_COMPARED, env.step(_as_given(action, env.action_space)), strict=False))):
-                break
+            outcome = env.step(_as_given(action, env.action_space))
+            difference = compare(dict(zip(_COMPARED, outcome, strict=False)))
+            if difference:
+                return difference
     except _Unreadable as error:
         raise error.args[0] from None
     except Exception as error:
         return Difference(step, None, f"the environment raised {describe(error)}")
-    return difference
+    return None
 
 
 class _Unreadable(BaseException):
@@ -83,23 +92,30 @@ class _Unreadable(BaseException):
 def _rows(column: Column) -> Iterator[Any]:
     try:
         for block in column.blocks():
-            yield from (None if row is None or np.ma.is_masked(row) else row for row in block)
+            for row in block:
+                if np.ma.is_masked(row):
+                    yield None
+                else:
+                    yield row
     except Exception as error:
         raise _Unreadable(error) from error
 
 
 def _as_given(action: Any, space: Any) -> Any:
     if isinstance(space, spaces.Dict):
-        members = action if isinstance(action, dict) else {str(place): member for place, member in enumerate(action)}
-        return {key: _as_given(members[str(key)], each) for key, each in space.items() if str(key) in members}
+        if not isinstance(action, dict):
+            action = {str(place): member for place, member in enumerate(action)}
+        return {key: _as_given(action[str(key)], each) for key, each in space.items() if str(key) in action}
     if isinstance(space, spaces.Tuple):
         return tuple(map(_as_given, action, space.spaces))
-    return np.array(action) if isinstance(action, np.ndarray) else str(action) if isinstance(action, str) else action
+    if isinstance(action, np.ndarray):
+        return np.array(action)
+    if isinstance(action, str):
+        return str(action)
+    return action
 
 
 def _departure(expected: Any, found: Any, tolerance: float, is_lossy: bool) -> str | None:
-    if found is None:
-        return "the environment gave no such value"
     expected, found = np.asarray(expected), np.asarray(found)
     if expected.shape != found.shape:
         return f"recorded shape {expected.shape}, replayed {found.shape}"
@@ -107,7 +123,9 @@ def _departure(expected: Any, found: Any, tolerance: float, is_lossy: bool) -> s
         wrong = np.asarray(expected != found)
     elif is_lossy:
         error = np.abs(expected.astype(np.float32) - found).mean()
-        return f"the pictures differ by {error:.1f} grey levels on average" if error > _LOSSY_GREY_LEVELS else None
+        if error > _LOSSY_GREY_LEVELS:
+            return f"the pictures differ by {error:.1f} grey levels on average"
+        return None
     elif "f" in (expected.dtype.kind, found.dtype.kind):
         wrong = ~np.asarray(np.isclose(expected, found, rtol=0, atol=tolerance, equal_nan=True))
     else:
@@ -115,5 +133,7 @@ def _departure(expected: Any, found: Any, tolerance: float, is_lossy: bool) -> s
     if not wrong.any():
         return None
     place = tuple(np.argwhere(wrong)[0].tolist())
-    where = f" at {list(place)} ({np.count_nonzero(wrong):,} of {wrong.size:,} values differ)" if place else ""
-    return f"recorded {expected[place]!s:.80}, replayed {found[place]!s:.80}{where}"
+    reason = f"recorded {expected[place]!s:.80}, replayed {found[place]!s:.80}"
+    if place:
+        reason += f" at {list(place)} ({np.count_nonzero(wrong):,} of {wrong.size:,} values differ)"
+    return reason

@@ -29,10 +29,14 @@ def rebuild(
     """
     kwargs, max_steps = dict(kwargs or {}), settings.get("max_steps")
     stored = metadata.get("env_spec")
-    stored = stored if isinstance(stored, dict) else {}
+    if not isinstance(stored, dict):
+        stored = {}
     if env is None and stored.get("id") not in gym.registry:
-        found = f"Gymnasium has no {stored['id']!r} registered" if "id" in stored else "it has no environment spec"
-        hint = f" It was collected from {settings['env']!r}." if "env" in settings else ""
+        found, hint = "it has no environment spec", ""
+        if "id" in stored:
+            found = f"Gymnasium has no {stored['id']!r} registered"
+        if "env" in settings:
+            hint = f" It was collected from {settings['env']!r}."
         raise UserCodeError(
             f"Cannot make the dataset's environment: {found}, and no code is imported on a dataset's word.{hint} "
             "Import the module that registers it (--import MODULE), or name it (--env module:factory)."
@@ -66,7 +70,9 @@ def _require(recipe: EnvRecipe, missing: set[str]) -> None:
 
 def _stored_wrapper(stored: Mapping[str, Any]) -> Callable[..., Any]:
     module, _, name = str(stored.get("entry_point")).partition(":")
-    wrapper = vars(sys.modules[module]).get(name) if module in sys.modules else None
+    wrapper = None
+    if module in sys.modules:
+        wrapper = vars(sys.modules[module]).get(name)
     if not (isinstance(wrapper, type) and issubclass(wrapper, gym.Wrapper)) or stored.get("kwargs_left_out"):
         raise UserCodeError(
             f"Cannot rebuild the wrapper {stored.get('entry_point')!r}: its module is not imported, or its arguments "

@@ -15,7 +15,7 @@ from ..storage import Place
 from .environment import describe_spec
 from .origin import Origin, note_origin, random_state
 from .session import RecorderStats, Session, WritingOptions
-from .take import Take, check_instruction, check_renders, with_extras
+from .take import EpisodeBuffer, check_instruction, check_renders, with_extras
 from .values import IMMUTABLE, Copier
 
 
@@ -64,8 +64,8 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         self._base = env.unwrapped
         self._lock = threading.RLock()
         self._copier = Copier()
-        self._take: Take | None = None  # While recording.
-        self._last: Take | None = None  # The take that `discard` and `mark_success` judge.
+        self._take: EpisodeBuffer | None = None  # While recording.
+        self._last: EpisodeBuffer | None = None  # The take that `discard` and `mark_success` judge.
         self._latest: tuple[Any, Any] | None = None  # The observation and info, while not recording.
         self._origin: Origin | None = None  # Of the last reset, until the first step.
         self._is_over = False
@@ -109,13 +109,17 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         with self._lock:
             self._end("reset")
             self._latest = None
-        origin = seed, options and self._copier.copy(options), random_state(self._base) if seed is None else None
+        state = None
+        if seed is None:
+            state = random_state(self._base)
+        origin = seed, self._copier.copy(options), state
         result = self.env.reset(seed=seed, options=options)
         self._after_reset(*result, origin)
         return result
 
     def _after_reset(self, observation: Any, info: Any, origin: Origin) -> None:
-        info = self._with_extras(info) if self._has_extras else info
+        if self._has_extras:
+            info = self._with_extras(info)
         with self._lock:
             self._origin, self._is_over = origin, False
             if self._paused:
@@ -130,7 +134,9 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
             self._check_open()
             if self._is_over and self._resets_itself:
                 return self._step_that_resets(action)
-        kept = action if type(action) in IMMUTABLE else (self._take or self._copier).copy(action)
+        kept = action
+        if type(action) not in IMMUTABLE:
+            kept = (self._take or self._copier).copy(action)
         result = outcome = self.env.step(action)
         if self._has_extras:
             outcome = (*result[:4], self._with_extras(result[4]))
@@ -160,15 +166,21 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         self._latest = self._copier.copy((outcome[0], outcome[4]))
 
     def _with_extras(self, info: Any) -> dict[str, Any]:
-        return with_extras(info, self.env.render() if self._renders else None, self._timestamps)
+        frame: Any = None
+        if self._renders:
+            frame = self.env.render()
+        return with_extras(info, frame, self._timestamps)
 
     def _begin(self, observation: Any, info: Any) -> None:
-        seed = self._origin[0] if self._origin else None
+        seed = None
+        if self._origin:
+            seed = self._origin[0]
         self._take = self._last = self._session.begin(observation, info, seed, self._instruction)
         note_origin(self._take, self._origin, self._session.warn)
 
     def _end(self, cut_by: str | None = None) -> None:
-        if take := self._take:
+        take = self._take
+        if take:
             self._take, self._latest = None, take.latest
             self._session.end(take, cut_by)
 
@@ -204,7 +216,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         with self._lock:
             self._session.mark(self._judged("mark"), bool(success))
 
-    def _judged(self, verb: str) -> Take:
+    def _judged(self, verb: str) -> EpisodeBuffer:
         if self._last is None or self._session.is_closed:
             raise UsageError(f"There is no take to {verb}: none has begun, or the recorder is closed.")
         return self._last
@@ -224,7 +236,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
             self._session.check_open()
 
     def _finish_at_exit(self) -> None:
-        """The user's own exit handlers run after this, and must still be able to park the robot."""
+        """Commit, but let steps pass: the user's own exit handlers run after this, and may park the robot."""
         self._is_exiting = self._paused = True
         self._finish()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import warnings
 from collections import deque
@@ -23,8 +24,10 @@ from .encoder import QUEUE_BYTES, Encoder, Pool
 from .environment import describe_environment
 from .gather import declared_shapes
 from .spool import DISCARDED, Spool, spools_for
-from .take import BLOCK_BYTES, Block, Take
+from .take import BLOCK_BYTES, Block, EpisodeBuffer
 from .uploader import Committer, Uploader
+
+logger = logging.getLogger(__name__)
 
 _SMALLEST_BLOCK_BYTES = 32 * 2**10
 
@@ -54,7 +57,10 @@ class RecorderStats:
 
 
 class Session:
-    """Its threads leave warnings and failures in `news`, for `tell` to raise in the caller's thread."""
+    """Sees one recorder's takes encoded, spooled and committed.
+
+    Its threads leave warnings and failures in `news`, for `tell` to raise in the caller's thread.
+    """
 
     def __init__(
         self,
@@ -66,10 +72,15 @@ class Session:
         slots: int = 1,
         **options: Unpack[WritingOptions],
     ) -> None:
-        if unknown := options.keys() - WritingOptions.__optional_keys__:
+        unknown = options.keys() - WritingOptions.__optional_keys__
+        if unknown:
             raise TypeError(f"A recorder has no option {min(unknown)!r}.")
-        default = spec["id"] if spec else type(env.unwrapped).__name__
-        self.name = check_dataset_name(default if name is None else name)
+        if name is not None:
+            self.name = check_dataset_name(name)
+        elif spec:
+            self.name = check_dataset_name(spec["id"])
+        else:
+            self.name = check_dataset_name(type(env.unwrapped).__name__)
         self.news: deque[Exception] = deque()
         self.is_closed = False
         self._said: set[str] = set()
@@ -78,7 +89,8 @@ class Session:
         self._block_bytes = max(_SMALLEST_BLOCK_BYTES, min(BLOCK_BYTES, QUEUE_BYTES // slots))
 
         metadata = describe_environment(spaces, spec, env.metadata)
-        if (fps := options.get("fps")) is not None:
+        fps = options.get("fps")
+        if fps is not None:
             if not 0 < fps < 1e9:
                 raise UsageError(f"Expected fps above zero, found {fps!r}.")
             metadata["fps"] = to_plain(fps)
@@ -91,7 +103,8 @@ class Session:
         try:
             chain = committer.connect()
             layout = Layout().updated(**chain.snapshot.layout).updated(**asked)
-            if entry := chain.index.dataset_named(self.name):
+            entry = chain.index.dataset_named(self.name)
+            if entry:
                 record = entry.record(chain.store)
                 if name is None and (entry.source or record.settings):
                     raise ConflictError(
@@ -102,6 +115,7 @@ class Session:
         except StorageError as error:
             if not failures.is_passing(error):
                 raise
+            logger.warning("Recording starts while the store is away: %s", error)
             self.warn("outage", f"Recording starts all the same, and uploads begin when the store answers. {error}")
 
         folder = spools_for(committer.corpus, options.get("spool"))
@@ -144,15 +158,16 @@ class Session:
                 f"The recorder for {self.name!r} is closed, or belongs to another process. Make a new one."
             )
 
-    def begin(self, observation: Any, info: Any, seed: int | None, instruction: str | None) -> Take:
+    def begin(self, observation: Any, info: Any, seed: int | None, instruction: str | None) -> EpisodeBuffer:
         if seed is not None and not (hasattr(seed, "__index__") and 0 <= seed < 2**64):
             self.warn("seed", f"The seed {seed!r:.80} is left out: one must be a whole number from 0 to 2**64 - 1.")
             seed = None
-        return Take(self._hand_on, self._keys.next(), observation, info, seed, instruction, self._block_bytes)
+        return EpisodeBuffer(self._hand_on, self._keys.next(), observation, info, seed, instruction, self._block_bytes)
 
-    def end(self, take: Take, cut_by: str | None = None) -> None:
-        """A take without steps is no episode."""
-        if steps := take.num_steps:
+    def end(self, take: EpisodeBuffer, cut_by: str | None = None) -> None:
+        """Hand a take on to be stored. One without steps is no episode."""
+        steps = take.num_steps
+        if steps:
             if cut_by:
                 take.metadata["cut_short_by"] = cut_by
             self._episodes += 1
@@ -167,14 +182,14 @@ class Session:
                 "To keep a robot's rate, record fewer or smaller pictures, or use images='jpeg'.",
             )
 
-    def discard(self, take: Take) -> None:
+    def discard(self, take: EpisodeBuffer) -> None:
         take.is_discarded = True
         if take.complete is None:
             take.end(complete=False)
         else:
             self._encoder.judge(take.key, DISCARDED)
 
-    def mark(self, take: Take, success: bool) -> None:
+    def mark(self, take: EpisodeBuffer, success: bool) -> None:
         take.success = success
         if take.complete is not None and not take.is_discarded:
             self._encoder.judge(take.key, success)
@@ -210,11 +225,12 @@ class Session:
             self.news.append(error)
         finally:
             self._uploader.close()
-        failures = [item for item in self.news if not isinstance(item, Warning)]
-        for failure in failures:
+        errors = [item for item in self.news if not isinstance(item, Warning)]
+        for failure in errors:
             self.news.remove(failure)
         self.tell()
-        for other in {str(failure) for failure in failures[1:]} - {str(failure) for failure in failures[:1]}:
-            failures[0].add_note(f"Also: {other}")
-        if failures:
-            raise failures[0]
+        if errors:
+            first = errors[0]
+            for other in set(map(str, errors)) - {str(first)}:
+                first.add_note(f"Also: {other}")
+            raise first

@@ -25,8 +25,9 @@ _folders: weakref.WeakValueDictionary[int, ScratchFolder] = weakref.WeakValueDic
 
 
 def _shared_folder() -> ScratchFolder:
-    """It lasts while a spill uses it, which may be during the commit at exit."""
-    if (folder := _folders.get(os.getpid())) is None:
+    """This process's folder for spills. It lasts while one uses it, which may be during the commit at exit."""
+    folder = _folders.get(os.getpid())
+    if folder is None:
         folder = _folders[os.getpid()] = ScratchFolder()
         folder.remove.atexit = False
     return folder
@@ -59,11 +60,8 @@ class Spill:
             self._folder = _shared_folder()
             self._path = self._folder.path / str(next(_numbers))
             weakref.finalize(self, _remove, self._path, os.getpid()).atexit = False
-        try:
-            with self._path.open("ab") as file:
-                file.writelines(self._recent)
-        except OSError as error:
-            raise failures.explain(error, "write", self._path) from error
+        with failures.explained("write", self._path), self._path.open("ab") as file:
+            file.writelines(self._recent)
         self._recent = []
 
     def read(self, start: int, stop: int) -> list[bytes]:
@@ -101,7 +99,9 @@ class Stream:
         self.type = storage.type
         self.codec: Codec = storage.codec
         self.rows = 0
-        self._video = VideoEncoder(self.type, self.codec, fps=fps) if storage.kind == VIDEO else None
+        self._video: VideoEncoder | None = None
+        if storage.kind == VIDEO:
+            self._video = VideoEncoder(self.type, self.codec, fps=fps)
         self._grid = Grid(self.type, storage.chunk or (1, *(self.type.shape or ())))
         self._chunks = Spill(in_memory)
         self._band: list[Array] = []

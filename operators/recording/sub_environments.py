@@ -8,9 +8,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
+from ..errors import UsageError
 from .environment import describe_spec
 from .values import Copier
 
@@ -19,13 +21,33 @@ _MAKE_VEC_ARGUMENTS = ("num_envs", "vectorization_mode", "vector_kwargs", "wrapp
 
 @dataclass(frozen=True)
 class _InWorker:
-    """An async worker will call this, but offers no way to be handed its environment. That is in its frame."""
+    """Calls a function with the variables of an async worker, which offers no way to be handed its environment."""
 
     function: Callable[[Mapping[str, Any]], Any]
 
     def __call__(self) -> Any:
-        variables = sys._getframe(1).f_locals
-        return self.function(variables) if "env" in variables else None
+        return self.function(sys._getframe(1).f_locals)
+
+
+def check_private_parts(base: Any) -> None:
+    """Refuse an environment that lacks what this module relies on. Call it before the rest."""
+    if isinstance(base, SyncVectorEnv):
+        missing = [name for name in ("_add_info", "envs") if not hasattr(base, name)]
+    elif isinstance(base, AsyncVectorEnv):
+        missing = [name for name in ("_add_info", "shared_memory") if not hasattr(base, name)]
+        needed = ["env"]
+        if not getattr(base, "shared_memory", True):
+            needed.append("autoreset")
+        variables = _in_each(base, list)[0]  # Raising in a worker would end it.
+        missing += [f"its worker's variable {name}" for name in needed if name not in variables]
+    else:
+        return
+    if missing:
+        raise UsageError(
+            f"Cannot record this {type(base).__name__} exactly: with Gymnasium {gymnasium.__version__} it lacks "
+            f"{' and '.join(missing)}. Install a version of Gymnasium that rollmill's requirements allow and use its "
+            "own worker, or wrap each sub-environment in a Recorder."
+        )
 
 
 def _in_each(base: Any, function: Callable[[Mapping[str, Any]], Any]) -> list[Any]:
@@ -33,15 +55,19 @@ def _in_each(base: Any, function: Callable[[Mapping[str, Any]], Any]) -> list[An
     if isinstance(base, AsyncVectorEnv):
         base.set_attr("_rollmill_call", _InWorker(function))
         return list(base.call("_rollmill_call"))
-    return [function({"env": env}) for env in base.envs] if isinstance(base, SyncVectorEnv) else []
+    if isinstance(base, SyncVectorEnv):
+        return [function({"env": env}) for env in base.envs]
+    return []
 
 
 def single_spec(env: Any) -> dict[str, Any] | None:
     """The spec of one sub-environment, for making it alone."""
-    if specs := _in_each(env.unwrapped, _spec):
+    specs = _in_each(env.unwrapped, _spec)
+    if specs:
         found: dict[str, Any] | None = specs[0]
         return found
-    if (spec := describe_spec(env.spec)) is not None:
+    spec = describe_spec(env.spec)
+    if spec is not None:
         spec["max_episode_steps"] = spec["kwargs"].pop("max_episode_steps", spec["max_episode_steps"])
         spec["kwargs"] = {key: value for key, value in spec["kwargs"].items() if key not in _MAKE_VEC_ARGUMENTS}
     return spec
@@ -52,14 +78,17 @@ def _spec(variables: Mapping[str, Any]) -> dict[str, Any] | None:
 
 
 def resetting_again(base: Any) -> set[int]:
-    """Without shared memory, a worker that is reset by hand after its episode ended spends its next step on another."""
+    """The slots whose next step is a reset, although they were just reset.
+
+    Without shared memory, that happens to a worker that is reset by hand after its episode ended.
+    """
     if not isinstance(base, AsyncVectorEnv) or base.shared_memory:
         return set()
     return {slot for slot, will in enumerate(_in_each(base, _will_reset)) if will}
 
 
 def _will_reset(variables: Mapping[str, Any]) -> bool:
-    return bool(variables.get("autoreset"))
+    return bool(variables["autoreset"])
 
 
 class ExactInfos:
@@ -84,7 +113,7 @@ class ExactInfos:
 
 
 def protect_final_steps(base: Any) -> None:
-    """In SAME_STEP mode Gymnasium resets before it copies, so a reused array would show the next episode's start."""
+    """Have each episode's last step copied. In SAME_STEP mode Gymnasium resets first, which changes a reused array."""
     _in_each(base, _copy_final_steps)
 
 
@@ -104,4 +133,6 @@ def _copy_final_steps(variables: Mapping[str, Any]) -> None:
 def _with_arrays_copied(info: Any) -> Any:
     if isinstance(info, dict):
         return {key: _with_arrays_copied(value) for key, value in info.items()}
-    return info.copy() if isinstance(info, np.ndarray | list) else info
+    if isinstance(info, np.ndarray | list):
+        return info.copy()
+    return info

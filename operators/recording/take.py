@@ -21,15 +21,17 @@ Step: TypeAlias = tuple[Any, Any, Any, Any, Any, Any, Any]
 
 
 class Block(NamedTuple):
-    take: Take
+    """Consecutive steps of one take."""
+
+    take: EpisodeBuffer
     start: int  # The number of its first step.
     steps: list[Step]
     bytes: int
     is_last: bool
 
 
-class Take(Copier):
-    """Hands its steps on in blocks. What describes it may change until `end`."""
+class EpisodeBuffer(Copier):
+    """Copies the steps of one take, and hands them on in blocks. What describes it may change until `end`."""
 
     __slots__ = (
         "__weakref__",
@@ -61,7 +63,7 @@ class Take(Copier):
         self.bytes = self._handed_on = 0
         self._hand_on, self._block_bytes = hand_on, block_bytes
         self._steps: list[Step] = []
-        self.first = self._latest = self.copy(observation), self.copy(info) if info else None
+        self.first = self._latest = self.copy(observation), self.copy(info or None)
         self.key, self.seed, self.instruction = key, seed, instruction
         self.metadata: dict[str, Any] = {}
         self.success: bool | None = None
@@ -75,7 +77,9 @@ class Take(Copier):
     @property
     def latest(self) -> tuple[Any, Any]:
         """The newest observation and info."""
-        return self._steps[-1][5:] if self._steps else self._latest
+        if self._steps:
+            return self._steps[-1][5:]
+        return self._latest
 
     def add(self, action: Any, outcome: tuple[Any, Any, Any, Any, Any], extras: Any = None) -> None:
         """Add what `env.step` returned. The action and extras are copies, made before the environment saw them."""
@@ -84,20 +88,16 @@ class Take(Copier):
             size = self.bytes + observation.nbytes
             observation = observation.copy()
         else:
-            observation = observation if observation is NO_OBSERVATION else self.copy(observation)
+            if observation is not NO_OBSERVATION:
+                observation = self.copy(observation)
             size = self.bytes
         self.bytes = size + _BYTES_PER_STEP
-        self._steps.append(
-            (
-                action,
-                reward if type(reward) in IMMUTABLE else self.copy(reward),
-                bool(terminated),
-                bool(truncated),
-                extras,
-                observation,
-                self.copy(info) if info else None,
-            )
-        )
+        if type(reward) not in IMMUTABLE:
+            reward = self.copy(reward)
+        kept_info = None
+        if info:
+            kept_info = self.copy(info)
+        self._steps.append((action, reward, bool(terminated), bool(truncated), extras, observation, kept_info))
         if size > self._block_bytes:
             self._flush(False)
 
@@ -131,7 +131,15 @@ def check_renders(env: Any) -> None:
 
 def with_extras(info: Any, frame: Any, timestamp: bool) -> dict[str, Any]:
     """`info` with a rendered frame and the time. The environment's own keys of those names move aside."""
-    extras = {} if frame is None else {"render": frame}
+    extras = {}
+    if frame is not None:
+        extras["render"] = frame
     if timestamp:
         extras["timestamp"] = time.time()
-    return {f"env_{key}" if key in extras else key: value for key, value in (info or {}).items()} | extras
+    own = {}
+    for key, value in (info or {}).items():
+        if key in extras:
+            own[f"env_{key}"] = value
+        else:
+            own[key] = value
+    return own | extras

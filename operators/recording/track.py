@@ -9,14 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import Column, LazyColumn, Values, as_column, join
+from ..columns import Array, Column, LazyColumn, Values, as_column, join
 from ..schema import ColumnType
 from .gather import Refuse, kind_of, stack
 from .spill import Spill, Stream
 
 
-class Track:
-    """Streams through an encoder while the rows are all there and alike, and keeps them as they are from then on."""
+class ColumnBuffer:
+    """Collects the rows of one column.
+
+    They stream through an encoder while they are all there and alike, and are kept as they are from then on.
+    """
 
     def __init__(self, name: str, spill: Spill, stream: Stream | None, refuse: Refuse, piece_bytes: int) -> None:
         self.stream = stream
@@ -43,13 +46,17 @@ class Track:
 
     def _end_piece(self, keep: Callable[[Values], Column]) -> None:
         rows, self._waiting = self._waiting, []
-        if not rows or (values := stack(self._name, rows, self._refuse)) is None:
+        if not rows:
+            return
+        values = stack(self._name, rows, self._refuse)
+        if values is None:
             return
         piece = keep(values)
-        kind = kind_of(piece.type.numpy_dtype)
-        if self._pieces and kind != (before := kind_of(self._pieces[0].type.numpy_dtype)):
-            self._refuse(self._name, f"holds {kind} after {before}")
-            return
+        if self._pieces:
+            kind, before = kind_of(piece.type.numpy_dtype), kind_of(self._pieces[0].type.numpy_dtype)
+            if kind != before:
+                self._refuse(self._name, f"holds {kind} after {before}")
+                return
         self._starts.append(self._waiting_start)
         self._pieces.append(piece)
 
@@ -63,27 +70,33 @@ class Track:
         self._end_stream()
         self._end_piece(as_column)
         pieces = self._pieces
-        if not pieces or len(pieces[0]) == rows:
-            return pieces[0] if pieces else None
-        shapes = {piece.type.shape for piece in pieces}
+        if not pieces:
+            return None
+        if len(pieces[0]) == rows:
+            return pieces[0]
+        shape = pieces[0].type.shape
+        if any(piece.type.shape != shape for piece in pieces):
+            shape = None
         dtype = np.result_type(*{piece.type.numpy_dtype for piece in pieces})
-        type = ColumnType.of(dtype, shapes.pop() if len(shapes) == 1 else None)
+        type = ColumnType.of(dtype, shape)
         gaps = sum(map(len, pieces)) < rows or any(piece.gaps for piece in pieces)
         return LazyColumn(type, rows, lambda start, stop: self._read(type, start, stop), gaps=gaps)
 
     def _read(self, type: ColumnType, start: int, stop: int) -> Values:
         blocks = []
-        for number in range(
-            max(0, bisect.bisect_right(self._starts, start) - 1), bisect.bisect_left(self._starts, stop)
-        ):
+        first_piece = max(0, bisect.bisect_right(self._starts, start) - 1)
+        for number in range(first_piece, bisect.bisect_left(self._starts, stop)):
             first, piece = self._starts[number], self._pieces[number]
             if first > start:
                 blocks.append(_gap(type, first - start))
                 start = first
-            if (end := min(stop, first + len(piece))) > start:
+            end = min(stop, first + len(piece))
+            if end > start:
                 blocks.append(_converted(piece.read(start - first, end - first), type))
                 start = end
-        return join([*blocks, _gap(type, stop - start)] if start < stop else blocks)
+        if start < stop:
+            blocks.append(_gap(type, stop - start))
+        return join(blocks)
 
 
 def _gap(type: ColumnType, rows: int) -> Values:
@@ -95,4 +108,10 @@ def _gap(type: ColumnType, rows: int) -> Values:
 def _converted(values: Values, type: ColumnType) -> Values:
     if type.shape is not None and not isinstance(values, list):
         return values.astype(type.numpy_dtype, copy=False)
-    return [None if row is None or np.ma.is_masked(row) else np.array(row, type.numpy_dtype) for row in values]
+    rows: list[Array | None] = []
+    for row in values:
+        if row is None or np.ma.is_masked(row):
+            rows.append(None)
+        else:
+            rows.append(np.array(row, type.numpy_dtype))
+    return rows

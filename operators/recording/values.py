@@ -40,11 +40,16 @@ def to_numpy(tensor: Any) -> Array:
         tensor = tensor.cpu()
     elif hasattr(tensor, "__cuda_array_interface__") and hasattr(tensor, "get"):
         tensor = tensor.get()
-    if "bfloat16" in str(getattr(tensor, "dtype", "")):  # NumPy has none, and float32 holds it exactly.
-        tensor = tensor.float() if hasattr(tensor, "float") else tensor.astype("float32")
+    is_bfloat16 = "bfloat16" in str(getattr(tensor, "dtype", ""))  # NumPy has none, and float32 holds it exactly.
+    if is_bfloat16 and hasattr(tensor, "float"):
+        tensor = tensor.float()
+    elif is_bfloat16:
+        tensor = tensor.astype("float32")
     if hasattr(tensor, "numpy"):
         return np.asarray(tensor.numpy())
-    return np.asarray(tensor) if hasattr(tensor, "__array__") else np.from_dlpack(tensor)
+    if hasattr(tensor, "__array__"):
+        return np.asarray(tensor)
+    return np.from_dlpack(tensor)
 
 
 class Copier:
@@ -69,20 +74,38 @@ class Copier:
             return Unstorable(f"value nested more than {MAX_NESTING} levels deep")
         if kind is dict or isinstance(value, Mapping):
             self.bytes += _BYTES_PER_ITEM * len(value)
-            return {key: v if type(v) in IMMUTABLE else self.copy(v, depth + 1) for key, v in value.items()}
+            members = {}
+            for key, member in value.items():
+                if type(member) in IMMUTABLE:
+                    members[key] = member
+                else:
+                    members[key] = self.copy(member, depth + 1)
+            return members
         if isinstance(value, list | tuple):
-            if fields := getattr(value, "_fields", None):
+            fields = getattr(value, "_fields", None)
+            if fields:
                 return self.copy(dict(zip(fields, value, strict=True)), depth)
             self.bytes += _BYTES_PER_ITEM * len(value)
-            items = [item if type(item) in IMMUTABLE else self.copy(item, depth + 1) for item in value]
-            return items if isinstance(value, list) else tuple(items)
+            if IMMUTABLE.issuperset(map(type, value)):
+                items = list(value)
+            else:
+                items = [self.copy(item, depth + 1) for item in value]
+            if isinstance(value, list):
+                return items
+            return tuple(items)
         simpler = _simplified(value)
-        return simpler if type(simpler) is Unstorable else self.copy(simpler, depth + 1)
+        if type(simpler) is Unstorable:
+            return simpler
+        return self.copy(simpler, depth + 1)
 
 
 def _simplified(value: Any) -> Any:
+    if type(value) is Unstorable:
+        return value
     if isinstance(value, np.ndarray):
-        return value.tolist() if value.dtype.hasobject else np.asarray(value)
+        if value.dtype.hasobject:
+            return value.tolist()
+        return np.asarray(value)
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, os.PathLike):
@@ -97,4 +120,4 @@ def _simplified(value: Any) -> Any:
             return to_numpy(value)
         except (TypeError, ValueError, RuntimeError, AttributeError, BufferError):
             pass
-    return value if type(value) is Unstorable else Unstorable(type(value).__name__)
+    return Unstorable(type(value).__name__)

@@ -15,8 +15,8 @@ from ..storage import Place
 from .batches import info_of, on_host, row_of
 from .origin import note_origin
 from .session import RecorderStats, Session, WritingOptions
-from .sub_environments import ExactInfos, protect_final_steps, resetting_again, single_spec
-from .take import NO_OBSERVATION, Take, check_instruction, check_renders, with_extras
+from .sub_environments import ExactInfos, check_private_parts, protect_final_steps, resetting_again, single_spec
+from .take import NO_OBSERVATION, EpisodeBuffer, check_instruction, check_renders, with_extras
 from .values import Copier
 
 _FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation")
@@ -44,6 +44,7 @@ class VectorRecorder(VectorWrapper):
             raise UsageError(f"Expected a gymnasium VectorEnv, found {env!r:.80}. For one environment use Recorder.")
         super().__init__(env)
         base = env.unwrapped
+        check_private_parts(base)
         # The metadata of Gymnasium's own classes is shared with other instances, so their attribute comes first.
         self._mode = _parse_mode(
             autoreset_mode or getattr(base, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
@@ -54,7 +55,7 @@ class VectorRecorder(VectorWrapper):
         self._renders, self._timestamps = render, timestamps
         self._spaces = env.single_observation_space, env.single_action_space
         self._has_seeds = isinstance(base, SyncVectorEnv | AsyncVectorEnv)
-        self._takes: list[Take | None] = [None] * env.num_envs
+        self._takes: list[EpisodeBuffer | None] = [None] * env.num_envs
         self._was_reset = False
         self._copier = Copier()
         self._session = Session(env, self._spaces, single_spec(env), url, name, env.num_envs, **options)
@@ -89,7 +90,9 @@ class VectorRecorder(VectorWrapper):
         result = self.env.reset(seed=seed, options=options)
         observations, infos, frames = on_host(result[0]), on_host(result[1]), self._frames()
         self._was_reset = True
-        for slot in range(self.num_envs) if mask is None else np.flatnonzero(mask).tolist():
+        if mask is None:
+            mask = np.ones(self.num_envs, bool)
+        for slot in np.flatnonzero(mask).tolist():
             self._end(slot, "reset")
             self._begin(slot, observations, self._info(infos, slot), frames, self._seed_of(seed, slot), given)
         for slot in resetting_again(self.env.unwrapped):
@@ -97,10 +100,13 @@ class VectorRecorder(VectorWrapper):
         return result
 
     def _seed_of(self, seed: Any, slot: int) -> int | None:
-        """Natively vectorised environments draw all episodes from one generator, so no seed is an episode's own."""
+        """The seed of one slot's episode. Natively vectorised environments draw all from one, so none has its own."""
         if isinstance(seed, Sequence | np.ndarray):
-            return None if seed[slot] is None else int(seed[slot])
-        return int(seed) + slot if seed is not None and self._has_seeds else None
+            if seed[slot] is not None:
+                return int(seed[slot])
+        elif seed is not None and self._has_seeds:
+            return int(seed) + slot
+        return None
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
         self._session.check_open()
@@ -119,14 +125,13 @@ class VectorRecorder(VectorWrapper):
                     self._session.warn("unrecorded", "Steps outside an episode are not recorded. Call `reset` first.")
                 continue
             is_over = terminated[slot] or truncated[slot]
-            if has_reset := is_over and self._mode is AutoresetMode.SAME_STEP:
+            has_reset = is_over and self._mode is AutoresetMode.SAME_STEP
+            if has_reset:
                 observation, last_info = self._final(info)
                 last_info = self._with_extras(last_info, None, slot)
             else:
-                observation, last_info = (
-                    row_of(observations, slot, self._spaces[0]),
-                    self._with_extras(info, frames, slot),
-                )
+                observation = row_of(observations, slot, self._spaces[0])
+                last_info = self._with_extras(info, frames, slot)
             action = take.copy(row_of(kept, slot, self._spaces[1]))
             take.add(action, (observation, rewards[slot], terminated[slot], truncated[slot], last_info))
             if is_over:
@@ -147,19 +152,25 @@ class VectorRecorder(VectorWrapper):
         return found[0], info.pop("final_info", None)
 
     def _info(self, infos: Any, slot: int) -> dict[Any, Any]:
-        info = info_of(infos, slot, self.num_envs) if infos else {}
+        info = {}
+        if infos:
+            info = info_of(infos, slot, self.num_envs)
         exact = self._exact.infos.get(slot, {})
         if "final_obs" in info and self.env is not self.env.unwrapped:  # A wrapper may have transformed it.
             exact.pop("final_obs", None)
         return info | exact
 
     def _frames(self) -> Any:
-        return on_host(self.env.render()) if self._renders else None
+        if not self._renders:
+            return None
+        return on_host(self.env.render())
 
     def _with_extras(self, info: Any, frames: Any, slot: int) -> Any:
-        if frames is None and not self._timestamps:
-            return info
-        return with_extras(info, None if frames is None else frames[slot], self._timestamps)
+        if frames is not None:
+            return with_extras(info, frames[slot], self._timestamps)
+        if self._timestamps:
+            return with_extras(info, None, True)
+        return info
 
     def _begin(
         self, slot: int, observations: Any, info: Any, frames: Any, seed: int | None = None, options: Any = None
@@ -169,7 +180,8 @@ class VectorRecorder(VectorWrapper):
         note_origin(take, (seed, options, None), self._session.warn)
 
     def _end(self, slot: int, cut_by: str | None = None) -> None:
-        if take := self._takes[slot]:
+        take = self._takes[slot]
+        if take:
             self._takes[slot] = None
             self._session.end(take, cut_by)
 

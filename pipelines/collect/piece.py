@@ -19,7 +19,7 @@ from ...operators.episode import EpisodeData
 from ...operators.errors import EpisodeError, UserCodeError
 from ...operators.recording.assembler import Assembler
 from ...operators.recording.environment import describe_environment, describe_spec
-from ...operators.recording.take import Block, Take
+from ...operators.recording.take import Block, EpisodeBuffer
 from ...operators.storage import Location, ScratchFolder
 from ...operators.units import format_duration
 from ..runtime import WornOut, should_stop
@@ -93,8 +93,10 @@ class Collector:
                         self._warnings.setdefault,
                         block_bytes=player.block_bytes,
                     )
-                    tray = _Tray(piece, player.slots, self.recipe, assembler, writer, self._where, self._watchdog)
-                    player.play(tray)
+                    receiver = _PieceReceiver(
+                        piece, player.slots, self.recipe, assembler, writer, self._where, self._watchdog
+                    )
+                    player.play(receiver)
             except _Aborted as aborted:
                 raise aborted.args[0] from aborted.args[0].__cause__
             except Hung:
@@ -102,13 +104,15 @@ class Collector:
                     f"Making the environment and the policy took over {format_duration(self.step_timeout)}. "
                     "If that is to be expected, raise --step-timeout."
                 ) from None
-            tray.store_held()
+            receiver.store_held()
             batch = writer.finish()
         self._memory = _memory_in_use()
         if self.is_on_actor:
             self.memory_limit = self.memory_limit or self._memory + _TOLERATED_GROWTH
         seconds = time.monotonic() - started
-        return Outcome(batch, self._description, seconds, self._memory, self._warnings, tray.failures, tray.trace)
+        return Outcome(
+            batch, self._description, seconds, self._memory, self._warnings, receiver.failures, receiver.trace
+        )
 
     def _set_up(self) -> Player:
         self._warnings: dict[str, str] = {}
@@ -135,7 +139,7 @@ def _memory_in_use() -> int:
     return total
 
 
-class _Tray:
+class _PieceReceiver:
     """Hands one piece's numbers to the player, and takes the episodes off it."""
 
     def __init__(
@@ -206,7 +210,7 @@ class _Tray:
                 self._writer.set_aside(episode.key, int(episode.key), FILTERED, "--where", **known)
         self._held_bytes = 0
 
-    def fail(self, number: int, take: Take | None, reason: str, cause: BaseException) -> None:
+    def fail(self, number: int, take: EpisodeBuffer | None, reason: str, cause: BaseException) -> None:
         if take:
             self._assembler.drop(take)
         self.failures[number] = reason

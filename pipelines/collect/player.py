@@ -15,7 +15,7 @@ from ...operators.recording.assembler import Warn
 from ...operators.recording.batches import on_host, row_of
 from ...operators.recording.environment import AnyEnv
 from ...operators.recording.policy import PolicyOutput
-from ...operators.recording.take import BLOCK_BYTES, Block, Take, check_renders, with_extras
+from ...operators.recording.take import BLOCK_BYTES, Block, EpisodeBuffer, check_renders, with_extras
 from ...operators.recording.values import IMMUTABLE
 from ...operators.storage import ScratchFolder
 from ...operators.units import format_duration
@@ -34,7 +34,7 @@ class Receiver(Protocol):
 
     def add(self, block: Block) -> None: ...
 
-    def fail(self, number: int, take: Take | None, reason: str, cause: BaseException) -> None: ...
+    def fail(self, number: int, take: EpisodeBuffer | None, reason: str, cause: BaseException) -> None: ...
 
     def should_abandon(self) -> bool: ...
 
@@ -42,7 +42,7 @@ class Receiver(Protocol):
 @dataclass(slots=True)
 class _Game:
     number: int
-    take: Take | None = None
+    take: EpisodeBuffer | None = None
     observation: Any = None
 
 
@@ -160,14 +160,16 @@ class Player:
 
         return step
 
-    def begin(self, slot: int, game: _Game, receiver: Receiver) -> Take:
+    def begin(self, slot: int, game: _Game, receiver: Receiver) -> EpisodeBuffer:
         self._culprit = _ENVIRONMENT
         env, number, recipe = self._env(slot), game.number, self._recipe
         seed_global_generators(self._env_seeds[number])
         self.spaces[1].seed(self._space_seeds[number])
         game.observation, info = env.reset(seed=(seed := self._env_seeds[number]))
         info = with_extras(info, env.render(), False) if recipe.render else info
-        take = Take(receiver.add, str(number), game.observation, info, seed, recipe.instruction, self.block_bytes)
+        take = EpisodeBuffer(
+            receiver.add, str(number), game.observation, info, seed, recipe.instruction, self.block_bytes
+        )
         game.take = take
         if self._is_batched and hasattr(self._policy, "reset"):
             self._culprit = _POLICY

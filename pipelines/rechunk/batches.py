@@ -15,7 +15,7 @@ from ...operators.rechunk.pieces import ArrayPiece, CopyPiece, Recode
 from ...operators.storage import FileInfo, Location
 from ...operators.storage.location import in_parallel
 from ..runtime import Runtime
-from .plan import ArrayPlan, stopover
+from .plan import ArrayPlan, intermediate_array
 
 Piece: TypeAlias = ArrayPiece | CopyPiece
 
@@ -75,7 +75,7 @@ class Rewrite:
         self._stored = {key: file.size for key, file in plan.chunk_files.items()}
         self._last = Recode(store.location, store.info, plan.old, plan.new, target, work / "done", check)
         self._first, self._is_ready = None, True
-        if between := stopover(plan.old, plan.new):
+        if between := intermediate_array(plan.old, plan.new):
             folder, self._is_ready = work / "between", False
             self._first = replace(self._last, new=between, target=folder, marks=work / "done-between")
             self._last = replace(self._last, source=folder, info=FileInfo(folder.name, True), old=between)

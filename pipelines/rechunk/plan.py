@@ -97,7 +97,7 @@ def plan_array(tree: Tree, path: str, rules: Rules, *, in_place: bool) -> ArrayP
     return replace(plan, outcome=REMAINING, new=new, changes=changes)
 
 
-def stopover(old: ZarrArray, new: ZarrArray) -> ZarrArray | None:
+def intermediate_array(old: ZarrArray, new: ZarrArray) -> ZarrArray | None:
     """A grid between two that cross so badly that two passes are quicker than reading the old chunks over and over."""
 
     def rereads(source: ZarrArray, target: ZarrArray) -> float:

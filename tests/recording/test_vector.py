@@ -127,3 +127,35 @@ def test_the_dataset_describes_one_environment(url, kind):
             envs.step(np.ones(2, int))
     assert rollmill.open(url).datasets["CartPole-v1"].make_env().spec.max_episode_steps == 3
     assert rollmill.replay(url)["skipped" if kind == "vector_entry_point" else "identical"] == 2
+
+
+def worker_with_other_names(index, make, pipe, parent_pipe, *_):
+    """Answers what a recorder asks first, as a worker of some later Gymnasium might."""
+    given = None
+    while True:
+        command, data = pipe.recv()
+        reply = (True, True)
+        if command == "_setattr":
+            given = data[1]
+        elif command == "_call":
+            reply = given()
+        pipe.send((reply, True))
+        if command == "close":
+            return
+
+
+@pytest.mark.slow
+def test_a_worker_without_the_expected_variables_is_refused(url):
+    envs = gym.vector.AsyncVectorEnv([Counter], worker=worker_with_other_names, shared_memory=False)
+    try:
+        with pytest.raises(rollmill.errors.UsageError, match=r"Gymnasium \d.*variable env and.*variable autoreset"):
+            rollmill.VectorRecorder(envs, url)
+    finally:
+        envs.close()
+
+
+def test_a_gymnasium_that_batches_infos_otherwise_is_refused(url, monkeypatch):
+    envs = gym.vector.SyncVectorEnv([Counter])
+    monkeypatch.delattr(gym.vector.VectorEnv, "_add_info")
+    with pytest.raises(rollmill.errors.UsageError, match="lacks _add_info"):
+        rollmill.VectorRecorder(envs, url)
