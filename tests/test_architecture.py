@@ -18,6 +18,7 @@ LAYERS = [
     "rollmill.operators.exports",
     "rollmill.operators.rechunk",
     "rollmill.operators.formats",
+    "rollmill.operators.containers",
     "rollmill.operators.recording",
     "rollmill.operators.lint",
     "rollmill.operators.query",
@@ -27,6 +28,8 @@ LAYERS = [
     "rollmill.operators.codecs",
     "rollmill.operators",
 ]
+# What containers may take from formats, which know nothing of any one format.
+SHARED_WITH_CONTAINERS = tuple(f"rollmill.operators.formats.{name}." for name in ("candidate", "documents", "rows"))
 NEVER = {"torch", "tensorflow", "lerobot", "minari", "PIL", "cv2"}
 
 
@@ -53,7 +56,10 @@ IMPORTS = list(imports())
 def test_imports_point_down():
     ours = [(module, target) for module, target in IMPORTS if target.startswith("rollmill")]
     assert len(ours) > 500
-    assert [(module, target) for module, target in ours if layer(target) < layer(module)] == []
+    upward = [(module, target) for module, target in ours if layer(target) < layer(module)]
+    for module, target in upward:
+        assert module.startswith("rollmill.operators.containers."), (module, target)
+        assert target.startswith(SHARED_WITH_CONTAINERS), (module, target)
 
 
 def test_operators_never_import_ray_and_nothing_imports_a_trainer():

@@ -9,17 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..columns import Array, ColumnLike, as_column, read_all
+from ..containers.zarr import store as zarr_store
+from ..containers.zarr.hierarchy import ListedArray
+from ..containers.zarr.reader import band_bytes
 from ..episode import EpisodeData
 from ..errors import SourceError
 from ..storage import FileInfo, Location
-from . import hdf5, hdf5_values, zarr_store, zarr_values
+from . import hdf5, hdf5_values
 from .candidate import Candidate
 from .documents import stated_rate
 from .listing import fingerprint
 from .rows import followers, parts_in
-from .source import Entry, Pair, Plan, Source
-from .zarr_layout import ArrayLayout, Hierarchy
-from .zarr_values import ZarrReader
+from .source import Entry, Pair, Plan
+from .zarr_source import ZarrSource, require_whole
 
 _SUFFIXES = ("", "_2")
 _SLOTS = {"obs": "observation", "action": "action"}
@@ -30,8 +32,9 @@ _MOST_PAIRS = 5_000_000
 
 class _Buffer(NamedTuple):
     info: FileInfo
-    slots: Mapping[str, ArrayLayout | None]  # By name without `data/`. None in an HDF5 file.
-    absent: Mapping[str, range]  # The pairs of each part that is absent.
+    slots: list[str]  # Their names, without `data/`.
+    arrays: Mapping[str, ListedArray]  # In a Zarr group: the slots and the arrays of a value for each pair.
+    unwritten: Mapping[str, range]  # In an HDF5 file: the pairs of each part that was never written.
 
 
 class _Side(NamedTuple):
@@ -50,11 +53,10 @@ class _Contents(NamedTuple):
     metadata: dict[str, Any]
 
 
-class PreferenceSource(Source):
+class PreferenceSource(ZarrSource):
     """Each pair becomes two episodes and a row of `corpus.pairs`."""
 
     format = "preference"
-    known_options = zarr_values.OPTIONS
 
     _slots: dict[str, ColumnLike] | None = None
 
@@ -113,24 +115,20 @@ class PreferenceSource(Source):
         return slots, per_pair, [name for name in shapes if name not in (*slots, *per_pair)]
 
     def _zarr_contents(self) -> _Contents:
-        store = self.resources.enter_context(zarr_store.Store.open(self.location))
-        hierarchy, reader = Hierarchy(store), ZarrReader(store, self)
-        reader.check_stored(hierarchy, hierarchy.arrays.values())
+        hierarchy, reader = self.open_hierarchy()
         arrays = {path.removeprefix("data/").removeprefix("meta/"): array for path, array in hierarchy.arrays.items()}
         slots, per_pair, others = self._sort({name: array.shape for name, array in arrays.items()})
-        for name in {"length", "length_2"} & arrays.keys():
-            for key in hierarchy.absent_parts(arrays[name]):
-                raise store.damage(key, "is absent, so nothing tells how long its pairs are")
-        absent: dict[str, range] = {}
-        for name in (*slots, *per_pair):
-            absent |= hierarchy.absent_parts(arrays[name])
+        listed = {name: hierarchy.listed(arrays[name]) for name in (*slots, *per_pair)}
+        for name in per_pair:
+            if name.startswith("length"):
+                require_whole(hierarchy.store, listed[name], "how long its pairs are")
         return _Contents(
-            _Buffer(store.info, {name: arrays[name] for name in slots}, absent),
-            fingerprint(sorted(hierarchy.versions.items())),
+            _Buffer(hierarchy.store.info, slots, listed, {}),
+            fingerprint(sorted((key, file.version) for key, file in hierarchy.files.items())),
             sum(arrays[name].row_bytes for name in slots),
-            sum(zarr_values.band_bytes(arrays[name]) for name in slots),
-            {name: reader.whole(arrays[name]) for name in per_pair},
-            reader.metadata(hierarchy, [arrays[name] for name in others]),
+            sum(band_bytes(arrays[name]) for name in slots),
+            {name: reader.whole(listed[name]) for name in per_pair},
+            self.zarr_metadata(hierarchy, reader, [arrays[name] for name in others]),
         )
 
     def _hdf5_contents(self) -> _Contents:
@@ -140,7 +138,7 @@ class PreferenceSource(Source):
         metadata = hdf5_values.member_attributes(file, {"": file.root} | datasets, self.account, "dataset metadata")
         absent = hdf5_values.unwritten_parts(file, {name: datasets[name] for name in (*slots, *per_pair)}, self.account)
         return _Contents(
-            _Buffer(file.info, dict.fromkeys(slots), absent),
+            _Buffer(file.info, slots, {}, absent),
             file.info.version,
             sum(hdf5_values.decoded_bytes(datasets[name]) for name in slots) // max(1, len(datasets["obs"])),
             sum(hdf5_values.band_bytes(datasets[name]) for name in slots),
@@ -149,17 +147,16 @@ class PreferenceSource(Source):
         )
 
     def _open(self, buffer: _Buffer, pairs: range) -> dict[str, ColumnLike]:
-        arrays = {name: array for name, array in buffer.slots.items() if array}
-        if not arrays:
+        if not buffer.arrays:
             file = self.resources.enter_context(hdf5.Hdf5File(self.location, buffer.info))
             return hdf5_values.shared_columns(file, {name: file.get(name) for name in buffer.slots}, pairs)
-        store = self.resources.enter_context(zarr_store.Store.open(self.location, buffer.info))
-        columns = ZarrReader(store, self).columns(arrays.values(), pairs)
-        return {name: columns[array.path] for name, array in arrays.items()}
+        columns = self.open_reader(buffer.info).columns([buffer.arrays[name] for name in buffer.slots], pairs)
+        return dict(zip(buffer.slots, columns.values(), strict=True))
 
     def read(self, entry: Entry) -> EpisodeData:
         pair, side, lengths, buffer = entry.locator
-        self.absent_parts = parts_in(buffer.absent, pair, pair + 1)
+        absent_keys = [key for listed in buffer.arrays.values() for key in listed.absent_keys(pair, pair + 1)]
+        self.absent_parts = absent_keys + parts_in(buffer.unwritten, pair, pair + 1)
         if self._slots is None:
             self._slots = self._open(buffer, range(pair, (self.expected or [entry])[-1].locator.pair + 1))
         slots: dict[str, Array] = {}

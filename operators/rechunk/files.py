@@ -5,20 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
+from ..containers.zarr.store import File, Store
 from ..errors import SourceError
-from ..formats.zarr_store import Store
 from ..storage import Location, failures
 from ..storage.local import is_half_written
 
 WORK = ".rollmill-rechunk"  # The folder that holds what an unfinished job needs.
 PART_BYTES = 64 * 2**20
-
-
-class File(NamedTuple):
-    size: int
-    version: str
 
 
 Listing: TypeAlias = dict[str, File]
@@ -58,7 +53,7 @@ def _walk(path: str, prefix: str, above: tuple[str, ...], follow_links: bool) ->
 def list_store(store: Store) -> Listing:
     if store.info.is_folder:
         return list_folder(store.location)
-    return {key: File(int(version.partition(":")[0]), version) for key, version in store.versions().items()}
+    return store.files()
 
 
 def read_parts(store: Store, key: str, size: int) -> Iterator[bytes]:

@@ -11,17 +11,18 @@ from functools import cached_property
 import numpy as np
 
 from ..columns import Array
+from ..containers.zarr import codecs as zarr_codecs
+from ..containers.zarr import coding, grid
+from ..containers.zarr.array import ZarrArray
+from ..containers.zarr.chunks import SMALLEST_FETCH
+from ..containers.zarr.grid import Box, Part, Shape
+from ..containers.zarr.store import Store
 from ..errors import SourceError, describe
-from ..formats import zarr_codecs
-from ..formats.zarr_store import Store
 from ..storage import FileInfo, Location
 from ..storage.read_ahead import LookAhead
-from . import coding, grid
-from .array import ZarrArray
 from .files import PART_BYTES, Sizes, copy_large_file, read_parts
-from .grid import Box, Part, Shape
 from .output import Output
-from .reader import SMALLEST_FETCH, BlockReader
+from .reader import BlockReader
 
 BLOCK_BYTES = 128 * 2**20
 PIECE_BYTES = 128 * 2**20

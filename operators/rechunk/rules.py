@@ -9,6 +9,10 @@ from typing import Any, Self
 
 from ..codecs.chunk import COMPRESSORS, Codec
 from ..codecs.chunk import zarr_codecs as codec_chain
+from ..containers.zarr import codecs as zarr_codecs
+from ..containers.zarr import grid
+from ..containers.zarr.array import Document, ZarrArray, name_of
+from ..containers.zarr.grid import Shape
 from ..corpus.layout import (
     ALL,
     DEFAULT_CHUNK_BYTES,
@@ -22,12 +26,8 @@ from ..corpus.layout import (
     rule_for,
 )
 from ..errors import UsageError
-from ..formats import zarr_codecs
 from ..schema import ColumnType
 from ..units import parse_size
-from . import grid
-from .array import Document, ZarrArray, name_of
-from .grid import Shape
 
 KEEP = "keep"
 LARGEST_SHARD_BYTES = 128 * 2**20  # Decoded. A shard is put together in memory.

@@ -16,11 +16,11 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from ..containers.zarr.array import Document, ZarrArray
 from ..errors import MissingFileError, SourceError, StorageError
 from ..formats.documents import read_object
 from ..storage import Location, failures
 from ..storage.local import is_half_written
-from .array import Document, ZarrArray
 from .files import WORK, Sizes, list_folder, move_files, remove_files
 from .tree import consolidated_entry, name_of_document, to_bytes
 

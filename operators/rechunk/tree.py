@@ -7,10 +7,10 @@ import posixpath
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..containers.zarr.array import Document
+from ..containers.zarr.store import Store
 from ..errors import SourceError
 from ..formats.documents import MAX_JSON_BYTES, natural_order, parse_object
-from ..formats.zarr_store import Store
-from .array import Document
 from .files import WORK, Listing, list_store
 
 DOCUMENTS = (".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json")

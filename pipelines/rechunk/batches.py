@@ -8,8 +8,8 @@ from dataclasses import replace
 from operator import methodcaller
 from typing import TypeAlias
 
+from ...operators.containers.zarr.store import Store
 from ...operators.errors import StorageError
-from ...operators.formats.zarr_store import Store
 from ...operators.rechunk.files import Sizes, list_folder
 from ...operators.rechunk.pieces import ArrayPiece, CopyPiece, Recode
 from ...operators.storage import FileInfo, Location

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from functools import partial
 
+from ...operators.containers.zarr.store import Store
 from ...operators.errors import ConflictError, UsageError
 from ...operators.formats.documents import read_object
-from ...operators.formats.zarr_store import Store
 from ...operators.plain import to_json
 from ...operators.rechunk import swap
 from ...operators.rechunk.files import WORK, Sizes, list_folder, remove_files

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from ...operators.containers.zarr.store import Store
 from ...operators.corpus.layout import PerColumn
 from ...operators.errors import RollmillError, UsageError
-from ...operators.formats.zarr_store import Store
 from ...operators.rechunk.rules import Rules
 from ...operators.rechunk.tree import Tree
 from ...operators.storage import Location, Options, Place

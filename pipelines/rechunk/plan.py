@@ -8,11 +8,12 @@ from typing import Any
 
 import xxhash
 
+from ...operators.containers.zarr import codecs as zarr_codecs
+from ...operators.containers.zarr import grid
+from ...operators.containers.zarr.array import Document, Unsupported, ZarrArray
 from ...operators.errors import SourceError, UsageError
-from ...operators.formats import zarr_codecs
 from ...operators.plain import to_json
-from ...operators.rechunk import grid, swap
-from ...operators.rechunk.array import Document, Unsupported, ZarrArray
+from ...operators.rechunk import swap
 from ...operators.rechunk.files import Listing
 from ...operators.rechunk.pieces import block_shape
 from ...operators.rechunk.rules import Rules, compressor_of

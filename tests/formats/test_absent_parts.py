@@ -107,3 +107,13 @@ def test_a_slot_that_is_in_use_but_was_never_written_fails_its_episode(tmp_path,
 
     assert (receipt["converted"], receipt["failed"]) == (1, 1)
     assert "slot 6 of 'obs' is in use, but was never written" in receipt["failures"][0]["reason"]
+
+
+def test_a_chunk_that_vanishes_after_planning_fails_its_episode(tmp_path):
+    path = write_buffer(tmp_path / "b.zarr")
+    with load_format("replay-buffer")(Location.parse(path)) as source:
+        entries = source.plan().entries
+        (path / "data/action/0.0").unlink()
+
+        with pytest.raises(SourceError, match=r"'data/action/0\.0' vanished"):
+            source.read(entries[0])

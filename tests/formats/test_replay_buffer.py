@@ -1,6 +1,7 @@
 import json
 import pickle
 import shutil
+import zipfile
 from collections import Counter
 
 import imagecodecs
@@ -12,6 +13,8 @@ from support.sources import assert_same_episodes, assert_same_values, convert, f
 from support.sources.replay_buffer import add_pictures, write_replay_buffer, write_zarr, zip_folder
 
 from rollmill.errors import SourceError
+from rollmill.formats import Location
+from rollmill.operators.formats.registry import load_format
 
 ROWS = 19
 
@@ -197,3 +200,98 @@ def test_after_an_append_only_episodes_in_changed_chunks_are_read(tmp_path, url)
 
     assert (receipt["already_there"], receipt["replaced"], receipt["converted"]) == (4, 1, 3)
     assert_same_values(whole(corpus, "action"), numbers(0, 28, 2))
+
+
+def write_sharded(path, ends, shards, chunks, **settings):
+    """Returns the actions. Rows 4 to 7 are zeros, so that their chunks are left out of their shard."""
+    action = numbers(0, ends[-1], 6)
+    action[4:8] = 0
+    group = zarr.open_group(path, mode="w")
+    group.create_array("data/action", data=action, chunks=chunks, shards=shards, **settings)
+    group.create_array("meta/episode_ends", data=np.array(ends), chunks=(2,), shards=(4,))
+    return action
+
+
+@pytest.mark.parametrize("place", ["folder", "zip", "bucket"])
+@pytest.mark.parametrize(("shards", "chunks"), [((12, 6), (2, 6)), ((12, 4), (4, 2))])
+def test_sharded_arrays_are_read(shards, chunks, place, tmp_path, url, request):
+    source = tmp_path / "b.zarr"
+    action = write_sharded(source, [5, 6, 15, 29], shards, chunks)
+    if place == "zip":
+        source = zip_folder(source, tmp_path / "b.zip", compression=zipfile.ZIP_DEFLATED)
+    elif place == "bucket":
+        source = request.getfixturevalue("s3").upload(source, f"{request.getfixturevalue('bucket')}/b.zarr")
+
+    corpus, receipt = convert(source, url)
+
+    assert [episode.num_steps for episode in corpus] == [5, 1, 9, 14]
+    assert_same_values(whole(corpus, "action"), action)
+    assert receipt["warnings"] == []
+
+
+def test_a_lost_shard_is_reported_and_a_short_one_fails_only_its_episodes(tmp_path, url):
+    write_sharded(source := tmp_path / "b.zarr", [12, 24, 36], (12, 6), (2, 6))
+    (source / "data/action/c/1/0").unlink()
+    (source / "data/action/c/2/0").write_bytes((source / "data/action/c/2/0").read_bytes()[:-9])
+
+    receipt = convert(source, url, on_error="skip")[1]
+
+    assert "'data/action/c/1/0'" in receipt["warnings"][0]
+    assert [failure["key"] for failure in receipt["failures"]] == ["episode_2"]
+    assert "'data/action/c/2/0' does not decode" in receipt["failures"][0]["reason"]
+
+
+@pytest.mark.slow
+def test_a_large_shard_is_read_in_a_few_parts(tmp_path, s3, bucket, proxy, url):
+    action = numbers(0, 9000, 1000)
+    group = zarr.open_group(tmp_path / "b.zarr", mode="w")
+    group.create_array("data/action", data=action, chunks=(20, 1000), shards=action.shape, compressors=None)
+    group.create_array("meta/episode_ends", data=np.array([900, 9000]))
+    source = s3.upload(tmp_path / "b.zarr", f"{bucket}/b.zarr")
+
+    corpus, _ = convert(source, url, limit=1)
+
+    assert_same_values(corpus[0]["action"], action[:900])
+    assert proxy.downloaded < action.nbytes / 2
+    assert sum(r.method == "GET" and r.path.endswith("action/c/0/0") for r in proxy.requests) < 8
+
+
+def test_pictures_in_a_shard_are_copied(tmp_path, url):
+    write_sharded(source := tmp_path / "b.zarr", [5, 9], (12, 6), (2, 6))
+    pictures = frames(0, 9)
+    files = [imagecodecs.jpeg_encode(picture, level=95) for picture in pictures]
+    zarr.open_group(source).create_array(
+        "data/camera", shape=pictures.shape, dtype="u1", chunks=(1, *pictures.shape[1:]), shards=pictures.shape
+    )
+    (sharding,) = json.loads((source / "data/camera/zarr.json").read_text())["codecs"]
+    sharding["configuration"] |= {"codecs": [{"name": "imagecodecs_jpeg"}], "index_codecs": [{"name": "bytes"}]}
+    amend(source / "data/camera/zarr.json", codecs=[sharding])
+    lengths = np.array(list(map(len, files)))
+    index = np.stack([np.cumsum(lengths) - lengths, lengths], 1).astype("<u8")
+    (source / "data/camera/c/0/0/0").mkdir(parents=True)
+    (source / "data/camera/c/0/0/0/0").write_bytes(b"".join(files) + index.tobytes())
+
+    corpus, _ = convert(source, url)
+
+    assert_same_values(whole(corpus, "observation/camera"), pictures, lossy=True)
+    assert any(files[7] in file.read_bytes() for file in (tmp_path / "corpus").rglob("*") if file.is_file())
+
+
+def test_an_array_behind_a_link_is_read(sample, tmp_path, url):
+    (sample.path / "data/img").rename(tmp_path / "other-disk")
+    (sample.path / "data/img").symlink_to(tmp_path / "other-disk")
+
+    assert_same_episodes(convert(sample.path, url)[0], sample.episodes)
+
+
+@pytest.mark.parametrize(("zarr_format", "version"), [(2, "0:8:e9cc83c3ca62c086"), (3, "0:8:2bedac0870e6a1ca")])
+def test_versions_are_those_that_corpora_already_store(zarr_format, version, tmp_path):
+    arrays = {
+        "data/action": np.arange(8, dtype="f4"),
+        "data/flag": np.ones(8, "u1"),
+        "meta/episode_ends": np.array([8]),
+    }
+    folder = write_zarr(tmp_path / "b.zarr", arrays, {"data/action": (3,)}, zarr_format, compressors=None)
+
+    with load_format("replay-buffer")(Location.parse(zip_folder(folder, tmp_path / "b.zip"))) as source:
+        assert source.plan().entries[0].version == version

@@ -15,7 +15,9 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, Transpos
 
 import rollmill
 from rollmill.errors import SourceError
-from rollmill.operators.rechunk import coding, output, pieces, reader
+from rollmill.operators.containers.zarr import chunks as chunk_reading
+from rollmill.operators.containers.zarr import coding
+from rollmill.operators.rechunk import output, pieces, reader
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
@@ -125,7 +127,7 @@ def test_any_grid_becomes_any_other_in_any_memory(tmp_path_factory, axes, data):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pieces, "BLOCK_BYTES", data.draw(st.sampled_from([8, 100, 10**6])))
         patch.setattr(pieces, "PIECE_BYTES", data.draw(st.sampled_from([200, 10**6])))
-        patch.setattr(reader, "_WHOLE_SHARD_BYTES", data.draw(st.sampled_from([1, 10**6])))
+        patch.setattr(chunk_reading, "WHOLE_SHARD_BYTES", data.draw(st.sampled_from([1, 10**6])))
         rechunk(folder, chunks=new)
     np.testing.assert_array_equal(zarr.open_array(folder)[...], values)
 

@@ -7,51 +7,64 @@ from collections.abc import Sequence
 from typing import Any
 
 import google_crc32c
-import numcodecs
 import numpy as np
 
-from ..columns import Array
-from ..formats import zarr_codecs
+from ...columns import Array
+from . import codecs
 from .array import Sharding, ZarrArray
 
 ABSENT = 2**64 - 1  # A shard's offset and length for a chunk that it lacks.
-_LARGEST_TEXT_CHUNK = 2**30
+LARGEST_TEXT_CHUNK = 2**30
 _WIDEST_FILTERED_ITEM = 16
 
 
 class ChunkCoder:
-    def __init__(self, array: ZarrArray) -> None:
+    """Decodes and encodes the chunks of one array. `text_bytes` limits a chunk of text, whose shape tells no size."""
+
+    def __init__(self, array: ZarrArray, text_bytes: int = LARGEST_TEXT_CHUNK) -> None:
         self._array = array
         self._stored_shape = tuple(array.chunks[axis] for axis in array.axes)
         self._axes_back = tuple(np.argsort(array.axes).tolist())
         self._items = math.prod(array.chunks)
-        # What a file, or any step of its decoding, may take.
-        widest = max(array.chunk_bytes, self._items * _WIDEST_FILTERED_ITEM * (len(array.codecs) > 1))
-        self.most_bytes = _LARGEST_TEXT_CHUNK if array.dtype.hasobject else 2 * widest + 2**16
+        widest = array.chunk_bytes
+        if any(config["id"] in codecs.VALUE_FILTERS for config in array.codecs):
+            widest = max(widest, self._items * _WIDEST_FILTERED_ITEM)
+        self.most_bytes = 2 * widest + 2**16  # What a stored chunk, or any step of its decoding, may take.
+        if array.dtype.hasobject:
+            self.most_bytes = text_bytes
         self._encoders: list[Any] | None = None
 
     def decode(self, data: Any) -> Array:
         array = self._array
         for step, config in reversed(list(enumerate(array.codecs))):
-            if zarr_codecs.is_picture(config):
-                zarr_codecs.decode_picture(config, data, data := np.empty(self._stored_shape, array.dtype))
+            if codecs.is_picture(config):
+                pixels = np.empty(self._stored_shape, array.dtype)
+                codecs.decode_picture(config, data, pixels)
+                data = pixels
+            elif step == 0:
+                data = codecs.decode(config, data, self._items, array.chunk_bytes)
             else:
-                data = zarr_codecs.decode(config, data, self._items, self.most_bytes if step else array.chunk_bytes)
-        values: Array = data if array.dtype.hasobject else np.frombuffer(_flat(data), array.dtype)
-        return values.reshape(self._stored_shape).transpose(self._axes_back)
+                data = codecs.decode(config, data, self._items, self.most_bytes)
+        if not array.dtype.hasobject:
+            data = np.frombuffer(_flat(data), array.dtype)
+        values: Array = data.reshape(self._stored_shape)
+        return values.transpose(self._axes_back)
 
     def encode(self, chunk: Array) -> bytes:
         if self._encoders is None:
-            numcodecs.blosc.use_threads = False  # Workers already take every core.
-            self._encoders = [numcodecs.get_codec(dict(config)) for config in self._array.codecs]
+            self._encoders = [codecs.encoder(config) for config in self._array.codecs]
         data: Any = np.ascontiguousarray(chunk.transpose(self._array.axes)).reshape(-1)
         for encoder in self._encoders:
             data = encoder.encode(data)
-        return data if isinstance(data, bytes) else bytes(_flat(data))
+        if isinstance(data, bytes):
+            return data
+        return bytes(_flat(data))
 
 
 def _flat(data: Any) -> Any:
-    return np.ascontiguousarray(data).reshape(-1).view(np.uint8) if isinstance(data, np.ndarray) else data
+    if isinstance(data, np.ndarray):
+        return np.ascontiguousarray(data).reshape(-1).view(np.uint8)
+    return data
 
 
 def same_values(a: Array, b: Array) -> bool:
@@ -59,13 +72,16 @@ def same_values(a: Array, b: Array) -> bool:
     if a.dtype.hasobject:
         return bool(a.tolist() == b.tolist())
     first, second = _flat(a), _flat(b)
-    words = np.uint8 if len(first) % 8 else np.uint64
-    return np.array_equal(first.view(words), second.view(words))
+    if len(first) % 8 == 0:  # Words compare faster than bytes.
+        first, second = first.view(np.uint64), second.view(np.uint64)
+    return np.array_equal(first, second)
 
 
 def index_span(array: ZarrArray, sharding: Sharding, file_size: int) -> tuple[int, int]:
     size = 16 * array.chunks_per_file + 4 * sharding.index_checksum
-    return (0, size) if sharding.index_first else (max(0, file_size - size), file_size)
+    if sharding.index_first:
+        return 0, size
+    return max(0, file_size - size), file_size
 
 
 def parse_index(array: ZarrArray, sharding: Sharding, data: bytes) -> Array:
@@ -83,22 +99,31 @@ def pack(array: ZarrArray, chunks: Sequence[bytes | None]) -> bytes:
     parts = [chunk for chunk in chunks if chunk is not None]
     if sharding is None:
         return parts[0]
-    offset = index_span(array, sharding, 0)[1] if sharding.index_first else 0
+    offset = 0
+    if sharding.index_first:
+        _, offset = index_span(array, sharding, 0)
     entries = np.full((len(chunks), 2), ABSENT, "<u8")
     for number, chunk in enumerate(chunks):
         if chunk is not None:
             entries[number] = offset, len(chunk)
             offset += len(chunk)
     index = entries.tobytes()
-    index += _checksum(index) if sharding.index_checksum else b""
-    return b"".join([index, *parts] if sharding.index_first else [*parts, index])
+    if sharding.index_checksum:
+        index += _checksum(index)
+    if sharding.index_first:
+        return b"".join([index, *parts])
+    return b"".join([*parts, index])
 
 
 def unpack(array: ZarrArray, file: bytes) -> list[bytes | None]:
     if array.sharding is None:
         return [file]
     entries = parse_index(array, array.sharding, file[slice(*index_span(array, array.sharding, len(file)))])
-    return [None if offset == ABSENT else file[offset : offset + length] for offset, length in entries.tolist()]
+    chunks: list[bytes | None] = [None] * len(entries)
+    for number, (offset, length) in enumerate(entries.tolist()):
+        if offset != ABSENT:
+            chunks[number] = file[offset : offset + length]
+    return chunks
 
 
 def _checksum(data: bytes) -> bytes:

@@ -50,7 +50,10 @@ def overlaps(box: Box, cell: Shape) -> Iterator[tuple[Shape, Part, Part]]:
 def covering(shape: Shape, unit: Shape, other: Shape, most: int) -> Shape:
     """Whole units that span a cell of the other grid, or as much of one as `most` values allow."""
     multiples = list(counts(tuple(max(1, min(pair)) for pair in zip(other, shape, strict=True)), unit))
-    while (excess := math.prod(multiples) * math.prod(unit) / most) > 1 and max(multiples, default=1) > 1:
+    while max(multiples, default=1) > 1:
+        excess = math.prod(multiples) * math.prod(unit) / most
+        if excess <= 1:
+            break
         axis = multiples.index(max(multiples))
         multiples[axis] = int(multiples[axis] / min(excess, 2))
     return tuple(multiple * size for multiple, size in zip(multiples, unit, strict=True))

@@ -2,41 +2,53 @@
 
 from __future__ import annotations
 
+import os
 import struct
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
 from cachetools import LRUCache
 
-from ..errors import MissingFileError, SourceError, describe
-from ..storage import FileInfo, Location, open_file
-from ..storage.range_file import RangeFile
-from ..storage.read_ahead import FileFetcher
-from .candidate import Candidate
+from ...errors import MissingFileError, SourceError, describe
+from ...formats.candidate import Candidate
+from ...storage import FileInfo, Location, open_file
+from ...storage.range_file import RangeFile
+from ...storage.read_ahead import FileFetcher
 
 GROUP_FILES = (".zgroup", "zarr.json")
 _ZIP_SIGNATURE = b"PK\x03\x04"
+_ENCRYPTED = -1
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _LONGEST_HEADER = _LOCAL_HEADER.size + 2 * 2**16
 
 
+class File(NamedTuple):
+    size: int
+    version: str
+
+
 class Store(ABC):
+    """The files of a hierarchy by their keys."""
+
     def __init__(self, location: Location, info: FileInfo) -> None:
         self.location = location
         self.info = info
 
     @staticmethod
     def open(location: Location, info: FileInfo | None = None) -> Store:
-        if (info := info or location.info()) is None:
+        info = info or location.info()
+        if info is None:
             raise MissingFileError(f"Cannot read {location}: there is no such file or folder. Check the path.")
-        return _Folder(location, info) if info.is_folder else _Zip(location, info)
+        if info.is_folder:
+            return _Folder(location, info)
+        return _Zip(location, info)
 
     @abstractmethod
-    def versions(self) -> Mapping[str, str]:
-        """Every file's version, by its key. For a folder this costs a listing."""
+    def files(self) -> dict[str, File]:
+        """Every file, by its key. For a folder this costs a listing."""
 
     @abstractmethod
     def has(self, key: str) -> bool: ...
@@ -73,8 +85,10 @@ class _Folder(Store):
         super().__init__(location, info)
         self._fetcher = FileFetcher()
 
-    def versions(self) -> Mapping[str, str]:
-        return {file.name: file.version for file in self.location.files()}
+    def files(self) -> dict[str, File]:
+        if self.location.is_local:
+            return dict(_walk(self.location, "", ()))
+        return {file.name: File(file.size, file.version) for file in self.location.files()}
 
     def has(self, key: str) -> bool:
         return (self.location / key).exists()
@@ -103,6 +117,18 @@ class _Folder(Store):
         self._fetcher.close()
 
 
+def _walk(folder: Location, prefix: str, above: tuple[str, ...]) -> Iterator[tuple[str, File]]:
+    """The files below a local folder by their keys. Links are followed, as zarr follows them."""
+    real = os.path.realpath(folder.path)
+    if real in above:
+        raise SourceError(f"{folder} is a link to a folder that holds it. Remove the link.")
+    for child in folder.children():
+        if child.is_folder:
+            yield from _walk(folder / child.name, f"{prefix}{child.name}/", (*above, real))
+        else:
+            yield prefix + child.name, File(child.size, child.version)
+
+
 class _Member(NamedTuple):
     start: int  # Of its header.
     stop: int  # At or a little after its end.
@@ -125,8 +151,8 @@ class _Zip(Store):
         self._members = members
         self._file = open_file(location, info=info)
 
-    def versions(self) -> Mapping[str, str]:
-        return {key: f"{member.size}:{member.checksum}" for key, member in self._members.items()}
+    def files(self) -> dict[str, File]:
+        return {key: File(member.size, f"{member.size}:{member.checksum}") for key, member in self._members.items()}
 
     def has(self, key: str) -> bool:
         return key in self._members
@@ -136,7 +162,8 @@ class _Zip(Store):
             self._file.prefetch(self._members[key][:2] for key in keys if key in self._members)
 
     def read(self, key: str, limit: int) -> bytes | None:
-        if (member := self._members.get(key)) is None:
+        member = self._members.get(key)
+        if member is None:
             return None
         if member.size > limit or member.stored > 2 * limit:
             raise self.damage(key, f"is longer than the {limit:,} bytes that it can need")
@@ -181,15 +208,19 @@ def _read_directory(location: Location, info: FileInfo) -> dict[str, _Member]:
         raise SourceError(
             f"{location} is not a readable zip file ({describe(error)}). If it is cut short, copy it again."
         ) from error
-    tops = {name.rpartition("/")[0] for item in items if (name := item.filename).endswith(GROUP_FILES)}
+    tops = {item.filename.rpartition("/")[0] for item in items if item.filename.endswith(GROUP_FILES)}
     tops = {top for top in tops if "/" not in top and top != "__MACOSX"}
-    prefix = f"{min(tops)}/" if len(tops) == 1 and "" not in tops else ""
+    prefix = ""
+    if len(tops) == 1 and "" not in tops:
+        prefix = f"{min(tops)}/"
     members: dict[str, _Member] = {}
     stop = info.size
     while items:  # Backwards, which frees each item and lets the last of two namesakes win.
         item = items.pop()
         if item.filename.startswith(prefix) and not item.is_dir():
-            start, method = item.header_offset, -1 if item.flag_bits & 1 else item.compress_type
+            start, method = item.header_offset, item.compress_type
+            if item.flag_bits & 1:
+                method = _ENCRYPTED
             stop = min(stop, start + _LONGEST_HEADER + item.compress_size)
             member = _Member(start, stop, item.compress_size, item.file_size, method, item.CRC)
             members.setdefault(item.filename.removeprefix(prefix), member)

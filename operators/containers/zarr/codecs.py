@@ -20,6 +20,7 @@ _STREAMS: dict[str, Callable[[], Any]] = {
     "lzma": lzma.LZMADecompressor,
 }
 _SIZE_FIELDS = {"blosc": slice(4, 8), "lz4": slice(0, 4)}  # Where their headers state the decoded size.
+_BLOSC_SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")  # Format 3 names them, and numcodecs numbers them.
 KNOWN = (*_SIZE_FIELDS, "zstd", *_STREAMS, *PICTURES, "imagecodecs_png", *CHECKSUMS, *_FILTERS)
 
 
@@ -51,6 +52,17 @@ def decode(config: Mapping[str, Any], data: Any, items: int, limit: int) -> Any:
     return numcodecs.get_codec(dict(config)).decode(data)
 
 
+def encoder(config: Mapping[str, Any]) -> Any:
+    """numcodecs' codec for one compressor or filter."""
+    import numcodecs
+
+    numcodecs.blosc.use_threads = False  # Workers already take every core.
+    settings = dict(config)
+    if settings.get("shuffle") in _BLOSC_SHUFFLES:
+        settings["shuffle"] = _BLOSC_SHUFFLES.index(settings["shuffle"])
+    return numcodecs.get_codec(settings)
+
+
 def is_picture(config: Mapping[str, Any]) -> bool:
     return bool(config["id"].startswith("imagecodecs_"))
 
@@ -60,7 +72,9 @@ def decode_picture(config: Mapping[str, Any], data: bytes, out: Any) -> None:
     import imagecodecs
 
     name = config["id"].removeprefix("imagecodecs_")
-    getattr(imagecodecs, "jpeg8_decode" if name == "jpeg" else f"{name}_decode")(data, out=out.squeeze())
+    if name == "jpeg":
+        name = "jpeg8"
+    getattr(imagecodecs, f"{name}_decode")(data, out=out.squeeze())
 
 
 def looks_whole(config: Mapping[str, Any], data: bytes) -> bool:

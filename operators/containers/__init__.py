@@ -1,0 +1,1 @@
+"""Other people's file containers, read in place. They know nothing of episodes."""
