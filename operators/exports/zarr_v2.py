@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import math
 from abc import abstractmethod
@@ -15,6 +14,8 @@ import numpy as np
 from ..codecs.chunk import ZARR_NAMES, Bytes, Codec, can_be_lossy
 from ..codecs.encoded import EncodedColumn, Grid
 from ..columns import Array, Column, as_column, concatenate
+from ..containers.zarr.array import ZarrArray
+from ..containers.zarr.grid import places
 from ..corpus.layout import DEFAULT_CHUNK_BYTES, LOSSLESS, check_axes, chunk_for, rule_for
 from ..corpus.quality import Distortion
 from ..errors import UsageError
@@ -32,7 +33,9 @@ _GROUP = b'{"zarr_format": 2}'
 
 
 @dataclass(frozen=True)
-class ZarrArray:
+class PlannedArray:
+    """How a column is to be written as an array."""
+
     type: ColumnType
     rows: int
     chunk: tuple[int, ...]
@@ -44,9 +47,9 @@ class ZarrArray:
 
     def keys(self, start: int, stop: int) -> list[str]:
         """The names of the chunks of rows `start:stop`, in the order of `Grid.encode`."""
-        across = [range(-(-size // step)) for size, step in zip(self.type.shape or (), self.chunk[1:], strict=True)]
-        bands = range(start // self.chunk[0], -(-stop // self.chunk[0]))
-        return [".".join(map(str, place)) for place in itertools.product(bands, *across)]
+        shape = (self.rows, *(self.type.shape or ()))
+        array = ZarrArray("", shape, self.chunk, np.zeros((), self.type.numpy_dtype), (), tuple(range(len(shape))))
+        return [array.key(place) for place in places(array.box(start, stop), array.chunks)]
 
     def describe(self) -> bytes:
         dtype = self.type.numpy_dtype
@@ -83,7 +86,7 @@ class ZarrTarget(Target):
     entries = ("data", "meta", ".zattrs", ".zgroup")
     last_file = ".zgroup"
 
-    arrays: dict[str, ZarrArray]  # Those that workers write, by path.
+    arrays: dict[str, PlannedArray]  # Those that workers write, by path.
 
     @classmethod
     def is_one_file(cls, destination: Location) -> bool:
@@ -103,7 +106,7 @@ class ZarrTarget(Target):
     def small_arrays(self) -> dict[str, Array]:
         """The arrays of `meta/`, which the driver writes."""
 
-    def plan_array(self, column: str, type: ColumnType, rows: int) -> ZarrArray:
+    def plan_array(self, column: str, type: ColumnType, rows: int) -> PlannedArray:
         layout, shape, facts = self.options.layout, type.shape or (), self.contents.columns.get(column)
         asked = rule_for(column, layout.images)
         if asked and asked.name not in (LOSSLESS, "jpeg2000"):
@@ -111,14 +114,14 @@ class ZarrTarget(Target):
         if facts and facts.type == type and facts.is_encoded_as(*_COPIED_CODECS):
             codec, *others = {storage.codec for storage in facts.storages}
             if codec and not others and (asked is None or codec.satisfies(asked)):
-                return ZarrArray(type, rows, (1, *shape), codec)
+                return PlannedArray(type, rows, (1, *shape), codec)
         if (
             asked
             and asked.name != LOSSLESS
             and can_be_lossy(type)
             and (column in layout.images or not must_stay_exact(column))
         ):
-            return ZarrArray(type, rows, (1, *shape), asked.with_defaults())
+            return PlannedArray(type, rows, (1, *shape), asked.with_defaults())
         check_axes(column, (rows, *shape), layout.chunks)
         rule = rule_for(column, layout.chunk_rules)
         if rule is None:
@@ -127,7 +130,7 @@ class ZarrTarget(Target):
                 rule = type.row_bytes
         length, *row = chunk_for(rule, shape, type.numpy_dtype.itemsize)
         chunk = (min(length, rows), *row)
-        return ZarrArray(type, rows, chunk, (rule_for(column, layout.compression) or Codec("zstd")).with_defaults())
+        return PlannedArray(type, rows, chunk, (rule_for(column, layout.compression) or Codec("zstd")).with_defaults())
 
     def pieces(self) -> Sequence[tuple[str, int, int]]:
         self.total = sum(array.rows for array in self.arrays.values())
@@ -169,7 +172,7 @@ class ZarrTarget(Target):
     def finish(self, written: Sequence[Written], notes: Notes) -> None:
         arrays = dict(self.arrays)
         for path, values in self.small_arrays().items():
-            arrays[path] = array = ZarrArray(as_column(values).type, len(values), values.shape, Codec("none"))
+            arrays[path] = array = PlannedArray(as_column(values).type, len(values), values.shape, Codec("none"))
             self._write_files(path, {array.keys(0, len(values))[0]: values.tobytes()})
         attributes = {key: value for key, value in self.contents.metadata.items() if key != "arrays"}
         described = {f"{path}/.zarray": array.describe() for path, array in arrays.items()}
