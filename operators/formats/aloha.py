@@ -154,9 +154,7 @@ def _holds_picture_files(path: str, values: ColumnLike) -> bool:
 def _files(column: Column, start: int, stop: int) -> list[bytes]:
     files = []
     for row in column.read(start, stop):
-        if isinstance(row, np.ndarray):
-            row = row.tobytes()
-        files.append(row.rstrip(b"\0"))
+        files.append(np.asarray(row).tobytes().rstrip(b"\0"))
     return files
 
 
