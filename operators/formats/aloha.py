@@ -128,7 +128,13 @@ class AlohaSource(Source):
 
     def _column(self, file: Hdf5File, path: str, name: str, dataset: Any) -> ColumnLike:
         values = hdf5_values.column(file, dataset)
-        if not _holds_picture_files(path, values):
+        are_pictures = _holds_picture_files(path, values)
+        if are_pictures and name in self.stored_shapes and len(self.stored_shapes[name] or ()) < 2:
+            self.account.warn(
+                f"The dataset has {path!r} as bytes, so it stays so. With --overwrite it becomes pictures."
+            )
+            are_pictures = False
+        if not are_pictures:
             self.account.map(path, name)
             return values
         self.account.map(path, name, "JPEG files without their padding, marked as having red and blue exchanged")

@@ -120,6 +120,9 @@ class Source(ABC):
     # filled in or left out, because they may be rightly absent or may not have arrived. A part has the same name in
     # every run, and one that is surely lost fails the episode instead. Such a read never replaces a fuller one.
     absent_parts: Sequence[str] = ()
+    # The row shapes of the dataset that is added to, set before reading. A source that could read a field in two ways
+    # keeps to the way that is stored.
+    stored_shapes: Mapping[str, list[int] | None] = {}
 
     def __init__(self, location: Location, options: Mapping[str, Any] | None = None) -> None:
         self.location = location

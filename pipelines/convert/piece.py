@@ -142,6 +142,7 @@ class Converter:
     def __call__(self, piece: Piece) -> Outcome:
         with BatchWriter(self.store, piece.recipe.layout, piece.shapes) as writer, piece.recipe.open() as source:
             source.expected = [entry for _, entry in piece.entries]
+            source.stored_shapes = piece.shapes
             task = _Task(piece, self.index, source, writer, self.check)
             outcome = task.outcome
             for position, entry in piece.entries:

@@ -260,6 +260,7 @@ def _sample(result: Survey, source: Source, ledger: _Ledger) -> None:
     recipe, stored_shapes = result.recipe, result.shapes
     if result.starts_overwrite:
         result.shapes = {}
+    source.stored_shapes = result.shapes
     for _, entry in result.todo[:_SAMPLE_ATTEMPTS]:
         try:
             episode = recipe.read(source, entry, result.changes)

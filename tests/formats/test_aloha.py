@@ -98,3 +98,25 @@ def test_picture_files_are_pictures_however_their_rows_are_stored(store, tmp_pat
     assert_same_values(episode["observation/depth/top"], depth)
     assert len(episode["observation/images/names"][1]) == len("Audi")
     assert any(jpegs[1] in file.read_bytes() for file in (tmp_path / "corpus").rglob("*") if file.is_file())
+
+
+@pytest.mark.parametrize("store", [store_as_strings, store_as_rows_of_their_own_length])
+def test_a_camera_that_the_dataset_has_as_bytes_stays_so_until_it_is_overwritten(store, tmp_path, url):
+    def record(number, rows):
+        write_aloha_file(path := tmp_path / f"task/episode_{number}.hdf5", number, cameras=())
+        with h5py.File(path, "a") as file:
+            store(file, "observations/images/top", rows)
+
+    (tmp_path / "task").mkdir()
+    jpegs = [simplejpeg.encode_jpeg(frame) for frame in frames(0, 4)]
+    record(0, [b"\xff" + jpeg for jpeg in jpegs])
+    convert(tmp_path / "task", url)
+    record(1, jpegs)
+
+    corpus, receipt = convert(tmp_path / "task", url)
+
+    assert bytes(corpus[1]["observation/images/top"][2]) == jpegs[2]
+    assert "--overwrite" in receipt["warnings"][0]
+    record(0, jpegs)
+    corpus, _ = convert(tmp_path / "task", url, overwrite=True)
+    assert [episode["observation/images/top"].shape for episode in corpus] == [(4, 32, 48, 3)] * 2
