@@ -10,6 +10,7 @@ from typing import Any
 from ..errors import ConflictError
 from ..fingerprint import OVERRIDE, fingerprint
 
+FAILED = "code_failed"  # In the report of a conversion.
 _GIVEN, _NAMED = "fingerprint:given:", "fingerprint:named:"
 
 
@@ -25,6 +26,15 @@ def setting_for(role: str, code: Any, *, is_named: bool = False) -> dict[str, No
 
 def without_code(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if not key.startswith((_GIVEN, _NAMED))}
+
+
+def has_named_code(settings: Mapping[str, Any]) -> bool:
+    return any(key.startswith(_NAMED) for key in settings)
+
+
+def has_failed(run: Mapping[str, Any] | None) -> bool:
+    """Whether the latest job's error asked for the code to be mended."""
+    return bool(run and (FAILED in run or run.get("status") in ("failed", "partial")))
 
 
 def without_named_code(settings: Mapping[str, Any]) -> dict[str, Any]:

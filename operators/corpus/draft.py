@@ -173,9 +173,13 @@ class Draft(Index):
         return DatasetEntry(self.snapshot.next_dataset - 1, name, source, record.write(self.store))
 
     def _with_code_of(self, entry: DatasetEntry, record: DatasetRecord) -> DatasetEntry:
+        """The entry with a job's fingerprints. Mended code uses up the leave that its failure gave."""
         stored = entry.record(self.store)
         if code_settings.code_conflict(entry.name, stored.settings, record.settings):
             self.details["code_changed"] = entry.name
+            run = self.run(entry.id) or {}
+            if run.pop(code_settings.FAILED, False):
+                self.put_runs({entry.id: run})
         settings = code_settings.with_code_of(record.settings, stored.settings)
         return self.with_record(entry, replace(stored, settings=settings))
 
@@ -204,8 +208,7 @@ def conflict_with(
     index: Index, entry: DatasetEntry, settings: Mapping[str, Any], source: str | None
 ) -> ConflictError | None:
     """Why a job with these settings may not add to the dataset. One that holds no work yet is free to take."""
-    run = index.run(entry.id) or {}
-    if run.get("status") in ("failed", "partial"):  # Its error asked for the module to be mended.
+    if code_settings.has_named_code(settings) and code_settings.has_failed(index.run(entry.id)):
         settings = code_settings.without_named_code(settings)
     conflict = _differences(entry, entry.record(index.store), settings, source)
     return conflict if conflict and has_settled_rows(index, entry) else None

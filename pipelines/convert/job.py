@@ -17,7 +17,7 @@ from ...operators.user_code import UserCode
 from ..runtime import RunOptions, Runtime, status_of
 from .departures import foresee
 from .piece import BYTES_PER_SECOND, Converter, Piece, cost, cut
-from .publish import Publisher
+from .publish import Publisher, allow_mending
 from .receipt import COUNTS, Receipt
 from .recipe import Recipe
 from .sources import SourceLike, SourceOptions, find_recipes, parse_sources
@@ -114,7 +114,12 @@ def convert(
         )
         recipes, findings = find_recipes(sources, store.root, index, layout, runtime.map)
         plan = partial(survey, index, overwrite, prune)
-        surveys = _survey_all(runtime, recipes, plan, findings, skip_errors or dry_run)
+        try:
+            surveys = _survey_all(runtime, recipes, plan, findings, skip_errors or dry_run)
+        except UserCodeError:
+            if not dry_run:
+                allow_mending(store, recipes)
+            raise
         receipts = {each.recipe.name: Receipt(each, dry_run=dry_run) for each in surveys if not each.failure}
 
         seconds = sum(cost(entry) for each in surveys for _, entry in (*each.to_confirm, *each.todo)) / BYTES_PER_SECOND
@@ -130,6 +135,9 @@ def convert(
             chain = Chain(store, create=True)
             publisher = Publisher(chain, receipts, skip_errors=skip_errors)
             error = _run(runtime, Converter(store, index, skip_errors, check), pieces, publisher, seconds)
+            if isinstance(error, UserCodeError):
+                allow_mending(store, recipes)
+                chain.refresh()
             snapshot = chain.snapshot
 
         report = _report(list(receipts.values()), findings, dry_run, unplanned=len(recipes) - len(surveys))
@@ -162,7 +170,7 @@ def _run(
         error = publisher.error or failure  # A source that changes under its reader looks damaged.
     except RollmillError as failure:
         return failure
-    publisher.end(code_failed=isinstance(error, UserCodeError))
+    publisher.end()
     return error
 
 

@@ -2,24 +2,45 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 
+from ...operators.corpus import code_settings
 from ...operators.corpus.append import KNOWN
 from ...operators.corpus.commit import Chain
-from ...operators.corpus.datasets import DatasetEntry
+from ...operators.corpus.datasets import DatasetEntry, settings_conflict
 from ...operators.corpus.draft import Draft
+from ...operators.corpus.store import Store
 from ...operators.corpus.tables import FAILED, SOURCE_PAIRS
-from ...operators.errors import SourceError
+from ...operators.errors import RollmillError, SourceError
 from ...operators.formats.blame import with_advice
 from ...operators.storage.location import in_parallel
 from .pairs import sync_pairs
 from .piece import Outcome, Piece
 from .receipt import Effect, Receipt
+from .recipe import Recipe
 from .survey import needs_overwrite
 from .sync import Sync
 
 _OPERATION = "convert"
 _WORK_PER_LOOK = 10  # Commits are spaced so that checking the sources takes a tenth of the time at most.
+
+
+def allow_mending(store: Store, recipes: list[Recipe]) -> None:
+    """Note that the user's code has failed, so that the next run may bring it mended."""
+
+    def note(draft: Draft) -> None:
+        for recipe in recipes:
+            dataset = draft.dataset_named(recipe.name)
+            if dataset is None or not code_settings.has_named_code(recipe.settings):
+                continue
+            run = draft.run(dataset.id) or {}
+            is_its_code = settings_conflict(recipe.name, dataset.record(store).settings, recipe.settings) is None
+            if is_its_code and code_settings.FAILED not in run:
+                draft.put_runs({dataset.id: run | {code_settings.FAILED: True}})
+
+    with contextlib.suppress(RollmillError):  # The code's own error is the one to show.
+        Chain(store).commit(_OPERATION, note)
 
 
 class Publisher:
@@ -63,7 +84,7 @@ class Publisher:
             self._look_at_sources(syncs)
             self._land(syncs)
 
-    def end(self, *, code_failed: bool) -> None:
+    def end(self) -> None:
         """After a complete pass, remove what may go and bring the pairs. Keep the receipt of each changed dataset."""
         unstarted = [sync for sync in self._syncs.values() if sync.awaits_start]
         for sync in unstarted:
@@ -88,9 +109,7 @@ class Publisher:
                     pairs = sync_pairs(draft, dataset.id, sync.survey.pairs, members, marks, sync.survey.terms.prune)
                     effect.pairs_brought, effect.disputed_pairs, marks = pairs.brought, pairs.disputed, pairs.marks
                 did_work = effect.outcomes.total() > effect.outcomes[KNOWN]
-                if code_failed and sync.receipt.remaining(effect):  # So the next run may bring mended code.
-                    reports[dataset.id] = sync.receipt.to_plain(effect) | {SOURCE_PAIRS: marks, "status": "failed"}
-                elif did_work or draft.snapshot != before or stored is None:
+                if did_work or draft.snapshot != before or stored is None:
                     reports[dataset.id] = sync.receipt.to_plain(effect) | {SOURCE_PAIRS: marks}
                 elif marks != known_marks:
                     reports[dataset.id] = stored | {SOURCE_PAIRS: marks}
