@@ -154,17 +154,23 @@ def to_rows(name: str, values: Any) -> ColumnLike:
     return padded
 
 
+def exact_array(name: str, values: Any) -> Array:
+    """As `np.asarray`, whose types for text and bytes drop NULs at the end. Bytes keep theirs, and text is refused."""
+    array = np.asarray(values)
+    if array.dtype.kind in "UT":
+        refuse_trailing_nul(np.array(values, object).flat, repr(name))
+    if array.dtype.kind == "S" and not isinstance(values, np.ndarray):
+        return np.array(values, object)
+    return array
+
+
 def _to_row(name: str, value: Any) -> Array:
-    if isinstance(value, bytes):
-        return np.array(value, dtype=object)  # NumPy's own bytes type drops trailing zeros.
     try:
-        row = np.array(np.asarray(value))
+        row = np.array(exact_array(name, value))
+    except EpisodeError:
+        raise
     except ValueError:
         raise EpisodeError(f"{name!r} has a row that is not rectangular. Pad it, or split the column.") from None
-    if row.dtype.kind in "UT":
-        refuse_trailing_nul(np.array(value, object).flat, repr(name))
-    if row.dtype.kind == "S" and not isinstance(value, np.ndarray):
-        row = np.array(value, object)
     if row.dtype.kind == "O" and not all(isinstance(item, bytes) for item in row.flat):
         raise EpisodeError(f"{name!r} holds a {type(value).__name__}; expected numbers, text or bytes. Convert it.")
     return row

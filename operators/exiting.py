@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 
 from .errors import RollmillError
+from .units import printable
 
 _closers: dict[Callable[[], object], None] = {}
 _is_closing = threading.Event()
@@ -31,7 +32,8 @@ def _close_all() -> None:
         try:
             _closers.popitem()[0]()
         except RollmillError as error:
-            print(f"rollmill: error[{error.code}]: {error}", file=sys.stderr)
+            lines = f"rollmill: error[{error.code}]: {error}".split("\n")
+            print(*map(printable, lines), sep="\n", file=sys.stderr)
 
 
 def _close_early() -> None:

@@ -1,4 +1,4 @@
-"""Sizes and durations as people type and read them."""
+"""Sizes, durations and text as people type and read them."""
 
 import re
 from numbers import Real
@@ -12,6 +12,8 @@ _BYTES = {"": 1} | {
 }
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _QUANTITY = re.compile(r"\s*(\d+(?:\.\d*)?|\.\d+)\s*([a-z]*)\s*")
+# Control characters, direction overrides and lone surrogates: text from data must not steer the terminal.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def parse_size(size: int | str) -> int:
@@ -51,3 +53,7 @@ def format_duration(seconds: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -27,9 +27,12 @@ def diff(options: DiffOptions) -> dict[str, Any]:
     """Match episodes by id, and compare their order, index fields, metadata and values, and the preference pairs."""
     first, second = (Selection.open(url, options=options.storage_options) for url in (options.a, options.b))
     ids_a, ids_b = (each.table()["id"].combine_chunks() for each in (first, second))
-    places = pc.index_in(ids_a, ids_b)
+    keys_a, keys_b = ids_a, ids_b
+    if any(pc.count_distinct(ids).as_py() < len(ids) for ids in (ids_a, ids_b)):  # The dataset tells two apart.
+        keys_a, keys_b = (_ids_with_datasets(each.table()) for each in (first, second))
+    places = pc.index_in(keys_a, keys_b)
     in_a, in_b = np.flatnonzero(places.is_valid()), places.drop_null().to_numpy()
-    only_a, only_b = ids_a.filter(places.is_null()), ids_b.filter(pc.invert(pc.is_in(ids_b, ids_a)))
+    only_a, only_b = ids_a.filter(places.is_null()), ids_b.filter(pc.invert(pc.is_in(keys_b, keys_a)))
     same_order = bool((np.diff(in_b) > 0).all())
 
     rows_a, rows_b = first.take(in_a).rows(), second.take(in_b).rows()
@@ -69,6 +72,11 @@ def diff(options: DiffOptions) -> dict[str, Any]:
                 + [{"id": id, "differences": ["only in the second"]} for id in only_b[:_LISTED].to_pylist()],
             }
         )
+
+
+def _ids_with_datasets(episodes: pa.Table) -> pa.Array:
+    lengths = pc.utf8_length(episodes["dataset"]).cast(pa.string())
+    return pc.binary_join_element_wise(lengths, episodes["id"], ":").combine_chunks()
 
 
 def _same_rows(a: pa.Table, b: pa.Table) -> Array:

@@ -16,7 +16,7 @@ from .operators.corpus.disk_cache import DEFAULT_SIZE, DiskCache
 from .operators.corpus.pairs import Pairs
 from .operators.corpus.selection import Selection
 from .operators.corpus.stored_episode import Episode
-from .operators.errors import NotFoundError
+from .operators.errors import ConflictError, NotFoundError
 from .operators.storage import Options, Place
 from .operators.training import fitting, splits
 from .operators.training.dataset import SampleDataset, Transform
@@ -241,6 +241,8 @@ class Corpus:
             self._selection.find(id)
         except NotFoundError:
             return False
+        except ConflictError:  # Two episodes have it.
+            return True
         return True
 
     @overload
@@ -257,5 +259,5 @@ class Corpus:
             return self._selection.episode(operator.index(which))
         places = np.asarray(which) if len(which) else np.empty(0, int)
         if places.dtype.kind in "UO":
-            places = self._selection.places_of(places.tolist())
+            places = self._selection.places_of(np.array(which, object).tolist())  # Text arrays drop final NULs.
         return Corpus(self._selection.take(places))

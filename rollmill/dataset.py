@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from .operators.corpus.code_settings import without_code
 from .operators.corpus.datasets import DatasetEntry, DatasetRecord
 from .operators.corpus.index import Index
 from .operators.corpus.tables import SOURCE_PAIRS
@@ -38,7 +39,7 @@ class Dataset:
     @property
     def settings(self) -> dict[str, Any]:
         """The options of the job that made it, which a job must repeat to add to it."""
-        return self._record.settings
+        return without_code(self._record.settings)
 
     @property
     def receipt(self) -> dict[str, Any] | None:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..columns import Array, Column, LazyColumn, Values, as_column
-from ..episode import EpisodeData
+from ..episode import EpisodeData, exact_array
 from ..errors import ConflictError, EpisodeError, NotFoundError, UsageError
 from ..schema import TEXT, ColumnType
 from .batch import BatchWriter
@@ -50,7 +50,7 @@ def assign(index: Index, steps: StepIndex, columns: Mapping[str, Any]) -> Rewrit
     numbers = flat.numbers(steps)
     touched = list(flat.by_episode(numbers))
     seen = selection.take(np.array([place for place, _, _ in touched], int)).rows()
-    given = {name: np.asarray(values) for name, values in columns.items()}
+    given = {name: exact_array(name, values) for name, values in columns.items()}
 
     def episodes() -> Iterator[tuple[EpisodeData, dict[str, Any], str | None]]:
         for row, (_, rows, positions) in zip(seen.to_pylist(), touched, strict=True):

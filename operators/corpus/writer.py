@@ -15,7 +15,7 @@ import numpy as np
 
 from .. import exiting
 from ..episode import EpisodeData, count_steps, flatten
-from ..errors import EpisodeError, ExpiredError, StorageError, UsageError
+from ..errors import ConflictError, EpisodeError, ExpiredError, StorageError, UsageError
 from ..plain import to_plain
 from ..storage import Options, Place
 from ..units import counted, parse_duration
@@ -26,6 +26,7 @@ from .checks import Checks, parse_schema
 from .commit import Chain
 from .datasets import DatasetEntry, DatasetRecord, Shapes, check_dataset_name
 from .draft import Draft
+from .ids import refuse_taken
 from .layout import Layout, PerColumn
 
 
@@ -170,6 +171,8 @@ class Writer:
                 return False
             else:
                 which = f"Episode {key!r}"
+                if "/" in f"{self.name}{key}":
+                    self._refuse_taken(str(key))
             try:
                 episode = _episode(key, columns, seed, instruction, metadata, success, splits)
                 self._checks.apply(episode)
@@ -182,6 +185,12 @@ class Writer:
             if self._batch.has_full_shard or not self._interval:
                 self.flush()
             return True
+
+    def _refuse_taken(self, key: str) -> None:
+        try:
+            refuse_taken(self._chain.index, self.name, key)
+        except (ConflictError, ExpiredError):  # That snapshot may be out of date.
+            refuse_taken(self._chain.refresh(), self.name, key)
 
     def _is_known(self, key: str) -> bool:
         if key in self._pending or not self._dataset:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import numpy as np
 
 from ..columns import BLOCK_BYTES, Array, Column, ColumnLike, Values, empty, join
-from ..schema import ColumnType
+from ..schema import ColumnType, refuse_trailing_nul
 from ..units import format_size
 from .source import Account
 
@@ -69,8 +69,11 @@ def differing_rows(ours: Array, theirs: Array) -> Array:
 
 
 def text_if_possible(strings: Array) -> Array:
-    """Byte strings as text, or as they are if any is not UTF-8."""
+    """Byte strings as text, or as they are if any is not UTF-8 or ends in a NUL, which text would lose."""
     items = strings.reshape(-1).tolist()
+    refuse_trailing_nul(items)
+    if any(isinstance(item, bytes) and item.endswith(b"\0") for item in items):
+        return strings.astype(object)
     try:
         return np.array([item.decode() if isinstance(item, bytes) else item for item in items], str).reshape(
             strings.shape

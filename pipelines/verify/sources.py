@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from ...operators.corpus.code_settings import setting_for
 from ...operators.corpus.datasets import DatasetEntry
 from ...operators.corpus.fidelity import compare_with_original
 from ...operators.corpus.index import Index
@@ -119,7 +120,8 @@ class SourceCheck:
 
     def _transforms(self, dataset: DatasetEntry) -> Transforms:
         """A corpus is data, so code that it names is never imported: only what the user names again."""
-        settings = dict(dataset.record(self.index.store).settings.get("transforms", {}))
+        stored = dataset.record(self.index.store).settings
+        settings = dict(stored.get("transforms", {}))
         given = [self.transform] if isinstance(self.transform, str) or callable(self.transform) else self.transform
         named = {name_of(code): code for code in given or ()}
         needed = settings.pop("transform", [])
@@ -128,7 +130,12 @@ class SourceCheck:
                 f"Dataset {dataset.name!r} was converted through the transform {missing[0]!r}, and code is never run "
                 "because a corpus names it. If you trust it, give it again with --transform."
             )
-        return Transforms.parse(**settings, transform=[named[name] for name in needed])
+        chosen = [named[name] for name in needed]
+        for code in filter(callable, given or ()):  # Lambdas and closures share their names.
+            for place, name in enumerate(needed):
+                if name_of(code) == name and setting_for(f"transform #{place + 1}", code).keys() <= stored.keys():
+                    chosen[place] = code
+        return Transforms.parse(**settings, transform=chosen)
 
     def _plan(self, dataset: DatasetEntry, tally: _Tally) -> _Piece:
         settings = dataset.record(self.index.store).settings

@@ -93,7 +93,7 @@ def was_stopped(report: Report) -> bool:
 
 def _fail(error: BaseException, render: Render, as_json: bool, debug: bool) -> NoReturn:
     if debug:
-        traceback.print_exception(error)
+        print_lines("".join(traceback.format_exception(error)).rstrip("\n").split("\n"), sys.stderr)
     if isinstance(error, RollmillError):
         code, message, status = error.code, str(error), error.exit_status
     elif isinstance(error, KeyboardInterrupt):

@@ -28,7 +28,9 @@ add_command("rollback", RollbackOptions, render_rollback, "rollback my-corpus 41
 def render_gc(report: Report) -> Iterator[str]:
     versions, files = counted(report["expired_versions"], "version"), counted(report["removed_files"], "file")
     files += f" ({format_size(report['removed_bytes'])})"
-    if report["status"] == "done" and not report["removed_files"]:
+    if report["warnings"]:
+        yield from report["warnings"]
+    elif report["status"] == "done" and not report["removed_files"]:
         yield f"Nothing to do: {report['corpus']} has no unneeded file that is old enough."
     elif report["dry_run"]:
         yield f"Would expire {versions} and remove {files}. Nothing changed."

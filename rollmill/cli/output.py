@@ -9,13 +9,9 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TextIO
 
-# Control characters, direction overrides and lone surrogates: text from data must not steer the terminal.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from ..operators.units import printable
+
 _NUMERIC = re.compile(r"-?[\d,.]+(e[-+]\d+)?( ?(%|[kMGT]?B))?")
-
-
-def printable(text: str) -> str:
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def print_lines(lines: Iterable[str], file: TextIO | None = None) -> None:

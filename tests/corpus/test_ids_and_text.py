@@ -4,6 +4,7 @@ import csv
 
 import numpy as np
 import pytest
+from support.commands import invoke
 from support.episodes import ids, write_corpus
 
 import rollmill
@@ -29,6 +30,15 @@ def test_a_second_episode_with_an_id_is_refused_and_others_in_the_same_datasets_
     assert len(set(ids(rollmill.open(url)))) == 2
 
 
+def test_a_writer_goes_on_after_an_id_is_refused(url):
+    add(url, "a/b", "c")
+    with rollmill.Writer(url, name="a") as writer:
+        writer.add({"reward": [1]}, key="b/before")
+        with pytest.raises(ConflictError, match="was not added"):
+            writer.add({"reward": [1]}, key="b/c")
+    assert ids(rollmill.open(url)) == ["a/b/c", "a/b/before"]
+
+
 def test_collect_and_convert_share_no_id(url, tmp_path):
     write_corpus(tmp_path / "source", [0])
     add(url, "a", "b/0")
@@ -52,7 +62,7 @@ def test_an_edit_shares_no_id(url, change, dry_run):
 def test_a_corpus_that_has_a_shared_id_works_but_never_guesses(url, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("rollmill.operators.corpus.ids.refuse_shared", lambda draft: None)
-        patch.setattr("rollmill.operators.corpus.writer.refuse_taken", lambda *_: None, raising=False)
+        patch.setattr("rollmill.operators.corpus.writer.refuse_taken", lambda *_: None)
         add(url, "a/b", "c", 1.0)
         add(url, "a", "b/c", 2.0)
     add(url, "a", "other")
@@ -67,6 +77,8 @@ def test_a_corpus_that_has_a_shared_id_works_but_never_guesses(url, monkeypatch)
     ):
         with pytest.raises(ConflictError, match="Rename one"):
             use()
+    assert "a/b/c" in corpus
+    assert rollmill.diff(url, url, **QUIET)["equal"]
     assert corpus[1:]["a/b/c"].total_reward == 6
     with rollmill.edit(url) as edit:
         edit.rename_dataset("a/b", "b")
@@ -87,6 +99,24 @@ def test_other_nuls_are_kept(url, rows):
         writer.add({"reward": [0, 0], "info/serial": rows}, key="k\0", instruction="i\0")
     (episode,) = rollmill.open(url)
     assert (episode["info/serial"].tolist(), episode.key, episode.instruction) == (rows, "k\0", "i\0")
+
+
+def test_an_edit_or_a_look_up_drops_no_nul(url):
+    with rollmill.Writer(url) as writer:
+        for key in ("k", "k\0"):
+            writer.add({"reward": [0], "text": ["a"], "raw": [b"a"]}, key=key)
+    with rollmill.edit(url) as edit:
+        edit.set_steps(0, {"raw": b"b\0"})
+        with pytest.raises(EpisodeError, match="NUL"):
+            edit.set_steps(0, {"text": "b\0"})
+    assert rollmill.open(url)[0]["raw"].tolist() == [b"b\0"]
+    assert ids(rollmill.open(url)[["default/k\0"]]) == ["default/k\0"]
+
+
+def test_a_traceback_cannot_steer_the_terminal(tmp_path):
+    shown = invoke("info", tmp_path / "\x1b[2J", "--debug", status=1).stderr
+    assert "Traceback" in shown
+    assert "\x1b" not in shown
 
 
 def test_csv_holds_no_formula_and_numbers_stay_numbers(url):

@@ -91,6 +91,11 @@ def test_what_a_run_did_to_its_code_does_not_stop_it_and_other_state_has_a_way_o
     assert convert(transform=transform)["converted"] == 1
 
 
+def test_verify_tells_transforms_of_one_name_apart(convert, url):
+    convert(transform=[closure(2), closure(3)])
+    assert rollmill.verify(url, against_sources=True, transform=[closure(3), closure(2)], **QUIET)["ok"]
+
+
 def test_secrets_are_neither_stored_nor_compared(convert, url):
     def transform(password, token):
         return functools.partial(lambda api_key, episode: token and episode, password)
