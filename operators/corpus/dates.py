@@ -21,6 +21,7 @@ from .tables import EPISODES, live, with_values
 
 TOLERANCE_SECONDS = 60  # Clocks that differ by less agree.
 _EARLIEST_SECONDS = 1_704_067_200  # 2024, before any corpus. An earlier time is from a clock that was never set.
+_LONGEST_LAG_SECONDS = 5 * 365 * 86400  # Of a clock that was set at all.
 _MICROSECONDS = 10**6
 
 
@@ -67,7 +68,7 @@ def _was_fast(store: Store, base: Snapshot, now: int) -> bool:
     leapt_to = time_of(first)
     if leapt_to - now <= base.committed_at - leapt_to:
         return False
-    if first > 0:
+    if first > 0 or leapt_to - now > _LONGEST_LAG_SECONDS * _MICROSECONDS:
         return True
     file = history.snapshot_location(store, 0).info()  # With no commit before the leap, only its file can tell.
     return file is not None and file.modified <= now / _MICROSECONDS + TOLERANCE_SECONDS

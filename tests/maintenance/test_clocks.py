@@ -73,6 +73,13 @@ def test_the_next_commit_mends_the_dates_of_a_machine_that_was_fast(url, days):
     assert kept_by_a_capacity(url, 2) == ["demo/e2", "demo/e4"]
 
 
+def test_a_corpus_that_began_on_a_fast_machine_recovers(url):
+    with machine_clock(url, YEARS):
+        write_corpus(url, [0])
+    write_corpus(url, [1])
+    assert added_at(url) == sorted(added_at(url)) == pytest.approx([time.time()] * 2, abs=120)
+
+
 @pytest.mark.parametrize("days", [-30, -20_000])
 def test_a_machine_that_is_slow_changes_no_earlier_date(url, days):
     write_corpus(url, [0])
