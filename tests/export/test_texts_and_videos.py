@@ -326,3 +326,15 @@ def test_deep_pixels_stay_exact_in_a_trimmed_video(tmp_path, url, out, is_depth)
 
     convert(out, tmp_path / "again")
     np.testing.assert_equal(rollmill.open(tmp_path / "again")[0]["observation"], rollmill.open(url)[0]["observation"])
+
+
+def test_a_relabelled_episode_follows_a_renumbered_source(groot, url, out):
+    convert(groot, url)
+    relabel(url, "plum")
+    write_groot(groot, ["meat", "pear", "valid"], ["pear", "meat"], subtasks=("grip", "reach"))
+    convert(groot, url)
+
+    export(url, out)
+
+    assert (texts_of(out, SAID)[::4], set(texts_of(out, VALID))) == (["plum", "meat"], {"valid"})
+    assert texts_of(out, "subtask_index", "subtask")[1::4] == ["reach", "reach"]

@@ -70,7 +70,7 @@ class Texts:
 
     def _keeps_bare_numbers(self, column: str, notes: Notes) -> bool:
         """Whether a column can stay though episodes lack its texts. It cannot beside a table that it does not mean."""
-        why = "its texts, which the corpus does not have for every episode. Convert the source again to get them"
+        why = "its texts, which the corpus lacks for some episodes. Convert the source with --overwrite to get them"
         if column in self._source_numbers or self._declared.get(column) == TASKS:
             notes.left_out[column] = f"its numbers mean nothing without {why}"
             return False
