@@ -1,5 +1,6 @@
 import json
 import shutil
+import struct
 
 import imagecodecs
 import numpy as np
@@ -133,6 +134,9 @@ def test_slips_in_hand_edited_meta_files_are_pointed_at(root, url):
     [
         ("next.reward reward next.truncated", "reward info/reward truncated"),
         ("reward actions state image other.x", "reward action observation/state observation/image info/other/x"),
+        ("actions.joint actions.left.grip", "action/joint action/left/grip"),
+        ("actions actions.grip", "action info/actions.grip"),
+        ("action actions.joint", "action info/actions/joint"),
         ("actions action.left observation state image", "info/actions action/left observation info/state info/image"),
         (
             "action action.grip observation.a observation.a.b",
@@ -171,6 +175,19 @@ def test_the_instruction_is_the_first_rows_task(root, url):
 def test_jittery_timestamps_are_data_and_move_no_frame(root, original, url):
     set_columns(root, lambda rows: {"timestamp": np.arange(rows) / 21 + 0.05})
     assert_array_equal(convert(root, url)[0][1][TOP], original.episodes[1][TOP])
+
+
+@pytest.mark.parametrize("matrix", [(0, 1, -1, 0), (-1, 0, 0, -1), (-1, 0, 0, 1)])
+def test_a_tag_that_turns_or_mirrors_a_video_is_named_once(root, original, url, matrix):
+    a, b, c, d = (value << 16 for value in matrix)
+    for file in root.rglob("*.mp4"):
+        content = bytearray(file.read_bytes())
+        struct.pack_into(">5i", content, content.index(b"tkhd") + 44, a, b, 0, c, d)
+        file.write_bytes(content)
+    corpus, receipt = convert(root, url)
+    assert_same_episodes(corpus, original.episodes)
+    (warning,) = receipt["warnings"]
+    assert "rotated or mirrored" in warning
 
 
 def test_a_faster_video_gives_each_row_its_nearest_frame(root, url):

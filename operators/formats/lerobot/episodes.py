@@ -15,7 +15,7 @@ from ...errors import SourceError
 from ...storage import FileInfo, Location
 from ...storage.location import in_parallel
 from ..source import Account
-from .data import STALE_FILE, choose_files, count_all_rows
+from .data import STALE_FILE, RowCounts, choose_files, count_all_rows
 from .frames import Footage, Span, end_to_end, overlaps, shown_frames
 from .meta import Info, Record, as_whole_number
 from .paths import PathTemplate
@@ -65,7 +65,7 @@ class EpisodeFinder:
         episodes.sort(key=lambda episode: episode.index)
         if episodes:
             self._add_cameras(episodes, _listed_cameras(records))
-        return self._without_leftovers(episodes, len(records))
+        return self._without_leftovers(episodes)
 
     def _is_consistent(self, episodes: list[Episode]) -> bool:
         lengths = [episode.length or 0 for episode in episodes]
@@ -88,6 +88,7 @@ class EpisodeFinder:
         for file in faults.keys() - listed.keys():
             self._account.warn(f"No listed episode is in {file.name}, and any other is left out: {faults[file]}")
             self.is_partial = True
+        self._renumber(episodes, found)
         if self._add_unlisted:
             episodes += _unlisted(set(found), episodes)
         for episode in episodes:
@@ -104,6 +105,22 @@ class EpisodeFinder:
                     self._account.warn(STALE_FILE)
                 episode.length, episode.fault = sum(counts.values()), None
             episode.data = tuple(counts)
+
+    def _renumber(self, episodes: list[Episode], found: dict[int, RowCounts]) -> None:
+        """Go by the rows' numbers where every entry's file, offset and length are those of a neighbouring number."""
+        lengths = {index: sum(found[index].values()) for index in sorted(found)}
+        offsets = dict(zip(lengths, accumulate(lengths.values(), initial=0), strict=False))
+
+        def describes(episode: Episode, index: int) -> bool:
+            listed = episode.data, episode.record.get("dataset_from_index"), episode.length
+            return index in found and listed == (tuple(found[index]), offsets[index], lengths[index])
+
+        for shift in (-1, 1):
+            if episodes and all(describes(episode, episode.index + shift) for episode in episodes):
+                self._account.warn("The episode list numbers its episodes one off from the rows, which were believed.")
+                for episode in episodes:
+                    episode.record["episode_index"] += shift
+                return
 
     def _add_cameras(self, episodes: list[Episode], listed: set[str]) -> None:
         declared, found = self._info.cameras, set(listed)
@@ -183,11 +200,13 @@ class EpisodeFinder:
                 )
         return dealt
 
-    def _without_leftovers(self, episodes: list[Episode], listed: int) -> list[Episode]:
+    def _without_leftovers(self, episodes: list[Episode]) -> list[Episode]:
         """Leave out what a recorder had not finished: episodes that are incomplete, unlisted and not counted."""
         total = self._info.document.get("total_episodes")
         unlisted = [episode for episode in episodes if not episode.is_listed]
-        leftovers = [episode for episode in unlisted if episode.fault and total == listed]
+        listed = [episode.index for episode in episodes if episode.is_listed and episode.data]
+        last = max(listed, default=-1)
+        leftovers = [episode for episode in unlisted if episode.fault and episode.index > last and total == len(listed)]
         if leftovers:
             self._account.warn(
                 f"Left out, as neither listed nor complete: {_name(leftovers)}. The recorder may have been stopped."

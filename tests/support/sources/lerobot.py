@@ -36,6 +36,24 @@ def editing(path):
     path.write_text(json.dumps(document))
 
 
+@contextmanager
+def episode_list(root):
+    """The entries of the episode list, which are written back."""
+    lines = root / "meta/episodes.jsonl"
+    if lines.exists():
+        records = [json.loads(line) for line in lines.read_text().splitlines()]
+        yield records
+        write_lines(lines, records)
+        return
+    files = sorted(root.glob("meta/episodes/*/*.parquet"))
+    tables = [pq.read_table(file).to_pylist() for file in files]
+    records = [{name: row[name] for name in row if "stats/" not in name} for table in tables for row in table]
+    yield records
+    for file in files[1:]:
+        file.unlink()
+    write_table(files[0], pa.Table.from_pylist(records))
+
+
 def _rows(index, steps, first, fps, frames):
     columns = {
         "action": numbers(index, steps, 3),
@@ -62,9 +80,20 @@ def _rows(index, steps, first, fps, frames):
 
 
 def write_lerobot(
-    folder, version="v3.0", lengths=(7, 5, 9, 6), kind="h264-b-frames", fps=30, *, per_file=(3, 2), frames=moving_frames
+    folder,
+    version="v3.0",
+    lengths=(7, 5, 9, 6),
+    kind="h264-b-frames",
+    fps=30,
+    *,
+    per_file=(3, 2),
+    frames=moving_frames,
+    spare_frames=0,
 ):
-    """`kind` is a video codec or "png". In v3.0, `per_file` episodes share a data file, and a video file."""
+    """`kind` is a video codec or "png". In v3.0, `per_file` episodes share a data file, and a video file.
+
+    Each video file ends with `spare_frames` that belong to no row.
+    """
     root, is_v3 = folder / "arm", version == "v3.0"
     (root / "meta").mkdir(parents=True)
     paths, (per_data, per_video) = (V3_PATHS, per_file) if is_v3 else (V2_PATHS, (1, 1))
@@ -83,12 +112,15 @@ def write_lerobot(
             table, columns = _rows(n, lengths[n], starts[n], fps, pictures)
             tables.append(table)
             episodes.append(columns)
-            records[n] |= {"data/chunk_index": 0, "data/file_index": first // per_data} if is_v3 else {}
+            if is_v3:
+                records[n] |= {"data/chunk_index": 0, "data/file_index": first // per_data}
+                records[n] |= {"dataset_from_index": starts[n], "dataset_to_index": starts[n + 1]}
         write_table(fragile := path_of("data_path", first, per_data), pa.concat_tables(tables))
     for first in range(0, len(lengths) if kind != "png" else 0, per_video):
         last, time = min(first + per_video, len(lengths)), 0.0
         fragile = path_of("video_path", first, per_video)
-        decoded = read_video(write_video(fragile, frames(starts[last] - starts[first], start=starts[first]), kind, fps))
+        footage = frames(starts[last] - starts[first] + spare_frames, start=starts[first])
+        decoded = read_video(write_video(fragile, footage, kind, fps))
         for n in range(first, last):
             episodes[n]["observation/images/top"] = decoded[starts[n] - starts[first] :][: lengths[n]]
             place = {"chunk_index": 0, "file_index": first // per_video, "from_timestamp": time}
@@ -100,6 +132,7 @@ def write_lerobot(
     features[CAMERA] = {"dtype": "image" if kind == "png" else "video", "shape": [3, 96, 96]}
     info = {"codebase_version": version, "fps": fps, "robot_type": "arm", "chunks_size": 2, "features": features}
     info |= {"total_episodes": len(lengths), "splits": {"train": "0:2", "test": f"2:{len(lengths)}"}, **paths}
+    info["total_frames"] = starts[-1]
     (root / "meta/info.json").write_text(json.dumps(info))
     tasks = [{"task_index": number, "task": task} for number, task in enumerate(TASKS)]
     if is_v3:
