@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...operators.codecs.video import VideoColumn
 from ...operators.corpus.batch import describe_episode
 from ...operators.corpus.code_settings import setting_for
 from ...operators.corpus.layout import Layout
@@ -64,4 +65,7 @@ class Recipe:
         episode = source.read(entry)
         episode.key = entry.key
         episode.check_rows()
+        for name, column in episode.columns.items():
+            if isinstance(column, VideoColumn) and any(clip.file.table.is_turned for clip in column.clips):
+                source.account.warn(f"{name!r} is tagged to be shown rotated or mirrored. It is kept as it is stored.")
         return self.transforms.apply(episode, changes or Changes())

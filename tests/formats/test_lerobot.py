@@ -177,15 +177,16 @@ def test_jittery_timestamps_are_data_and_move_no_frame(root, original, url):
     assert_array_equal(convert(root, url)[0][1][TOP], original.episodes[1][TOP])
 
 
+@pytest.mark.parametrize("container", [{}, {"movflags": "frag_keyframe+empty_moov"}])
 @pytest.mark.parametrize("matrix", [(0, 1, -1, 0), (-1, 0, 0, -1), (-1, 0, 0, 1)])
-def test_a_tag_that_turns_or_mirrors_a_video_is_named_once(root, original, url, matrix):
+def test_a_tag_that_turns_or_mirrors_a_video_is_named(root, url, matrix, container):
+    frames = read_video(write_video(root / VIDEO, moving_frames(6), fps=30, container=container))
     a, b, c, d = (value << 16 for value in matrix)
-    for file in root.rglob("*.mp4"):
-        content = bytearray(file.read_bytes())
-        struct.pack_into(">5i", content, content.index(b"tkhd") + 44, a, b, 0, c, d)
-        file.write_bytes(content)
+    content = bytearray((root / VIDEO).read_bytes())
+    struct.pack_into(">5i", content, content.index(b"tkhd") + 44, a, b, 0, c, d)
+    (root / VIDEO).write_bytes(content)
     corpus, receipt = convert(root, url)
-    assert_same_episodes(corpus, original.episodes)
+    assert_array_equal(corpus[1][TOP], frames)
     (warning,) = receipt["warnings"]
     assert "rotated or mirrored" in warning
 

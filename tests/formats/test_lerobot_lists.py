@@ -255,6 +255,24 @@ def test_what_a_killed_recorder_left_unlisted_and_unfinished_is_only_named(origi
     assert "neither listed nor complete: episode 3" in receipt["warnings"][0]
 
 
+@pytest.mark.parametrize("loss", ["entry", "rows", "videos"])
+def test_a_dataset_that_comes_to_show_less_leaves_its_stored_episodes_whole(sample, root, url, loss):
+    with episode_list(root) as records:
+        for record in records:
+            record["operator"] = "A"
+    convert(root, url)
+    if loss == "entry":
+        with episode_list(root) as records:
+            del records[4]
+    elif loss == "rows":
+        change_rows(root / "data/chunk-000/file-002.parquet", lambda rows: rows[:-1])
+    else:
+        shutil.rmtree(root / "videos")
+    corpus, _ = convert(root, url)
+    assert_same_episodes(corpus, sample.episodes)
+    assert corpus[4].metadata["operator"] == "A"
+
+
 def test_a_torn_line_of_the_list_fails_alone(originals, tmp_path, url):
     root = shutil.copytree(originals["v2.0"].path, tmp_path / "arm")
     file = root / "meta/episodes.jsonl"
@@ -343,6 +361,16 @@ def test_keyframes_decide_where_the_list_and_the_rows_cut_a_video_differently(tm
         assert "starts this one at another frame" in receipt["failures"][1]["reason"]
     else:
         assert_array_equal(corpus[-2][TOP], frames[first_frame:][:4])
+
+
+@pytest.mark.parametrize("files", [(0, 0, 1, 0), (1, 0, 1, 1), (1, 1, 2, 2), (-1, -1, 0, 0)])
+def test_spare_frames_and_wrong_video_files_never_give_another_episodes_frames(originals, tmp_path, files):
+    sample = originals["v3.0-spare"]
+    root = shutil.copytree(sample.path, tmp_path / "arm")
+    with episode_list(root) as records:
+        for record, file in zip(records, files, strict=True):
+            record[VIDEO_FILE] = file
+    check_outcome(sample, root, files, may_refuse=True)
 
 
 def test_episodes_that_share_frames_need_the_users_word(originals, tmp_path, url):

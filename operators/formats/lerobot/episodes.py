@@ -150,7 +150,12 @@ class EpisodeFinder:
         if self._info.is_v3:
             lacks_files = any(e.data and isinstance(file, str) for e, file in zip(episodes, listed, strict=True))
             if lacks_files or any(overlaps(each, 1 / self._info.fps) for each in spans.values()):
-                spans = self._fill_files(episodes, camera, videos.present(camera), spans)
+                dealt = self._fill_files(episodes, camera, videos.present(camera), spans)
+                named = [file for episode, file in zip(episodes, listed, strict=True) if episode.is_listed]
+                if not dealt and _are_one_file_off(named, videos.present(camera)):
+                    fault = f"Every videos/{camera}/file_index in the episode list seems one off. Correct them."
+                    listed, spans = [fault] * len(episodes), {}
+                spans = dealt or spans
         if not spans and not videos.present(camera):
             return
         footages = [Footage(file, tuple(each)) for file, each in spans.items()]
@@ -171,15 +176,15 @@ class EpisodeFinder:
     def _fill_files(
         self, episodes: list[Episode], camera: str, files: list[FileInfo], listed: dict[FileInfo, list[Span]]
     ) -> dict[FileInfo, list[Span]]:
-        """Deal the episodes out to a camera's files in order, if their rows fill each exactly. Else keep `listed`."""
+        """Deal the episodes out to a camera's files in order, if their rows fill each exactly. Else to none."""
         chains = [listed[file] for file in files if file in listed and end_to_end(listed[file], 1 / self._info.fps)]
         firsts = [chain[0].episode for chain in chains]
         if firsts != sorted(firsts):
-            return listed  # The files are not in the episodes' order.
+            return {}  # The files are not in the episodes' order.
         try:
             sizes = in_parallel(lambda file: len(shown_frames(open_video(self._root / file.name, file.size))), files)
         except SourceError:
-            return listed
+            return {}
         waiting = [Span(each.index, each.length or 0, each.data) for each in reversed(episodes) if each.data]
         dealt: dict[FileInfo, list[Span]] = {}
         for file, room in zip(files, sizes, strict=True):
@@ -187,11 +192,12 @@ class EpisodeFinder:
                 room -= waiting[-1].length
                 dealt.setdefault(file, []).append(waiting.pop())
             if room:
-                return listed
+                return {}
         if waiting:
-            return listed
+            return {}
         for file, spans in dealt.items():
-            if [span.episode for span in spans] == [span.episode for span in listed.get(file, [])]:
+            as_listed = [span.episode for span in spans] == [span.episode for span in listed.get(file, [])]
+            if as_listed and not overlaps(listed[file], 1 / self._info.fps):
                 dealt[file] = listed[file]
             else:
                 self._account.guess(
@@ -225,6 +231,15 @@ class EpisodeFinder:
 def _unlisted(found: set[int], listed: list[Episode]) -> list[Episode]:
     indices = sorted(found - {episode.index for episode in listed})
     return [Episode({"episode_index": index}, None, is_listed=False) for index in indices]
+
+
+def _are_one_file_off(listed: list[FileInfo | str], present: list[FileInfo]) -> bool:
+    """Whether the list names a missing file at one end, and leaves a file unnamed at the other."""
+    if not present or not listed:
+        return False
+    are_late = isinstance(listed[-1], str) and present[0] not in listed
+    are_early = isinstance(listed[0], str) and present[-1] not in listed
+    return (are_late or are_early) and any(isinstance(file, FileInfo) for file in listed)
 
 
 def _listed_cameras(records: Sequence[Record]) -> set[str]:

@@ -88,11 +88,12 @@ def image_column(rows: Rows, key: str, root: Location) -> Column:
         return content
 
     def fetch(start: int, stop: int) -> Sequence[Bytes]:
-        files = []
+        files: list[Bytes] = []
         for row, file in enumerate(binary_rows(rows.arrow((key, "bytes"), start, stop)), start):
             if file is None:
-                file = beside(row)
-            files.append(file)
+                files.append(beside(row))
+            else:
+                files.append(file)
         return files
 
     return picture_column(len(rows), fetch, channel_axis=True)

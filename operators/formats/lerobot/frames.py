@@ -122,6 +122,8 @@ class FrameMatcher:
         spans = self._chain or list(self._spans.values())
         if sum(lengths.values()) != len(self._shown) or _are_shuffled(spans):
             return {}
+        if any(rival in self._rivals for rival in self._rivals.values()):
+            return {}  # One of them may belong in another file, and the sum agree by chance.
         edges = accumulate((lengths[span.episode] for span in spans), initial=self._shown.start)
         counted = {span.episode: range(*edge) for span, edge in zip(spans, pairwise(edges), strict=True)}
         if not self._reaches_end or all(self._fits(span, span.length, lengths[span.episode]) for span in spans):

@@ -335,8 +335,6 @@ class LeRobotSource(Source):
                 camera, file, footage.spans, self._info.fps, self.account, may_overlap=self._follows_list
             )
             self._matchers[camera] = footage.file, matcher
-        if matcher.file.table.is_turned:
-            self.account.warn(f"{camera!r} is tagged to be shown rotated or mirrored. Its frames are kept as stored.")
         frames = matcher.frames(episode, len(rows), self._count_rows, lambda: self._seconds(rows))
         return features.video_column(matcher.file, frames, camera, self._info.settings(camera))
 
