@@ -5,10 +5,9 @@ from __future__ import annotations
 import bisect
 import io
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +33,7 @@ _LARGEST_BINARY_BATCH = 16  # Rows. A dictionary hides how large they are.
 
 
 class ParquetFile:
-    """`content`, the whole file, saves all requests."""
+    """Reads fields of a Parquet file by row group. Given the whole file as `content`, it makes no request."""
 
     def __init__(self, location: Location, info: FileInfo, content: bytes | None = None) -> None:
         self.location = location
@@ -51,7 +50,7 @@ class ParquetFile:
             raise SourceError(f"{location} declares {sum(counts):,} rows; the limit is {_MAX_ROWS:,}. Split it.")
         self.starts: Array = np.cumsum([0, *counts])  # Of each row group, and then the end.
         self.rows = sum(counts)
-        self.types: dict[Path, Any] = {}
+        self.types: dict[Path, pa.DataType] = {}
         self._columns: dict[Path, range] = {}
         for field in self.schema:
             self._add_field((field.name,), field.type)
@@ -61,14 +60,14 @@ class ParquetFile:
         return len(self._content or b"") + 8 * int(self._metadata.serialized_size)
 
     def _footer(self) -> bytes:
-        """Arrow would fetch the last 64 kB, which for a small file is all of it."""
+        """The file's end, from its footer on. Arrow would fetch 64 kB, which for a small file is all of it."""
         tail = self.location.read(max(0, self._size - _TAIL_BYTES), self._size)
         length = int.from_bytes(tail[-8:-4], "little") + 8
         if tail.endswith(b"PAR1") and len(tail) < length <= min(self._size, _MAX_FOOTER_BYTES):
             return self.location.read(self._size - length, self._size - len(tail)) + tail
         return tail
 
-    def _add_field(self, path: Path, type: Any) -> None:
+    def _add_field(self, path: Path, type: pa.DataType) -> None:
         if len(path) > MAX_NESTING:
             raise SourceError(f"In {self.location}, {path[0]!r} is nested over {MAX_NESTING} deep. Flatten it.")
         type = getattr(type, "storage_type", type)
@@ -81,7 +80,7 @@ class ParquetFile:
         first = next(reversed(self._columns.values()), range(0)).stop
         self.types[path], self._columns[path] = type, range(first, first + _count_columns(type))
 
-    def _chunks(self, group: int, unit: Unit) -> list[Any]:
+    def _chunks(self, group: int, unit: Unit) -> list[pq.ColumnChunkMetaData]:
         row_group = self._metadata.row_group(group)
         return [row_group.column(column) for path in unit for column in self._columns[path]]
 
@@ -102,19 +101,22 @@ class ParquetFile:
     def stored_bytes(self, group: int) -> int:
         return sum(chunk.total_compressed_size for chunk in self._chunks(group, tuple(self.types)))
 
-    def bounds(self, group: int, path: Path) -> tuple[Any, Any] | None:
+    def bounds(self, group: int, path: Path) -> tuple[object, object] | None:
         """A field's least and greatest value in a row group, if the footer has them."""
         statistics = self._chunks(group, (path,))[0].statistics
-        return (statistics.min, statistics.max) if statistics and statistics.has_min_max else None
+        if statistics and statistics.has_min_max:
+            return statistics.min, statistics.max
+        return None
 
-    def read(self, unit: Unit, groups: Sequence[int] | None = None) -> dict[Path, Any]:
+    def read(self, unit: Unit, groups: Sequence[int] | None = None) -> dict[Path, pa.Array]:
         """Narrow fields of whole row groups, at once."""
-        groups = range(len(self.starts) - 1) if groups is None else groups
+        if groups is None:
+            groups = range(len(self.starts) - 1)
         with reading(self.location):
             table = self._reader(groups, unit).read_row_groups(list(groups), self._numbers(unit), use_threads=False)
             return self._fields(table, unit, int(np.diff(self.starts)[list(groups)].sum()))
 
-    def batches(self, group: int, unit: Unit, batch_bytes: int) -> Iterator[Any]:
+    def batches(self, group: int, unit: Unit, batch_bytes: int) -> Iterator[pa.RecordBatch]:
         """A row group's fields as small tables. `fields_of` takes them apart."""
         rows = int(self.starts[group + 1] - self.starts[group])
         size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in self._chunks(group, unit))
@@ -128,7 +130,8 @@ class ParquetFile:
             if not others and is_binary(self.types[unit[0]]) and has_large_pages(self.location, _span(chunk), chunk):
                 depth = self._metadata.schema.column(self._columns[unit[0]][0]).max_definition_level
                 values = stream_values(self.location, _span(chunk), chunk.compression, depth)
-                while some := list(itertools.islice(values, step)):
+                for first in values:
+                    some = [first, *itertools.islice(values, step - 1)]
                     yield _batch_of(unit[0], pa.array(some, self.types[unit[0]]))
             else:
                 yield from self._reader([group], unit).iter_batches(
@@ -138,20 +141,22 @@ class ParquetFile:
     def _numbers(self, unit: Unit) -> list[int]:
         return [column for path in unit for column in self._columns[path]]
 
-    def _fields(self, table: Any, unit: Unit, rows: int) -> dict[Path, Any]:
+    def _fields(self, table: pa.Table, unit: Unit, rows: int) -> dict[Path, pa.Array]:
         if table.num_rows != rows:
             raise SourceError(f"{self.location} declares {rows:,} rows and holds {table.num_rows:,}. Restore it.")
         return fields_of(table, unit)
 
-    def _reader(self, groups: Sequence[int], unit: Unit) -> Any:
-        source = pa.BufferReader(self._content) if self._content else _Spans(self.location, self._size)
-        if isinstance(source, _Spans):
+    def _reader(self, groups: Sequence[int], unit: Unit) -> pq.ParquetReader:
+        if self._content:
+            source, buffer_size = pa.BufferReader(self._content), 0
+        else:
+            source, buffer_size = _Spans(self.location, self._size), 2**20
             source.prefetch([_span(chunk) for group in groups for chunk in self._chunks(group, unit)])
-        options = {"buffer_size": 0 if self._content else 2**20, "page_checksum_verification": True}
+        options = {"buffer_size": buffer_size, "page_checksum_verification": True}
         return pq.ParquetFile(source, metadata=self._metadata, pre_buffer=False, **options).reader
 
 
-def fields_of(table: Any, unit: Unit) -> dict[Path, Any]:
+def fields_of(table: pa.Table | pa.RecordBatch, unit: Unit) -> dict[Path, pa.Array]:
     """Each field as one array. Where a struct is null, so are its members."""
     fields = {}
     for path in unit:
@@ -160,25 +165,31 @@ def fields_of(table: Any, unit: Unit) -> dict[Path, Any]:
             array = array.combine_chunks()
         for name in path[1:]:
             array = getattr(array, "storage", array)
-            array = array.flatten()[array.type.get_field_index(name)] if array.null_count else array.field(name)
+            member = array.field(name)
+            if array.null_count:
+                member = array.flatten()[array.type.get_field_index(name)]
+            array = member
         fields[path] = array
     return fields
 
 
-def _batch_of(path: Path, array: Any) -> Any:
+def _batch_of(path: Path, array: pa.Array) -> pa.RecordBatch:
     for name in reversed(path):
         array = pa.StructArray.from_arrays([array], [name])
     return pa.RecordBatch.from_struct_array(array)
 
 
-def _count_columns(type: Any) -> int:
+def _count_columns(type: pa.DataType) -> int:
     type = getattr(type, "storage_type", type)
     return sum(_count_columns(type.field(number).type) for number in range(type.num_fields)) or 1
 
 
-def _span(chunk: Any) -> tuple[int, int]:
-    start = min(chunk.data_page_offset or math.inf, chunk.dictionary_page_offset or math.inf)
-    return (0, 0) if start == math.inf else (int(start), int(start + chunk.total_compressed_size))
+def _span(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
+    """Where a column chunk's bytes start and stop."""
+    offsets = [offset for offset in (chunk.data_page_offset, chunk.dictionary_page_offset) if offset]
+    if not offsets:
+        return 0, 0
+    return min(offsets), min(offsets) + chunk.total_compressed_size
 
 
 class _Spans(io.RawIOBase):
@@ -205,7 +216,8 @@ class _Spans(io.RawIOBase):
         self._blocks = in_parallel(lambda span: self._location.read(*span), merged)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        self._position = origins[whence] + offset
         return self._position
 
     def readable(self) -> bool:
@@ -216,7 +228,10 @@ class _Spans(io.RawIOBase):
 
     def read(self, size: int = -1) -> bytes:
         start = self._position
-        stop = self._position = self._size if size < 0 else min(start + size, self._size)
+        stop = self._size
+        if size >= 0:
+            stop = min(start + size, stop)
+        self._position = stop
         place = bisect.bisect_right(self._starts, start) - 1
         if place >= 0 and stop - self._starts[place] <= len(self._blocks[place]):
             return self._blocks[place][start - self._starts[place] : stop - self._starts[place]]

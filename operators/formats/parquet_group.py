@@ -6,7 +6,7 @@ import bisect
 import io
 import tempfile
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -30,12 +30,13 @@ class RowGroup:
     def __init__(self, file: ParquetFile, group: int, unit: Unit, shared_spool: IO[bytes] | None = None) -> None:
         self._location, self._unit = file.location, unit
         self._rows = int(file.starts[group + 1] - file.starts[group])
-        self._source: Iterator[Any] = file.batches(
-            group, unit, _SCATTERED_BATCH_BYTES if shared_spool else _BATCH_BYTES
-        )
+        batch_bytes = _BATCH_BYTES
+        if shared_spool:
+            batch_bytes = _SCATTERED_BATCH_BYTES
+        self._source: Iterator[pa.RecordBatch] = file.batches(group, unit, batch_bytes)
         self._starts = [0]
-        self._kept: list[dict[Path, Any] | tuple[int, int]] = []  # Fields, or a span of the spool.
-        self._last: tuple[int, dict[Path, Any]] = (-1, {})
+        self._kept: list[dict[Path, pa.Array] | tuple[int, int]] = []  # Fields, or a span of the spool.
+        self._last: tuple[int, dict[Path, pa.Array]] = (-1, {})
         self._spool, self._is_scattered = shared_spool, shared_spool is not None
         self._memory = 0
 
@@ -46,23 +47,29 @@ class RowGroup:
 
     @property
     def nbytes(self) -> int:
-        return (
-            GROUP_BYTES
-            if self.is_open
-            else min(GROUP_BYTES, self._memory + 1000 * len(self._unit) + 200 * len(self._kept))
-        )
+        if self.is_open:
+            return GROUP_BYTES
+        return min(GROUP_BYTES, self._memory + 1000 * len(self._unit) + 200 * len(self._kept))
 
-    def take(self, path: Path, rows: Array) -> list[Any]:
+    def take(self, path: Path, rows: Array) -> list[pa.Array]:
         """A field's values in ascending `rows`, in one or more arrays."""
-        self._advance(self._rows - 1 if self._is_scattered or self._rows <= _ONE_PAGE_ROWS else int(rows[-1]))
+        if self._is_scattered or self._rows <= _ONE_PAGE_ROWS:
+            self._advance(self._rows - 1)
+        else:
+            self._advance(int(rows[-1]))
         first, last = (bisect.bisect_right(self._starts, int(row)) - 1 for row in (rows[0], rows[-1]))
-        parts = np.split(rows, np.searchsorted(rows, self._starts[first + 1 : last + 1])) if last > first else [rows]
+        parts = [rows]
+        if last > first:
+            parts = np.split(rows, np.searchsorted(rows, self._starts[first + 1 : last + 1]))
         arrays = []
         for number, part in enumerate(parts, first):
-            if len(part):
-                array, start = self._batch(number)[path], self._starts[number]
-                is_run = part[-1] - part[0] == len(part) - 1
-                arrays.append(array.slice(part[0] - start, len(part)) if is_run else array.take(part - start))
+            if not len(part):
+                continue
+            array, start = self._batch(number)[path], self._starts[number]
+            if part[-1] - part[0] == len(part) - 1:
+                arrays.append(array.slice(part[0] - start, len(part)))
+            else:
+                arrays.append(array.take(part - start))
         if self._is_scattered:
             self._last = -1, {}
         return arrays
@@ -70,7 +77,8 @@ class RowGroup:
     def _advance(self, row: int) -> None:
         """Decode up to and including `row`."""
         while self._starts[-1] <= row:
-            if (batch := next(self._source, None)) is None:
+            batch = next(self._source, None)
+            if batch is None:
                 raise SourceError(f"{self._location} is damaged: a row group ends early. Restore the file.")
             self._last = len(self._kept), fields_of(batch, self._unit)
             if self._memory < GROUP_BYTES and not self._is_scattered:
@@ -86,7 +94,7 @@ class RowGroup:
         if self._starts[-1] >= self._rows:
             self._source = iter(())  # Frees the decoder and what it fetched.
 
-    def _batch(self, number: int) -> dict[Path, Any]:
+    def _batch(self, number: int) -> dict[Path, pa.Array]:
         kept = self._kept[number]
         if isinstance(kept, dict):
             return kept

@@ -13,6 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ..schema import MAX_NESTING, MAX_ROW_BYTES
 from ..storage import Location
@@ -28,9 +29,13 @@ _ENCODINGS = {"PLAIN", "RLE", "PLAIN_DICTIONARY", "RLE_DICTIONARY"}
 _DATA, _DICTIONARY, _DATA_V2 = 0, 2, 3
 _KIND, _SIZE, _STORED_SIZE, _CRC = 1, 2, 3, 4
 _DETAILS = {_DATA: 5, _DICTIONARY: 7, _DATA_V2: 8}
+# The fields of those details.
+_COUNT, _LEVEL_BYTES, _IS_COMPRESSED = 1, 5, 7
+_ENCODING = {_DATA: 2, _DATA_V2: 4}
+_PLAIN = 0
 
 
-def has_large_pages(location: Location, span: tuple[int, int], chunk: Any) -> bool:
+def has_large_pages(location: Location, span: tuple[int, int], chunk: pq.ColumnChunkMetaData) -> bool:
     """Whether `stream_values` can read the column chunk, and by its first page should."""
     if chunk.total_uncompressed_size <= LARGE_PAGE_BYTES or chunk.physical_type != "BYTE_ARRAY":
         return False
@@ -57,35 +62,60 @@ def stream_values(location: Location, span: tuple[int, int], codec: str, depth: 
             while chunk.peek(1):
                 header = _struct(chunk)
                 kind, details = header[_KIND], header[_DETAILS[header[_KIND]]]
-                if not 0 <= (count := details[1]) <= _MAX_PAGE_VALUES:
+                count = details[_COUNT]
+                if not 0 <= count <= _MAX_PAGE_VALUES:
                     raise OSError(f"a page declares {count:,} values")
-                stored = _stream(blocks := _stored(chunk, header))
-                levels = _exactly(stored, details[5]) if kind == _DATA_V2 else b""
-                is_compressed = kind != _DATA_V2 or details.get(7, True)
-                page = _decompressed(stored, codec) if is_compressed else stored
+                blocks = _stored(chunk, header)
+                levels, page = _open_page(_stream(blocks), kind, details, codec, depth)
                 if kind == _DICTIONARY:
                     for _ in range(count):
                         ends.append(ends[-1] + dictionary.write(_prefixed(page)))
                 else:
-                    levels = _prefixed(page) if kind == _DATA and depth else levels
-                    present = [n == depth for n in _runs(io.BytesIO(levels), depth.bit_length(), count)]
-                    if details[2 if kind == _DATA else 4] == 0:  # Plain.
-                        yield from (_prefixed(page) if is_there else None for is_there in present)
+                    present = [level == depth for level in _runs(io.BytesIO(levels), depth.bit_length(), count)]
+                    if details[_ENCODING[kind]] == _PLAIN:
+                        values = (_prefixed(page) for _ in range(sum(present)))
                     else:
-                        numbers = iter(_runs(page, _exactly(page, 1)[0], sum(present)) if any(present) else ())
-                        yield from (entry(next(numbers)) if is_there else None for is_there in present)
+                        values = (entry(number) for number in _dictionary_numbers(page, sum(present)))
+                    for is_there in present:
+                        if is_there:
+                            yield next(values)
+                        else:
+                            yield None
                 for _ in blocks:
                     pass
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise OSError(f"a page makes no sense: {error!r}") from error
 
 
+def _open_page(
+    stored: IO[bytes], kind: int, details: dict[int, Any], codec: str, depth: int
+) -> tuple[bytes, IO[bytes]]:
+    """A page's definition levels, and a stream of its values."""
+    if kind == _DATA_V2:
+        levels = _exactly(stored, details[_LEVEL_BYTES])
+        if not details.get(_IS_COMPRESSED, True):
+            return levels, stored
+        return levels, _decompressed(stored, codec)
+    page = _decompressed(stored, codec)
+    if kind == _DATA and depth:
+        return _prefixed(page), page
+    return b"", page
+
+
+def _dictionary_numbers(page: IO[bytes], count: int) -> list[int]:
+    if not count:
+        return []
+    return _runs(page, _exactly(page, 1)[0], count)
+
+
 def _stored(chunk: IO[bytes], header: dict[int, Any]) -> Iterator[bytes]:
     """A page's bytes. The checksum is checked before the last ones are given."""
     crc, left = 0, header[_STORED_SIZE]
     while left > 0:
-        crc = zlib.crc32(block := _exactly(chunk, min(left, _BLOCK_BYTES)), crc)
-        if not (left := left - len(block)) and crc != header.get(_CRC, crc) % 2**32:
+        block = _exactly(chunk, min(left, _BLOCK_BYTES))
+        crc = zlib.crc32(block, crc)
+        left -= len(block)
+        if not left and crc != header.get(_CRC, crc) % 2**32:
             raise OSError("a page does not match its checksum")
         yield block
 
@@ -93,21 +123,29 @@ def _stored(chunk: IO[bytes], header: dict[int, Any]) -> Iterator[bytes]:
 def _decompressed(stored: IO[bytes], codec: str) -> IO[bytes]:
     if codec == "SNAPPY":
         return _stream(_unsnap(stored))
-    page: IO[bytes] = stored if codec == "UNCOMPRESSED" else pa.CompressedInputStream(stored, codec.lower())
+    if codec == "UNCOMPRESSED":
+        return stored
+    page: IO[bytes] = pa.CompressedInputStream(stored, codec.lower())
     return page
 
 
 def _unsnap(stored: IO[bytes]) -> Iterator[bytes]:
-    """Raw Snappy, which no library streams. Picture files do not compress, so it is mostly long literals."""
+    """Decompress raw Snappy, which no library streams. Picture files do not compress, so it is mostly long literals."""
     left, out, given = _varint(stored), bytearray(), 0
     while left > 0:
-        size, kind = divmod(tag := _exactly(stored, 1)[0], 4)
-        if kind == 0:
-            size = 1 + (size if size < 60 else int.from_bytes(_exactly(stored, size - 59), "little"))
+        tag = _exactly(stored, 1)[0]
+        size, kind = divmod(tag, 4)
+        if kind == 0:  # A literal. A long one's size follows the tag.
+            if size >= 60:
+                size = int.from_bytes(_exactly(stored, size - 59), "little")
+            size += 1
             out += _exactly(stored, size)
-        else:
+        else:  # A copy of earlier bytes.
             back = int.from_bytes(_exactly(stored, 1 << (kind - 1)), "little")
-            size, back = (4 + size % 8, back + (tag >> 5 << 8)) if kind == 1 else (size + 1, back)
+            if kind == 1:
+                size, back = 4 + size % 8, back + (tag >> 5 << 8)
+            else:
+                size += 1
             if not 0 < back <= len(out):
                 raise OSError("its Snappy data refers to bytes that are not there")
             start = len(out) - back
@@ -123,7 +161,9 @@ def _runs(file: IO[bytes], bits: int, count: int) -> list[int]:
     """Parquet's mix of repeated and bit-packed numbers."""
     if bits > 32:
         raise OSError(f"a page declares numbers of {bits} bits")
-    numbers: list[int] = [] if bits else [0] * count
+    if not bits:
+        return [0] * count
+    numbers: list[int] = []
     while len(numbers) < count:
         length, is_packed = divmod(_varint(file), 2)
         length = min(length, count - len(numbers))
@@ -139,9 +179,15 @@ def _struct(file: IO[bytes], depth: int = 0) -> dict[int, Any]:
     """A struct of Thrift's compact protocol, by field number, with the types that page headers use."""
     fields: dict[int, Any] = {}
     number = 0
-    while tag := _exactly(file, 1)[0]:
+    while True:
+        tag = _exactly(file, 1)[0]
+        if not tag:
+            return fields
         step, kind = divmod(tag, 16)
-        number = number + step if step else _signed(file)
+        if step:
+            number += step
+        else:
+            number = _signed(file)
         if kind in (1, 2):
             fields[number] = kind == 1
         elif kind in (4, 5, 6):
@@ -152,7 +198,6 @@ def _struct(file: IO[bytes], depth: int = 0) -> dict[int, Any]:
             fields[number] = _struct(file, depth + 1)
         else:
             raise OSError("a page's header is unreadable")
-    return fields
 
 
 def _varint(file: IO[bytes]) -> int:
@@ -175,9 +220,11 @@ def _prefixed(file: IO[bytes]) -> bytes:
 
 
 def _exactly(file: IO[bytes], size: int) -> bytes:
-    if not 0 <= size <= MAX_ROW_BYTES or len(data := file.read(size)) != size:
-        raise OSError(f"a page lacks {size:,} bytes that it declares")
-    return data
+    if 0 <= size <= MAX_ROW_BYTES:
+        data = file.read(size)
+        if len(data) == size:
+            return data
+    raise OSError(f"a page lacks {size:,} bytes that it declares")
 
 
 def _stream(blocks: Iterable[bytes]) -> io.BufferedReader:

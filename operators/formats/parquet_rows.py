@@ -6,7 +6,7 @@ import contextlib
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import IO, Any, TypeAlias
+from typing import IO, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -32,25 +32,36 @@ _GROUP_CACHE_BYTES = 8 * GROUP_BYTES
 
 def compact(rows: Array) -> RowNumbers:
     """Row numbers as a range where they are one, so that a plan stays small."""
-    step = int(rows[1] - rows[0]) if len(rows) > 1 else 1
+    step = 1
+    if len(rows) > 1:
+        step = int(rows[1] - rows[0])
     if len(rows) and step > 0 and (np.diff(rows) == step).all():
         return range(int(rows[0]), int(rows[-1]) + 1, step)
     return rows
 
 
+def _check_count(rows: int) -> None:
+    if rows > MAX_EPISODE_ROWS:
+        raise SourceError(f"The episode has {rows:,} rows, and the limit is {MAX_EPISODE_ROWS:,}. Split it.")
+
+
 def expand(rows: RowNumbers) -> Array:
-    if len(rows) > MAX_EPISODE_ROWS:
-        raise SourceError(f"The episode has {len(rows):,} rows, and the limit is {MAX_EPISODE_ROWS:,}. Split it.")
-    return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+    _check_count(len(rows))
+    if isinstance(rows, range):
+        return np.arange(rows.start, rows.stop, rows.step)
+    return rows
 
 
 def spaced(entries: Iterable[Entry], shared: Iterable[int]) -> list[Entry]:
     """Keep tasks from starting where it is dear. One that starts at an entry fetches its `shared` bytes again."""
     result, since = [], 0
     for entry, cost in zip(entries, shared, strict=True):
-        follows = cost > _SMALL_FILE_BYTES and since < 4 * cost
-        since = since * follows + entry.size
-        result.append(replace(entry, follows=True) if follows else entry)
+        if cost > _SMALL_FILE_BYTES and since < 4 * cost:
+            since += entry.size
+            result.append(replace(entry, follows=True))
+        else:
+            since = entry.size
+            result.append(entry)
     return result
 
 
@@ -72,21 +83,32 @@ class ParquetCache:
 
         def open(file: tuple[Location, FileInfo]) -> ParquetFile:
             location, info = file
-            return ParquetFile(location, info, location.read() if are_few and info.size <= _SMALL_FILE_BYTES else None)
+            if are_few and info.size <= _SMALL_FILE_BYTES:
+                return ParquetFile(location, info, location.read())
+            return ParquetFile(location, info)
 
         found = {location: self._files[location] for location, _ in files if location in self._files}
         missing = [file for file in files if file[0] not in found]
-        for file in map(open, missing) if all(at.is_local for at, _ in missing) else in_parallel(open, missing):
+        if all(location.is_local for location, _ in missing):
+            opened = [open(file) for file in missing]
+        else:
+            opened = in_parallel(open, missing)
+        for file in opened:
             found[file.location] = self._files[file.location] = file
         return [found[location] for location, _ in files]
 
-    def take(self, file: ParquetFile, number: int, path: Path, rows: Array, is_scattered: bool) -> list[Any]:
-        unit = file.small if path in file.small else (path,)
+    def take(self, file: ParquetFile, number: int, path: Path, rows: Array, is_scattered: bool) -> list[pa.Array]:
+        """A field's values in ascending `rows` of the row group `number`."""
+        unit: Unit = (path,)
+        if path in file.small:
+            unit = file.small
         key = (file.location, number, unit)
-        if (group := self._groups.pop(key, None)) is None:  # One that raises is not put back.
-            if spools := is_scattered and path not in file.small:
-                self._spool = self._spool or tempfile.TemporaryFile()  # noqa: SIM115  Closed with the cache.
-            group = RowGroup(file, number, unit, self._spool if spools else None)
+        group = self._groups.pop(key, None)  # One that raises is not put back.
+        if group is None and is_scattered and path not in file.small:
+            self._spool = self._spool or tempfile.TemporaryFile()  # noqa: SIM115  Closed with the cache.
+            group = RowGroup(file, number, unit, self._spool)
+        elif group is None:
+            group = RowGroup(file, number, unit)
         arrays = group.take(path, rows)
         self._groups[key] = group
         return arrays
@@ -105,7 +127,10 @@ class ParquetCache:
 
 
 class Rows:
-    """Rows `numbers[i]` of `files[owners[i]]`. Making them releases what only the episode before needed."""
+    """An episode's rows, to be read field by field. Row i is row `numbers[i]` of `files[owners[i]]`.
+
+    Making them releases what only the episode before needed.
+    """
 
     def __init__(self, cache: ParquetCache, files: Sequence[ParquetFile], owners: Array, numbers: Array) -> None:
         self._cache, self._files, self._owners, self._numbers = cache, files, owners, numbers
@@ -117,7 +142,7 @@ class Rows:
             self._groups[own] = np.searchsorted(file.starts, numbers[own], "right") - 1
         self._whole = self._partition(0, len(numbers))
         self._is_scattered = any(rows[-1] - rows[0] >= len(rows) for _, _, rows in self._whole[0])
-        self.types: dict[Path, Any] = {}
+        self.types: dict[Path, pa.DataType] = {}
         for file in files:
             self.types |= {path: type for path, type in file.types.items() if not self._is_typed(path)}
         cache.keep_open({(file.location, group) for file, group, _ in self._whole[0]})
@@ -125,7 +150,8 @@ class Rows:
     @classmethod
     def of(cls, cache: ParquetCache, pieces: Sequence[tuple[ParquetFile, RowNumbers]]) -> Rows:
         counts = [len(rows) for _, rows in pieces]
-        owners = np.repeat(np.arange(len(pieces)), counts) if len(expand(range(sum(counts)))) else np.empty(0, int)
+        _check_count(sum(counts))
+        owners = np.repeat(np.arange(len(pieces)), counts)
         numbers = np.concatenate([expand(rows) for _, rows in pieces], dtype=np.int64)
         return cls(cache, [file for file, _ in pieces], owners, numbers)
 
@@ -142,24 +168,33 @@ class Rows:
         return all(path in file.small or path not in file.types for file in self._files)
 
     def where(self, row: int = 0) -> Location:
-        return self._files[self._owners[row] if len(self) else 0].location
+        if not len(self):
+            return self._files[0].location
+        return self._files[int(self._owners[row])].location
 
     def _partition(self, start: int, stop: int) -> tuple[list[tuple[ParquetFile, int, Array]], Array | None]:
         """The ascending rows of each row group, and the order that puts them back, unless they are in it."""
         numbers, groups, owners = self._numbers[start:stop], self._groups[start:stop], self._owners[start:stop]
+        if not len(numbers):
+            return [], None
         labels = owners.astype(np.int64) << 32 | groups
         _, firsts, inverse = np.unique(labels, return_index=True, return_inverse=True)
         order = np.lexsort((numbers, firsts[inverse]))
         parts = []
-        for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else []:
+        for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
             file, group = self._files[owners[rows[0]]], int(groups[rows[0]])
             parts.append((file, group, numbers[rows] - file.starts[group]))
-        return parts, np.argsort(order) if (np.diff(order) < 0).any() else None
+        if (np.diff(order) < 0).any():
+            return parts, np.argsort(order)
+        return parts, None
 
-    def arrow(self, path: Path, start: int = 0, stop: int | None = None) -> Any:
+    def arrow(self, path: Path, start: int = 0, stop: int | None = None) -> pa.Array:
         """Rows `start:stop` of a field. It is null in the rows of a file that lacks it."""
-        stop = len(self) if stop is None else stop
-        parts, order = self._whole if stop - start == len(self) else self._partition(start, stop)
+        if stop is None:
+            stop = len(self)
+        parts, order = self._whole
+        if stop - start != len(self):
+            parts, order = self._partition(start, stop)
         arrays = []
         for file, group, rows in parts:
             if path in file.types:
@@ -176,8 +211,11 @@ class Rows:
                 raise SourceError(
                     f"{'.'.join(path)!r} changes its type within the episode, which starts in {self.where()} ({error})."
                 ) from error
-        joined = pa.concat_arrays(arrays) if arrays else pa.array([], self.types[path])
-        return joined if order is None else joined.take(order)
+        if not arrays:
+            return pa.array([], self.types[path])
+        if order is None:
+            return pa.concat_arrays(arrays)
+        return pa.concat_arrays(arrays).take(order)
 
     def values(self, path: Path, start: int = 0, stop: int | None = None) -> Values:
         try:
@@ -202,11 +240,14 @@ class Rows:
 
         if self.is_small(path) or not len(self):
             values = read(0, len(self))
-            return as_column(values) if isinstance(values, list) else values
+            if isinstance(values, list):
+                return as_column(values)
+            return values
         type = as_column(read(0, 1)).type
 
         def read_alike(start: int, stop: int) -> Values:
-            found = as_column(values := read(start, stop))
+            values = read(start, stop)
+            found = as_column(values)
             if (
                 found.gaps
                 or found.type.shape != type.shape

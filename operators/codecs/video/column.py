@@ -22,7 +22,11 @@ _DEPTH_CODES = 4096
 
 def pixel_format_of(type: ColumnType) -> str | None:
     shape = type.shape or ()
-    return _PIXEL_FORMATS.get((type.dtype, (*shape, 1)[2])) if len(shape) in (2, 3) and all(shape) else None
+    if len(shape) == 2:
+        shape = (*shape, 1)
+    if len(shape) != 3 or not all(shape):
+        return None
+    return _PIXEL_FORMATS.get((type.dtype, shape[2]))
 
 
 @dataclass(frozen=True)
@@ -43,13 +47,15 @@ def _depths(scale: DepthScale, dtype: str) -> Array:
     if scale.log:
         near, far = scale.near + scale.shift, scale.far + scale.shift
         metres = near * (far / near) ** fraction - scale.shift
-    values: Array = np.rint(metres * 1000).clip(0, 65535) if dtype == "uint16" else metres
+    values: Array = metres
+    if dtype == "uint16":
+        values = np.rint(metres * 1000).clip(0, 65535)
     return values.astype(dtype)
 
 
 @dataclass(frozen=True)
 class Clip:
-    """Start decoding `file` at the keyframe `packet`, skip frames, and take `count`."""
+    """A run of frames: start decoding `file` at the keyframe `packet`, skip `skip` frames, and take `count`."""
 
     file: VideoFile
     packet: int
@@ -69,7 +75,10 @@ class Clip:
 
 
 class VideoColumn(Column):
-    """Clips end to end. With `depth`, frames hold 12-bit codes, and rows hold the depths that those stand for."""
+    """A column whose rows are the frames of clips, end to end.
+
+    With `depth`, frames hold 12-bit codes, and rows hold the depths that those stand for.
+    """
 
     def __init__(self, type: ColumnType, clips: Sequence[Clip], codec: Codec, depth: DepthScale | None = None) -> None:
         super().__init__(type, sum(clip.count for clip in clips))
@@ -101,15 +110,17 @@ class VideoColumn(Column):
         return cls(ColumnType(dtype, (*first.table.size, *channels)), clips, codec, depth)
 
     def read(self, start: int, stop: int) -> Array:
-        self.read_into(rows := np.empty((stop - start, *(self.type.shape or ())), self.type.dtype), start)
+        rows = np.empty((stop - start, *(self.type.shape or ())), self.type.dtype)
+        self.read_into(rows, start)
         return rows
 
     def read_into(self, out: Array, start: int) -> None:
         """Fill the contiguous `out`, which has the column's type, with the rows from `start` on."""
-        pixel_format = "gray12le" if self.depth else pixel_format_of(self.type)
+        pixel_format, frames = pixel_format_of(self.type), out
+        if self.depth:
+            pixel_format, frames = "gray12le", np.empty(out.shape, np.uint16)
         if pixel_format is None:
             raise EpisodeError(f"Video cannot hold rows of {self.type}. Expected 8-bit pictures or 16-bit depth.")
-        frames = np.empty(out.shape, np.uint16) if self.depth else out
         row = 0
         for clip in self._clips(start, start + len(out)):
             decode_into(frames[row : row + clip.count], clip.file, clip.first_frame, pixel_format)

@@ -15,6 +15,7 @@ from .table import PacketTable
 
 _FETCH_BYTES = 4 * 2**20
 _MAX_PACKET_BYTES = 256 * 2**20
+_H264_IDR, _HEVC_BLA_OR_IDR = 5, range(16, 21)  # The unit types of pictures that reset a decoder.
 
 
 def checksums(packets: Iterable[memoryview]) -> Array:
@@ -22,7 +23,10 @@ def checksums(packets: Iterable[memoryview]) -> Array:
 
 
 class VideoFile:
-    """`load` returns the packet table, and caches it. `read(start, stop)` returns bytes of the file."""
+    """Fetches a video's packets, wherever the file lies.
+
+    `load` returns the packet table, and caches it. `read(start, stop)` returns bytes of the file.
+    """
 
     error: type[RollmillError] = SourceError
     advice = "Restore the file, or skip its episodes."
@@ -54,7 +58,9 @@ class VideoFile:
         stops = starts + table.sizes[packets]
         while len(packets):
             fits = (starts >= starts[0]) & (stops <= starts[0] + _FETCH_BYTES)
-            count = len(fits) if fits.all() else max(1, int(np.argmin(fits)))
+            count = len(fits)
+            if not fits.all():
+                count = max(1, int(np.argmin(fits)))
             start, stop = int(starts[0]), int(stops[:count].max())
             if stop - start > _MAX_PACKET_BYTES:
                 raise ValueError(f"packet {packets[0]} declares {stop - start:,} bytes")
@@ -63,21 +69,26 @@ class VideoFile:
                 raise ValueError(f"it is cut short: packet {packets[count - 1]} ends at byte {stop:,}")
             spans = zip((starts[:count] - start).tolist(), (stops[:count] - start).tolist(), strict=True)
             found = [block[a:b] for a, b in spans]
-            if table.checksums is not None and (wrong := checksums(found) != table.checksums[packets[:count]]).any():
-                raise ValueError(f"packet {packets[wrong.argmax()]} does not match its checksum")
+            if table.checksums is not None:
+                wrong = checksums(found) != table.checksums[packets[:count]]
+                if wrong.any():
+                    raise ValueError(f"packet {packets[wrong.argmax()]} does not match its checksum")
             yield packets[:count], found
             packets, starts, stops = packets[count:], starts[count:], stops[count:]
 
     def starts_afresh(self, key: int) -> bool:
         """Whether a keyframe resets the decoder, so that it may follow other footage. An open GOP's does not."""
         table = self.table
-        if (setup := decoder_setup(table.parameters)) is None:
+        setup = decoder_setup(table.parameters)
+        if setup is None:
             return True
         is_h264 = setup[0] == b"avcC"
         prefix = unit_length_bytes(*setup)
         _, (units,) = next(self.fetch(table, np.array([key])))
         while len(units) > prefix:
-            if units[prefix] & 31 == 5 if is_h264 else 16 <= units[prefix] >> 1 <= 20:  # An IDR or BLA picture.
+            if is_h264 and units[prefix] & 31 == _H264_IDR:
+                return True
+            if not is_h264 and units[prefix] >> 1 in _HEVC_BLA_OR_IDR:
                 return True
             units = units[prefix + int.from_bytes(units[:prefix]) :]
         return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -49,7 +49,9 @@ def find_header(head: bytes, read: Callable[[int, int], bytes], size: int) -> tu
     for _ in range(_MAX_TOP_BOXES):
         if position + 8 > size:
             break
-        start = head[position : position + 16] if position + 16 <= len(head) else read(position, position + 16)
+        start = head[position : position + 16]
+        if len(start) < 16:
+            start = read(position, position + 16)
         kind, _, length = _box_start(memoryview(start), size - position)
         if kind == b"moov" and position + length <= size:
             if length > MAX_HEADER_BYTES:
@@ -80,10 +82,14 @@ def _parse_track(moov: memoryview, track: memoryview) -> PacketTable:
     same_size, count = struct.unpack_from(">II", tables[b"stsz"], 4)
     if count > MAX_PACKETS:
         raise ValueError(f"it declares {count:,} frames, and the limit is {MAX_PACKETS:,}")
-    sizes = np.full(count, same_size) if same_size else _rows(tables[b"stsz"][4:], ">u4", 1)[:, 0]
+    sizes = np.full(count, same_size)
+    if not same_size:
+        sizes = _rows(tables[b"stsz"][4:], ">u4", 1)[:, 0]
 
     durations = _expand(tables[b"stts"], count)
-    ticks = np.cumsum(durations) - durations + (_expand(tables[b"ctts"], count) if b"ctts" in tables else 0)
+    ticks = np.cumsum(durations) - durations
+    if b"ctts" in tables:
+        ticks += _expand(tables[b"ctts"], count)
     timescale = _timescale(_child(track, b"mdia", b"mdhd"))
     pause, first_tick = _edit(track, ticks)
     times = (ticks - first_tick) / timescale + pause / _timescale(_child(moov, b"mvhd"))
@@ -91,11 +97,15 @@ def _parse_track(moov: memoryview, track: memoryview) -> PacketTable:
     rate = timescale * len(steps) / max(1, int(steps.sum()))
     fps = frame_rate(min(max(rate, _FPS_RANGE[0]), _FPS_RANGE[1]))
 
-    keys = _rows(tables[b"stss"], ">u4", 1)[:, 0] - 1 if b"stss" in tables else np.arange(count)
+    keys = np.arange(count)
+    if b"stss" in tables:
+        keys = _rows(tables[b"stss"], ">u4", 1)[:, 0] - 1
     if len(keys) and (keys[0] < 0 or keys[-1] >= count or (np.diff(keys) <= 0).any()):
         raise ValueError("its list of keyframes is damaged")
     own = dict(_boxes(moov)).get(_CHECKSUMS)
-    checksums = None if own is None else np.frombuffer(own, ">u4", count).astype(np.uint32)
+    checksums = None
+    if own is not None:
+        checksums = np.frombuffer(own, ">u4", count).astype(np.uint32)
     parameters = _parameters(tables[b"stsd"][8:])
     offsets = _offsets(tables, sizes)
     sizes, keys = sizes.astype(np.uint32), keys.astype(np.int32)
@@ -109,8 +119,11 @@ def _is_turned(track: memoryview) -> bool:
 
 
 def _offsets(tables: dict[bytes, memoryview], sizes: Array) -> Array:
-    """Packets lie end to end in chunks, of which only the starts are listed."""
-    chunks = (_rows(tables[b"co64"], ">u8", 1) if b"co64" in tables else _rows(tables[b"stco"], ">u4", 1))[:, 0]
+    """Where each packet starts. Packets lie end to end in chunks, of which only the starts are listed."""
+    name, dtype = b"stco", ">u4"
+    if b"co64" in tables:
+        name, dtype = b"co64", ">u8"
+    chunks = _rows(tables[name], dtype, 1)[:, 0]
     runs = _rows(tables[b"stsc"], ">u4", 3)
     lengths = runs[np.searchsorted(runs[:, 0], np.arange(len(chunks)) + 1, "right") - 1, 1]
     firsts = np.cumsum(lengths) - lengths
@@ -180,7 +193,10 @@ def _edit(track: memoryview, ticks: Array) -> tuple[int, int]:
     except KeyError:
         # B-frames put the first frame late, which an edit would undo.
         return 0, min(ticks[:_MAX_REORDERED].tolist(), default=0)
-    edits = list(struct.iter_unpack(">QqI" if box[0] else ">IiI", box[8:]))
+    layout = ">IiI"
+    if box[0]:  # The version with 64-bit times.
+        layout = ">QqI"
+    edits = list(struct.iter_unpack(layout, box[8:]))
     starts = [start for _, start, _ in edits if start >= 0]
     if len(starts) > 1:
         raise NotPlainMp4
@@ -188,7 +204,10 @@ def _edit(track: memoryview, ticks: Array) -> tuple[int, int]:
 
 
 def _timescale(box: memoryview) -> int:
-    (timescale,) = struct.unpack_from(">I", box, 20 if box[0] else 12)
+    offset = 12
+    if box[0]:  # The version with 64-bit times.
+        offset = 20
+    (timescale,) = struct.unpack_from(">I", box, offset)
     if not timescale:
         raise ValueError("its time scale is zero")
     return int(timescale)
@@ -213,8 +232,11 @@ def _expand(box: memoryview, count: int) -> Array:
 def _box_start(data: memoryview, available: int) -> tuple[bytes, int, int]:
     """A box's kind, where its content starts, and its length."""
     length, kind = struct.unpack_from(">I4s", data)
-    start = 16 if length == 1 else 8
-    length = int.from_bytes(data[8:16]) if length == 1 else length or available
+    start = 8
+    if length == 1:  # A 64-bit length follows.
+        start, length = 16, int.from_bytes(data[8:16])
+    elif length == 0:
+        length = available
     if length < start:
         raise ValueError("its structure is damaged")
     return kind, start, length
@@ -237,7 +259,7 @@ def _box(kind: bytes, *parts: bytes) -> bytes:
     return b"".join([struct.pack(">I4s", 8 + sum(map(len, parts)), kind), *parts])
 
 
-def _table(kind: bytes, rows: Array | list[tuple[int, ...]]) -> bytes:
+def _table(kind: bytes, rows: Array | Sequence[tuple[int, ...]]) -> bytes:
     return _box(kind, struct.pack(">II", 0, len(rows)), np.asarray(rows, ">u4").tobytes())
 
 
@@ -274,14 +296,15 @@ def build_header(
     if lead.any():
         rows = np.stack([np.ones_like(lead), (lead + delay) * tick], 1)
         offsets = _box(b"ctts", struct.pack(">B3xI", 1, count), rows.astype(">i4").tobytes())  # Version 1 is signed.
+    chunks = min(count, 1)  # All packets lie in one, and a file without packets lists none.
     samples = [
         _box(b"stsd", struct.pack(">II", 0, 1), parameters),
-        _table(b"stts", [(count, tick)] if count else []),
+        _table(b"stts", [(count, tick)][:chunks]),
         offsets,
         _table(b"stss", keys + 1),
-        _table(b"stsc", [(1, count, 1)] if count else []),
+        _table(b"stsc", [(1, count, 1)][:chunks]),
         _box(b"stsz", struct.pack(">III", 0, 0, count), sizes.astype(">u4").tobytes()),
-        _table(b"stco", [(FIRST_PACKET_OFFSET,)] if count else []),
+        _table(b"stco", [(FIRST_PACKET_OFFSET,)][:chunks]),
     ]
     media = [
         _box(b"mdhd", struct.pack(">B19xIQH2x", 1, timescale, count * tick, 0x55C4)),  # The language is "und".

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...errors import MissingFileError
 from ...storage import Location, ScratchFolder, open_file
@@ -16,6 +16,10 @@ from .mp4 import ChangingParameters, NotPlainMp4, find_header, parse_header
 from .pyav import PixelConverter, may_change_parameters
 from .table import PacketTable
 
+if TYPE_CHECKING:
+    from av.container import InputContainer
+    from av.video.stream import VideoStream
+
 _HEAD_BYTES = 256
 _READ_AHEAD_BYTES = 2**20
 # Not playlists and the like, through which a file could make FFmpeg open other files and addresses.
@@ -24,6 +28,8 @@ _SAFE_TO_COPY = ("h264", "hevc", "av1", "vp9", "ffv1", "mjpeg")  # One frame a p
 
 
 class _SourceFile(VideoFile):
+    """A video outside a corpus. One that is not plain MP4 is read through a rewrapped copy."""
+
     def __init__(self, location: Location, size: int, scratch: ScratchFolder | None) -> None:
         super().__init__(location, self._read_bytes, lambda: self._table)
         self._location = location
@@ -48,21 +54,25 @@ class _SourceFile(VideoFile):
         return parse_header(self._location.read(*find_header(head, self._location.read, self._size)))
 
     def _read_bytes(self, start: int, stop: int) -> bytes | memoryview:
-        """From a bucket, read ahead and fetch no byte twice: a conversion goes through the file in order."""
+        """Bytes of the file. From a bucket, read ahead and fetch no byte twice, as conversions go in order."""
         if self._location.is_local:
             return self._location.read(start, stop)
         offset, block = self._block
         if not offset <= start <= stop <= offset + len(block):
-            kept = block[start - offset :] if offset <= start else b""
+            kept = b""
+            if offset <= start:
+                kept = block[start - offset :]
             end = min(max(stop, start + _READ_AHEAD_BYTES), self._size)
-            self._block = offset, block = start, kept + self._location.read(start + len(kept), end)
+            offset, block = start, kept + self._location.read(start + len(kept), end)
+            self._block = offset, block
         return memoryview(block)[start - offset : stop - offset]
 
 
 def open_video(location: Location, size: int | None = None, scratch: ScratchFolder | None = None) -> VideoFile:
     """Read a file's index. Other containers than plain MP4 are first rewrapped in a temporary file."""
     if size is None:
-        if (info := location.info()) is None or info.is_folder:
+        info = location.info()
+        if info is None or info.is_folder:
             raise MissingFileError(f"Cannot read {location}: there is no such file. Check the path.")
         size = info.size
     return _SourceFile(location, size, scratch)
@@ -92,7 +102,7 @@ def _as_plain_mp4(location: Location, path: Path, may_copy: bool) -> Path:
     return path
 
 
-def _copy_packets(source: Any, stream: Any, path: Path) -> None:
+def _copy_packets(source: InputContainer, stream: VideoStream, path: Path) -> None:
     import av
 
     context = stream.codec_context
@@ -114,8 +124,8 @@ def _copy_packets(source: Any, stream: Any, path: Path) -> None:
                 target.mux(packet)
 
 
-def _encode_exactly(source: Any, stream: Any, path: Path) -> None:
-    """For what MP4 cannot hold as it is: the decoded frames, without loss."""
+def _encode_exactly(source: InputContainer, stream: VideoStream, path: Path) -> None:
+    """Store the decoded frames without loss, where MP4 cannot hold the packets as they are."""
     context = stream.codec_context
     context.thread_count = 1
     context.options = {"err_detect": "crccheck+explode"}

@@ -12,8 +12,9 @@ from ...columns import Array
 
 
 class PacketTable:
-    """Packets are numbered in decoding order and frames in display order. Each packet holds one frame.
+    """The index of a video: finds the packets that a frame needs.
 
+    Packets are numbered in decoding order and frames in display order. Each packet holds one frame.
     `parameters` is the MP4 sample entry: all that a decoder is told before the first packet.
     """
 
@@ -73,7 +74,9 @@ class PacketTable:
     def next_key(self, packet: int) -> int:
         """The first keyframe from `packet` on, or the end."""
         position = int(self.keys.searchsorted(np.int32(packet)))
-        return int(self.keys[position]) if position < len(self.keys) else len(self)
+        if position == len(self.keys):
+            return len(self)
+        return int(self.keys[position])
 
     def end_of(self, key: int, stop: int) -> int:
         """The packet after the last that is needed to decode from `key` up to frame `stop`."""
