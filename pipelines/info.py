@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from ..operators.corpus.index import Index
+from ..operators.corpus.replacement import count_outdated
 from ..operators.corpus.selection import Selection
 from ..operators.corpus.shard import ColumnStorage, Shard
 from ..operators.corpus.snapshot import FORMAT_VERSION
@@ -37,12 +38,14 @@ def describe_corpus(index: Index) -> dict[str, Any]:
         for name, column in Shard.from_row(row).columns.items():
             columns[row["dataset"]][name, column.storage] += column.bytes
 
+    outdated = count_outdated(index)
     datasets = [
         {
             "name": entry.name,
             "source": entry.source,
             **{name: totals[id][name] for name in ("episodes", "steps", "shards", "bytes")},
             "not_live": dict(states[id]),
+            "outdated": outdated[entry.name],
             "columns": [
                 {"name": name, **storage.describe(), "bytes": size} for (name, storage), size in columns[id].items()
             ],

@@ -22,7 +22,7 @@ from .index import Index
 from .layout import Layout
 from .likeness import Likeness, has_same_summary, likeness
 from .provenance import Provenance, Row
-from .tables import DELETED, EVICTED, FAILED, FILTERED, LIVE, PAIR_SIDES, PAIRS, UNSETTLED, with_values
+from .tables import DELETED, EPISODES, EVICTED, FAILED, FILTERED, LIVE, PAIR_SIDES, PAIRS, UNSETTLED, live, with_values
 
 LOSSES = ("deletions", "labels", "pairs", "edits")
 _OUTDATED = "outdated:"  # Leads the source version of each row that an overwrite has yet to replace.
@@ -60,6 +60,14 @@ def version_of(row: Row) -> str | None:
 
 def outdated_rows(rows: pa.Table) -> pa.Table:
     return rows.filter(pc.starts_with(rows["source_version"], _OUTDATED))
+
+
+def count_outdated(index: Index) -> Counter[str]:
+    """By dataset, the episodes that an unfinished overwrite has yet to replace."""
+    counts: Counter[str] = Counter()
+    for rows in index.table(EPISODES).scan():
+        counts.update(index.datasets[id].name for id in live(outdated_rows(rows))["dataset"].to_pylist())
+    return counts
 
 
 def as_outdated(rows: pa.Table) -> pa.Table:

@@ -107,7 +107,7 @@ class Publisher:
                 if sync.survey.pairs and not sync.receipt.remaining(effect):
                     members = self._members(sync)
                     pairs = sync_pairs(draft, dataset.id, sync.survey.pairs, members, marks, sync.survey.terms.prune)
-                    effect.pairs_brought, effect.disputed_pairs, marks = pairs.brought, pairs.disputed, pairs.marks
+                    effect.pairs_brought, effect.pairs_disputed, marks = pairs.brought, pairs.disputed, pairs.marks
                 did_work = effect.outcomes.total() > effect.outcomes[KNOWN]
                 if did_work or draft.snapshot != before or stored is None:
                     reports[dataset.id] = sync.receipt.to_plain(effect) | {SOURCE_PAIRS: marks}

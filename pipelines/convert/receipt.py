@@ -19,7 +19,17 @@ from .survey import Survey, already_there
 # found = converted + already_there + filtered + failed + remaining. The others are part of those, or stand apart.
 COUNTS = (
     *("found", "converted", "already_there", "filtered", "failed", "remaining"),
-    *("replaced", "deleted", "removed", "kept", "overwritten", "dropped", "outdated", "pairs_brought"),
+    *(
+        "replaced",
+        "deleted",
+        "removed",
+        "kept",
+        "overwritten",
+        "dropped",
+        "outdated",
+        "pairs_brought",
+        "pairs_disputed",
+    ),
 )
 _LISTED = 100
 _LOSS_NOUNS = {"deletions": "deletion", "labels": "relabelling", "pairs": "preference pair", "edits": "edit"}
@@ -36,7 +46,7 @@ class Effect:
     carried: list[str] = field(default_factory=list)  # Keys whose labels or votes describe new content.
     outdated: int = 0  # Episodes that an overwrite has yet to replace.
     pairs_brought: int = 0
-    disputed_pairs: int = 0
+    pairs_disputed: int = 0
 
     def __add__(self, later: Effect) -> Effect:
         return Effect(
@@ -47,7 +57,7 @@ class Effect:
             self.carried + later.carried,
             later.outdated,
             later.pairs_brought,
-            later.disputed_pairs,
+            later.pairs_disputed,
         )
 
 
@@ -102,6 +112,7 @@ class Receipt:
             "dropped": dropped,
             "outdated": effect.outdated,
             "pairs_brought": effect.pairs_brought,
+            "pairs_disputed": effect.pairs_disputed,
             "curation_lost": {name: effect.lost[name] for name in LOSSES},
             "bytes": sum(entry.size for _, entry in (*survey.to_confirm, *survey.todo)),
             "tasks": self.tasks,
@@ -139,9 +150,9 @@ class Receipt:
                 f"The overwrite is unfinished: it has yet to replace {counted(effect.outdated, 'episode')}. The same "
                 "command goes on with it."
             )
-        if effect.disputed_pairs:
+        if effect.pairs_disputed:
             warnings.append(
-                f"The source has other votes for {counted(effect.disputed_pairs, 'preference pair')} that may have "
+                f"The source has other votes for {counted(effect.pairs_disputed, 'preference pair')} that may have "
                 "been voted on here too. The corpus keeps its own; to take the source's, use --prune."
             )
         return warnings

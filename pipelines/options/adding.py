@@ -72,6 +72,7 @@ class ConvertOptions(SourceOptions, ShardOptions, CorpusAccess, DryRun, RunOptio
     _: KW_ONLY
     on_error: Annotated[str, Flag("stop|skip", "At a bad episode, stop or set it aside.")] = "stop"
     overwrite: Overwrite = False
+    prune: Annotated[bool, Switch("Follow a source that shows less, even at the cost of labels and votes.")] = False
     check: Annotated[bool, Switch("Decode every stored frame, encoded or copied.")] = False
     task_size: Annotated[Size | None, Flag("SIZE", "How much of a source one task reads.")] = None
 

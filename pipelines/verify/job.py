@@ -8,6 +8,7 @@ from ...operators.corpus import history
 from ...operators.corpus.commit import Chain
 from ...operators.corpus.index import Index
 from ...operators.corpus.index_pages import is_page
+from ...operators.corpus.replacement import count_outdated
 from ...operators.corpus.selection import Selection
 from ...operators.corpus.tables import DATASETS, SHARDS, TABLES
 from ...operators.errors import CorpusError, UsageError
@@ -40,6 +41,9 @@ def verify(options: VerifyOptions) -> dict[str, Any]:
         if options.against_sources and not problems
         else None
     )
+    outdated = {}
+    if not problems:
+        outdated = dict(count_outdated(index))
     total = 0 if problems else index.count(SHARDS)
     checked = {"shards": 0, "episodes": 0, "bytes": 0}
     damage: list[Problem] = []  # What `repair` can mend.
@@ -71,6 +75,7 @@ def verify(options: VerifyOptions) -> dict[str, Any]:
                 "ok": status == "done",
                 "version": index.snapshot.version,
                 **checked,
+                "outdated": outdated,
                 **({"repaired": repaired} if options.repair else {}),
                 **({"sources": compared} if options.against_sources else {}),
                 "problems": [asdict(problem) for problem in sorted(problems, key=lambda problem: problem.file)],

@@ -15,7 +15,10 @@ def render(report: Report) -> Iterator[str]:
     for dataset in report["datasets"]:
         brief = len(report["datasets"]) > _DETAILED_DATASETS and not report["dry_run"]
         yield f"{dataset['name']} ({dataset['format']}): {_sum(dataset, report['dry_run'])}"
-        yield from _details(dataset, report["dry_run"], brief) if dataset["tasks"] else ()
+        if dataset["tasks"]:
+            yield from _details(dataset, report["dry_run"], brief)
+        if dataset["tasks"] or _has_news(dataset):
+            yield from _messages(dataset)
     for source in report["unreadable"]:
         yield f"unreadable: {source['reason']}"
     if report["ignored_files"]:
@@ -24,12 +27,17 @@ def render(report: Report) -> Iterator[str]:
         yield f"In all: {_sum(report, report['dry_run'])}"
     if report["dry_run"]:
         yield f"Dry run: {format_size(report['bytes'])} to read in {counted(report['tasks'], 'task')}. Nothing changed."
-    elif report["status"] == "done" and not report["tasks"] and not report["removed"]:
+    elif report["status"] == "done" and not report["tasks"] and not _has_news(report):
         yield f"Nothing to do: {report['corpus']} is up to date."
     elif report["version"] is not None:
         yield f"{report['corpus']} is at version {report['version']}, after {format_duration(report['seconds'])}."
     if was_stopped(report):
         yield "Stopped at the time limit. The same command does the rest."
+
+
+def _has_news(counts: Report) -> bool:
+    """Whether a run that had nothing to read still has something to tell."""
+    return any(counts[name] for name in ("removed", "dropped", "kept", "outdated", "pairs_brought", "pairs_disputed"))
 
 
 def _sum(counts: Report, dry_run: bool) -> str:
@@ -44,6 +52,11 @@ def _sum(counts: Report, dry_run: bool) -> str:
         "replaced": "changed in the source",
         "deleted": "deleted earlier",
         "removed": "gone from the source, removed",
+        "kept": "kept although the source differs",
+        "overwritten": "overwritten",
+        "dropped": "dropped by the overwrite",
+        "outdated": "not yet overwritten",
+        "pairs_brought": "pairs added or updated",
     }
     extra = "; ".join(f"{counts[name]:,} {text}" for name, text in notes.items() if counts[name])
     total = " + ".join(f"{count:,} {name}" for name, count in terms.items() if count is not None)
@@ -66,6 +79,9 @@ def _details(dataset: Report, dry_run: bool, brief: bool) -> Iterator[str]:
         yield f"  {name}: {psnr} on {counted(quality['frames'], 'sampled frame')}"
     if dataset["frames_checked"]:
         yield f"  {counted(dataset['frames_checked'], 'frame')} decoded as a check"
+
+
+def _messages(dataset: Report) -> Iterator[str]:
     reasons = [failure["reason"] for failure in dataset["failures"]]
     for label, messages in (("guess", dataset["guesses"]), ("warning", dataset["warnings"]), ("failed", reasons)):
         yield from (f"  {label}: {message}" for message in messages[:_LISTED])

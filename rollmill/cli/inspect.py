@@ -20,6 +20,10 @@ def _listed(values: Report) -> str:
     return ", ".join(f"{name.replace('_', ' ')} {text}" for name, text in texts.items())
 
 
+def _unfinished(episodes: int) -> str:
+    return f"An overwrite has yet to replace {counted(episodes, 'episode')}. Run that convert again."
+
+
 def render_info(report: Report) -> Iterator[str]:
     pairs = f", {counted(report['pairs'], 'preference pair')}" if report["pairs"] else ""
     yield f"{report['corpus']}@{report['version']}: {_totals(report)}{pairs}"
@@ -30,6 +34,8 @@ def render_info(report: Report) -> Iterator[str]:
         others = ", ".join(f"{count:,} {state}" for state, count in dataset["not_live"].items())
         yield ""
         yield f"{dataset['name']}: {_totals(dataset)}{f' (and {others})' if others else ''}"
+        if dataset["outdated"]:
+            yield f"  {_unfinished(dataset['outdated'])}"
         rows = ((c["name"], type_text(c), c["codec"], format_size(c["bytes"])) for c in dataset["columns"])
         yield from table(("column", "type", "stored as", "size"), rows, "  ")
 
@@ -81,6 +87,7 @@ def render_verify(report: Report) -> Iterator[str]:
             f" It affects {counted(problem['episodes'], 'episode')}." * bool(problem["episodes"])
         )
     yield from _render_sources(report["sources"]) if report.get("sources") else ()
+    yield from (f"{name}: {_unfinished(episodes)}" for name, episodes in report["outdated"].items())
     checked = f"{counted(report['episodes'], 'episode')} in {counted(report['shards'], 'shard')}"
     verdict = counted(len(report["problems"]), "problem") if report["problems"] else "no problems"
     yield f"Checked {checked} ({format_size(report['bytes'])}) of version {report['version']}: {verdict}."

@@ -8,6 +8,7 @@ import psutil
 import pytest
 import zarr
 from support.cli import committed, run_json, start, wait_until
+from support.converting import convert, curate, curation
 from support.samples import SHARED
 
 import rollmill
@@ -77,3 +78,27 @@ def test_gigabytes_convert_exactly_with_no_process_above_1_gb(path, s3, bucket):
             expected = array[ends[first - 1] if first else 0 : ends[first : first + 10][-1]]
             assert np.array_equal(np.concatenate(stored), expected)
             assert stored[0].dtype == expected.dtype
+
+
+@pytest.mark.slow
+def test_a_killed_overwrite_costs_no_episode_and_is_finished_by_the_same_command(demos, tmp_path, url, monkeypatch):
+    source = demos(numbers=range(30))
+    convert(source, url, name="d")
+    expected = curate(url)
+    command = ("convert", source, url, "--name=d", "--overwrite", "--task-size=1", "--transform=gate:wait")
+    (tmp_path / "gate.py").write_text(GATE)
+    (tmp_path / "closed").touch()
+    monkeypatch.chdir(tmp_path)
+
+    first = start(*command, "--workers", 2)
+    wait_until(lambda: rollmill.info(url)["datasets"][0]["outdated"])
+    first.kill()
+    first.wait()
+    left = rollmill.info(url)["datasets"][0]["outdated"]
+    assert curation(url) == expected
+    (tmp_path / "closed").unlink()
+
+    report = run_json(*command, "--workers", 2)
+
+    assert 0 < left == report["converted"] < 29
+    assert (report["outdated"], curation(url)) == (0, expected)

@@ -67,7 +67,9 @@ def test_one_that_stops_is_noticed_and_finished_by_the_same_command(demos, url, 
         with pytest.raises(ConflictError, match="overwrite to the stored settings is unfinished"):
             convert(source, url)
         assert rollmill.optimize(url, compression=f"zstd:{done}", workers=0, progress=False)["status"] == "done"
-        assert rollmill.verify(url, workers=0)["ok"]
+        verified = rollmill.verify(url, workers=0)
+        assert (verified["ok"], verified["outdated"]) == (True, {"demos.hdf5": 5 - done})
+        assert rollmill.info(url)["datasets"][0]["outdated"] == 5 - done
 
     report = convert(source, url, overwrite=True, **options)
 

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pytest
 import zarr
+from support.cli import run
 from support.converting import actions, convert, curate, curation, votes
 from support.episodes import ids, write_corpus
 from support.sources.d4rl import write_d4rl
@@ -313,3 +314,19 @@ def test_an_emptied_dataset_of_a_source_corpus_blocks_nothing(tmp_path, url):
 
     assert convert(lab, url)["kept"] == convert(lab, pruned, prune=True)["removed"] == 4
     assert convert(lab, tmp_path / "new")["converted"] == 4
+
+
+@pytest.mark.slow
+def test_the_command_says_what_stayed_and_a_job_file_can_prune(demos, url):
+    convert(demos(), url)
+    with h5py.File(source := demos(), "a") as file:
+        del file["data/demo_0"], file["data/demo_1"]
+    convert(source, url)
+
+    output = run("convert", source, url).stdout
+    assert "2 kept" in output
+    assert "--prune" in output
+    assert "up to date" not in output
+
+    rollmill.run({"convert": {"source": str(source), "corpus": url, "prune": True}}, workers=0)
+    assert list(actions(url)) == ["demo_2", "demo_3"]

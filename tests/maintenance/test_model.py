@@ -12,6 +12,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from support.source_model import source_rules
 
 import rollmill
 from rollmill.errors import ExpiredError, RecordingWarning, StorageError
@@ -98,7 +99,7 @@ def refused(function, *arguments, **options):
         function(*arguments, **options)
 
 
-class Corpus(RuleBasedStateMachine):
+class Corpus(source_rules(FAULTS, faulty), RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder = tempfile.TemporaryDirectory()
