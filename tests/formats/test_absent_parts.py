@@ -117,3 +117,19 @@ def test_a_chunk_that_vanishes_after_planning_fails_its_episode(tmp_path):
 
         with pytest.raises(SourceError, match=r"'data/action/0\.0' vanished"):
             source.read(entries[0])
+
+
+def test_a_late_chunk_mends_its_episode_and_a_lost_one_spoils_none_among_chunks_that_are_rightly_absent(tmp_path, url):
+    path = write_buffer(tmp_path / "b.zarr")
+    zarr.open_group(path).create_array("data/reward", data=np.zeros(20), chunks=(4,))
+    chunk, away = path / "data/action/0.0", tmp_path / "away"
+
+    def first_action():
+        return convert(path, url)[0][0]["action"][0].tolist()
+
+    chunk.rename(away)
+    assert first_action() == [0, 2]
+    away.rename(chunk)
+    assert first_action() == [1, 2]
+    chunk.rename(away)
+    assert first_action() == [1, 2]

@@ -55,6 +55,7 @@ def test_each_way_of_storing_chunks_is_read(settings, tmp_path, url):
     assert_same_episodes(convert(sample.path, url)[0], sample.episodes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zipped", [False, True])
 def test_a_large_uncompressed_chunk_is_read_in_parts(zipped, tmp_path, s3, bucket, proxy, url):
     action = numbers(0, 6000, 500).astype(">f4")
@@ -189,7 +190,7 @@ def test_what_is_not_imported_is_reported_and_meta_is_kept(sample, tmp_path, url
     assert metadata["arrays"]["data/state"]["chunks"] == [4, 3]
 
 
-def test_after_an_append_only_episodes_in_changed_chunks_are_read(tmp_path, url):
+def test_after_an_append_only_the_new_episodes_are_stored(tmp_path, url):
     def save(episodes):
         shutil.rmtree(tmp_path / "b.zarr", ignore_errors=True)
         arrays = {"data/action": numbers(0, 4 * episodes, 2), "meta/episode_ends": 4 * np.arange(1, episodes + 1)}
@@ -198,7 +199,7 @@ def test_after_an_append_only_episodes_in_changed_chunks_are_read(tmp_path, url)
     convert(save(5), url)
     corpus, receipt = convert(save(7), url)
 
-    assert (receipt["already_there"], receipt["replaced"], receipt["converted"]) == (4, 1, 3)
+    assert (receipt["already_there"], receipt["replaced"], receipt["converted"]) == (5, 0, 2)
     assert_same_values(whole(corpus, "action"), numbers(0, 28, 2))
 
 
