@@ -92,7 +92,8 @@ def lint_selection(selection: Selection, rules: frozenset[str], options: RunOpti
         scanned = [*total.findings, *total.census.duplicate_episodes(episodes)]
         found = list(fold(scanned, total.census.episodes, episodes))
         found += fold(extreme_lengths(episodes), Counter(episodes["dataset"].to_pylist()), episodes)
-        found += total.census.column_findings() if is_whole else ()  # The rest could still differ.
+        if is_whole:  # Otherwise the rest could still differ.
+            found += total.census.column_findings()
         found = _in_order([finding for finding in found if finding.rule in rules], episodes)
         counts = Counter(finding.rule for finding in found)
         return runtime.finish(

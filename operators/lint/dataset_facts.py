@@ -23,8 +23,9 @@ def fold(findings: Iterable[Finding], scanned: Mapping[str, int], episodes: pa.T
         groups[finding.dataset, finding.rule, finding.column].append(finding)
     folded: set[Finding] = set()
     for (dataset, rule, column), group in sorted(groups.items()):
-        # Deleting duplicates loses nothing, so they are a fact only where the whole dataset repeats others.
-        share = 1 if rule == "duplicate-episode" else _SHARE
+        share = _SHARE
+        if rule == "duplicate-episode":
+            share = 1  # Deleting duplicates loses nothing, so they are a fact only where all of them repeat others.
         if len(group) < max(2, share * scanned[dataset]):
             continue
         ids = pa.array([finding.episode for finding in group], pa.string())

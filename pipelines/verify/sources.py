@@ -176,6 +176,7 @@ def _compare(index: Index, min_psnr: float, piece: _Piece) -> _Tally:
     rows = {row["key"]: row for row in found.drop_columns("added_at").to_pylist()}
     with recipe.open() as source:
         source.expected = piece.entries
+        source.stored_shapes = index.datasets[piece.dataset].record(index.store).shapes
         for entry in piece.entries:
             if should_stop():
                 break

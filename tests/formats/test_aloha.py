@@ -6,6 +6,7 @@ import simplejpeg
 from support.sources import assert_same_episodes, assert_same_values, convert, frames
 from support.sources.aloha import write_aloha, write_aloha_file
 
+import rollmill
 from rollmill.errors import SourceError
 
 CAMERA = "observation/images/cam_low"
@@ -117,6 +118,7 @@ def test_a_camera_that_the_dataset_has_as_bytes_stays_so_until_it_is_overwritten
 
     assert bytes(corpus[1]["observation/images/top"][2]) == jpegs[2]
     assert "--overwrite" in receipt["warnings"][0]
+    assert rollmill.verify(url, against_sources=True, workers=0, progress=False)["status"] == "done"
     record(0, jpegs)
     corpus, _ = convert(tmp_path / "task", url, overwrite=True)
     assert [episode["observation/images/top"].shape for episode in corpus] == [(4, 32, 48, 3)] * 2
