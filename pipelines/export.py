@@ -128,8 +128,8 @@ class _Writing:
         self._written = self._saved.take()
         if not self._written:
             destination.clear()
-        destination.claim()
         try:
+            destination.claim()
             with contextlib.suppress(_Stopped), failures.explained("write", destination.location):
                 self._write(runtime)
                 self.is_finished = True

@@ -11,6 +11,7 @@ from . import errors as errors
 from .pipelines.jobs import JOBS as _JOBS
 
 if TYPE_CHECKING:
+    from . import exports as exports
     from . import formats as formats
     from . import rotations as rotations
     from .corpus import Corpus as Corpus
@@ -67,11 +68,11 @@ _HOMES = {
     "open": ".corpus",
     **{name: f".pipelines{job.module}" for name, job in _JOBS.items()},
 }
-__all__ = ["errors", "formats", "rotations", *_HOMES]
+__all__ = ["errors", "exports", "formats", "rotations", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("formats", "rotations"):
+    if name in ("exports", "formats", "rotations"):
         return import_module(f".{name}", __name__)
     if name not in _HOMES:
         raise AttributeError(f"module 'rollmill' has no attribute {name!r}")

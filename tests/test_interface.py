@@ -28,10 +28,19 @@ HANDED_OUT = [rollmill.Corpus, rollmill.Dataset, rollmill.Episode, Edit, Pairs, 
 HANDED_OUT += [Scaling, Statistics, Steps, Stream, rollmill.Normalizer]
 PROTOCOLS = {"__len__", "__iter__", "__getitem__", "__getitems__", "__contains__", "__enter__"}
 ONLY = {
+    "Contents": {"__len__", "arrays", "episodes", "note_left_out"},
     "ColumnType": {"dtype", "shape"},
     "EpisodeData": set(),
     "LazyColumn": {"read"},
-    "Location": {"parse", "name", "parent", "read", "read_ranges", "info", "exists", "children", "files"},
+    "Notes": {"left_out", "filled", "changed"},
+    "Target": {
+        *("parallel", "takes", "holds_pairs", "entries", "last_file"),
+        *("prepare", "pieces", "begin", "write", "finish", "pause", "resume"),
+    },
+    "Location": {
+        *("parse", "name", "parent", "read", "read_ranges", "info", "exists", "children", "files"),
+        *("write", "writing"),
+    },
     "Scaling": {"mode", "scale", "offset", "normalize", "denormalize"},
 }
 
@@ -58,7 +67,7 @@ def class_lines(path, kind):
             f"{path}.{name} = {getattr(kind, name)!r}" for name in ("code", "exit_status") if hasattr(kind, name)
         )
         return
-    if kind not in HANDED_OUT and kind.__name__ != "Location":
+    if kind not in HANDED_OUT and kind.__name__ not in ("Location", "Contents", "Notes", "Target"):
         yield from function_lines(path, kind.__init__ if inspect.isfunction(kind.__init__) else kind)
     names = {name for base in kind.__mro__ if base.__module__.startswith("rollmill") for name in vars(base)}
     names |= {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()

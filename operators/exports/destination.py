@@ -15,7 +15,7 @@ import secrets
 import shutil
 from pathlib import Path
 
-from ..errors import ConflictError, UsageError
+from ..errors import ConflictError, MissingFileError, UsageError
 from ..rechunk.files import list_folder, remove_files
 from ..storage import Location, failures, local
 from .target import Places, Target
@@ -109,30 +109,33 @@ class Destination:
         self.work.remove_tree()
 
     def claim(self) -> None:
+        """Make the work folder this run's. An earlier run that is still going finds out before it finishes."""
         (self.work / "owner").write(self._token)
 
-    def is_claimed(self) -> bool:
-        """False once a later run has taken over."""
-        owner = self.work / "owner"
-        return owner.exists() and owner.read() == self._token
-
     def check_claimed(self) -> None:
-        if not self.is_claimed():
+        if self._owner() != self._token:
             raise ConflictError(f"Another export to {self.location} has started, so this one stops. Run one at a time.")
 
     def abandon(self) -> None:
-        """Give back the room that a draft takes."""
-        if self.is_claimed():
+        """Give back the room that a draft takes, unless a later run has taken over."""
+        if self._owner() in (self._token, None):
             self.work.remove_tree()
+
+    def _owner(self) -> bytes | None:
+        try:
+            return (self.work / "owner").read()
+        except MissingFileError:
+            return None
 
     def land(self, draft: Location) -> None:
         """Make the finished draft the export."""
-        if self.is_folder and draft.is_local:  # A worker that was stopped leaves these.
-            remove_files(draft, filter(local.is_half_written, list_folder(draft)))
         if draft != self.location and not self._exchange(draft):
             self._copy_in(draft)
         self.work.remove_tree()
         if self.is_folder:
+            if self.location.is_local:  # A killed run, or a worker that was stopped, leaves these.
+                names = list_folder(self.location, follow_links=False)
+                remove_files(self.location, filter(local.is_half_written, names))
             (self.location / UNFINISHED).remove()
 
     def _empty(self) -> None:
