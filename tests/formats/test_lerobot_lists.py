@@ -273,6 +273,25 @@ def test_a_dataset_that_comes_to_show_less_leaves_its_stored_episodes_whole(samp
     assert corpus[4].metadata["operator"] == "A"
 
 
+@pytest.mark.parametrize(
+    "empty",
+    [
+        lambda path: path.unlink(),
+        lambda path: path.write_bytes(b""),
+        lambda path: change_rows(path, lambda rows: rows[:0]),
+    ],
+)
+def test_an_episode_that_is_listed_as_empty_and_is_needs_no_video(originals, tmp_path, url, empty):
+    root = shutil.copytree(originals["v2.0"].path, tmp_path / "arm")
+    with episode_list(root) as records:
+        records[1]["length"] = 0
+    empty(next(root.rglob("episode_000001.parquet")))
+    next(root.rglob("episode_000001.mp4")).unlink()
+    corpus, receipt = convert(root, url)
+    assert_same_episodes(corpus, originals["v2.0"].episodes[::2])
+    assert receipt["filtered"] == 1
+
+
 def test_a_torn_line_of_the_list_fails_alone(originals, tmp_path, url):
     root = shutil.copytree(originals["v2.0"].path, tmp_path / "arm")
     file = root / "meta/episodes.jsonl"

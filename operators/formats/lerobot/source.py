@@ -71,8 +71,12 @@ class LeRobotSource(Source):
         return meta.read_tasks(self.location, self._info)
 
     @cached_property
+    def _meta_files(self) -> list[FileInfo]:
+        return (self.location / "meta").children()
+
+    @cached_property
     def _source_texts(self) -> SourceTexts:
-        return SourceTexts(self.location, self._info, self.account)
+        return SourceTexts(self.location, self._info, self._meta_files, self.account)
 
     @cached_property
     def _parquet(self) -> ParquetCache:
@@ -172,6 +176,8 @@ class LeRobotSource(Source):
         for episode, tasks, has_task_column, own_splits, _ in locators:
             record = {key: value for key, value in episode.record.items() if not key.startswith(("meta/", "dataset_"))}
             files = [file.version for file in episode.files]
+            if record.get("length") == 0:
+                record["length"] = "unknown"  # Corpora that took its word, and filtered the episode, look again.
             if episode.is_listed:
                 versions.append(fingerprint(dataset, record, files, tasks, has_task_column, splits.get(episode.index)))
             else:
@@ -188,7 +194,7 @@ class LeRobotSource(Source):
                 self.account.drop(f"meta/info.json:{name}", "it describes the source's own files")
         names = features.column_names(info.features, self._pictures)
         metadata["features"] = {key: {**feature, "column": names.get(key)} for key, feature in info.features.items()}
-        for file in (self.location / "meta").children():
+        for file in self._meta_files:
             if file.name == "modality.json":
                 metadata["modality"] = read_object(self.location / "meta/modality.json")
                 self.account.map("meta/modality.json", "dataset metadata")
@@ -210,6 +216,8 @@ class LeRobotSource(Source):
             raise SourceError(locator)
         episode = locator.episode
         rows = self._rows(episode)
+        if episode.fault:
+            raise SourceError(episode.fault)
         self._check_length(episode, rows)
         if locator.presumed_episodes is not None:
             self._name_uncounted(locator.presumed_episodes)
@@ -244,9 +252,10 @@ class LeRobotSource(Source):
         )
 
     def _rows(self, episode: Episode) -> Rows:
-        if not episode.data and episode.length == 0:
+        """An episode's rows. One that is listed as empty, and is, needs no other file."""
+        if episode.length == 0 and not any(file.size for file in episode.data):
             raise NoSteps("it has no rows")
-        if episode.fault:
+        if episode.fault and episode.length != 0:
             raise SourceError(episode.fault)
         if self._info.is_v3:
             counts = self._row_finder.find(episode.index, episode.data, episode.length)

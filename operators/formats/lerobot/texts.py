@@ -6,7 +6,7 @@ same in any selection or merge, and after the source has renumbered its tables.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 from ...columns import ColumnLike, as_column, read_all
 from ...errors import SourceError
 from ...schema import TEXT
-from ...storage import Location
+from ...storage import FileInfo, Location
 from ..documents import lookup, read_object
 from ..listing import fingerprint
 from ..source import Account
@@ -67,11 +67,11 @@ def annotation_keys(features: Mapping[str, Any], modality: object) -> list[str]:
 class SourceTexts:
     """The tables that a dataset's features point into."""
 
-    def __init__(self, root: Location, info: meta.Info, account: Account) -> None:
-        self._account = account
+    def __init__(self, root: Location, info: meta.Info, meta_files: Sequence[FileInfo], account: Account) -> None:
+        self._account, self._meta_files = account, meta_files
         self._tables: dict[str, dict[int, str]] = {}  # By feature.
         modality = None
-        if (root / "meta/modality.json").exists():
+        if any(file.name == "modality.json" for file in meta_files):
             modality = read_object(root / "meta/modality.json")
         annotations = annotation_keys(info.features, modality)
         if annotations:
@@ -82,7 +82,7 @@ class SourceTexts:
                 self._read_table(root / "meta", key, table)
 
     def _read_table(self, folder: Location, key: str, table: TextTable) -> None:
-        found = [file for file in folder.children() if file.name in (f"{table.name}.parquet", f"{table.name}.jsonl")]
+        found = [file for file in self._meta_files if file.name in (f"{table.name}.parquet", f"{table.name}.jsonl")]
         if not found:
             self._account.warn(f"The numbers of {key!r} have no texts: there is no meta/{table.name}.parquet.")
             return
