@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import copyreg
 import dis
+import inspect
 import os
+import random
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MappingView
 from functools import cached_property, partial
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, GeneratorType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -22,6 +25,8 @@ OVERRIDE = "rollmill_fingerprint"
 _MAX_DEPTH = 60
 _SCALARS = (type(None), bool, float, complex)
 _NAMESPACES = (ModuleType, SimpleNamespace, argparse.Namespace)
+# Reached by `from random import choice` and the like. Their state is no part of the user's code.
+_OF_THE_PROCESS = (os.environ, vars(random)["_inst"], vars(np.random.mtrand)["_rand"])
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 
 _running: dict[object, dict[int, tuple[Any, str]]] = {}  # For each job, its code and fingerprints by `id`.
@@ -130,19 +135,19 @@ class _Walk:
         return self._seen[key][1]
 
     def _parts(self, value: Any, name: str) -> Iterable[bytes]:
-        if type(value) in (list, tuple):
+        if type(value) in (list, tuple) or isinstance(value, MappingView):
             return (self.digest(item, name) for item in value)
         if isinstance(value, set | frozenset):
             return sorted(self.digest(item, name) for item in value)
-        if type(value) is dict:
+        if type(value) in (dict, MappingProxyType):
             return self._members(value)
-        if isinstance(value, bytes | bytearray):
-            return [self.digest(value.decode("latin-1"), name)]
+        if isinstance(value, bytes | bytearray | memoryview):
+            return [self.digest(bytes(value).decode("latin-1"), name)]
         if type(value) is np.ndarray and not value.dtype.hasobject:
             return [f"{value.dtype}{value.shape}".encode(), value.tobytes()]
         if isinstance(value, ModuleType):
             return [value.__name__.encode()]
-        if value is os.environ:
+        if any(value is shared for shared in _OF_THE_PROCESS):
             return []
         contents: list[Any] = []
         with contextlib.suppress(Exception):  # A lock or a socket has no state to tell, and counts by its type.
@@ -176,11 +181,13 @@ class _Walk:
             yield value.func
             yield [{name: argument} for name, argument in named_arguments(value)]
             yield value.keywords
+        elif isinstance(value, GeneratorType):
+            yield from (value.gi_code, inspect.getgeneratorlocals(value))
         elif isinstance(value, property):
             yield value.fget
         elif isinstance(value, cached_property):
             yield value.func
-        elif isinstance(value, staticmethod | classmethod) or hasattr(value, "cache_info"):
+        elif isinstance(value, staticmethod | classmethod) or hasattr(type(value), "cache_info"):
             yield value.__wrapped__
         elif hasattr(type(value), "detach") and hasattr(type(value), "cpu"):  # A tensor's pickle holds an address.
             yield from (str(value.dtype), value.detach().cpu().double().numpy())
@@ -222,7 +229,8 @@ def _object_contents(value: Any) -> Iterator[Any]:
     """What a copy of it would be made from. Nothing is pickled."""
     yield type(value)
     try:
-        recipe = value.__reduce_ex__(4)
+        reduce = copyreg.dispatch_table.get(type(value), lambda value: value.__reduce_ex__(4))
+        recipe: Any = reduce(value)
     except Exception:
         recipe = (vars(value),)
     if isinstance(recipe, str):

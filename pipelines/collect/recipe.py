@@ -60,7 +60,8 @@ class Recipe:
 
     def _code_settings(self) -> dict[str, None]:
         """A name does not say what a callable does, nor does JSON hold every argument."""
-        env, settings = self.env, {}
+        env = self.env
+        settings: dict[str, None] = {}
         named: dict[str, Any] = {f"wrapper #{number}": wrapper for number, wrapper in enumerate(env.wrappers, 1)}
         if self.policy is not None:
             named["policy"] = self.policy

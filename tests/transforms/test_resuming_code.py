@@ -2,6 +2,8 @@
 
 import functools
 import json
+import random
+import re
 import subprocess
 import sys
 import threading
@@ -58,6 +60,8 @@ MAKERS = {
     "helper": lambda n: script(f"def g(): return {n}\ndef f(e): return scaled(g(), e)"),
     "class": lambda n: script(f"class C:\n  N = {n}\n  def __call__(self, e): return scaled(self.N, e)\nf = C()"),
     "arguments": lambda n: script("f = lambda e: scaled(a.n, e)", a=types.SimpleNamespace(n=n, other=np.random.rand())),
+    "pattern": lambda n: script("f = lambda e: scaled(int(p.pattern), e)", p=re.compile(str(n))),
+    "shared generator": lambda n: script(f"f = lambda e: scaled(choice([{n}]), e)", choice=random.choice),
     "filter": lambda n: lambda episode: scaled(2, episode) if episode.seed < 5 + n else None,
 }
 
