@@ -1,6 +1,7 @@
-"""Random histories against a simple model, with the store failing in the middle of operations and recorders dying."""
+"""Random histories against a simple model, with a store that fails, recorders that die and clocks that are wrong."""
 
 import contextlib
+import os
 import tempfile
 import time
 import warnings
@@ -12,6 +13,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from support.clocks import DAY, machine_clock, writer_clock
 from support.source_model import source_rules
 
 import rollmill
@@ -30,6 +32,7 @@ FAULTS = st.none() | st.tuples(
 )
 PICKS = st.integers(0, 50)
 LENGTHS = st.lists(st.integers(1, 4), min_size=1, max_size=3)
+WRONG_BY_DAYS = st.sampled_from([-20_000, -30, 0.5, 3650])
 # A recorder that gets no further than this leaves what a killed one would.
 DEATHS = {
     "never": contextlib.nullcontext,
@@ -163,6 +166,29 @@ class Corpus(source_rules(FAULTS, faulty), RuleBasedStateMachine):
                     writer.add({"reward": list(episode.rewards)}, key=episode.key)
 
         self.attempt(operation, fault, self.state.with_added(new))
+
+    @rule(dataset=st.sampled_from("ab"), lengths=LENGTHS, days=WRONG_BY_DAYS, disk_too=st.booleans())
+    def append_by_a_wrong_clock(self, dataset, lengths, days, disk_too):
+        """The episodes still leave in their turn, and the next are dated right."""
+        clock = writer_clock(days)
+        if disk_too:
+            clock = machine_clock(self.url, days)
+        with clock:
+            self.append(dataset, lengths, None)
+        self.append("a", [1], None)
+        dates = [date.timestamp() for date in rollmill.open(self.url).episodes["added_at"].to_pylist()]
+        assert dates == pytest.approx([time.time()] * len(dates), abs=3600)
+
+    @rule(pick=PICKS, days=WRONG_BY_DAYS)
+    def gc_with_a_misdated_snapshot(self, pick, days):
+        """Every version is within its grace."""
+        path = f"{self.url}/manifest/{len(self.states) - 1 - pick % len(self.states):010d}.json"
+        date = os.stat(path).st_mtime
+        os.utime(path, (time.time() + days * DAY,) * 2)
+        self.attempt(lambda: rollmill.gc(self.url), None)
+        os.utime(path, (date, date))
+        for version in self.must_keep:
+            self.check(version)
 
     @rule(dataset=st.sampled_from("ab"), lengths=LENGTHS, death=st.sampled_from(list(DEATHS)))
     def record(self, dataset, lengths, death):
