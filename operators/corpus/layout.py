@@ -128,9 +128,11 @@ class Layout:
         for way, other in (("chunks", "chunk_size"), ("chunk_size", "chunks")):  # A pattern has one or the other.
             merged[other] = _without(merged.get(other, getattr(self, other)), given.get(way, {}))
         check_one_way({way: given.get(way, {}) for way in ("chunks", "chunk_size")})
+        if shard_size is None:
+            shard_size = self.shard_size
         return replace(
             self,
-            shard_size=self.shard_size if shard_size is None else parse_size(shard_size),
+            shard_size=parse_size(shard_size),
             row_group_size=row_group_size or self.row_group_size,
             **merged,
         )
@@ -143,8 +145,10 @@ class Layout:
     def remembered(self) -> dict[str, Any]:
         """The lossless options that differ from the defaults, as `updated` takes them."""
         raw_images = _on_top(self.raw_images, {p: c for p, c in self.images.items() if _is_exact(c)})
+        if not any(codec.name == VIDEO for codec in raw_images.values()):
+            raw_images = {}
         rules: dict[str, Mapping[str, Any]] = {
-            "raw_images": raw_images if any(codec.name == VIDEO for codec in raw_images.values()) else {},
+            "raw_images": raw_images,
             "compression": self.compression,
             "chunk_size": self.chunk_size,
             "chunks": {pattern: ",".join(map(str, lengths)) for pattern, lengths in self.chunks.items()},
@@ -168,7 +172,9 @@ class Layout:
             asked = rule_for(name, self.images)
             stored = storage.codec and storage.codec.name
             if asked and asked.name not in (LOSSLESS, stored) and storage.type.is_frame:
-                why = "it looks like depth or a mask" if can_be_lossy(storage.type) else f"it is {storage.type}"
+                why = f"it is {storage.type}"
+                if can_be_lossy(storage.type):
+                    why = "it looks like depth or a mask"
                 yield f"{name!r} is not stored as {asked.name}: {why}."
 
     def storage_for(self, name: str, column: Column) -> ColumnStorage:
@@ -176,31 +182,40 @@ class Layout:
         type = column.type
         if not type.is_fixed_size or not type.row_bytes or column.gaps or type.numpy_dtype.kind not in "biufc":
             return ColumnStorage(type, TABLE)
-        if codec := self._picture_codec(name, column):
-            if codec.name == VIDEO:
-                depth = column.depth if isinstance(column, VideoColumn) and column.codec == codec else None
-                return ColumnStorage(type, VIDEO, codec, depth=depth)
+        codec = self._picture_codec(name, column)
+        if codec and codec.name != VIDEO:
             return ColumnStorage(type, ARRAY, codec, (1, *(type.shape or ())))
-        compressed = column if isinstance(column, EncodedColumn) and column.codec.is_compressor else None
-        chunk = self._asked_chunk(name, type) or (None if compressed is None else compressed.grid.chunk)
+        if codec:
+            if isinstance(column, VideoColumn) and column.codec == codec:
+                return ColumnStorage(type, VIDEO, codec, depth=column.depth)
+            return ColumnStorage(type, VIDEO, codec)
+        chunk, asked = self._asked_chunk(name, type), rule_for(name, self.compression)
+        if isinstance(column, EncodedColumn) and column.codec.is_compressor:
+            chunk = chunk or column.grid.chunk
+            if asked is None or column.codec.satisfies(asked):
+                return ColumnStorage(type, ARRAY, column.codec, chunk)
         if not chunk and not type.is_picture and type.row_bytes <= _LARGEST_TABLE_ROW:
             return ColumnStorage(type, TABLE)
-        asked = rule_for(name, self.compression)
-        if compressed is not None and (asked is None or compressed.codec.satisfies(asked)):
-            codec = compressed.codec
-        else:
-            codec = (asked or Codec("zstd")).with_defaults()
-        return ColumnStorage(type, ARRAY, codec, chunk or self._default_chunk(type))
+        return ColumnStorage(type, ARRAY, (asked or Codec("zstd")).with_defaults(), chunk or self._default_chunk(type))
 
     def _picture_codec(self, name: str, column: Column) -> Codec | None:
         current: Codec | None = getattr(column, "codec", None)
-        current = None if current is None or current.is_compressor else current
-        asked = rule_for(name, self.images) or (None if current else rule_for(name, self.raw_images))
-        if asked is None or asked.name == LOSSLESS:
-            return None if asked else current
-        fits = can_encode(asked, column.type) if asked.name == VIDEO else can_be_lossy(column.type)
+        if current and current.is_compressor:
+            current = None
+        asked = rule_for(name, self.images)
+        if asked is None and current is None:
+            asked = rule_for(name, self.raw_images)
+        if asked is None:
+            return current
+        if asked.name == LOSSLESS:
+            return None
+        fits = can_be_lossy(column.type)
+        if asked.name == VIDEO:
+            fits = can_encode(asked, column.type)
         if fits and (name in self.images or not asked.is_lossy or not must_stay_exact(name)):
-            return current if current and current.satisfies(asked) else asked.with_defaults()
+            if current and current.satisfies(asked):
+                return current
+            return asked.with_defaults()
         if name in self.images:
             raise UsageError(
                 f"{name!r} is {column.type}, and {asked} takes uint8 pictures of at least 16 × 16 with 1 or 3 "
@@ -226,7 +241,9 @@ class Layout:
 
     def _default_chunk(self, type: ColumnType) -> tuple[int, ...]:
         shape = type.shape or ()
-        return (1, *shape) if type.is_frame else fit_chunk(shape, type.numpy_dtype.itemsize, DEFAULT_CHUNK_BYTES)
+        if type.is_frame:
+            return (1, *shape)
+        return fit_chunk(shape, type.numpy_dtype.itemsize, DEFAULT_CHUNK_BYTES)
 
 
 def _is_exact(codec: Codec) -> bool:

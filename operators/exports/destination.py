@@ -44,8 +44,7 @@ class Destination:
     def check_free(self, corpus: Location, *, overwrite: bool) -> None:
         """`overwrite` replaces an export, never other files. What an interrupted export left needs no permission."""
         place = self.location
-        inner, outer = _resolved(place), _resolved(corpus)
-        if inner == outer or inner.relative_to(outer) or outer.relative_to(inner):
+        if place.overlaps(corpus):
             raise UsageError(f"The destination {place} overlaps the corpus {corpus}. Choose a place beside it.")
         info = place.info()
         if info is None:
@@ -100,7 +99,7 @@ class Destination:
                 if child.name.startswith(f"{self.work.name}."):  # As version 0.1 named its temporary files.
                     (self.location.parent / child.name).remove_tree()
         elif self.location.is_local:
-            _beside(_resolved(self.location)).remove_tree()
+            _beside(self.location.resolved()).remove_tree()
 
     def clear(self) -> None:
         """Remove what is unfinished, to start afresh."""
@@ -148,7 +147,7 @@ class Destination:
         """Land in one step, if that is possible and takes nothing else away."""
         if not self.location.is_local or self._names() - {*self._kind.entries, UNFINISHED}:
             return False
-        folder = _resolved(self.location)
+        folder = self.location.resolved()
         aside = _beside(folder)
         try:
             if Path.cwd().is_relative_to(folder.path):  # The user's shell would be left in a removed folder.
@@ -177,9 +176,3 @@ class Destination:
 
 def _beside(place: Location) -> Location:
     return place.parent / f".{place.name}{_PARTIAL}"
-
-
-def _resolved(place: Location) -> Location:
-    if place.is_local:
-        return Location.parse(os.path.realpath(place.path))
-    return place

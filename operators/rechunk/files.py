@@ -59,13 +59,17 @@ def list_store(store: Store) -> Listing:
 def read_parts(store: Store, key: str, size: int) -> Iterator[bytes]:
     """A file of any size, in parts where the store allows that."""
     for start in range(0, size or 1, PART_BYTES):
-        if size > PART_BYTES and (part := store.read_part(key, start, start + PART_BYTES)) is not None:
-            yield part
-        elif not start and (data := store.read(key, size)) is not None:
-            yield data
-            return
-        else:
+        data = None
+        if size > PART_BYTES:
+            data = store.read_part(key, start, start + PART_BYTES)
+        is_whole = data is None and not start
+        if is_whole:
+            data = store.read(key, size)
+        if data is None:
             raise store.damage(key, "vanished while it was read")
+        yield data
+        if is_whole:
+            return
 
 
 def copy_large_file(store: Store, key: str, size: int, target: Location) -> None:

@@ -28,7 +28,9 @@ class Output:
         self._pool = ThreadPoolExecutor(PARALLEL_REQUESTS)
         self._unsent: deque[tuple[int, Future[None]]] = deque()
         self._unsent_bytes = 0
-        self._most_unsent = _UNSENT_TO_DISK_BYTES if folder.is_local else _UNSENT_TO_BUCKET_BYTES
+        self._most_unsent = _UNSENT_TO_BUCKET_BYTES
+        if folder.is_local:
+            self._most_unsent = _UNSENT_TO_DISK_BYTES
 
     def put(self, key: str, data: bytes) -> None:
         self.sizes[key] = len(data)

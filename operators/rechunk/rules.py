@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -41,8 +41,14 @@ def _parse_length(text: Any) -> int:
     return int(text)
 
 
-_PARSERS = {
-    "chunks": lambda value: KEEP if value == KEEP else parse_chunks(value),
+def _parse_chunks(value: str | int | Sequence[int]) -> str | Shape:
+    if value == KEEP:
+        return KEEP
+    return parse_chunks(value)
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "chunks": _parse_chunks,
     "chunk_length": _parse_length,
     "chunk_size": parse_size,
     "max_chunk_length": _parse_length,
@@ -87,11 +93,13 @@ class Rules:
     def changes(self, array: ZarrArray, document: Mapping[str, Any]) -> Document:
         """The fields of its document that have to change. Empty if the array is in shape."""
         chunks, asked = self._chunks(array), rule_for(array.path, self.options["compression"])
-        codec = None if asked is None or compressor_of(array).satisfies(asked) else asked.with_defaults()
+        codec = None
+        if asked and not compressor_of(array).satisfies(asked):
+            codec = asked.with_defaults()
         if chunks == array.chunks and codec is None:
             return {}
         if document["zarr_format"] == 2:
-            return {"chunks": list(chunks)} | (_compressed_2(document, codec) if codec else {})
+            return {"chunks": list(chunks)} | _compressed_2(document, codec)
         codecs, files = document["codecs"], chunks
         if array.sharding:
             inner = codecs[0]["configuration"]
@@ -136,7 +144,9 @@ def compressor_of(array: ZarrArray) -> Codec:
     return Codec("none")
 
 
-def _compressed_2(document: Mapping[str, Any], codec: Codec) -> Document:
+def _compressed_2(document: Mapping[str, Any], codec: Codec | None) -> Document:
+    if codec is None:
+        return {}
     compressors = {
         "none": None,
         "zstd": {"id": "zstd", "level": codec.level},
@@ -145,7 +155,10 @@ def _compressed_2(document: Mapping[str, Any], codec: Codec) -> Document:
     }
     filters = document.get("filters") or []
     kept = [config for config in filters if not _is_compressor(config["id"])]
-    return {"compressor": compressors[codec.name]} | ({} if kept == filters else {"filters": kept or None})
+    changes: Document = {"compressor": compressors[codec.name]}
+    if kept != filters:
+        changes["filters"] = kept or None
+    return changes
 
 
 def _compressed_3(codecs: list[Any], codec: Codec | None, array: ZarrArray) -> list[Any]:

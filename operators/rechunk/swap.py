@@ -38,7 +38,9 @@ def swap(folder: Location, old: Document, new: Document, staged: str, sizes: Siz
     _consolidating(folder, new["zarr_format"])  # A damaged one should stop this while the array still reads.
     journal = {"old": old, "new": new, "staged": staged, "sizes": sizes}
     (folder / _JOURNAL).write(json.dumps(journal).encode())
-    lock = {"compressor": {"id": _LOCK}} if new["zarr_format"] == 2 else {"codecs": [{"name": _LOCK}]}
+    lock: Document = {"codecs": [{"name": _LOCK}]}
+    if new["zarr_format"] == 2:
+        lock = {"compressor": {"id": _LOCK}}
     (folder / name_of_document(new)).write(to_bytes(old | lock))
     recover(folder, old | lock)
 
@@ -69,7 +71,8 @@ def recover(folder: Location, document: Document) -> bool:
 def _exchange(folder: Location, array: ZarrArray, staged: Location, sizes: Sizes) -> None:
     waiting, there = list_folder(staged), list_folder(folder)
     for key, size in sizes.items():
-        if (file := waiting.get(key, there.get(key))) is None or file.size != size:
+        file = waiting.get(key, there.get(key))
+        if file is None or file.size != size:
             raise _lost(folder, f"the staged chunk {key}")
     is_old = array.key_pattern.fullmatch
     remove_files(folder, [key for key in there if key not in sizes and (is_old(key) or is_half_written(key))])
@@ -87,10 +90,14 @@ def _lost(folder: Location, what: str) -> SourceError:
 def _consolidating(folder: Location, format: int) -> list[tuple[Location, Document, Document]]:
     """Each document that consolidates an array, with its entry: even above the group that the job was given."""
     found, path = [], ""
-    name, group = (".zmetadata", ".zgroup") if format == 2 else ("zarr.json", "zarr.json")
+    name = group = "zarr.json"
+    if format == 2:
+        name, group = ".zmetadata", ".zgroup"
     while True:
         with contextlib.suppress(MissingFileError):
-            if entry := consolidated_entry(consolidated := read_object(folder / name), path):
+            consolidated = read_object(folder / name)
+            entry = consolidated_entry(consolidated, path)
+            if entry:
                 found.append((folder / name, consolidated, entry))
         if folder.parent == folder or not _may_be_group(folder.parent, group):
             return found

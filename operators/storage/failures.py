@@ -70,9 +70,11 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 def _reply(error: BaseException) -> tuple[int | None, str | None]:
     """The HTTP status and S3 error code behind an error."""
     for cause in _causes(error):
-        if isinstance(response := getattr(cause, "response", None), dict):
+        response = getattr(cause, "response", None)
+        if isinstance(response, dict):
             return response.get("ResponseMetadata", {}).get("HTTPStatusCode"), response.get("Error", {}).get("Code")
-        if isinstance(status := getattr(cause, "status", None), int):
+        status = getattr(cause, "status", None)
+        if isinstance(status, int):
             return status, None
     return None, None
 
@@ -152,7 +154,9 @@ def retrying(call: Callable[[], T], action: str, where: object, has_answered: bo
             raise
         except Exception as error:
             has_answered = has_answered or _reply(error)[1] is not None  # With an S3 error code.
-            patience = PATIENCE_SECONDS if has_answered else _first_contact_patience[-1]
+            patience = _first_contact_patience[-1]
+            if has_answered:
+                patience = PATIENCE_SECONDS
             if not is_passing(error) or time.monotonic() - started >= min(patience, _most_patience.get()):
                 raise explain(error, action, where) from error
         traffic.add("storage_retries")

@@ -147,20 +147,21 @@ def sync_below(folder: str, names: Sequence[str]) -> None:
 def read(path: str, start: int, stop: int | None) -> bytes:
     with open(path, "rb") as file:
         file.seek(start)
+        if stop is None:
+            return file.read()
         # Never ask for more than is there: Python allocates the whole request first.
-        return file.read(-1 if stop is None else max(0, min(stop, os.fstat(file.fileno()).st_size) - start))
+        return file.read(max(0, min(stop, os.fstat(file.fileno()).st_size) - start))
 
 
 def read_ranges(path: str, ranges: Sequence[tuple[int, int]]) -> list[memoryview]:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        return [
-            memoryview(
-                os.pread(descriptor, stop - start, start)
-                if 0 <= stop - start <= _LARGEST_READ_BYTES
-                else read(path, start, stop)
-            )
-            for start, stop in ranges
-        ]
+        parts = []
+        for start, stop in ranges:
+            if 0 <= stop - start <= _LARGEST_READ_BYTES:
+                parts.append(memoryview(os.pread(descriptor, stop - start, start)))
+            else:
+                parts.append(memoryview(read(path, start, stop)))
+        return parts
     finally:
         os.close(descriptor)

@@ -79,14 +79,20 @@ class Location:
         scheme, separator, path = text.partition("://")
         if not text or (separator and not path.strip("/")):
             raise UsageError(f"Expected a path or a URL such as s3://bucket/prefix, found {text!r}.")
-        if separator and scheme == "file" and not os.path.exists(path):
+        if not separator:
+            scheme, path = "file", text
+        elif scheme == "file" and not os.path.exists(path):
             path = unquote(path)  # As `Path.as_uri` and file managers write it.
-        if not separator or scheme == "file":
-            return cls("file", os.path.abspath(os.path.expanduser(path if separator else text)))
-        return cls("s3" if scheme.lower() in ("s3", "s3a") else scheme, path.rstrip("/"), dict(options or {}))
+        if scheme == "file":
+            return cls("file", os.path.abspath(os.path.expanduser(path)))
+        if scheme.lower() in ("s3", "s3a"):
+            scheme = "s3"
+        return cls(scheme, path.rstrip("/"), dict(options or {}))
 
     def __str__(self) -> str:
-        return self.path if self.is_local else failures.without_secrets(self.url)
+        if self.is_local:
+            return self.path
+        return failures.without_secrets(self.url)
 
     def __repr__(self) -> str:
         return f"Location({str(self)!r})"
@@ -114,8 +120,12 @@ class Location:
 
     @property
     def name(self) -> str:
-        name = posixpath.basename(str(self))
-        return unquote(name) if self.scheme in _WEB_SCHEMES else name
+        return self._unquoted(posixpath.basename(str(self)))
+
+    def _unquoted(self, path: str) -> str:
+        if self.scheme in _WEB_SCHEMES:
+            return unquote(path)
+        return path
 
     @property
     def parent(self) -> Location:
@@ -124,7 +134,20 @@ class Location:
     def relative_to(self, folder: Location) -> str | None:
         """The path below `folder`, if this lies inside it."""
         below = str(self).removeprefix(str(folder).rstrip("/") + "/")
-        return None if below == str(self) else unquote(below) if self.scheme in _WEB_SCHEMES else below
+        if below == str(self):
+            return None
+        return self._unquoted(below)
+
+    def resolved(self) -> Location:
+        """The same place, without links on the way."""
+        if self.is_local:
+            return Location(self.scheme, os.path.realpath(self.path))
+        return self
+
+    def overlaps(self, other: Location) -> bool:
+        """Whether the two are one place, or one lies inside the other."""
+        ours, theirs = (f"{place.resolved()}".rstrip("/") + "/" for place in (self, other))
+        return ours.startswith(theirs) or theirs.startswith(ours)
 
     def __truediv__(self, relative: str) -> Location:
         """A place inside this folder. Paths come from data, so one that leads outside is refused."""
@@ -133,7 +156,8 @@ class Location:
             raise SourceError(f"The path {relative!r} leads outside {self}. Only files inside it are read.")
         if inner == ".":
             return self
-        inner = quote(inner) if self.scheme in _WEB_SCHEMES else inner
+        if self.scheme in _WEB_SCHEMES:
+            inner = quote(inner)
         return Location(self.scheme, posixpath.join(self.path, inner), self.options)
 
     @property
@@ -157,7 +181,9 @@ class Location:
 
     def _request(self, action: str, call: Callable[[Any, str], T]) -> T:
         filesystem = self.filesystem
-        path = self.path if self.is_local else self.url
+        path = self.url
+        if self.is_local:
+            path = self.path
         result = failures.retrying(lambda: call(filesystem, path), action, self, id(filesystem) in _have_answered)
         _have_answered.add(id(filesystem))
         return result
@@ -171,7 +197,9 @@ class Location:
                 return local.read(self.path, start, stop)
             except OSError as error:
                 raise failures.explain(error, "read", self) from error
-        span = {} if start == 0 and stop is None else {"start": start, "end": stop}
+        span: dict[str, int | None] = {}
+        if start or stop is not None:
+            span = {"start": start, "end": stop}
         data: bytes = self._request("read", lambda fs, path: fs.cat_file(path, **span))
         if stop is not None and len(data) > stop - start:
             raise StorageError(f"Cannot read part of {self}: the server ignores byte ranges. Download the file first.")
@@ -239,7 +267,9 @@ class Location:
             page = self.files_after("", 1000)
             while page:
                 yield from page
-                page = self.files_after(page[-1].name, 1000) if len(page) == 1000 else []
+                if len(page) < 1000:
+                    break
+                page = self.files_after(page[-1].name, 1000)
             return
         for child in self.children():
             if not child.is_folder:
@@ -251,7 +281,9 @@ class Location:
     def files_after(self, name: str, limit: int) -> list[FileInfo]:
         """The first `limit` files below an S3 prefix whose names sort after `name`."""
         bucket, _, prefix = (self.path + "/").partition("/")
-        query = {"Bucket": bucket, "Prefix": prefix} | ({"StartAfter": prefix + name} if prefix + name else {})
+        query = {"Bucket": bucket, "Prefix": prefix}
+        if prefix + name:
+            query["StartAfter"] = prefix + name
         found: list[FileInfo] = []
         while len(found) < limit:
             reply = self._request("list", lambda fs, _: fs.call_s3("list_objects_v2", MaxKeys=limit, **query))
@@ -269,7 +301,9 @@ class Location:
         if details.get("islink") and os.path.exists(details["name"]):
             details = self.filesystem.info(os.path.realpath(details["name"]))
         stamp = next((details[key] for key in ("mtime", "LastModified", "last_modified") if details.get(key)), 0)
-        modified = stamp.timestamp() if isinstance(stamp, datetime.datetime) else float(stamp)
+        if isinstance(stamp, datetime.datetime):
+            stamp = stamp.timestamp()
+        modified = float(stamp)
         size = int(details.get("size") or 0)
         tag = next((details[key] for key in ("ETag", "etag", "blob_id", "Last-Modified") if details.get(key)), modified)
         is_folder = details.get("type") == "directory" or details.get("mimetype") == "text/html"  # A listing.
@@ -295,7 +329,9 @@ class Location:
             self._request("write", lambda _, path: local.publish(Path(path), lambda to: shutil.copyfile(file, to)))
             return
         part = max(_UPLOAD_PART_BYTES, file.stat().st_size // 9000)  # S3 takes at most 10,000 parts.
-        parts = {"chunksize": part, "max_concurrency": 4} if self.scheme == "s3" else {}
+        parts = {}
+        if self.scheme == "s3":
+            parts = {"chunksize": part, "max_concurrency": 4}
         self._request("write", lambda fs, path: fs.put_file(str(file), path, **parts))
 
     @contextlib.contextmanager

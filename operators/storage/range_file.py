@@ -79,7 +79,9 @@ class RangeFile(io.RawIOBase):
 
     def read(self, size: int = -1) -> bytes:
         left = max(0, self._size - self._position)
-        buffer = bytearray(left if size < 0 else min(size, left))
+        if size < 0:
+            size = left
+        buffer = bytearray(min(size, left))
         self.readinto(buffer)
         return bytes(buffer)
 
@@ -87,7 +89,8 @@ class RangeFile(io.RawIOBase):
         target = memoryview(buffer).cast("B")
         start, stop = self._position, min(self._position + len(target), self._size)
         while self._position < stop:
-            if (first := self._piece_at(self._position)) is None:
+            first = self._piece_at(self._position)
+            if first is None:
                 self._miss(self._position, min(stop, self._position + _KEPT_BYTES // 3))
                 continue
             piece = memoryview(self._pieces[first][1].result())[self._position - first : stop - first]
@@ -103,7 +106,9 @@ class RangeFile(io.RawIOBase):
 
     def _piece_at(self, position: int) -> int | None:
         place = bisect.bisect_right(self._starts, position) - 1
-        return self._starts[place] if place >= 0 and position < self._pieces[self._starts[place]][0] else None
+        if place < 0 or position >= self._pieces[self._starts[place]][0]:
+            return None
+        return self._starts[place]
 
     def _gaps(self, start: int, stop: int) -> Iterator[Span]:
         """The parts of a span that no piece holds."""

@@ -32,12 +32,15 @@ class LookAhead(Generic[K]):
         if place is None:
             self._start([item])
             return
-        first = self._started.stop if place in self._started else place
+        first = place
+        if place in self._started:
+            first = self._started.stop
         if first > place and self._offsets[first] - self._offsets[place + 1] > self._window // 2:
             return  # Topping up in batches lets neighbours share a request.
         stop = min(bisect.bisect_left(self._offsets, self._offsets[place + 1] + self._window), len(self._items))
         self._started = range(place, max(stop, first, place + 1))
-        if items := self._items[first : self._started.stop]:
+        items = self._items[first : self._started.stop]
+        if items:
             self._start(items)
 
 
@@ -55,7 +58,9 @@ class FileFetcher:
 
     def take(self, file: Location) -> bytes:
         pending = self._pending.pop(file, None)
-        return pending.result() if pending else file.read()
+        if pending is None:
+            return file.read()
+        return pending.result()
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

@@ -31,7 +31,8 @@ class Batch:
         self._target, self._then = target, then
         self._sizes: Sizes = {}
         self.todo = {piece.mark: piece for piece in pieces}
-        if earlier := [mark for name in list_folder(marks) if (mark := marks / name) in self.todo]:
+        earlier = [marks / name for name in list_folder(marks) if marks / name in self.todo]
+        if earlier:
             there = self._there()
             for mark, sizes in zip(earlier, in_parallel(lambda mark: json.loads(mark.read()), earlier), strict=True):
                 if sizes.items() <= there.items():
@@ -46,7 +47,8 @@ class Batch:
     def finish_if_done(self) -> None:
         if self.todo:
             return
-        if holes := self._sizes.items() - self._there().items():
+        holes = self._sizes.items() - self._there().items()
+        if holes:
             raise StorageError(
                 f"{self._target / min(holes)[0]} was written, and is now missing or of another size. On a cluster, "
                 "every node has to see the same store. The old chunks are untouched: run again."
@@ -75,7 +77,8 @@ class Rewrite:
         self._stored = {key: file.size for key, file in plan.chunk_files.items()}
         self._last = Recode(store.location, store.info, plan.old, plan.new, target, work / "done", check)
         self._first, self._is_ready = None, True
-        if between := intermediate_array(plan.old, plan.new):
+        between = intermediate_array(plan.old, plan.new)
+        if between:
             folder, self._is_ready = work / "between", False
             self._first = replace(self._last, new=between, target=folder, marks=work / "done-between")
             self._last = replace(self._last, source=folder, info=FileInfo(folder.name, True), old=between)
@@ -84,10 +87,14 @@ class Rewrite:
         def arrive(sizes: Sizes) -> None:
             self._stored, self._is_ready = sizes, True
 
-        return [self._batch(self._first, arrive)] if self._first else []
+        if self._first is None:
+            return []
+        return [self._batch(self._first, arrive)]
 
     def last_pass(self) -> list[Batch]:
-        return [self._batch(self._last, self._then)] if self._is_ready else []
+        if not self._is_ready:
+            return []
+        return [self._batch(self._last, self._then)]
 
     def _batch(self, recode: Recode, then: Callable[[Sizes], None]) -> Batch:
         return Batch(recode.pieces(self._stored), recode.target, recode.marks, then)

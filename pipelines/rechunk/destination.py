@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import posixpath
 from functools import partial
 
@@ -26,12 +25,15 @@ class Destination:
         """Refuses a place that may not be written. A zip is put together in a folder beside it."""
         self.location = location
         self._is_zip = location.name.lower().endswith(".zip")
-        self._folder = location.parent / f"{location.name}{WORK}" if self._is_zip else location
-        a, b = (f"{os.path.realpath(place.path) if place.is_local else place}/" for place in (source, location))
-        if a.startswith(b) or b.startswith(a):
+        self._folder = location
+        if self._is_zip:
+            self._folder = location.parent / f"{location.name}{WORK}"
+        if location.overlaps(source):
             raise UsageError(f"{location} overlaps the source. To rechunk in place, give no destination.")
         info = location.info()
-        names = {child.name for child in location.children()} if info and info.is_folder else set()
+        names: set[str] = set()
+        if info and info.is_folder:
+            names = {child.name for child in location.children()}
         if (
             info is None
             or (info.is_folder and not self._is_zip and names <= {WORK})
@@ -63,7 +65,10 @@ class Destination:
             tree.store, {key: file.size for key, file in unchanged.items()}, folder, work / "copied", check
         )
         copies = Batch(pieces, folder, work / "copied", lambda sizes: None)
-        run_all(runtime, rewrites, [copies] if copies.todo else [])
+        batches = []
+        if copies.todo:
+            batches.append(copies)
+        run_all(runtime, rewrites, batches)
         if copies.todo or any(plan.outcome == REMAINING for plan in plans):
             return False
         if folder.is_local:

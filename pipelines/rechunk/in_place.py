@@ -21,9 +21,9 @@ from .plan import REMAINING, REWRITTEN, ArrayPlan, chunk_files
 def check_changeable(store: Store) -> None:
     if not store.info.is_folder:
         raise UsageError(f"{store.location} is a zip, which cannot be changed in place. Give a destination.")
-    if (shard := re.fullmatch(r"(.+)/shards/[^/]+/arrays\.zarr(/.*)?", store.location.path)) and Location(
-        store.location.scheme, f"{shard[1]}/manifest", store.location.options
-    ).exists():
+    place = store.location
+    shard = re.fullmatch(r"(.+)/shards/[^/]+/arrays\.zarr(/.*)?", place.path)
+    if shard and Location(place.scheme, f"{shard[1]}/manifest", place.options).exists():
         raise UsageError(f"{store.location} is part of a corpus, whose files never change. Use `rollmill optimize`.")
 
 

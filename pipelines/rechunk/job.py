@@ -50,7 +50,9 @@ def rechunk(
     )
     if dest is None and overwrite:
         raise UsageError("--overwrite replaces a destination, and none was given.")
-    location = Location.parse(source, source_options or (storage_options if dest is None else None))
+    if dest is None:
+        source_options = source_options or storage_options
+    location = Location.parse(source, source_options)
     with (
         Runtime(
             "rechunk", RunOptions(workers=workers, address=address, time_limit=time_limit, progress=progress)
@@ -63,7 +65,9 @@ def rechunk(
             target = Destination(Location.parse(dest, storage_options), location, overwrite)
         else:
             in_place.check_changeable(store)
-            if not dry_run and (recovered := in_place.finish_swaps(tree)):
+            if not dry_run:
+                recovered = in_place.finish_swaps(tree)
+            if recovered:
                 tree = Tree(store)
         plans = [plan_array(tree, path, rules, in_place=target is None) for path in tree.arrays]
 

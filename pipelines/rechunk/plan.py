@@ -57,11 +57,17 @@ class ArrayPlan:
             "outcome": self.outcome,
             "why": self.why,
             "shape": old and list(old.shape),
-            "dtype": old and ("text" if old.dtype.hasobject else str(old.dtype)),
+            "dtype": old and _dtype_name(old),
             "absent_files": old and max(0, math.prod(grid.counts(old.shape, old.file_shape)) - len(self.chunk_files)),
             "before": old and describe(old, sum(file.size for file in self.chunk_files.values())),
             "after": self.new and describe(self.new, self.new_bytes),
         }
+
+
+def _dtype_name(array: ZarrArray) -> str:
+    if array.dtype.hasobject:
+        return "text"
+    return str(array.dtype)
 
 
 def digest(text: str, files: Listing) -> str:
@@ -83,13 +89,16 @@ def plan_array(tree: Tree, path: str, rules: Rules, *, in_place: bool) -> ArrayP
     try:
         plan.old = old = ZarrArray.parse(path, plan.document)
     except Unsupported as reason:
-        return replace(plan, outcome=SKIPPED, why=str(reason)) if rules.selects(path) else plan
+        if not rules.selects(path):
+            return plan
+        return replace(plan, outcome=SKIPPED, why=str(reason))
     plan.chunk_files = chunk_files(old, plan.files)
     if not rules.selects(path):
         return plan
     if old.holds_pictures and not rules.decodes_pictures(path):
         return replace(plan, why=f"encoded pictures stay so, unless --compression {path}=CODEC names the array")
-    if not (changes := rules.changes(old, plan.document)):
+    changes = rules.changes(old, plan.document)
+    if not changes:
         return replace(plan, outcome=IN_SHAPE)
     try:
         new = ZarrArray.parse(path, plan.document | changes)
@@ -107,4 +116,6 @@ def intermediate_array(old: ZarrArray, new: ZarrArray) -> ZarrArray | None:
     chunks = tuple(map(min, block_shape(old, new), block_shape(new, replace(old, sharding=None))))
     codecs = (*(config for config in old.codecs if config["id"] in zarr_codecs.TEXT_FILTERS), {"id": "lz4"})
     between = ZarrArray("", old.shape, chunks, old.fill, codecs, tuple(range(len(chunks))))
-    return between if rereads(old, between) + rereads(between, new) + _COST_OF_A_PASS < rereads(old, new) else None
+    if rereads(old, between) + rereads(between, new) + _COST_OF_A_PASS < rereads(old, new):
+        return between
+    return None
