@@ -23,6 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWa
 
 NUMBERS = np.arange(7 * 5 * 3).reshape(7, 5, 3)
 TEXT = np.char.add("é", NUMBERS.astype(str))
+ANY_LENGTH = zarr.dtype.VariableLengthUTF8()
 RECORDS = np.rec.fromarrays([NUMBERS, NUMBERS / 2], names="a,b").view(np.ndarray).astype([("a", "<i4"), ("b", "<f8")])
 KINDS = {
     "floats with NaN": (np.where(NUMBERS % 4, NUMBERS, np.nan).astype("f4"), {"fill_value": np.nan}),
@@ -31,7 +32,7 @@ KINDS = {
     "times": (NUMBERS.astype("M8[s]"), {}),
     "fixed text": (TEXT.astype("U5"), {"fill_value": "?"}),
     "fixed bytes": (NUMBERS.astype("S3"), {}),
-    "text": (TEXT.astype(np.dtypes.StringDType()), {"fill_value": "none"}),
+    "text": (TEXT.astype(ANY_LENGTH.to_native_dtype()), {"dtype": ANY_LENGTH, "fill_value": "none"}),
     "bytes": (NUMBERS.astype("S3").astype(object), {"dtype": zarr.dtype.VariableLengthBytes(), "fill_value": b"\xff"}),
     "records": (RECORDS, {}),
     "no compressor": (NUMBERS, {"compressors": None}),
@@ -39,7 +40,7 @@ KINDS = {
 FORMAT_2 = {
     "big-endian": (NUMBERS.astype(">i4"), {"fill_value": 7}),
     "F order": (NUMBERS, {"order": "F"}),
-    "text in F order": (KINDS["text"][0], {"order": "F"}),
+    "text in F order": (KINDS["text"][0], {"dtype": ANY_LENGTH, "order": "F"}),
     "delta": (NUMBERS, {"filters": [numcodecs.Delta("i8", "i2")], "compressors": numcodecs.Zlib(), "order": "F"}),
     "scaled": (NUMBERS / 10, {"filters": [numcodecs.FixedScaleOffset(0, 10, "f8", "u1")]}),
     "packed bits": (NUMBERS % 3 == 0, {"filters": [numcodecs.PackBits()], "compressors": None}),
@@ -53,7 +54,7 @@ FORMAT_3 = {
     "bit shuffle": (NUMBERS, {"compressors": BloscCodec(cname="lz4", shuffle="bitshuffle")}),
     "dotted keys": (NUMBERS, {"chunk_key_encoding": {"name": "default", "separator": "."}}),
     "shards": (NUMBERS, {"shards": (6, 4, 3), "fill_value": -1}),
-    "index first": (KINDS["text"][0], {"shards": {"shape": (6, 2, 3), "index_location": "start"}}),
+    "index first": (KINDS["text"][0], {"dtype": ANY_LENGTH, "shards": {"shape": (6, 2, 3), "index_location": "start"}}),
 }
 CASES = [
     pytest.param(format, *case, id=f"{format}-{name}")

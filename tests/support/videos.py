@@ -34,8 +34,8 @@ def write_video(path, frames, kind="h264", fps=10, *, pixels="yuv420p", given="r
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", container_options=container or {}) as file, keeping_priority():
         height, width = frames[0].shape[:2]
-        stream = file.add_stream(encoder, Fraction(fps), defaults | options, height=height, width=width, pix_fmt=pixels)
-        stream.thread_count = 1
+        settings = {"height": height, "width": width, "pix_fmt": pixels, "thread_count": 1}
+        stream = file.add_stream(encoder, Fraction(fps), defaults | options, **settings)
         for frame in frames:
             file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, given)))
         file.mux(stream.encode())

@@ -115,6 +115,7 @@ class VideoEncoder:
             options = {**options, "crf": str(codec.level)}
         if codec.variant == "hevc" and width <= _LARGEST_HEVC_BLOCK:
             options["x265-params"] += f":ctu={_SMALLEST_HEVC_BLOCK}:cutree=0"
+        self._stored_format: str = settings["pix_fmt"]
         os.environ.setdefault("SVT_LOG", "0")  # SVT-AV1 has no other way to be quiet.
         self._container: Any
         if codec.variant == "ffv1":
@@ -136,7 +137,7 @@ class VideoEncoder:
 
     def add_picture(self, picture: VideoFrame) -> None:
         with self._explained(), nullcontext() if self.rows else keeping_priority():  # The first frame opens it.
-            picture = self._converter.convert(picture, self._stream.pix_fmt, self._color_range)
+            picture = self._converter.convert(picture, self._stored_format, self._color_range)
             picture.pts, picture.time_base = self.rows, self._period
             self._container.mux(self._stream.encode(picture))
         self.rows += 1
