@@ -8,11 +8,11 @@ would cost more than that needs `prune` or an overwrite, and is counted. A task 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,6 +23,8 @@ from .layout import Layout
 from .likeness import Likeness, has_same_summary, likeness
 from .provenance import Provenance, Row
 from .tables import DELETED, EPISODES, EVICTED, FAILED, FILTERED, LIVE, PAIR_SIDES, PAIRS, UNSETTLED, live, with_values
+
+Span: TypeAlias = Callable[[int, int], tuple[int, int]]
 
 LOSSES = ("deletions", "labels", "pairs", "edits")
 _OUTDATED = "outdated:"  # Leads the source version of each row that an overwrite has yet to replace.
@@ -141,10 +143,14 @@ class Terms:
 class Succession:
     """One commit's decisions about a dataset's stored episodes, with its account of them.
 
-    `others` are the keys that now name other episodes than their rows do.
+    `others` are the keys that now name other episodes than their rows do. `span` says where the job's transforms put
+    a range of the source's steps.
     """
 
-    def __init__(self, index: Index, dataset: int, *, prune: bool = False, others: Container[str] = ()) -> None:
+    def __init__(
+        self, index: Index, dataset: int, *, prune: bool = False, others: Container[str] = (), span: Span | None = None
+    ) -> None:
+        self._span = span
         self._index, self._dataset, self._prune, self._others = index, dataset, prune, others
         self.kept: dict[str, Kept] = {}
         self.lost: Counter[str] = Counter()  # By the names in LOSSES.
@@ -225,14 +231,21 @@ class Succession:
         self.dropped_pairs[pair["id"]] = pair
 
     def _moved(self, pair: dict[str, Any], old: Row, new: Row) -> dict[str, Any] | None:
-        """A vote on a whole episode holds at any length, and one on some of its steps only at the same."""
-        moved = dict(pair)
+        """A vote on a whole episode holds at any length; one on some steps, only if it is known where they went."""
+        moved, before, now = dict(pair), old["num_steps"], new["num_steps"]
         for side in PAIR_SIDES:
-            is_this = (pair["dataset" + side], pair["key" + side]) == (self._dataset, old["key"])
-            if is_this and old["num_steps"] != new["num_steps"]:
-                if (pair["start" + side], pair["stop" + side]) != (0, old["num_steps"]):
-                    return None
-                moved["stop" + side] = new["num_steps"]
+            if (pair["dataset" + side], pair["key" + side]) != (self._dataset, old["key"]) or before == now:
+                continue
+            steps = pair["start" + side], pair["stop" + side]
+            if steps == (0, before):
+                steps = 0, now
+            elif self._span and is_outdated(old) and self._span(0, before) == (0, now):
+                steps = self._span(*steps)
+            else:
+                return None
+            if steps[0] == steps[1]:
+                return None
+            moved["start" + side], moved["stop" + side] = steps
         return moved
 
     def _pairs_of(self, row: Row) -> Sequence[dict[str, Any]]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from ...operators.corpus.index import Index
 from ...operators.corpus.provenance import Row
 from ...operators.corpus.replacement import Kept, Succession, as_outdated
-from ...operators.corpus.tables import DELETED, LIVE, with_values
+from ...operators.corpus.tables import LIVE, with_values
 from ...operators.corpus.where import Where, index_columns
 from .receipt import Effect
 from .survey import Survey
@@ -20,7 +20,7 @@ def departures(
 ) -> tuple[list[str], Succession]:
     """The keys that go, and the account of it. `missing` are those for which the source now gives no episode."""
     prune = survey.terms.prune
-    succession = Succession(index, dataset, prune=prune)
+    succession = Succession(index, dataset, prune=prune, span=survey.recipe.transforms.span)
     succession.kept |= dict.fromkeys(survey.hidden, Kept.HIDDEN)
     going = succession.removable(_rows(index.find(dataset, list(missing))), survey.episodes_before)
     surplus = _rows(index.find(dataset, survey.surplus))
@@ -48,11 +48,20 @@ def foresee(index: Index, survey: Survey) -> Effect:
             removed += is_filtered
             if is_filtered or not survey.terms.trusts_key(row, survey.watch.versions[row["key"]]):
                 succession.give_up(row)
-            elif row["state"] != DELETED:
-                succession.hand_over(
-                    row, {"state": LIVE, "num_steps": (row["num_steps"] or 0) + survey.changes_lengths}
-                )
+            elif row["state"] == LIVE:
+                succession.hand_over(row, {"state": LIVE, "num_steps": _likely_length(survey, row["num_steps"])})
     return Effect(removed=removed, kept=succession.kept, lost=succession.lost)
+
+
+def _likely_length(survey: Survey, stored: int) -> int:
+    """An episode's length after an overwrite, if it changes as that of the sampled one does."""
+    before, after = survey.lengths
+    span = survey.recipe.transforms.span
+    if before is None or before == after:
+        return stored
+    if span(0, before) == (0, after):
+        return span(0, stored)[1]
+    return stored + 1  # All that is known is that it differs.
 
 
 def _rows(rows: pa.Table) -> list[Row]:

@@ -1,26 +1,26 @@
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from ...operators.corpus import history
 from ...operators.corpus.commit import Chain
 from ...operators.corpus.index import Index
-from ...operators.corpus.layout import Layout, PerColumn
+from ...operators.corpus.layout import Layout
 from ...operators.corpus.replacement import LOSSES
 from ...operators.errors import RollmillError, SourceError, UsageError, UserCodeError
 from ...operators.formats.discovery import Findings
-from ...operators.storage import Options, Place
 from ...operators.units import parse_size
-from ...operators.user_code import UserCode
-from ..runtime import RunOptions, Runtime, status_of
+from ..options.adding import ConvertOptions
+from ..runtime import Runtime, status_of
+from ..runtime.job import job
 from .departures import foresee
 from .piece import BYTES_PER_SECOND, Converter, Piece, cost, cut
 from .publish import Publisher, allow_mending
 from .receipt import COUNTS, Receipt
 from .recipe import Recipe
-from .sources import SourceLike, SourceOptions, find_recipes, parse_sources
+from .sources import find_recipes, parse_sources
 from .survey import Survey, survey
 
 _SECONDS_PER_SURVEY = 0.1
@@ -28,92 +28,33 @@ _FEW_DATASETS = 8
 _LISTED_FILES = 20
 
 
-def convert(
-    source: SourceLike | Sequence[SourceLike],
-    url: Place,
-    *,
-    format: str | None = None,
-    name: str | None = None,
-    images: PerColumn | None = None,
-    limit: int | None = None,
-    where: str | None = None,
-    keep: str | Sequence[str] | None = None,
-    drop: str | Sequence[str] | None = None,
-    rename: PerColumn | None = None,
-    channels: PerColumn | None = None,
-    crop: PerColumn | None = None,
-    rotation: PerColumn | None = None,
-    cast: PerColumn | None = None,
-    resize: PerColumn | None = None,
-    flip: PerColumn | None = None,
-    shift_actions: int | None = None,
-    subsample: int | None = None,
-    transform: UserCode | Sequence[UserCode] | None = None,
-    format_options: Mapping[str, Any] | None = None,
-    on_error: str = "stop",
-    overwrite: bool = False,
-    check: bool = False,
-    shard_size: int | str | None = None,
-    row_group_size: int | None = None,
-    task_size: int | str | None = None,
-    source_options: Options | None = None,
-    storage_options: Options | None = None,
-    dry_run: bool = False,
-    time_limit: float | str | None = None,
-    address: str | None = None,
-    workers: int | None = None,
-    progress: bool = True,
-    prune: bool = False,
-) -> dict[str, Any]:
+@job(ConvertOptions)
+def convert(options: ConvertOptions) -> dict[str, Any]:
     """Convert the datasets found in each source into the corpus at `url`, and return the receipt.
 
     A source is a file, folder, glob or bucket prefix; or a dict with that as `path` and options of its own.
     Running it again converts only what is new, changed or failed. Stored episodes that the source no longer shows
     in full stay, if they are many or carry labels or votes, unless `prune` is set.
     """
-    if on_error not in ("stop", "skip"):
-        raise UsageError(f"Expected on_error to be 'stop' or 'skip', found {on_error!r}.")
-    skip_errors = on_error == "skip"
-    sources = parse_sources(
-        source,
-        SourceOptions(
-            format,
-            name,
-            images,
-            limit,
-            where,
-            format_options or {},
-            source_options,
-            keep=keep,
-            drop=drop,
-            rename=rename,
-            channels=channels,
-            crop=crop,
-            rotation=rotation,
-            cast=cast,
-            resize=resize,
-            flip=flip,
-            shift_actions=shift_actions,
-            subsample=subsample,
-            transform=transform,
-        ),
-    )
-    task_bytes = None if task_size is None else parse_size(task_size)
-    with Runtime(
-        "convert", RunOptions(workers=workers, address=address, time_limit=time_limit, progress=progress)
-    ) as runtime:
-        store = history.store_for_writing(url, storage_options)
+    if options.on_error not in ("stop", "skip"):
+        raise UsageError(f"Expected on_error to be 'stop' or 'skip', found {options.on_error!r}.")
+    skip_errors, dry_run = options.on_error == "skip", options.dry_run
+    sources = parse_sources(options)
+    task_bytes = None if options.task_size is None else parse_size(options.task_size)
+    with Runtime("convert", options) as runtime:
+        store = history.store_for_writing(options.url, options.storage_options)
         snapshot = history.latest_or_none(store)
         index = Index(store, snapshot) if snapshot else None
-        layout = Layout().updated(**(snapshot.layout if snapshot else {})).updated(shard_size, row_group_size)
+        layout = Layout().updated(**(snapshot.layout if snapshot else {}))
+        layout = layout.updated(options.shard_size, options.row_group_size)
 
         runtime.require(
             reads=[*(place for place, _ in sources), store.root],
             writes=[] if dry_run else [store.root],
-            user_code=any(options.transform for _, options in sources),
+            user_code=any(own.transform for _, own in sources),
         )
         recipes, findings = find_recipes(sources, store.root, index, layout, runtime.map)
-        plan = partial(survey, index, overwrite, prune)
+        plan = partial(survey, index, options.overwrite, options.prune)
         try:
             surveys = _survey_all(runtime, recipes, plan, findings, skip_errors or dry_run)
         except UserCodeError:
@@ -134,7 +75,7 @@ def convert(
         elif receipts and not dry_run and len(surveys) == len(recipes):
             chain = Chain(store, create=True)
             publisher = Publisher(chain, receipts, skip_errors=skip_errors)
-            error = _run(runtime, Converter(store, index, skip_errors, check), pieces, publisher, seconds)
+            error = _run(runtime, Converter(store, index, skip_errors, options.check), pieces, publisher, seconds)
             if isinstance(error, UserCodeError):
                 allow_mending(store, recipes)
                 chain.refresh()

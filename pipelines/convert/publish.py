@@ -94,6 +94,7 @@ class Publisher:
                 self._land([sync])
             else:
                 sync.receipt.effect = effect
+                sync.survey.account.warn("The overwrite had no episode to store, so the dataset is as it was.")
         syncs = [sync for sync in self._syncs.values() if sync.dataset and not sync.awaits_start]
         self._look_at_sources([sync for sync in syncs if sync.survey.vanished or sync.left_out])
 

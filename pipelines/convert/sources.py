@@ -4,81 +4,52 @@ from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
-from typing import Any, TypeAlias
+from collections.abc import Mapping
+from dataclasses import fields, replace
 
 from ...operators.corpus.datasets import check_dataset_name, is_valid_name
 from ...operators.corpus.index import Index
-from ...operators.corpus.layout import Layout, PerColumn
+from ...operators.corpus.layout import Layout
 from ...operators.corpus.where import Where
 from ...operators.errors import UsageError
 from ...operators.formats.discovery import Findings, Found, Spread, discover, whole_folder
 from ...operators.formats.registry import load_format
 from ...operators.schema import is_storable_text
-from ...operators.storage import Location, Options, Place
+from ...operators.storage import Location
 from ...operators.transforms import Transforms
-from ...operators.user_code import UserCode
+from ..options.adding import ConvertOptions, SourceOptions
 from .recipe import Recipe
 
-# A place, or a dict with the place as `path` and options for that source alone.
-SourceLike: TypeAlias = Place | Mapping[str, Any]
+
+def _transforms(options: SourceOptions) -> Transforms:
+    return Transforms.parse(**{name: getattr(options, name) for name in Transforms.OPTIONS})
 
 
-@dataclass(frozen=True)
-class SourceOptions:
-    """The options of `convert` that may differ from source to source."""
-
-    format: str | None = None
-    name: str | None = None
-    images: PerColumn | None = None
-    limit: int | None = None
-    where: str | None = None
-    format_options: Mapping[str, Any] = field(default_factory=dict)
-    source_options: Options | None = field(default=None, repr=False)
-    keep: str | Sequence[str] | None = None
-    drop: str | Sequence[str] | None = None
-    rename: PerColumn | None = None
-    channels: PerColumn | None = None
-    crop: PerColumn | None = None
-    rotation: PerColumn | None = None
-    cast: PerColumn | None = None
-    resize: PerColumn | None = None
-    flip: PerColumn | None = None
-    shift_actions: int | None = None
-    subsample: int | None = None
-    transform: UserCode | Sequence[UserCode] | None = None
-
-    @cached_property
-    def transforms(self) -> Transforms:
-        return Transforms.parse(**{name: getattr(self, name) for name in Transforms.OPTIONS})
-
-    def check(self) -> None:
-        if self.format:
-            load_format(self.format)
-        if self.name is not None:
-            check_dataset_name(self.name)
-        if self.limit is not None and not (hasattr(self.limit, "__index__") and self.limit >= 0):
-            raise UsageError(f"Expected a limit of 0 episodes or more, found {self.limit!r}.")
-        if self.where is not None:
-            Where(self.where)
-        Layout().updated(images=self.images)
-        _ = self.transforms
+def _check(options: SourceOptions) -> None:
+    if options.format:
+        load_format(options.format)
+    if options.name is not None:
+        check_dataset_name(options.name)
+    if options.limit is not None and not (hasattr(options.limit, "__index__") and options.limit >= 0):
+        raise UsageError(f"Expected a limit of 0 episodes or more, found {options.limit!r}.")
+    if options.where is not None:
+        Where(options.where)
+    Layout().updated(images=options.images)
+    _transforms(options)
 
 
-def parse_sources(
-    sources: SourceLike | Sequence[SourceLike], defaults: SourceOptions
-) -> list[tuple[Location, SourceOptions]]:
+def parse_sources(job: ConvertOptions) -> list[tuple[Location, SourceOptions]]:
+    """Each source, with the job's options unless it has its own."""
+    sources = [job.source] if isinstance(job.source, str | os.PathLike | Mapping) else job.source
+    shared = {option.name: getattr(job, option.name) for option in fields(SourceOptions)}
     parsed = []
-    for source in [sources] if isinstance(sources, str | os.PathLike | Mapping) else sources:
+    for source in sources:
         own = dict(source) if isinstance(source, Mapping) else {"path": source}
-        allowed = ["path", *(option.name for option in fields(SourceOptions))]
-        if "path" not in own or set(own) - set(allowed):
-            raise UsageError(f"A source takes `path`, and may take {', '.join(allowed[1:])}; found {', '.join(own)}.")
+        if "path" not in own or set(own) - {"path", *shared}:
+            raise UsageError(f"A source takes `path`, and may take {', '.join(shared)}; found {', '.join(own)}.")
         path = own.pop("path")
-        options = replace(defaults, **own)
-        options.check()
+        options = SourceOptions(**shared | own)
+        _check(options)
         parsed.append((Location.parse(path, options.source_options), options))
     if not parsed:
         raise UsageError("Expected at least one source.")
@@ -109,11 +80,11 @@ def find_recipes(
         Recipe(
             found,
             check_dataset_name(name),
-            {k: v for k, v in options.format_options.items() if k in load_format(found.format).known_options},
+            {k: v for k, v in (options.format_options or {}).items() if k in load_format(found.format).known_options},
             layout.updated(images=options.images),
             options.where,
             options.limit,
-            options.transforms,
+            _transforms(options),
             namesake=None if options.name or name in owners else owners.get(found.name),
         )
         for (found, options), name in zip(chosen, names, strict=True)
@@ -153,7 +124,7 @@ def _each_once(datasets: list[tuple[Found, SourceOptions]], index: Index | None)
 
 def _check_format_options(options: SourceOptions, datasets: list[Found]) -> None:
     known = {name: help for found in datasets for name, help in load_format(found.format).known_options.items()}
-    if datasets and (unknown := set(options.format_options) - set(known)):
+    if datasets and (unknown := set(options.format_options or {}) - set(known)):
         listed = "".join(f"\n  {name}: {help}" for name, help in known.items()) or " none."
         raise UsageError(f"No format found here has the option {min(unknown)!r}. They have:{listed}")
 

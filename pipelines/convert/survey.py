@@ -56,7 +56,7 @@ class Survey:
     metadata: dict[str, Any] = field(default_factory=dict)
     pairs: list[Pair] = field(default_factory=list)
     columns: dict[str, ColumnStorage] = field(default_factory=dict)  # Of the first episode to convert.
-    changes_lengths: bool = False  # Judging by that episode.
+    lengths: tuple[int | None, int] = (None, 0)  # Of that episode, as it is stored and as it will be.
     shapes: Shapes = field(default_factory=dict)
     account: Account = field(default_factory=Account)
     changes: Changes = field(default_factory=Changes)
@@ -173,7 +173,7 @@ def _reconcile(result: Survey, plan: Plan, ledger: _Ledger) -> None:
     listed = result.watch.versions
     unlisted = [row for key, row in ledger.items() if key not in listed]
     pieces = {row["key"]: _whole_of(row) for row in unlisted if _whole_of(row) in listed}
-    cut = {whole for piece, whole in pieces.items() if is_outdated(ledger[piece])}
+    cut = {whole for piece, whole in pieces.items() if whole and is_outdated(ledger[piece])}
     result.terms = replace(terms, cut=frozenset(cut))
     positions = _positions(plan, ledger)
 
@@ -271,7 +271,7 @@ def _sample(result: Survey, source: Source, ledger: _Ledger) -> None:
             continue  # Its task will report it.
         result.columns = {name: recipe.layout.storage_for(name, column) for name, column in columns.items()}
         result.shapes = shapes_of({name: c.type for name, c in columns.items() if len(c)}) | result.shapes
-        result.changes_lengths = ledger.get(entry.key, {}).get("num_steps") not in (None, episode.num_steps)
+        result.lengths = ledger.get(entry.key, {}).get("num_steps"), episode.num_steps
         if any(stored_shapes.get(name) not in (None, shape) for name, shape in result.shapes.items() if shape):
             result.terms = replace(result.terms, other_settings=True)
         for note in recipe.layout.unmet_image_options(result.columns):

@@ -79,7 +79,9 @@ class Sync:
             dataset = self.enter(draft)
 
         others = {key for outcome in self.waiting for key in outcome.others}
-        succession = Succession(draft, dataset.id, prune=self.survey.terms.prune, others=others)
+        succession = Succession(
+            draft, dataset.id, prune=self.survey.terms.prune, others=others, span=self.survey.recipe.transforms.span
+        )
         outcomes: Counter[str] = Counter()
         if batches:
             outcomes = append(draft, dataset, batches, succession=succession)

@@ -187,3 +187,21 @@ def test_a_job_with_the_old_settings_commits_nothing_after_it(demos, url, monkey
     with pytest.raises(ConflictError, match="other settings"):
         convert(source, url)
     assert dtypes(url) == ["float32"] * 4
+
+
+def test_votes_on_some_steps_follow_them_where_that_is_known(demos, url):
+    convert(source := demos(steps=8), url, name="d")
+    with rollmill.edit(url) as edit:
+        edit.add_pair(("d/demo_0", 2, 6), "d/demo_1", votes=(5, 1))
+
+    for dry_run in (True, False):
+        assert (
+            convert(source, url, name="d", overwrite=True, subsample=2, dry_run=dry_run)["curation_lost"]
+            == NOTHING_LOST
+        )
+    (pair,) = rollmill.open(url).pairs.table.to_pylist()
+    assert (pair["start"], pair["stop"], pair["stop_2"], pair["votes"]) == (1, 3, 4, 5)
+
+    for dry_run in (True, False):
+        assert convert(source, url, name="d", overwrite=True, dry_run=dry_run)["curation_lost"]["pairs"] == 1
+    assert len(rollmill.open(url).pairs) == 0
