@@ -14,7 +14,7 @@ from support.episodes import make_episode, write_corpus
 from support.export_contract import ExportContract, files_of
 
 import rollmill
-from rollmill.errors import ConflictError, UsageError
+from rollmill.errors import ConflictError, StorageError, UsageError
 from rollmill.operators.exports.replay_buffer import ReplayBufferTarget
 from rollmill.operators.storage import Location
 
@@ -169,3 +169,27 @@ def test_the_command_says_that_a_stopped_overwrite_spared_the_old(corpus, tmp_pa
     rollmill.export(corpus, tmp_path / "out", format="lerobot", **QUIET)
     stopped = run("export", corpus, tmp_path / "out", "--format", "lerobot", "--overwrite", "--time-limit", 0, status=1)
     assert "The earlier one is still there" in stopped.stdout
+
+
+@pytest.mark.slow
+def test_in_a_bucket_a_landing_that_is_cut_short_does_not_open_and_is_completed(corpus, bucket, monkeypatch):
+    def export(**options):
+        rollmill.export(corpus, f"{bucket}/out", format="lerobot", overwrite=True, **options, **QUIET)
+
+    place, copy = Location.parse(f"{bucket}/out"), Location.copy
+
+    def copy_all_but_data(file, target):
+        if "/data/" in file.path:
+            raise StorageError("The store is away.")
+        copy(file, target)
+
+    export()
+    with monkeypatch.context() as patch, pytest.raises(StorageError):  # noqa: PT012
+        patch.setattr(Location, "copy", copy_all_but_data)
+        export(where="seed = 0")
+    assert not (place / "meta/info.json").exists()
+
+    export(where="seed = 0", time_limit=0)
+
+    assert json.loads((place / "meta/info.json").read())["total_episodes"] == 1
+    assert [child.name for child in place.children()] == ["data", "meta"]
