@@ -392,6 +392,19 @@ def test_spare_frames_and_wrong_video_files_never_give_another_episodes_frames(o
     check_outcome(sample, root, files, may_refuse=True)
 
 
+@pytest.mark.parametrize("order", [(1, 0, 2, 3), (3, 0, 1, 2), (2, 3, 1, 0)])
+def test_videos_that_hold_their_episodes_in_another_order_are_read_as_listed(originals, tmp_path, url, order):
+    sample = originals["v3.0-equal"]
+    root = shutil.copytree(sample.path, tmp_path / "arm")
+    with episode_list(root) as records:
+        places = [{name: record[name] for name in (VIDEO_FILE, START, STOP)} for record in records]
+        for record, number in zip(records, order, strict=True):
+            record |= places[number]
+    corpus, receipt = convert(root, url)
+    assert_array_equal([episode[TOP] for episode in corpus], [sample.episodes[number][TOP] for number in order])
+    assert not notes_of(receipt)
+
+
 def test_episodes_that_share_frames_need_the_users_word(originals, tmp_path, url):
     sample = originals["v3.0-spare"]
     root = shutil.copytree(sample.path, tmp_path / "arm")

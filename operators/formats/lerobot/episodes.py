@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from ...codecs.video import open_video
 from ...errors import SourceError
@@ -149,7 +149,7 @@ class EpisodeFinder:
                 spans.setdefault(file, []).append(self._span(episode, camera))
         if self._info.is_v3:
             lacks_files = any(e.data and isinstance(file, str) for e, file in zip(episodes, listed, strict=True))
-            if lacks_files or any(overlaps(each, 1 / self._info.fps) for each in spans.values()):
+            if lacks_files or not all(self._are_in_order(each) for each in spans.values()):
                 dealt = self._fill_files(episodes, camera, videos.present(camera), spans)
                 named = [file for episode, file in zip(episodes, listed, strict=True) if episode.is_listed]
                 if not dealt and _are_one_file_off(named, videos.present(camera)):
@@ -166,6 +166,10 @@ class EpisodeFinder:
             elif episode.data and isinstance(file, str):
                 episode.fault = episode.fault or file
 
+    def _are_in_order(self, spans: list[Span]) -> bool:
+        falls = any(first.start > second.start for first, second in pairwise(spans))
+        return not falls and not overlaps(spans, 1 / self._info.fps)
+
     def _span(self, episode: Episode, camera: str) -> Span:
         start = _seconds(episode.record.get(f"videos/{camera}/from_timestamp"))
         stop = _seconds(episode.record.get(f"videos/{camera}/to_timestamp"))
@@ -177,14 +181,18 @@ class EpisodeFinder:
         self, episodes: list[Episode], camera: str, files: list[FileInfo], listed: dict[FileInfo, list[Span]]
     ) -> dict[FileInfo, list[Span]]:
         """Deal the episodes out to a camera's files in order, if their rows fill each exactly. Else to none."""
-        chains = [listed[file] for file in files if file in listed and end_to_end(listed[file], 1 / self._info.fps)]
-        firsts = [chain[0].episode for chain in chains]
-        if firsts != sorted(firsts):
-            return {}  # The files are not in the episodes' order.
+        period = 1 / self._info.fps
         try:
             sizes = in_parallel(lambda file: len(shown_frames(open_video(self._root / file.name, file.size))), files)
         except SourceError:
             return {}
+        filled = []
+        for file, size in zip(files, sizes, strict=True):
+            spans = listed.get(file, [])
+            if sum(span.length for span in spans) == size and end_to_end(spans, period):
+                filled += [span.episode for span in spans if span.data]
+        if filled != sorted(filled):
+            return {}  # Where the list is borne out, the files are not in the episodes' order.
         waiting = [Span(each.index, each.length or 0, each.data) for each in reversed(episodes) if each.data]
         dealt: dict[FileInfo, list[Span]] = {}
         for file, room in zip(files, sizes, strict=True):
@@ -197,7 +205,7 @@ class EpisodeFinder:
             return {}
         for file, spans in dealt.items():
             as_listed = [span.episode for span in spans] == [span.episode for span in listed.get(file, [])]
-            if as_listed and not overlaps(listed[file], 1 / self._info.fps):
+            if as_listed and not overlaps(listed[file], period):
                 dealt[file] = listed[file]
             else:
                 self._account.guess(
