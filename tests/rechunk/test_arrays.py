@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.zarr_stores import files_of
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec
+from zarr.dtype import VariableLengthBytes, VariableLengthUTF8
 
 import rollmill
 from rollmill.errors import SourceError
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWa
 
 NUMBERS = np.arange(7 * 5 * 3).reshape(7, 5, 3)
 TEXT = np.char.add("é", NUMBERS.astype(str))
-ANY_LENGTH = zarr.dtype.VariableLengthUTF8()
+ANY_LENGTH = VariableLengthUTF8()
 RECORDS = np.rec.fromarrays([NUMBERS, NUMBERS / 2], names="a,b").view(np.ndarray).astype([("a", "<i4"), ("b", "<f8")])
 KINDS = {
     "floats with NaN": (np.where(NUMBERS % 4, NUMBERS, np.nan).astype("f4"), {"fill_value": np.nan}),
@@ -33,7 +34,7 @@ KINDS = {
     "fixed text": (TEXT.astype("U5"), {"fill_value": "?"}),
     "fixed bytes": (NUMBERS.astype("S3"), {}),
     "text": (TEXT.astype(ANY_LENGTH.to_native_dtype()), {"dtype": ANY_LENGTH, "fill_value": "none"}),
-    "bytes": (NUMBERS.astype("S3").astype(object), {"dtype": zarr.dtype.VariableLengthBytes(), "fill_value": b"\xff"}),
+    "bytes": (NUMBERS.astype("S3").astype(object), {"dtype": VariableLengthBytes(), "fill_value": b"\xff"}),
     "records": (RECORDS, {}),
     "no compressor": (NUMBERS, {"compressors": None}),
 }
