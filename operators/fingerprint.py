@@ -222,7 +222,12 @@ def _class_contents(kind: type) -> Iterator[Any]:
         yield kind.__module__.partition(".")[0]
         return
     yield kind.__bases__
-    yield {name: item for name, item in vars(kind).items() if callable(item) or not name.startswith(("__", "_abc_"))}
+    hidden = ("__", "_abc_")
+    members = {name: item for name, item in vars(kind).items() if callable(item) or not name.startswith(hidden)}
+    if type(members.get("metadata")) is dict:
+        # Before Gymnasium 1.4, making a vector environment writes this key into the class of its members.
+        members["metadata"] = {key: item for key, item in members["metadata"].items() if key != "autoreset_mode"}
+    yield members
 
 
 def _object_contents(value: Any) -> Iterator[Any]:

@@ -131,6 +131,16 @@ def test_a_second_run_makes_no_commit_and_deleted_episodes_stay_deleted(url):
     assert (rollmill.open(url).version, len(rollmill.open(url))) == (version, 3)
 
 
+def test_the_mark_that_older_vector_environments_leave_on_a_class_stops_no_run(url, monkeypatch):
+    monkeypatch.setattr("support.envs.Counter.metadata", {"render_modes": []})
+    collect(COUNTER, url, 1)
+    monkeypatch.setattr("support.envs.Counter.metadata", {"render_modes": [], "autoreset_mode": "NextStep"})
+
+    collect(COUNTER, url, 2)
+
+    assert len(rollmill.open(url)) == 2
+
+
 def test_other_settings_are_refused_showing_both(url):
     collect(COUNTER, url, 2, seed=1)
     with pytest.raises(
