@@ -292,3 +292,18 @@ TestCorpus.settings = settings(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
+
+
+class Sources(source_rules(FAULTS, faulty), RuleBasedStateMachine):
+    """The source's rules alone, for longer histories of them than the whole machine draws."""
+
+    def __init__(self):
+        super().__init__()
+        self.folder = tempfile.TemporaryDirectory()
+
+    def teardown(self):
+        self.folder.cleanup()
+
+
+TestSources = Sources.TestCase
+TestSources.settings = settings(TestCorpus.settings, max_examples=8, stateful_step_count=10)

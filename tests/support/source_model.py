@@ -13,7 +13,12 @@ from rollmill.errors import StorageError
 
 QUIET = {"workers": 0, "progress": False}
 NUMBERS = st.integers(0, 5)
-EVENTS = st.lists(st.tuples(st.sampled_from(["leave", "return", "change", "touch"]), NUMBERS), max_size=4)
+# Each thing that happens, happens to several files.
+EVENTS = st.lists(
+    st.tuples(st.sampled_from(["leave", "change", "return", "touch"]), st.sets(NUMBERS, min_size=1, max_size=3)),
+    min_size=1,
+    max_size=2,
+)
 
 
 class Mirror:
@@ -80,8 +85,9 @@ def source_rules(faults, faulty):
         @rule(events=EVENTS, how=st.sampled_from(["sync", "prune", "overwrite", "recast"]), fault=faults)
         def convert(self, events, how, fault):
             mirror = self.mirror
-            for event in events:
-                mirror.happen(*event)
+            for event, numbers in events:
+                for number in sorted(numbers):
+                    mirror.happen(event, number)
             if how == "recast":
                 mirror.cast = {None: "float32", "float32": None}[mirror.cast]
             options = {"prune": how in ("prune", "recast"), "overwrite": how in ("overwrite", "recast")}
