@@ -8,7 +8,7 @@ from support.source_contract import SourceContract
 from support.sources import assert_same_episodes, convert
 from support.sources.rcs import UUIDS, record, write_rcs, write_rows
 
-from rollmill.errors import SourceError
+from rollmill.errors import SourceError, StorageError
 from rollmill.operators.formats import parquet_group, parquet_rows
 
 
@@ -195,5 +195,5 @@ def test_files_that_a_shell_listed_are_their_folders_dataset(write, url):
 
 def test_a_full_temporary_folder_is_not_blamed_on_the_source(tmp_path, url, monkeypatch):
     monkeypatch.setattr("tempfile.TemporaryFile", mock.Mock(side_effect=OSError(errno.ENOSPC, "No space left")))
-    with pytest.raises(SourceError, match=r"no space for temporary files .* set TMPDIR"):
+    with pytest.raises(StorageError, match=r"no space for temporary files .* set TMPDIR"):
         convert(write_rcs(tmp_path, counts=[9, 9], batch=100, shuffled=True).path, url)
