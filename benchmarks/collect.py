@@ -14,7 +14,7 @@ from typing import Any
 import gymnasium as gym
 
 import rollmill
-from rollmill.pipelines.runtime.ray_session import ray_session
+from rollmill.pipelines.runtime.ray.session import ray_session
 
 from .harness import ROLLMILL, Benchmark, Contender, Done, Setting, Target
 

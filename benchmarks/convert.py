@@ -16,7 +16,7 @@ import numpy as np
 import simplejpeg
 
 import rollmill
-from rollmill.pipelines.runtime.ray_session import ray_session
+from rollmill.pipelines.runtime.ray.session import ray_session
 
 from .harness import ROLLMILL, Benchmark, Contender, Done, Setting, Target
 from .inputs import camera_frames, distant_s3, psnr

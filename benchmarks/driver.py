@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 from rollmill.pipelines.runtime import RunOptions, Runtime
-from rollmill.pipelines.runtime.ray_session import ray_session
+from rollmill.pipelines.runtime.ray.session import ray_session
 
 from .harness import ROLLMILL, Benchmark, Contender, Done, Setting, Target
 

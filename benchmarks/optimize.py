@@ -15,7 +15,7 @@ import xxhash
 import rollmill
 from rollmill.operators.codecs.chunk import Codec, encode
 from rollmill.operators.codecs.encoded import jpeg_column
-from rollmill.operators.schema import ColumnType
+from rollmill.operators.model.schema import ColumnType
 
 from .harness import ROLLMILL, Benchmark, Contender, Done, Setting, Target
 

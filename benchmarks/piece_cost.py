@@ -17,7 +17,7 @@ import numpy as np
 
 import rollmill
 from rollmill.pipelines.convert.piece import Converter
-from rollmill.pipelines.convert.publish import Publisher
+from rollmill.pipelines.convert.publish import ConvertPublisher
 
 from .inputs import Proxy, running_server
 
@@ -55,7 +55,7 @@ def main() -> None:
         print(f"{EPISODES} episodes, {path.stat().st_size / 1e6:.0f} MB. CPU time includes the counting proxy's.")
         os.environ.update(proxy.environment)
         watch(Converter, "__call__")
-        watch(Publisher, "commit")
+        watch(ConvertPublisher, "commit")
         rollmill.convert(source, f"{bucket}/corpus", task_size="1GB", workers=0, progress=False)
         stored = rollmill.info(f"{bucket}/corpus")
         print(f"{len(proxy.requests)} requests in all; {stored['bytes'] / 1e6:.0f} MB in {stored['shards']} shards")

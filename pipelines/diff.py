@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..operators.columns import Array
-from ..operators.corpus.compare import episode_differences
-from ..operators.corpus.selection import Selection
-from ..operators.corpus.stored_episode import episode_data
-from ..operators.corpus.tables import DESCRIPTION, PAIR_SIDES, PAIRS
+from ..operators.corpus.comparing.exact import episode_differences
+from ..operators.corpus.index.schemas import DESCRIPTION, PAIR_SIDES, PAIRS
+from ..operators.corpus.reading.episode import episode_data
+from ..operators.corpus.reading.selection import Selection
+from ..operators.model.columns import Array
 from .options.checking import DiffOptions
 from .runtime import RunOptions, Runtime, status_of
 from .runtime.job import job

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from ..operators.corpus.layout import Layout, PerColumn
-from ..operators.corpus.pairs import Pairs
-from ..operators.corpus.selection import Selection
+from ..operators.corpus.reading.selection import Selection
+from ..operators.corpus.shards.layout import Layout
 from ..operators.errors import StorageError, UsageError
 from ..operators.exports.contents import Contents, Notes
-from ..operators.exports.destination import Destination
+from ..operators.exports.destination import ExportDestination
 from ..operators.exports.progress import SavedProgress
 from ..operators.exports.registry import EXPORTS
-from ..operators.exports.target import ExportOptions, Target, Written
-from ..operators.storage import Location, Options, Place, failures
+from ..operators.exports.target import Target, TargetOptions, Written
+from ..operators.options import PerColumn, Place, StorageOptions
+from ..operators.storage import Location, failures
+from ..operators.training.pairs import Pairs
 from .runtime import RunOptions, Runtime, status_of
-from .runtime.preflight import this_build
+from .runtime.ray.preflight import this_build
 
 _BYTES_PER_SECOND = 100e6
 
@@ -37,8 +38,8 @@ def export(
     chunks: PerColumn | None = None,
     fps: float | None = None,
     overwrite: bool = False,
-    storage_options: Options | None = None,
-    dest_options: Options | None = None,
+    storage_options: StorageOptions | None = None,
+    dest_options: StorageOptions | None = None,
     dry_run: bool = False,
     time_limit: float | str | None = None,
     address: str | None = None,
@@ -54,10 +55,10 @@ def export(
     for name, value in (rules | {"fps": fps}).items():
         if value and name not in kind.takes:
             raise UsageError(f"--{name.replace('_', '-')} does not apply to {format}. Leave it out.")
-    options = ExportOptions(Layout().updated(None, None, **rules), fps)
+    options = TargetOptions(Layout().updated(None, None, **rules), fps)
     selection = Selection.open(url, options=storage_options).where(where)
     corpus = selection.index.store.root
-    destination = Destination(kind, Location.parse(dest, dest_options or storage_options))
+    destination = ExportDestination(kind, Location.parse(dest, dest_options or storage_options))
     destination.check_free(corpus, overwrite=overwrite)
 
     notes = Notes()
@@ -99,7 +100,7 @@ def export(
         )
 
 
-def _identity(format: str, contents: Contents, options: ExportOptions) -> str:
+def _identity(format: str, contents: Contents, options: TargetOptions) -> str:
     """Equal for runs that write the same files."""
     selection = contents.selection
     digest = xxhash.xxh3_64(repr((this_build().digest, format, selection.index.snapshot.commit_id, options)).encode())
@@ -114,7 +115,7 @@ class _Stopped(Exception):
 class _Writing:
     """One run of an export, from making room to landing."""
 
-    def __init__(self, target: Target, destination: Destination, identity: str, notes: Notes) -> None:
+    def __init__(self, target: Target, destination: ExportDestination, identity: str, notes: Notes) -> None:
         self.is_finished = self.is_resumable = False
         self._target, self._destination, self._notes = target, destination, notes
         self._saved = SavedProgress(destination.work / "progress.json", identity, target)

@@ -8,13 +8,16 @@ import time
 from functools import cached_property
 from typing import Any
 
-from ..operators.corpus import dates, garbage, history, reserve
-from ..operators.corpus.commit import Chain
-from ..operators.corpus.draft import Draft
-from ..operators.corpus.snapshot import Expiry
-from ..operators.corpus.store import Store
+from ..operators.corpus.commits import dates, garbage
+from ..operators.corpus.commits.chain import Chain
+from ..operators.corpus.commits.draft import Draft
+from ..operators.corpus.files import reserve
+from ..operators.corpus.files.store import CorpusFiles
+from ..operators.corpus.index import history
+from ..operators.corpus.index.snapshot import Expiry
 from ..operators.errors import CorpusError, StorageError, UsageError
-from ..operators.storage import FileInfo, Options, Place, clock, failures, local
+from ..operators.options import Place, StorageOptions
+from ..operators.storage import FileInfo, clock, failures, local
 from ..operators.units import format_duration, format_size, parse_duration
 from .runtime import status_of
 
@@ -30,7 +33,7 @@ def gc(
     force: bool = False,
     dry_run: bool = False,
     time_limit: float | str | None = None,
-    storage_options: Options | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> dict[str, Any]:
     """Expire the untagged versions that were superseded over `older_than` ago, and delete what only they needed.
 
@@ -220,7 +223,7 @@ class _Sweep:
             draft.counts.update(expired_versions=self.expired, files=len(self.unneeded))
 
 
-def _remove(store: Store, files: list[FileInfo], deadline: float) -> list[FileInfo]:
+def _remove(store: CorpusFiles, files: list[FileInfo], deadline: float) -> list[FileInfo]:
     for start in range(0, len(files), _FILES_AT_ONCE):
         if time.monotonic() >= deadline:
             return files[:start]

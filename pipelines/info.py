@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-from ..operators.corpus.index import Index
-from ..operators.corpus.replacement import count_outdated
-from ..operators.corpus.selection import Selection
-from ..operators.corpus.shard import ColumnStorage, Shard
-from ..operators.corpus.snapshot import FORMAT_VERSION
-from ..operators.corpus.tables import EPISODES, LIVE, PAIRS, SHARDS
+from ..operators.corpus.index.index import Index
+from ..operators.corpus.index.schemas import EPISODES, LIVE, PAIRS, SHARDS
+from ..operators.corpus.index.snapshot import FORMAT_VERSION
+from ..operators.corpus.reading.selection import Selection
+from ..operators.corpus.shards.description import ColumnStorage, Shard
+from ..operators.corpus.writing.replacement import count_outdated
 from .options.looking import InfoOptions
 from .runtime.job import job
 

@@ -13,13 +13,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..operators.corpus.selection import Selection
+from ..operators.corpus.reading.selection import Selection
 from ..operators.errors import UsageError
 from ..operators.lint.census import Census, extreme_lengths
 from ..operators.lint.dataset_facts import fold
 from ..operators.lint.finding import RULES, Finding, choose_rules
 from ..operators.lint.scan import Expectations, scan_episode
-from ..operators.storage import Location, Options, Place
+from ..operators.options import Place, StorageOptions
+from ..operators.storage import Location
 from .runtime import RunOptions, Runtime, should_stop, status_of
 
 _BYTES_PER_SECOND = 10e6  # Stored bytes, most of which are pictures to decode.
@@ -28,7 +29,7 @@ _PIECE_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _LintPiece:
     first: int  # The place of its first episode.
     episodes: Selection
 
@@ -50,7 +51,7 @@ def lint(
     rules: Iterable[str] | None = None,
     skip: Iterable[str] | None = None,
     output: Place | None = None,
-    storage_options: Options | None = None,
+    storage_options: StorageOptions | None = None,
     time_limit: float | str | None = None,
     address: str | None = None,
     workers: int | None = None,
@@ -74,12 +75,12 @@ def lint_selection(selection: Selection, rules: frozenset[str], options: RunOpti
     costs = selection.rows()["bytes"].to_numpy() / _BYTES_PER_SECOND + _SECONDS_PER_EPISODE
     total = _Result()
 
-    def pieces() -> Iterator[_Piece]:
+    def pieces() -> Iterator[_LintPiece]:
         starts = np.flatnonzero(np.diff(np.cumsum(costs) // _PIECE_SECONDS, prepend=-1)).tolist()
         for start, stop in zip(starts, [*starts[1:], len(costs)], strict=True):
-            yield _Piece(start, selection.take(slice(start, stop)))
+            yield _LintPiece(start, selection.take(slice(start, stop)))
 
-    def receive(piece: _Piece, result: _Result) -> int:
+    def receive(piece: _LintPiece, result: _Result) -> int:
         total.episodes += result.episodes
         total.findings += result.findings
         total.census.merge(result.census)
@@ -110,7 +111,7 @@ def lint_selection(selection: Selection, rules: frozenset[str], options: RunOpti
         )
 
 
-def _scan(rules: frozenset[str], piece: _Piece) -> _Result:
+def _scan(rules: frozenset[str], piece: _LintPiece) -> _Result:
     result, expectations = _Result(), cache(partial(Expectations.of, piece.episodes.index, rules=rules))
     for place, episode in enumerate(piece.episodes, piece.first):
         if should_stop():

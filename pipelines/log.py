@@ -3,15 +3,15 @@
 import datetime
 from typing import Any
 
-from ..operators.corpus import history
-from ..operators.corpus.index import Index
-from ..operators.corpus.selection import Selection
+from ..operators.corpus.index import history
+from ..operators.corpus.index.index import Index
+from ..operators.corpus.reading.selection import Selection
 from ..operators.errors import UsageError
-from ..operators.storage import Options, Place
+from ..operators.options import Place, StorageOptions
 from ..operators.storage.location import in_parallel
 
 
-def log(url: Place, *, limit: int | None = 50, storage_options: Options | None = None) -> dict[str, Any]:
+def log(url: Place, *, limit: int | None = 50, storage_options: StorageOptions | None = None) -> dict[str, Any]:
     """The latest `limit` commits, newest first, each with its present tags and whether it has expired."""
     if limit is not None and limit < 0:
         raise UsageError(f"Expected a limit of 0 commits or more, found {limit}.")

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from ..operators.corpus.selection import Selection
-from ..operators.corpus.stored_episode import Episode
+from ..operators.corpus.reading.episode import Episode
+from ..operators.corpus.reading.selection import Selection
 from ..operators.errors import RollmillError, UsageError, UserCodeError, describe
 from .runtime import RunOptions, Runtime, should_stop
 

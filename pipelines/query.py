@@ -14,10 +14,11 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..operators.corpus.selection import Selection
+from ..operators.corpus.reading.selection import Selection
 from ..operators.errors import ConflictError, UsageError
+from ..operators.options import Place, StorageOptions
 from ..operators.query import Database
-from ..operators.storage import Location, Options, Place
+from ..operators.storage import Location
 from ..operators.training.samples import whole_number
 
 FORMATS = ("csv", "json", "jsonl", "parquet")
@@ -40,7 +41,7 @@ def query(
     format: str | None = None,
     limit: int | None = None,
     overwrite: bool = False,
-    storage_options: Options | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> dict[str, Any]:
     """Run SQL over `episodes` and `steps`. The rows stream to `output`, or else come back in the report.
 

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from ..operators.corpus.flat_index import FlatIndex
-from ..operators.corpus.selection import Selection
+from ..operators.corpus.reading.flat_index import FlatIndex
+from ..operators.corpus.reading.placements import Placements
+from ..operators.corpus.reading.selection import Selection
 from ..operators.errors import UsageError
-from ..operators.schema import ColumnType
-from ..operators.training.placements import Columns, Placements
-from ..operators.training.samples import Batch, Samples
+from ..operators.model.schema import ColumnType
+from ..operators.options import ColumnPatterns
+from ..operators.training.samples import SampleBatch, Samples
 from .runtime import RunOptions, Runtime
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ RayDataset: TypeAlias = "ray.data.Dataset"
 _BLOCK_BYTES = 16 * 2**20  # Decoded.
 
 
-def to_ray(selection: Selection, columns: Columns, options: RunOptions) -> RayDataset:
+def to_ray(selection: Selection, columns: ColumnPatterns, options: RunOptions) -> RayDataset:
     """A row for each step, with its episode's id in `_episode` and its place there in `_step`."""
     if not find_spec("pandas"):
         raise UsageError("Ray Data needs more packages. Install them with: pip install 'rollmill[data]'")
@@ -37,7 +38,7 @@ def to_ray(selection: Selection, columns: Columns, options: RunOptions) -> RayDa
     runtime.require(reads=[placements.store.root])
     read = runtime.hand_over(partial(_read, placements.selection.unloaded(), index, types, size))
 
-    def read_blocks(batch: Mapping[str, Any]) -> Iterator[Batch]:
+    def read_blocks(batch: Mapping[str, Any]) -> Iterator[SampleBatch]:
         yield from map(read, batch["id"].tolist())
 
     import ray.data  # Only now, as Ray reads some of its settings when it is imported.
@@ -47,7 +48,9 @@ def to_ray(selection: Selection, columns: Columns, options: RunOptions) -> RayDa
     return numbers.map_batches(read_blocks, batch_size=None)
 
 
-def _read(selection: Selection, index: FlatIndex, types: Mapping[str, ColumnType], size: int, block: int) -> Batch:
+def _read(
+    selection: Selection, index: FlatIndex, types: Mapping[str, ColumnType], size: int, block: int
+) -> SampleBatch:
     numbers = np.arange(block * size, min((block + 1) * size, len(index)))
     places, rows = index.locate(numbers)
     placements = Placements(selection.take(slice(places[0], places[-1] + 1)))

@@ -8,16 +8,16 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from ..operators import user_code
-from ..operators.columns import as_column
-from ..operators.corpus.selection import Selection
-from ..operators.corpus.stored_episode import Episode, episode_data
+from ..operators.capture.origin import NO_RESET, RANDOM_STATE
+from ..operators.corpus.reading.episode import Episode, episode_data
+from ..operators.corpus.reading.selection import Selection
+from ..operators.envs.rebuild import rebuild
+from ..operators.envs.recipe import AnyEnv
+from ..operators.envs.replay import Recording, first_difference
+from ..operators.envs.seeds import keeping_global_generators, seed_global_generators
 from ..operators.errors import UsageError, UserCodeError
-from ..operators.recording.environment import AnyEnv
-from ..operators.recording.origin import NO_RESET, RANDOM_STATE
-from ..operators.recording.playback import Recording, first_difference
-from ..operators.recording.rebuild import rebuild
-from .collect.seeds import keeping_global_generators, seed_global_generators
+from ..operators.model.columns import as_column
+from ..operators.user_code import loading
 from .options.checking import ReplayOptions
 from .runtime import status_of
 from .runtime.job import job
@@ -37,7 +37,7 @@ def replay(options: ReplayOptions) -> dict[str, Any]:
     if options.limit is not None and options.limit < 1:
         raise UsageError(f"Expected a limit of 1 or more, found {options.limit}.")
     for module in [options.imports] if isinstance(options.imports, str) else options.imports:
-        user_code.import_module(module)
+        loading.import_module(module)
     selection = (
         Selection.open(options.url, None, options.storage_options).where(options.where).take(slice(options.limit))
     )

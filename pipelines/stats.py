@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ..operators.columns import Array
-from ..operators.corpus.selection import Selection
-from ..operators.schema import ColumnType
-from ..operators.training.placements import Placements
+from ..operators.corpus.reading.placements import Placements
+from ..operators.corpus.reading.selection import Selection
+from ..operators.model.columns import Array
+from ..operators.model.schema import ColumnType
 from ..operators.training.statistics import QUANTILES, Statistics, Summary, check_quantiles, numeric_types, summarise
 from .options.looking import StatsOptions
 from .runtime import RunOptions, Runtime, status_of

@@ -3,8 +3,8 @@
 import time
 from typing import Any
 
-from ..operators.corpus.index import Index
-from ..operators.corpus.selection import Selection
+from ..operators.corpus.index.index import Index
+from ..operators.corpus.reading.selection import Selection
 from .collect.tally import tally
 from .options.looking import StatusOptions
 from .runtime.job import job

@@ -3,11 +3,12 @@
 import re
 from typing import Any
 
-from ..operators.corpus import dates, history
-from ..operators.corpus.commit import Chain
-from ..operators.corpus.draft import Draft
+from ..operators.corpus.commits import dates
+from ..operators.corpus.commits.chain import Chain
+from ..operators.corpus.commits.draft import Draft
+from ..operators.corpus.index import history
 from ..operators.errors import ConflictError, NotFoundError, UsageError
-from ..operators.storage import Options, Place
+from ..operators.options import Place, StorageOptions
 
 _TAG = re.compile(r"(?!\d+$)\w[\w.+-]{0,99}")
 
@@ -19,7 +20,7 @@ def tag(
     version: int | str | None = None,
     delete: bool = False,
     overwrite: bool = False,
-    storage_options: Options | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> dict[str, Any]:
     """Name the newest snapshot, or the one that `version` or `URL@VERSION` says. `gc` keeps a tagged snapshot."""
     if not (isinstance(name, str) and _TAG.fullmatch(name)):
@@ -59,7 +60,7 @@ def tag(
 
 
 def rollback(
-    url: Place, version: int | str, *, dry_run: bool = False, storage_options: Options | None = None
+    url: Place, version: int | str, *, dry_run: bool = False, storage_options: StorageOptions | None = None
 ) -> dict[str, Any]:
     """Commit an earlier snapshot's contents, layout and capacity again. History, tags and expiry stay."""
     chain = Chain(history.store_for_writing(url, storage_options))

@@ -17,18 +17,23 @@ if TYPE_CHECKING:
     from .corpus import Corpus as Corpus
     from .corpus import open as open
     from .dataset import Dataset as Dataset
-    from .operators.corpus.stored_episode import Episode as Episode
-    from .operators.corpus.writer import Writer as Writer
+    from .operators.corpus.reading.episode import Episode as Episode
+    from .operators.corpus.writing.writer import Writer as Writer
+    from .operators.envs.policy import PolicyOutput as PolicyOutput
     from .operators.errors import RollmillError as RollmillError
-    from .operators.recording.policy import PolicyOutput as PolicyOutput
     from .operators.recording.recorder import Recorder as Recorder
     from .operators.recording.vector import VectorRecorder as VectorRecorder
     from .operators.training.normalizer import Normalizer as Normalizer
     from .pipelines.collect import collect as collect
     from .pipelines.convert import convert as convert
-    from .pipelines.delete import delete as delete
     from .pipelines.diff import diff as diff
-    from .pipelines.edit import edit as edit
+    from .pipelines.editing.delete import delete as delete
+    from .pipelines.editing.edit import edit as edit
+    from .pipelines.editing.single_edits import capacity as capacity
+    from .pipelines.editing.single_edits import cut as cut
+    from .pipelines.editing.single_edits import relabel as relabel
+    from .pipelines.editing.single_edits import remove as remove
+    from .pipelines.editing.single_edits import rename as rename
     from .pipelines.export import export as export
     from .pipelines.gc import gc as gc
     from .pipelines.info import info as info
@@ -39,11 +44,6 @@ if TYPE_CHECKING:
     from .pipelines.query import query as query
     from .pipelines.rechunk import rechunk as rechunk
     from .pipelines.replay import replay as replay
-    from .pipelines.single_edits import capacity as capacity
-    from .pipelines.single_edits import cut as cut
-    from .pipelines.single_edits import relabel as relabel
-    from .pipelines.single_edits import remove as remove
-    from .pipelines.single_edits import rename as rename
     from .pipelines.stats import stats as stats
     from .pipelines.status import status as status
     from .pipelines.verify import verify as verify
@@ -57,14 +57,14 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())  # Silent until a 
 _HOMES = {
     "Corpus": ".corpus",
     "Dataset": ".dataset",
-    "Episode": ".operators.corpus.stored_episode",
-    "PolicyOutput": ".operators.recording.policy",
+    "Episode": ".operators.corpus.reading.episode",
+    "PolicyOutput": ".operators.envs.policy",
     "Recorder": ".operators.recording.recorder",
     "Normalizer": ".operators.training.normalizer",
     "RollmillError": ".operators.errors",
     "VectorRecorder": ".operators.recording.vector",
-    "Writer": ".operators.corpus.writer",
-    "edit": ".pipelines.edit",
+    "Writer": ".operators.corpus.writing.writer",
+    "edit": ".pipelines.editing.edit",
     "open": ".corpus",
     **{name: f".pipelines{job.module}" for name, job in _JOBS.items()},
 }

@@ -11,17 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from .dataset import Dataset
-from .operators.columns import Array
-from .operators.corpus.disk_cache import DEFAULT_SIZE, DiskCache
-from .operators.corpus.pairs import Pairs
-from .operators.corpus.selection import Selection
-from .operators.corpus.stored_episode import Episode
+from .operators.corpus.files.disk_cache import DEFAULT_SIZE, DiskCache
+from .operators.corpus.reading.episode import Episode
+from .operators.corpus.reading.placements import Placements
+from .operators.corpus.reading.selection import Selection
 from .operators.errors import ConflictError, NotFoundError
-from .operators.storage import Options, Place
+from .operators.model.columns import Array
+from .operators.options import ColumnPatterns, Place, StorageOptions
 from .operators.training import fitting, splits
 from .operators.training.dataset import SampleDataset, Transform
 from .operators.training.normalizer import Normalizer
-from .operators.training.placements import Columns, Placements
+from .operators.training.pairs import Pairs
 from .operators.training.statistics import QUANTILES, Statistics, numeric_types
 from .operators.training.steps import Steps
 from .operators.training.transitions import LastStep, Transitions
@@ -37,7 +37,7 @@ T = TypeVar("T")
 def open(
     url: Place,
     version: int | str | None = None,
-    storage_options: Options | None = None,
+    storage_options: StorageOptions | None = None,
     *,
     cache: Place | None = None,
     cache_size: int | str = DEFAULT_SIZE,
@@ -60,7 +60,7 @@ class Corpus:
         return f"<Corpus {self.url}@{self.version}: {len(self):,} episodes>"
 
     def _repr_html_(self) -> str:
-        from .operators.corpus.notebook import corpus_html
+        from .notebook import corpus_html
 
         return corpus_html(self._selection)
 
@@ -112,7 +112,7 @@ class Corpus:
         pad_before: int = 0,
         pad_after: int = 0,
         *,
-        columns: Columns = None,
+        columns: ColumnPatterns = None,
         first: Mapping[str, int] | None = None,
         stride: int = 1,
         mask: str | None = "mask",
@@ -137,7 +137,7 @@ class Corpus:
 
     def transitions(
         self,
-        columns: Columns = None,
+        columns: ColumnPatterns = None,
         *,
         last_step: LastStep = "terminal",
         normalizer: Normalizer | None = None,
@@ -151,7 +151,7 @@ class Corpus:
         """
         return SampleDataset(Transitions(self._selection, columns, last_step), normalizer, channels_first, transform)
 
-    def load(self, columns: Columns = None) -> Corpus:
+    def load(self, columns: ColumnPatterns = None) -> Corpus:
         """Hold these episodes' columns in memory, still encoded, for this corpus and all its views. Returns it."""
         Placements(self._selection).load(columns)
         return self
@@ -178,7 +178,7 @@ class Corpus:
 
     def stats(
         self,
-        columns: Columns = None,
+        columns: ColumnPatterns = None,
         *,
         quantiles: Sequence[float] = QUANTILES,
         address: str | None = None,
@@ -224,7 +224,7 @@ class Corpus:
 
         return map_episodes(self._selection, function, RunOptions(workers=workers, address=address, progress=progress))
 
-    def to_ray(self, columns: Columns = None, *, address: str | None = None) -> RayDataset:
+    def to_ray(self, columns: ColumnPatterns = None, *, address: str | None = None) -> RayDataset:
         """The steps as a Ray Data dataset, with `_episode` and `_step` beside the columns."""
         from .pipelines.ray_data import to_ray
 

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from .operators.corpus.code_settings import without_code
-from .operators.corpus.datasets import DatasetEntry, DatasetRecord
-from .operators.corpus.index import Index
-from .operators.corpus.tables import SOURCE_PAIRS
+from .operators.corpus.index.code_settings import without_code
+from .operators.corpus.index.datasets import DatasetEntry, DatasetRecord
+from .operators.corpus.index.index import Index
+from .operators.corpus.index.schemas import SOURCE_PAIRS
 
 if TYPE_CHECKING:
     import gymnasium
 
-    from .operators.user_code import UserCode
+    from .operators.options import UserCode
 
 
 class Dataset:
@@ -63,7 +63,7 @@ class Dataset:
         return self._space("action_space")
 
     def _space(self, key: str) -> gymnasium.Space[Any] | None:
-        from .operators.spaces import space_from_plain
+        from .operators.model.spaces import space_from_plain
 
         return space_from_plain(plain) if isinstance(plain := self.metadata.get(key), dict) else None
 
@@ -75,6 +75,6 @@ class Dataset:
         Nothing that the corpus names is imported: first import the modules that register the environment and define
         its wrappers, or name those as `env` and `wrappers`.
         """
-        from .operators.recording.rebuild import rebuild
+        from .operators.envs.rebuild import rebuild
 
         return rebuild(self.metadata, self.settings, env, wrappers, kwargs)

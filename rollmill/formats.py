@@ -1,11 +1,11 @@
 """What another package needs to add a source format."""
 
 from .operators.codecs.pictures import picture_column
-from .operators.columns import LazyColumn
-from .operators.episode import EpisodeData
-from .operators.formats.documents import natural_order
-from .operators.formats.source import Entry, NoSteps, Plan, Source
-from .operators.schema import ColumnType
+from .operators.containers.documents import natural_order
+from .operators.model.columns import LazyColumn
+from .operators.model.episode import EpisodeData
+from .operators.model.schema import ColumnType
+from .operators.sources.source import Entry, NoSteps, Plan, Source
 from .operators.storage import Location
 
 __all__ = [

@@ -1,36 +1,46 @@
-"""Imports point down, and the heavy ones wait until they are needed."""
+"""The tree keeps its order: imports point down, folders stay small, and a name has one meaning."""
 
 import ast
+import graphlib
 import subprocess
 import sys
+from collections import Counter, defaultdict
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
+OPERATORS = """
+    exports rechunk sources recording envs capture lint query transforms training
+    corpus.writing corpus.comparing corpus.reading corpus.commits corpus.index corpus.shards corpus.files
+    containers display codecs user_code model storage options
+"""
+PIPELINES = "runtime runtime.ray runtime.scheduling options"
 # From the top. A module may import from its own layer and those below; the longest matching name decides.
 LAYERS = [
     "rollmill",
     "rollmill.pipelines",
-    "rollmill.pipelines.runtime",
-    "rollmill.pipelines.options",
-    "rollmill.operators.exports",
-    "rollmill.operators.rechunk",
-    "rollmill.operators.formats",
-    "rollmill.operators.containers",
-    "rollmill.operators.recording",
-    "rollmill.operators.lint",
-    "rollmill.operators.query",
-    "rollmill.operators.transforms",
-    "rollmill.operators.training",
-    "rollmill.operators.corpus",
-    "rollmill.operators.codecs",
+    *(f"rollmill.pipelines.{name}" for name in PIPELINES.split()),
+    *(f"rollmill.operators.{name}" for name in OPERATORS.split()),
     "rollmill.operators",
 ]
-# What containers may take from formats, which know nothing of any one format.
-SHARED_WITH_CONTAINERS = tuple(f"rollmill.operators.formats.{name}." for name in ("candidate", "documents", "rows"))
 NEVER = {"torch", "tensorflow", "lerobot", "minari", "PIL", "cv2"}
+MOST_FILES = 15  # In a folder, without its `__init__.py`.
+
+
+def modules():
+    for top in ("rollmill", "pipelines", "operators"):
+        for path in (ROOT / top).rglob("*.py"):
+            parts = path.relative_to(ROOT).with_suffix("").parts
+            yield ".".join(parts if top == "rollmill" else ("rollmill", *parts)), ast.parse(path.read_text())
+
+
+MODULES = dict(modules())
+
+
+def folder(module):
+    return module.rpartition(".")[0]
 
 
 def layer(module):
@@ -38,28 +48,48 @@ def layer(module):
 
 
 def imports():
-    for top in ("rollmill", "pipelines", "operators"):
-        for path in (ROOT / top).rglob("*.py"):
-            parts = ("rollmill",) * (top != "rollmill") + path.relative_to(ROOT).with_suffix("").parts
-            module, package = ".".join(parts), ".".join(parts[:-1])
-            for node in ast.walk(ast.parse(path.read_text())):
-                if isinstance(node, ast.Import):
-                    yield from ((module, alias.name) for alias in node.names)
-                elif isinstance(node, ast.ImportFrom):
-                    base = resolve_name("." * node.level + (node.module or ""), package)
-                    yield from ((module, f"{base}.{alias.name}") for alias in node.names)
+    """Those inside functions and those for type checkers too."""
+    for module, tree in MODULES.items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import):
+                yield from ((module, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                base = resolve_name("." * node.level + (node.module or ""), folder(module))
+                yield from ((module, f"{base}.{alias.name}") for alias in node.names)
+
+
+def home(target):
+    candidates = (target, f"{target}.__init__", folder(target), f"{folder(target)}.__init__")
+    return next(name for name in candidates if name in MODULES)
 
 
 IMPORTS = list(imports())
+OUR_IMPORTS = [(module, home(target)) for module, target in IMPORTS if target.startswith("rollmill")]
 
 
 def test_imports_point_down():
-    ours = [(module, target) for module, target in IMPORTS if target.startswith("rollmill")]
-    assert len(ours) > 500
-    upward = [(module, target) for module, target in ours if layer(target) < layer(module)]
-    for module, target in upward:
-        assert module.startswith("rollmill.operators.containers."), (module, target)
-        assert target.startswith(SHARED_WITH_CONTAINERS), (module, target)
+    assert len(OUR_IMPORTS) > 500
+    assert [(module, target) for module, target in OUR_IMPORTS if layer(target) < layer(module)] == []
+
+
+@pytest.mark.parametrize("unit", [str, folder], ids=["modules", "folders"])
+def test_imports_form_no_cycle(unit):
+    graph = defaultdict(set)
+    for module, target in OUR_IMPORTS:
+        if unit(module) != unit(target) and module != "rollmill.__main__":
+            graph[unit(module)].add(unit(target))
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) > 20
+
+
+def test_folders_stay_small():
+    sizes = Counter(folder(module) for module in MODULES if not module.endswith("__init__"))
+    assert {name: size for name, size in sizes.items() if size > MOST_FILES} == {}
+
+
+def test_no_two_classes_share_a_name():
+    classes = [node for tree in MODULES.values() for node in tree.body if isinstance(node, ast.ClassDef)]
+    names = Counter(node.name.lstrip("_") for node in classes)
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_operators_never_import_ray_and_nothing_imports_a_trainer():

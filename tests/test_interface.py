@@ -13,14 +13,14 @@ import typer
 
 import rollmill
 from rollmill.cli.app import app
-from rollmill.operators.corpus.pairs import Pairs
 from rollmill.operators.recording.session import RecorderStats, WritingOptions
 from rollmill.operators.training.dataset import SampleDataset
 from rollmill.operators.training.normalizer import Scaling
+from rollmill.operators.training.pairs import Pairs
 from rollmill.operators.training.statistics import Statistics
 from rollmill.operators.training.steps import Steps
 from rollmill.operators.training.stream import Stream
-from rollmill.pipelines.edit import Edit
+from rollmill.pipelines.editing.edit import Edit
 
 ROOT = Path(__file__).parents[1]
 # Users are handed these, and do not make them.

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..columns import Array
 from ..errors import EpisodeError, UsageError, describe
-from ..schema import ColumnType
+from ..model.columns import Array
+from ..model.schema import ColumnType
 
 Bytes: TypeAlias = bytes | memoryview
 

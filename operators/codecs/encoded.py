@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ..columns import Array, Column
 from ..errors import EpisodeError
-from ..schema import ColumnType
+from ..model.columns import Array, Column
+from ..model.schema import ColumnType
 from .chunk import Bytes, Codec, decode, encode
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..columns import Array, Column, LazyColumn
 from ..errors import EpisodeError, describe
-from ..schema import MAX_ROW_BYTES, ColumnType
+from ..model.columns import Array, Column, LazyColumn
+from ..model.schema import MAX_ROW_BYTES, ColumnType
 from ..units import format_size
 from .chunk import Bytes
 from .encoded import jpeg_column

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import Array, Column, LazyColumn, as_column
-from ..corpus.layout import matches
-from ..corpus.selection import Selection
-from ..corpus.shard import ColumnStorage
-from ..corpus.stored_episode import episode_data
-from ..episode import EpisodeData
+from ..corpus.reading.episode import episode_data
+from ..corpus.reading.placements import Placements, is_numeric
+from ..corpus.reading.selection import Selection
+from ..corpus.shards.description import ColumnStorage
 from ..errors import UsageError
-from ..schema import BYTES, TEXT, ColumnType, is_under
-from ..training.placements import Placements, is_numeric
+from ..model.columns import Array, Column, LazyColumn, as_column
+from ..model.episode import EpisodeData
+from ..model.patterns import matches
+from ..model.schema import BYTES, TEXT, ColumnType, is_under
 from .instructions import follow_in_dataset, follow_relabel
 
 DESCRIPTIONS = ("seed", "instruction", "success", "splits", "metadata")

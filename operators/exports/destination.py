@@ -27,7 +27,7 @@ _DRAFT = "new-"
 _NOTICE = b"This export is not finished. Run the same command again.\n"
 
 
-class Destination:
+class ExportDestination:
     """The place that the user named, and the work folder that goes with it."""
 
     def __init__(self, kind: type[Target], location: Location) -> None:

@@ -12,10 +12,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ..columns import Array, Column, LazyColumn
-from ..episode import EpisodeData
-from ..plain import to_plain
-from ..schema import TEXT, ColumnType, is_storable_text
+from ..model.columns import Array, Column, LazyColumn
+from ..model.episode import EpisodeData
+from ..model.json_values import to_plain
+from ..model.schema import TEXT, ColumnType, is_storable_text
 from ..storage import Location
 from .contents import Notes
 from .hdf5_file import CheckedHdf5

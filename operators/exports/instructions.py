@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import Array, Column, LazyColumn, Values, as_column
-from ..corpus.datasets import DatasetRecord
-from ..episode import EpisodeData
-from ..formats.documents import lookup
-from ..formats.lerobot.texts import INDEX_TEXTS, SOURCE_INSTRUCTION, TASK_COLUMN
-from ..formats.rlds import INSTRUCTION_COLUMNS
-from ..schema import TEXT, ColumnType
+from ..containers.documents import lookup
+from ..corpus.index.datasets import DatasetRecord
+from ..model.columns import Array, Column, LazyColumn, Values, as_column
+from ..model.episode import EpisodeData
+from ..model.schema import TEXT, ColumnType
+from ..sources.lerobot.texts import INDEX_TEXTS, SOURCE_INSTRUCTION, TASK_COLUMN
+from ..sources.rlds.source import INSTRUCTION_COLUMNS
 
 _MISSION = "observation/mission"
 _COLUMNS = (*INSTRUCTION_COLUMNS, _MISSION, TASK_COLUMN)

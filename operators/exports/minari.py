@@ -15,11 +15,11 @@ import numpy as np
 from gymnasium import spaces
 
 from ..codecs.encoded import EncodedColumn
-from ..columns import Array, Column, concatenate
-from ..episode import EpisodeData, nest
 from ..errors import CorpusError
-from ..schema import TEXT, ColumnType, is_under
-from ..spaces import AnySpace, space_from_plain, space_to_plain
+from ..model.columns import Array, Column, concatenate
+from ..model.episode import EpisodeData, nest
+from ..model.schema import TEXT, ColumnType, is_under
+from ..model.spaces import AnySpace, space_from_plain, space_to_plain
 from ..storage import Location
 from .contents import Notes, dense
 from .hdf5 import Hdf5Target, free_paths, is_plain_path, set_attributes, without_nul

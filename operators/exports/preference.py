@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..columns import Array, Column, LazyColumn
-from ..corpus.pairs import Pairs
-from ..corpus.stored_episode import episode_data
-from ..corpus.tables import PAIR_SIDES
+from ..corpus.index.schemas import PAIR_SIDES
+from ..corpus.reading.episode import episode_data
 from ..errors import UsageError
-from ..schema import ColumnType, is_under
+from ..model.columns import Array, Column, LazyColumn
+from ..model.schema import ColumnType, is_under
+from ..training.pairs import Pairs
 from .contents import DESCRIPTIONS, Notes, dense, joined, joined_type
 from .zarr_v2 import ZarrTarget
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import Array
 from ..errors import MissingFileError
+from ..model.columns import Array
 from ..rechunk.files import list_folder
 from ..storage import Location, local
 from .contents import Notes

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..codecs.chunk import can_be_lossy
-from ..columns import Array, Column
-from ..corpus.layout import LOSSLESS, rule_for
+from ..corpus.shards.layout import LOSSLESS
 from ..errors import UsageError
-from ..schema import is_under
+from ..model.columns import Array, Column
+from ..model.patterns import rule_for
+from ..model.schema import is_under
 from .contents import DESCRIPTIONS, Notes, cast_hint, dense, joined, joined_type, unique_names
 from .zarr_v2 import ZarrTarget
 

@@ -11,10 +11,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ..columns import Column, as_column
-from ..episode import EpisodeData
-from ..formats.documents import lookup
-from ..schema import is_under
+from ..containers.documents import lookup
+from ..model.columns import Column, as_column
+from ..model.episode import EpisodeData
+from ..model.schema import is_under
 from ..storage import Location
 from .contents import Notes, dense, joined, side_by_side, unique_names
 from .hdf5 import Hdf5Target, as_array, free_paths, is_plain_path, set_attributes

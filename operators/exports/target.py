@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from ..corpus.layout import Layout
+from ..corpus.shards.layout import Layout
 from ..storage import Location
 from .contents import Contents, Notes
 
@@ -16,7 +16,7 @@ _PIECE_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True)
-class ExportOptions:
+class TargetOptions:
     layout: Layout  # Holds `images`, `compression`, `chunk_size` and `chunks`.
     fps: float | None
 
@@ -53,7 +53,7 @@ class Target(ABC):
     entries: ClassVar[tuple[str, ...]] = ()
     last_file: ClassVar[str] = ""
 
-    def __init__(self, contents: Contents, places: Places, options: ExportOptions, notes: Notes) -> None:
+    def __init__(self, contents: Contents, places: Places, options: TargetOptions, notes: Notes) -> None:
         self.contents, self.places, self.options = contents, places, options
         self.destination = places.draft
         self.bytes = 0  # To handle, which decides whether workers are worth starting.

@@ -13,13 +13,14 @@ import numpy as np
 
 from ..codecs.chunk import ZARR_NAMES, Bytes, Codec, can_be_lossy
 from ..codecs.encoded import EncodedColumn, Grid
-from ..columns import Array, Column, as_column, concatenate
 from ..containers.zarr.array import ZarrArray
 from ..containers.zarr.grid import places
-from ..corpus.layout import DEFAULT_CHUNK_BYTES, LOSSLESS, check_axes, chunk_for, rule_for
-from ..corpus.quality import Distortion
+from ..corpus.comparing.distortion import Distortion
+from ..corpus.shards.layout import DEFAULT_CHUNK_BYTES, LOSSLESS, check_axes, chunk_for
 from ..errors import UsageError
-from ..schema import ColumnType, must_stay_exact
+from ..model.columns import Array, Column, as_column, concatenate
+from ..model.patterns import rule_for
+from ..model.schema import ColumnType, must_stay_exact
 from ..storage import Location
 from ..storage.location import in_parallel
 from ..storage.zips import pack_zip

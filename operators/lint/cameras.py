@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..columns import Array
-from ..schema import ColumnType
-from .finding import Span, spans_of
+from ..model.columns import Array
+from ..model.schema import ColumnType
+from .finding import StepSpan, spans_of
 
 _DARKEST = 8  # Of 255: sensor noise, and what a lossy codec makes of black.
 _SMALLEST_PHOTO = 32 * 32 * 3  # Anything smaller may hold codes, where low numbers are usual.
@@ -50,7 +50,7 @@ class VideoNovelty:
         return distances
 
 
-def frozen(novelties: Array, motions: list[Array]) -> list[Span]:
+def frozen(novelties: Array, motions: list[Array]) -> list[StepSpan]:
     """Runs of one frame that a still scene does not explain. `motions` has each state's change per step."""
     frames, ends = len(novelties), np.append(novelties, np.inf)
     runs = [(start - 1, stop) for start, stop in spans_of(novelties <= _CODEC_NOISE) if ends[stop] > _THAW]
@@ -59,7 +59,7 @@ def frozen(novelties: Array, motions: list[Array]) -> list[Span]:
     return [run for run in runs if run[1] - run[0] >= _FEWEST_FROZEN and _should_move(run, frames, motions)]
 
 
-def _should_move(run: Span, frames: int, motions: list[Array]) -> bool:
+def _should_move(run: StepSpan, frames: int, motions: list[Array]) -> bool:
     start, stop = run
     paces = [motion[start + 1 : stop].mean() / motion.mean() for motion in motions if motion.any()]
     return bool(np.median(paces) >= 0.5) if paces else stop - start >= frames / 2

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from ..columns import Array
-from ..schema import ColumnType
+from ..model.columns import Array
+from ..model.schema import ColumnType
 from ..units import counted
 from .finding import Finding
-from .scan import Scan
+from .scan import EpisodeScan
 
 _FEWEST_STEPS = 20  # Before a column counts as constant or copied.
 _FEWEST_EPISODES = 5
@@ -24,14 +24,14 @@ _FENCE = 3  # Interquartile ranges of the logarithm.
 
 
 @dataclass
-class _Tally:
+class _ColumnTally:
     """One column of one dataset, over some of its episodes."""
 
     steps: int = 0
     digest: int = 0  # A sum, so that episodes may come in any order.
     values: set[int | None] = field(default_factory=set)  # At most two, which prove that it varies.
 
-    def merge(self, other: _Tally) -> None:
+    def merge(self, other: _ColumnTally) -> None:
         self.steps += other.steps
         self.digest = (self.digest + other.digest) % 2**64
         if len(self.values) < 2:
@@ -47,16 +47,16 @@ class Census:
 
     def __init__(self) -> None:
         self.episodes: Counter[str] = Counter()  # By dataset.
-        self._columns: dict[tuple[str, str], _Tally] = defaultdict(_Tally)
+        self._columns: dict[tuple[str, str], _ColumnTally] = defaultdict(_ColumnTally)
         self._types: dict[tuple[str, str], ColumnType] = {}
         self._digests = bytearray()  # Each followed by its episode's place.
 
-    def add(self, place: int, dataset: str, steps: int, scan: Scan) -> None:
+    def add(self, place: int, dataset: str, steps: int, scan: EpisodeScan) -> None:
         self.episodes[dataset] += 1
         for name, column in scan.columns.items():
             self._types[dataset, name] = column.type
             # The place is mixed in, so that two columns match only if they do so episode by episode.
-            self._columns[dataset, name].merge(_Tally(steps, column.digest * (2 * place + 1), {column.constant}))
+            self._columns[dataset, name].merge(_ColumnTally(steps, column.digest * (2 * place + 1), {column.constant}))
         if scan.digest:
             self._digests += scan.digest + place.to_bytes(8, "little")
 

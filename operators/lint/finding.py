@@ -11,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..columns import Array
 from ..errors import UsageError
-from ..storage import Location, Place
+from ..model.columns import Array
+from ..options import Place
+from ..storage import Location
 from ..units import counted
 
-Span: TypeAlias = tuple[int, int]
+StepSpan: TypeAlias = tuple[int, int]
 
 RULES = {
     "non-finite": "NaN or infinite values",
@@ -42,17 +43,17 @@ class Finding:
     dataset: str
     episode: str | None = None  # None where the whole dataset is meant.
     column: str | None = None
-    steps: tuple[Span, ...] = ()  # The first few ranges, each from a start to before a stop.
+    steps: tuple[StepSpan, ...] = ()  # The first few ranges, each from a start to before a stop.
     original: str | None = None  # The episode that this one copies.
 
 
-def spans_of(flags: Array) -> list[Span]:
+def spans_of(flags: Array) -> list[StepSpan]:
     """The runs of true values."""
     edges = np.flatnonzero(np.diff(flags.astype(np.int8), prepend=0, append=0)).tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
-def at_steps(rule: str, what: str, dataset: str, episode: str, column: str, spans: list[Span]) -> Finding:
+def at_steps(rule: str, what: str, dataset: str, episode: str, column: str, spans: list[StepSpan]) -> Finding:
     count = sum(stop - start for start, stop in spans)
     named = [f"{start}" if stop == start + 1 else f"{start}–{stop - 1}" for start, stop in spans[:_SPOKEN_SPANS]]
     rest = f", … ({counted(count, 'step')} in all)" if len(spans) > _SPOKEN_SPANS else ""

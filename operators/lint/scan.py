@@ -12,12 +12,12 @@ import xxhash
 from gymnasium import spaces
 
 from ..codecs.video import VideoColumn
-from ..columns import Array, Column, Values, as_column, join
-from ..corpus.index import Index
-from ..corpus.stored_episode import Episode, episode_data
+from ..corpus.index.index import Index
+from ..corpus.reading.episode import Episode, episode_data
 from ..errors import EpisodeError
-from ..schema import ColumnType, is_depth, must_stay_exact
-from ..spaces import space_from_plain
+from ..model.columns import Array, Column, Values, as_column, join
+from ..model.schema import ColumnType, is_depth, must_stay_exact
+from ..model.spaces import space_from_plain
 from . import cameras, values
 from .finding import Finding, at_steps, spans_of
 
@@ -71,15 +71,17 @@ class ColumnPrint(NamedTuple):
 
 
 @dataclass
-class Scan:
+class EpisodeScan:
     findings: list[Finding] = field(default_factory=list)
     columns: dict[str, ColumnPrint] = field(default_factory=dict)  # Numeric observations and actions.
     digest: bytes | None = None  # None where two episodes could be equal by chance.
 
 
-def scan_episode(episode: Episode, expected: Expectations, rules: frozenset[str], *, frames: bool = True) -> Scan:
+def scan_episode(
+    episode: Episode, expected: Expectations, rules: frozenset[str], *, frames: bool = True
+) -> EpisodeScan:
     """Without `frames` no picture is read, which is far quicker."""
-    scan, digest = Scan(), xxhash.xxh3_128()
+    scan, digest = EpisodeScan(), xxhash.xxh3_128()
     passes = [
         _Pass(name, as_column(column), expected) for name, column in sorted(episode_data(episode).columns.items())
     ]

@@ -10,7 +10,7 @@ import re
 
 import numpy as np
 
-from ..columns import Array
+from ..model.columns import Array
 
 _CLOCK = re.compile(r"(^|[/_.])(time_?stamps?|stamps?)(_[mun]?s(ec)?)?($|/)|(^|/)(sim_|wall_)?time$", re.IGNORECASE)
 # Contact changes these at once, and commands and goals may change at any time.

@@ -10,14 +10,14 @@ import duckdb
 import pyarrow as pa
 import pyarrow.dataset
 
-from ..corpus.selection import Selection
-from ..corpus.where import connect
+from ..corpus.reading.selection import Selection
+from ..corpus.reading.where import connect
 from ..errors import UsageError, describe
 from ..storage import ScratchFolder
-from .tables import Block, EpisodesTable, StepsTable
+from .tables import ColumnGetter, EpisodesTable, StepsTable
 
 _RESULT_ROWS = 8192
-_Scan: TypeAlias = Callable[[list[str]], Iterator[Block]]
+_TableScan: TypeAlias = Callable[[list[str]], Iterator[ColumnGetter]]
 
 
 class Database:
@@ -79,7 +79,7 @@ def _unique(names: list[str]) -> list[str]:
 class _LazyDataset(pyarrow.dataset.Dataset):  # type: ignore[misc]
     """DuckDB tells an Arrow dataset which columns and rows it needs. A plain stream would have to read them all."""
 
-    def __init__(self, schema: pa.Schema, scan: _Scan, failures: list[BaseException]) -> None:
+    def __init__(self, schema: pa.Schema, scan: _TableScan, failures: list[BaseException]) -> None:
         self._schema, self._scan, self._failures = schema, scan, failures
 
     @property

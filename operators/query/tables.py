@@ -12,18 +12,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..columns import BLOCK_BYTES, Array
-from ..corpus.arrow_rows import arrow_type, to_arrow
-from ..corpus.flat_index import FlatIndex
-from ..corpus.index import Index
-from ..corpus.selection import Selection
-from ..corpus.shard import TABLE, Shard
-from ..corpus.shard_reader import ShardReader
-from ..corpus.tables import EPISODES
-from ..corpus.where import index_columns
-from ..schema import BYTES, TEXT, ColumnType
+from ..corpus.index.index import Index
+from ..corpus.index.schemas import EPISODES
+from ..corpus.reading.flat_index import FlatIndex
+from ..corpus.reading.selection import Selection
+from ..corpus.reading.where import index_columns
+from ..corpus.shards.description import TABLE, Shard
+from ..corpus.shards.reader import ShardReader
+from ..model.arrow_rows import arrow_type, to_arrow
+from ..model.columns import BLOCK_BYTES, Array
+from ..model.schema import BYTES, TEXT, ColumnType
 
-Block: TypeAlias = Callable[[str], pa.Array]  # Gives one column of some rows.
+ColumnGetter: TypeAlias = Callable[[str], pa.Array]  # Gives one column of some rows.
 
 _KEYS = pa.schema([("episode", pa.string()), ("dataset", pa.string()), ("step", pa.int64())])
 _BLOCK_ROWS = 65_536
@@ -38,7 +38,7 @@ class EpisodesTable:
         self._selection = selection
         self.schema: pa.Schema = index_columns(EPISODES.rows([]), "").schema
 
-    def blocks(self, names: list[str]) -> Iterator[Block]:
+    def blocks(self, names: list[str]) -> Iterator[ColumnGetter]:
         datasets = _dataset_names(self._selection.index)
         for rows in self._selection.row_blocks():
             yield index_columns(rows, datasets).column
@@ -68,7 +68,7 @@ class StepsTable:
             fields.append(pa.field(name, _common_type(types)))
         self.schema: pa.Schema = pa.schema(fields)
 
-    def blocks(self, names: list[str]) -> Iterator[Block]:
+    def blocks(self, names: list[str]) -> Iterator[ColumnGetter]:
         row_bytes = sum(self._row_bytes.get(name, 0) for name in names)
         size = max(1, min(_BLOCK_ROWS, BLOCK_BYTES // max(1, row_bytes)))
         index = self._selection.index
@@ -77,11 +77,11 @@ class StepsTable:
             described, shards = index_columns(rows, datasets), rows["shard"]
             cuts = np.flatnonzero(pc.not_equal(shards[1:], shards[:-1]).to_numpy()) + 1
             for first, end in pairwise([0, *cuts.tolist(), len(rows)]):
-                run = _Run(index, rows[first:end], described[first:end])
+                run = _ShardRun(index, rows[first:end], described[first:end])
                 for start in range(0, len(run.flat), size):
                     yield self._block(run, *run.flat.locate(run.flat.numbers(slice(start, start + size))))
 
-    def _block(self, run: _Run, places: Array, steps: Array) -> Block:
+    def _block(self, run: _ShardRun, places: Array, steps: Array) -> ColumnGetter:
         def read(name: str) -> pa.Array:
             if name == "step":
                 return pa.array(steps, pa.int64())
@@ -92,7 +92,7 @@ class StepsTable:
         return read
 
 
-class _Run:
+class _ShardRun:
     """Episodes that follow each other in the selection and share a shard."""
 
     def __init__(self, index: Index, rows: pa.Table, described: pa.Table) -> None:

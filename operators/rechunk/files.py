@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
-from ..containers.zarr.store import File, Store
+from ..containers.zarr.store import File, ZarrStore
 from ..errors import SourceError
 from ..storage import Location, failures
 from ..storage.local import is_half_written
@@ -16,11 +16,11 @@ WORK = ".rollmill-rechunk"  # The folder that holds what an unfinished job needs
 PART_BYTES = 64 * 2**20
 
 
-Listing: TypeAlias = dict[str, File]
+FilesByKey: TypeAlias = dict[str, File]
 Sizes: TypeAlias = dict[str, int]
 
 
-def list_folder(folder: Location, *, follow_links: bool = True) -> Listing:
+def list_folder(folder: Location, *, follow_links: bool = True) -> FilesByKey:
     """Every file below. Links are followed, as zarr follows them."""
     if not folder.is_local:
         return {file.name: File(file.size, file.version) for file in folder.files()}
@@ -50,13 +50,13 @@ def _walk(path: str, prefix: str, above: tuple[str, ...], follow_links: bool) ->
             yield prefix + entry.name, File(facts.st_size, f"{facts.st_size}:{facts.st_mtime_ns}")
 
 
-def list_store(store: Store) -> Listing:
+def list_store(store: ZarrStore) -> FilesByKey:
     if store.info.is_folder:
         return list_folder(store.location)
     return store.files()
 
 
-def read_parts(store: Store, key: str, size: int) -> Iterator[bytes]:
+def read_parts(store: ZarrStore, key: str, size: int) -> Iterator[bytes]:
     """A file of any size, in parts where the store allows that."""
     for start in range(0, size or 1, PART_BYTES):
         data = None
@@ -72,7 +72,7 @@ def read_parts(store: Store, key: str, size: int) -> Iterator[bytes]:
             return
 
 
-def copy_large_file(store: Store, key: str, size: int, target: Location) -> None:
+def copy_large_file(store: ZarrStore, key: str, size: int, target: Location) -> None:
     with target.writing() as path, path.open("wb") as file:
         file.writelines(read_parts(store, key, size))
 

@@ -10,14 +10,14 @@ from functools import cached_property
 
 import numpy as np
 
-from ..columns import Array
 from ..containers.zarr import codecs as zarr_codecs
 from ..containers.zarr import coding, grid
 from ..containers.zarr.array import ZarrArray
 from ..containers.zarr.chunks import SMALLEST_FETCH
-from ..containers.zarr.grid import Box, Part, Shape
-from ..containers.zarr.store import Store
+from ..containers.zarr.grid import Box, Region, Shape
+from ..containers.zarr.store import ZarrStore
 from ..errors import SourceError, describe
+from ..model.columns import Array
 from ..storage import FileInfo, Location
 from ..storage.read_ahead import LookAhead
 from .files import PART_BYTES, Sizes, copy_large_file, read_parts
@@ -79,7 +79,10 @@ class ArrayPiece:
         recode, new = self.recode, self.recode.new
         shape = block_shape(recode.old, new)
         blocks, buffer = list(grid.tiles(self.box, shape)), np.empty(shape, new.dtype)
-        with Store.open(recode.source, recode.info) as store, Output(recode.target, read_back=recode.check) as output:
+        with (
+            ZarrStore.open(recode.source, recode.info) as store,
+            Output(recode.target, read_back=recode.check) as output,
+        ):
             reader, writer = BlockReader(store, recode.old, self.stored, blocks), _BlockWriter(recode, output)
             for block in blocks:
                 for axis, (start, stop) in enumerate(block):
@@ -99,7 +102,7 @@ class _BlockWriter:
         self._check = recode.check or any(config["id"] in zarr_codecs.VALUE_FILTERS for config in recode.new.codecs)
         self._cells = [within for _, _, within in grid.overlaps(grid.whole(recode.new.file_shape), recode.new.chunks)]
 
-    def write(self, block: Box, values: Array, present: list[Part] | None) -> None:
+    def write(self, block: Box, values: Array, present: list[Region] | None) -> None:
         """Chunks that lie wholly outside the parts that are `present` stay absent."""
         array = self._array
         wanted = np.zeros(grid.counts(values.shape, array.chunks), bool)
@@ -140,7 +143,7 @@ class _BlockWriter:
 _LEAVE = "The array was not changed. Keep its grid with --chunks PATH=keep, or name only others with --array."
 
 
-def _cell(corner: list[int], shape: Shape) -> Part:
+def _cell(corner: list[int], shape: Shape) -> Region:
     return tuple(slice(at * size, (at + 1) * size) for at, size in zip(corner, shape, strict=True))
 
 
@@ -163,7 +166,7 @@ class CopyPiece:
         return sum(self.stored.values())
 
     def run(self) -> Sizes:
-        with Store.open(self.source, self.info) as store, Output(self.target, read_back=self.check) as output:
+        with ZarrStore.open(self.source, self.info) as store, Output(self.target, read_back=self.check) as output:
             small = {key: max(size, SMALLEST_FETCH) for key, size in self.stored.items() if size <= PART_BYTES}
             ahead = LookAhead(small, store.prefetch)
             for key, size in self.stored.items():
@@ -176,7 +179,7 @@ class CopyPiece:
         return self.stored
 
 
-def copy_pieces(store: Store, files: Sizes, target: Location, marks: Location, check: bool) -> Iterator[CopyPiece]:
+def copy_pieces(store: ZarrStore, files: Sizes, target: Location, marks: Location, check: bool) -> Iterator[CopyPiece]:
     runs: list[Sizes] = []
     size = 0
     for key in sorted(files):

@@ -13,20 +13,11 @@ from ..containers.zarr import codecs as zarr_codecs
 from ..containers.zarr import grid
 from ..containers.zarr.array import Document, ZarrArray, name_of
 from ..containers.zarr.grid import Shape
-from ..corpus.layout import (
-    ALL,
-    DEFAULT_CHUNK_BYTES,
-    PerColumn,
-    check_axes,
-    check_one_way,
-    chunk_for,
-    matches,
-    parse_chunks,
-    parse_rules,
-    rule_for,
-)
+from ..corpus.shards.layout import DEFAULT_CHUNK_BYTES, check_axes, check_one_way, chunk_for, parse_chunks
 from ..errors import UsageError
-from ..schema import ColumnType
+from ..model.patterns import ALL, matches, parse_rules, rule_for
+from ..model.schema import ColumnType
+from ..options import PerColumn
 from ..units import parse_size
 
 KEEP = "keep"

@@ -16,9 +16,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from ..containers.documents import read_object
 from ..containers.zarr.array import Document, ZarrArray
 from ..errors import MissingFileError, SourceError, StorageError
-from ..formats.documents import read_object
 from ..storage import Location, failures
 from ..storage.local import is_half_written
 from .files import WORK, Sizes, list_folder, move_files, remove_files

@@ -7,11 +7,11 @@ import posixpath
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..containers.documents import MAX_JSON_BYTES, natural_order, parse_object
 from ..containers.zarr.array import Document
-from ..containers.zarr.store import Store
+from ..containers.zarr.store import ZarrStore
 from ..errors import SourceError
-from ..formats.documents import MAX_JSON_BYTES, natural_order, parse_object
-from .files import WORK, Listing, list_store
+from .files import WORK, FilesByKey, list_store
 
 DOCUMENTS = (".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json")
 ROOT_DOCUMENTS = (".zarray", ".zgroup", "zarr.json")
@@ -38,7 +38,7 @@ def consolidated_entry(consolidated: Mapping[str, Any], path: str) -> Document |
 
 
 class Tree:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ZarrStore) -> None:
         self.store = store
         if not any(map(store.has, ROOT_DOCUMENTS)):
             is_corpus = store.info.is_folder and (store.location / "manifest").exists()
@@ -51,8 +51,8 @@ class Tree:
         self.unfinished: set[str] = set()  # Arrays with the work folder of an earlier job.
         listing = list_store(store)
         self._read_documents(listing)
-        self.files: dict[str, Listing] = {path: {} for path in self.arrays}  # Within each array's folder.
-        self.others: Listing = {}
+        self.files: dict[str, FilesByKey] = {path: {} for path in self.arrays}  # Within each array's folder.
+        self.others: FilesByKey = {}
         for key, file in listing.items():
             if key in self.documents:
                 continue
@@ -67,7 +67,7 @@ class Tree:
             else:
                 self.others[key] = file
 
-    def _read_documents(self, listing: Listing) -> None:
+    def _read_documents(self, listing: FilesByKey) -> None:
         store = self.store
         keys = [key for key in listing if key.endswith(DOCUMENTS) and posixpath.basename(key) in DOCUMENTS]
         if len(keys) > _MOST_DOCUMENTS:

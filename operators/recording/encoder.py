@@ -13,14 +13,14 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..capture.assembler import Assembler, EncodingTask, encode_in_turn
+from ..capture.episode_buffer import BLOCK_BYTES, Block, EpisodeBuffer
 from ..codecs.chunk import VIDEO
-from ..corpus.batch import Batch, BatchWriter
+from ..corpus.writing.batch import Batch, BatchWriter
 from ..errors import EpisodeError, RollmillError, StorageError
-from ..exiting import can_start_threads
+from ..shutdown import can_start_threads
 from ..units import counted
-from .assembler import Assembler, Job, encode_in_turn
 from .spool import DISCARDED, Spool, Verdicts
-from .take import BLOCK_BYTES, Block, EpisodeBuffer
 
 QUEUE_BYTES = 32 * 2**20
 _POLL_SECONDS = 0.1  # Waking the thread for every short episode would cost more than the episode.
@@ -28,18 +28,18 @@ _ENCODING_THREADS = 4
 _QUICK_FRAME_BYTES = 2**18  # Smaller frames encode so fast that threads would mostly trade the interpreter lock.
 
 
-class Verdict(NamedTuple):
+class TakeVerdict(NamedTuple):
     key: str
     verdict: bool | str
 
 
-class Pool:
+class CameraPool:
     """Encodes an episode's cameras side by side."""
 
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(_ENCODING_THREADS - 1, "rollmill-encode")
 
-    def encode(self, jobs: Sequence[Job]) -> None:
+    def encode(self, jobs: Sequence[EncodingTask]) -> None:
         slow = [
             stream for stream, _ in jobs if stream.codec.name == VIDEO or stream.type.row_bytes > _QUICK_FRAME_BYTES
         ]
@@ -73,7 +73,7 @@ class Encoder:
         self.waits, self.waited_seconds = 0, 0.0
         self._assembler, self._writer, self._spool = assembler, writer, spool
         self._interval, self._spooled, self._fail = interval, spooled, fail
-        self._queue: deque[Block | Verdict | threading.Event | None] = deque()
+        self._queue: deque[Block | TakeVerdict | threading.Event | None] = deque()
         self._bytes_in = self._bytes_out = 0  # Each is changed by one side only.
         self._has_work, self._has_room = threading.Event(), threading.Event()
         self._failed: weakref.WeakSet[EpisodeBuffer] = weakref.WeakSet()
@@ -102,7 +102,7 @@ class Encoder:
         return True
 
     def judge(self, key: str, verdict: bool | str) -> None:
-        self._queue.append(Verdict(key, verdict))
+        self._queue.append(TakeVerdict(key, verdict))
 
     def flush(self) -> None:
         """Wait until every finished take is in the spool."""
@@ -124,7 +124,7 @@ class Encoder:
                 item = self._queue.popleft()
                 if isinstance(item, Block):
                     self._encode(item)
-                elif isinstance(item, Verdict):
+                elif isinstance(item, TakeVerdict):
                     self._verdicts[item.key] = item.verdict
                     self._start_interval()
                 else:

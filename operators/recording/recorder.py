@@ -9,14 +9,14 @@ from typing import Any, Unpack
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from .. import exiting
+from .. import shutdown
+from ..capture.copying import IMMUTABLE, Copier
+from ..capture.episode_buffer import EpisodeBuffer, check_instruction, check_renders, with_extras
+from ..capture.origin import Origin, note_origin, random_state
+from ..envs.recipe import describe_spec
 from ..errors import UsageError
-from ..storage import Place
-from .environment import describe_spec
-from .origin import Origin, note_origin, random_state
-from .session import RecorderStats, Session, WritingOptions
-from .take import EpisodeBuffer, check_instruction, check_renders, with_extras
-from .values import IMMUTABLE, Copier
+from ..options import Place
+from .session import RecorderStats, RecordingSession, WritingOptions
 
 
 class Recorder(gym.Wrapper[Any, Any, Any, Any]):
@@ -69,12 +69,12 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         self._latest: tuple[Any, Any] | None = None  # The observation and info, while not recording.
         self._origin: Origin | None = None  # Of the last reset, until the first step.
         self._is_over = False
-        self._session = Session(
+        self._session = RecordingSession(
             env, (env.observation_space, env.action_space), describe_spec(env.spec), url, name, **options
         )
         self._news = self._session.news
         self._is_exiting = False
-        exiting.close_at_exit(self._finish_at_exit)
+        shutdown.close_at_exit(self._finish_at_exit)
         self._session.tell()
 
     @property
@@ -241,7 +241,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         self._finish()
 
     def _finish(self) -> None:
-        exiting.forget(self._finish_at_exit)
+        shutdown.forget(self._finish_at_exit)
         with self._lock:
             if self._session.is_open_here():
                 self._end("close")

@@ -10,21 +10,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
-from ..corpus.batch import BatchWriter
-from ..corpus.datasets import DatasetRecord, Shapes, check_dataset_name, merge_shapes
-from ..corpus.layout import Layout, PerColumn
-from ..corpus.writer import Keys
+from ..capture.assembler import Assembler
+from ..capture.episode_buffer import BLOCK_BYTES, Block, EpisodeBuffer
+from ..capture.stacking import declared_shapes
+from ..corpus.index.datasets import DatasetRecord, check_dataset_name
+from ..corpus.shards.layout import Layout
+from ..corpus.writing.batch import BatchWriter
+from ..corpus.writing.writer import Keys
+from ..envs.recipe import describe_environment
 from ..errors import ConflictError, EpisodeError, RecordingWarning, StorageError, UsageError
-from ..plain import to_json, to_plain
-from ..spaces import AnySpace, space_from_plain
-from ..storage import Options, Place, failures
+from ..model.json_values import to_json, to_plain
+from ..model.schema import Shapes, merge_shapes
+from ..model.spaces import AnySpace, space_from_plain
+from ..options import PerColumn, Place, StorageOptions
+from ..storage import failures
 from ..units import parse_duration
-from .assembler import Assembler
-from .encoder import QUEUE_BYTES, Encoder, Pool
-from .environment import describe_environment
-from .gather import declared_shapes
+from .encoder import QUEUE_BYTES, CameraPool, Encoder
 from .spool import DISCARDED, Spool, spools_for
-from .take import BLOCK_BYTES, Block, EpisodeBuffer
 from .uploader import Committer, Uploader
 
 logger = logging.getLogger(__name__)
@@ -42,7 +44,7 @@ class WritingOptions(TypedDict, total=False):
     row_group_size: int | None
     commit_interval: float | str
     spool: Place | None
-    storage_options: Options | None
+    storage_options: StorageOptions | None
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class RecorderStats:
     waited_seconds: float
 
 
-class Session:
+class RecordingSession:
     """Sees one recorder's takes encoded, spooled and committed.
 
     Its threads leave warnings and failures in `news`, for `tell` to raise in the caller's thread.
@@ -120,7 +122,7 @@ class Session:
 
         folder = spools_for(committer.corpus, options.get("spool"))
         spool = Spool.create(folder, self.name, metadata, committer.corpus.endpoint)
-        self._pool = Pool()
+        self._pool = CameraPool()
         self._uploader = Uploader(committer, spool, self.warn, self.news.append)
         assembler = Assembler(spaces, layout, metadata.get("fps"), self.warn, self._pool.encode, self._block_bytes)
         writer = BatchWriter(spool.store, layout, shapes)

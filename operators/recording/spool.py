@@ -19,15 +19,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..corpus.batch import Batch
-from ..corpus.datasets import Shapes
-from ..corpus.shard import EPISODES_FILE, Shard
-from ..corpus.store import FileRef, Store, checksum, unique_name
-from ..corpus.table import from_parquet, to_parquet
-from ..corpus.tables import EPISODES
-from ..corpus.upload import DamagedFileError, check_local, explain_unreadable
+from ..corpus.files.file_ref import FileRef, checksum, unique_name
+from ..corpus.files.parquet import from_parquet, to_parquet
+from ..corpus.files.store import CorpusFiles
+from ..corpus.index.schemas import EPISODES
+from ..corpus.shards.description import EPISODES_FILE, Shard
+from ..corpus.writing.batch import Batch
+from ..corpus.writing.upload import DamagedFileError, check_local, explain_unreadable
 from ..errors import describe
-from ..storage import Location, Place, failures, local
+from ..model.schema import Shapes
+from ..options import Place
+from ..storage import Location, failures, local
 
 DISCARDED = "discarded"
 Verdicts = dict[str, bool | str]  # By key: whether the take succeeded, or DISCARDED.
@@ -115,7 +117,7 @@ class Spool:
 
     def __init__(self, path: Path, description: SpoolDescription) -> None:
         self.path, self.description = path, description
-        self.store = Store(Location.parse(path))
+        self.store = CorpusFiles(Location.parse(path))
         self._for_unclaimed_shards: Path | None = None
         with contextlib.ExitStack() as locks:
             # NFS shows other machines only the locks on files. Earlier versions look only at the folder's.

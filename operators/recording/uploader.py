@@ -12,20 +12,21 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ..corpus import history
-from ..corpus.append import ADDED, append
-from ..corpus.batch import Batch
-from ..corpus.commit import Chain
-from ..corpus.datasets import merge_shapes
-from ..corpus.draft import Draft
-from ..corpus.tables import DELETED, live, with_values
-from ..corpus.upload import DamagedFileError, ShardUpload
-from ..corpus.writer import join_dataset
+from ..capture.assembler import Warn
+from ..corpus.commits.chain import Chain
+from ..corpus.commits.draft import Draft
+from ..corpus.index import history
+from ..corpus.index.schemas import DELETED, live, with_values
+from ..corpus.writing.append import ADDED, append
+from ..corpus.writing.batch import Batch
+from ..corpus.writing.upload import DamagedFileError, ShardUpload
+from ..corpus.writing.writer import join_dataset
 from ..errors import ExpiredError, RollmillError, StorageError, describe
-from ..storage import Location, Options, Place, failures
+from ..model.schema import merge_shapes
+from ..options import Place, StorageOptions
+from ..storage import Location, failures
 from ..storage.location import in_parallel
 from ..units import counted
-from .assembler import Warn
 from .spool import (
     DESCRIPTION_FILE,
     DISCARDED,
@@ -50,7 +51,7 @@ class Committer:
     Its requests give up quickly when the store is away, since the spool keeps the episodes safe.
     """
 
-    def __init__(self, url: Place, options: Options | None, warn: Warn) -> None:
+    def __init__(self, url: Place, options: StorageOptions | None, warn: Warn) -> None:
         self.corpus = Location.parse(url, options)
         self._url, self._options, self._warn = url, options, warn
         self._chain: Chain | None = None

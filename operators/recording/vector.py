@@ -9,15 +9,15 @@ from typing import Any, Self, Unpack
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
-from .. import exiting
+from .. import shutdown
+from ..capture.copying import Copier
+from ..capture.episode_buffer import NO_OBSERVATION, EpisodeBuffer, check_instruction, check_renders, with_extras
+from ..capture.origin import note_origin
+from ..capture.vector_rows import info_of, on_host, row_of
+from ..envs.gym_internals import ExactInfos, check_private_parts, protect_final_steps, resetting_again, single_spec
 from ..errors import UsageError
-from ..storage import Place
-from .batches import info_of, on_host, row_of
-from .origin import note_origin
-from .session import RecorderStats, Session, WritingOptions
-from .sub_environments import ExactInfos, check_private_parts, protect_final_steps, resetting_again, single_spec
-from .take import NO_OBSERVATION, EpisodeBuffer, check_instruction, check_renders, with_extras
-from .values import Copier
+from ..options import Place
+from .session import RecorderStats, RecordingSession, WritingOptions
 
 _FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation")
 
@@ -58,11 +58,11 @@ class VectorRecorder(VectorWrapper):
         self._takes: list[EpisodeBuffer | None] = [None] * env.num_envs
         self._was_reset = False
         self._copier = Copier()
-        self._session = Session(env, self._spaces, single_spec(env), url, name, env.num_envs, **options)
+        self._session = RecordingSession(env, self._spaces, single_spec(env), url, name, env.num_envs, **options)
         self._exact = ExactInfos(base)
         if self._mode is AutoresetMode.SAME_STEP:
             protect_final_steps(base)
-        exiting.close_at_exit(self._finish)
+        shutdown.close_at_exit(self._finish)
         self._session.tell()
 
     @property
@@ -196,7 +196,7 @@ class VectorRecorder(VectorWrapper):
             self.env.close(**kwargs)
 
     def _finish(self) -> None:
-        exiting.forget(self._finish)
+        shutdown.forget(self._finish)
         if self._session.is_open_here():
             for slot in range(len(self._takes)):
                 self._end(slot, "close")

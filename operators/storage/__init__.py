@@ -1,7 +1,7 @@
 """Files on disk or in a bucket: fsspec with retries, clear errors and create-if-absent."""
 
-from .location import FileInfo, Location, Options, Place
+from .location import FileInfo, Location
 from .range_file import open_file
 from .scratch import ScratchFolder
 
-__all__ = ["FileInfo", "Location", "Options", "Place", "ScratchFolder", "open_file"]
+__all__ = ["FileInfo", "Location", "ScratchFolder", "open_file"]

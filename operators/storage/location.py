@@ -13,18 +13,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote, unquote, urlsplit
 
 from ..errors import MissingFileError, SourceError, StorageError, UsageError
-from ..exiting import can_start_threads
+from ..options import Place, StorageOptions
+from ..shutdown import can_start_threads
 from . import failures, local, traffic
 from .scratch import ScratchFolder
 
 T = TypeVar("T")
 U = TypeVar("U")
-Place: TypeAlias = str | os.PathLike[str]
-Options: TypeAlias = Mapping[str, Any]
 
 PARALLEL_REQUESTS = 16
 _REQUESTS_QUEUED = 1000
@@ -67,10 +66,10 @@ class Location:
 
     scheme: str
     path: str
-    options: Options = field(default_factory=dict, repr=False, compare=False)
+    options: StorageOptions = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
-    def parse(cls, place: Place | Location, options: Options | None = None) -> Location:
+    def parse(cls, place: Place | Location, options: StorageOptions | None = None) -> Location:
         if isinstance(place, Location):
             return place
         if not isinstance(place, str | os.PathLike):

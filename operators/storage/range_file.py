@@ -13,7 +13,7 @@ from ..errors import MissingFileError, SourceError
 from . import failures
 from .location import PARALLEL_REQUESTS, FileInfo, Location
 
-Span: TypeAlias = tuple[int, int]
+ByteSpan: TypeAlias = tuple[int, int]
 
 _KEPT_BYTES = 96 * 2**20  # Three windows of read-ahead.
 _SMALLEST_REQUEST = 4 * 2**10
@@ -45,7 +45,7 @@ class RangeFile(io.RawIOBase):
         self._kept = 0
         self._last_miss = (0, 0)
 
-    def prefetch(self, spans: Iterable[Span]) -> None:
+    def prefetch(self, spans: Iterable[ByteSpan]) -> None:
         merged: list[list[int]] = []
         for start, stop in sorted(spans):
             if merged and start - merged[-1][1] <= _SMALLEST_REQUEST:
@@ -110,7 +110,7 @@ class RangeFile(io.RawIOBase):
             return None
         return self._starts[place]
 
-    def _gaps(self, start: int, stop: int) -> Iterator[Span]:
+    def _gaps(self, start: int, stop: int) -> Iterator[ByteSpan]:
         """The parts of a span that no piece holds."""
         place = max(0, bisect.bisect_right(self._starts, start) - 1)
         for first in self._starts[place : bisect.bisect_left(self._starts, stop)]:

@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..columns import Array
-from ..corpus.flat_index import StepIndex
-from ..corpus.held_bytes import HeldBytes
+from ..corpus.files.held_bytes import HeldBytes
+from ..corpus.reading.flat_index import StepIndex
 from ..errors import UsageError
-from ..schema import ColumnType, must_stay_exact
+from ..model.columns import Array
+from ..model.schema import ColumnType, must_stay_exact
 from .normalizer import Normalizer
-from .samples import Batch, Samples
+from .samples import SampleBatch, Samples
 from .stream import Stream
 
 Transform: TypeAlias = Callable[[dict[str, Any]], Any]
@@ -121,7 +121,7 @@ class SampleDataset:
 
     def _separate(self, numbers: Array, held: HeldBytes | None = None) -> list[Any]:
         batch = self._samples.read(numbers, held, self._prepare)
-        samples: list[Batch] = [dict(zip(batch, each, strict=True)) for each in zip(*batch.values(), strict=True)]
+        samples: list[SampleBatch] = [dict(zip(batch, each, strict=True)) for each in zip(*batch.values(), strict=True)]
         return samples if self._transform is None else list(map(self._transform, samples))
 
     def _prepare(self, name: str, values: Array) -> Array:

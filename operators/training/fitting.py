@@ -7,12 +7,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..columns import Array
-from ..corpus.layout import rule_for
+from ..corpus.reading.placements import Placements
 from ..errors import UsageError
-from ..schema import ColumnType, must_stay_exact
+from ..model.columns import Array
+from ..model.patterns import rule_for
+from ..model.schema import ColumnType, must_stay_exact
 from .normalizer import Normalizer, Scaling
-from .placements import Placements
 from .statistics import Statistics, numeric_types
 
 Modes: TypeAlias = str | Mapping[str, str]

@@ -7,15 +7,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from ..codecs.video import VideoColumn
-from ..columns import Array, Column
-from ..corpus.shard import ARRAY, TABLE
-from ..corpus.shard_arrays import StoredArray
-from ..corpus.shard_reader import ShardReader
-from ..corpus.store import ByteRanges
+from ..corpus.files.store import ByteRanges
+from ..corpus.reading.placements import Placements, groups, runs
+from ..corpus.shards.arrays import StoredArray
+from ..corpus.shards.description import ARRAY, TABLE
+from ..corpus.shards.reader import ShardReader
 from ..errors import CorpusError, EpisodeError
-from ..schema import TEXT, ColumnType
+from ..model.columns import Array, Column
+from ..model.schema import TEXT, ColumnType
 from .pages import Pages
-from .placements import Placements, groups, runs
 
 DECODED_BYTES = 256 * 2**20  # Of small columns that one reader keeps, unless they were loaded.
 

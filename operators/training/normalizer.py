@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import Array
 from ..errors import NotFoundError, UsageError, describe
-from ..storage import Location, Options, Place
+from ..model.columns import Array
+from ..options import Place, StorageOptions
+from ..storage import Location
 
 _FORMAT = 1
 
@@ -118,10 +119,10 @@ class Normalizer(Mapping[str, Scaling]):
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise UsageError(f"{source} is not a saved normalizer ({describe(error)}). Fit and save one.") from error
 
-    def save(self, path: Place, storage_options: Options | None = None) -> None:
+    def save(self, path: Place, storage_options: StorageOptions | None = None) -> None:
         Location.parse(path, storage_options).write(self.to_json().encode())
 
     @classmethod
-    def load(cls, path: Place, storage_options: Options | None = None) -> Normalizer:
+    def load(cls, path: Place, storage_options: StorageOptions | None = None) -> Normalizer:
         location = Location.parse(path, storage_options)
         return cls.from_json(location.read(), location)

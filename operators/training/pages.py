@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import Array
-from ..corpus.shard_reader import ShardReader
-from ..corpus.store import ByteRanges
-from ..schema import ColumnType
-from .placements import Placements, groups
+from ..corpus.files.store import ByteRanges
+from ..corpus.reading.placements import Placements, groups
+from ..corpus.shards.reader import ShardReader
+from ..model.columns import Array
+from ..model.schema import ColumnType
 
 _PAGE_BYTES = 64 * 2**10
 _LONGEST_PAGE_BITS = 13

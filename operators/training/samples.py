@@ -7,15 +7,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..columns import Array
-from ..corpus.flat_index import FlatIndex
-from ..corpus.held_bytes import HeldBytes
+from ..corpus.files.held_bytes import HeldBytes
+from ..corpus.reading.flat_index import FlatIndex
+from ..corpus.reading.placements import Placements
 from ..errors import UsageError
-from ..schema import ColumnType
+from ..model.columns import Array
+from ..model.schema import ColumnType
 from .gather import column_readers
-from .placements import Placements
 
-Batch: TypeAlias = dict[str, Any]
+SampleBatch: TypeAlias = dict[str, Any]
 Prepare: TypeAlias = Callable[[str, Array], Array]  # Changes a column's values, once they are read.
 
 
@@ -43,7 +43,7 @@ class Samples:
         """For each column, a line of ascending rows for each of these samples of these episodes."""
         return dict.fromkeys(self.readers, offsets[:, None])
 
-    def arrange(self, values: dict[str, Array], places: Array, offsets: Array) -> Batch:
+    def arrange(self, values: dict[str, Array], places: Array, offsets: Array) -> SampleBatch:
         """A batch, from the values of `rows`."""
         return {name: lines[:, 0] for name, lines in values.items()}
 
@@ -52,7 +52,7 @@ class Samples:
         places, offsets = self.index.locate(numbers)
         return self.placements.given_places[places], offsets
 
-    def read(self, numbers: Array, held: HeldBytes | None = None, prepare: Prepare = _unchanged) -> Batch:
+    def read(self, numbers: Array, held: HeldBytes | None = None, prepare: Prepare = _unchanged) -> SampleBatch:
         """A batch of samples. From a bucket, what it needs is first fetched all at once, unless it is `held`."""
         store = self.placements.store
         if held is None and store.root.is_local:
@@ -60,7 +60,7 @@ class Samples:
         with store.using(held or self.hold(numbers)):
             return self._read(numbers, prepare)
 
-    def _read(self, numbers: Array, prepare: Prepare) -> Batch:
+    def _read(self, numbers: Array, prepare: Prepare) -> SampleBatch:
         places, offsets = self.index.locate(numbers)
         rows = self.rows(places, offsets)
         values = {name: prepare(name, reader.read(places, rows[name])) for name, reader in self.readers.items()}
@@ -86,7 +86,7 @@ class Samples:
         steps_each = self.placements.num_steps.sum() / max(1, len(self.index))
         return float(steps_each * sum(reader.bytes_per_step() for reader in self.readers.values()))
 
-    def blocks(self, block_bytes: int) -> Iterator[tuple[Array, Batch]]:
+    def blocks(self, block_bytes: int) -> Iterator[tuple[Array, SampleBatch]]:
         """All samples in order, with their numbers, in batches of about this decoded size."""
         size = max(1, block_bytes // max(64, sum(reader.type.row_bytes for reader in self.readers.values())))
         for start in range(0, len(self.index), size):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..columns import Array
+from ..model.columns import Array
 
 _VALUES_PER_LEVEL = 2**20
 _SHORTEST_LEVEL, _LONGEST_LEVEL = 1024, 65_536

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow.compute as pc
 import xxhash
 
-from ..columns import Array
-from ..corpus.selection import Selection
+from ..corpus.reading.selection import Selection
 from ..errors import UsageError
+from ..model.columns import Array
 from .samples import whole_number
 
 

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import BLOCK_BYTES, Array
-from ..corpus.flat_index import FlatIndex
-from ..corpus.selection import Selection
+from ..corpus.reading.flat_index import FlatIndex
+from ..corpus.reading.placements import Placements, is_numeric
+from ..corpus.reading.selection import Selection
 from ..errors import NotFoundError, UsageError
-from ..schema import ColumnType
-from .placements import Columns, Placements, is_numeric
+from ..model.columns import BLOCK_BYTES, Array
+from ..model.schema import ColumnType
+from ..options import ColumnPatterns
 from .samples import Samples
 from .sketch import Sketch, weighted_quantiles
 
@@ -155,7 +156,7 @@ class Summary:
         return [lowest, highest, *spread, *quantiles]
 
 
-def numeric_types(placements: Placements, columns: Columns) -> dict[str, ColumnType]:
+def numeric_types(placements: Placements, columns: ColumnPatterns) -> dict[str, ColumnType]:
     """A group or glob stands for its numeric columns."""
     numeric, named = placements.numeric(), [columns] if isinstance(columns, str) else columns or ()
     if columns is None:

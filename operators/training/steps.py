@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..corpus.flat_index import FlatIndex, StepIndex
-from ..corpus.selection import Selection
-from ..episode import nest
-from .placements import Columns, Placements
-from .samples import Batch, Samples
+from ..corpus.reading.flat_index import FlatIndex, StepIndex
+from ..corpus.reading.placements import Placements
+from ..corpus.reading.selection import Selection
+from ..model.episode import nest
+from ..options import ColumnPatterns
+from .samples import SampleBatch, Samples
 
 
 class Steps:
@@ -33,7 +34,7 @@ class Steps:
     def __len__(self) -> int:
         return self._selection.index.total("steps") if self._selection.is_whole else len(self._index)
 
-    def __getitem__(self, index: StepIndex) -> Batch:
+    def __getitem__(self, index: StepIndex) -> SampleBatch:
         """The columns that the episodes of these steps share, by name."""
         return self._read(None, index)
 
@@ -44,7 +45,7 @@ class Steps:
             return found[column]
         return nest({name.removeprefix(column + "/"): values for name, values in found.items()})
 
-    def _read(self, columns: Columns, index: StepIndex) -> Batch:
+    def _read(self, columns: ColumnPatterns, index: StepIndex) -> SampleBatch:
         numbers = self._index.numbers(index)
         places, rows = self._index.locate(numbers.ravel())
         # Only the episodes that are read need to agree. An empty result takes its types from the first.

@@ -13,14 +13,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import xxhash
 
-from ..columns import Array
-from ..corpus.held_bytes import HeldBytes
+from ..corpus.files.held_bytes import HeldBytes
 from ..errors import UsageError
+from ..model.columns import Array
 from ..units import parse_size
 from .samples import Samples, whole_number
-from .stream_order import EpochOrder, Settings, Source
+from .stream_order import EpochOrder, Settings, WeightedGroup
 
-Part: TypeAlias = tuple[int | None, int | None]  # Which of how many.
+Share: TypeAlias = tuple[int | None, int | None]  # Which of how many.
 
 _LARGEST_POOL = 2**20  # Samples.
 
@@ -41,8 +41,8 @@ class Stream:
         drop_last: bool,
         weights: Mapping[str, float] | None,
         buffer: int | str,
-        rank: Part,
-        worker: Part,
+        rank: Share,
+        worker: Share,
     ) -> None:
         self._samples, self._read = samples, read
         self._sources = _sources(samples, weights)
@@ -136,10 +136,10 @@ class Stream:
         return future
 
 
-def _sources(samples: Samples, weights: Mapping[str, float] | None) -> list[Source]:
+def _sources(samples: Samples, weights: Mapping[str, float] | None) -> list[WeightedGroup]:
     placements = samples.placements
     if weights is None:
-        return [Source(np.arange(len(placements)), 1)]
+        return [WeightedGroup(np.arange(len(placements)), 1)]
     ids = np.unique(placements.dataset_of[samples.index.counts > 0]).tolist()
     names = {placements.dataset_names[id]: id for id in ids}
     if not isinstance(weights, Mapping) or set(weights) != set(names):
@@ -151,10 +151,12 @@ def _sources(samples: Samples, weights: Mapping[str, float] | None) -> list[Sour
         weights.values()
     ):
         raise UsageError(f"Expected weights of 0 or more, and one above 0; found {dict(weights)}.")
-    return [Source(np.flatnonzero(placements.dataset_of == id), float(weights[name])) for name, id in names.items()]
+    return [
+        WeightedGroup(np.flatnonzero(placements.dataset_of == id), float(weights[name])) for name, id in names.items()
+    ]
 
 
-def _part(given: Part, which: str, of: str) -> tuple[int, int] | None:
+def _part(given: Share, which: str, of: str) -> tuple[int, int] | None:
     if given == (None, None):
         return None
     number, total = whole_number(which, given[0]), whole_number(of, given[1], 1)

@@ -12,8 +12,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..columns import Array
-from ..corpus.flat_index import FlatIndex
+from ..corpus.reading.flat_index import FlatIndex
+from ..model.columns import Array
 
 _BLOCKS_PER_POOL = 128
 
@@ -59,7 +59,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Source:
+class WeightedGroup:
     """Some episodes, and their share of the epoch."""
 
     places: Array
@@ -67,7 +67,7 @@ class Source:
 
 
 class EpochOrder:
-    def __init__(self, settings: Settings, epoch: int, index: FlatIndex, sources: Sequence[Source]) -> None:
+    def __init__(self, settings: Settings, epoch: int, index: FlatIndex, sources: Sequence[WeightedGroup]) -> None:
         self._settings, self._epoch, self._index = settings, epoch, index
         # Blocks count in the samples of one source after another.
         self._places = np.concatenate([source.places for source in sources])

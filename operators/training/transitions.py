@@ -6,14 +6,15 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from ..columns import Array
-from ..corpus.flat_index import FlatIndex
-from ..corpus.selection import Selection
+from ..corpus.reading.flat_index import FlatIndex
+from ..corpus.reading.placements import Placements
+from ..corpus.reading.selection import Selection
 from ..errors import UsageError
-from ..schema import is_under
+from ..model.columns import Array
+from ..model.schema import is_under
+from ..options import ColumnPatterns
 from .gather import column_readers
-from .placements import Columns, Placements
-from .samples import Batch, Samples
+from .samples import SampleBatch, Samples
 
 # What becomes of an episode's last step where the observation after it was not recorded.
 LastStep: TypeAlias = Literal["terminal", "keep", "drop"]
@@ -22,7 +23,7 @@ _DEFAULT_GROUPS = ("observation", "action", "reward", "terminated", "truncated")
 
 
 class Transitions(Samples):
-    def __init__(self, selection: Selection, columns: Columns, last_step: LastStep) -> None:
+    def __init__(self, selection: Selection, columns: ColumnPatterns, last_step: LastStep) -> None:
         if last_step not in get_args(LastStep):
             raise UsageError(f"Expected last_step to be one of {', '.join(get_args(LastStep))}; found {last_step!r}.")
         placements = Placements.with_steps(selection)
@@ -46,7 +47,7 @@ class Transitions(Samples):
         both = np.stack([offsets, np.minimum(offsets + 1, self._last_rows[places])], axis=1)
         return super().rows(places, offsets) | dict.fromkeys(self._observations, both)
 
-    def arrange(self, values: dict[str, Array], places: Array, offsets: Array) -> Batch:
+    def arrange(self, values: dict[str, Array], places: Array, offsets: Array) -> SampleBatch:
         def column(name: str, position: int) -> Array | list[Array]:
             lines = values[name][:, position]
             return list(lines) if self.readers[name].type.shape is None else np.require(lines, requirements="C")

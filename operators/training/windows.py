@@ -6,13 +6,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..columns import Array
-from ..corpus.flat_index import FlatIndex
-from ..corpus.layout import matches, rule_for
-from ..corpus.selection import Selection
+from ..corpus.reading.flat_index import FlatIndex
+from ..corpus.reading.placements import Placements
+from ..corpus.reading.selection import Selection
 from ..errors import UsageError
-from .placements import Columns, Placements
-from .samples import Batch, Samples, whole_number
+from ..model.columns import Array
+from ..model.patterns import matches, rule_for
+from ..options import ColumnPatterns
+from .samples import SampleBatch, Samples, whole_number
 
 _LONGEST_HORIZON = 10_000_000
 
@@ -28,7 +29,7 @@ class Windows(Samples):
         pad_after: int,
         *,
         stride: int,
-        columns: Columns,
+        columns: ColumnPatterns,
         first: Mapping[str, int] | None,
         mask: str | None,
     ) -> None:
@@ -71,8 +72,10 @@ class Windows(Samples):
         np.minimum(np.maximum(rows, 0, out=rows), self._last_rows[places][:, None], out=rows)
         return {name: rows[:, :length] for name, length in self._lengths.items()}
 
-    def arrange(self, values: dict[str, Array], places: Array, offsets: Array) -> Batch:
-        batch: Batch = {n: each.tolist() if self.readers[n].type.shape is None else each for n, each in values.items()}
+    def arrange(self, values: dict[str, Array], places: Array, offsets: Array) -> SampleBatch:
+        batch: SampleBatch = {
+            n: each.tolist() if self.readers[n].type.shape is None else each for n, each in values.items()
+        }
         if self._mask is not None:
             # Seen as unsigned, a negative row lies past the end too.
             batch[self._mask] = self._unclamped(offsets).view(np.uint64) <= self._last_rows[places, None].view(

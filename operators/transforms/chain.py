@@ -7,21 +7,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
-from ..columns import as_column
-from ..corpus.layout import PerColumn, matches, parse_rules, rule_for
-from ..episode import EpisodeData
 from ..errors import EpisodeError, UsageError
-from ..schema import check_names, is_under, must_stay_exact
-from ..user_code import UserCode
+from ..model.columns import as_column
+from ..model.episode import EpisodeData
+from ..model.patterns import matches, parse_rules, rule_for
+from ..model.schema import check_names, is_under, must_stay_exact
+from ..options import PerColumn, UserCode
 from . import steps
-from .changes import Change, Changes
-from .edit import Chosen, Edit, Subject
+from .changes import Changes, ColumnChange
+from .edit import Chosen, ColumnTransform, Subject
 from .pictures import Channels, Crop, Flip, Resize
 from .user import UserTransform
 from .values import Cast, Rotate
 
 # In the order that they apply. A cast comes before the resize, whose blended values would not be whole.
-_EDITS: dict[str, type[Edit]] = {
+_EDITS: dict[str, type[ColumnTransform]] = {
     "channels": Channels,
     "crop": Crop,
     "rotation": Rotate,
@@ -38,7 +38,7 @@ class Transforms:
 
     keep: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
-    edits: dict[str, dict[str, Edit]] = field(default_factory=dict)  # By option, then by pattern.
+    edits: dict[str, dict[str, ColumnTransform]] = field(default_factory=dict)  # By option, then by pattern.
     rename: dict[str, str] = field(default_factory=dict)
     shift_actions: int = 0
     subsample: int = 1
@@ -109,7 +109,7 @@ class Transforms:
         episode = replace(original, columns={})
         for name, column in original.columns.items():
             if why := self._reason_to_drop(name, changes):
-                changes.columns[name] = Change(None, [why])
+                changes.columns[name] = ColumnChange(None, [why])
                 continue
             new_name = self._new_name(name, changes)
             if new_name in episode.columns:

@@ -12,7 +12,7 @@ class Dropped(Exception):
 
 
 @dataclass
-class Change:
+class ColumnChange:
     """What became of one column."""
 
     name: str | None  # None once it is dropped.
@@ -22,14 +22,14 @@ class Change:
 
 @dataclass
 class Changes:
-    columns: dict[str, Change] = field(default_factory=dict)  # By the name that the importer gave.
+    columns: dict[str, ColumnChange] = field(default_factory=dict)  # By the name that the importer gave.
     added: dict[str, str] = field(default_factory=dict)  # New columns, with what made them.
     matched: set[str] = field(default_factory=set)  # Options that met a column, such as `--drop info`.
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def none(cls, names: Iterable[str]) -> Changes:
-        return cls({name: Change(name) for name in names})
+        return cls({name: ColumnChange(name) for name in names})
 
     def note(self, name: str, how: str) -> None:
         """The column that is now called `name` has other values."""
@@ -60,5 +60,5 @@ class Changes:
                     f" Did you mean {n!r}?" for n in near
                 )
 
-    def _called(self, name: str) -> Change | None:
+    def _called(self, name: str) -> ColumnChange | None:
         return next((change for change in self.columns.values() if change.name == name), None)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Self
 
-from ..columns import Column
-from ..schema import ColumnType, must_stay_exact
+from ..model.columns import Column
+from ..model.schema import ColumnType, must_stay_exact
 
 
 class Chosen(Enum):
@@ -38,7 +38,7 @@ class Subject:
         return must_stay_exact(self.name) or must_stay_exact(self.new_name)
 
 
-class Edit(ABC):
+class ColumnTransform(ABC):
     """One option's value. `str` gives the text that `parse` reads, the same for values that mean the same."""
 
     @classmethod

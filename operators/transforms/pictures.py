@@ -10,11 +10,11 @@ from typing import Any, Self
 import numpy as np
 
 from ..codecs.encoded import EncodedColumn
-from ..columns import Array, Column
 from ..errors import EpisodeError, UsageError
-from ..schema import ColumnType
+from ..model.columns import Array, Column
+from ..model.schema import ColumnType
 from . import resample
-from .edit import Chosen, Edit, Subject, holds_numbers
+from .edit import Chosen, ColumnTransform, Subject, holds_numbers
 from .rows import map_rows
 
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -50,7 +50,7 @@ def _map_frames(name: str, column: Column, size: tuple[int, int], function: Call
     )
 
 
-class _PictureEdit(Edit):
+class _PictureEdit(ColumnTransform):
     def suits(self, subject: Subject, column: Column, chosen: Chosen) -> bool:
         shape = column.type.shape or ()
         could_be = holds_numbers(column.type) and len(shape) in (2, 3) and all(shape)

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..columns import Array
+from ..model.columns import Array
 
 _VALUES_AT_ONCE = 2**18  # So that the sums stay in the processor's cache.
 

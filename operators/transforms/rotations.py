@@ -10,15 +10,15 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..columns import Array
 from ..errors import UsageError
+from ..model.columns import Array
 
 _POSITION, _GRIPPER = 3, 1
 _MATRIX_TOLERANCE = 0.02  # Loose enough for a matrix that was printed to three digits.
 
 
 @dataclass(frozen=True)
-class Form:
+class RotationForm:
     name: str
     width: int
     to_quaternion: Callable[[Array], Array]
@@ -65,10 +65,10 @@ def usual_places(width: int, form: str) -> tuple[int, ...]:
     return layouts[width]
 
 
-def form_named(name: str) -> Form:
+def form_named(name: str) -> RotationForm:
     spelt = name.replace("_", "-")
     if match := re.fullmatch(r"euler-(?!.*(.)\1)([xyz]{3}|[XYZ]{3})", spelt):
-        return Form(spelt, 3, partial(_from_euler, match[2]), partial(_to_euler, match[2]))
+        return RotationForm(spelt, 3, partial(_from_euler, match[2]), partial(_to_euler, match[2]))
     if spelt.lower() in _FORMS:
         return _FORMS[spelt.lower()]
     raise UsageError(
@@ -171,10 +171,10 @@ def _from_quaternion(shift: int, quaternions: Array) -> Array:
 _FORMS = {
     form.name: form
     for form in (
-        Form("axis-angle", 3, _from_axis_angle, _to_axis_angle),
-        Form("6d", 6, _from_6d, lambda quaternions: _to_matrix(quaternions)[..., :6]),
-        Form("matrix", 9, _from_matrix, _to_matrix),
-        Form("quaternion-wxyz", 4, partial(_from_quaternion, 0), _positive),
-        Form("quaternion-xyzw", 4, partial(_from_quaternion, 1), lambda q: np.roll(_positive(q), -1, axis=-1)),
+        RotationForm("axis-angle", 3, _from_axis_angle, _to_axis_angle),
+        RotationForm("6d", 6, _from_6d, lambda quaternions: _to_matrix(quaternions)[..., :6]),
+        RotationForm("matrix", 9, _from_matrix, _to_matrix),
+        RotationForm("quaternion-wxyz", 4, partial(_from_quaternion, 0), _positive),
+        RotationForm("quaternion-xyzw", 4, partial(_from_quaternion, 1), lambda q: np.roll(_positive(q), -1, axis=-1)),
     )
 }

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..codecs.encoded import EncodedColumn
-from ..columns import BLOCK_BYTES, Array, Column, ColumnLike, LazyColumn, Values, join
 from ..errors import EpisodeError
-from ..schema import ColumnType
+from ..model.columns import BLOCK_BYTES, Array, Column, ColumnLike, LazyColumn, Values, join
+from ..model.schema import ColumnType
 
 
 def map_rows(name: str, column: Column, type: ColumnType, function: Callable[[Array], Array]) -> Column:

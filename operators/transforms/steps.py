@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..columns import Array, ColumnLike, as_column, read_all
-from ..episode import EpisodeData
 from ..errors import EpisodeError
+from ..model.columns import Array, ColumnLike, as_column, read_all
+from ..model.episode import EpisodeData
 from ..units import counted
 from .changes import Changes, Dropped
 from .edit import holds_numbers

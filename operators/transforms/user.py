@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import user_code
-from ..columns import Array, Column, ColumnLike, as_column, read_all
-from ..corpus.compare import column_difference
-from ..episode import EpisodeData, count_steps, flatten, nest
+from ..corpus.comparing.exact import column_difference
 from ..errors import EpisodeError, NotFoundError, StorageError, UserCodeError, describe, raised_within
-from ..schema import ColumnType, is_under
+from ..model.columns import Array, Column, ColumnLike, as_column, read_all
+from ..model.episode import EpisodeData, count_steps, flatten, nest
+from ..model.schema import ColumnType, is_under
+from ..options import UserCode
+from ..user_code import loading
 from .changes import Changes, Dropped
 from .rows import map_rows
 
@@ -106,14 +107,14 @@ class EditableEpisode(MutableMapping[str, Any]):
 
 @dataclass(frozen=True)
 class UserTransform:
-    code: user_code.UserCode
+    code: UserCode
     folder: str  # The driver's, where a worker looks for the module.
 
     def __str__(self) -> str:
-        return user_code.name_of(self.code)
+        return loading.name_of(self.code)
 
     def load(self) -> Callable[..., Any]:
-        return user_code.load(self.code, "transform", self.folder)
+        return loading.load(self.code, "transform", self.folder)
 
     def apply(self, episode: EpisodeData, changes: Changes) -> EpisodeData:
         try:

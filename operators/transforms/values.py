@@ -8,11 +8,11 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from ..columns import Array, Column
 from ..errors import EpisodeError, UsageError
-from ..schema import ColumnType
+from ..model.columns import Array, Column
+from ..model.schema import ColumnType
 from . import rotations
-from .edit import Chosen, Edit, Subject, holds_numbers
+from .edit import Chosen, ColumnTransform, Subject, holds_numbers
 from .rows import map_rows
 
 _INTEGERS = tuple(f"{kind}{bits}" for kind in ("uint", "int") for bits in (8, 16, 32, 64))
@@ -20,7 +20,7 @@ _DTYPES = ("bool", *_INTEGERS, "float16", "float32", "float64")
 
 
 @dataclass(frozen=True)
-class Cast(Edit):
+class Cast(ColumnTransform):
     dtype: str
     scale: float | None = None
     round: bool = False
@@ -87,7 +87,7 @@ class Cast(Edit):
 
 
 @dataclass(frozen=True)
-class Rotate(Edit):
+class Rotate(ColumnTransform):
     source: str
     target: str
     at: tuple[int, ...] | None

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...operators.columns import Array
-from ...operators.corpus.index import is_unsettled
-from .piece import Piece
+from ...operators.corpus.index.index import is_unsettled
+from ...operators.model.columns import Array
+from .piece import CollectPiece
 
 # Short pieces at first, for an early commit and a measure of the rate. Then longer ones, for fewer shards.
 _FIRST_SECONDS, _LONGEST_SECONDS = 0.5, 5.0
@@ -61,7 +61,7 @@ class Backlog:
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Piece:
+    def __next__(self) -> CollectPiece:
         if not self._ranges:
             raise StopIteration
         start, stop, is_suspect = heapq.heappop(self._ranges)
@@ -69,7 +69,7 @@ class Backlog:
         if end < stop:
             heapq.heappush(self._ranges, (end, stop, False))
         self.size -= end - start
-        return Piece(range(start, end), 2 * self._seconds, self.failures_allowed, is_suspect)
+        return CollectPiece(range(start, end), 2 * self._seconds, self.failures_allowed, is_suspect)
 
     def _piece_size(self) -> int:
         """Smaller towards the end, so that the workers finish together."""
@@ -81,7 +81,7 @@ class Backlog:
         longest, shortest = self._seconds / self.seconds_each, _SHORTEST_SECONDS / self.seconds_each
         return max(self._slots, int(min(longest, max(share, shortest))))
 
-    def note(self, piece: Piece, finished: Array, seconds: float) -> None:
+    def note(self, piece: CollectPiece, finished: Array, seconds: float) -> None:
         """Learn the rate from a piece, and take back the numbers that it did not reach."""
         if len(finished):
             self.seconds_each = max(seconds / len(finished), 1e-6)
@@ -89,7 +89,7 @@ class Backlog:
         for numbers in gaps(np.append(np.sort(finished), piece.numbers.stop), piece.numbers.start):
             self._put_back(numbers, False)
 
-    def split(self, piece: Piece) -> None:
+    def split(self, piece: CollectPiece) -> None:
         """Narrow down which episode kills its worker."""
         step = math.ceil(len(piece.numbers) / _PARTS_OF_A_SUSPECT)
         for start in range(0, len(piece.numbers), step):

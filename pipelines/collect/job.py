@@ -4,31 +4,31 @@ import contextlib
 from dataclasses import replace
 from typing import Any
 
-from ...operators import user_code
-from ...operators.corpus import history
-from ...operators.corpus.append import ADDED
-from ...operators.corpus.commit import Chain
-from ...operators.corpus.datasets import check_dataset_name
-from ...operators.corpus.draft import conflict_with
-from ...operators.corpus.index import Index
-from ...operators.corpus.layout import Layout
-from ...operators.corpus.tables import FAILED, FILTERED
-from ...operators.corpus.where import Where
+from ...operators.capture.episode_buffer import check_instruction
+from ...operators.corpus.commits.chain import Chain
+from ...operators.corpus.commits.draft import conflict_with
+from ...operators.corpus.index import history
+from ...operators.corpus.index.datasets import check_dataset_name
+from ...operators.corpus.index.index import Index
+from ...operators.corpus.index.schemas import FAILED, FILTERED
+from ...operators.corpus.reading.where import Where
+from ...operators.corpus.shards.layout import Layout
+from ...operators.corpus.writing.append import ADDED
+from ...operators.envs.checkpoint import Checkpoint
+from ...operators.envs.recipe import EnvRecipe
+from ...operators.envs.seeds import MAX_EPISODES
 from ...operators.errors import RollmillError, UsageError
-from ...operators.recording.environment import EnvRecipe
-from ...operators.recording.take import check_instruction
 from ...operators.storage import Location
 from ...operators.units import parse_duration, parse_size
+from ...operators.user_code import loading
 from ..options.adding import CollectOptions
 from ..runtime import Runtime, status_of
 from ..runtime.job import job
 from .backlog import Backlog, numbered, unsettled_ranges
-from .checkpoint import Checkpoint
 from .piece import Collector
-from .publish import Publisher
-from .recipe import Recipe
-from .run import Run
-from .seeds import MAX_EPISODES
+from .publish import CollectPublisher
+from .recipe import CollectRecipe
+from .run import CollectRun
 from .tally import tally
 
 
@@ -59,11 +59,11 @@ def collect(options: CollectOptions) -> dict[str, Any]:
         if options.render and maker.spec:
             maker = replace(maker, kwargs={"render_mode": "rgb_array", **maker.kwargs})
         if options.policy is not None:
-            user_code.load(options.policy, "policy")
+            loading.load(options.policy, "policy")
         store = history.store_for_writing(options.url, options.storage_options)
         snapshot = history.latest_or_none(store)
         layout = Layout().updated(**(snapshot.layout if snapshot else {}))
-        recipe = Recipe(
+        recipe = CollectRecipe(
             check_dataset_name(maker.name if options.name is None else options.name),
             maker,
             int(options.seed),
@@ -89,7 +89,9 @@ def collect(options: CollectOptions) -> dict[str, Any]:
         collector = Collector(
             recipe, store, options.envs_per_worker, parse_duration(options.step_timeout), memory_limit=memory_limit
         )
-        run = Run(runtime, collector, backlog, {"num_gpus": options.gpus_per_worker} if options.gpus_per_worker else {})
+        run = CollectRun(
+            runtime, collector, backlog, {"num_gpus": options.gpus_per_worker} if options.gpus_per_worker else {}
+        )
 
         todo, error = backlog.size, None
         report = {
@@ -109,7 +111,7 @@ def collect(options: CollectOptions) -> dict[str, Any]:
             report |= run.predict()
         elif todo:
             chain = Chain(store, create=True)
-            publisher = Publisher(
+            publisher = CollectPublisher(
                 chain,
                 recipe,
                 backlog,

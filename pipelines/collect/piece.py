@@ -11,22 +11,22 @@ from typing import Any
 
 import psutil
 
-from ...operators.corpus.batch import Batch, BatchWriter, describe_episode
-from ...operators.corpus.store import Store
-from ...operators.corpus.tables import EPISODES, FAILED, FILTERED
-from ...operators.corpus.where import Where, index_columns
-from ...operators.episode import EpisodeData
+from ...operators.capture.assembler import Assembler
+from ...operators.capture.episode_buffer import Block, EpisodeBuffer
+from ...operators.corpus.files.store import CorpusFiles
+from ...operators.corpus.index.schemas import EPISODES, FAILED, FILTERED
+from ...operators.corpus.reading.where import Where, index_columns
+from ...operators.corpus.writing.batch import Batch, BatchWriter, describe_episode
+from ...operators.envs.recipe import describe_environment, describe_spec
+from ...operators.envs.seeds import Seeds
+from ...operators.envs.watchdog import Hung, Watchdog
 from ...operators.errors import EpisodeError, UserCodeError
-from ...operators.recording.assembler import Assembler
-from ...operators.recording.environment import describe_environment, describe_spec
-from ...operators.recording.take import Block, EpisodeBuffer
+from ...operators.model.episode import EpisodeData
 from ...operators.storage import Location, ScratchFolder
 from ...operators.units import format_duration
 from ..runtime import WornOut, should_stop
 from .player import Player
-from .recipe import Recipe
-from .seeds import Seeds
-from .watchdog import Hung, Watchdog
+from .recipe import CollectRecipe
 
 _TOLERATED_GROWTH = 2 * 2**30
 # A condition costs a millisecond whether it tests one episode or hundreds.
@@ -35,7 +35,7 @@ _KEPT_OF_FILTERED = ("num_steps", "seed", "total_reward", "success", "complete")
 
 
 @dataclass(frozen=True)
-class Piece:
+class CollectPiece:
     numbers: range
     seconds: float  # No episode begins after this long. The rest of the numbers go back to the job.
     failures_allowed: int
@@ -46,7 +46,7 @@ class Piece:
 
 
 @dataclass
-class Outcome:
+class CollectOutcome:
     batch: Batch
     description: dict[str, Any]  # The dataset's metadata.
     seconds: float
@@ -64,8 +64,8 @@ class _Aborted(BaseException):
 class Collector:
     """Lives as long as its actor, and so do the environments and the policy."""
 
-    recipe: Recipe
-    store: Store | None  # None for a trial, whose shards are only measured.
+    recipe: CollectRecipe
+    store: CorpusFiles | None  # None for a trial, whose shards are only measured.
     slots: int
     step_timeout: float
     is_on_actor: bool = False
@@ -73,13 +73,13 @@ class Collector:
     _player: Player | None = None
     _memory = 0
 
-    def __call__(self, piece: Piece) -> Outcome:
+    def __call__(self, piece: CollectPiece) -> CollectOutcome:
         if self.is_on_actor and self.memory_limit and self._memory > self.memory_limit:
             raise WornOut
         if self._player is None:
             self._watchdog = Watchdog(self.step_timeout, may_exit=self.is_on_actor)
         scratch = None if self.store else ScratchFolder()
-        store = Store(Location.parse(scratch.path)) if scratch else self.store
+        store = CorpusFiles(Location.parse(scratch.path)) if scratch else self.store
         assert store is not None
         with BatchWriter(store, self.recipe.layout) as writer:
             try:
@@ -110,7 +110,7 @@ class Collector:
         if self.is_on_actor:
             self.memory_limit = self.memory_limit or self._memory + _TOLERATED_GROWTH
         seconds = time.monotonic() - started
-        return Outcome(
+        return CollectOutcome(
             batch, self._description, seconds, self._memory, self._warnings, receiver.failures, receiver.trace
         )
 
@@ -144,9 +144,9 @@ class _PieceReceiver:
 
     def __init__(
         self,
-        piece: Piece,
+        piece: CollectPiece,
         slots: int,
-        recipe: Recipe,
+        recipe: CollectRecipe,
         assembler: Assembler,
         writer: BatchWriter,
         where: Where | None,

@@ -9,19 +9,19 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ...operators import user_code
+from ...operators.capture.assembler import Warn
+from ...operators.capture.copying import IMMUTABLE
+from ...operators.capture.episode_buffer import BLOCK_BYTES, Block, EpisodeBuffer, check_renders, with_extras
+from ...operators.capture.vector_rows import on_host, row_of
+from ...operators.envs.policy import PolicyOutput
+from ...operators.envs.recipe import AnyEnv
+from ...operators.envs.seeds import Seeds, seed_global_generators
+from ...operators.envs.watchdog import Hung, Watchdog
 from ...operators.errors import UserCodeError, describe
-from ...operators.recording.assembler import Warn
-from ...operators.recording.batches import on_host, row_of
-from ...operators.recording.environment import AnyEnv
-from ...operators.recording.policy import PolicyOutput
-from ...operators.recording.take import BLOCK_BYTES, Block, EpisodeBuffer, check_renders, with_extras
-from ...operators.recording.values import IMMUTABLE
 from ...operators.storage import ScratchFolder
 from ...operators.units import format_duration
-from .recipe import Recipe
-from .seeds import Seeds, seed_global_generators
-from .watchdog import Hung, Watchdog
+from ...operators.user_code import loading
+from .recipe import CollectRecipe
 
 _ENVIRONMENT, _POLICY = "The environment", "The policy"
 _MISHAPS = (Exception, SystemExit, Hung)  # Some simulators call `sys.exit` on an error.
@@ -47,7 +47,7 @@ class _Game:
 
 
 class Player:
-    def __init__(self, recipe: Recipe, slots: int, watchdog: Watchdog, warn: Warn) -> None:
+    def __init__(self, recipe: CollectRecipe, slots: int, watchdog: Watchdog, warn: Warn) -> None:
         self._recipe, self._watchdog, self.warn = recipe, watchdog, warn
         self._env_seeds, self._space_seeds, self._policy_seeds = (
             Seeds(recipe.seed, purpose) for purpose in ("environment", "action space", "policy")
@@ -81,7 +81,7 @@ class Player:
         recipe, action_space = self._recipe, self.spaces[1]
         if recipe.policy is None:
             return lambda observation: action_space.sample()
-        factory, kwargs = user_code.load(recipe.policy, "policy"), dict(recipe.policy_kwargs)
+        factory, kwargs = loading.load(recipe.policy, "policy"), dict(recipe.policy_kwargs)
         if recipe.checkpoint:
             self._scratch = ScratchFolder()
             self._watchdog.is_paused = True
@@ -93,13 +93,13 @@ class Player:
             policy = factory(*self.spaces, **kwargs)
         except (Exception, SystemExit) as error:
             raise UserCodeError(
-                f"Making the policy {user_code.name_of(recipe.policy)!r} raised {describe(error)}. It is called as "
+                f"Making the policy {loading.name_of(recipe.policy)!r} raised {describe(error)}. It is called as "
                 f"factory(observation_space, action_space{''.join(f', {key}=...' for key in kwargs)}), and must "
                 "return the policy. --debug shows the traceback."
             ) from error
         if not callable(getattr(policy, "act", policy)):
             raise UserCodeError(
-                f"The policy factory {user_code.name_of(recipe.policy)!r} returned a {type(policy).__name__}. Expected "
+                f"The policy factory {loading.name_of(recipe.policy)!r} returned a {type(policy).__name__}. Expected "
                 "a function of one observation, or an object with reset(slots, seeds) and act(observations, slots)."
             )
         return policy

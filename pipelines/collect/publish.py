@@ -8,19 +8,19 @@ import time
 from collections import Counter
 from typing import Any
 
-from ...operators.corpus.append import KNOWN, append
-from ...operators.corpus.batch import Batch
-from ...operators.corpus.commit import Chain
-from ...operators.corpus.datasets import DatasetEntry, DatasetRecord
-from ...operators.corpus.draft import Draft
-from ...operators.corpus.tables import EPISODES, FAILED
+from ...operators.corpus.commits.chain import Chain
+from ...operators.corpus.commits.draft import Draft
+from ...operators.corpus.index.datasets import DatasetEntry, DatasetRecord
+from ...operators.corpus.index.schemas import EPISODES, FAILED
+from ...operators.corpus.writing.append import KNOWN, append
+from ...operators.corpus.writing.batch import Batch
+from ...operators.envs.seeds import Seeds
 from ...operators.errors import UserCodeError
 from ...operators.units import counted
 from ..runtime import status_of
 from .backlog import Backlog
-from .piece import Outcome, Piece
-from .recipe import Recipe
-from .seeds import Seeds
+from .piece import CollectOutcome, CollectPiece
+from .recipe import CollectRecipe
 
 _OPERATION = "collect"
 _MAX_REASON_LENGTH = 500
@@ -28,11 +28,18 @@ _MAX_REASON_LENGTH = 500
 _log = logging.getLogger(__name__)
 
 
-class Publisher:
+class CollectPublisher:
     """The dataset is entered with its first episodes, so a job that cannot start overwrites nothing."""
 
     def __init__(
-        self, chain: Chain, recipe: Recipe, backlog: Backlog, *, episodes: int, max_failures: int, overwrite: bool
+        self,
+        chain: Chain,
+        recipe: CollectRecipe,
+        backlog: Backlog,
+        *,
+        episodes: int,
+        max_failures: int,
+        overwrite: bool,
     ) -> None:
         self.outcomes: Counter[str] = Counter()  # As the commits decided them.
         self.warnings: dict[str, str] = {}
@@ -49,7 +56,7 @@ class Publisher:
         self._last_status: str | None = None
         backlog.failures_allowed = max_failures
 
-    def receive(self, piece: Piece, outcome: Outcome) -> int:
+    def receive(self, piece: CollectPiece, outcome: CollectOutcome) -> int:
         rows = outcome.batch.rows
         self._backlog.note(piece, rows["position"].to_numpy(), outcome.seconds)
         self._description = outcome.description
@@ -57,7 +64,7 @@ class Publisher:
         self._take(outcome.batch, outcome.failures, outcome.trace)
         return len(rows)
 
-    def take_back(self, piece: Piece, why: str) -> None:
+    def take_back(self, piece: CollectPiece, why: str) -> None:
         if len(piece.numbers) > 1 or not piece.is_suspect:
             self._backlog.split(piece)
             return

@@ -10,19 +10,20 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
 
-from ...operators.corpus.code_settings import setting_for
-from ...operators.corpus.layout import Layout
+from ...operators.corpus.index.code_settings import setting_for
+from ...operators.corpus.shards.layout import Layout
+from ...operators.envs.checkpoint import Checkpoint
+from ...operators.envs.recipe import AnyEnv, EnvRecipe
 from ...operators.errors import EpisodeError
-from ...operators.plain import to_json, to_plain
-from ...operators.recording.environment import AnyEnv, EnvRecipe
-from ...operators.user_code import HIDDEN, UserCode, hide_secrets, load, name_of
-from .checkpoint import Checkpoint
+from ...operators.model.json_values import to_json, to_plain
+from ...operators.options import UserCode
+from ...operators.user_code.loading import HIDDEN, hide_secrets, load, name_of
 
 _PACKAGES = ("gymnasium", "numpy", "mujoco", "ale_py", "pymunk", "Box2D", "pybullet", "torch", "jax", "tensorflow")
 
 
 @dataclass(frozen=True)
-class Recipe:
+class CollectRecipe:
     name: str
     env: EnvRecipe
     seed: int

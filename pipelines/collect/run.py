@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ...operators.envs.seeds import keeping_global_generators
 from ...operators.errors import UserCodeError
 from ..runtime import Runtime
 from .backlog import Backlog
-from .piece import Collector, Outcome, Piece
-from .publish import Publisher
-from .seeds import keeping_global_generators
+from .piece import Collector, CollectOutcome, CollectPiece
+from .publish import CollectPublisher
 from .tally import tally
 
 _TRIAL_SECONDS, _TRIAL_EPISODES = 2.0, 2000
@@ -24,13 +24,13 @@ _SECONDS_BEFORE_DOUBT = 60
 
 
 @dataclass
-class Run:
+class CollectRun:
     runtime: Runtime
     collector: Collector
     backlog: Backlog
     resources: dict[str, Any]
 
-    def play(self, publisher: Publisher) -> None:
+    def play(self, publisher: CollectPublisher) -> None:
         """Where Ray is optional, a first piece in this process shows whether it is worth starting."""
         runtime, backlog, todo = self.runtime, self.backlog, self.backlog.size
         options = {"commit": publisher.commit, "take_back": publisher.take_back}
@@ -50,7 +50,9 @@ class Run:
     def _starts_on_ray(self) -> bool:
         return self.runtime.uses_ray(math.inf if self.resources else 0)
 
-    def _run(self, collector: Collector, pieces: Any, receive: Callable[[Piece, Outcome], int], **options: Any) -> None:
+    def _run(
+        self, collector: Collector, pieces: Any, receive: Callable[[CollectPiece, CollectOutcome], int], **options: Any
+    ) -> None:
         options = {"total": self.backlog.size, "seconds": math.inf if self.resources else 0} | options
         with self._mentioning_endless_episodes():
             self.runtime.run(collector, pieces, receive, actors=True, resources=self.resources, **options)
@@ -74,14 +76,14 @@ class Run:
 
     def predict(self) -> dict[str, Any]:
         """Play a few episodes into a temporary folder, and scale up what they cost."""
-        outcomes: list[Outcome] = []
+        outcomes: list[CollectOutcome] = []
 
-        def receive(piece: Piece, outcome: Outcome) -> int:
+        def receive(piece: CollectPiece, outcome: CollectOutcome) -> int:
             outcomes.append(outcome)
             return 1
 
         todo, first = self.backlog.size, next(self.backlog)
-        trial = Piece(first.numbers[:_TRIAL_EPISODES], _TRIAL_SECONDS, 0)
+        trial = CollectPiece(first.numbers[:_TRIAL_EPISODES], _TRIAL_SECONDS, 0)
         on_ray = self._starts_on_ray()
         collector = replace(self.collector, store=None, is_on_actor=on_ray)
         with keeping_global_generators(), contextlib.closing(collector):

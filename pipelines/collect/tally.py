@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...operators.corpus.tables import FAILED, FILTERED, LIVE, LOST, live
+from ...operators.corpus.index.schemas import FAILED, FILTERED, LIVE, LOST, live
 
 _LISTED_FAILURES = 100
 

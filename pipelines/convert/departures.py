@@ -6,11 +6,11 @@ from collections.abc import Collection
 
 import pyarrow as pa
 
-from ...operators.corpus.index import Index
-from ...operators.corpus.provenance import Row
-from ...operators.corpus.replacement import Kept, Succession, as_outdated
-from ...operators.corpus.tables import LIVE, with_values
-from ...operators.corpus.where import Where, index_columns
+from ...operators.corpus.index.index import Index
+from ...operators.corpus.index.provenance import Row
+from ...operators.corpus.index.schemas import LIVE, with_values
+from ...operators.corpus.reading.where import Where, index_columns
+from ...operators.corpus.writing.replacement import Kept, Succession, as_outdated
 from .receipt import Effect
 from .survey import Survey
 

@@ -4,22 +4,22 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ...operators.corpus import history
-from ...operators.corpus.commit import Chain
-from ...operators.corpus.index import Index
-from ...operators.corpus.layout import Layout
-from ...operators.corpus.replacement import LOSSES
+from ...operators.corpus.commits.chain import Chain
+from ...operators.corpus.index import history
+from ...operators.corpus.index.index import Index
+from ...operators.corpus.shards.layout import Layout
+from ...operators.corpus.writing.replacement import LOSSES
 from ...operators.errors import RollmillError, SourceError, UsageError, UserCodeError
-from ...operators.formats.discovery import Findings
+from ...operators.sources.discovery import Discovery
 from ...operators.units import parse_size
 from ..options.adding import ConvertOptions
 from ..runtime import Runtime, status_of
 from ..runtime.job import job
 from .departures import foresee
-from .piece import BYTES_PER_SECOND, Converter, Piece, cost, cut
-from .publish import Publisher, allow_mending
+from .piece import BYTES_PER_SECOND, Converter, ConvertPiece, cost, cut
+from .publish import ConvertPublisher, allow_mending
 from .receipt import COUNTS, Receipt
-from .recipe import Recipe
+from .recipe import ConvertRecipe
 from .sources import find_recipes, parse_sources
 from .survey import Survey, survey
 
@@ -74,7 +74,7 @@ def convert(options: ConvertOptions) -> dict[str, Any]:
                 receipt.effect = foresee(index, receipt.survey)
         elif receipts and not dry_run and len(surveys) == len(recipes):
             chain = Chain(store, create=True)
-            publisher = Publisher(chain, receipts, skip_errors=skip_errors)
+            publisher = ConvertPublisher(chain, receipts, skip_errors=skip_errors)
             error = _run(runtime, Converter(store, index, skip_errors, options.check), pieces, publisher, seconds)
             if isinstance(error, UserCodeError):
                 allow_mending(store, recipes)
@@ -87,11 +87,11 @@ def convert(options: ConvertOptions) -> dict[str, Any]:
 
 
 def _run(
-    runtime: Runtime, converter: Converter, pieces: list[Piece], publisher: Publisher, seconds: float
+    runtime: Runtime, converter: Converter, pieces: list[ConvertPiece], publisher: ConvertPublisher, seconds: float
 ) -> RollmillError | None:
     """Convert and commit, and return the error that ended it early. What must be confirmed comes before any change."""
 
-    def run(pieces: list[Piece]) -> None:
+    def run(pieces: list[ConvertPiece]) -> None:
         total = sum(len(piece.entries) for piece in pieces)
         try:
             runtime.run(
@@ -116,7 +116,11 @@ def _run(
 
 
 def _survey_all(
-    runtime: Runtime, recipes: list[Recipe], plan: Callable[[Recipe], Survey], findings: Findings, tolerant: bool
+    runtime: Runtime,
+    recipes: list[ConvertRecipe],
+    plan: Callable[[ConvertRecipe], Survey],
+    findings: Discovery,
+    tolerant: bool,
 ) -> list[Survey]:
     surveys: dict[str, Survey] = {}
 
@@ -126,7 +130,7 @@ def _survey_all(
             advice = " To convert the rest all the same, use --on-error skip." if others else ""
             raise SourceError(f"{next(iter(findings.broken.values()))}\nNothing was converted.{advice}")
 
-    def receive(recipe: Recipe, result: Survey) -> int:
+    def receive(recipe: ConvertRecipe, result: Survey) -> int:
         surveys[recipe.name] = result
         if result.is_blank and not (len(surveys) == len(recipes) and all(s.is_blank for s in surveys.values())):
             findings.ignored.insert(0, recipe.found.identity)
@@ -148,7 +152,7 @@ def _survey_all(
     return [surveys[recipe.name] for recipe in recipes if recipe.name in surveys]
 
 
-def _report(receipts: list[Receipt], findings: Findings, dry_run: bool, unplanned: int) -> dict[str, Any]:
+def _report(receipts: list[Receipt], findings: Discovery, dry_run: bool, unplanned: int) -> dict[str, Any]:
     datasets = [receipt.to_plain(receipt.effect) for receipt in receipts]
     totals: dict[str, Any] = {name: sum(dataset[name] for dataset in datasets) for name in (*COUNTS, "bytes", "tasks")}
     stopped = unplanned or (totals["remaining"] and not dry_run)

@@ -7,10 +7,11 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...operators.corpus.datasets import UNFINISHED, DatasetEntry, DatasetRecord, Shapes
-from ...operators.corpus.draft import Draft, conflict_with
-from ...operators.corpus.replacement import as_current, as_outdated, outdated_rows
-from ...operators.corpus.tables import EPISODES, FAILED, FILTERED
+from ...operators.corpus.commits.draft import Draft, conflict_with
+from ...operators.corpus.index.datasets import UNFINISHED, DatasetEntry, DatasetRecord
+from ...operators.corpus.index.schemas import EPISODES, FAILED, FILTERED
+from ...operators.corpus.writing.replacement import as_current, as_outdated, outdated_rows
+from ...operators.model.schema import Shapes
 from .survey import Survey
 
 

@@ -11,9 +11,9 @@ from typing import Any
 import pyarrow.compute as pc
 import xxhash
 
-from ...operators.corpus.draft import Draft
-from ...operators.corpus.tables import PAIR_SIDES, PAIRS, live
-from ...operators.formats.source import Pair
+from ...operators.corpus.commits.draft import Draft
+from ...operators.corpus.index.schemas import PAIR_SIDES, PAIRS, live
+from ...operators.sources.source import Pair
 
 _MARK_BYTES = 8
 

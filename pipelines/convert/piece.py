@@ -12,24 +12,27 @@ import pyarrow.compute as pc
 
 from ...operators.codecs.encoded import EncodedColumn
 from ...operators.codecs.video import VideoColumn
-from ...operators.corpus.batch import Batch, BatchWriter
-from ...operators.corpus.checks import first_nan
-from ...operators.corpus.datasets import DatasetEntry, Shapes
-from ...operators.corpus.index import Index
-from ...operators.corpus.layout import Layout
-from ...operators.corpus.provenance import Provenance, Row
-from ...operators.corpus.quality import Distortion, QualityMeter
-from ...operators.corpus.replacement import Kept, Terms, Verdict, as_outdated, version_of
-from ...operators.corpus.store import Store
-from ...operators.corpus.tables import EPISODES, FAILED, FILTERED, LIVE, with_values
-from ...operators.corpus.where import Where
-from ...operators.episode import EpisodeData
+from ...operators.containers.account import Account
+from ...operators.corpus.comparing.distortion import Distortion
+from ...operators.corpus.files.store import CorpusFiles
+from ...operators.corpus.index.datasets import DatasetEntry
+from ...operators.corpus.index.index import Index
+from ...operators.corpus.index.provenance import Provenance, Row
+from ...operators.corpus.index.schemas import EPISODES, FAILED, FILTERED, LIVE, with_values
+from ...operators.corpus.reading.where import Where
+from ...operators.corpus.shards.layout import Layout
+from ...operators.corpus.writing.batch import Batch, BatchWriter
+from ...operators.corpus.writing.checks import first_nan
+from ...operators.corpus.writing.quality import QualityMeter
+from ...operators.corpus.writing.replacement import Kept, RereadVerdict, Terms, as_outdated, version_of
 from ...operators.errors import EpisodeError, RollmillError
-from ...operators.formats.blame import blame, is_source_fault
-from ...operators.formats.source import Account, Entry, NoSteps, Source
+from ...operators.model.episode import EpisodeData
+from ...operators.model.schema import Shapes
+from ...operators.sources.blame import blame, is_source_fault
+from ...operators.sources.source import Entry, NoSteps, Source
 from ...operators.transforms import Changes, Dropped
 from ..runtime import should_stop
-from .recipe import Recipe
+from .recipe import ConvertRecipe
 from .survey import Survey
 
 BYTES_PER_SECOND = 150e6  # A rough rate on one core, for cutting the work and deciding on Ray.
@@ -39,8 +42,8 @@ _TASKS_PER_WORKER = 4
 
 
 @dataclass(frozen=True)
-class Piece:
-    recipe: Recipe
+class ConvertPiece:
+    recipe: ConvertRecipe
     shapes: Shapes
     entries: list[tuple[int, Entry]]
     dataset: DatasetEntry | None  # If the corpus may have rows for these entries.
@@ -61,7 +64,7 @@ class Confirmed(NamedTuple):
 
 
 @dataclass
-class Outcome:
+class ConvertOutcome:
     account: Account
     changes: Changes = field(default_factory=Changes)
     batch: Batch = field(default_factory=lambda: Batch(EPISODES.rows([]), [], {}))
@@ -102,10 +105,10 @@ def runs(entries: Sequence[Entry], task_size: int) -> Iterator[slice]:
             start, tasks = stop, int(spent / share) + 1
 
 
-def cut(surveys: Sequence[Survey], task_size: int | None, workers: int) -> list[Piece]:
+def cut(surveys: Sequence[Survey], task_size: int | None, workers: int) -> list[ConvertPiece]:
     """Unless a size is asked for, each worker's last task is halved, so that they finish closer together."""
 
-    def split(pieces: Sequence[Piece], size: int) -> list[Piece]:
+    def split(pieces: Sequence[ConvertPiece], size: int) -> list[ConvertPiece]:
         return [
             replace(piece, entries=piece.entries[run])
             for piece in pieces
@@ -113,7 +116,7 @@ def cut(surveys: Sequence[Survey], task_size: int | None, workers: int) -> list[
         ]
 
     wholes = [
-        Piece(
+        ConvertPiece(
             each.recipe,
             each.shapes,
             entries,
@@ -134,12 +137,12 @@ def cut(surveys: Sequence[Survey], task_size: int | None, workers: int) -> list[
 
 @dataclass(frozen=True)
 class Converter:
-    store: Store
+    store: CorpusFiles
     index: Index | None  # As it was when the job was planned.
     skip_errors: bool
     check: bool
 
-    def __call__(self, piece: Piece) -> Outcome:
+    def __call__(self, piece: ConvertPiece) -> ConvertOutcome:
         with BatchWriter(self.store, piece.recipe.layout, piece.shapes) as writer, piece.recipe.open() as source:
             source.expected = [entry for _, entry in piece.entries]
             source.stored_shapes = piece.shapes
@@ -162,8 +165,10 @@ class Converter:
 class _Task:
     """Converts a piece's episodes one by one, and writes only those that are to be stored."""
 
-    def __init__(self, piece: Piece, index: Index | None, source: Source, writer: BatchWriter, check: bool) -> None:
-        self.outcome, self.meter = Outcome(source.account), QualityMeter(check=check)
+    def __init__(
+        self, piece: ConvertPiece, index: Index | None, source: Source, writer: BatchWriter, check: bool
+    ) -> None:
+        self.outcome, self.meter = ConvertOutcome(source.account), QualityMeter(check=check)
         self._piece, self._index, self._source, self._writer, self._check = piece, index, source, writer, check
         self._where = Where(piece.recipe.where) if piece.recipe.where is not None else None
         self._lacking: dict[str, Provenance] = {}
@@ -210,10 +215,10 @@ class _Task:
         if isinstance(verdict, Kept):
             outcome.kept[entry.key] = verdict
             return False
-        if verdict is Verdict.SAME:
+        if verdict is RereadVerdict.SAME:
             outcome.same[entry.key] = Confirmed(version_of(old), old["revision"], Provenance().lacking(absent).absent)
             return False
-        if verdict is Verdict.OTHER or piece.only_confirms:
+        if verdict is RereadVerdict.OTHER or piece.only_confirms:
             outcome.others.add(entry.key)
         return not piece.only_confirms
 

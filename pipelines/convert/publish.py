@@ -5,20 +5,20 @@ from __future__ import annotations
 import contextlib
 import time
 
-from ...operators.corpus import code_settings
-from ...operators.corpus.append import KNOWN
-from ...operators.corpus.commit import Chain
-from ...operators.corpus.datasets import DatasetEntry, settings_conflict
-from ...operators.corpus.draft import Draft
-from ...operators.corpus.store import Store
-from ...operators.corpus.tables import FAILED, SOURCE_PAIRS
+from ...operators.corpus.commits.chain import Chain
+from ...operators.corpus.commits.draft import Draft
+from ...operators.corpus.files.store import CorpusFiles
+from ...operators.corpus.index import code_settings
+from ...operators.corpus.index.datasets import DatasetEntry, settings_conflict
+from ...operators.corpus.index.schemas import FAILED, SOURCE_PAIRS
+from ...operators.corpus.writing.append import KNOWN
 from ...operators.errors import RollmillError, SourceError
-from ...operators.formats.blame import with_advice
+from ...operators.sources.blame import with_advice
 from ...operators.storage.location import in_parallel
 from .pairs import sync_pairs
-from .piece import Outcome, Piece
+from .piece import ConvertOutcome, ConvertPiece
 from .receipt import Effect, Receipt
-from .recipe import Recipe
+from .recipe import ConvertRecipe
 from .survey import needs_overwrite
 from .sync import Sync
 
@@ -26,7 +26,7 @@ _OPERATION = "convert"
 _WORK_PER_LOOK = 10  # Commits are spaced so that checking the sources takes a tenth of the time at most.
 
 
-def allow_mending(store: Store, recipes: list[Recipe]) -> None:
+def allow_mending(store: CorpusFiles, recipes: list[ConvertRecipe]) -> None:
     """Note that the user's code has failed, so that the next run may bring it mended."""
 
     def note(draft: Draft) -> None:
@@ -43,7 +43,7 @@ def allow_mending(store: Store, recipes: list[Recipe]) -> None:
         Chain(store).commit(_OPERATION, note)
 
 
-class Publisher:
+class ConvertPublisher:
     def __init__(self, chain: Chain, receipts: dict[str, Receipt], *, skip_errors: bool) -> None:
         self.error: SourceError | None = None  # That a commit found, and that is to end the job.
         self._chain, self._skip_errors = chain, skip_errors
@@ -62,7 +62,7 @@ class Publisher:
         for sync, dataset in zip(syncs, self._chain.commit(_OPERATION, claim), strict=True):
             sync.dataset, sync.awaits_start = dataset, False
 
-    def receive(self, piece: Piece, outcome: Outcome) -> int:
+    def receive(self, piece: ConvertPiece, outcome: ConvertOutcome) -> int:
         if piece.only_confirms and outcome.others:
             raise needs_overwrite(piece.recipe)
         sync = self._syncs[piece.recipe.name]

@@ -6,14 +6,14 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ...operators.corpus.append import ADDED, KNOWN, REPLACED
-from ...operators.corpus.quality import Distortion
-from ...operators.corpus.replacement import LOSSES, Kept
-from ...operators.corpus.tables import DELETED, FAILED, FILTERED
-from ...operators.formats.source import FieldFate
+from ...operators.containers.account import FieldFate
+from ...operators.corpus.comparing.distortion import Distortion
+from ...operators.corpus.index.schemas import DELETED, FAILED, FILTERED
+from ...operators.corpus.writing.append import ADDED, KNOWN, REPLACED
+from ...operators.corpus.writing.replacement import LOSSES, Kept
 from ...operators.transforms import Changes
 from ...operators.units import counted
-from .piece import Outcome
+from .piece import ConvertOutcome
 from .survey import Survey, already_there
 
 # found = converted + already_there + filtered + failed + remaining. The others are part of those, or stand apart.
@@ -77,7 +77,7 @@ class Receipt:
         if len(self._failures) < _LISTED or key in self._failures:
             self._failures[key] = str(error)
 
-    def note(self, outcome: Outcome) -> None:
+    def note(self, outcome: ConvertOutcome) -> None:
         self.survey.account.merge(outcome.account)
         self.survey.changes.merge(outcome.changes)
         for key, error in outcome.failures.items():

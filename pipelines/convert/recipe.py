@@ -7,24 +7,24 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...operators.codecs.video import VideoColumn
-from ...operators.corpus.batch import describe_episode
-from ...operators.corpus.code_settings import setting_for
-from ...operators.corpus.layout import Layout
-from ...operators.corpus.tables import EPISODES
-from ...operators.corpus.where import Where, index_columns
-from ...operators.episode import EpisodeData
-from ...operators.formats.discovery import Found
-from ...operators.formats.registry import load_format
-from ...operators.formats.source import Entry, Source
-from ...operators.plain import to_plain
+from ...operators.corpus.index.code_settings import setting_for
+from ...operators.corpus.index.schemas import EPISODES
+from ...operators.corpus.reading.where import Where, index_columns
+from ...operators.corpus.shards.layout import Layout
+from ...operators.corpus.writing.batch import describe_episode
+from ...operators.model.episode import EpisodeData
+from ...operators.model.json_values import to_plain
+from ...operators.sources.discovery import FoundDataset
+from ...operators.sources.registry import load_format
+from ...operators.sources.source import Entry, Source
 from ...operators.transforms import Changes, Transforms
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ConvertRecipe:
     """How one dataset is converted."""
 
-    found: Found
+    found: FoundDataset
     name: str
     format_options: Mapping[str, Any]
     layout: Layout

@@ -7,18 +7,18 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import fields, replace
 
-from ...operators.corpus.datasets import check_dataset_name, is_valid_name
-from ...operators.corpus.index import Index
-from ...operators.corpus.layout import Layout
-from ...operators.corpus.where import Where
+from ...operators.corpus.index.datasets import check_dataset_name, is_valid_name
+from ...operators.corpus.index.index import Index
+from ...operators.corpus.reading.where import Where
+from ...operators.corpus.shards.layout import Layout
 from ...operators.errors import UsageError
-from ...operators.formats.discovery import Findings, Found, Spread, discover, whole_folder
-from ...operators.formats.registry import load_format
-from ...operators.schema import is_storable_text
+from ...operators.model.schema import is_storable_text
+from ...operators.sources.discovery import Discovery, FoundDataset, Spread, discover, whole_folder
+from ...operators.sources.registry import load_format
 from ...operators.storage import Location
 from ...operators.transforms import Transforms
 from ..options.adding import ConvertOptions, SourceOptions
-from .recipe import Recipe
+from .recipe import ConvertRecipe
 
 
 def _transforms(options: SourceOptions) -> Transforms:
@@ -62,9 +62,9 @@ def find_recipes(
     index: Index | None,
     layout: Layout,
     spread: Spread,
-) -> tuple[list[Recipe], Findings]:
-    everything = Findings()
-    datasets: list[tuple[Found, SourceOptions]] = []
+) -> tuple[list[ConvertRecipe], Discovery]:
+    everything = Discovery()
+    datasets: list[tuple[FoundDataset, SourceOptions]] = []
     for location, options in sources:
         if location == destination:
             raise UsageError(f"{location} is both a source and the destination. Give the destination last.")
@@ -77,7 +77,7 @@ def find_recipes(
     names = _choose_names(chosen, index)
     owners = {entry.name: entry.source for entry in index.datasets.values()} if index else {}
     recipes = [
-        Recipe(
+        ConvertRecipe(
             found,
             check_dataset_name(name),
             {k: v for k, v in (options.format_options or {}).items() if k in load_format(found.format).known_options},
@@ -92,13 +92,13 @@ def find_recipes(
     return recipes, everything
 
 
-def _join_parts(datasets: list[tuple[Found, SourceOptions]]) -> list[tuple[Found, SourceOptions]]:
+def _join_parts(datasets: list[tuple[FoundDataset, SourceOptions]]) -> list[tuple[FoundDataset, SourceOptions]]:
     """Files that belong to a folder's dataset give way to it, if it is a source too or if they are all of it."""
-    groups: dict[tuple[Location, str], list[tuple[Found, SourceOptions]]] = defaultdict(list)
+    groups: dict[tuple[Location, str], list[tuple[FoundDataset, SourceOptions]]] = defaultdict(list)
     for found, options in datasets:
         groups[found.location.parent, found.format].append((found, options))
     given = {(found.location, found.format): (found, options) for found, options in datasets}
-    wholes: dict[Found, tuple[Found, SourceOptions]] = {}
+    wholes: dict[FoundDataset, tuple[FoundDataset, SourceOptions]] = {}
     for (folder, format), group in groups.items():
         if whole := given.get((folder, format)):
             parts = {part.name for part in load_format(format).parts(folder.children())}
@@ -108,12 +108,14 @@ def _join_parts(datasets: list[tuple[Found, SourceOptions]]) -> list[tuple[Found
     return [wholes.get(found, (found, options)) for found, options in datasets]
 
 
-def _each_once(datasets: list[tuple[Found, SourceOptions]], index: Index | None) -> list[tuple[Found, SourceOptions]]:
+def _each_once(
+    datasets: list[tuple[FoundDataset, SourceOptions]], index: Index | None
+) -> list[tuple[FoundDataset, SourceOptions]]:
     """Links give a dataset several paths. It goes by the one that the corpus knows, else by the first."""
     stored = [entry.source for entry in index.datasets.values() if entry.source] if index else []
     paths = {path for source in stored if source[0] == "/" for path in (source, source.rpartition("#")[0]) if path}
     known = {os.path.realpath(path): path for path in sorted(paths)}
-    chosen: dict[tuple[str, str | None], tuple[Found, SourceOptions]] = {}
+    chosen: dict[tuple[str, str | None], tuple[FoundDataset, SourceOptions]] = {}
     for found, options in datasets:
         real = os.path.realpath(found.location.path) if found.location.is_local else str(found.location)
         path = None if found.location.path in paths else known.get(real)
@@ -122,21 +124,21 @@ def _each_once(datasets: list[tuple[Found, SourceOptions]], index: Index | None)
     return list(chosen.values())
 
 
-def _check_format_options(options: SourceOptions, datasets: list[Found]) -> None:
+def _check_format_options(options: SourceOptions, datasets: list[FoundDataset]) -> None:
     known = {name: help for found in datasets for name, help in load_format(found.format).known_options.items()}
     if datasets and (unknown := set(options.format_options or {}) - set(known)):
         listed = "".join(f"\n  {name}: {help}" for name, help in known.items()) or " none."
         raise UsageError(f"No format found here has the option {min(unknown)!r}. They have:{listed}")
 
 
-def _choose_names(datasets: list[tuple[Found, SourceOptions]], index: Index | None) -> list[str]:
+def _choose_names(datasets: list[tuple[FoundDataset, SourceOptions]], index: Index | None) -> list[str]:
     """A name given for several datasets is their prefix. Default names that clash grow by their parent folders."""
     stored = list(index.datasets.values()) if index else []
     earlier = {entry.source: entry.name for entry in reversed(stored)}
     owners = {entry.name: entry.source for entry in stored}
     asked = Counter(options.name for _, options in datasets)
 
-    def candidates(found: Found, prefix: str | None) -> list[str]:
+    def candidates(found: FoundDataset, prefix: str | None) -> list[str]:
         if prefix is not None and asked[prefix] == 1:
             return [prefix]
         if prefix is None and found.identity in earlier:

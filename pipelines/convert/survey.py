@@ -7,24 +7,26 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...operators.columns import as_column
-from ...operators.corpus.datasets import UNFINISHED, DatasetEntry, Shapes, settings_conflict, shapes_of
-from ...operators.corpus.draft import conflict_with, has_settled_rows
-from ...operators.corpus.index import Index
-from ...operators.corpus.provenance import Row
-from ...operators.corpus.replacement import Terms, as_outdated, is_outdated, version_of
-from ...operators.corpus.shard import ColumnStorage
-from ...operators.corpus.snapshot import Snapshot
-from ...operators.corpus.tables import DELETED, EPISODES, EVICTED, FILTERED, LIVE, UNSETTLED
-from ...operators.corpus.where import Where, index_columns
+from ...operators.containers.account import Account
+from ...operators.corpus.commits.draft import conflict_with, has_settled_rows
+from ...operators.corpus.index.datasets import UNFINISHED, DatasetEntry, settings_conflict
+from ...operators.corpus.index.index import Index
+from ...operators.corpus.index.provenance import Row
+from ...operators.corpus.index.schemas import DELETED, EPISODES, EVICTED, FILTERED, LIVE, UNSETTLED
+from ...operators.corpus.index.snapshot import Snapshot
+from ...operators.corpus.reading.where import Where, index_columns
+from ...operators.corpus.shards.description import ColumnStorage
+from ...operators.corpus.writing.replacement import Terms, as_outdated, is_outdated, version_of
 from ...operators.errors import ConflictError, SourceError
-from ...operators.formats.blame import is_source_fault, locate
-from ...operators.formats.corpus import CorpusSource
-from ...operators.formats.source import Account, Entry, NoSteps, Pair, Plan, Source
-from ...operators.formats.watch import Watch
-from ...operators.plain import to_plain
+from ...operators.model.columns import as_column
+from ...operators.model.json_values import to_plain
+from ...operators.model.schema import Shapes, shapes_of
+from ...operators.sources.blame import is_source_fault, locate
+from ...operators.sources.corpus import CorpusSource
+from ...operators.sources.source import Entry, NoSteps, Pair, Plan, Source
+from ...operators.sources.watch import Watch
 from ...operators.transforms import Changes, Dropped
-from .recipe import Recipe
+from .recipe import ConvertRecipe
 
 _SAMPLE_ATTEMPTS = 5
 _PIECE = re.compile(r"(\[\d+:\d+\])+$")  # What a cut adds to a key.
@@ -33,7 +35,7 @@ _Ledger = dict[str, Row]
 
 @dataclass
 class Survey:
-    recipe: Recipe
+    recipe: ConvertRecipe
     failure: str | None = None  # Why the source cannot be read at all.
     is_blank: bool = False  # The failure is only that nothing has been recorded in it yet.
     snapshot: Snapshot = field(default_factory=Snapshot)  # That the source was held against.
@@ -66,7 +68,7 @@ class Survey:
         return self.starts_overwrite or self.resumes_overwrite
 
 
-def survey(index: Index | None, overwrite: bool, prune: bool, recipe: Recipe) -> Survey:
+def survey(index: Index | None, overwrite: bool, prune: bool, recipe: ConvertRecipe) -> Survey:
     """`index` is None where the corpus is new."""
     result = Survey(recipe, terms=Terms(prune))
     if index:
@@ -129,7 +131,7 @@ def _check(plan: Plan, *, may_be_empty: bool) -> None:
             raise SourceError(f"{count} of its episodes are named {key!r}; expected each name once.")
 
 
-def _selects_any(recipe: Recipe, source: CorpusSource, plan: Plan) -> bool:
+def _selects_any(recipe: ConvertRecipe, source: CorpusSource, plan: Plan) -> bool:
     entries = plan.entries[: recipe.limit]
     where = Where(recipe.where or "true")
     if not recipe.transforms.settings:
@@ -248,7 +250,7 @@ def _positions(plan: Plan, ledger: _Ledger) -> dict[str, int]:
     return positions
 
 
-def needs_overwrite(recipe: Recipe) -> ConflictError:
+def needs_overwrite(recipe: ConvertRecipe) -> ConflictError:
     return ConflictError(
         f"{recipe.found.location} has changed since it became dataset {recipe.name!r}, and its episodes are known only "
         "by their place in it. No episode was changed. Replace the dataset with --overwrite, or choose another --name."

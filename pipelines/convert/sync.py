@@ -9,19 +9,19 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...operators.corpus.append import KNOWN, append
-from ...operators.corpus.batch import Batch
-from ...operators.corpus.datasets import DatasetEntry, DatasetRecord
-from ...operators.corpus.draft import Draft, conflict_with
-from ...operators.corpus.index import Index
-from ...operators.corpus.provenance import Provenance
-from ...operators.corpus.replacement import Succession, outdated_rows, version_of
-from ...operators.corpus.tables import EPISODES, FAILED, FILTERED, LIVE, live, with_values
+from ...operators.corpus.commits.draft import Draft, conflict_with
+from ...operators.corpus.index.datasets import DatasetEntry, DatasetRecord
+from ...operators.corpus.index.index import Index
+from ...operators.corpus.index.provenance import Provenance
+from ...operators.corpus.index.schemas import EPISODES, FAILED, FILTERED, LIVE, live, with_values
+from ...operators.corpus.writing.append import KNOWN, append
+from ...operators.corpus.writing.batch import Batch
+from ...operators.corpus.writing.replacement import Succession, outdated_rows, version_of
 from ...operators.errors import SourceError
-from ...operators.formats.registry import load_format
+from ...operators.sources.registry import load_format
 from . import overwrite
 from .departures import departures
-from .piece import Confirmed, Outcome
+from .piece import Confirmed, ConvertOutcome
 from .receipt import Effect, Receipt
 
 
@@ -37,7 +37,7 @@ class Sync:
     def __init__(self, receipt: Receipt) -> None:
         self.receipt, self.survey = receipt, receipt.survey
         self.dataset = self.survey.dataset
-        self.waiting: list[Outcome] = []
+        self.waiting: list[ConvertOutcome] = []
         self.awaits_start = self.survey.starts_overwrite
         self.may_start_empty = False
         self.left_out: dict[str, str] = {}  # Stored episodes that are now filtered, with why.
@@ -206,7 +206,7 @@ def _versions(index: Index, dataset: int, keys: list[str]) -> dict[str, str | No
     return dict(zip(rows["key"].to_pylist(), rows["source_version"].to_pylist(), strict=True))
 
 
-def _outcomes_without_rows(outcome: Outcome, changed: Collection[str]) -> Counter[str]:
+def _outcomes_without_rows(outcome: ConvertOutcome, changed: Collection[str]) -> Counter[str]:
     fates = dict.fromkeys([*outcome.same, *outcome.kept], KNOWN) | dict.fromkeys(outcome.left_out, FILTERED)
     return Counter((fates | dict.fromkeys(fates.keys() & changed, FAILED)).values())
 

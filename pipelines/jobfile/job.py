@@ -15,9 +15,9 @@ from ..jobs import function_of
 from ..options.adding import JobFileOptions
 from ..runtime import Interrupted, worst
 from ..runtime.job import job
-from ..runtime.stopping import interrupting_on_sigterm
+from ..runtime.scheduling.stopping import interrupting_on_sigterm
 from . import document, submission
-from .steps import JobFile, Step, options_of, parse
+from .steps import JobFile, JobStep, options_of, parse
 
 _NOT_RUN = "not run"
 
@@ -99,7 +99,7 @@ def _run_steps(job: JobFile, progress: bool) -> dict[str, Any]:
     return summary()
 
 
-def _keywords(step: Step, seconds_left: float | None, dry_run: bool, progress: bool) -> dict[str, Any]:
+def _keywords(step: JobStep, seconds_left: float | None, dry_run: bool, progress: bool) -> dict[str, Any]:
     keywords, known = dict(step.options), options_of(step.job)
     if seconds_left is not None and "time_limit" in known:
         own = keywords.get("time_limit")

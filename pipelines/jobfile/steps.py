@@ -29,14 +29,14 @@ _EXPECTED |= {"dict": "a mapping", "mapping": "a mapping", "list": "a list", "is
 
 
 @dataclass(frozen=True)
-class Step:
+class JobStep:
     job: str
     options: dict[str, Any]  # The function's keywords.
 
 
 @dataclass(frozen=True)
 class JobFile:
-    steps: list[Step]
+    steps: list[JobStep]
     time_limit: float | None
     dry_run: bool
 
@@ -113,7 +113,7 @@ def parse(root: Value, overrides: Mapping[str, Any]) -> JobFile:
         raise limit.error(str(error)) from None
 
 
-def _step(item: Value, shared: dict[str, Value], overrides: Mapping[str, Any]) -> Step:
+def _step(item: Value, shared: dict[str, Value], overrides: Mapping[str, Any]) -> JobStep:
     if isinstance(item.content, str):
         item = Value({item.content: Value(None, item.where)}, item.where)
     if isinstance(item.content, dict) and len(item.content) > 1:
@@ -137,7 +137,7 @@ def _step(item: Value, shared: dict[str, Value], overrides: Mapping[str, Any]) -
             options[key] = {**options[key], **overrides[key]}
         else:
             options[key] = overrides[key]
-    return Step(job, options)
+    return JobStep(job, options)
 
 
 def _sources(value: Value) -> list[Any]:

@@ -21,10 +21,10 @@ from typing import Any
 from ...operators.errors import RollmillError, UsageError, WorkerError, describe
 from ...operators.storage.failures import without_secrets
 from ..runtime import Interrupted
-from ..runtime.ray_session import JOB_CONFIG_VARIABLE
-from ..runtime.user_folder import packed
-from ..runtime.worker import environment, storage_variables
-from .steps import JobFile, Step
+from ..runtime.ray.session import JOB_CONFIG_VARIABLE
+from ..runtime.ray.user_folder import packed
+from ..runtime.ray.worker import environment, storage_variables
+from .steps import JobFile, JobStep
 
 SUBMISSION_FILE = ".rollmill-submitted.json"
 _REPORT_START = '{"status": '
@@ -72,7 +72,7 @@ def unpack(path: Path) -> JobFile:
     if config := json.loads(os.environ.get(JOB_CONFIG_VARIABLE, "{}")):
         config["runtime_env"].pop("working_dir", None)  # Other nodes get a fresh copy, without the submission.
         os.environ[JOB_CONFIG_VARIABLE] = json.dumps(config)
-    steps = [Step(**step) for step in submission["job"]["steps"]]
+    steps = [JobStep(**step) for step in submission["job"]["steps"]]
     for step in steps:
         step.options.pop("address", None)
     return JobFile(**submission["job"] | {"steps": steps})

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from ...operators.columns import Column
-from ...operators.corpus.batch import BatchWriter
-from ...operators.corpus.index import Index
-from ...operators.corpus.layout import Layout
-from ...operators.corpus.quality import QualityMeter
-from ...operators.corpus.shard import ColumnStorage
-from ...operators.corpus.shard_reader import ShardReader
-from ...operators.corpus.store import Store
-from ...operators.episode import EpisodeData
+from ...operators.corpus.files.store import CorpusFiles
+from ...operators.corpus.index.index import Index
+from ...operators.corpus.shards.description import ColumnStorage
+from ...operators.corpus.shards.layout import Layout
+from ...operators.corpus.shards.reader import ShardReader
+from ...operators.corpus.writing.batch import BatchWriter
+from ...operators.corpus.writing.quality import QualityMeter
+from ...operators.model.columns import Column
+from ...operators.model.episode import EpisodeData
 from ...operators.storage import Location, ScratchFolder
-from .plan import OldShard, Piece
+from .plan import OldShard, RewritePiece
 from .rewrite import live_rows
 
 _SAMPLED_SHARDS, _SAMPLED_EPISODES, _SAMPLED_BYTES = 3, 12, 8 * 2**20
@@ -27,27 +27,27 @@ _WINDOW_ROWS, _WINDOWS = 2, 24
 
 
 @dataclass(frozen=True)
-class _Change:
+class _StorageChange:
     name: str
     before: ColumnStorage
     after: ColumnStorage
 
 
-def estimate(index: Index, layout: Layout, pieces: list[Piece]) -> list[dict[str, Any]]:
+def estimate(index: Index, layout: Layout, pieces: list[RewritePiece]) -> list[dict[str, Any]]:
     """For each column whose storage would change: its size, read speed and PSNR before and after."""
-    changes: dict[_Change, list[OldShard]] = defaultdict(list)
+    changes: dict[_StorageChange, list[OldShard]] = defaultdict(list)
     for old in (old for piece in pieces for old in piece.shards):
         for name in old.recoded:
-            changes[_Change(name, old.shard.columns[name].storage, old.targets[name])].append(old)
+            changes[_StorageChange(name, old.shard.columns[name].storage, old.targets[name])].append(old)
     return [_try_out(index, layout, change, shards) for change, shards in changes.items()]
 
 
-def _try_out(index: Index, layout: Layout, change: _Change, shards: list[OldShard]) -> dict[str, Any]:
+def _try_out(index: Index, layout: Layout, change: _StorageChange, shards: list[OldShard]) -> dict[str, Any]:
     name, samples = change.name, _samples(index, change, shards)
     size = sum(old.shard.columns[name].bytes * old.bytes // old.shard.bytes for old in shards)
     report = {"column": name, "before": change.before.describe(), "after": change.after.describe()}
     scratch = ScratchFolder()
-    store, meter = Store(Location.parse(scratch.path)), QualityMeter(check=False)
+    store, meter = CorpusFiles(Location.parse(scratch.path)), QualityMeter(check=False)
     # The old storage is copied as well, so that both are read from the same disk.
     as_it_is = Layout()
     for side, storage in (("before", as_it_is), ("after", layout)):
@@ -71,7 +71,7 @@ def _scaled(report: dict[str, Any], size: int) -> dict[str, Any]:
     return report
 
 
-def _samples(index: Index, change: _Change, shards: list[OldShard]) -> list[Column]:
+def _samples(index: Index, change: _StorageChange, shards: list[OldShard]) -> list[Column]:
     """The first rows of a few episodes, from shards that are spread over the corpus."""
     chosen = shards[:: max(1, len(shards) // _SAMPLED_SHARDS)][:_SAMPLED_SHARDS]
     band = (change.before.chunk or (1,))[0]

@@ -5,24 +5,25 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ...operators.corpus import history
-from ...operators.corpus.commit import Chain
-from ...operators.corpus.draft import Draft
-from ...operators.corpus.index import Index
-from ...operators.corpus.layout import Layout, matches, rule_for
-from ...operators.corpus.shard import TABLE
-from ...operators.corpus.snapshot import Snapshot
-from ...operators.corpus.store import Store
-from ...operators.corpus.tables import SHARDS
+from ...operators.corpus.commits.chain import Chain
+from ...operators.corpus.commits.draft import Draft
+from ...operators.corpus.files.store import CorpusFiles
+from ...operators.corpus.index import history
+from ...operators.corpus.index.index import Index
+from ...operators.corpus.index.schemas import SHARDS
+from ...operators.corpus.index.snapshot import Snapshot
+from ...operators.corpus.shards.description import TABLE
+from ...operators.corpus.shards.layout import Layout
 from ...operators.errors import RollmillError, UsageError
-from ...operators.plain import to_json
+from ...operators.model.json_values import to_json
+from ...operators.model.patterns import matches, rule_for
 from ...operators.units import counted
 from ..options.maintaining import OptimizeOptions
 from ..runtime import Runtime, status_of
 from ..runtime.job import job
 from .estimate import estimate
-from .plan import Piece, Plan, plan
-from .publish import OPERATION, Publisher
+from .plan import RewritePiece, RewritePlan, plan
+from .publish import OPERATION, OptimizePublisher
 from .rewrite import Rewriter
 
 # A new codec changes sizes in a way that only writing shows, so what one pass leaves small the next merges.
@@ -73,7 +74,7 @@ def optimize(options: OptimizeOptions) -> dict[str, Any]:
         if work.pieces:
             runtime.require(writes=[chain.store.root])
         chain.commit(OPERATION, lambda draft: _remember(draft, layout_of))
-        publisher, error, stopped = Publisher(chain), None, False
+        publisher, error, stopped = OptimizePublisher(chain), None, False
         try:
             stopped = _run_passes(runtime, chain, publisher, before, layout, work)
         except RollmillError as failure:
@@ -90,14 +91,16 @@ def optimize(options: OptimizeOptions) -> dict[str, Any]:
         return runtime.finish({"status": status, "version": chain.snapshot.version, **report}, error)
 
 
-def _run_passes(runtime: Runtime, chain: Chain, publisher: Publisher, index: Index, layout: Layout, work: Plan) -> bool:
+def _run_passes(
+    runtime: Runtime, chain: Chain, publisher: OptimizePublisher, index: Index, layout: Layout, work: RewritePlan
+) -> bool:
     """Returns whether the job had to stop early. Shards that others add meanwhile wait for the next run."""
     known = work.shards
     for _ in range(_MOST_PASSES):
         if not work.pieces:
             break
         publisher.finished = 0
-        planned = Index(history.pin(Store(index.store.root), index.snapshot.version), index.snapshot)
+        planned = Index(history.pin(CorpusFiles(index.store.root), index.snapshot.version), index.snapshot)
         runtime.run(
             Rewriter(planned, layout),
             work.pieces,
@@ -113,7 +116,7 @@ def _run_passes(runtime: Runtime, chain: Chain, publisher: Publisher, index: Ind
     return False
 
 
-def _check_axes(asked: Layout, work: Plan) -> None:
+def _check_axes(asked: Layout, work: RewritePlan) -> None:
     """A pattern may also match columns with fewer axes than it gives lengths. A column's own name may not."""
     for name, storage in work.columns:
         axes = len(storage.type.shape or ()) + 1
@@ -130,7 +133,7 @@ def _totals(index: Index) -> dict[str, int]:
     return {"episodes": index.total("episodes"), "shards": index.count(SHARDS), "bytes": index.total("bytes", SHARDS)}
 
 
-def _describe(pieces: list[Piece]) -> dict[str, Any]:
+def _describe(pieces: list[RewritePiece]) -> dict[str, Any]:
     shards = [old for piece in pieces for old in piece.shards]
     return {
         "tasks": len(pieces),
@@ -141,7 +144,7 @@ def _describe(pieces: list[Piece]) -> dict[str, Any]:
     }
 
 
-def _warnings(layout: Layout, work: Plan) -> Iterator[str]:
+def _warnings(layout: Layout, work: RewritePlan) -> Iterator[str]:
     """Where an option does less than a user may expect."""
     columns = sorted(work.columns, key=lambda column: column[0])
     for option in ("images", "compression", "chunk_size", "chunks"):

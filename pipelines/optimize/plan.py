@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 from ...operators.codecs.chunk import VIDEO
 from ...operators.codecs.encoded import EncodedColumn
 from ...operators.codecs.video import VideoColumn
-from ...operators.columns import Column, LazyColumn
-from ...operators.corpus.index import Index
-from ...operators.corpus.layout import Layout
-from ...operators.corpus.shard import ColumnStorage, Shard
-from ...operators.corpus.shard_writer import fullness
-from ...operators.corpus.snapshot import Part
-from ...operators.corpus.tables import EPISODES
+from ...operators.corpus.index.index import Index
+from ...operators.corpus.index.schemas import EPISODES
+from ...operators.corpus.index.snapshot import TablePart
+from ...operators.corpus.shards.description import ColumnStorage, Shard
+from ...operators.corpus.shards.layout import Layout
+from ...operators.corpus.writing.shard_writer import fullness
+from ...operators.model.columns import Column, LazyColumn
 
 # Of a full shard. Two small ones always fit into one, so a second run finds nothing to do.
 _SMALL, _LARGE = 0.5, 1.5
@@ -32,7 +32,7 @@ class OldShard:
     live: int
     targets: dict[str, ColumnStorage]
     fullness: float
-    parts: list[Part] = field(default_factory=list)  # Of the ledger, which name its episodes.
+    parts: list[TablePart] = field(default_factory=list)  # Of the ledger, which name its episodes.
     steps: int = 0  # These three count live episodes.
     bytes: int = 0
     largest: int = 0
@@ -60,7 +60,7 @@ class OldShard:
 
 
 @dataclass
-class Piece:
+class RewritePiece:
     """Shards of one dataset whose live episodes one task rewrites."""
 
     dataset: int
@@ -99,14 +99,14 @@ class Piece:
 
 
 @dataclass
-class Plan:
-    pieces: list[Piece]
+class RewritePlan:
+    pieces: list[RewritePiece]
     shards: set[str]  # All that were looked at.
     columns: set[tuple[str, ColumnStorage]]  # As they will be stored.
 
 
-def plan(index: Index, layout: Layout, among: set[str] | None = None) -> Plan:
-    result = Plan([], set(), set())
+def plan(index: Index, layout: Layout, among: set[str] | None = None) -> RewritePlan:
+    result = RewritePlan([], set(), set())
     candidates: dict[int, dict[str, OldShard]] = defaultdict(dict)
     target = cache(lambda name, storage, gaps: layout.storage_for(name, _column_like(storage, gaps)))
     for row in index.shard_rows():
@@ -147,17 +147,17 @@ def _measured(index: Index, dataset: int, shards: dict[str, OldShard]) -> list[O
     return list(ordered.values())
 
 
-def _pack(dataset: int, shards: Iterable[OldShard]) -> Iterator[Piece]:
+def _pack(dataset: int, shards: Iterable[OldShard]) -> Iterator[RewritePiece]:
     """Neighbours go together, so that reading in order stays within one shard for long."""
-    pieces: list[Piece] = []
-    unfilled: list[Piece] = []
+    pieces: list[RewritePiece] = []
+    unfilled: list[RewritePiece] = []
     for old in shards:
         if old.reason == "small" and old.live_fullness >= _SMALL:
             continue
         piece = next((piece for piece in unfilled if piece.takes(old)), None)
         if piece is None:
             unfilled = [piece for piece in unfilled if piece.fullness < _SMALL or not piece.agrees_with(old)]
-            pieces.append(piece := Piece(dataset))
+            pieces.append(piece := RewritePiece(dataset))
             unfilled.append(piece)
         piece.add(old)
     return (piece for piece in pieces if len(piece.shards) > 1 or piece.shards[0].reason != "small")

@@ -7,18 +7,18 @@ from collections import Counter, defaultdict
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...operators.corpus.commit import Chain
-from ...operators.corpus.draft import Draft
-from ...operators.corpus.provenance import as_edited
-from ...operators.corpus.quality import Distortion
-from ...operators.corpus.tables import SHARDS, qualified_keys, with_values
-from .plan import Piece
-from .rewrite import Outcome, loses_detail
+from ...operators.corpus.commits.chain import Chain
+from ...operators.corpus.commits.draft import Draft
+from ...operators.corpus.comparing.distortion import Distortion
+from ...operators.corpus.index.provenance import as_edited
+from ...operators.corpus.index.schemas import SHARDS, qualified_keys, with_values
+from .plan import RewritePiece
+from .rewrite import RewriteOutcome, loses_detail
 
 OPERATION = "optimize"
 
 
-class Publisher:
+class OptimizePublisher:
     def __init__(self, chain: Chain) -> None:
         self.counts: Counter[str] = Counter()
         self.distortions: dict[str, Distortion] = defaultdict(Distortion)
@@ -27,9 +27,9 @@ class Publisher:
         self.left_alone: set[str] = set()  # Shards that another try would not help.
         self.finished = 0
         self._chain = chain
-        self._waiting: list[tuple[Piece, Outcome]] = []
+        self._waiting: list[tuple[RewritePiece, RewriteOutcome]] = []
 
-    def receive(self, piece: Piece, outcome: Outcome) -> int:
+    def receive(self, piece: RewritePiece, outcome: RewriteOutcome) -> int:
         self.finished += not outcome.stopped
         if outcome.moves is not None:
             self._waiting.append((piece, outcome))
@@ -50,7 +50,7 @@ class Publisher:
             self.new_shards.update(shard.id for shard in draft.new_shards)
 
 
-def _move(draft: Draft, finished: list[tuple[Piece, Outcome]]) -> Draft:
+def _move(draft: Draft, finished: list[tuple[RewritePiece, RewriteOutcome]]) -> Draft:
     """Change where episodes are, and nothing else; and only for those that are still where they were read."""
     moves = pa.concat_tables([outcome.moves for _, outcome in finished])
     old = draft.rows_like(moves)

@@ -9,26 +9,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...operators.columns import Column, as_column
-from ...operators.corpus.batch import Batch, BatchWriter
-from ...operators.corpus.compare import column_difference
-from ...operators.corpus.held_bytes import HeldBytes
-from ...operators.corpus.index import Index
-from ...operators.corpus.layout import Layout
-from ...operators.corpus.quality import Distortion, QualityMeter
-from ...operators.corpus.shard import Shard
-from ...operators.corpus.shard_reader import ShardReader
-from ...operators.corpus.store import ByteRanges, Store
-from ...operators.corpus.tables import EPISODES
+from ...operators.corpus.comparing.distortion import Distortion
+from ...operators.corpus.comparing.exact import column_difference
+from ...operators.corpus.files.held_bytes import HeldBytes
+from ...operators.corpus.files.store import ByteRanges, CorpusFiles
+from ...operators.corpus.index.index import Index
+from ...operators.corpus.index.schemas import EPISODES
+from ...operators.corpus.shards.description import Shard
+from ...operators.corpus.shards.layout import Layout
+from ...operators.corpus.shards.reader import ShardReader
+from ...operators.corpus.writing.batch import Batch, BatchWriter
+from ...operators.corpus.writing.quality import QualityMeter
 from ...operators.errors import CorpusError, EpisodeError, ExpiredError
+from ...operators.model.columns import Column, as_column
 from ..runtime import should_stop
-from .plan import OldShard, Piece
+from .plan import OldShard, RewritePiece
 
 _SMALL_FILE_BYTES, _MOST_HELD_BYTES = 2**20, 64 * 2**20
 
 
 @dataclass
-class Outcome:
+class RewriteOutcome:
     """`moves` has each episode's `dataset`, `key`, `shard`, `slot` and `bytes`, its `old_shard`, and `lossy`."""
 
     moves: pa.Table | None = None
@@ -57,17 +58,17 @@ class Rewriter:
     index: Index
     layout: Layout
 
-    def __call__(self, piece: Piece) -> Outcome:
+    def __call__(self, piece: RewritePiece) -> RewriteOutcome:
         store = self.index.store
         try:
             with store.using(_small_files_held(store, piece)):
                 return self._rewrite(piece)
         except ExpiredError:
-            return Outcome()  # The plan has outlived its snapshot. The next pass makes a new one.
+            return RewriteOutcome()  # The plan has outlived its snapshot. The next pass makes a new one.
         except (CorpusError, EpisodeError) as error:
-            return Outcome(failure=str(error))
+            return RewriteOutcome(failure=str(error))
 
-    def _rewrite(self, piece: Piece) -> Outcome:
+    def _rewrite(self, piece: RewritePiece) -> RewriteOutcome:
         store, shards = self.index.store, {old.shard.id: old for old in piece.shards}
         meter = QualityMeter(check=False)
         sources: dict[str, tuple[OldShard, int]] = {}
@@ -80,7 +81,7 @@ class Rewriter:
                     episode, metadata = ShardReader.of(store, old.shard).data(row["slot"])
                     meter.watch(episode, writer.put(episode, {"key": row["key"]}, metadata))
                 except (CorpusError, EpisodeError) as error:
-                    return Outcome(failure=str(error), damaged=old.shard.id)
+                    return RewriteOutcome(failure=str(error), damaged=old.shard.id)
                 sources[row["key"]] = old, row["slot"]
             batch = writer.finish()
         lossy = list(self._check(batch, sources))
@@ -91,7 +92,7 @@ class Rewriter:
             "lossy": pa.array(lossy, pa.bool_()),
         }.items():
             moves = moves.append_column(name, values)
-        return Outcome(moves, batch.shards, meter.measure(store, batch)[0], stopped=len(moves) < piece.episodes)
+        return RewriteOutcome(moves, batch.shards, meter.measure(store, batch)[0], stopped=len(moves) < piece.episodes)
 
     def _check(self, batch: Batch, sources: dict[str, tuple[OldShard, int]]) -> Iterator[bool]:
         """Read each episode back from the store, and tell whether a lossy codec changed it."""
@@ -121,7 +122,7 @@ def _difference_in_form(before: Column, after: Column) -> str | None:
     return None if (before.type, len(before)) == (after.type, decoded) else f"{decoded} rows of {after.type}"
 
 
-def _small_files_held(store: Store, piece: Piece) -> HeldBytes:
+def _small_files_held(store: CorpusFiles, piece: RewritePiece) -> HeldBytes:
     """Merging many small shards would otherwise wait for each request in turn."""
     try:
         return store.hold([] if store.root.is_local else _small_files(piece))
@@ -129,7 +130,7 @@ def _small_files_held(store: Store, piece: Piece) -> HeldBytes:
         return HeldBytes()  # Reading one by one tells which shard is damaged.
 
 
-def _small_files(piece: Piece) -> Iterator[ByteRanges]:
+def _small_files(piece: RewritePiece) -> Iterator[ByteRanges]:
     room = _MOST_HELD_BYTES
     for old in piece.shards:
         for path, file in old.shard.files.items():

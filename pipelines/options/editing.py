@@ -7,11 +7,13 @@ from typing import Annotated, Any, TypeAlias
 from ...operators.options import Argument, Flag, Ids, KeyValues, Place, Size, Switch
 from .shared import CorpusAccess, CorpusUrl, DryRun
 
-_Where: TypeAlias = Annotated[str | None, Flag("SQL", "The episodes that meet this condition on the index columns.")]
-_Ids: TypeAlias = Annotated[
+_ChosenByCondition: TypeAlias = Annotated[
+    str | None, Flag("SQL", "The episodes that meet this condition on the index columns.")
+]
+_ChosenIds: TypeAlias = Annotated[
     Ids | None, Flag("ID", "An episode, as DATASET/KEY. Repeat it for more.", "--id", repeated=True)
 ]
-_Dataset: TypeAlias = Annotated[str, Argument("DATASET", "A dataset's name.")]
+_DatasetName: TypeAlias = Annotated[str, Argument("DATASET", "A dataset's name.")]
 
 
 class EditOptions(DryRun, CorpusAccess):
@@ -23,9 +25,9 @@ class EditOptions(DryRun, CorpusAccess):
 class DeleteOptions(EditOptions):
     """Delete episodes. Earlier snapshots keep them, and no job adds them again."""
 
-    where: _Where = None
+    where: _ChosenByCondition = None
     _: KW_ONLY
-    ids: _Ids = None
+    ids: _ChosenIds = None
     findings: Annotated[
         Place | Mapping[str, Any] | None, Flag("FILE", "The episodes named in a report saved by lint --output.")
     ] = None
@@ -34,9 +36,9 @@ class DeleteOptions(EditOptions):
 class RelabelOptions(EditOptions):
     """Change the instruction, success label or metadata of episodes, without rewriting shards."""
 
-    where: _Where = None
+    where: _ChosenByCondition = None
     _: KW_ONLY
-    ids: _Ids = None
+    ids: _ChosenIds = None
     instruction: Annotated[str | None, Flag("TEXT", "The new instruction.")] = None
     success: Annotated[bool | None, Switch("The new success label.", "--success/--failure")] = None
     metadata: Annotated[Mapping[str, Any] | None, KeyValues("A value to set; null removes the key.")] = None
@@ -52,14 +54,14 @@ class CutOptions(EditOptions):
 class RenameOptions(EditOptions):
     """Rename a dataset."""
 
-    dataset: _Dataset
+    dataset: _DatasetName
     name: Annotated[str, Argument("NAME", "Its new name.")]
 
 
 class RemoveOptions(EditOptions):
     """Remove a dataset and forget it, so that a job can make it afresh. Earlier snapshots keep it."""
 
-    dataset: _Dataset
+    dataset: _DatasetName
 
 
 class CapacityOptions(EditOptions):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from operator import methodcaller
 from typing import TypeAlias
 
-from ...operators.containers.zarr.store import Store
+from ...operators.containers.zarr.store import ZarrStore
 from ...operators.errors import StorageError
 from ...operators.rechunk.files import Sizes, list_folder
 from ...operators.rechunk.pieces import ArrayPiece, CopyPiece, Recode
@@ -17,16 +17,16 @@ from ...operators.storage.location import in_parallel
 from ..runtime import Runtime
 from .plan import ArrayPlan, intermediate_array
 
-Piece: TypeAlias = ArrayPiece | CopyPiece
+RechunkPiece: TypeAlias = ArrayPiece | CopyPiece
 
 _BYTES_PER_SECOND = 200e6
 
 
-class Batch:
+class FolderWork:
     """The pieces that fill one folder. `then` is called once all their files are there."""
 
     def __init__(
-        self, pieces: Iterable[Piece], target: Location, marks: Location, then: Callable[[Sizes], None]
+        self, pieces: Iterable[RechunkPiece], target: Location, marks: Location, then: Callable[[Sizes], None]
     ) -> None:
         self._target, self._then = target, then
         self._sizes: Sizes = {}
@@ -39,7 +39,7 @@ class Batch:
                     self._sizes |= sizes
                     del self.todo[mark]
 
-    def receive(self, piece: Piece, sizes: Sizes) -> None:
+    def receive(self, piece: RechunkPiece, sizes: Sizes) -> None:
         self._sizes |= sizes
         del self.todo[piece.mark]
         self.finish_if_done()
@@ -59,12 +59,12 @@ class Batch:
         return {key: file.size for key, file in list_folder(self._target).items()}
 
 
-class Rewrite:
+class ArrayRewrite:
     """The one or two passes that give an array its new chunks in `target`. `work` is a folder for this alone."""
 
     def __init__(
         self,
-        store: Store,
+        store: ZarrStore,
         plan: ArrayPlan,
         target: Location,
         work: Location,
@@ -83,7 +83,7 @@ class Rewrite:
             self._first = replace(self._last, new=between, target=folder, marks=work / "done-between")
             self._last = replace(self._last, source=folder, info=FileInfo(folder.name, True), old=between)
 
-    def first_pass(self) -> list[Batch]:
+    def first_pass(self) -> list[FolderWork]:
         def arrive(sizes: Sizes) -> None:
             self._stored, self._is_ready = sizes, True
 
@@ -91,27 +91,27 @@ class Rewrite:
             return []
         return [self._batch(self._first, arrive)]
 
-    def last_pass(self) -> list[Batch]:
+    def last_pass(self) -> list[FolderWork]:
         if not self._is_ready:
             return []
         return [self._batch(self._last, self._then)]
 
-    def _batch(self, recode: Recode, then: Callable[[Sizes], None]) -> Batch:
-        return Batch(recode.pieces(self._stored), recode.target, recode.marks, then)
+    def _batch(self, recode: Recode, then: Callable[[Sizes], None]) -> FolderWork:
+        return FolderWork(recode.pieces(self._stored), recode.target, recode.marks, then)
 
 
-def run_all(runtime: Runtime, rewrites: Sequence[Rewrite], copies: Sequence[Batch] = ()) -> None:
+def run_all(runtime: Runtime, rewrites: Sequence[ArrayRewrite], copies: Sequence[FolderWork] = ()) -> None:
     _run(runtime, [batch for rewrite in rewrites for batch in rewrite.first_pass()])
     _run(runtime, [*(batch for rewrite in rewrites for batch in rewrite.last_pass()), *copies])
 
 
-def _run(runtime: Runtime, batches: list[Batch]) -> None:
+def _run(runtime: Runtime, batches: list[FolderWork]) -> None:
     owners = {mark: batch for batch in batches for mark in batch.todo}
     pieces = [piece for batch in batches for piece in batch.todo.values()]
     for batch in batches:
         batch.finish_if_done()
 
-    def receive(piece: Piece, sizes: Sizes) -> int:
+    def receive(piece: RechunkPiece, sizes: Sizes) -> int:
         owners[piece.mark].receive(piece, sizes)
         return 1
 

@@ -14,13 +14,13 @@ from ...operators.storage.local import is_half_written
 from ...operators.storage.location import in_parallel
 from ...operators.storage.zips import pack_zip
 from ..runtime import Runtime
-from .batches import Batch, Rewrite, run_all
+from .batches import ArrayRewrite, FolderWork, run_all
 from .plan import REMAINING, REWRITTEN, ArrayPlan, digest
 
 _CLAIM = f"{WORK}/claim"  # Says which job an unfinished destination belongs to.
 
 
-class Destination:
+class RechunkDestination:
     def __init__(self, location: Location, source: Location, overwrite: bool) -> None:
         """Refuses a place that may not be written. A zip is put together in a folder beside it."""
         self.location = location
@@ -58,13 +58,13 @@ class Destination:
         self._claim(digest(f"{check} {[(plan.path, plan.identity) for plan in changing]}", unchanged))
         runtime.require(reads=[tree.store.location], writes=[work])
         rewrites = [
-            Rewrite(tree.store, plan, folder / plan.path, work / str(number), check, partial(_note, plan))
+            ArrayRewrite(tree.store, plan, folder / plan.path, work / str(number), check, partial(_note, plan))
             for number, plan in enumerate(changing)
         ]
         pieces = copy_pieces(
             tree.store, {key: file.size for key, file in unchanged.items()}, folder, work / "copied", check
         )
-        copies = Batch(pieces, folder, work / "copied", lambda sizes: None)
+        copies = FolderWork(pieces, folder, work / "copied", lambda sizes: None)
         batches = []
         if copies.todo:
             batches.append(copies)

@@ -5,20 +5,20 @@ from __future__ import annotations
 import re
 from functools import partial
 
-from ...operators.containers.zarr.store import Store
+from ...operators.containers.documents import read_object
+from ...operators.containers.zarr.store import ZarrStore
 from ...operators.errors import ConflictError, UsageError
-from ...operators.formats.documents import read_object
-from ...operators.plain import to_json
+from ...operators.model.json_values import to_json
 from ...operators.rechunk import swap
 from ...operators.rechunk.files import WORK, Sizes, list_folder, remove_files
 from ...operators.rechunk.tree import Tree, name_of_document
 from ...operators.storage import Location
 from ..runtime import Runtime
-from .batches import Rewrite, run_all
+from .batches import ArrayRewrite, run_all
 from .plan import REMAINING, REWRITTEN, ArrayPlan, chunk_files
 
 
-def check_changeable(store: Store) -> None:
+def check_changeable(store: ZarrStore) -> None:
     if not store.info.is_folder:
         raise UsageError(f"{store.location} is a zip, which cannot be changed in place. Give a destination.")
     place = store.location
@@ -47,7 +47,7 @@ def run(runtime: Runtime, tree: Tree, plans: list[ArrayPlan]) -> None:
             remove_files(folder / WORK, [key for key in left if not key.startswith(f"{identity}/")])
         staged = f"{WORK}/{identity}/chunks"
         then = partial(_swap, folder, plan, staged)
-        rewrites.append(Rewrite(tree.store, plan, folder / staged, folder / WORK / identity, True, then))
+        rewrites.append(ArrayRewrite(tree.store, plan, folder / staged, folder / WORK / identity, True, then))
     if rewrites:
         runtime.require(writes=[tree.store.location])
     run_all(runtime, rewrites)

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ...operators.containers.zarr.store import Store
-from ...operators.corpus.layout import PerColumn
+from ...operators.containers.zarr.store import ZarrStore
 from ...operators.errors import RollmillError, UsageError
+from ...operators.options import PerColumn, Place, StorageOptions
 from ...operators.rechunk.rules import Rules
 from ...operators.rechunk.tree import Tree
-from ...operators.storage import Location, Options, Place
+from ...operators.storage import Location
 from ..runtime import RunOptions, Runtime, status_of
 from . import in_place
-from .destination import Destination
+from .destination import RechunkDestination
 from .plan import IN_SHAPE, LEFT, REMAINING, REWRITTEN, SKIPPED, plan_array
 
 
@@ -28,8 +28,8 @@ def rechunk(
     compression: PerColumn | None = None,
     check: bool = False,
     overwrite: bool = False,
-    source_options: Options | None = None,
-    storage_options: Options | None = None,
+    source_options: StorageOptions | None = None,
+    storage_options: StorageOptions | None = None,
     dry_run: bool = False,
     time_limit: float | str | None = None,
     address: str | None = None,
@@ -57,12 +57,12 @@ def rechunk(
         Runtime(
             "rechunk", RunOptions(workers=workers, address=address, time_limit=time_limit, progress=progress)
         ) as runtime,
-        Store.open(location) as store,
+        ZarrStore.open(location) as store,
     ):
         tree, target, recovered = Tree(store), None, []
         rules.check_against(list(tree.arrays))
         if dest is not None:
-            target = Destination(Location.parse(dest, storage_options), location, overwrite)
+            target = RechunkDestination(Location.parse(dest, storage_options), location, overwrite)
         else:
             in_place.check_changeable(store)
             if not dry_run:

@@ -12,9 +12,9 @@ from ...operators.containers.zarr import codecs as zarr_codecs
 from ...operators.containers.zarr import grid
 from ...operators.containers.zarr.array import Document, Unsupported, ZarrArray
 from ...operators.errors import SourceError, UsageError
-from ...operators.plain import to_json
+from ...operators.model.json_values import to_json
 from ...operators.rechunk import swap
-from ...operators.rechunk.files import Listing
+from ...operators.rechunk.files import FilesByKey
 from ...operators.rechunk.pieces import block_shape
 from ...operators.rechunk.rules import Rules, compressor_of
 from ...operators.rechunk.tree import Tree
@@ -27,13 +27,13 @@ _COST_OF_A_PASS = 3  # Writing an array once more, in reads of it.
 class ArrayPlan:
     path: str
     document: Document
-    files: Listing
+    files: FilesByKey
     outcome: str
     why: str = ""
     old: ZarrArray | None = None
     new: ZarrArray | None = None
     changes: Document = field(default_factory=dict)  # To its document.
-    chunk_files: Listing = field(default_factory=dict)
+    chunk_files: FilesByKey = field(default_factory=dict)
     new_bytes: int | None = None
 
     @property
@@ -70,12 +70,12 @@ def _dtype_name(array: ZarrArray) -> str:
     return str(array.dtype)
 
 
-def digest(text: str, files: Listing) -> str:
+def digest(text: str, files: FilesByKey) -> str:
     versions = "\n".join([text, *sorted([f"{key}:{file.version}" for key, file in files.items()])])
     return xxhash.xxh3_64_hexdigest(versions.encode(errors="replace"))
 
 
-def chunk_files(array: ZarrArray, files: Listing) -> Listing:
+def chunk_files(array: ZarrArray, files: FilesByKey) -> FilesByKey:
     is_chunk = array.key_pattern.fullmatch
     return {key: file for key, file in files.items() if is_chunk(key)}
 

@@ -11,20 +11,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Any, Self, TypeVar
 
-from ...operators import fingerprint
 from ...operators.errors import RollmillError, UsageError
 from ...operators.storage import Location
 from ...operators.units import parse_duration
+from ...operators.user_code import fingerprint
 from ..options.shared import RunOptions
-from . import preflight
-from .capacity import ClusterRoom, local_cores
-from .executor import Executor, InProcess
-from .metrics import Metrics
 from .progress import Progress
-from .ray_session import is_connected, is_private, ray_session
-from .schedule import Schedule
-from .stopping import Interrupted, Stop, catching_signals, interrupting_on_sigterm
-from .worker import Assignment
+from .ray import preflight
+from .ray.room import ClusterRoom, local_cores
+from .ray.session import is_connected, is_private, ray_session
+from .ray.worker import Assignment
+from .scheduling.executor import Executor, InProcess
+from .scheduling.metrics import Metrics
+from .scheduling.schedule import Schedule
+from .scheduling.stopping import Interrupted, Stop, catching_signals, interrupting_on_sigterm
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
@@ -81,7 +81,7 @@ class Runtime:
         if not self._is_on_cluster() or self._options.workers == 0:
             return
         self._connect()
-        from .ray_executors import probe_nodes
+        from .ray.executors import probe_nodes
 
         self._needs += preflight.reading(reads)
         self._needs += [self._resources.enter_context(preflight.writing(place)) for place in writes]
@@ -241,7 +241,7 @@ class Runtime:
 
     def _on_ray(self, work: Callable[[Any], Any], actors: bool, resources: Mapping[str, Any]) -> Executor:
         self._connect(max(1, resources.get("num_cpus", 1)))
-        from .ray_executors import RayActors, RayTasks
+        from .ray.executors import RayActors, RayTasks
 
         room = ClusterRoom(resources, self._options.workers)
         self._capacities.append(room)

@@ -4,13 +4,13 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from ...operators.corpus import history
-from ...operators.corpus.commit import Chain
-from ...operators.corpus.index import Index
-from ...operators.corpus.index_pages import is_page
-from ...operators.corpus.replacement import count_outdated
-from ...operators.corpus.selection import Selection
-from ...operators.corpus.tables import DATASETS, SHARDS, TABLES
+from ...operators.corpus.commits.chain import Chain
+from ...operators.corpus.index import history
+from ...operators.corpus.index.index import Index
+from ...operators.corpus.index.pages import is_page
+from ...operators.corpus.index.schemas import DATASETS, SHARDS, TABLES
+from ...operators.corpus.reading.selection import Selection
+from ...operators.corpus.writing.replacement import count_outdated
 from ...operators.errors import CorpusError, UsageError
 from ...operators.storage.location import in_parallel
 from ..options.checking import MIN_PSNR, VerifyOptions

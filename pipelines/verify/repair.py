@@ -5,9 +5,9 @@ from collections.abc import Collection
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...operators.corpus.commit import Chain
-from ...operators.corpus.draft import Draft
-from ...operators.corpus.tables import EPISODES, LOST
+from ...operators.corpus.commits.chain import Chain
+from ...operators.corpus.commits.draft import Draft
+from ...operators.corpus.index.schemas import EPISODES, LOST
 
 
 def drop_shards(chain: Chain, shards: Collection[str]) -> dict[str, int]:

@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...operators.corpus.index import Index
-from ...operators.corpus.shard import ARRAY, EPISODES_FILE, Shard
-from ...operators.corpus.shard_arrays import StoredArray
-from ...operators.corpus.shard_reader import ShardReader
-from ...operators.corpus.store import FileRef, Store
-from ...operators.corpus.tables import EPISODES, live
+from ...operators.corpus.files.file_ref import FileRef
+from ...operators.corpus.files.store import CorpusFiles
+from ...operators.corpus.index.index import Index
+from ...operators.corpus.index.schemas import EPISODES, live
+from ...operators.corpus.shards.arrays import StoredArray
+from ...operators.corpus.shards.description import ARRAY, EPISODES_FILE, Shard
+from ...operators.corpus.shards.reader import ShardReader
 from ...operators.errors import CorpusError
 
 
@@ -56,7 +57,7 @@ def claims(index: Index, problems: list[Problem]) -> Iterator[ShardClaim]:
         )
 
 
-def file_problem(store: Store, file: FileRef) -> str | None:
+def file_problem(store: CorpusFiles, file: FileRef) -> str | None:
     try:
         for _ in store.stream(file):
             pass
@@ -65,7 +66,7 @@ def file_problem(store: Store, file: FileRef) -> str | None:
     return None
 
 
-def check_shard(store: Store, claim: ShardClaim) -> list[Problem]:
+def check_shard(store: CorpusFiles, claim: ShardClaim) -> list[Problem]:
     shard, affected = Shard.from_row(claim.row), len(claim.episodes)
     problems = [
         Problem(file.path, message, shard.id, affected)

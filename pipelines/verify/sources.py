@@ -8,23 +8,24 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from ...operators.corpus.code_settings import setting_for
-from ...operators.corpus.datasets import DatasetEntry
-from ...operators.corpus.fidelity import compare_with_original
-from ...operators.corpus.index import Index
-from ...operators.corpus.layout import Layout
-from ...operators.corpus.stored_episode import Episode, episode_data
-from ...operators.corpus.tables import LIVE, UNSETTLED
+from ...operators.corpus.comparing.against_source import compare_with_original
+from ...operators.corpus.index.code_settings import setting_for
+from ...operators.corpus.index.datasets import DatasetEntry
+from ...operators.corpus.index.index import Index
+from ...operators.corpus.index.schemas import LIVE, UNSETTLED
+from ...operators.corpus.reading.episode import Episode, episode_data
+from ...operators.corpus.shards.layout import Layout
 from ...operators.errors import SourceError, UsageError
-from ...operators.formats.blame import blame, is_source_fault, locate
-from ...operators.formats.corpus import names_a_snapshot
-from ...operators.formats.discovery import Found
-from ...operators.formats.source import Entry, NoSteps
-from ...operators.storage import Location, Options
+from ...operators.options import StorageOptions, UserCode
+from ...operators.sources.blame import blame, is_source_fault, locate
+from ...operators.sources.corpus import names_a_snapshot
+from ...operators.sources.discovery import FoundDataset
+from ...operators.sources.source import Entry, NoSteps
+from ...operators.storage import Location
 from ...operators.transforms import Dropped, Transforms
-from ...operators.user_code import UserCode, name_of
+from ...operators.user_code.loading import name_of
 from ..convert.piece import BYTES_PER_SECOND, cost, runs, task_size_for
-from ..convert.recipe import Recipe
+from ..convert.recipe import ConvertRecipe
 from ..runtime import Runtime, should_stop
 from .shards import Problem
 
@@ -33,8 +34,8 @@ _COUNTS = ("compared", "differing", "edited", "left_out", "not_converted", "rema
 
 
 @dataclass(frozen=True)
-class _Piece:
-    recipe: Recipe
+class _ComparePiece:
+    recipe: ConvertRecipe
     entries: list[Entry]
     dataset: int
 
@@ -43,7 +44,7 @@ class _Piece:
 
 
 @dataclass
-class _Tally:
+class _SourceTally:
     counts: Counter[str] = field(default_factory=Counter)
     messages: list[str] = field(default_factory=list)
     edited: list[str] = field(default_factory=list)
@@ -62,7 +63,7 @@ class _Tally:
 class SourceCheck:
     index: Index
     transform: UserCode | Sequence[UserCode] | None
-    source_options: Options | None = field(repr=False)
+    source_options: StorageOptions | None = field(repr=False)
     min_psnr: float
 
     def __post_init__(self) -> None:
@@ -71,7 +72,7 @@ class SourceCheck:
 
     def run(self, runtime: Runtime, problems: list[Problem]) -> dict[str, Any]:
         """Add what differs to `problems`, and return the account of each dataset."""
-        tallies = {dataset.id: _Tally() for dataset in self._converted()}
+        tallies = {dataset.id: _SourceTally() for dataset in self._converted()}
         todo = []
         for dataset in self._converted():
             try:
@@ -85,7 +86,7 @@ class SourceCheck:
         seconds = total_cost / BYTES_PER_SECOND
         size = task_size_for(total_cost, runtime.expected_workers(seconds))
 
-        def receive(piece: _Piece, found: _Tally) -> int:
+        def receive(piece: _ComparePiece, found: _SourceTally) -> int:
             tally = tallies[piece.dataset]
             tally.counts.update(found.counts, remaining=-found.counts["compared"])
             tally.messages += found.messages[: _LISTED - len(tally.messages)]
@@ -137,12 +138,12 @@ class SourceCheck:
                     chosen[place] = code
         return Transforms.parse(**settings, transform=chosen)
 
-    def _plan(self, dataset: DatasetEntry, tally: _Tally) -> _Piece:
+    def _plan(self, dataset: DatasetEntry, tally: _SourceTally) -> _ComparePiece:
         settings = dataset.record(self.index.store).settings
         location, member = self._find(dataset.source or "")
-        found = Found(location, settings["format"], dataset.name, member)
+        found = FoundDataset(location, settings["format"], dataset.name, member)
         options = settings.get("format_options", {})
-        recipe = Recipe(found, dataset.name, options, Layout(), None, None, self._transforms(dataset))
+        recipe = ConvertRecipe(found, dataset.name, options, Layout(), None, None, self._transforms(dataset))
         with recipe.open() as source:
             entries = {entry.key: entry for entry in source.plan().entries}
         wanted, unknown = set(), len(entries)
@@ -159,7 +160,7 @@ class SourceCheck:
                 else:
                     tally.fault(f"Episode '{dataset.name}/{key}' is no longer in its source, {location}.")
         tally.counts.update(edited=len(tally.edited), not_converted=unknown, remaining=len(wanted))
-        return _Piece(recipe, [entry for key, entry in entries.items() if key in wanted], dataset.id)
+        return _ComparePiece(recipe, [entry for key, entry in entries.items() if key in wanted], dataset.id)
 
     def _find(self, identity: str) -> tuple[Location, str | None]:
         """A `#` may be part of the path, or come before a member's name."""
@@ -170,8 +171,8 @@ class SourceCheck:
         raise SourceError("the source is no longer there. Restore it, or verify without --against-sources.")
 
 
-def _compare(index: Index, min_psnr: float, piece: _Piece) -> _Tally:
-    tally, recipe = _Tally(), piece.recipe
+def _compare(index: Index, min_psnr: float, piece: _ComparePiece) -> _SourceTally:
+    tally, recipe = _SourceTally(), piece.recipe
     found = index.find(piece.dataset, [entry.key for entry in piece.entries])
     rows = {row["key"]: row for row in found.drop_columns("added_at").to_pylist()}
     with recipe.open() as source:

@@ -1,21 +1,6 @@
-"""The command line. Each module declares some commands and how their reports read; the work is in `pipelines`."""
+"""The command line."""
 
-from . import collect, convert, export, history, inspect, lint, maintain, optimize, query, rechunk, run, stats, view
+from . import commands
 from .app import main
 
-__all__ = [
-    "collect",
-    "convert",
-    "export",
-    "history",
-    "inspect",
-    "lint",
-    "main",
-    "maintain",
-    "optimize",
-    "query",
-    "rechunk",
-    "run",
-    "stats",
-    "view",
-]
+__all__ = ["commands", "main"]

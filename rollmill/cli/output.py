@@ -1,14 +1,13 @@
 """Printing reports, for people or as JSON."""
 
 import contextlib
-import json
 import logging
-import math
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TextIO
 
+from ..operators.strict_json import to_strict_json
 from ..operators.units import printable
 
 _NUMERIC = re.compile(r"-?[\d,.]+(e[-+]\d+)?( ?(%|[kMGT]?B))?")
@@ -43,19 +42,6 @@ def logging_to_stderr(is_wanted: bool) -> Iterator[None]:
 
 def print_json(report: Mapping[str, Any]) -> None:
     print(to_strict_json(report))
-
-
-def to_strict_json(value: Any) -> str:
-    return json.dumps(_finite(value))
-
-
-def _finite(value: Any) -> Any:
-    """Strict JSON has no NaN or infinity."""
-    if isinstance(value, Mapping):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]], indent: str = "") -> Iterator[str]:

@@ -8,10 +8,10 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from ..operators.corpus.pairs import Pairs
 from ..operators.errors import RollmillError, UsageError
-from ..pipelines.edit import Edit, edit
-from .session import Query, Session
+from ..operators.training.pairs import Pairs
+from ..pipelines.editing.edit import Edit, edit
+from .session import Query, ViewerSession
 
 _VOTES = {"a": (1.0, 0.0), "b": (0.0, 1.0), "tie": (0.5, 0.5)}
 
@@ -21,26 +21,26 @@ class ReadOnlyError(RollmillError):
 
 
 @contextmanager
-def _editing(session: Session) -> Iterator[Edit]:
+def _editing(session: ViewerSession) -> Iterator[Edit]:
     if not session.editable:
         raise ReadOnlyError("This viewer changes nothing. Start it again with --edit.")
     with session.edit_lock, edit(session.url, storage_options=session.options) as changes:
         yield changes
 
 
-def mark_success(session: Session, query: Query) -> dict[str, Any] | None:
+def mark_success(session: ViewerSession, query: Query) -> dict[str, Any] | None:
     with _editing(session) as changes:
         changes.relabel(query.text("id"), success=query.get("success", "nothing"))
     return changes.report
 
 
-def delete(session: Session, query: Query) -> dict[str, Any] | None:
+def delete(session: ViewerSession, query: Query) -> dict[str, Any] | None:
     with _editing(session) as changes:
         changes.delete(query.text("id"))
     return changes.report
 
 
-def vote(session: Session, query: Query) -> dict[str, float]:
+def vote(session: ViewerSession, query: Query) -> dict[str, float]:
     """Add a vote to the pair of two whole episodes, which the first vote makes."""
     with _editing(session) as changes:
         a, b, winner = (query.text(name) for name in ("a", "b", "winner"))
@@ -55,14 +55,14 @@ def vote(session: Session, query: Query) -> dict[str, float]:
     return votes(session, query)
 
 
-def votes(session: Session, query: Query) -> dict[str, float]:
+def votes(session: ViewerSession, query: Query) -> dict[str, float]:
     a, b = query.text("a"), query.text("b")
     if (pair := _pair(session, a, b)) is None:
         return {"a": 0, "b": 0}
     return dict(zip("ab" if pair["episode"] == a else "ba", (pair["votes"] or 0, pair["votes_2"] or 0), strict=True))
 
 
-def _pair(session: Session, a: str, b: str) -> dict[str, Any] | None:
+def _pair(session: ViewerSession, a: str, b: str) -> dict[str, Any] | None:
     selection = session.latest().selection
     table, steps = Pairs(selection).table, {id: selection.find(id).num_steps for id in (a, b)}
     pair: dict[str, Any]

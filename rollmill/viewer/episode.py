@@ -12,16 +12,16 @@ import imagecodecs
 import numpy as np
 import simplejpeg
 
-from ..operators.codecs.display import DEPTH, DEPTH_COLOURS, LABELS, Display
-from ..operators.columns import Array, Column, as_column
-from ..operators.corpus.footage import cameras, frame_rate
-from ..operators.corpus.stored_episode import Episode, episode_data
+from ..operators.corpus.reading.episode import Episode, episode_data
+from ..operators.display.colours import DEPTH, DEPTH_COLOURS, LABELS, Display
+from ..operators.display.video import cameras, frame_rate
 from ..operators.errors import NotFoundError
 from ..operators.lint.finding import choose_rules
 from ..operators.lint.scan import Expectations, scan_episode
-from ..operators.schema import TEXT
+from ..operators.model.columns import Array, Column, as_column
+from ..operators.model.schema import TEXT
 from . import listing
-from .session import Query, Session, View
+from .session import Query, View, ViewerSession
 
 _MOST_FRAMES = 32  # In one reply.
 _LARGEST_SIDE = 1280
@@ -31,7 +31,7 @@ _MOST_POINTS = 2000
 _LONGEST_TEXT = 20_000
 
 
-def describe(session: Session, query: Query) -> dict[str, Any]:
+def describe(session: ViewerSession, query: Query) -> dict[str, Any]:
     view = session.latest()
     episode = view.selection.find(query.text("id"))
     data, dataset = episode_data(episode), view.index.require_dataset(episode.dataset).record(view.index.store).metadata
@@ -97,7 +97,7 @@ def _labels(name: str, shape: tuple[int, ...], features: Any) -> list[str]:
     return [f"[{','.join(map(str, index))}]" for index in islice(np.ndindex(shape or (1,)), _MOST_LINES)]
 
 
-def findings(session: Session, query: Query) -> list[dict[str, Any]]:
+def findings(session: ViewerSession, query: Query) -> list[dict[str, Any]]:
     """What lint found. Before any scan, what the rules that need no pictures find now."""
     view = session.view
     episode = view.selection.find(query.text("id"))
@@ -108,7 +108,7 @@ def findings(session: Session, query: Query) -> list[dict[str, Any]]:
     return [asdict(finding) for finding in scan_episode(episode, expected, rules, frames=False).findings]
 
 
-def series(session: Session, query: Query) -> dict[str, Any]:
+def series(session: ViewerSession, query: Query) -> dict[str, Any]:
     """A column's lines, or its one `row`. A long column gives the least and the greatest of every `stride` rows."""
     episode, name = session.view.selection.find(query.text("id")), query.text("column")
     column = as_column(episode_data(episode).columns.get(name, np.empty(0)))
@@ -139,7 +139,7 @@ def _points(block: Array, stride: int) -> list[list[Any]]:
     return [[x if x is None or math.isfinite(x) else json.dumps(x) for x in line] for line in lines]
 
 
-def frames(session: Session, query: Query) -> bytes:
+def frames(session: ViewerSession, query: Query) -> bytes:
     """Picture files end to end, each after its size in four bytes."""
     view, name = session.view, query.text("column")
     episode = view.selection.find(query.text("id"))

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..operators.columns import Array
-from ..operators.corpus.where import Where
+from ..operators.corpus.reading.where import Where
 from ..operators.errors import UsageError
 from ..operators.lint.finding import RULES, live_findings
-from .session import Query, Session, View
+from ..operators.model.columns import Array
+from .session import Query, View, ViewerSession
 
 PAGE_SIZE = 50
 _SHOWN = ("id", "num_steps", "total_reward", "success", "instruction", "added_at")
@@ -59,7 +59,7 @@ def _page_of(total: int, query: Query) -> tuple[slice, dict[str, int]]:
     return slice((number - 1) * PAGE_SIZE, number * PAGE_SIZE), {"total": total, "page": number, "pages": pages}
 
 
-def page(session: Session, query: Query) -> dict[str, Any]:
+def page(session: ViewerSession, query: Query) -> dict[str, Any]:
     view = session.latest()
     listed = places(view, query)
     part, paging = _page_of(len(listed), query)
@@ -84,7 +84,7 @@ def neighbours(view: View, query: Query, id: str) -> dict[str, Any] | None:
     return None
 
 
-def random_pair(session: Session, query: Query) -> dict[str, str] | None:
+def random_pair(session: ViewerSession, query: Query) -> dict[str, str] | None:
     """Two listed episodes, or a rival for `a`. Where it can, it keeps to one dataset and one instruction."""
     view = session.latest()
     table, rivals = view.table, places(view, query)
@@ -100,7 +100,7 @@ def random_pair(session: Session, query: Query) -> dict[str, str] | None:
     return {"a": table["id"][first].as_py(), "b": table["id"][int(random.choice(rivals))].as_py()}
 
 
-def findings(session: Session, query: Query) -> dict[str, Any]:
+def findings(session: ViewerSession, query: Query) -> dict[str, Any]:
     state = {"running": session.is_linting, "error": session.lint_error, "scanned": session.findings is not None}
     view, known = session.latest(), session.findings
     current = view.remember(known, lambda: live_findings(known.all, view.table)) if known else []

@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 from ..pipelines.info import describe_corpus
 from ..pipelines.log import log
 from ..pipelines.status import describe_runs
-from .session import Query, Session, View
+from .session import Query, View, ViewerSession
 
 _BINS = 30
 _COMMITS = 12
 
 
-def identity(session: Session, query: Query) -> dict[str, Any]:
+def identity(session: ViewerSession, query: Query) -> dict[str, Any]:
     index = session.latest().index
     return {
         "name": index.store.root.name,
@@ -29,13 +29,13 @@ def identity(session: Session, query: Query) -> dict[str, Any]:
     }
 
 
-def overview(session: Session, query: Query) -> dict[str, Any]:
+def overview(session: ViewerSession, query: Query) -> dict[str, Any]:
     view = session.latest()
     commits = log(session.url, limit=_COMMITS, storage_options=session.options)["commits"]
     return view.remember("overview", lambda: _figures(view)) | {"commits": commits}
 
 
-def runs(session: Session, query: Query) -> list[dict[str, Any]]:
+def runs(session: ViewerSession, query: Query) -> list[dict[str, Any]]:
     view = session.latest()
     known: list[dict[str, Any]] = view.remember("runs", lambda: describe_runs(view.index)["runs"])
     is_running = any(run["state"] == "running" for run in known)  # Only then does the passing of time change them.

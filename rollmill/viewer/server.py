@@ -15,18 +15,18 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import parse_qsl, urlsplit
 
-from ..cli.output import to_strict_json
 from ..operators.errors import ConflictError, NotFoundError, RollmillError, UsageError, describe
-from ..operators.storage import Options, Place
+from ..operators.options import Place, StorageOptions
+from ..operators.strict_json import to_strict_json
 from . import editing, episode, listing, overview
-from .session import Query, Session
+from .session import Query, ViewerSession
 
 DEFAULT_PORT = 8750
 
 _STATIC = Path(__file__).parent / "static"
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _PAGES = ("/", "/episodes", "/episode", "/compare", "/findings")
-_READS: dict[str, Callable[[Session, Query], Any]] = {
+_READS: dict[str, Callable[[ViewerSession, Query], Any]] = {
     "/api/corpus": overview.identity,
     "/api/overview": overview.overview,
     "/api/runs": overview.runs,
@@ -39,7 +39,7 @@ _READS: dict[str, Callable[[Session, Query], Any]] = {
     "/api/frames": episode.frames,
     "/api/votes": editing.votes,
 }
-_ACTIONS: dict[str, Callable[[Session, Query], Any]] = {
+_ACTIONS: dict[str, Callable[[ViewerSession, Query], Any]] = {
     "/api/lint": lambda session, _: session.start_lint(),
     "/api/success": editing.mark_success,
     "/api/delete": editing.delete,
@@ -80,9 +80,9 @@ class Viewer(socketserver.ThreadingTCPServer):
         port: int | None = None,
         edit: bool = False,
         findings: Place | None = None,
-        storage_options: Options | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> None:
-        self.session = Session(url, edit, findings, storage_options)
+        self.session = ViewerSession(url, edit, findings, storage_options)
         for candidate in (DEFAULT_PORT, 0) if port is None else (port,):
             try:
                 super().__init__(("127.0.0.1", candidate), _Handler)
@@ -150,7 +150,7 @@ class _Handler(BaseHTTPRequestHandler):
         is_ours = self.headers.get("Sec-Fetch-Site", "none") in ("same-origin", "none")
         return bool(_LOOPBACK.fullmatch(host)) and origin in (None, f"http://{host}") and (is_ours or is_page)
 
-    def _answer(self, handler: Callable[[Session, Query], Any], query: Query) -> None:
+    def _answer(self, handler: Callable[[ViewerSession, Query], Any], query: Query) -> None:
         try:
             result = handler(self.server.session, query)
         except Exception as error:

@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 import pyarrow as pa
 from cachetools import LRUCache
 
-from ..operators.corpus import history
-from ..operators.corpus.index import Index
-from ..operators.corpus.selection import Selection
+from ..operators.corpus.index import history
+from ..operators.corpus.index.index import Index
+from ..operators.corpus.reading.selection import Selection
 from ..operators.errors import UsageError, describe
 from ..operators.lint.finding import Finding, choose_rules, load_findings
-from ..operators.storage import Options, Place
+from ..operators.options import Place, StorageOptions
 from ..pipelines.lint import lint_selection
 from ..pipelines.runtime import RunOptions
 
@@ -58,7 +58,7 @@ class View:
         return self.remember("table", self.selection.table)
 
 
-class Findings:
+class LintFindings:
     def __init__(self, findings: list[Finding]) -> None:
         self.all = findings
         self.by_episode: dict[str, list[Finding]] = defaultdict(list)
@@ -67,15 +67,15 @@ class Findings:
                 self.by_episode[finding.episode].append(finding)
 
 
-class Session:
-    def __init__(self, url: Place, editable: bool, findings: Place | None, options: Options | None) -> None:
+class ViewerSession:
+    def __init__(self, url: Place, editable: bool, findings: Place | None, options: StorageOptions | None) -> None:
         if editable:
             history.store_for_writing(url, options)  # Refuses a snapshot.
         self.url, self.options, self.editable = url, options, editable
         self.is_pinned = history.parse_address(url, options)[1] is not None
         self.view = View(Selection.open(url, options=options).index)
         self._root = self.view.index.store.root
-        self.findings = None if findings is None else Findings(load_findings(findings, self._root))
+        self.findings = None if findings is None else LintFindings(load_findings(findings, self._root))
         self.is_linting = False
         self.lint_error: str | None = None
         self.edit_lock = threading.Lock()
@@ -95,7 +95,7 @@ class Session:
         def scan() -> None:
             try:
                 report = lint_selection(selection, choose_rules(), RunOptions(workers=0, progress=False))
-                self.findings = Findings(load_findings(report, self._root))
+                self.findings = LintFindings(load_findings(report, self._root))
             except Exception as error:
                 self.lint_error = describe(error)
             self.is_linting = False

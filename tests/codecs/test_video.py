@@ -11,9 +11,9 @@ from support.videos import KINDS, moving_frames, packets_of, read_video, write_v
 
 from rollmill.operators.codecs.chunk import Codec
 from rollmill.operators.codecs.video import Mp4Writer, VideoColumn, VideoEncoder, encode_video, open_video, write_mp4
-from rollmill.operators.columns import as_column
 from rollmill.operators.errors import EpisodeError, RollmillError, SourceError, UsageError
-from rollmill.operators.schema import ColumnType
+from rollmill.operators.model.columns import as_column
+from rollmill.operators.model.schema import ColumnType
 from rollmill.operators.storage import Location
 
 FRAMES = 40

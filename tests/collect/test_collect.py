@@ -12,9 +12,9 @@ from support.envs import assert_paired, contents
 
 import rollmill
 from rollmill.errors import ConflictError, SourceError, UsageError, UserCodeError
+from rollmill.operators.envs.seeds import Seeds
 from rollmill.operators.storage import Location
 from rollmill.pipelines.collect import backlog, run
-from rollmill.pipelines.collect.seeds import Seeds
 
 COUNTER = "support.envs:Counter"
 collect = partial(rollmill.collect, workers=0, progress=False)

@@ -9,7 +9,7 @@ from support import cli
 from support.envs import contents
 
 import rollmill
-from rollmill.pipelines.collect.seeds import Seeds
+from rollmill.operators.envs.seeds import Seeds
 
 collect = partial(rollmill.collect, progress=False)
 pytestmark = pytest.mark.usefixtures("shared_ray")

@@ -17,7 +17,7 @@ from support.sources.lerobot import write_lerobot
 
 import rollmill
 from rollmill.errors import ConflictError, SourceError
-from rollmill.operators.corpus.batch import BatchWriter
+from rollmill.operators.corpus.writing.batch import BatchWriter
 
 
 def test_a_tenth_may_vanish_and_more_only_with_prune(demos, url):

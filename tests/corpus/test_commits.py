@@ -7,7 +7,7 @@ from support.episodes import ids, make_episode, write_corpus
 
 import rollmill
 from rollmill.errors import StorageError
-from rollmill.operators.corpus import history, table
+from rollmill.operators.corpus.index import history, sorted_table
 from rollmill.operators.storage import failures
 
 
@@ -101,8 +101,8 @@ def test_the_newest_of_any_number_of_snapshots_is_found_without_listing_them_all
 
 @pytest.mark.parametrize("seed", range(2))
 def test_an_index_of_many_parts_agrees_with_a_list(url, monkeypatch, seed):
-    monkeypatch.setattr(table, "MAX_PART_BYTES", 2500)
-    monkeypatch.setattr(table, "_TINY_PART_BYTES", 300)
+    monkeypatch.setattr(sorted_table, "MAX_PART_BYTES", 2500)
+    monkeypatch.setattr(sorted_table, "_TINY_PART_BYTES", 300)
     rng = random.Random(seed)
     model, known = {}, set()
     for _ in range(30):

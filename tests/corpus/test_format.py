@@ -13,7 +13,7 @@ from support.episodes import make_episode, write_corpus
 from xxhash import xxh3_64_hexdigest
 
 import rollmill
-from rollmill.operators.corpus.tables import TABLES
+from rollmill.operators.corpus.index.schemas import TABLES
 
 PAGE = Path(__file__).parents[2].joinpath("docs/format.md").read_text()
 
@@ -90,7 +90,7 @@ def root(tmp_path_factory):
         "../tensor": np.arange(3 * 600.0).reshape(3, 600),
     }
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rollmill.operators.corpus.table.MAX_PART_BYTES", 300)  # Enough parts for a page.
+        patch.setattr("rollmill.operators.corpus.index.sorted_table.MAX_PART_BYTES", 300)  # Enough parts for a page.
         write_corpus(root, range(20), steps=1)
         with rollmill.Writer(root, name="odd/name") as writer:
             writer.add({"action": np.arange(3), "info": odd}, metadata={"model": "x" * 2000, "old": "y" * 2000, "n": 1})

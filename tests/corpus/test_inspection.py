@@ -89,13 +89,14 @@ def test_verify_exits_1_and_names_the_file(url):
 
 
 def test_verify_checks_counts_against_the_index(url):
-    from rollmill.operators.corpus import commit, history, tables
+    from rollmill.operators.corpus.commits import chain
+    from rollmill.operators.corpus.index import history, schemas
 
     def miscount(draft):
-        draft.put(tables.EPISODES, tables.with_values(draft.table(tables.EPISODES).read()[:1], num_steps=4))
+        draft.put(schemas.EPISODES, schemas.with_values(draft.table(schemas.EPISODES).read()[:1], num_steps=4))
 
     write_corpus(url)
-    commit.Chain(history.store_for_writing(url, None)).commit("a faulty writer", miscount)
+    chain.Chain(history.store_for_writing(url, None)).commit("a faulty writer", miscount)
 
     (problem,) = rollmill.verify(url)["problems"]
     assert "num_steps" in problem["message"]

@@ -9,7 +9,7 @@ from support.videos import moving_frames, packets_of, read_video, write_video
 import rollmill
 from rollmill.errors import CorpusError, SourceError
 from rollmill.operators.codecs.video import DepthScale, VideoColumn, open_video
-from rollmill.operators.corpus.stored_episode import episode_data
+from rollmill.operators.corpus.reading.episode import episode_data
 from rollmill.operators.storage import Location
 
 CAMERA = "observation/camera"

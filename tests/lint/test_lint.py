@@ -8,8 +8,8 @@ from support.samples import SAMPLES
 
 import rollmill
 from rollmill.errors import UsageError
-from rollmill.operators import columns
 from rollmill.operators.lint.finding import RULES
+from rollmill.operators.model import columns
 
 STEPS = 40
 BOX = {"type": "Box", "dtype": "float32", "shape": [2], "low": -1, "high": 1}

@@ -204,7 +204,7 @@ def test_a_reader_whose_snapshot_expires_in_mid_read_is_told_so(any_url, images)
 
 
 def test_pages_of_a_large_index_are_kept_while_needed_and_then_collected(url, monkeypatch):
-    monkeypatch.setattr("rollmill.operators.corpus.table.MAX_PART_BYTES", 300)
+    monkeypatch.setattr("rollmill.operators.corpus.index.sorted_table.MAX_PART_BYTES", 300)
     write_corpus(url, range(40))
     rollmill.tag(url, "all")
     rollmill.delete(url, "seed % 2 = 0")

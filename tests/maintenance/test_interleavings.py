@@ -12,7 +12,7 @@ from support.s3 import MINIO
 
 import rollmill
 from rollmill.errors import ExpiredError, StorageError
-from rollmill.operators.corpus.commit import Chain
+from rollmill.operators.corpus.commits.chain import Chain
 from rollmill.operators.storage import Location
 
 QUIET = {"workers": 0, "progress": False}

@@ -8,7 +8,7 @@ from support.episodes import ids, make_episode, write_corpus
 from support.samples import SAMPLES
 
 import rollmill
-from rollmill.operators.corpus.shard_steps import StepsWriter
+from rollmill.operators.corpus.shards.steps import StepsWriter
 
 IMAGE = "observation/image"
 
@@ -160,7 +160,7 @@ def test_the_latest_and_the_most_specific_chunk_option_wins(url):
     [({"chunks": "1,64,64"}, (1, 64)), ({"chunks": 10**9}, (4, 2000)), ({"chunk_size": "1TB"}, (4, 2000))],
 )
 def test_no_remembered_chunks_stop_a_later_writer(url, options, chunk, monkeypatch):
-    monkeypatch.setattr("rollmill.operators.corpus.layout._LARGEST_CHUNK_BYTES", 64_000)
+    monkeypatch.setattr("rollmill.operators.corpus.shards.layout._LARGEST_CHUNK_BYTES", 64_000)
     write_corpus(url, [0])
     optimize(url, **options)
 

@@ -10,10 +10,10 @@ import pytest
 from support.episodes import make_episode, write_corpus
 
 import rollmill
-from rollmill.operators.corpus import history
-from rollmill.operators.corpus.commit import Chain
-from rollmill.operators.corpus.store import unique_name
-from rollmill.operators.corpus.tables import EPISODES, SHARDS, with_values
+from rollmill.operators.corpus.commits.chain import Chain
+from rollmill.operators.corpus.files.file_ref import unique_name
+from rollmill.operators.corpus.index import history
+from rollmill.operators.corpus.index.schemas import EPISODES, SHARDS, with_values
 
 SIZES = (1_000, 1_000_000)
 PER_SHARD = 1_000

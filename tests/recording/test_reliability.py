@@ -13,8 +13,9 @@ from support.envs import FOLDER, Counter, Scripted, assert_paired, play
 
 import rollmill
 from rollmill.errors import CorpusError, RecordingWarning, StorageError
-from rollmill.operators.corpus.shard_writer import ShardWriter
-from rollmill.operators.recording import encoder, session, spill
+from rollmill.operators.capture import spill
+from rollmill.operators.corpus.writing.shard_writer import ShardWriter
+from rollmill.operators.recording import encoder, session
 from rollmill.operators.storage import failures
 
 SCRIPT = """

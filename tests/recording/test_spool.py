@@ -21,7 +21,7 @@ from support.s3 import KEY, SECRET
 
 import rollmill
 from rollmill.errors import RecordingWarning, StorageError
-from rollmill.operators.corpus.upload import ShardUpload
+from rollmill.operators.corpus.writing.upload import ShardUpload
 from rollmill.operators.recording import uploader
 from rollmill.operators.storage import Location, failures
 

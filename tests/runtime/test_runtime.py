@@ -13,7 +13,9 @@ from support.episodes import write_corpus
 import rollmill
 from rollmill.errors import SourceError, WorkerError
 from rollmill.operators.storage import failures
-from rollmill.pipelines.runtime import Interrupted, RunOptions, Runtime, capacity, schedule, should_stop
+from rollmill.pipelines.runtime import Interrupted, RunOptions, Runtime, should_stop
+from rollmill.pipelines.runtime.ray import room
+from rollmill.pipelines.runtime.scheduling import schedule
 
 on_ray = pytest.mark.usefixtures("shared_ray")
 tasks_and_actors = pytest.mark.parametrize("actors", [False, True], ids=["tasks", "actors"])
@@ -209,12 +211,12 @@ def test_no_ray_is_started_once_the_time_is_up(job):
 )
 def test_a_container_uses_its_quota_of_the_hosts_cores(tmp_path, monkeypatch, files, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(96), raising=False)
-    monkeypatch.setattr(capacity, "_CGROUP", tmp_path)
+    monkeypatch.setattr(room, "_CGROUP", tmp_path)
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
 
-    assert capacity.local_cores() == cores
+    assert room.local_cores() == cores
 
 
 def test_progress_is_plain_lines_without_a_terminal(job, capsys):

@@ -94,5 +94,7 @@ def write_every_feature(url):
 
 
 if __name__ == "__main__":
-    with mock.patch("rollmill.operators.corpus.table.MAX_PART_BYTES", 400):  # So many parts that a page lists them.
+    with mock.patch(
+        "rollmill.operators.corpus.index.sorted_table.MAX_PART_BYTES", 400
+    ):  # So many parts that a page lists them.
         write_every_feature(sys.argv[1])

@@ -55,7 +55,7 @@ def any_url(request, url):
 @pytest.fixture(scope="module")
 def shared_ray():
     """One Ray for a module's tests, which jobs in this process then use unless they say `workers=0`."""
-    from rollmill.pipelines.runtime.ray_session import ray_session
+    from rollmill.pipelines.runtime.ray.session import ray_session
 
     with ray_session(None, 2):
         yield

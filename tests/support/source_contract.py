@@ -7,8 +7,8 @@ import pytest
 
 import rollmill
 from rollmill.errors import SourceError
-from rollmill.operators.columns import read_all
-from rollmill.operators.formats.registry import load_format
+from rollmill.operators.model.columns import read_all
+from rollmill.operators.sources.registry import load_format
 from rollmill.operators.storage import Location
 from support.sources import Written, assert_same_episodes, convert
 

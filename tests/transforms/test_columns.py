@@ -9,9 +9,9 @@ from support.episodes import make_episode, write_corpus
 
 import rollmill
 from rollmill.errors import ConflictError, SourceError, UsageError
-from rollmill.operators.columns import LazyColumn
-from rollmill.operators.episode import EpisodeData
-from rollmill.operators.schema import ColumnType
+from rollmill.operators.model.columns import LazyColumn
+from rollmill.operators.model.episode import EpisodeData
+from rollmill.operators.model.schema import ColumnType
 from rollmill.operators.transforms import Changes, Transforms
 
 RNG = np.random.default_rng(0)

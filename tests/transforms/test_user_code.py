@@ -7,7 +7,7 @@ from support.episodes import make_episode, write_corpus
 
 import rollmill
 from rollmill.errors import UserCodeError
-from rollmill.operators import user_code
+from rollmill.operators.user_code import loading
 
 
 @pytest.fixture
@@ -79,11 +79,11 @@ def test_code_that_does_not_load_stops_the_job_before_it_starts(folder, name, me
 def test_the_current_folder_shadows_nothing_that_is_installed(folder):
     (folder / "colorsys.py").write_text("raise RuntimeError\n")
     sys.modules.pop("colorsys", None)
-    assert user_code.load("colorsys:rgb_to_hsv", "transform")(0, 0, 0) == (0, 0, 0)
+    assert loading.load("colorsys:rgb_to_hsv", "transform")(0, 0, 0) == (0, 0, 0)
 
 
 def test_a_callable_is_named_the_same_in_every_process():
-    named = user_code.name_of(functools.partial(make_episode, steps=3, picture=object()))
+    named = loading.name_of(functools.partial(make_episode, steps=3, picture=object()))
     assert named == "support.episodes:make_episode(picture=<object>, steps=3)"
 
 

@@ -8,9 +8,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...columns import Array, Column
 from ...errors import EpisodeError
-from ...schema import ColumnType
+from ...model.columns import Array, Column
+from ...model.schema import ColumnType
 from ..chunk import VIDEO, Codec
 from .decoder import codec_name, decode_into
 from .file import VideoFile

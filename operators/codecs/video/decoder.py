@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...columns import Array
-from ...schema import MAX_ROW_BYTES
+from ...model.columns import Array
+from ...model.schema import MAX_ROW_BYTES
 from .file import VideoFile
 from .mp4 import empty_file, parameter_sets
 from .pyav import PixelConverter
@@ -126,7 +126,7 @@ class _Decoder:
             raise ValueError(f"packet {self._next_packet - 1} does not decode ({error.strerror})") from error
 
 
-class _Pool:
+class _DecoderPool:
     """Idle decoders, the longest idle first. One that is in use belongs to a single thread."""
 
     def __init__(self) -> None:
@@ -159,7 +159,7 @@ class _Pool:
             self._idle.append(decoder)
 
 
-_pool = _Pool()
+_pool = _DecoderPool()
 
 
 def decode_into(out: Array, file: VideoFile, start: int, pixel_format: str) -> None:

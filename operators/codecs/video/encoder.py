@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...columns import Array, Column
 from ...errors import EpisodeError, StorageError, UsageError
-from ...schema import ColumnType
+from ...model.columns import Array, Column
+from ...model.schema import ColumnType
 from ...storage import Location, ScratchFolder
 from ..chunk import VIDEO, Codec, can_be_lossy
 from .column import Clip, VideoColumn, pixel_format_of

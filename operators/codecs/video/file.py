@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import numpy as np
 import xxhash
 
-from ...columns import Array
 from ...errors import RollmillError, SourceError
+from ...model.columns import Array
 from .mp4 import decoder_setup, unit_length_bytes
 from .table import PacketTable
 

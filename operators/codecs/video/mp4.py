@@ -9,8 +9,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from ...columns import Array
 from ...errors import UsageError
+from ...model.columns import Array
 from .table import PacketTable
 
 MAX_PACKETS = 4_000_000  # 37 hours at 30 frames a second.

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ...columns import Array, Column, LazyColumn
 from ...errors import EpisodeError
-from ...schema import ColumnType
+from ...model.columns import Array, Column, LazyColumn
+from ...model.schema import ColumnType
 from ...storage import Location, ScratchFolder
 from ..chunk import VIDEO, Codec, can_be_lossy
 from .column import Clip, VideoColumn

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ...columns import Array
+from ...model.columns import Array
 
 
 class PacketTable:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...columns import Array
 from ...errors import EpisodeError
+from ...model.columns import Array
 from .column import Clip
 from .file import checksums
 from .mp4 import FIRST_PACKET_OFFSET, MAX_PACKETS, build_header, file_start, frame_rate
@@ -28,7 +28,7 @@ class Placed(NamedTuple):
 
 
 @dataclass
-class _Run:
+class _PacketRun:
     """Packets `key:end` of a source, which decode without any other. They start at packet and frame `position`."""
 
     table: PacketTable
@@ -53,7 +53,7 @@ class Mp4Writer:
         self.frames = 0
         self.size = FIRST_PACKET_OFFSET
         self._fps = frame_rate(fps)
-        self._run: _Run | None = None
+        self._run: _PacketRun | None = None
         self._end = 0  # The frame after the last clip.
         self._packets: list[Array] = []  # Rows of size, order of display, whether a keyframe, checksum.
         path.write_bytes(file_start(0))
@@ -102,10 +102,10 @@ class Mp4Writer:
             self._end = run.place_of(first + clip.count)
             return Placed(packet, first - int(table.frame_of[key]), run.place_of(first))
 
-    def _run_for(self, table: PacketTable, key: int) -> _Run:
+    def _run_for(self, table: PacketTable, key: int) -> _PacketRun:
         if self._run and self._continues(table, key):
             return self._run
-        return _Run(table, key, key, self.frames)
+        return _PacketRun(table, key, key, self.frames)
 
     def _continues(self, table: PacketTable, key: int) -> bool:
         return self._run is not None and self._run.table is table and self._run.key <= key <= self._run.end

@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...columns import Array
 from ...errors import describe
-from ...schema import MAX_NESTING
+from ...model.columns import Array
+from ...model.schema import MAX_NESTING
 from ...units import format_size
 from . import codecs as zarr_codecs
 from . import grid

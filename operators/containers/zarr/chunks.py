@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from cachetools import LRUCache
 
-from ...columns import Array
 from ...errors import SourceError, describe
+from ...model.columns import Array
 from ...storage.read_ahead import WINDOW_BYTES, LookAhead
 from . import coding, grid
 from .array import Sharding, ZarrArray
 from .grid import Shape
-from .store import Store
+from .store import ZarrStore
 
 SMALLEST_FETCH = 16 * 2**10  # Counts a tiny chunk as the request that it is.
 WHOLE_SHARD_BYTES = 32 * 2**20  # A larger shard is read in parts.
@@ -22,7 +22,7 @@ KEPT_SHARD_BYTES = 3 * WHOLE_SHARD_BYTES
 
 
 @dataclass(frozen=True)
-class _Shard:
+class _OpenShardFile:
     index: Array
     content: bytes | None  # None if it is read in parts.
 
@@ -40,7 +40,7 @@ class ChunkReader:
 
     def __init__(
         self,
-        store: Store,
+        store: ZarrStore,
         array: ZarrArray,
         size_of: Callable[[Shape], int | None],
         coming: Iterable[Shape],
@@ -53,7 +53,9 @@ class ChunkReader:
         self._store, self._array, self._size_of = store, array, size_of
         self._coder = coding.ChunkCoder(array, text_bytes)
         self._chunks_per_shard = grid.counts(array.file_shape, array.chunks)
-        self._shards: LRUCache[str, _Shard] = LRUCache(kept_shard_bytes + 16 * array.chunks_per_file, _Shard.held_bytes)
+        self._shards: LRUCache[str, _OpenShardFile] = LRUCache(
+            kept_shard_bytes + 16 * array.chunks_per_file, _OpenShardFile.held_bytes
+        )
         self._run_bytes = run_bytes
         self._run = "", 0, b""  # The key, offset and bytes of the part last read.
         self._coming: dict[str, int] = {}
@@ -125,7 +127,7 @@ class ChunkReader:
             return self._read_part(key, offset, length)
         return shard.content[offset : offset + length]
 
-    def _open_shard(self, key: str, size: int, sharding: Sharding) -> _Shard:
+    def _open_shard(self, key: str, size: int, sharding: Sharding) -> _OpenShardFile:
         start, stop = coding.index_span(self._array, sharding, size)
         index = content = None
         if not self._is_read_whole(size):
@@ -135,9 +137,9 @@ class ChunkReader:
             if len(content) < size:
                 raise ValueError("it is shorter than it was listed")
             index = content[start:stop]
-        shard = _Shard(coding.parse_index(self._array, sharding, index), content)
+        shard = _OpenShardFile(coding.parse_index(self._array, sharding, index), content)
         if shard.held_bytes() > self._shards.maxsize:  # Deflated in a zip, and so only to be had whole.
-            self._shards = LRUCache(shard.held_bytes(), _Shard.held_bytes)
+            self._shards = LRUCache(shard.held_bytes(), _OpenShardFile.held_bytes)
         self._shards[key] = shard
         return shard
 

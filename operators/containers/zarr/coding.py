@@ -9,7 +9,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from ...columns import Array
+from ...model.columns import Array
 from . import codecs
 from .array import Sharding, ZarrArray
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 Shape: TypeAlias = tuple[int, ...]
 Box: TypeAlias = tuple[tuple[int, int], ...]  # Start and stop on each axis.
-Part: TypeAlias = tuple[Any, ...]  # A slice for each axis.
+Region: TypeAlias = tuple[Any, ...]  # A slice for each axis.
 
 
 def whole(shape: Shape) -> Box:
@@ -37,7 +37,7 @@ def places(box: Box, cell: Shape) -> Iterator[Shape]:
     return itertools.product(*(range(a // step, -(-b // step)) for (a, b), step in zip(box, cell, strict=True)))
 
 
-def overlaps(box: Box, cell: Shape) -> Iterator[tuple[Shape, Part, Part]]:
+def overlaps(box: Box, cell: Shape) -> Iterator[tuple[Shape, Region, Region]]:
     """Each of `places`, with the part that it shares with the box: within the cell, and within the box."""
     within_cell, within_box = [], []
     for (start, stop), step in zip(box, cell, strict=True):

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from ...columns import Array
 from ...errors import SourceError
-from ...formats.documents import MAX_JSON_BYTES, natural_order, parse_object
-from ...schema import MAX_ROW_BYTES
+from ...model.columns import Array
+from ...model.schema import MAX_ROW_BYTES
 from ...units import format_size
+from ..documents import MAX_JSON_BYTES, natural_order, parse_object
 from . import grid
 from .array import Document, UnknownCodec, Unsupported, ZarrArray
 from .grid import Shape
-from .store import Store
+from .store import ZarrStore
 
 _DOCUMENTS = (".zarray", ".zattrs", "zarr.json")
 _MOST_DOCUMENTS = 10_000
@@ -54,7 +54,7 @@ class ListedArray:
 class Hierarchy:
     """The arrays and attributes of a store. It refuses arrays that cannot be read as columns in bounded memory."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ZarrStore) -> None:
         self.store = store
         self.files = store.files()
         self.arrays: dict[str, ZarrArray] = {}

@@ -9,17 +9,17 @@ import numpy as np
 
 from ...codecs.chunk import Codec, can_be_lossy, encode
 from ...codecs.encoded import EncodedColumn, jpeg_column
-from ...columns import Array, ColumnLike, read_all
-from ...formats.rows import BandedColumn, text_if_possible
-from ...schema import MAX_ROW_BYTES, ColumnType
+from ...model.columns import Array, ColumnLike, read_all
+from ...model.schema import MAX_ROW_BYTES, ColumnType
 from ...storage.read_ahead import WINDOW_BYTES
 from ...units import format_size
+from ..bands import BandedColumn, text_if_possible
 from . import codecs, grid
 from .array import ZarrArray
 from .chunks import KEPT_SHARD_BYTES, SMALLEST_FETCH, WHOLE_SHARD_BYTES, ChunkReader
 from .grid import Shape
 from .hierarchy import ListedArray
-from .store import Store
+from .store import ZarrStore
 
 _PART_BYTES = 2**20
 _REMOTE_RUN_BYTES = 4 * 2**20
@@ -29,7 +29,7 @@ _LARGEST_TEXT_BYTES = 64 * 2**20
 class ZarrReader:
     """Reads the arrays of a store by rows. Before an absent file reads as the fill value, `on_absent` gets its key."""
 
-    def __init__(self, store: Store, on_absent: Callable[[ZarrArray, str], None]) -> None:
+    def __init__(self, store: ZarrStore, on_absent: Callable[[ZarrArray, str], None]) -> None:
         self._store = store
         self._on_absent = on_absent
 
@@ -51,7 +51,7 @@ class ZarrReader:
         column = self._rows(listed, range(array.rows), WINDOW_BYTES).column()
         return np.asarray(read_all(column)).reshape(array.shape)
 
-    def _rows(self, listed: ListedArray, wanted: range, window: int) -> _Rows:
+    def _rows(self, listed: ListedArray, wanted: range, window: int) -> _ArrayRows:
         array = listed.array
         coming: Iterable[Shape] = ()
         if not _is_read_in_parts(array):
@@ -72,14 +72,14 @@ class ZarrReader:
             run_bytes=run_bytes,
             text_bytes=_LARGEST_TEXT_BYTES,
         )
-        return _Rows(self._store, listed, chunks, self._on_absent)
+        return _ArrayRows(self._store, listed, chunks, self._on_absent)
 
 
-class _Rows:
+class _ArrayRows:
     """The rows of one array."""
 
     def __init__(
-        self, store: Store, listed: ListedArray, chunks: ChunkReader, on_absent: Callable[[ZarrArray, str], None]
+        self, store: ZarrStore, listed: ListedArray, chunks: ChunkReader, on_absent: Callable[[ZarrArray, str], None]
     ) -> None:
         self._store, self._listed, self._chunks, self._on_absent = store, listed, chunks, on_absent
         self._array = listed.array

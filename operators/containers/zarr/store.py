@@ -13,10 +13,10 @@ from typing import NamedTuple, Self
 from cachetools import LRUCache
 
 from ...errors import MissingFileError, SourceError, describe
-from ...formats.candidate import Candidate
 from ...storage import FileInfo, Location, open_file
 from ...storage.range_file import RangeFile
 from ...storage.read_ahead import FileFetcher
+from ..candidate import Candidate
 
 GROUP_FILES = (".zgroup", "zarr.json")
 _ZIP_SIGNATURE = b"PK\x03\x04"
@@ -30,7 +30,7 @@ class File(NamedTuple):
     version: str
 
 
-class Store(ABC):
+class ZarrStore(ABC):
     """The files of a hierarchy by their keys."""
 
     def __init__(self, location: Location, info: FileInfo) -> None:
@@ -38,7 +38,7 @@ class Store(ABC):
         self.info = info
 
     @staticmethod
-    def open(location: Location, info: FileInfo | None = None) -> Store:
+    def open(location: Location, info: FileInfo | None = None) -> ZarrStore:
         info = info or location.info()
         if info is None:
             raise MissingFileError(f"Cannot read {location}: there is no such file or folder. Check the path.")
@@ -80,7 +80,7 @@ class Store(ABC):
         return SourceError(f"In {self.location}, {key!r} {what}. Restore it, or copy the dataset again.")
 
 
-class _Folder(Store):
+class _Folder(ZarrStore):
     def __init__(self, location: Location, info: FileInfo) -> None:
         super().__init__(location, info)
         self._fetcher = FileFetcher()
@@ -142,7 +142,7 @@ class _Member(NamedTuple):
 _directories: LRUCache[tuple[Location, str], dict[str, _Member]] = LRUCache(1)
 
 
-class _Zip(Store):
+class _Zip(ZarrStore):
     def __init__(self, location: Location, info: FileInfo) -> None:
         super().__init__(location, info)
         members = _directories.get((location, info.version))
@@ -228,13 +228,13 @@ def _read_directory(location: Location, info: FileInfo) -> dict[str, _Member]:
     return members
 
 
-def look_inside(candidate: Candidate) -> Store | None:
+def look_inside(candidate: Candidate) -> ZarrStore | None:
     """The candidate as a Zarr group, or None if it is something else. All formats share one opening."""
     return candidate.shared(_open_candidate)
 
 
-def _open_candidate(candidate: Candidate) -> Store | None:
+def _open_candidate(candidate: Candidate) -> ZarrStore | None:
     names = candidate.children.keys()
     if candidate.head.startswith(_ZIP_SIGNATURE) or names & set(GROUP_FILES):
-        return candidate.resources.enter_context(Store.open(candidate.location, candidate.info))
+        return candidate.resources.enter_context(ZarrStore.open(candidate.location, candidate.info))
     return None

@@ -15,16 +15,16 @@ import pyarrow.parquet as pq
 
 from ...codecs.chunk import VIDEO
 from ...codecs.video import VideoColumn, encode_video, exact_clips
-from ...columns import BLOCK_BYTES, Array
-from ...episode import EpisodeData
 from ...errors import UsageError
-from ...formats.lerobot.texts import TASKS
-from ...schema import ColumnType
+from ...model.columns import BLOCK_BYTES, Array
+from ...model.episode import EpisodeData
+from ...model.schema import ColumnType
+from ...sources.lerobot.texts import TASKS
 from ...training.statistics import QUANTILES, Summary
 from ..contents import Notes, dense, unique_names
 from ..target import Target, Written
 from . import language
-from .features import COUNTERS, IMAGE, TIME_COLUMN, Feature, choose_features
+from .features import COUNTERS, IMAGE, TIME_COLUMN, ExportedFeature, choose_features
 from .modality import MODALITY_FILE, describe_modality
 from .texts import Texts, tasks_of
 
@@ -194,7 +194,7 @@ class LeRobotTarget(Target):
             episode.columns[name] = language.retimed(texts, times.astype(np.float32), self.fps)
             notes.changed[name] = "its messages' times are those of their rows in the export"
 
-    def videos(self, feature: Feature, episodes: Iterable[EpisodeData], notes: Notes) -> Iterator[VideoColumn]:
+    def videos(self, feature: ExportedFeature, episodes: Iterable[EpisodeData], notes: Notes) -> Iterator[VideoColumn]:
         """Each episode's frames as one clip. Written in this order, they bring no other frame into a file."""
         columns = (self._video(feature, episode, notes) for episode in episodes)
         for video, is_encoded in exact_clips(columns, self.fps):
@@ -205,7 +205,7 @@ class LeRobotTarget(Target):
                 )
             yield video
 
-    def _video(self, feature: Feature, episode: EpisodeData, notes: Notes) -> VideoColumn:
+    def _video(self, feature: ExportedFeature, episode: EpisodeData, notes: Notes) -> VideoColumn:
         assert feature.codec is not None
         column = dense(episode, feature.column, notes, feature.type).slice(0, episode.num_steps)
         if isinstance(column, VideoColumn) and column.codec.satisfies(feature.codec):
@@ -263,7 +263,7 @@ class LeRobotTarget(Target):
 class DataFile:
     """A Parquet file of rows, which takes its schema from the first that it is given."""
 
-    def __init__(self, path: Path, features: dict[str, Feature]) -> None:
+    def __init__(self, path: Path, features: dict[str, ExportedFeature]) -> None:
         self._path = path
         self._writer: pq.ParquetWriter | None = None
         # The reader of v2.1 learns from this which columns are pictures.

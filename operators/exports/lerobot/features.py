@@ -14,11 +14,12 @@ import pyarrow as pa
 from ...codecs.chunk import VIDEO, Codec, can_be_lossy
 from ...codecs.encoded import EncodedColumn
 from ...codecs.video import DepthScale
-from ...columns import Array, Column
-from ...corpus.layout import LOSSLESS, rule_for
+from ...corpus.shards.layout import LOSSLESS
 from ...errors import UsageError
-from ...formats.lerobot.texts import TASK_COLUMN
-from ...schema import TEXT, ColumnType, must_stay_exact
+from ...model.columns import Array, Column
+from ...model.patterns import rule_for
+from ...model.schema import TEXT, ColumnType, must_stay_exact
+from ...sources.lerobot.texts import TASK_COLUMN
 from ..contents import ColumnFacts, Contents, Notes, cast_hint, unique_names
 from .language import LANGUAGE, messages
 
@@ -47,7 +48,7 @@ _IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 
 
 @dataclass(frozen=True)
-class Feature:
+class ExportedFeature:
     """How one column is exported."""
 
     column: str
@@ -142,7 +143,7 @@ def _picture_files(column: Column, start: int, stop: int) -> list[bytes]:
 
 def choose_features(
     contents: Contents, images: dict[str, Codec], notes: Notes, *, has_depth: bool
-) -> dict[str, Feature]:
+) -> dict[str, ExportedFeature]:
     """Each column's feature by its key. What came from LeRobot gets its old key and names back."""
     datasets = [source_features(record.metadata) for record in contents.records.values()]
     features, keys = {}, {}
@@ -198,7 +199,7 @@ def _key(name: str, type: ColumnType) -> str:
 
 def _feature(
     name: str, type: ColumnType, facts: ColumnFacts, asked: Codec | None, has_depth: bool, names: object
-) -> Feature:
+) -> ExportedFeature:
     if asked and asked.name not in (LOSSLESS, VIDEO):
         raise UsageError(f"LeRobot takes --images lossless or video[:CODEC[:CRF]]; found {asked}.")
     shape = type.shape or ()
@@ -209,18 +210,18 @@ def _feature(
         has_depth and type.dtype in _DEPTH_UNITS and type.is_picture and shape[2:] == (1,) and must_stay_exact(name)
     )
     if type.dtype == TEXT:
-        return Feature(name, type, "string", names=names)
+        return ExportedFeature(name, type, "string", names=names)
     if not (is_colour or is_depth):
-        return Feature(name, type, type.dtype, names=names)
+        return ExportedFeature(name, type, type.dtype, names=names)
     stored = {(storage.codec.variant, storage.depth) for storage in facts.storages if storage.codec}
     if facts.is_encoded_as(VIDEO) and len(stored) == 1:
         variant, depth = stored.pop()
         codec = Codec(VIDEO, None, variant)
         is_wanted = asked is None or (asked.name == VIDEO and (is_depth or codec.satisfies(asked)))
         if is_wanted and variant != "ffv1" and is_depth == bool(depth):
-            return Feature(name, type, VIDEO, codec, depth)
+            return ExportedFeature(name, type, VIDEO, codec, depth)
     if asked and asked.name == VIDEO and can_be_lossy(type) and not must_stay_exact(name):
         if asked.variant == "ffv1" or shape[0] % 2 or shape[1] % 2:
             raise UsageError(f"LeRobot's video is yuv420p of an even size; {name!r} is {type}, asked as {asked}.")
-        return Feature(name, type, VIDEO, asked.with_defaults())
-    return Feature(name, type, IMAGE)
+        return ExportedFeature(name, type, VIDEO, asked.with_defaults())
+    return ExportedFeature(name, type, IMAGE)

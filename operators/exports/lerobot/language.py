@@ -7,9 +7,9 @@ import json
 import numpy as np
 import pyarrow as pa
 
-from ...columns import Array, as_column
-from ...episode import EpisodeData
-from ...schema import TEXT, ColumnType
+from ...model.columns import Array, as_column
+from ...model.episode import EpisodeData
+from ...model.schema import TEXT, ColumnType
 
 LANGUAGE = "language"  # Their dtype in `info.json`.
 PERSISTENT, EVENTS = KEYS = ("language_persistent", "language_events")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ...codecs.chunk import VIDEO
-from ...formats.documents import lookup
+from ...containers.documents import lookup
 from ..contents import Contents, Notes
-from .features import COUNTERS, IMAGE, Feature, source_features
+from .features import COUNTERS, IMAGE, ExportedFeature, source_features
 
 MODALITY_FILE = "meta/modality.json"
 # The feature that an entry of each section means, unless it has an `original_key`.
@@ -19,7 +19,7 @@ _DEFAULT_KEYS = {
 }
 
 
-def describe_modality(contents: Contents, features: dict[str, Feature], notes: Notes) -> dict[str, Any] | None:
+def describe_modality(contents: Contents, features: dict[str, ExportedFeature], notes: Notes) -> dict[str, Any] | None:
     """The entries of the sources' files that hold for every exported episode, or None if there are none."""
     sources = [record.metadata for record in contents.records.values()]
     if not any("modality" in source or "source_modality" in source for source in sources):
@@ -42,7 +42,7 @@ def describe_modality(contents: Contents, features: dict[str, Feature], notes: N
     return modality or None
 
 
-def _entries(source: dict[str, Any], features: dict[str, Feature]) -> dict[tuple[str, str], Any]:
+def _entries(source: dict[str, Any], features: dict[str, ExportedFeature]) -> dict[tuple[str, str], Any]:
     """A dataset's entries by section and name, as they must read in the export. None for one that no longer holds."""
     origins = source_features(source)
     exported = {origins[each.column].key: key for key, each in features.items() if each.column in origins}

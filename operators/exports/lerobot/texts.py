@@ -8,19 +8,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...columns import Array, as_column
-from ...episode import EpisodeData
-from ...formats.documents import lookup
-from ...formats.lerobot.texts import INDEX_TEXTS, OTHER_TABLES, TASK_COLUMN, TASKS, TextTable, annotation_keys
-from ...schema import TEXT, ColumnType
+from ...containers.documents import lookup
+from ...model.columns import Array, as_column
+from ...model.episode import EpisodeData
+from ...model.schema import TEXT, ColumnType
+from ...sources.lerobot.texts import INDEX_TEXTS, OTHER_TABLES, TASK_COLUMN, TASKS, TextTable, annotation_keys
 from ..contents import Contents, Notes, dense
-from .features import Feature, source_features
+from .features import ExportedFeature, source_features
 
 
 class Texts:
     """The tables of one export. It is shown every episode with `see`, and is complete after `settle`."""
 
-    def __init__(self, contents: Contents, features: dict[str, Feature]) -> None:
+    def __init__(self, contents: Contents, features: dict[str, ExportedFeature]) -> None:
         self.tables: dict[TextTable, dict[str, int]] = {}  # The number of each text.
         self._contents = contents
         self._declared = _declared_pointers(contents)
@@ -49,7 +49,7 @@ class Texts:
             for number, text in _texts_by_number(episode, column, _numbers(episode, column), notes).items():
                 known.setdefault(text, number)
 
-    def settle(self, features: dict[str, Feature], notes: Notes) -> None:
+    def settle(self, features: dict[str, ExportedFeature], notes: Notes) -> None:
         """Number the texts, and take from `features` those whose numbers would point to the wrong ones."""
         instructions = self._contents.selection.rows()["instruction"].unique().to_pylist()
         tasks = self._tasks or [text or "" for text in instructions]

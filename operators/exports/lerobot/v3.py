@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...codecs.video import Mp4Writer, VideoColumn
-from ...episode import EpisodeData
-from ...formats.lerobot.texts import TextTable
+from ...model.episode import EpisodeData
+from ...sources.lerobot.texts import TextTable
 from ...training.statistics import Summary
 from ..contents import Notes
 from ..target import Written

@@ -1,0 +1,176 @@
+"""Turning the values of several steps into the rows of columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+
+from ..model.columns import Array, Values
+from ..model.schema import Shapes, is_storable_text
+from .copying import NUMBERS, Unstorable
+
+# What a space says about nesting: the forms of its members, a leaf's shape, or None to go by the values.
+Nesting: TypeAlias = "dict[str, Nesting] | tuple[int, ...] | None"
+# Told the column and what is wrong with a value in it. If it returns, the value becomes a gap.
+Refuse: TypeAlias = Callable[[str, str], None]
+
+_NONE = type(None)
+_NUMERIC = NUMBERS | {np.ndarray}
+_DTYPE_OF_EMPTY = {"text": str, "bytes": object}  # NumPy takes an empty list for numbers.
+
+
+def form_of(space: spaces.Space[Any]) -> Nesting:
+    if isinstance(space, spaces.Dict):
+        return {str(key): form_of(member) for key, member in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return {str(place): form_of(member) for place, member in enumerate(space.spaces)}
+    if isinstance(space, spaces.OneOf):
+        return {}
+    if isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return space.shape
+    return None
+
+
+def declared_shapes(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> Shapes:
+    """The row shape of each column whose space fixes one."""
+
+    def shapes(name: str, form: Nesting) -> Shapes:
+        if isinstance(form, dict):
+            return {leaf: shape for key, each in form.items() for leaf, shape in shapes(f"{name}/{key}", each).items()}
+        if form is None:
+            return {}
+        return {name: list(form)}
+
+    return shapes("observation", form_of(observation_space)) | shapes("action", form_of(action_space))
+
+
+def split(name: str, rows: Sequence[Any], form: Nesting, leaves: dict[str, Sequence[Any]], refuse: Refuse) -> None:
+    """Put the rows of each leaf of nested values in `leaves`, with None where a step lacks it."""
+    members: dict[str, Nesting] = {}
+    if type(form) is dict:
+        members = form
+    else:
+        kinds = set(map(type, rows))
+        has_records = form is None and tuple in kinds and any(map(_is_record, rows))
+        if dict not in kinds and not has_records:
+            if name in leaves:
+                refuse(name, "is given twice, flat and nested")
+            elif kinds != {_NONE}:
+                leaves[name] = rows
+            return
+    groups = rows
+    if set(map(type, rows)) != {dict}:
+        groups = [_as_dict(name, row, refuse) for row in rows]
+    for key in dict.fromkeys(chain.from_iterable(groups)):
+        split(f"{name}/{key}", [group.get(key) for group in groups], members.get(str(key)), leaves, refuse)
+
+
+def _is_record(row: Any) -> bool:
+    """A tuple of unlike things, which nests. One of like things, such as a position, is an array."""
+    return type(row) is tuple and _as_array(row) is None
+
+
+def _as_dict(name: str, row: Any, refuse: Refuse) -> dict[Any, Any]:
+    if type(row) is dict:
+        return row
+    if type(row) in (tuple, list) or (type(row) is np.ndarray and row.ndim):
+        return dict(enumerate(row))
+    if row is not None:
+        refuse(name, "holds a single value where a dict or tuple is expected")
+    return {}
+
+
+def stack(name: str, rows: Sequence[Any], refuse: Refuse) -> Values | None:
+    """One leaf's rows as an array, masked at gaps; as a list if their shape varies; None if there is nothing."""
+    kinds = set(map(type, rows))
+    if kinds <= _NUMERIC:
+        values = _numbers(rows)
+        if values is not None:
+            return values
+    elif kinds - {_NONE} <= _NUMERIC:
+        values = _numbers([row for row in rows if row is not None])
+        if values is not None:
+            return _with_gaps(values, [row is not None for row in rows])
+    arrays = _arrays(name, rows, refuse)
+    found = [array for array in arrays if array is not None]
+    if not found:
+        return None
+    if len({array.shape for array in found}) > 1:
+        return arrays
+    if len(found) == len(rows):
+        return np.stack(found)
+    return _with_gaps(np.stack(found), [array is not None for array in arrays])
+
+
+def _numbers(rows: Sequence[Any]) -> Array | None:
+    try:
+        values = np.array(rows)
+    except (ValueError, TypeError):
+        return None
+    if values.dtype.kind not in "biufc":
+        return None
+    return values
+
+
+def _with_gaps(values: Array, present: list[bool]) -> Array:
+    data = np.zeros((len(present), *values.shape[1:]), values.dtype)
+    mask, places = np.ones(data.shape, bool), np.array(present)
+    data[places], mask[places] = values, False
+    return np.ma.MaskedArray(data, mask)
+
+
+def kind_of(dtype: np.dtype[Any]) -> str:
+    if dtype.kind in "biufc":
+        return "numbers"
+    if dtype.kind == "U":
+        return "text"
+    return "bytes"
+
+
+def _arrays(name: str, rows: Sequence[Any], refuse: Refuse) -> list[Array | None]:
+    arrays: list[Array | None] = []
+    kind = None
+    for row in rows:
+        array = _as_array(row)
+        if type(row) is Unstorable:
+            refuse(name, f"holds a {row.what}")
+        elif array is None and row is not None:
+            refuse(name, f"holds a {type(row).__name__} that forms no array of numbers or text")
+        elif array is not None and array.size:
+            kind = kind or kind_of(array.dtype)
+            if kind_of(array.dtype) != kind:
+                refuse(name, f"holds {kind_of(array.dtype)} after {kind}")
+                array = None
+        arrays.append(array)
+    if kind in _DTYPE_OF_EMPTY:
+        for place, array in enumerate(arrays):
+            if array is not None and not array.size:
+                arrays[place] = array.astype(_DTYPE_OF_EMPTY[kind])
+    return arrays
+
+
+def _is_plain_text(item: Any) -> bool:
+    return isinstance(item, str) and is_storable_text(item) and not item.endswith("\0")  # An array would drop it.
+
+
+def _as_array(value: Any) -> Array | None:
+    if value is None or type(value) is Unstorable:
+        return None
+    if type(value) is bytes:
+        return np.array(value, object)  # NumPy's own bytes type drops trailing zeros.
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError):
+        return None
+    if array.dtype.kind in "biufc":
+        return array
+    items = np.array(value, object)  # NumPy would turn numbers beside text into text.
+    if array.dtype.kind == "U" and all(map(_is_plain_text, items.flat)):
+        return array
+    if array.dtype.kind == "S" and all(type(item) is bytes for item in items.flat):
+        return items
+    return None

@@ -1,0 +1,211 @@
+"""An HDF5 file on disk or in a bucket, opened so that nothing in it leads anywhere else.
+
+Take members through `Hdf5File`, never by indexing an h5py group: h5py follows links into other files on disk, and
+silently looks them up in the wrong file when it reads from a bucket. `hdf5_values` turns datasets into columns.
+"""
+
+from __future__ import annotations
+
+import io
+import posixpath
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import h5py
+import hdf5plugin  # noqa: F401  Registers Zstandard, Blosc, LZ4 and other filters.
+from h5py import h5d, h5g, h5l, h5o
+
+from ...errors import MissingFileError, SourceError, describe
+from ...model.schema import MAX_NESTING
+from ...storage import FileInfo, Location
+from ...storage.range_file import ByteSpan
+from ..bands import SMALL_BYTES
+from ..candidate import Candidate
+from .stream import Hdf5Stream
+
+MAX_MEMBERS = 10_000
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """A name in a group. A soft link has neither field."""
+
+    address: int | None = None  # Where the member starts in this file.
+    external: tuple[str, str] | None = None  # Another file, and the path inside it.
+
+
+class Hdf5File:
+    def __init__(self, location: Location, info: FileInfo | None = None, content: bytes | None = None) -> None:
+        """`info` saves a request, and `content`, the whole file, saves them all."""
+        self.location = location
+        if content is None and (info := info or location.info()) is None:
+            raise MissingFileError(f"Cannot read {location}: there is no such file. Check the path.")
+        self.info = info or FileInfo(location.name, False, len(content or b""))
+        self.stream = None if location.is_local or content is not None else Hdf5Stream(location, self.info)
+        with ExitStack() as resources:
+            if self.stream:
+                resources.enter_context(self.stream)
+            try:
+                if self.stream or content is not None:
+                    self.root = h5py.File(self.stream or io.BytesIO(content or b""), "r")
+                else:
+                    self.root = _open_on_disk(location.path)
+            except OSError as error:
+                raise SourceError(
+                    f"{location} is not a readable HDF5 file ({describe(error)}). If it is cut short or still being "
+                    "written, copy it again once it is complete; if it is a Git LFS pointer, run `git lfs pull`."
+                ) from error
+            resources.enter_context(self.root)
+            self.close = resources.pop_all().close
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextmanager
+    def reading(self, node: Any) -> Iterator[None]:
+        """Name the file, and the member or path, in whatever HDF5 raises."""
+        try:
+            yield
+        except (OSError, KeyError, RuntimeError) as error:
+            what = getattr(node, "name", node)
+            raise SourceError(f"{self.location} is damaged at {what!r} ({describe(error)}). Restore it.") from error
+
+    def prefetch(self, spans: Iterable[ByteSpan]) -> None:
+        if self.stream:
+            self.stream.prefetch(spans)
+
+    def links(self, group: Any) -> dict[str, Link]:
+        """The names in a group, without opening its members."""
+        found: list[tuple[bytes, int, int]] = []
+        with self.reading(group), ExitStack() as listing:
+            if self.stream:
+                listing.enter_context(self.stream.listing())
+            group.id.links.iterate(lambda name, link: found.append((name, link.type, link.u)), info=True)
+            return {_text(name): _link(group, name, kind, address) for name, kind, address in found}
+
+    def has(self, name: str) -> bool:
+        """Whether the root has such a member, which stays unopened."""
+        with self.reading(name):
+            return bool(self.root.id.links.exists(name.encode()))
+
+    def get(self, path: str, group: Any = None, _hops: int = 0) -> Any:
+        """The h5py group or dataset at a path below `group` or the root, or None."""
+        node = self.root if group is None or path.startswith("/") else group
+        with self.reading(path):
+            for part in path.split("/"):
+                if part in ("", "."):
+                    continue
+                name = part.encode(errors="surrogateescape")
+                if not is_group(node) or not node.id.links.exists(name):
+                    return None
+                node = self._open(node, name, node.id.links.get_info(name).type, _hops)
+        return node
+
+    def datasets(self, group: Any, skip: Collection[str] = ()) -> dict[str, Any]:
+        """Every dataset below a group by its path, leaving out the paths in `skip`."""
+        return {path: node for path, node in self.members(group, skip).items() if not is_group(node)}
+
+    def members(self, group: Any, skip: Collection[str] = ()) -> dict[str, Any]:
+        """Like `datasets`, with the groups too."""
+        found: dict[str, Any] = {}
+        with self.reading(group):
+            self._walk(group, "", skip, found)
+        if self.stream:
+            self.stream.collect_garbage()
+            with self.reading(group):
+                self.stream.prefetch(span for node in found.values() if (span := _small_span(node)))
+        return found
+
+    def _walk(self, group: Any, prefix: str, skip: Collection[str], found: dict[str, Any]) -> None:
+        links: list[tuple[bytes, int]] = []
+        group.id.links.iterate(lambda name, link: links.append((name, link.type)), info=True)
+        for name, kind in links:
+            path = prefix + _text(name)
+            if path in skip or (node := self._open(group, name, kind, 0)) is None:
+                continue
+            if path.count("/") >= MAX_NESTING or len(found) >= MAX_MEMBERS:
+                raise SourceError(
+                    f"{self.location} has groups nested over {MAX_NESTING} deep, or over {MAX_MEMBERS:,} members, "
+                    f"around {path[:100]!r}. A link may lead back to its own group: remove it."
+                )
+            found[path] = node
+            if is_group(node):
+                self._walk(node, path + "/", skip, found)
+
+    def _open(self, group: Any, name: bytes, kind: int, hops: int) -> Any:
+        if kind == h5l.TYPE_SOFT:
+            target = _text(group.id.links.get_val(name))
+            if hops < MAX_NESTING // 2 and (node := self.get(target, group, hops + 1)) is not None:
+                return node
+            raise self._refusal(group, name, f"a link to {target!r}, which leads nowhere")
+        if kind != h5l.TYPE_HARD:
+            raise self._refusal(group, name, f"a link into another file, {_text(group.id.links.get_val(name)[0])!r}")
+        member = h5o.open(group.id, name)
+        if isinstance(member, h5g.GroupID):
+            return h5py.Group(member)
+        if not isinstance(member, h5d.DatasetID):
+            return None  # A named type holds no data.
+        dataset = h5py.Dataset(member, readonly=True)
+        creation = member.get_create_plist()
+        if creation.get_layout() == h5d.VIRTUAL or creation.get_external_count():
+            raise self._refusal(group, name, "a dataset whose values lie elsewhere (virtual, or external storage)")
+        return dataset
+
+    def _refusal(self, group: Any, name: bytes, what: str) -> SourceError:
+        return SourceError(
+            f"In {self.location}, {posixpath.join(group.name, _text(name))!r} is {what}. "
+            "Only what the file itself holds is read: copy the values into it."
+        )
+
+
+def is_group(node: Any) -> bool:
+    return isinstance(node, h5py.Group)
+
+
+def is_dataset(node: Any) -> bool:
+    return isinstance(node, h5py.Dataset)
+
+
+def look_inside(candidate: Candidate) -> Hdf5File | None:
+    """The candidate as an HDF5 file, or None if it is something else. All formats share one opening."""
+    return candidate.shared(_open_candidate)
+
+
+def _open_candidate(candidate: Candidate) -> Hdf5File | None:
+    if not any(candidate.head.startswith(_SIGNATURE, start) for start in (0, 512)):
+        return None
+    return candidate.resources.enter_context(Hdf5File(candidate.location, candidate.info))
+
+
+def _open_on_disk(path: str) -> Any:
+    """Without a lock, which network disks often refuse, unless this process already holds the file with one."""
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError as error:
+        if "locking" not in str(error):
+            raise
+        return h5py.File(path, "r")
+
+
+def _small_span(node: Any) -> ByteSpan | None:
+    """Where a small dataset that is stored in one piece lies. Those of a group are worth fetching side by side."""
+    if not is_dataset(node) or (start := node.id.get_offset()) is None:
+        return None
+    return (start, start + size) if (size := node.id.get_storage_size()) <= SMALL_BYTES else None
+
+
+def _link(group: Any, name: bytes, kind: int, address: int) -> Link:
+    if kind == h5l.TYPE_EXTERNAL:
+        file, path = group.id.links.get_val(name)
+        return Link(external=(_text(file), _text(path)))
+    return Link(address if kind == h5l.TYPE_HARD else None)
+
+
+def _text(name: bytes) -> str:
+    return name.decode(errors="surrogateescape")

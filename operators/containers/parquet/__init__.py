@@ -1,0 +1,1 @@
+"""Parquet and Arrow files that are not ours, read in bounded memory."""

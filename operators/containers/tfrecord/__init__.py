@@ -1,0 +1,1 @@
+"""TFRecord files and their messages, read without TensorFlow."""

@@ -1,0 +1,1 @@
+"""Making the next snapshot, and giving up old ones."""

@@ -1,0 +1,135 @@
+"""The commit protocol: publish a snapshot by creating its file only if no one else has."""
+
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from ...errors import ExpiredError, StorageError
+from ...storage.failures import pauses
+from ...storage.location import in_parallel
+from ..files import reserve
+from ..files.store import CorpusFiles
+from ..index import history
+from ..index.index import Index
+from ..index.snapshot import Snapshot
+from ..shards.description import Shard
+from . import dates, ids
+from .capacity import evict
+from .draft import Draft
+
+T = TypeVar("T")
+
+
+class _DatedDraft(Draft):
+    """A draft that is to be committed. Its time may cost a request, so one that changes nothing never asks."""
+
+    def _read_clock(self) -> int:
+        return dates.commit_time(self.store, self.base)
+
+
+class Chain:
+    """A writer's end of the chain of snapshots. Open it before writing the shards that it is to commit."""
+
+    def __init__(self, store: CorpusFiles, *, create: bool = False) -> None:
+        self.store = store
+        self.snapshot = (history.latest_or_none(store) or self._create()) if create else history.latest(store)
+        self._store_checked = False
+        self._first_expiry = self.snapshot.expiry
+        history.pin(store, self.snapshot.version)
+
+    @property
+    def index(self) -> Index:
+        """The newest snapshot that this writer has seen."""
+        return Index(self.store, self.snapshot)
+
+    def refresh(self) -> Index:
+        self.snapshot = history.latest(self.store, self.snapshot)
+        history.pin(self.store, self.snapshot.version)
+        return self.index
+
+    def commit(self, operation: str, change: Callable[[Draft], T]) -> T:
+        """Publish what `change` does to a draft; if it does nothing, so does this.
+
+        After a lost race `change` runs again on the winner's snapshot, so it must decide from the draft alone.
+        """
+        waits = pauses(first=0.02, longest=2.0)
+        while True:
+            draft = _DatedDraft(self.store, self.refresh().snapshot)
+            try:
+                result = change(draft)
+                if draft.snapshot == draft.base:
+                    return result
+                if draft.time < draft.base.committed_at:
+                    dates.redate(draft)
+                evict(draft)
+                if operation != "rollback":  # What a version held can always be had again.
+                    ids.refuse_shared(draft)
+                self._check_not_collected(draft)
+                draft.save()
+                superseded = draft.superseded()
+            except ExpiredError:
+                if self.refresh().snapshot.expiry.covers(draft.base.version):
+                    continue  # The race was lost long ago.
+                raise
+            snapshot = replace(
+                draft.snapshot,
+                version=draft.base.version + 1,
+                commit_id=secrets.token_hex(16),
+                committed_at=draft.time,
+                operation=operation,
+                summary={**+draft.counts, **draft.details},
+            )
+            self._check_store()
+            self.snapshot = self._publish(snapshot)
+            history.pin(self.store, self.snapshot.version)
+            if self.snapshot.commit_id == snapshot.commit_id:
+                self.store.uncache(superseded)  # A long job would fill the cache with parts that nothing lists.
+                return result
+            time.sleep(next(waits))
+
+    def _check_not_collected(self, draft: Draft) -> None:
+        """`gc` lists files, commits its expiry, and then deletes. So only one since this chain opened can matter."""
+        expiry = draft.base.expiry
+
+        def is_condemned(shard: Shard) -> bool:
+            times = {file.name: file.modified for file in (self.store.root / f"shards/{shard.id}").files()}
+            return min(shard.begun, *(times.get(path, 0) for path in shard.files)) <= expiry.files_until
+
+        if expiry != self._first_expiry and any(in_parallel(is_condemned, draft.new_shards)):
+            raise ExpiredError(
+                f"Shards written to {self.store.root} expired before they were committed: the `gc` of version "
+                f"{expiry.version} took them for leftovers. They were not committed. Write them again, and give "
+                "`gc` a longer --older-than."
+            )
+
+    def _publish(self, snapshot: Snapshot) -> Snapshot:
+        """The snapshot that holds this version: ours, even if the reply was lost, or a rival's."""
+        data = snapshot.to_bytes()
+        try:
+            if history.snapshot_location(self.store, snapshot.version).create(data):
+                reserve.keep(self.store, len(data))
+                return snapshot
+            return history.load(self.store, snapshot.version)
+        except StorageError as error:
+            raise StorageError(
+                f"{error} Version {snapshot.version} may or may not have been committed; `rollmill log` tells."
+            ) from error
+
+    def _create(self) -> Snapshot:
+        return self._publish(
+            Snapshot(commit_id=secrets.token_hex(16), committed_at=dates.commit_time(self.store, None))
+        )
+
+    def _check_store(self) -> None:
+        """Some S3 servers ignore the condition on a write. Writing a snapshot again, unchanged, shows it."""
+        if self._store_checked or self.store.root.is_local:
+            return
+        first = history.snapshot_location(self.store, 0)
+        if first.create(first.read()):
+            raise StorageError(
+                f"The store behind {self.store.root} ignores If-None-Match, so writers could overwrite each other's "
+                "commits. Nothing was committed. Use a store that has conditional writes, such as S3 or MinIO."
+            )
+        self._store_checked = True

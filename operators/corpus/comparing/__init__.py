@@ -1,0 +1,1 @@
+"""Whether two episodes are the same, and how far apart if not."""

@@ -1,0 +1,1 @@
+"""The files of a corpus: names, checksums and caches."""

@@ -1,0 +1,1 @@
+"""Snapshots and the tables that they list."""

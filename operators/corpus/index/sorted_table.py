@@ -1,0 +1,211 @@
+"""A sorted table kept as immutable Parquet parts whose key ranges do not overlap.
+
+Each key has one row in one part, so reading needs no merge. A change rewrites the parts that it falls in.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..files.file_ref import FileRef, unique_name
+from ..files.parquet import from_parquet, to_parquet
+from ..files.store import CorpusFiles
+from .snapshot import TablePart
+
+MAX_PART_BYTES = 6 * 2**20  # Decoded.
+_TINY_PART_BYTES = 16 * 2**10  # Costs about as much to rewrite as the Parquet framing of a new part.
+_TIER_RATIO = 2
+
+
+@dataclass(frozen=True)
+class TableKind:
+    name: str
+    schema: pa.Schema
+    order: tuple[str, ...]  # The sort key, which is unique.
+    stats: Callable[[pa.Table], dict[str, Any]] = lambda rows: {}
+
+    def rows(self, records: Sequence[dict[str, Any]]) -> pa.Table:
+        return pa.Table.from_pylist(list(records), self.schema)
+
+    def key_at(self, rows: pa.Table, number: int) -> tuple[Any, ...]:
+        return tuple(rows[name][number].as_py() for name in self.order)
+
+
+@dataclass(frozen=True)
+class SortedTable:
+    store: CorpusFiles
+    kind: TableKind
+    parts: tuple[TablePart, ...]
+    unsaved: dict[str, pa.Table] = field(default_factory=dict)  # The rows of parts that have no file yet, by path.
+
+    def load(self, part: TablePart) -> pa.Table:
+        if part.file.path in self.unsaved:
+            return self.unsaved[part.file.path]
+        return self.store.cached(
+            part.file.path, lambda: from_parquet(self.store.read(part.file)).cast(self.kind.schema), _size
+        )
+
+    def scan(self) -> Iterator[pa.Table]:
+        return map(self.load, self.parts)
+
+    def read(self) -> pa.Table:
+        return self.concat(list(self.scan()))
+
+    def concat(self, tables: Sequence[pa.Table]) -> pa.Table:
+        return pa.concat_tables(tables) if tables else self.kind.schema.empty_table()
+
+    def parts_with(self, leading: Any) -> list[TablePart]:
+        """The parts that may hold rows whose first key column is `leading`."""
+        return [part for part in self.parts if part.first[0] <= leading <= part.last[0]]
+
+    def scan_with(self, leading: Any) -> Iterator[pa.Table]:
+        for rows in map(self.load, self.parts_with(leading)):
+            yield rows.filter(pc.equal(rows[self.kind.order[0]], leading))
+
+    def get(self, leading: Any) -> dict[str, Any] | None:
+        """The row with this key, in a table sorted by one column."""
+        return next((row for rows in self.scan_with(leading) for row in rows.to_pylist()), None)
+
+    def changed(self, put: pa.Table | None = None, remove: pa.Table | None = None) -> SortedTable:
+        """The table without the keys of `remove`, then with the rows of `put`. New parts wait for `saved`."""
+        marked = [_mark(rows, keep) for rows, keep in ((remove, False), (put, True)) if rows is not None and len(rows)]
+        if not marked:
+            return self
+        changes = self._latest_per_key(marked)
+
+        def key_at(number: int) -> tuple[Any, ...]:
+            return self.kind.key_at(changes, number)
+
+        result = _Parts(self)
+        numbers, done = range(len(changes)), 0
+        for part in self.parts:
+            start = bisect.bisect_left(numbers, part.first, lo=done, key=key_at)
+            stop = bisect.bisect_right(numbers, part.last, lo=start, key=key_at)
+            if start > done:
+                result.add(_kept(changes[done:start]))
+            if stop > start:
+                result.add(_kept(self._latest_per_key([_mark(self.load(part), True), changes[start:stop]])))
+                result.cut_after_group(key_at(stop - 1)[0])
+            else:
+                result.reuse(part)
+            done = stop
+        result.add(_kept(changes[done:]))
+        return result.finish()
+
+    def split_after(self, key: tuple[Any, ...]) -> SortedTable:
+        """The same rows, with parts of doubling sizes after `key`. Changes that advance from there then cost little."""
+        result = _Parts(self)
+        for part in self.parts:
+            if not part.first <= key < part.last:
+                result.reuse(part)
+                continue
+            rows = self.load(part)
+            start = bisect.bisect_right(range(len(rows)), key, key=partial(self.kind.key_at, rows))
+            result.add_part(rows[:start])
+            count = max(1, len(rows) * _TINY_PART_BYTES // _size(rows))
+            while start < len(rows):
+                result.add_part(rows[start : start + count])
+                start, count = start + count, _TIER_RATIO * count
+        return result.finish()
+
+    def saved(self) -> SortedTable:
+        """The same table with every part in a file."""
+
+        def save(part: TablePart) -> TablePart:
+            if (rows := self.unsaved.get(part.file.path)) is None:
+                return part
+            file = self.store.write(part.file.path, to_parquet(rows))
+            self.store.cached(file.path, lambda: rows, lambda rows: int(rows.get_total_buffer_size()))
+            return replace(part, file=file)
+
+        return SortedTable(self.store, self.kind, tuple(map(save, self.parts)))
+
+    def _latest_per_key(self, tables: list[pa.Table]) -> pa.Table:
+        rows = pa.concat_tables(tables).sort_by([(name, "ascending") for name in self.kind.order])  # A stable sort.
+        is_last = np.zeros(len(rows), bool)
+        is_last[-1] = True
+        for name in self.kind.order:
+            is_last[:-1] |= pc.not_equal(rows[name][:-1], rows[name][1:]).to_numpy()
+        return rows.filter(is_last)
+
+
+def _mark(rows: pa.Table, keep: bool) -> pa.Table:
+    return rows.append_column("_keep", pa.repeat(keep, len(rows)))
+
+
+def _kept(rows: pa.Table) -> pa.Table:
+    return rows.filter(rows["_keep"]).drop_columns("_keep")
+
+
+def _size(rows: pa.Table) -> int:
+    return int(rows.nbytes)
+
+
+class _Parts:
+    """Builds the new list of parts from left to right.
+
+    New rows absorb the part before them while it is not much larger. So sizes form tiers, and a row is rewritten a
+    logarithmic number of times.
+    """
+
+    def __init__(self, table: SortedTable) -> None:
+        self._table = replace(table, unsaved=dict(table.unsaved))
+        self._parts: list[TablePart] = []
+        self._open = table.concat([])
+        self._absorbs = True
+
+    def add(self, rows: pa.Table) -> None:
+        if _size(self._open) + _size(rows) > MAX_PART_BYTES:
+            self._close()
+        self._open = pa.concat_tables([self._open, rows])
+
+    def cut_after_group(self, leading: Any) -> None:
+        """End a part where the changed group (a dataset, say) ends, so that its next rows fall between parts."""
+        if len(self._table.kind.order) == 1:
+            return
+        inside = pc.sum(pc.less_equal(self._open[self._table.kind.order[0]], leading)).as_py() or 0
+        if _size(rest := self._open[inside:]) > _TINY_PART_BYTES:
+            self._open = self._open[:inside]
+            self._close()
+            self._open, self._absorbs = rest, False
+
+    def reuse(self, part: TablePart) -> None:
+        self._close()
+        self._parts.append(part)
+
+    def finish(self) -> SortedTable:
+        self._close()
+        paths = {part.file.path for part in self._parts}
+        unsaved = {path: rows for path, rows in self._table.unsaved.items() if path in paths}
+        return replace(self._table, parts=tuple(self._parts), unsaved=unsaved)
+
+    def _close(self) -> None:
+        rows, absorbs = self._open, self._absorbs
+        self._open, self._absorbs = self._table.concat([]), True
+        if not len(rows):
+            return
+        while absorbs and self._parts:
+            before, size = self._parts[-1].stats["decoded_bytes"], _size(rows)
+            if before > max(_TINY_PART_BYTES, _TIER_RATIO * size) or before + size > MAX_PART_BYTES:
+                break
+            rows = pa.concat_tables([self._table.load(self._parts.pop()), rows])
+        self.add_part(rows)
+
+    def add_part(self, rows: pa.Table) -> None:
+        if _size(rows) > MAX_PART_BYTES and len(rows) > 1:
+            self.add_part(rows[: len(rows) // 2])
+            self.add_part(rows[len(rows) // 2 :])
+            return
+        kind = self._table.kind
+        file = FileRef(f"index/{kind.name}/{unique_name()}.parquet", 0, "")
+        rows = self._table.unsaved[file.path] = rows.combine_chunks()
+        stats = {"decoded_bytes": _size(rows), **kind.stats(rows)}
+        self._parts.append(TablePart(file, len(rows), kind.key_at(rows, 0), kind.key_at(rows, len(rows) - 1), stats))

@@ -1,0 +1,1 @@
+"""Choosing episodes of a snapshot, and reading them."""

@@ -1,0 +1,125 @@
+"""One episode of a corpus."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+from ...display import video
+from ...errors import CorpusError, EpisodeError, NotFoundError, UsageError
+from ...model.columns import Column
+from ...model.episode import EpisodeData, nest
+from ...model.schema import is_under
+from ...options import Place, StorageOptions
+from ...storage import Location
+from ..index.index import Index
+from ..shards.reader import ShardReader
+
+
+class Episode:
+    """An episode's index entry, and its columns, which are read on demand."""
+
+    def __init__(self, index: Index, row: dict[str, Any]) -> None:
+        self._index, self._row = index, row
+        self.dataset: str = index.datasets[row["dataset"]].name
+        self.key: str = row["key"]
+        self.id = f"{self.dataset}/{self.key}"
+        self.num_steps: int = row["num_steps"]
+        self.seed: int | None = row["seed"]
+        self.instruction: str | None = row["instruction"]
+        self.total_reward: float | None = row["total_reward"]
+        self.success: bool | None = row["success"]
+        self.complete: bool | None = row["complete"]
+        self.splits: list[str] | None = row["splits"]
+
+    def __repr__(self) -> str:
+        return f"<Episode {self.id!r}: {self.num_steps} steps>"
+
+    def _repr_html_(self) -> str:
+        from ...display.notebook import episode_html
+
+        return episode_html(self.id, episode_data(self), self.total_reward)
+
+    @property
+    def _reader(self) -> ShardReader:
+        return ShardReader.of(self._index.store, self._index.shard(self._row["shard"]))
+
+    @cached_property
+    def _lengths(self) -> dict[str, int]:
+        return self._reader.lengths(self._row["slot"])
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        metadata: dict[str, Any] = json.loads(self._row["metadata"] or "{}")
+        if keys := self._row["shard_metadata"]:
+            large = self._reader.metadata(self._row["slot"])
+            metadata |= {key: large[key] for key in keys}
+        return metadata
+
+    def keys(self) -> list[str]:
+        """The names of the leaf columns."""
+        return list(self._lengths)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._lengths)
+
+    def __contains__(self, name: str) -> bool:
+        return any(is_under(column, name) for column in self._lengths)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.read(name)
+
+    def read(self, name: str, start: int | None = None, stop: int | None = None) -> Any:
+        """Rows `start:stop` of a column as NumPy, as a slice would give them. A prefix gives a dict or tuple."""
+        if not isinstance(name, str):
+            raise UsageError(
+                f"Expected a column's name, found {name!r:.80}. For some rows, use read(name, start, stop)."
+            )
+        if name not in self._lengths and name in self:
+            below = [column for column in self._lengths if is_under(column, name)]
+            return nest({column[len(name) + 1 :]: self.read(column, start, stop) for column in below})
+        column = self._column(name)
+        first, end, _ = slice(start, stop).indices(len(column))
+        try:
+            return column.read(first, max(first, end))
+        except (EpisodeError, CorpusError) as error:
+            raise type(error)(f"{self._index.store.root}, episode {self.id!r}, column {name!r}: {error}") from error
+
+    def save_video(
+        self,
+        path: Place,
+        cameras: str | Iterable[str] | None = None,
+        *,
+        fps: float | None = None,
+        storage_options: StorageOptions | None = None,
+    ) -> None:
+        """Write an MP4 of these cameras, or of all, side by side and with depth in colour, at the dataset's rate."""
+        metadata = self._index.datasets[self._row["dataset"]].record(self._index.store).metadata
+        names = [cameras] if isinstance(cameras, str) else list(cameras or ())
+        rate = video.frame_rate(metadata) if fps is None else fps
+        video.save_video(episode_data(self), Location.parse(path, storage_options), names, rate)
+
+    def _column(self, name: str) -> Column:
+        if name not in self._lengths:
+            near = difflib.get_close_matches(name, self._lengths, 1)
+            hint = f"Did you mean {near[0]!r}?" if near else f"It has {', '.join(self._lengths) or 'none'}."
+            raise NotFoundError(f"Episode {self.id!r} has no column {name!r}. {hint}")
+        return self._reader.column(self._row["slot"], name)
+
+
+def episode_data(episode: Episode) -> EpisodeData:
+    """A stored episode as input for a writer. Its columns are lazy, and encoded ones stay so."""
+    return EpisodeData(
+        episode.key,
+        {name: episode._column(name) for name in episode},
+        episode.num_steps,
+        episode.seed,
+        episode.instruction,
+        episode.metadata,
+        episode.success,
+        episode.complete,
+        None if episode.splits is None else tuple(episode.splits),
+    )

@@ -1,0 +1,105 @@
+"""What the shard list says about one shard."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from ...codecs.chunk import Codec
+from ...codecs.video import DepthScale
+from ...model.schema import ColumnType
+from ..files.file_ref import FileRef, unique_name
+
+TABLE, ARRAY = "table", "array"
+EPISODES_FILE, STEPS_FILE = "episodes.parquet", "steps.parquet"
+
+
+@dataclass(frozen=True)
+class ColumnStorage:
+    """How a column is kept. Episodes share a shard only if they agree on this."""
+
+    type: ColumnType
+    kind: str
+    codec: Codec | None = None
+    chunk: tuple[int, ...] | None = None
+    depth: DepthScale | None = None  # For video that holds depth as codes.
+
+    def describe(self) -> dict[str, Any]:
+        """For reports."""
+        codec = str(self.codec) if self.codec else "parquet"
+        lossy = bool(self.codec and self.codec.is_lossy)
+        shape = None if self.type.shape is None else list(self.type.shape)
+        chunk = None if self.chunk is None else list(self.chunk)
+        return {"dtype": self.type.dtype, "shape": shape, "codec": codec, "lossy": lossy, "chunk": chunk}
+
+    def to_plain(self) -> dict[str, Any]:
+        stored: dict[str, Any] = {"codec": self.codec and asdict(self.codec), "chunk": self.chunk}
+        stored["depth"] = self.depth and asdict(self.depth)
+        return {**asdict(self.type), "kind": self.kind, **{key: value for key, value in stored.items() if value}}
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> ColumnStorage:
+        return cls(
+            ColumnType(plain["dtype"], None if plain["shape"] is None else tuple(plain["shape"])),
+            plain["kind"],
+            Codec(**plain["codec"]) if "codec" in plain else None,
+            tuple(plain["chunk"]) if "chunk" in plain else None,
+            DepthScale(**plain["depth"]) if "depth" in plain else None,
+        )
+
+
+@dataclass(frozen=True)
+class ShardColumn:
+    storage: ColumnStorage
+    bytes: int
+    details: dict[str, Any]  # Whatever its kind of storage needs to read it, such as paths.
+
+
+@dataclass(frozen=True)
+class Shard:
+    id: str
+    episodes: int
+    columns: dict[str, ShardColumn]
+    files: dict[str, FileRef]  # By path within the shard.
+    footer: tuple[int, str]  # Size and checksum of the footer of steps.parquet, which pages' checksums leave out.
+    fill: tuple[int, int]  # Bytes of data and of metadata, as the writer counted them towards a full shard.
+    begun: float = math.inf  # Until it is committed: when a local disk got its first file, by that disk's clock.
+
+    @property
+    def bytes(self) -> int:
+        return sum(file.size for file in self.files.values())
+
+    def under_new_id(self) -> Shard:
+        """The same shard for another attempt to upload it.
+
+        `gc` may be about to delete what an earlier attempt left, and would take a file written over that one too.
+        """
+        id = unique_name()
+        files = {path: replace(file, path=f"shards/{id}/{path}") for path, file in self.files.items()}
+        return replace(self, id=id, files=files)
+
+    def to_row(self, dataset: int) -> dict[str, Any]:
+        description = {
+            "columns": {
+                name: {**column.storage.to_plain(), "bytes": column.bytes, "details": column.details}
+                for name, column in self.columns.items()
+            },
+            "files": {path: [file.size, file.checksum] for path, file in self.files.items()},
+            "footer": self.footer,
+            "fill": self.fill,
+        }
+        counts = {"episodes": self.episodes, "live": 0, "bytes": self.bytes}
+        return {"id": self.id, "dataset": dataset, **counts, "description": json.dumps(description)}
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> Shard:
+        description = json.loads(row["description"])
+        columns = {
+            name: ShardColumn(ColumnStorage.from_plain(plain), plain["bytes"], plain["details"])
+            for name, plain in description["columns"].items()
+        }
+        files = {path: FileRef(f"shards/{row['id']}/{path}", *facts) for path, facts in description["files"].items()}
+        return cls(row["id"], row["episodes"], columns, files, tuple(description["footer"]), tuple(description["fill"]))

@@ -1,0 +1,233 @@
+"""Where and how a writer stores each column."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias, TypeVar
+
+from ...codecs.chunk import COMPRESSORS, VIDEO, Codec, can_be_lossy
+from ...codecs.encoded import EncodedColumn
+from ...codecs.video import VideoColumn, can_encode
+from ...errors import UsageError
+from ...model.columns import Column
+from ...model.patterns import ALL, matches, parse_rules, rule_for
+from ...model.schema import MAX_ROW_BYTES, ColumnType, must_stay_exact
+from ...units import parse_size
+from .description import ARRAY, TABLE, ColumnStorage
+
+T = TypeVar("T")
+ChunkRule: TypeAlias = int | tuple[int, ...]  # A size in bytes, or lengths along the first axes.
+
+LOSSLESS = "lossless"
+DEFAULT_CHUNK_BYTES = 2_000_000
+_LARGEST_TABLE_ROW = 4096
+_LARGEST_CHUNK_BYTES = MAX_ROW_BYTES  # Each episode's last chunk is padded in memory.
+
+
+def parse_chunks(chunks: str | int | Sequence[int]) -> tuple[int, ...]:
+    """Lengths along the first axes, such as `64` or `1,96,96`. The other axes stay whole."""
+    if isinstance(chunks, Iterable) and not isinstance(chunks, str):
+        lengths = list(map(str, chunks))
+    else:
+        lengths = str(chunks).replace("x", ",").split(",")
+    if not lengths or not all(length.strip().isdecimal() and int(length) for length in lengths):
+        raise UsageError(f"Expected chunk lengths above zero such as 64 or 1,96,96; found {chunks!r}.")
+    return tuple(map(int, lengths))
+
+
+def check_one_way(ways: Mapping[str, Iterable[str]]) -> None:
+    """Refuse a pattern that is given to two of the options that choose chunks. `ways` has each option's patterns."""
+    flags: dict[str, str] = {}
+    for option, patterns in ways.items():
+        flag = "--" + option.replace("_", "-")
+        for pattern in patterns:
+            if flags.setdefault(pattern, flag) != flag:
+                raise UsageError(f"Give only one of {flags[pattern]} and {flag} for {pattern!r}.")
+
+
+def check_axes(name: str, shape: tuple[int, ...], rules: Mapping[str, object]) -> None:
+    """Refuse more chunk lengths than an array has axes, if they were given for it by name."""
+    lengths = rules.get(name)
+    if isinstance(lengths, tuple) and len(lengths) > len(shape):
+        raise UsageError(f"{name!r} has the shape {shape}, with fewer axes than the chunks {lengths}.")
+
+
+def chunk_for(rule: ChunkRule, row_shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    """The chunk that a rule asks for. It never exceeds a row's shape, and axes without a length stay whole."""
+    row_shape = tuple(max(1, size) for size in row_shape)
+    if isinstance(rule, tuple):
+        return (rule[0], *map(min, rule[1:], row_shape), *row_shape[len(rule) - 1 :])
+    return fit_chunk(row_shape, itemsize, rule)
+
+
+def fit_chunk(row_shape: tuple[int, ...], itemsize: int, target: int) -> tuple[int, ...]:
+    """A chunk of about `target` bytes. Time is cut first, and further axes only when one row is too large."""
+    for axis in range(len(row_shape) + 1):
+        length = target // max(1, itemsize * math.prod(row_shape[axis:]))
+        if length:
+            return (*[1] * axis, length, *row_shape[axis:])
+    return (1,) * (len(row_shape) + 1)
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "images": lambda text: Codec.parse(str(text), (LOSSLESS, "jpeg", "jpeg2000", VIDEO)),
+    "raw_images": lambda text: Codec.parse(str(text), (LOSSLESS, VIDEO)),
+    "compression": lambda text: Codec.parse(str(text), COMPRESSORS),
+    "chunk_size": parse_size,
+    "chunks": parse_chunks,
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    shard_size: int = 256_000_000
+    row_group_size: int | None = None  # Rows. By default a row group holds about 2 MB.
+    images: dict[str, Codec] = field(default_factory=dict)
+    raw_images: dict[str, Codec] = field(default_factory=dict)  # Lossless, for pictures that do not arrive encoded.
+    compression: dict[str, Codec] = field(default_factory=dict)
+    chunk_size: dict[str, int] = field(default_factory=dict)
+    chunks: dict[str, tuple[int, ...]] = field(default_factory=dict)
+
+    def updated(self, shard_size: int | str | None = None, row_group_size: int | None = None, **rules: Any) -> Layout:
+        """This layout with users' options on top. None leaves an option as it is."""
+        if row_group_size is not None and not (isinstance(row_group_size, int) and row_group_size > 0):
+            raise UsageError(f"Expected a row-group size of one row or more, found {row_group_size!r}.")
+        given = {name: parse_rules(rule, _PARSERS[name]) for name, rule in rules.items()}
+        merged: dict[str, Any] = {name: _on_top(getattr(self, name), newer) for name, newer in given.items()}
+        for way, other in (("chunks", "chunk_size"), ("chunk_size", "chunks")):  # A pattern has one or the other.
+            merged[other] = _without(merged.get(other, getattr(self, other)), given.get(way, {}))
+        check_one_way({way: given.get(way, {}) for way in ("chunks", "chunk_size")})
+        if shard_size is None:
+            shard_size = self.shard_size
+        return replace(
+            self,
+            shard_size=parse_size(shard_size),
+            row_group_size=row_group_size or self.row_group_size,
+            **merged,
+        )
+
+    @property
+    def chunk_rules(self) -> dict[str, ChunkRule]:
+        """Both ways to choose chunks as one table, so that the closer pattern wins whichever way it takes."""
+        return {**self.chunk_size, **self.chunks}
+
+    def remembered(self) -> dict[str, Any]:
+        """The lossless options that differ from the defaults, as `updated` takes them."""
+        raw_images = _on_top(self.raw_images, {p: c for p, c in self.images.items() if _is_exact(c)})
+        if not any(codec.name == VIDEO for codec in raw_images.values()):
+            raw_images = {}
+        rules: dict[str, Mapping[str, Any]] = {
+            "raw_images": raw_images,
+            "compression": self.compression,
+            "chunk_size": self.chunk_size,
+            "chunks": {pattern: ",".join(map(str, lengths)) for pattern, lengths in self.chunks.items()},
+        }
+        sizes = {name: getattr(self, name) for name in ("shard_size", "row_group_size")}
+        # Lists, because a snapshot sorts its keys and later patterns win.
+        listed = {name: [f"{pattern}={value}" for pattern, value in each.items()] for name, each in rules.items()}
+        return {name: value for name, value in (sizes | listed).items() if value and value != getattr(Layout(), name)}
+
+    def image_settings(self) -> dict[str, str]:
+        """`images` in a form that is equal for options that mean the same."""
+        settings = {pattern: str(codec.with_defaults()) for pattern, codec in self.images.items()}
+        return {ALL: LOSSLESS} | settings
+
+    def unmet_image_options(self, columns: Mapping[str, ColumnStorage]) -> Iterator[str]:
+        """Where `images` did less than a user may expect."""
+        for pattern in _specific(self.images):
+            if not any(matches(name, pattern) for name in columns):
+                yield f"The --images pattern {pattern!r} matches no column."
+        for name, storage in columns.items():
+            asked = rule_for(name, self.images)
+            stored = storage.codec and storage.codec.name
+            if asked and asked.name not in (LOSSLESS, stored) and storage.type.is_frame:
+                why = f"it is {storage.type}"
+                if can_be_lossy(storage.type):
+                    why = "it looks like depth or a mask"
+                yield f"{name!r} is not stored as {asked.name}: {why}."
+
+    def storage_for(self, name: str, column: Column) -> ColumnStorage:
+        """What arrives encoded stays as it is, unless an option says otherwise."""
+        type = column.type
+        if not type.is_fixed_size or not type.row_bytes or column.gaps or type.numpy_dtype.kind not in "biufc":
+            return ColumnStorage(type, TABLE)
+        codec = self._picture_codec(name, column)
+        if codec and codec.name != VIDEO:
+            return ColumnStorage(type, ARRAY, codec, (1, *(type.shape or ())))
+        if codec:
+            if isinstance(column, VideoColumn) and column.codec == codec:
+                return ColumnStorage(type, VIDEO, codec, depth=column.depth)
+            return ColumnStorage(type, VIDEO, codec)
+        chunk, asked = self._asked_chunk(name, type), rule_for(name, self.compression)
+        if isinstance(column, EncodedColumn) and column.codec.is_compressor:
+            chunk = chunk or column.grid.chunk
+            if asked is None or column.codec.satisfies(asked):
+                return ColumnStorage(type, ARRAY, column.codec, chunk)
+        if not chunk and not type.is_picture and type.row_bytes <= _LARGEST_TABLE_ROW:
+            return ColumnStorage(type, TABLE)
+        return ColumnStorage(type, ARRAY, (asked or Codec("zstd")).with_defaults(), chunk or self._default_chunk(type))
+
+    def _picture_codec(self, name: str, column: Column) -> Codec | None:
+        current: Codec | None = getattr(column, "codec", None)
+        if current and current.is_compressor:
+            current = None
+        asked = rule_for(name, self.images)
+        if asked is None and current is None:
+            asked = rule_for(name, self.raw_images)
+        if asked is None:
+            return current
+        if asked.name == LOSSLESS:
+            return None
+        fits = can_be_lossy(column.type)
+        if asked.name == VIDEO:
+            fits = can_encode(asked, column.type)
+        if fits and (name in self.images or not asked.is_lossy or not must_stay_exact(name)):
+            if current and current.satisfies(asked):
+                return current
+            return asked.with_defaults()
+        if name in self.images:
+            raise UsageError(
+                f"{name!r} is {column.type}, and {asked} takes uint8 pictures of at least 16 × 16 with 1 or 3 "
+                "channels last. Cast it first, or leave it lossless."
+            )
+        return current
+
+    def _asked_chunk(self, name: str, type: ColumnType) -> tuple[int, ...] | None:
+        """Options for all columns leave frames one to a chunk, and small columns in Parquet.
+
+        No rule fails on any column, since a remembered one would stop the writers of columns that it was not meant for.
+        """
+        shape, itemsize = type.shape or (), type.numpy_dtype.itemsize
+        is_tensor = not type.is_frame and type.row_bytes > _LARGEST_TABLE_ROW
+        rules = self.chunk_rules
+        if not is_tensor:
+            rules = _specific(rules)
+        asked = rule_for(name, rules)
+        if not asked:
+            return None
+        rows, *row = chunk_for(asked, shape, itemsize)
+        return (min(rows, _LARGEST_CHUNK_BYTES // (itemsize * math.prod(row))), *row)
+
+    def _default_chunk(self, type: ColumnType) -> tuple[int, ...]:
+        shape = type.shape or ()
+        if type.is_frame:
+            return (1, *shape)
+        return fit_chunk(shape, type.numpy_dtype.itemsize, DEFAULT_CHUNK_BYTES)
+
+
+def _is_exact(codec: Codec) -> bool:
+    return codec.name == LOSSLESS or not codec.is_lossy
+
+
+def _on_top(rules: Mapping[str, T], newer: Mapping[str, T]) -> dict[str, T]:
+    return _without(rules, newer) | dict(newer)
+
+
+def _without(rules: Mapping[str, T], patterns: Container[str]) -> dict[str, T]:
+    return {pattern: value for pattern, value in rules.items() if pattern not in patterns}
+
+
+def _specific(rules: Mapping[str, T]) -> dict[str, T]:
+    return _without(rules, [ALL])

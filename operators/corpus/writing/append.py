@@ -1,0 +1,97 @@
+"""Publishing batches exactly once: the ledger decides which of their rows still count."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...model.schema import merge_shapes
+from ..commits.draft import Draft
+from ..index.datasets import DatasetEntry
+from ..index.provenance import Row, with_labels_of
+from ..index.schemas import EPISODES, FAILED, LIVE, PAIRS, with_values
+from .batch import Batch
+from .replacement import Succession
+
+ADDED, REPLACED, KNOWN = "added", "replaced", "known"
+
+
+def append(
+    draft: Draft,
+    dataset: DatasetEntry,
+    batches: Sequence[Batch],
+    *,
+    at_end: bool = False,
+    succession: Succession | None = None,
+) -> Counter[str]:
+    """Add batches to a dataset. Counts each row as added, replaced, known (dropped), filtered or failed.
+
+    With `at_end`, the rows go after the dataset's last, and their positions only order them among themselves.
+    `succession` decides which stored rows give way, and takes the account of it.
+    """
+    dataset = draft.still_there(dataset)
+    rows = pa.concat_tables([batch.rows for batch in batches])
+    found = draft.find(dataset.id, rows["key"].to_pylist())
+    stored: dict[str, Row] = {row["key"]: row for row in found.drop_columns("added_at").to_pylist()}
+    succession = succession or Succession(draft, dataset.id)
+
+    outcomes: Counter[str] = Counter()
+    winners: dict[str, int] = {}
+    states = rows["state"].to_pylist()
+    columns = (rows[name].to_pylist() for name in ("key", "source_version", "num_steps"))
+    for number, (key, version, steps) in enumerate(zip(*columns, strict=True)):
+        old, state = stored.get(key), states[number]
+        if key in winners and states[winners[key]] != FAILED:
+            outcomes[KNOWN] += 1
+        elif old and not succession.gives_way(old, {"state": state, "source_version": version, "num_steps": steps}):
+            is_failure = state == FAILED and version != old["source_version"]
+            outcomes[FAILED if is_failure else KNOWN] += 1
+        else:
+            winners[key] = number
+            outcomes[_outcome(state, old)] += 1
+    if not winners:
+        return outcomes
+
+    new = _inherit(draft, succession, stored, rows.take(sorted(winners.values())))
+    new = with_values(new, dataset=dataset.id, added_at=draft.time)
+    if at_end:
+        positions = pa.array(draft.next_position(dataset.id) + np.arange(len(new)))
+        new = with_values(new.sort_by("position"), position=positions)
+    old_rows = found.filter(pc.is_in(found["key"], new["key"].combine_chunks()))
+    draft.replace_episodes(old_rows, new, [shard for batch in batches for shard in batch.shards])
+
+    record = dataset.record(draft.store)
+    shapes = record.shapes
+    for batch in batches:
+        shapes = merge_shapes(shapes, batch.shapes)
+    if shapes != record.shapes:
+        draft.put_datasets([draft.with_record(dataset, replace(record, shapes=shapes))])
+    draft.counts.update({outcome: count for outcome, count in outcomes.items() if outcome != KNOWN})
+    return outcomes
+
+
+def _outcome(state: str, old: Row | None) -> str:
+    if state != LIVE:
+        return state
+    if old and old["state"] == LIVE:
+        return REPLACED
+    return ADDED
+
+
+def _inherit(draft: Draft, succession: Succession, stored: dict[str, Row], rows: pa.Table) -> pa.Table:
+    """Pass the labels and pairs of the stored rows on to those that take their place."""
+    if not stored:
+        return rows
+    heirs = []
+    for row in rows.to_pylist():
+        old = stored.get(row["key"])
+        if old and succession.hand_over(old, row):
+            row = with_labels_of(old, row, draft.time)
+        heirs.append(row)
+    changed = [pair for id, pair in succession.changed_pairs.items() if id not in succession.dropped_pairs]
+    draft.put(PAIRS, PAIRS.rows(changed), remove=PAIRS.rows(list(succession.dropped_pairs.values())))
+    draft.counts["pairs_dropped"] += len(succession.dropped_pairs)
+    return EPISODES.rows(heirs)

@@ -1,0 +1,103 @@
+"""How an episode that was read again compares with the stored one, apart from the labels that it was given."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from enum import Enum, auto
+
+import numpy as np
+
+from ...errors import CorpusError, EpisodeError, ExpiredError, MissingFileError
+from ...model.columns import as_column
+from ...model.episode import EpisodeData
+from ...model.schema import shapes_of
+from ...storage import Location
+from ...storage.scratch import ScratchFolder
+from ..comparing.exact import column_difference, episode_differences
+from ..files.store import CorpusFiles
+from ..index.index import Index
+from ..index.provenance import Provenance, Row
+from ..reading.episode import Episode, episode_data
+from ..shards.layout import Layout
+from ..shards.reader import ShardReader
+from .batch import BatchWriter
+
+
+class Likeness(Enum):
+    SAME = auto()
+    LESS = auto()  # It lacks columns, or is only the beginning.
+    DIFFERENT = auto()
+
+
+def has_same_summary(row: Row, episode: EpisodeData) -> bool:
+    """The evidence that is left where values cannot be compared, as for a deleted episode."""
+    if (row["num_steps"], row["seed"]) != (episode.num_steps, episode.seed):
+        return False
+    before, now = row["total_reward"], episode.total_reward()
+    if before is None or now is None:
+        return before is now
+    return bool(np.isclose(before, now, equal_nan=True))  # A cast may have rounded the rewards.
+
+
+def likeness(index: Index, row: Row, episode: EpisodeData, layout: Layout) -> Likeness:
+    try:
+        return _likeness(episode_data(Episode(index, dict(row))), Provenance.of(row), episode, layout)
+    except (CorpusError, EpisodeError, ExpiredError, MissingFileError):
+        return Likeness.DIFFERENT  # A damaged shard is worth replacing, and a damaged source fails when it is copied.
+
+
+def _likeness(stored: EpisodeData, provenance: Provenance, episode: EpisodeData, layout: Layout) -> Likeness:
+    if stored.columns.keys() > episode.columns.keys():
+        return Likeness.LESS
+    lossy = _to_encode_lossily(episode, layout)
+    if episode.num_steps < stored.num_steps and _is_beginning(_without(episode, lossy), stored):
+        return Likeness.LESS
+    episode = replace(episode, **{name: getattr(stored, name) for name in provenance.labels})
+    episode, stored = (
+        replace(each, metadata={key: value for key, value in each.metadata.items() if key not in provenance.metadata})
+        for each in (episode, stored)
+    )
+    if episode_differences(_without(episode, lossy), _without(stored, lossy)):
+        return Likeness.DIFFERENT
+    if lossy and not _encodes_to(stored, episode, lossy, layout):
+        return Likeness.DIFFERENT
+    return Likeness.SAME
+
+
+def _to_encode_lossily(episode: EpisodeData, layout: Layout) -> set[str]:
+    names = set()
+    for name, column in episode.columns.items():
+        codec = layout.storage_for(name, as_column(column)).codec
+        if codec and codec.is_lossy and codec != getattr(column, "codec", None):
+            names.add(name)
+    return names
+
+
+def _without(episode: EpisodeData, names: set[str]) -> EpisodeData:
+    return replace(episode, columns={name: column for name, column in episode.columns.items() if name not in names})
+
+
+def _is_beginning(episode: EpisodeData, stored: EpisodeData) -> bool:
+    columns = {name: as_column(column) for name, column in episode.columns.items()}
+    names = shapes_of({name: column.type for name, column in columns.items()}).keys()  # Observations and actions.
+    steps = episode.num_steps
+    return names <= stored.columns.keys() and not any(
+        column_difference(columns[name].slice(0, steps), as_column(stored.columns[name]).slice(0, steps))
+        for name in names
+    )
+
+
+def _encodes_to(stored: EpisodeData, episode: EpisodeData, names: set[str], layout: Layout) -> bool:
+    """Lossy columns can be compared only once encoded, which is done on this machine's disk."""
+    if not names <= stored.columns.keys():
+        return False
+    scratch = ScratchFolder()
+    try:
+        store = CorpusFiles(Location.parse(scratch.path))
+        with BatchWriter(store, layout) as writer:
+            writer.add(_without(episode, episode.columns.keys() - names), 0)
+            (shard,) = writer.finish().shards
+        reader = ShardReader.of(store, shard)
+        return not any(column_difference(reader.column(0, name), as_column(stored.columns[name])) for name in names)
+    finally:
+        scratch.remove()

@@ -1,0 +1,275 @@
+"""The one rule for what may replace or remove an episode.
+
+An episode gives way only to a whole read of other content. Its labels and votes pass to what replaces it. Whatever
+would cost more than that needs `prune` or an overwrite, and is counted. A task that has read an episode again applies
+`Terms.judge`, and the commit applies `Succession`.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...model.episode import EpisodeData
+from ..index.index import Index
+from ..index.provenance import Provenance, Row
+from ..index.schemas import (
+    DELETED,
+    EPISODES,
+    EVICTED,
+    FAILED,
+    FILTERED,
+    LIVE,
+    PAIR_SIDES,
+    PAIRS,
+    UNSETTLED,
+    live,
+    with_values,
+)
+from ..shards.layout import Layout
+from .likeness import Likeness, has_same_summary, likeness
+
+Span: TypeAlias = Callable[[int, int], tuple[int, int]]
+
+LOSSES = ("deletions", "labels", "pairs", "edits")
+_OUTDATED = "outdated:"  # Leads the source version of each row that an overwrite has yet to replace.
+_MOST_REMOVED = 0.1  # Of a dataset's episodes, without `prune`.
+
+
+class RereadVerdict(Enum):
+    """What a second read of a key means for its row."""
+
+    REPLACE = "the same episode, with new content"
+    OTHER = "another episode under the same key, which inherits nothing"
+    SAME = "nothing but the source's version has changed"
+
+
+class Kept(Enum):
+    """Why an episode stays although its source no longer agrees with it."""
+
+    LESS = "The source lacks chunks, columns or steps of it. If that is meant, use --prune."
+    EDITED = "Its source has changed, but its steps were edited or re-encoded here. To replace it, use --overwrite."
+    VOTED = "Its length has changed, and votes refer to some of its steps. To give those up, use --prune."
+    CURATED = "The source no longer gives it, but it has labels, edits or votes. To remove it, use --prune."
+    MANY = "The source no longer gives over a tenth of the dataset. If that is meant, use --prune."
+    HIDDEN = "The source is damaged, and may still hold it. Mend the source."
+    UNREPLACED = "Some of the episodes that are to replace it failed. Mend them, or use --prune."
+
+
+def is_outdated(row: Row) -> bool:
+    return str(row["source_version"]).startswith(_OUTDATED)
+
+
+def version_of(row: Row) -> str | None:
+    """The version of the source that the row was read from."""
+    return (row["source_version"] or "").removeprefix(_OUTDATED) or None
+
+
+def outdated_rows(rows: pa.Table) -> pa.Table:
+    return rows.filter(pc.starts_with(rows["source_version"], _OUTDATED))
+
+
+def count_outdated(index: Index) -> Counter[str]:
+    """By dataset, the episodes that an unfinished overwrite has yet to replace."""
+    counts: Counter[str] = Counter()
+    for rows in index.table(EPISODES).scan():
+        counts.update(index.datasets[id].name for id in live(outdated_rows(rows))["dataset"].to_pylist())
+    return counts
+
+
+def as_outdated(rows: pa.Table) -> pa.Table:
+    versions = as_current(rows)["source_version"].fill_null("")
+    return with_values(rows, source_version=pc.binary_join_element_wise(_OUTDATED, versions, ""))
+
+
+def as_current(rows: pa.Table) -> pa.Table:
+    versions = pc.replace_substring_regex(rows["source_version"], f"^{_OUTDATED}", "")
+    return with_values(rows, source_version=pc.if_else(pc.equal(versions, ""), None, versions))
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a job may do to a dataset's stored episodes, and how they relate to those that it reads."""
+
+    prune: bool = False
+    positional_keys: bool = False
+    other_source: bool = False  # The outdated rows came from another place.
+    other_settings: bool = False  # They were made with other options.
+    cut: frozenset[str] = frozenset()  # Outdated keys that live on as pieces. They come back whole.
+
+    @property
+    def mixes(self) -> bool:
+        """Whether outdated episodes are of another kind than their replacements."""
+        return self.other_source or self.other_settings
+
+    def trusts_key(self, old: Row, version: str) -> bool:
+        """Whether the key is sure to name the episode that it named before."""
+        if version_of(old) == version:
+            return True
+        return not self.positional_keys and not (self.other_source and is_outdated(old))
+
+    def spares(self, old: Row, version: str, absent: Sequence[str], *, shows_less: bool) -> bool:
+        """Whether a live episode stays because this read of it is not known to be as full as the stored one."""
+        if self.prune or version_of(old) == version:
+            return False
+        return shows_less or not set(Provenance().lacking(absent).absent) <= set(Provenance.of(old).absent)
+
+    def judge(
+        self, index: Index, old: Row, episode: EpisodeData, version: str, absent: Sequence[str], layout: Layout
+    ) -> RereadVerdict | Kept:
+        """What becomes of a row, now that its key was read again, less the `absent` parts."""
+        redone, trusted = is_outdated(old), self.trusts_key(old, version)
+        if old["key"] in self.cut:
+            return RereadVerdict.OTHER
+        if old["state"] == DELETED or (old["state"] == EVICTED and not redone):
+            if has_same_summary(old, episode):
+                return RereadVerdict.SAME
+            return RereadVerdict.OTHER
+        if old["state"] != LIVE or version_of(old) == version:
+            return RereadVerdict.REPLACE
+
+        provenance, found = Provenance.of(old), None
+        if not (redone and self.other_settings):
+            found = likeness(index, old, episode, layout)
+        if found is Likeness.SAME and redone:
+            return RereadVerdict.REPLACE
+        if found is Likeness.SAME:
+            return RereadVerdict.SAME
+        if self.spares(old, version, absent, shows_less=found is Likeness.LESS and (trusted or not redone)):
+            return Kept.LESS
+        if provenance.steps and not redone:
+            return Kept.EDITED
+        values_tell = found is not None and not provenance.steps
+        if trusted or (not values_tell and has_same_summary(old, episode)):
+            return RereadVerdict.REPLACE
+        return RereadVerdict.OTHER
+
+
+class Succession:
+    """One commit's decisions about a dataset's stored episodes, with its account of them.
+
+    `others` are the keys that now name other episodes than their rows do. `span` says where the job's transforms put
+    a range of the source's steps.
+    """
+
+    def __init__(
+        self, index: Index, dataset: int, *, prune: bool = False, others: Container[str] = (), span: Span | None = None
+    ) -> None:
+        self._span = span
+        self._index, self._dataset, self._prune, self._others = index, dataset, prune, others
+        self.kept: dict[str, Kept] = {}
+        self.lost: Counter[str] = Counter()  # By the names in LOSSES.
+        self.carried: list[str] = []  # Keys whose labels or votes now describe new content.
+        self.dropped_pairs: dict[int, dict[str, Any]] = {}
+        self.changed_pairs: dict[int, dict[str, Any]] = {}
+
+    def gives_way(self, old: Row, new: Row) -> bool:
+        """A settled key gives way only to a changed source, and an episode only to an episode."""
+        if old["state"] in UNSETTLED:
+            return new["state"] != FAILED or not old["edited"]  # A lost episode's labels wait for it.
+        if new["state"] == FAILED or new["source_version"] is None:
+            return False
+        if old["source_version"] in (None, new["source_version"]):
+            return False
+        if old["state"] == DELETED:
+            return old["key"] in self._others
+        if old["state"] == EVICTED:
+            return is_outdated(old)
+        if old["state"] == FILTERED:
+            return True
+        if new["state"] != LIVE:
+            return False
+        if is_outdated(old):
+            return True
+        if Provenance.of(old).steps:
+            self.kept[old["key"]] = Kept.EDITED
+        elif not self._prune and any(self._moved(pair, old, new) is None for pair in self._pairs_of(old)):
+            self.kept[old["key"]] = Kept.VOTED
+        return old["key"] not in self.kept
+
+    def hand_over(self, old: Row, new: Row) -> bool:
+        """Move the pairs of a row that gives way. Says whether the new row is the same episode, and gets its labels."""
+        if old["key"] in self._others or new["state"] != LIVE:
+            self.give_up(old)
+            return False
+        if old["state"] == LIVE:
+            provenance = Provenance.of(old)
+            self.lost["edits"] += provenance.steps
+            if not is_outdated(old) and (provenance.has_labels or self._pairs_of(old)):
+                self.carried.append(old["key"])
+        for pair in self._pairs_of(old):
+            moved = self._moved(self.changed_pairs.get(pair["id"], pair), old, new)
+            if moved is None:
+                self._drop(pair)
+            elif moved != pair:
+                self.changed_pairs[pair["id"]] = moved
+        return True
+
+    def give_up(self, old: Row) -> None:
+        """Count what goes with a row."""
+        if old["state"] == DELETED and old["reason"] is None:
+            self.lost["deletions"] += 1
+        if old["state"] == LIVE:
+            provenance = Provenance.of(old)
+            self.lost["labels"] += provenance.has_labels
+            self.lost["edits"] += provenance.steps
+        for pair in self._pairs_of(old):
+            self._drop(pair)
+
+    def removable(self, rows: Sequence[Row], episodes: int) -> list[Row]:
+        """Which of the rows that a source no longer gives may go, from a dataset of so many episodes."""
+        too_many = sum(row["state"] == LIVE for row in rows) > max(1, _MOST_REMOVED * episodes)
+        going = []
+        for row in rows:
+            if row["state"] == DELETED:
+                continue  # It stays known, in case it returns.
+            if self._prune or not (too_many or row["edited"] or self._pairs_of(row)):
+                going.append(row)
+            elif row["state"] == LIVE and too_many:
+                self.kept[row["key"]] = Kept.MANY
+            elif row["state"] == LIVE:
+                self.kept[row["key"]] = Kept.CURATED
+        return going
+
+    def _drop(self, pair: dict[str, Any]) -> None:
+        self.lost["pairs"] += pair["id"] not in self.dropped_pairs
+        self.dropped_pairs[pair["id"]] = pair
+
+    def _moved(self, pair: dict[str, Any], old: Row, new: Row) -> dict[str, Any] | None:
+        """A vote on a whole episode holds at any length; one on some steps, only if it is known where they went."""
+        moved, before, now = dict(pair), old["num_steps"], new["num_steps"]
+        for side in PAIR_SIDES:
+            if (pair["dataset" + side], pair["key" + side]) != (self._dataset, old["key"]) or before == now:
+                continue
+            steps = pair["start" + side], pair["stop" + side]
+            if steps == (0, before):
+                steps = 0, now
+            elif self._span and is_outdated(old) and self._span(0, before) == (0, now):
+                steps = self._span(*steps)
+            else:
+                return None
+            if steps[0] == steps[1]:
+                return None
+            moved["start" + side], moved["stop" + side] = steps
+        return moved
+
+    def _pairs_of(self, row: Row) -> Sequence[dict[str, Any]]:
+        if row["state"] != LIVE:
+            return ()
+        return self._pairs.get(row["key"], ())
+
+    @cached_property
+    def _pairs(self) -> dict[str, list[dict[str, Any]]]:
+        pairs = defaultdict(list)
+        for rows in self._index.table(PAIRS).scan():
+            for side in PAIR_SIDES:
+                for pair in rows.filter(pc.equal(rows["dataset" + side], self._dataset)).to_pylist():
+                    pairs[pair["key" + side]].append(pair)
+        return pairs

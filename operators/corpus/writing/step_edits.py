@@ -1,0 +1,183 @@
+"""Changes to the steps of episodes. Each writes the episodes that it touches into new shards."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...errors import ConflictError, EpisodeError, NotFoundError, UsageError
+from ...model.columns import Array, Column, LazyColumn, Values, as_column
+from ...model.episode import EpisodeData, exact_array
+from ...model.schema import TEXT, ColumnType
+from ..commits.draft import Draft
+from ..index.datasets import is_valid_name
+from ..index.index import Index
+from ..index.provenance import as_edited
+from ..index.schemas import DELETED, EPISODES, with_values
+from ..reading.flat_index import FlatIndex, StepIndex
+from ..reading.selection import Selection
+from ..shards.description import Shard
+from ..shards.layout import Layout
+from ..shards.reader import ShardReader
+from .batch import BatchWriter
+from .edits import unchanged
+
+_SUMMARIES: dict[str, Callable[[EpisodeData], float | bool | None]] = {
+    "total_reward": EpisodeData.total_reward,
+    "success": EpisodeData.is_success,
+    "complete": EpisodeData.is_complete,
+}
+
+
+@dataclass(frozen=True)
+class EpisodeRewrite:
+    """Ledger rows as they were seen, and the stored episodes that are to take their place."""
+
+    seen: pa.Table
+    rows: pa.Table
+    shards: list[Shard]
+
+
+def assign(index: Index, steps: StepIndex, columns: Mapping[str, Any]) -> EpisodeRewrite:
+    """Each column's values are broadcast to the steps, as NumPy would."""
+    selection = Selection.all(index)
+    flat = FlatIndex.of(selection)
+    numbers = flat.numbers(steps)
+    touched = list(flat.by_episode(numbers))
+    seen = selection.take(np.array([place for place, _, _ in touched], int)).rows()
+    given = {name: exact_array(name, values) for name, values in columns.items()}
+
+    def episodes() -> Iterator[tuple[EpisodeData, dict[str, Any], str | None]]:
+        for row, (_, rows, positions) in zip(seen.to_pylist(), touched, strict=True):
+            old, metadata = _stored(index, row)
+            new = replace(old, columns=dict(old.columns))
+            for name, values in given.items():
+                if name not in old.columns:
+                    raise NotFoundError(f"Episode {old.key!r} has no column {name!r}. It has {', '.join(old.columns)}.")
+                column = as_column(old.columns[name])
+                new.columns[name] = _patched(column, rows, _fitted(name, values, column.type, numbers.shape, positions))
+            for name, summary in _SUMMARIES.items():  # A label stays unless the steps now say otherwise.
+                if (value := summary(new)) != summary(old):
+                    row[name] = value
+            yield new, row, metadata
+
+    return _write(index, seen, episodes())
+
+
+def _fitted(name: str, values: Array, type: ColumnType, shape: tuple[int, ...], positions: Array) -> Array:
+    """The rows at `positions` of the values, once those are broadcast. Only a float's precision may be lost."""
+    if type.shape is None:
+        raise UsageError(f"{name!r} varies in shape from step to step, so it cannot be assigned to.")
+    try:
+        spread = np.broadcast_to(values, (*shape, *type.shape))
+    except ValueError:
+        raise EpisodeError(
+            f"Expected values for {name!r} that broadcast to {(*shape, *type.shape)}; found shape {values.shape}."
+        ) from None
+    rows = spread[np.unravel_index(positions, shape)] if shape else spread[None]
+    kind, wanted = rows.dtype.kind, type.numpy_dtype.kind
+    if kind in "biuf" and wanted in "biufc":
+        with np.errstate(all="ignore"):
+            cast = rows.astype(type.numpy_dtype)
+        if (np.isfinite(cast) == np.isfinite(rows)).all() if wanted in "fc" else (cast == rows).all():
+            return cast
+    elif kind == wanted or (kind, wanted) == ("S", "O"):
+        return rows.astype(type.numpy_dtype)
+    raise EpisodeError(f"{name!r} is {type}, which cannot hold these {rows.dtype} values. Cast them first.")
+
+
+def _patched(column: Column, rows: Array, values: Array) -> Column:
+    """It is not encoded, so pictures are stored without loss, and read back as they were assigned."""
+
+    def read(start: int, stop: int) -> Values:
+        block: Any = column.read(start, stop)
+        block = block.astype(np.result_type(block, values) if column.type.dtype == TEXT else block.dtype)
+        inside = (start <= rows) & (rows < stop)
+        block[rows[inside] - start] = values[inside]
+        patched: Array = block
+        return patched
+
+    return LazyColumn(column.type, len(column), read, gaps=column.gaps)
+
+
+def cut(index: Index, start: int | None, stop: int | None) -> EpisodeRewrite:
+    """Take out a range of steps. What is left of an episode before and after it become episodes with new keys."""
+    selection = Selection.all(index)
+    flat = FlatIndex.of(selection)
+    spans = list(flat.spans(*slice(start, stop).indices(len(flat))[:2]))
+    seen = selection.take(np.array([place for place, _, _ in spans], int)).rows()
+
+    def episodes() -> Iterator[tuple[EpisodeData, dict[str, Any], str | None]]:
+        for number in sorted({0, len(spans) - 1}) if spans else ():
+            (row,), (_, low, high) = seen.slice(number, 1).to_pylist(), spans[number]
+            for first, end in ((0, low), (high, row["num_steps"])):
+                if first < end:
+                    whole, metadata = _stored(index, row)
+                    yield *_remainder(whole, row, first, end), metadata
+
+    return _write(index, seen, episodes())
+
+
+def _remainder(whole: EpisodeData, row: dict[str, Any], start: int, stop: int) -> tuple[EpisodeData, dict[str, Any]]:
+    steps, digits = whole.num_steps, len(str(whole.num_steps))
+    key = f"{whole.key}[{start:0{digits}}:{stop:0{digits}}]"  # Padded, as pieces share a position and sort by key.
+    if not is_valid_name(key):
+        raise UsageError(f"The key of episode {whole.key!r:.80} is too long to name a piece of it.")
+    columns = {name: as_column(c).slice(start, stop + len(c) - steps) for name, c in whole.columns.items()}
+    piece = EpisodeData(key, dict(columns), stop - start)
+    facts: dict[str, Any] = {name: summary(piece) for name, summary in _SUMMARIES.items()}
+    if stop == steps:  # Labels that the steps did not give describe how the episode ended.
+        facts |= {name: row[name] for name in ("success", "complete") if row[name] != _SUMMARIES[name](whole)}
+    seed = None if start else row["seed"]  # It leads to the first observation only.
+    return piece, row | facts | {"key": key, "num_steps": stop - start, "seed": seed, "source_version": None}
+
+
+def _stored(index: Index, row: Mapping[str, Any]) -> tuple[EpisodeData, str | None]:
+    return ShardReader.of(index.store, index.shard(row["shard"])).data(row["slot"])
+
+
+def _write(
+    index: Index, seen: pa.Table, episodes: Iterable[tuple[EpisodeData, dict[str, Any], str | None]]
+) -> EpisodeRewrite:
+    layout, writers = Layout().updated(**index.snapshot.layout), dict[int, BatchWriter]()
+    try:
+        for episode, row, metadata in episodes:
+            if row["dataset"] not in writers:
+                shapes = index.datasets[row["dataset"]].record(index.store).shapes
+                writers[row["dataset"]] = BatchWriter(index.store, layout, shapes)
+            writers[row["dataset"]].put(episode, row, metadata)
+        batches = [writer.finish() for writer in writers.values()]
+    finally:
+        for writer in writers.values():
+            writer.discard()
+    rows = index.table(EPISODES).concat([batch.rows for batch in batches])
+    return EpisodeRewrite(seen, rows, [shard for batch in batches for shard in batch.shards])
+
+
+def apply_assigned(draft: Draft, rewrite: EpisodeRewrite, revision: int) -> None:
+    old = unchanged(draft, rewrite.rows)
+    new = as_edited(with_values(rewrite.rows, position=old["position"]), old, revision, steps=True)
+    draft.replace_episodes(old, new, rewrite.shards)
+    draft.counts["assigned"] += len(new)
+
+
+def apply_cut(draft: Draft, rewrite: EpisodeRewrite, revision: int) -> None:
+    old = unchanged(draft, rewrite.seen)
+    if len(taken := draft.rows_like(rewrite.rows)):
+        raise ConflictError(
+            f"A piece of a cut episode would get the key {taken['key'][0].as_py()!r}, which {draft.store.root} "
+            "already has. Nothing was changed. Cut at another step."
+        )
+    draft.retire(old, DELETED, "cut")
+    draft.replace_episodes(old[:0], as_edited(rewrite.rows, rewrite.rows, revision, steps=True), rewrite.shards)
+    draft.counts["pieces"] += len(rewrite.rows)
+    draft.counts["steps_removed"] += _steps(old) - _steps(rewrite.rows)
+
+
+def _steps(rows: pa.Table) -> int:
+    return int(pc.sum(rows["num_steps"]).as_py() or 0)

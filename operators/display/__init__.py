@@ -1,0 +1,1 @@
+"""Episodes as people look at them: colours, videos and notebook cells."""

@@ -1,0 +1,73 @@
+"""An episode's cameras, and a video of them."""
+
+from __future__ import annotations
+
+import math
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from ..codecs.video import VideoColumn, write_mp4
+from ..codecs.video.encoder import DEFAULT_FPS
+from ..errors import EpisodeError, UsageError
+from ..model.columns import Array, Column, LazyColumn, as_column
+from ..model.episode import EpisodeData
+from ..model.schema import ColumnType, is_under
+from ..storage import Location
+from .colours import COLOUR, Display
+
+_MOST_IN_A_ROW = 3
+
+
+def cameras(episode: EpisodeData) -> dict[str, Column]:
+    columns = {name: as_column(column) for name, column in episode.columns.items()}
+    return {name: c for name, c in columns.items() if c.type.is_frame and c.type.numpy_dtype.kind in "biuf" and len(c)}
+
+
+def frame_rate(dataset_metadata: dict[str, Any]) -> float | None:
+    fps = dataset_metadata.get("fps")
+    return fps if isinstance(fps, int | float) and 0 < fps < math.inf else None
+
+
+def save_video(episode: EpisodeData, target: Location, names: list[str] | None, fps: float | None) -> None:
+    if fps is not None and not 0 < fps < math.inf:
+        raise UsageError(f"Expected a frame rate above zero, found {fps}.")
+    if PurePosixPath(target.name).suffix.lower() not in ("", ".mp4"):
+        raise UsageError(f"The video is an MP4 file, so expected a name ending in .mp4; found {target.name!r}.")
+    found = cameras(episode)
+    if not found:
+        raise EpisodeError(f"Episode {episode.key!r} has no pictures to make a video of. Record it with a camera.")
+    for name in names or ():
+        if not any(is_under(camera, name) for camera in found):
+            raise UsageError(f"Episode {episode.key!r} has no camera {name!r}. It has {', '.join(found)}.")
+    chosen = {camera: found[camera] for name in names or found for camera in found if is_under(camera, name)}
+    target.remove_attempts()
+    with target.writing() as path:
+        write_mp4(_tiled(chosen), path, fps or DEFAULT_FPS, playable=True)
+
+
+def _tiled(columns: dict[str, Column]) -> Column:
+    """The cameras in a grid, at one height. One that ends a row early holds its last frame."""
+    tiles = [(column, Display.of(name, column)) for name, column in columns.items()]
+    if len(tiles) == 1 and isinstance(tiles[0][0], VideoColumn) and tiles[0][1].kind == COLOUR:
+        return tiles[0][0]  # Its packets can be copied.
+    height = max(display.height for _, display in tiles)
+    widths = [display.width * height // display.height for _, display in tiles]
+    across = len(tiles) if len(tiles) <= _MOST_IN_A_ROW else math.ceil(math.sqrt(len(tiles)))
+    width = max(sum(widths[first : first + across]) for first in range(0, len(tiles), across))
+    shape = (height * math.ceil(len(tiles) / across), width, 3)
+
+    def read(start: int, stop: int) -> Array:
+        frames = np.zeros((stop - start, *shape), np.uint8)
+        for number, (column, display) in enumerate(tiles):
+            rows = np.minimum(np.arange(start, stop), len(column) - 1)
+            rgb = display.to_rgb(np.asanyarray(column.read(int(rows[0]), int(rows[-1]) + 1)))[rows - rows[0]]
+            if display.height != height:
+                rgb = rgb.take(np.arange(height) * display.height // height, 1)
+                rgb = rgb.take(np.arange(widths[number]) * display.width // widths[number], 2)
+            top, left = number // across * height, sum(widths[number - number % across : number])
+            frames[:, top : top + height, left : left + widths[number]] = rgb
+        return frames
+
+    return LazyColumn(ColumnType("uint8", shape), max(map(len, columns.values())), read)

@@ -1,0 +1,1 @@
+"""Making, seeding and replaying environments."""

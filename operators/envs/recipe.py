@@ -1,0 +1,177 @@
+"""Making an environment, and describing it for a dataset."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from ..errors import EpisodeError, RollmillError, UsageError, UserCodeError, describe
+from ..model.json_values import to_plain
+from ..model.spaces import AnySpace, space_to_plain
+from ..options import UserCode
+from ..user_code import loading
+
+AnyEnv = gym.Env[Any, Any]
+
+
+def describe_environment(
+    spaces: tuple[AnySpace, AnySpace], spec: dict[str, Any] | None, env_metadata: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A dataset's metadata."""
+    fps = env_metadata.get("render_fps")
+    if not (isinstance(fps, int | float | np.number) and 0 < fps < 1e9):
+        fps = None
+    metadata = {
+        "observation_space": space_to_plain(spaces[0]),
+        "action_space": space_to_plain(spaces[1]),
+        "env_spec": spec,
+        "fps": fps,
+    }
+    return {key: to_plain(value) for key, value in metadata.items() if value is not None}
+
+
+def describe_spec(spec: EnvSpec | None) -> dict[str, Any] | None:
+    """A spec as plain values. `EnvSpec.to_json` would refuse it whole for one argument that is not JSON."""
+    if spec is None:
+        return None
+    return {
+        "id": spec.id,
+        "entry_point": spec.entry_point and loading.name_of(spec.entry_point),
+        "reward_threshold": spec.reward_threshold,
+        "nondeterministic": spec.nondeterministic,
+        "max_episode_steps": spec.max_episode_steps,
+        **plain_arguments(spec.kwargs),
+        "additional_wrappers": [
+            {"name": wrapper.name, "entry_point": wrapper.entry_point, **plain_arguments(wrapper.kwargs or {})}
+            for wrapper in spec.additional_wrappers
+        ],
+    }
+
+
+def plain_arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that are JSON and hold no secret, and the names of the others."""
+    stored = {}
+    for key, value in kwargs.items():
+        with contextlib.suppress(EpisodeError):
+            plain = loading.hide_secrets(to_plain(value), key)
+            if not holds_hidden(plain):
+                stored[key] = plain
+    left_out = [key for key in kwargs if key not in stored]
+    if left_out:
+        return {"kwargs": stored, "kwargs_left_out": left_out}
+    return {"kwargs": stored}
+
+
+def holds_hidden(plain: Any) -> bool:
+    return loading.HIDDEN in json.dumps(plain)
+
+
+@dataclass(frozen=True)
+class EnvRecipe:
+    """How to make an environment, in this process or another."""
+
+    env: UserCode  # A Gymnasium id, `module:Id`, `module:factory` or a callable.
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    wrappers: Sequence[UserCode] = ()  # Each `module:attribute`, that with `=JSON` arguments, or a callable.
+    max_steps: int | None = None
+    spec: EnvSpec | None = None  # Travels with the recipe, as workers lack what was registered in this process.
+
+    @property
+    def name(self) -> str:
+        if self.spec:
+            return self.spec.id
+        return loading.name_of(getattr(self.env, "func", self.env)).rpartition(":")[2].rpartition(".")[2]
+
+    @property
+    def has_step_limit(self) -> bool:
+        """Whether its episodes are cut off, as far as is known without making it."""
+        return bool(self.max_steps or self.kwargs.get("max_episode_steps", self.spec and self.spec.max_episode_steps))
+
+    def checked(self) -> EnvRecipe:
+        """Find everything that it names, without making the environment."""
+        if not isinstance(self.env, str) and (not callable(self.env) or isinstance(self.env, gym.Env)):
+            raise UsageError(f"Expected an environment's id or a function that makes one, found {self.env!r:.80}.")
+        if self.max_steps is not None and self.max_steps < 1:
+            raise UsageError(f"Expected --max-steps of 1 or more, found {self.max_steps}.")
+        for wrapper in self.wrappers:
+            _load_wrapper(wrapper)
+        found = self._find()
+        if isinstance(found, EnvSpec):
+            return replace(self, spec=found)
+        return self
+
+    def _find(self) -> EnvSpec | Callable[..., Any]:
+        if callable(self.env):
+            return self.env
+        module, _, id = self.env.rpartition(":")
+        if module and id.replace(".", "_").isidentifier() and id not in gym.registry:
+            try:
+                factory = loading.load(self.env, "environment")
+                if id not in gym.registry:  # Importing the module may have registered that very name.
+                    return factory
+            except UserCodeError:
+                if _newest_version(id) not in gym.registry:
+                    raise
+        if module:
+            loading.import_module(module)
+        try:
+            return self.spec or gym.spec(_newest_version(id))
+        except gym.error.Error as error:
+            raise UserCodeError(
+                f"Unknown environment {self.env!r}: {error} If a package registers it, name that first, as in "
+                "ale_py:ALE/Pong-v5. For your own, give module:factory."
+            ) from error
+
+    def make(self) -> AnyEnv:
+        found = self._find()
+        try:
+            if isinstance(found, EnvSpec):
+                kwargs = dict(self.kwargs)
+                if self.max_steps:
+                    kwargs["max_episode_steps"] = -1  # Our limit takes the place of its own.
+                env = gym.make(found, **kwargs)
+            else:
+                env = found(**self.kwargs)
+            for wrapper in self.wrappers:
+                env = _load_wrapper(wrapper)(env)
+        except RollmillError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise UserCodeError(
+                f"Making the environment {self.name!r} raised {describe(error)}. Check its arguments and wrappers; "
+                "--debug shows the traceback."
+            ) from error
+        if not isinstance(env, gym.Env):
+            raise UserCodeError(
+                f"Expected {self.name!r} and its wrappers to give one gymnasium.Env, found a {type(env).__name__}."
+            )
+        if self.max_steps:
+            return gym.wrappers.TimeLimit(env, self.max_steps)
+        return env
+
+
+def _newest_version(id: str) -> str:
+    versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == id]
+    if not versions or id in gym.registry:
+        return id
+    return max(versions, key=lambda spec: spec.version or 0).id
+
+
+def _load_wrapper(wrapper: UserCode) -> Callable[..., Any]:
+    if callable(wrapper):
+        return wrapper
+    name, _, arguments = wrapper.partition("=")
+    try:
+        return partial(loading.load(name, "wrapper"), **json.loads(arguments or "{}"))
+    except (ValueError, TypeError) as error:
+        raise UsageError(
+            f'Expected a wrapper as module:Name or module:Name={{"argument": 1}}, found {wrapper!r}.'
+        ) from error

@@ -1,0 +1,1 @@
+"""The vocabulary: columns, their types and names, and episodes."""

@@ -1,0 +1,187 @@
+"""An episode on its way from a source or an environment to a shard."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..errors import EpisodeError
+from .columns import Array, Column, ColumnLike, as_column
+from .schema import MAX_NESTING, is_under, refuse_trailing_nul
+
+_END_FLAGS = ("terminated", "truncated")
+_PER_STEP = ("action", "reward", *_END_FLAGS)
+_SUCCESS_COLUMNS = ("info/success", "info/is_success")
+
+
+@dataclass(slots=True)
+class EpisodeData:
+    """Flat columns of T or T + 1 rows, and what the index says about them.
+
+    `success` and `complete` are worked out from the columns where they are left None.
+    """
+
+    key: str
+    columns: dict[str, ColumnLike]
+    num_steps: int
+    seed: int | None = None
+    instruction: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    success: bool | None = None
+    complete: bool | None = None
+    splits: tuple[str, ...] | None = None
+
+    def check_rows(self) -> None:
+        steps = self.num_steps
+        for name, column in self.columns.items():
+            rows = len(column)
+            if rows != steps and (rows != steps + 1 or _is_per_step(name)):
+                expected = steps if _is_per_step(name) else f"{steps} or {steps + 1}"
+                raise EpisodeError(
+                    f"{name!r} has {rows} rows, but an episode of {steps} steps needs {expected}. "
+                    "Give one row per action; observations and infos may have one more."
+                )
+
+    def total_reward(self) -> float | None:
+        blocks = self._numbers("reward")
+        return None if blocks is None else float(sum([np.add.reduce(block, None, np.float64) for block in blocks]))
+
+    def is_success(self) -> bool | None:
+        """Whether any step reported success."""
+        if self.success is not None:
+            return self.success
+        for name in _SUCCESS_COLUMNS:
+            if name in self.columns and (reported := self._numbers(name)) is not None:
+                return any(block.any() for block in reported)
+        return None
+
+    def is_complete(self) -> bool | None:
+        """Whether the last step has an end flag. Without both flags, their absence proves nothing."""
+        if self.complete is not None:
+            return self.complete
+        known = 0
+        for name in _END_FLAGS:
+            if (flags := self._numbers(name, last=True)) is not None:
+                if any(map(np.count_nonzero, flags)):
+                    return True
+                known += 1
+        return False if known == len(_END_FLAGS) else None
+
+    def _numbers(self, name: str, *, last: bool = False) -> Iterable[Array] | None:
+        """A numeric column, or its last row, in blocks and with its gaps as zeros; or None."""
+        values: Any = self.columns.get(name)
+        if type(values) is np.ndarray:
+            return (values[-1:] if last else values,) if values.dtype.kind in "biuf" else None
+        if values is None or not (column := as_column(values)).type.is_fixed_size:
+            return None
+        spans = [(max(0, len(column) - 1), len(column))] if last else column.spans()
+        blocks = (np.ma.filled(np.asanyarray(column.read(*span)), 0) for span in spans)
+        return blocks if column.type.numpy_dtype.kind in "biuf" else None
+
+
+def _is_per_step(name: str) -> bool:
+    return name.partition("/")[0] in _PER_STEP
+
+
+def count_steps(columns: Mapping[str, ColumnLike]) -> int:
+    """T: the rows of the action, reward or flags, else of the shortest column."""
+    for prefix in _PER_STEP:
+        for name, column in columns.items():
+            if is_under(name, prefix):
+                return len(column)
+    return min(map(len, columns.values()), default=0)
+
+
+def flatten(tree: Mapping[str, Any]) -> dict[str, ColumnLike]:
+    """Copy a user's flat or nested columns. Dicts and tuples nest; a list holds the rows."""
+    columns: dict[str, ColumnLike] = {}
+
+    def visit(name: str, node: Any, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise EpisodeError(f"{name!r} is nested more than {MAX_NESTING} levels deep. Flatten it.")
+        if isinstance(node, list) and any(isinstance(row, Mapping) for row in node):
+            node = _transpose(name, node)
+        if isinstance(node, Mapping | tuple):
+            for key, child in node.items() if isinstance(node, Mapping) else enumerate(node):
+                visit(f"{name}/{key}", child, depth + 1)
+        elif name in columns:
+            raise EpisodeError(f"{name!r} is given twice, flat and nested. Keep one.")
+        else:
+            columns[name] = to_rows(name, node)
+
+    for name, node in tree.items():
+        visit(str(name), node, 1)
+    return columns
+
+
+def _transpose(name: str, rows: list[Any]) -> dict[Any, list[Any]]:
+    if not all(row is None or isinstance(row, Mapping) for row in rows):
+        raise EpisodeError(f"{name!r} mixes dicts with other rows. Give every row the same structure.")
+    keys = dict.fromkeys(key for row in rows for key in row or ())
+    return {key: [(row or {}).get(key) for row in rows] for key in keys}
+
+
+def to_rows(name: str, values: Any) -> ColumnLike:
+    """A copy of `values` as a column. In a list, None is a gap and rows may differ in shape."""
+    if isinstance(values, Column):
+        return values
+    if not isinstance(values, list):
+        array: Array = values.copy() if np.ma.isMaskedArray(values) else np.array(np.asarray(values))
+        if array.ndim == 0:
+            raise EpisodeError(
+                f"{name!r} is one {type(values).__name__}; expected a list or array with a row per step. "
+                "Put values of the whole episode in `metadata`."
+            )
+        if array.dtype.kind == "T":
+            refuse_trailing_nul(array.flat, repr(name))
+        if array.dtype.kind != "O":
+            return array
+        values = array.tolist()
+    rows = [None if row is None else _to_row(name, row) for row in values]
+    present = [row for row in rows if row is not None]
+    if len({"number" if row.dtype.kind in "biufc" else row.dtype.kind for row in present}) > 1:
+        raise EpisodeError(f"{name!r} mixes numbers, text or bytes. Give every row the same kind.")
+    if len({row.shape for row in present}) > 1:
+        return as_column(rows)
+    stacked = np.stack(present) if present else np.empty(0)
+    if len(present) == len(rows):
+        return stacked
+    padded = np.ma.masked_array(np.zeros((len(rows), *stacked.shape[1:]), stacked.dtype), mask=True)
+    padded[[row is not None for row in rows]] = stacked
+    return padded
+
+
+def exact_array(name: str, values: Any) -> Array:
+    """As `np.asarray`, whose types for text and bytes drop NULs at the end. Bytes keep theirs, and text is refused."""
+    array = np.asarray(values)
+    if array.dtype.kind in "UT":
+        refuse_trailing_nul(np.array(values, object).flat, repr(name))
+    if array.dtype.kind == "S" and not isinstance(values, np.ndarray):
+        return np.array(values, object)
+    return array
+
+
+def _to_row(name: str, value: Any) -> Array:
+    try:
+        row = np.array(exact_array(name, value))
+    except EpisodeError:
+        raise
+    except ValueError:
+        raise EpisodeError(f"{name!r} has a row that is not rectangular. Pad it, or split the column.") from None
+    if row.dtype.kind == "O" and not all(isinstance(item, bytes) for item in row.flat):
+        raise EpisodeError(f"{name!r} holds a {type(value).__name__}; expected numbers, text or bytes. Convert it.")
+    return row
+
+
+def nest(flat: Mapping[str, Any]) -> Any:
+    """Undo `flatten`. Members named 0, 1, … become a tuple."""
+    groups: dict[str, dict[str, Any]] = {}
+    for name, values in flat.items():
+        head, _, rest = name.partition("/")
+        groups.setdefault(head, {})[rest] = values
+    members = {head: group[""] if "" in group else nest(group) for head, group in groups.items()}
+    positions = [str(position) for position in range(len(members))]
+    return tuple(members[key] for key in positions) if members and set(members) == set(positions) else members

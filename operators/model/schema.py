@@ -1,0 +1,143 @@
+"""The type of a column, and the names that columns may have."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..errors import EpisodeError
+
+TEXT = "str"
+BYTES = "bytes"
+MAX_NESTING = 32
+MAX_ROW_BYTES = 256 * 2**20
+RESERVED_NAMES = ("_episode", "_step")
+
+_SMALLEST_PICTURE = 16  # Below this, arrays such as MiniGrid's 7×7×3 are codes rather than pixels.
+_TYPICAL_VARIABLE_ROW = 64
+_EXACT_NAMES = re.compile(r"depth|mask|segment|label|(?<![a-z])seg(?![a-z])", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    """What one row of a column holds."""
+
+    dtype: str  # A NumPy name, TEXT or BYTES.
+    shape: tuple[int, ...] | None  # None where it varies from row to row.
+
+    @classmethod
+    def of(cls, dtype: Any, shape: Iterable[int] | None) -> ColumnType:
+        """The type for a NumPy dtype, in native byte order. Object arrays hold bytes."""
+        dtype = np.dtype(dtype)
+        if dtype.kind == "V":
+            raise EpisodeError(f"Expected numbers, text or bytes, found records ({dtype}). Give each field a column.")
+        name = TEXT if dtype.kind in "UT" else BYTES if dtype.kind in "SO" else dtype.name
+        return cls(name, None if shape is None else tuple(map(int, shape)))
+
+    @cached_property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        return np.dtype(object if self.dtype == BYTES else self.dtype)
+
+    @cached_property
+    def is_fixed_size(self) -> bool:
+        return self.shape is not None and self.dtype not in (TEXT, BYTES)
+
+    @cached_property
+    def row_bytes(self) -> int:
+        """Decoded size of a row; a nominal figure where that varies."""
+        if not self.is_fixed_size:
+            return _TYPICAL_VARIABLE_ROW
+        return self.numpy_dtype.itemsize * math.prod(self.shape or ())
+
+    @property
+    def is_picture(self) -> bool:
+        """Height × width, or that with 1, 3 or 4 channels last, of any number type."""
+        shape = self.shape or ()
+        flat_or_coloured = len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))
+        return self.is_fixed_size and flat_or_coloured and min(shape[:2]) >= _SMALLEST_PICTURE
+
+    @property
+    def is_frame(self) -> bool:
+        """A picture, with its channels last or first."""
+        shape = self.shape or ()
+        return self.is_picture or ColumnType(self.dtype, shape[1:] + shape[:1]).is_picture
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return f"{self.dtype}[varies]"
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]" if self.shape else self.dtype
+
+
+def is_under(name: str, prefix: str) -> bool:
+    """Whether a column is `prefix` itself or nested in it."""
+    return name == prefix or name.startswith(prefix + "/")
+
+
+def must_stay_exact(name: str) -> bool:
+    """Whether the name suggests depth or a mask, which no blanket option may make lossy."""
+    return bool(_EXACT_NAMES.search(name))
+
+
+def is_depth(name: str) -> bool:
+    return "depth" in name.lower()
+
+
+def check_names(names: Iterable[str]) -> None:
+    """Refuse column names that could not be read back as one nested value."""
+    names = set(names)
+    for name in names:
+        parts = name.split("/")
+        if not all(parts) or name in RESERVED_NAMES or len(parts) > MAX_NESTING or not is_storable_text(name):
+            raise EpisodeError(
+                f"{name!r} cannot name a column. Expected 1 to {MAX_NESTING} non-empty parts joined by '/', "
+                f"other than {' and '.join(RESERVED_NAMES)}. Rename it."
+            )
+        for depth in range(1, len(parts)):
+            if (group := "/".join(parts[:depth])) in names:
+                raise EpisodeError(f"{group!r} is both a column and the group of {name!r}. Rename one of them.")
+
+
+def refuse_trailing_nul(items: Iterable[object], what: str = "A column") -> None:
+    """NumPy's text type drops NULs at the end, so such text could not be read back."""
+    for item in items:
+        if isinstance(item, str) and item.endswith("\0"):
+            raise EpisodeError(
+                f"{what} holds text that ends in a NUL character, {item[-40:]!r}, which an array of text cannot keep. "
+                "Strip it, or give the values as bytes."
+            )
+
+
+def is_storable_text(text: str) -> bool:
+    """False for text with lone surrogates, as from a file name that is not UTF-8."""
+    return text.isascii() or not any("\ud800" <= character <= "\udfff" for character in text)
+
+
+Shapes: TypeAlias = dict[str, list[int] | None]
+
+
+def shapes_of(types: Mapping[str, ColumnType]) -> Shapes:
+    return {
+        name: None if type.shape is None else list(type.shape)
+        for name, type in types.items()
+        if name.partition("/")[0] in ("observation", "action")
+    }
+
+
+def merge_shapes(known: Shapes, seen: Shapes) -> Shapes:
+    """All shapes of a dataset. A column whose shape varies by step (None) is held to none."""
+    merged = seen | known
+    for name, shape in seen.items():
+        if shape is None:
+            merged[name] = None
+        elif merged[name] not in (None, shape):
+            raise EpisodeError(
+                f"{name!r} has rows of shape {shape}, but this dataset's have {merged[name]}. "
+                "Episodes of another shape need a dataset of their own."
+            )
+    return merged

@@ -1,0 +1,94 @@
+"""Another rollmill corpus as a source: a merge, which copies encoded bytes."""
+
+from __future__ import annotations
+
+from functools import cache, partial
+from typing import Any
+
+from ..containers.candidate import Candidate
+from ..corpus.files.file_ref import checksum
+from ..corpus.files.store import CorpusFiles
+from ..corpus.index import history
+from ..corpus.index.index import Index, is_unsettled
+from ..corpus.index.schemas import PAIRS, live
+from ..corpus.reading.episode import Episode, episode_data
+from ..model.episode import EpisodeData
+from ..model.json_values import to_json
+from ..storage import Location
+from .source import Entry, Pair, Plan, Source
+
+_CONTENT = ("num_steps", "instruction", "metadata", "shard_metadata", "success", "splits")
+
+
+class CorpusSource(Source):
+    format = "rollmill"
+    reads_planned_version = True
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._index_at = cache(partial(_index, self.location))
+
+    @classmethod
+    def detect(cls, candidate: Candidate) -> Location | None:
+        if candidate.info.is_folder and not candidate.children:
+            return candidate.location if names_a_snapshot(candidate.location) else None
+        found = "manifest" in candidate.children and history.newest_version(CorpusFiles(candidate.location)) >= 0
+        return candidate.location if found else None
+
+    @classmethod
+    def members(cls, root: Location) -> list[str | None]:
+        return [entry.name for entry in _index(root).datasets.values()]
+
+    def file_versions(self) -> dict[str, str]:
+        return {"snapshot": _index(self.location).snapshot.commit_id}
+
+    def plan(self) -> Plan:
+        index = _index(self.location)
+        dataset = index.require_dataset(self.options["member"])
+        entries = [
+            Entry(row["key"], _version(row), row["bytes"], (index.snapshot.version, row))
+            for rows in index.ledger(dataset.id)
+            for row in live(rows).to_pylist()
+        ]
+        pairs = [
+            _pair(row, None if row["dataset_2"] == dataset.id else index.datasets[row["dataset_2"]].name)
+            for rows in index.table(PAIRS).scan()
+            for row in rows.to_pylist()
+            if row["dataset"] == dataset.id
+        ]
+        lost = (key for rows in index.ledger(dataset.id) for key in rows["key"].filter(is_unsettled(rows)).to_pylist())
+        return Plan(entries, dataset.record(index.store).metadata, pairs, lost=frozenset(lost))
+
+    def read(self, entry: Entry) -> EpisodeData:
+        version, row = entry.locator
+        episode = episode_data(Episode(self._index_at(version), row))
+        for name in episode.columns:
+            self.account.map(name, name)
+        return episode
+
+
+def names_a_snapshot(location: Location) -> bool:
+    """Whether it is `CORPUS@VERSION` or `CORPUS@TAG`, which is no file or folder."""
+    store, label = history.parse_address(location, None)
+    return label is not None and "#" not in label and history.newest_version(store) >= 0
+
+
+def _index(root: Location, version: int | None = None) -> Index:
+    store, label = history.parse_address(root, None)
+    return Index(store, history.resolve(store, label if version is None else version))
+
+
+def _version(row: dict[str, Any]) -> str:
+    """Compaction moves an episode without changing it, so its place does not count."""
+    content = [row["added_at"], row["revision"], *(row[name] for name in _CONTENT)]
+    return checksum(to_json(content).encode())
+
+
+def _pair(row: dict[str, Any], other_member: str | None) -> Pair:
+    return Pair(
+        (row["key"], row["key_2"]),
+        (row["votes"], row["votes_2"]),
+        row["beta_priori"] and (row["beta_priori"], row["beta_priori_2"]),
+        ((row["start"], row["stop"]), (row["start_2"], row["stop_2"])),
+        other_member,
+    )

@@ -1,0 +1,230 @@
+"""Finding the datasets in a file, folder, glob or bucket prefix."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeAlias
+
+from ..containers.candidate import Candidate
+from ..containers.documents import natural_order
+from ..errors import RollmillError, SourceError
+from ..model.schema import MAX_NESTING
+from ..storage import FileInfo, Location
+from ..storage.lfs import refuse_lfs_pointer
+from .blame import is_source_fault, locate
+from .corpus import names_a_snapshot
+from .registry import format_names, load_format
+from .source import Source
+
+_GLOB = re.compile(r"[*?\[]")
+_DATA_FILE = re.compile(r"\.(hdf5|h5|zarr\.zip|parquet|arrow|tfrecord[-\w]*|riegeli)$|^\.zarray$", re.IGNORECASE)
+_ARCHIVE = re.compile(r"\.(zip|tar|tgz|gz|bz2|xz|zst|7z|rar)$", re.IGNORECASE)
+_LEVELS_ABOVE = 3
+_CLUTTER = ("__MACOSX", "__pycache__", "lost+found")
+_PLACES_PER_GROUP = 64
+_SECONDS_PER_LOCAL_LOOK, _SECONDS_PER_REMOTE_LOOK = 0.002, 0.05
+
+# Like `map`, but perhaps in other processes. It is also told how long one core would take, and what the items are.
+Spread: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any], float, str], list[Any]]
+_Sighting: TypeAlias = tuple[Location, FileInfo | None]
+
+
+@dataclass(frozen=True)
+class FoundDataset:
+    location: Location
+    format: str
+    name: str  # Its path below the source, else the source's last part.
+    member: str | None = None  # Which dataset, where the location holds several.
+
+    @property
+    def identity(self) -> str:
+        return str(self.location) if self.member is None else f"{self.location}#{self.member}"
+
+
+@dataclass
+class Discovery:
+    datasets: list[FoundDataset] = field(default_factory=list)
+    broken: dict[str, str] = field(default_factory=dict)  # Why each place that looks like data cannot be read.
+    ignored: list[str] = field(default_factory=list)  # Files that are part of no dataset.
+
+
+def discover(source: Location, format: str | None, skip: Location, spread: Spread | None = None) -> Discovery:
+    """Search a source. `skip` is the destination, which may lie inside it."""
+    search = _Search([format] if format else format_names(), {_Search.real(skip)}, spread)
+    pattern = _GLOB.search(source.path) if source.scheme not in ("http", "https") else None
+    if info := source.info() or (FileInfo(source.name, True) if names_a_snapshot(source) else None):
+        search.visit(source, info, source, 0)
+    elif pattern:
+        top = Location(source.scheme, posixpath.dirname(source.path[: pattern.start()]), source.options)
+        matches = sorted(source.glob(), key=lambda match: natural_order(match.path))
+        search.visit_all([(match, None) for match in matches], top, 0)
+        info = matches[-1].info() if matches else None
+    findings = search.findings
+    if not findings.datasets and not findings.broken:
+        source.children()  # A missing bucket or a refusal shows only here.
+        found = "nothing is there" if info is None else "it is empty" if not findings.ignored else None
+        findings.broken[str(source)] = (
+            f"{source}: {found}. Check the path."
+            if found
+            else f"{source}: found no dataset, only other files such as {findings.ignored[0]}. {search.expected}"
+        )
+    if info and not findings.datasets and source.is_local and (hint := _hint(source, format)):
+        findings.broken = {str(source): f"{next(iter(findings.broken.values()))} {hint}"}
+    return findings
+
+
+def _hint(source: Location, format: str | None) -> str | None:
+    """For a source without datasets: the dataset that it is a part of, or the format that it is really in."""
+    place = source
+    for _ in range(_LEVELS_ABOVE + 1):
+        for name in format_names() if place != source or format else ():
+            if (place != source and load_format(name).own_folders == ()) or not (root := _detect(name, place)):
+                continue
+            if place != source:
+                return f"It lies inside the {name} dataset {root}, which may be the source to give."
+            return f"It looks like {name}: leave out --format."
+        place = place.parent
+    return None
+
+
+def _detect(format: str, place: Location) -> Location | None:
+    try:
+        if (info := place.info()) is None:
+            return None
+        with (candidate := Candidate(place, info)).resources:
+            return load_format(format).detect(candidate)
+    except RollmillError:
+        return None
+
+
+def whole_folder(files: Sequence[FoundDataset]) -> FoundDataset | None:
+    """The dataset that files of one folder and format are all the parts of, as when a shell expands `*.parquet`."""
+    format, folder = files[0].format, files[0].location.parent
+    if len(files) < 2 or load_format(format).own_folders != ():
+        return None
+    parts = {part.name for part in load_format(format).parts(folder.children())}
+    if parts != {file.location.name for file in files} or not _detect(format, folder):
+        return None
+    return FoundDataset(folder, format, posixpath.dirname(files[0].name) or folder.name)
+
+
+def _search_group(formats: list[str], seen: set[str], top: Location, depth: int, places: list[_Sighting]) -> Discovery:
+    search = _Search(formats, seen, None)
+    search.visit_all(places, top, depth)
+    return search.findings
+
+
+def _lacks_its_end(candidate: Candidate) -> bool:
+    """Parquet and Arrow files end as they begin. HDF5 and zip files that are cut short fail when they are opened."""
+    size = candidate.info.size
+    for signature in (b"PAR1", b"ARROW1"):
+        if candidate.head.startswith(signature):
+            return size == len(signature) or candidate.location.read(size - len(signature), size) != signature
+    return False
+
+
+class _Search:
+    def __init__(self, formats: list[str], seen: set[str], spread: Spread | None) -> None:
+        self.findings = Discovery()
+        self.expected = f"Expected {'one of ' * (len(formats) > 1)}{', '.join(formats)}."
+        self._formats = {name: load_format(name) for name in formats}
+        self._seen, self._spread = set(seen), spread
+        self._roots: set[str] = set()
+
+    def visit(self, location: Location, info: FileInfo, top: Location, depth: int) -> None:
+        if (real := self.real(location)) in self._seen:
+            return
+        self._seen.add(real)
+        candidate = Candidate(location, info)
+        try:
+            with candidate.resources:
+                source = self._recognise(candidate, top)
+                if not source and not info.is_folder:
+                    self._reject_file(candidate, named=location == top)
+            if not info.is_folder or (source and source.own_folders is None):
+                return
+            if depth > MAX_NESTING:
+                raise SourceError(f"{location}: folders are nested more than {MAX_NESTING} deep. Give a deeper source.")
+        except Exception as error:
+            if not is_source_fault(error):
+                raise
+            self.findings.broken[str(location)] = locate(location, error)
+            return
+        inside: list[_Sighting] = [
+            (location / name, candidate.children[name])
+            for name in sorted(candidate.children, key=natural_order)
+            if name not in _CLUTTER and (not name.startswith(".") or name in (".zarray", ".minari"))
+        ]
+        if not source:
+            self.visit_all(inside, top, depth + 1)
+            return
+        # A dataset may keep anything beside its data, so what is no dataset there is no fault.
+        own = {*(source.own_folders or ()), *(part.name for part in source.parts(list(candidate.children.values())))}
+        others: list[_Sighting] = [
+            (at, info)
+            for at, info in inside
+            if info
+            and at.name not in own
+            and (info.is_folder or _DATA_FILE.search(at.name) or _ARCHIVE.search(at.name))
+        ]
+        broken, self.findings.broken = self.findings.broken, {}
+        self.visit_all(others, top, depth + 1)
+        self.findings.ignored += self.findings.broken
+        self.findings.broken = broken
+
+    def visit_all(self, places: list[_Sighting], top: Location, depth: int) -> None:
+        """Each costs a few requests, so many are looked at in groups, side by side."""
+        if not self._spread or len(places) <= _PLACES_PER_GROUP:
+            for location, known in places:
+                if info := known or location.info():
+                    self.visit(location, info, top, depth)
+            return
+        groups = [places[start : start + _PLACES_PER_GROUP] for start in range(0, len(places), _PLACES_PER_GROUP)]
+        seconds = len(places) * (_SECONDS_PER_LOCAL_LOOK if top.is_local else _SECONDS_PER_REMOTE_LOOK)
+        work = partial(_search_group, list(self._formats), self._seen, top, depth)
+        for group in self._spread(work, groups, seconds, "groups of files searched"):
+            new = [found for found in group.datasets if self.real(found.location) not in self._roots]
+            self._roots.update(self.real(found.location) for found in new)
+            self.findings.datasets += new
+            self.findings.broken |= group.broken
+            self.findings.ignored += group.ignored
+
+    def _recognise(self, candidate: Candidate, top: Location) -> type[Source] | None:
+        for format, source in self._formats.items():
+            if root := source.detect(candidate):
+                if self.real(root) not in self._roots:
+                    self._roots.add(self.real(root))
+                    name = root.relative_to(top) or root.name
+                    for member in source.members(root):
+                        full = name if member is None else member if root == top else f"{name}/{member}"
+                        self.findings.datasets.append(FoundDataset(root, format, full, member))
+                return source
+        return None
+
+    def _reject_file(self, candidate: Candidate, named: bool) -> None:
+        location = candidate.location
+        if not named and not _DATA_FILE.search(location.name):
+            self.findings.ignored.append(str(location))
+            return
+        if location.is_local and not os.path.exists(location.path):
+            raise SourceError(f"{location} is a link to a missing file. Restore that, or remove the link.")
+        if not candidate.info.size:
+            raise SourceError(f"{location} is empty. Copy or download it again.")
+        refuse_lfs_pointer(location, candidate.head)
+        if _ARCHIVE.search(location.name):
+            raise SourceError(
+                f"{location} is not recognised: of archives, only a whole zip of one Zarr group is read in place. "
+                "Unpack it, and give the result."
+            )
+        if _lacks_its_end(candidate):
+            raise SourceError(f"{location} lacks the end that its format has: it is cut short. Copy it again.")
+        raise SourceError(f"{location} is not recognised: its layout is not one that is read. {self.expected}")
+
+    @staticmethod
+    def real(location: Location) -> str:
+        return os.path.realpath(location.path) if location.is_local else str(location)

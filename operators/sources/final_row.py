@@ -1,0 +1,68 @@
+"""For formats that store each observation twice: once before its action, and once as the next one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..codecs.chunk import Bytes
+from ..codecs.encoded import EncodedColumn
+from ..codecs.video import VideoColumn
+from ..containers.account import Account
+from ..containers.bands import differing_rows
+from ..errors import SourceError
+from ..model.columns import Column, ColumnLike, LazyColumn, Values, as_column, concatenate
+
+
+def with_final_row(seen: ColumnLike, following: ColumnLike, names: tuple[str, str], account: Account) -> ColumnLike:
+    """`seen` and the last row of `following`. What is encoded stays so; other rows are compared as they pass."""
+    first, second, steps = as_column(seen), as_column(following), len(seen)
+    if (steps, first.type.shape) != (len(second), second.type.shape):
+        raise SourceError(
+            f"{names[0]!r} has {steps} rows of {first.type}, but {names[1]!r} has {len(second)} of {second.type}. "
+            "Make them agree, or remove the second."
+        )
+
+    def compare(ours: Values, theirs: Values) -> None:
+        if isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray) and differing_rows(ours, theirs).any():
+            account.warn(
+                f"{names[1]!r} is not {names[0]!r} one step later, and only its last row is kept: the others are lost."
+            )
+
+    if not steps:
+        return seen
+    if type(seen) is np.ndarray and type(following) is np.ndarray:
+        compare(seen[1:], following[:-1])
+        return np.concatenate([seen, following[-1:]])
+    if first.type == second.type and (encoded := _join_encoded(first, second)) is not None:
+        return encoded
+    is_exact = not any(hasattr(column, "codec") for column in (first, second))
+    both = first.type
+    if both != second.type:
+        both = both.of(np.result_type(both.numpy_dtype, second.type.numpy_dtype), both.shape)
+
+    def widened(values: Values) -> Values:
+        return np.asarray(values, both.numpy_dtype) if both.is_fixed_size else values
+
+    def read(start: int, stop: int) -> Values:
+        rows = first.read(start, stop)
+        if is_exact:
+            compare(rows[0 if start else 1 :], second.read(max(start - 1, 0), stop - 1))
+        return widened(rows)
+
+    last = LazyColumn(both, 1, lambda *_: widened(second.read(steps - 1, steps)))
+    return concatenate([LazyColumn(both, steps, read), last])
+
+
+def _join_encoded(first: Column, second: Column) -> Column | None:
+    steps = len(first)
+    if isinstance(first, VideoColumn) and isinstance(second, VideoColumn):
+        return VideoColumn(first.type, first.clips + second.slice(steps - 1, steps).clips, first.codec)
+    if not (isinstance(first, EncodedColumn) and isinstance(second, EncodedColumn)):
+        return None
+
+    def fetch(start: int, stop: int) -> Sequence[Bytes]:
+        return [*first.chunks(start, min(stop, steps)), *second.chunks(steps - 1, steps if stop > steps else 0)]
+
+    return EncodedColumn(first.type, steps + 1, first.codec, fetch)

@@ -1,0 +1,271 @@
+"""The episodes of a dataset and their files: the episode list, checked against the files that there are.
+
+A list that agrees with itself, with `meta/info.json` and with the names of the files is not checked further here.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+
+from ...codecs.video import open_video
+from ...containers.account import Account
+from ...errors import SourceError
+from ...storage import FileInfo, Location
+from ...storage.location import in_parallel
+from .data import STALE_FILE, RowCounts, choose_files, count_all_rows
+from .frames import Footage, VideoSpan, end_to_end, overlaps, shown_frames
+from .meta import Info, MetaRow, as_whole_number
+from .paths import PathTemplate
+
+
+@dataclass
+class PlannedEpisode:
+    """Where one episode lies, as far as planning can tell."""
+
+    record: MetaRow  # Its entry in the list, or only its `episode_index`.
+    length: int | None  # Counted where the list was in doubt, else as listed.
+    is_listed: bool = True
+    data: tuple[FileInfo, ...] = ()
+    footage: dict[str, Footage] = field(default_factory=dict)  # By camera.
+    fault: str | None = None  # Why it cannot be read.
+
+    @property
+    def index(self) -> int:
+        return int(self.record["episode_index"])
+
+    @property
+    def files(self) -> list[FileInfo]:
+        return [*self.data, *(footage.file for footage in self.footage.values())]
+
+
+class EpisodeFinder:
+    """Turns the episode list into episodes. With `add_unlisted`, those that only the data files have are added."""
+
+    def __init__(self, root: Location, info: Info, data: PathTemplate, account: Account, *, add_unlisted: bool) -> None:
+        self._root, self._info, self._data, self._account = root, info, data, account
+        self._add_unlisted = add_unlisted
+        self.is_partial = False  # A data file that cannot be read may hold further episodes.
+        self.has_counted_rows = False
+
+    def find(self, records: list[MetaRow]) -> list[PlannedEpisode]:
+        episodes = [PlannedEpisode(record, as_whole_number(record.get("length"))) for record in records]
+        if self._add_unlisted and not self._info.is_v3:
+            episodes += _unlisted(self._data.episodes(), episodes)
+        listed = self._data.listed([episode.record for episode in episodes])
+        for episode, file in zip(episodes, listed, strict=True):
+            if isinstance(file, FileInfo):
+                episode.data = (file,)
+            else:
+                episode.fault = file
+        if self._info.is_v3 and not self._is_consistent(episodes):
+            self._count_rows(episodes)
+        episodes.sort(key=lambda episode: episode.index)
+        if episodes:
+            self._add_cameras(episodes, _listed_cameras(records))
+        return self._without_leftovers(episodes)
+
+    def _is_consistent(self, episodes: list[PlannedEpisode]) -> bool:
+        lengths = [episode.length or 0 for episode in episodes]
+        edges = list(accumulate(lengths, initial=0))
+        for number, episode in enumerate(episodes):
+            start, stop = edges[number : number + 2]
+            offsets = episode.record.get("dataset_from_index", start), episode.record.get("dataset_to_index", stop)
+            if episode.index != number or not episode.length or episode.fault or offsets != (start, stop):
+                return False
+        totals = {"total_episodes": len(episodes), "total_frames": sum(lengths)}
+        if any(self._info.document.get(name, total) != total for name, total in totals.items()):
+            return False
+        return {episode.data[0] for episode in episodes}.issuperset(self._data.present())
+
+    def _count_rows(self, episodes: list[PlannedEpisode]) -> None:
+        """Take the files and lengths from the rows themselves."""
+        listed = dict.fromkeys(file for episode in episodes for file in episode.data)
+        found, faults = count_all_rows(self._root, list(dict.fromkeys([*self._data.present(), *listed])))
+        self.has_counted_rows = True
+        for file in faults.keys() - listed.keys():
+            self._account.warn(f"No listed episode is in {file.name}, and any other is left out: {faults[file]}")
+            self.is_partial = True
+        self._renumber(episodes, found)
+        if self._add_unlisted:
+            episodes += _unlisted(set(found), episodes)
+        for episode in episodes:
+            listed_file = next(iter(episode.data), None)
+            if listed_file in faults:
+                continue  # It fails when it is read.
+            try:
+                counts = choose_files(episode.index, found.get(episode.index, {}), listed_file, episode.length)
+            except SourceError as error:
+                episode.fault = str(error)
+                continue
+            if counts:
+                if episode.is_listed and tuple(counts) != episode.data:
+                    self._account.warn(STALE_FILE)
+                episode.length, episode.fault = sum(counts.values()), None
+            episode.data = tuple(counts)
+
+    def _renumber(self, episodes: list[PlannedEpisode], found: dict[int, RowCounts]) -> None:
+        """Go by the rows' numbers where every entry's file, offset and length are those of a neighbouring number."""
+        lengths = {index: sum(found[index].values()) for index in sorted(found)}
+        offsets = dict(zip(lengths, accumulate(lengths.values(), initial=0), strict=False))
+
+        def describes(episode: PlannedEpisode, index: int) -> bool:
+            listed = episode.data, episode.record.get("dataset_from_index"), episode.length
+            return index in found and listed == (tuple(found[index]), offsets[index], lengths[index])
+
+        for shift in (-1, 1):
+            if episodes and all(describes(episode, episode.index + shift) for episode in episodes):
+                self._account.warn("The episode list numbers its episodes one off from the rows, which were believed.")
+                for episode in episodes:
+                    episode.record["episode_index"] += shift
+                return
+
+    def _add_cameras(self, episodes: list[PlannedEpisode], listed: set[str]) -> None:
+        declared, found = self._info.cameras, set(listed)
+        try:
+            videos = PathTemplate(self._root, self._info, "video_path")
+        except SourceError:
+            if declared and (listed or not self._info.is_v3):
+                raise
+        else:
+            found = videos.cameras()
+            for camera in declared:
+                self._add_footage(episodes, camera, videos)
+        for camera in sorted(found - set(declared)):
+            self._account.drop(camera, "it is not declared as video")
+            self._account.warn(f"The camera {camera!r} is left out: meta/info.json does not declare it as a video.")
+        for camera in declared:
+            if camera not in found and not any(camera in episode.footage for episode in episodes):
+                self._account.drop(camera, "it is declared, but has no video file")
+                self._account.warn(f"The camera {camera!r} is left out: no episode has a video file for it.")
+
+    def _add_footage(self, episodes: list[PlannedEpisode], camera: str, videos: PathTemplate) -> None:
+        listed = videos.listed([episode.record for episode in episodes], camera)
+        spans: dict[FileInfo, list[VideoSpan]] = {}
+        for episode, file in zip(episodes, listed, strict=True):
+            if isinstance(file, FileInfo):
+                spans.setdefault(file, []).append(self._span(episode, camera))
+        if self._info.is_v3:
+            lacks_files = any(e.data and isinstance(file, str) for e, file in zip(episodes, listed, strict=True))
+            if lacks_files or not all(self._are_in_order(each) for each in spans.values()):
+                dealt = self._fill_files(episodes, camera, videos.present(camera), spans)
+                named = [file for episode, file in zip(episodes, listed, strict=True) if episode.is_listed]
+                if not dealt and _are_one_file_off(named, videos.present(camera)):
+                    fault = f"Every videos/{camera}/file_index in the episode list seems one off. Correct them."
+                    listed, spans = [fault] * len(episodes), {}
+                spans = dealt or spans
+        if not spans and not videos.present(camera):
+            return
+        footages = [Footage(file, tuple(each)) for file, each in spans.items()]
+        by_episode = {span.episode: footage for footage in footages for span in footage.spans}
+        for episode, file in zip(episodes, listed, strict=True):
+            if episode.index in by_episode:
+                episode.footage[camera] = by_episode[episode.index]
+            elif episode.data and isinstance(file, str):
+                episode.fault = episode.fault or file
+
+    def _are_in_order(self, spans: list[VideoSpan]) -> bool:
+        falls = any(first.start > second.start for first, second in pairwise(spans))
+        return not falls and not overlaps(spans, 1 / self._info.fps)
+
+    def _span(self, episode: PlannedEpisode, camera: str) -> VideoSpan:
+        start = _seconds(episode.record.get(f"videos/{camera}/from_timestamp"))
+        stop = _seconds(episode.record.get(f"videos/{camera}/to_timestamp"))
+        if not self._info.is_v3 and math.isnan(start):
+            start = 0.0
+        return VideoSpan(episode.index, episode.length or 0, episode.data, start, stop)
+
+    def _fill_files(
+        self,
+        episodes: list[PlannedEpisode],
+        camera: str,
+        files: list[FileInfo],
+        listed: dict[FileInfo, list[VideoSpan]],
+    ) -> dict[FileInfo, list[VideoSpan]]:
+        """Deal the episodes out to a camera's files in order, if their rows fill each exactly. Else to none."""
+        period = 1 / self._info.fps
+        try:
+            sizes = in_parallel(lambda file: len(shown_frames(open_video(self._root / file.name, file.size))), files)
+        except SourceError:
+            return {}
+        filled = []
+        for file, size in zip(files, sizes, strict=True):
+            spans = listed.get(file, [])
+            if sum(span.length for span in spans) == size and end_to_end(spans, period):
+                filled += [span.episode for span in spans if span.data]
+        if filled != sorted(filled):
+            return {}  # Where the list is borne out, the files are not in the episodes' order.
+        waiting = [VideoSpan(each.index, each.length or 0, each.data) for each in reversed(episodes) if each.data]
+        dealt: dict[FileInfo, list[VideoSpan]] = {}
+        for file, room in zip(files, sizes, strict=True):
+            while waiting and room > 0:
+                room -= waiting[-1].length
+                dealt.setdefault(file, []).append(waiting.pop())
+            if room:
+                return {}
+        if waiting:
+            return {}
+        for file, spans in dealt.items():
+            as_listed = [span.episode for span in spans] == [span.episode for span in listed.get(file, [])]
+            if as_listed and not overlaps(listed[file], period):
+                dealt[file] = listed[file]
+            else:
+                self._account.guess(
+                    f"The episode list does not place every episode of {camera!r} rightly. Its files have one frame "
+                    "for each row, so the episodes are taken to fill them in order."
+                )
+        return dealt
+
+    def _without_leftovers(self, episodes: list[PlannedEpisode]) -> list[PlannedEpisode]:
+        """Leave out what a recorder had not finished: episodes that are incomplete, unlisted and not counted."""
+        total = self._info.document.get("total_episodes")
+        unlisted = [episode for episode in episodes if not episode.is_listed]
+        listed = [episode.index for episode in episodes if episode.is_listed and episode.data]
+        last = max(listed, default=-1)
+        leftovers = [episode for episode in unlisted if episode.fault and episode.index > last and total == len(listed)]
+        if leftovers:
+            self._account.warn(
+                f"Left out, as neither listed nor complete: {_name(leftovers)}. The recorder may have been stopped."
+            )
+            self.is_partial = True
+        gone = {episode.index for episode in leftovers}
+        added = [episode for episode in unlisted if episode.index not in gone]
+        if added:
+            self._account.warn(
+                f"The episode list lacks {_name(added)}, whose rows exist and are read. To read only what is listed, "
+                "use --format-option episode_list=follow."
+            )
+        return [episode for episode in episodes if episode.index not in gone]
+
+
+def _unlisted(found: set[int], listed: list[PlannedEpisode]) -> list[PlannedEpisode]:
+    indices = sorted(found - {episode.index for episode in listed})
+    return [PlannedEpisode({"episode_index": index}, None, is_listed=False) for index in indices]
+
+
+def _are_one_file_off(listed: list[FileInfo | str], present: list[FileInfo]) -> bool:
+    """Whether the list names a missing file at one end, and leaves a file unnamed at the other."""
+    if not present or not listed:
+        return False
+    are_late = isinstance(listed[-1], str) and present[0] not in listed
+    are_early = isinstance(listed[0], str) and present[-1] not in listed
+    return (are_late or are_early) and any(isinstance(file, FileInfo) for file in listed)
+
+
+def _listed_cameras(records: Sequence[MetaRow]) -> set[str]:
+    fields = {name for record in records[:1] for name, value in record.items() if value is not None}
+    return {name.split("/")[1] for name in fields if name.startswith("videos/") and name.endswith("/file_index")}
+
+
+def _seconds(value: object) -> float:
+    if isinstance(value, int | float) and abs(value) < 1e12:
+        return float(value)
+    return math.nan
+
+
+def _name(episodes: list[PlannedEpisode]) -> str:
+    if len(episodes) == 1:
+        return f"episode {episodes[0].index}"
+    return f"{len(episodes):,} episodes from {episodes[0].index} to {episodes[-1].index}"

@@ -1,0 +1,133 @@
+"""The path templates of `meta/info.json`, and the files that fit them."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import string
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from ...containers.listing import find_files
+from ...errors import SourceError
+from ...storage import FileInfo, Location
+from .meta import Info, MetaRow, as_whole_number, whole_number
+
+_NUMBER_FORMAT = re.compile(r"([0<>]?\d{0,2}[ds]?)")
+
+
+class PathTemplate:
+    """Finds the files of `data_path` or `video_path`: those that the episode list names, and all that there are."""
+
+    def __init__(self, root: Location, info: Info, name: str) -> None:
+        self._root, self._info = root, info
+        self._numbers = ["episode_index", "episode_chunk"]
+        if info.is_v3:
+            self._numbers = ["chunk_index", "file_index"]
+        example: dict[str, int | str] = dict.fromkeys(self._numbers, 0)
+        if name == "video_path":
+            example = {"video_key": "camera", **example}
+        template = info.document.get(name)
+        if not isinstance(template, str) or not _is_plain(template, example):
+            raise SourceError(
+                f"In {info.file}, {name} should be a path with the fields {', '.join(example)}; found {template!r}. "
+                "Correct it."
+            )
+        self._template = template
+
+    def listed(self, records: Sequence[MetaRow], camera: str | None = None) -> list[FileInfo | str]:
+        """Each episode's file, or why it has none."""
+        paths = [self._path(record, camera) for record in records]
+        unseen = list({path for path in paths if path and path not in self._below})  # Behind links, or on the web.
+        files = self._below | {file.name: file for file in find_files(self._root, unseen) if file}
+        found: list[FileInfo | str] = []
+        for record, path in zip(records, paths, strict=True):
+            if path is None:
+                fields = f"{_list_prefix(camera)}/chunk_index and file_index"
+                found.append(f"The episode list gives no file for it in {fields}. Correct that, or skip the episode.")
+            elif path in files:
+                found.append(files[path])
+            else:
+                missing = f"{self._root / path} is missing. Restore it, or skip the episode."
+                found.append(self._by_episode.get((camera, record["episode_index"]), missing))
+        return found
+
+    def present(self, camera: str | None = None) -> list[FileInfo]:
+        """The files that fit the template, in the order of their numbers."""
+        return [file for fields, file in self._matches if fields.get("video_key") == camera]
+
+    def cameras(self) -> set[str]:
+        return {fields["video_key"] for fields, _ in self._matches if "video_key" in fields}
+
+    def episodes(self) -> set[int]:
+        """The episodes that have a file of their own, as in version 2."""
+        return {episode for _, episode in self._by_episode}
+
+    def _path(self, record: MetaRow, camera: str | None) -> str | None:
+        if self._info.is_v3:
+            numbers = [as_whole_number(record.get(f"{_list_prefix(camera)}/{field}")) for field in self._numbers]
+        else:
+            numbers = [record["episode_index"], record["episode_index"] // self._chunk_size]
+        if None in numbers:
+            return None
+        return self._template.format(video_key=camera, **dict(zip(self._numbers, numbers, strict=True)))
+
+    @cached_property
+    def _chunk_size(self) -> int:
+        if not self._info.document.get("chunks_size"):
+            return 1000
+        return whole_number(self._info.document, "chunks_size")
+
+    @cached_property
+    def _below(self) -> dict[str, FileInfo]:
+        """Every file in the folder that all the paths start with."""
+        if self._root.scheme in ("http", "https"):  # A web server may list nothing, and never lists sizes.
+            return {}
+        folder = posixpath.dirname(self._template.partition("{")[0])
+        files = [replace(file, name=posixpath.join(folder, file.name)) for file in (self._root / folder).files()]
+        return {file.name: file for file in files}
+
+    @cached_property
+    def _matches(self) -> list[tuple[dict[str, str], FileInfo]]:
+        """The files that fit the template, with the text of each field."""
+        pattern = ""
+        for literal, field, _, _ in string.Formatter().parse(self._template):
+            pattern += re.escape(literal)
+            if field is None:
+                continue
+            if f"(?P<{field}>" in pattern:
+                pattern += "[^/]+"
+            elif field == "video_key":
+                pattern += "(?P<video_key>[^/]+)"
+            else:
+                pattern += f"(?P<{field}>[0-9]{{1,15}})"
+        fits = re.compile(pattern).fullmatch
+        matches = [(match.groupdict(), self._below[match.string]) for match in map(fits, self._below) if match]
+        return sorted(matches, key=lambda match: [int(match[0].get(field, 0)) for field in self._numbers])
+
+    @cached_property
+    def _by_episode(self) -> dict[tuple[str | None, int], FileInfo]:
+        return {
+            (fields.get("video_key"), int(fields["episode_index"])): file
+            for fields, file in self._matches
+            if "episode_index" in fields
+        }
+
+
+def _list_prefix(camera: str | None) -> str:
+    if camera is None:
+        return "data"
+    return f"videos/{camera}"
+
+
+def _is_plain(template: str, example: Mapping[str, int | str]) -> bool:
+    """Whether a template only fills in known fields. Python's can also reach into attributes, and pad to any width."""
+    try:
+        for _, field, format, _ in string.Formatter().parse(template):
+            if field is not None and not (field in example and _NUMBER_FORMAT.fullmatch(format or "")):
+                return False
+        template.format(**example)
+    except ValueError:
+        return False
+    return True

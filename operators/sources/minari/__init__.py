@@ -1,0 +1,1 @@
+"""Minari datasets, 0.4 and 0.5."""

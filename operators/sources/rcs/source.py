@@ -1,0 +1,283 @@
+"""Recordings of robot-control-stack's `StorageWrapper`.
+
+Row k is written after action k: it holds the observation that action k caused. So the first row's observation starts
+the episode, and every action moves up by one row.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ...codecs.chunk import Bytes
+from ...codecs.pictures import picture_column, picture_kind
+from ...containers.candidate import Candidate
+from ...containers.listing import fingerprint
+from ...containers.parquet.arrow import binary_rows, is_binary, to_numpy
+from ...containers.parquet.file import ParquetFile, Path
+from ...containers.parquet.rows import ParquetCache, ParquetRows
+from ...errors import SourceError
+from ...model.columns import Column, ColumnLike
+from ...model.episode import EpisodeData
+from ...model.json_values import to_plain
+from ...storage import FileInfo, Location
+from ...storage.location import in_parallel
+from ..source import Entry, NoSteps, Plan, Source, spaced
+from .files import (
+    DATED,
+    NAMED_BY_UUID,
+    Fault,
+    FileRows,
+    FoundRows,
+    days_between,
+    is_recording,
+    open_ended,
+    recordings,
+    scan,
+)
+
+_GROUPS = {"obs": "observation", "info": "info/env"}
+_FILES_TO_TRY = 4
+_DECODED_PER_STORED = 2  # JPEG is copied, and depth grows.
+
+
+class RcsSource(Source):
+    """A folder of Parquet files, or one of them."""
+
+    format = "rcs"
+    own_folders = ()
+
+    @classmethod
+    def parts(cls, children: Sequence[FileInfo]) -> Sequence[FileInfo]:
+        return recordings(children)
+
+    @classmethod
+    def detect(cls, candidate: Candidate) -> Location | None:
+        is_folder = candidate.info.is_folder
+        files = recordings(list(candidate.children.values()) if is_folder else [candidate.info])
+        for file in files[:_FILES_TO_TRY]:
+            try:
+                found = ParquetFile(candidate.location / file.name if is_folder else candidate.location, file)
+            except SourceError:
+                continue
+            return candidate.location if is_recording(found) else None
+        is_named_so = any(NAMED_BY_UUID.fullmatch(file.name) or DATED.fullmatch(file.name) for file in files)
+        return candidate.location if is_named_so else None
+
+    @cached_property
+    def _info(self) -> FileInfo | None:
+        return self.location.info()
+
+    @cached_property
+    def _folder(self) -> Location:
+        return self.location.parent if self._info and not self._info.is_folder else self.location
+
+    @cached_property
+    def _parquet(self) -> ParquetCache:
+        self.resources.callback((cache := ParquetCache()).close)
+        return cache
+
+    def plan(self) -> Plan:
+        files = recordings(self.location.children()) if self._folder is self.location else [self._info]
+        if not files:
+            raise SourceError(f"{self.location} has no Parquet file, which RCS records to. Check the path.")
+        episodes: dict[str, list[FoundRows]] = defaultdict(list)
+        damaged, unreadable = {}, []
+        for file, found in zip(files, in_parallel(self._scan, filter(None, files)), strict=True):
+            assert file is not None
+            if isinstance(found, Fault):
+                named = NAMED_BY_UUID.fullmatch(file.name)
+                key = named[1] if named else file.name
+                damaged[key] = Entry(key, file.version, 1, found.reason)
+                if found.hides_rows and not named:
+                    unreadable.append(file.name)
+            else:
+                for uuid, part in found.items():
+                    episodes[uuid].append(part)
+        starts = {uuid: min((part.first for part in parts), key=lambda at: at[0]) for uuid, parts in episodes.items()}
+        order = sorted(episodes.keys() - damaged.keys(), key=lambda uuid: (starts[uuid][1] or -math.inf, uuid))
+        doubts = self._doubts(episodes, unreadable)
+        entries, shared = [], []
+        touched: set[tuple[str, int]] = set()
+        for uuid in order:
+            parts = sorted(episodes[uuid], key=lambda part: part.first[0])
+            version = fingerprint([(part.piece.file.name, part.piece.file.version) for part in parts])
+            size = _DECODED_PER_STORED * sum(part.size for part in parts)
+            entries.append(Entry(uuid, version, max(1, size), doubts.get(uuid) or [part.piece for part in parts]))
+            groups = {(part.piece.file.name, group): size for part in parts for group, size in part.groups.items()}
+            shared.append(_DECODED_PER_STORED * sum(groups[group] for group in touched.intersection(groups)))
+            touched.update(groups)
+        metadata = self._rate(list(episodes.values()))
+        return Plan([*spaced(entries, shared), *damaged.values()], metadata, is_partial=bool(damaged))
+
+    def _doubts(self, episodes: dict[str, list[FoundRows]], unreadable: list[str]) -> dict[str, str]:
+        """Why each episode that may go on in an unreadable file fails. No row says that it is an episode's last."""
+        is_alone = self._folder is not self.location
+        if is_alone and self.location.is_local and len(recordings(self._folder.children())) > 1:
+            self.account.warn(f"Its last episode may go on in a file beside it. Give {self._folder} to read them all.")
+        doubts = {}
+        for uuid, last_file in open_ended(episodes) if unreadable else ():
+            for name in unreadable:
+                if (days := days_between(last_file, name)) == 0:
+                    doubts[uuid] = (
+                        f"Its last rows may be in {self._folder / name}, which cannot be read. Restore that file, or "
+                        "move it out of the folder to convert the episode as it is."
+                    )
+                elif days == 1:
+                    self.account.warn(f"If episode {uuid} ran past midnight, its last rows are lost with {name}.")
+        return doubts
+
+    def _scan(self, info: FileInfo) -> dict[str, FoundRows] | Fault:
+        file = None
+        try:
+            return scan(file := ParquetFile(self._folder / info.name, info), info)
+        except SourceError as error:
+            return Fault(str(error), hides_rows=file is None or is_recording(file))
+
+    def _rate(self, episodes: list[list[FoundRows]]) -> dict[str, Any]:
+        ends = [(part.first, part.last) for parts in episodes for part in parts]
+        rates = [
+            (b[0] - a[0]) / (b[1] - a[1]) for a, b in ends if a[1] is not None and b[1] is not None and b[1] > a[1]
+        ]
+        if not rates:
+            return {}
+        fps = float(f"{np.median(rates):.3g}")
+        self.account.guess(f"RCS records no rate. By the timestamps it is about {fps:g} steps a second.")
+        return {"fps": fps}
+
+    def read(self, entry: Entry) -> EpisodeData:
+        if isinstance(entry.locator, str):
+            raise SourceError(entry.locator)
+        pieces: list[FileRows] = entry.locator
+        files = self._parquet.files([(self._folder / piece.file.name, piece.file) for piece in pieces])
+        rows = _by_step(
+            ParquetRows.of(self._parquet, [(file, piece.rows) for file, piece in zip(files, pieces, strict=True)])
+        )
+        has_env_action = any(path[0] == "env_action" and not _is_null(rows, path) for path in rows.types)
+        usable = len(rows) if has_env_action else len(rows) - 1
+        if usable < 2:
+            raise NoSteps(f"its {len(rows)} rows are too few to pair an observation with the action that followed it")
+        columns = self._columns(rows, usable, has_env_action)
+        said = rows.arrow(("instruction",)).to_pylist()
+        success = any(rows.arrow(("success",)).to_pylist())
+        metadata: dict[str, Any] = {"uuid": entry.key, "success": success}
+        if dated := DATED.fullmatch(pieces[0].file.name):
+            metadata["date"] = dated[1]
+        if changes := [
+            {"row": row, "instruction": said[row]} for row in range(1, len(said)) if said[row] != said[row - 1]
+        ]:
+            metadata["instruction_changes"] = changes
+        if not has_env_action:
+            metadata["last_row"] = self._last_row(rows)
+        self.account.map("instruction", "instruction")
+        self.account.drop("step", "it only numbers the rows")
+        instruction = said[0] if isinstance(said[0], str) else None
+        return EpisodeData(entry.key, columns, usable - 1, instruction=instruction, metadata=metadata, success=success)
+
+    def _columns(self, rows: ParquetRows, usable: int, has_env_action: bool) -> dict[str, ColumnLike]:
+        seen = rows.reordered(np.arange(usable)) if usable < len(rows) else rows
+        acted = seen if has_env_action else rows.reordered(np.arange(1, len(rows)))
+        columns: dict[str, ColumnLike] = {}
+        for path in rows.types:
+            top, field = path[0], ".".join(path)
+            is_action = top == ("env_action" if has_env_action else "action")
+            if top in ("step", "instruction"):
+                continue
+            if top == "uuid":
+                self.account.map(field, "key")
+            elif top in ("action", "env_action") and not is_action:
+                self.account.drop(field, "it repeats env_action a row later" if has_env_action else "it is null")
+            elif path[-1].endswith("_shape") and (*path[:-1], path[-1].removesuffix("_shape")) in rows.types:
+                self.account.drop(field, f"it became the shape of {field.removesuffix('_shape')}")
+            elif (column := self._column(acted if is_action else seen, path)) is None:
+                if field not in self.account.fields:
+                    self.account.drop(field, "it is null in every row")
+            elif is_action or top == "reward":
+                name = "/".join(["action" if is_action else "reward", *path[1:]])
+                columns[name] = column.slice(1, usable) if isinstance(column, Column) else column[1:]
+                columns[f"info/prior_{name}"] = column
+                self.account.map(field, name, "moved to the step whose observation came before it")
+                self.account.map(f"{field} (every row)", f"info/prior_{name}", "beside the observation that it led to")
+            else:
+                name = "/".join([_GROUPS.get(top, f"info/{top}"), *path[1:]])
+                columns[name] = column
+                self.account.map(field, name)
+        return columns
+
+    def _column(self, rows: ParquetRows, path: Path) -> ColumnLike | None:
+        field = ".".join(path)
+        if _is_null(rows, path):
+            return None
+
+        def fetch(start: int, stop: int) -> Sequence[Bytes]:
+            files = binary_rows(rows.arrow(path, start, stop))
+            if missing := [row for row, file in enumerate(files, start) if file is None]:
+                raise SourceError(
+                    f"In {rows.where(missing[0])}, {field!r} is null at step {missing[0]}, but not at every step. "
+                    "Drop the column, or skip the episode."
+                )
+            return [file for file in files if file is not None]
+
+        if is_binary(rows.types[path]) and picture_kind(fetch(0, 1)[0]):
+            return picture_column(len(rows), fetch, channel_axis=True)
+        column = rows.column(path, _shape(rows, path))
+        if column.gaps if isinstance(column, Column) else np.ma.is_masked(column):
+            self.account.warn(f"{field!r} is null in only some rows, which become gaps.")
+        return column
+
+    def _last_row(self, rows: ParquetRows) -> dict[str, Any]:
+        """The row whose action was never recorded."""
+        values: dict[str, Any] = {}
+        for path in rows.types:
+            if not rows.is_small(path):
+                self.account.warn(
+                    f"Without env_action an episode's last row fits no column, and its {'.'.join(path)!r} is lost. "
+                    "Its other values are in the metadata, as last_row."
+                )
+                continue
+            group = values
+            for name in path[:-1]:
+                group = group.setdefault(name, {})
+            group[path[-1]] = to_plain(rows.arrow(path)[-1].as_py())
+        return values
+
+
+def _by_step(rows: ParquetRows) -> ParquetRows:
+    steps = np.asarray(rows.values(("step",)))
+    order = np.argsort(steps, kind="stable")
+    if len(wrong := np.flatnonzero(steps[order] != np.arange(len(steps)))):
+        step, found = int(wrong[0]), int(steps[order[wrong[0]]])
+        fault = (
+            f"step {step} is missing: a file is lost"
+            if found > step
+            else f"step {found} is there twice: a file is a copy"
+        )
+        raise SourceError(
+            f"In {rows.where(order[step])} and the episode's other files, {fault}. Mend that, or skip the episode."
+        )
+    return rows.reordered(order) if (np.diff(order) < 0).any() else rows
+
+
+def _is_null(rows: ParquetRows, path: Path) -> bool:
+    """Whether a field is null in every row."""
+    step = len(rows) if rows.is_small(path) else 1
+    blocks = (rows.arrow(path, start, min(start + step, len(rows))) for start in range(0, len(rows), step))
+    return all(block.null_count == len(block) for block in blocks)
+
+
+def _shape(rows: ParquetRows, path: Path) -> list[int] | None:
+    """The shape that a flattened field had."""
+    sibling = (*path[:-1], f"{path[-1]}_shape")
+    if sibling not in rows.types or not len(shapes := rows.arrow(sibling).drop_null()):
+        return None
+    values = to_numpy(shapes)
+    if isinstance(values, list) or values.ndim != 2 or values.dtype.kind not in "iu" or (values != values[0]).any():
+        raise SourceError(
+            f"In {rows.where()}, {'.'.join(sibling)!r} should be one shape for the whole episode. Skip the episode."
+        )
+    return list(values[0].tolist())

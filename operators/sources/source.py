@@ -1,0 +1,157 @@
+"""What a format plug-in implements. It knows nothing of Ray, retries or the corpus."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from ..containers.account import Account
+from ..errors import UsageError
+from ..model.episode import EpisodeData
+from ..storage import FileInfo, Location
+
+if TYPE_CHECKING:
+    from ..containers.candidate import Candidate
+
+_CHEAP_TO_FETCH_AGAIN = 2 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One episode of a source, as small plain data."""
+
+    key: str  # The source's own name for it, the same in every run.
+    version: str  # Changes when its content may have. Built from the versions of the files that hold it.
+    size: int  # Roughly the bytes to handle: decoded where data is decoded, stored where it is copied.
+    locator: Any = None  # Whatever else `read` needs to find it without planning again.
+    follows: bool = False  # Cheap only right after the entry before it, so no task should start here.
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A preference between two episodes of the source."""
+
+    keys: tuple[str, str]
+    votes: tuple[float, float]
+    priors: tuple[tuple[float, float], tuple[float, float]] | None = None
+    spans: tuple[tuple[int, int], tuple[int, int]] | None = None  # Steps of each side, if not all of them.
+    other_member: str | None = None  # The dataset of the second side, if it is another member of the source.
+
+
+@dataclass
+class Plan:
+    """A source's episodes in their natural order, and what it says about itself."""
+
+    entries: list[Entry]
+    metadata: dict[str, Any] = field(default_factory=dict)
+    pairs: list[Pair] = field(default_factory=list)
+    positional_keys: bool = False  # Keys are only places, so after a change they may mean other episodes.
+    is_partial: bool = False  # Damage hides some episodes, so one that is not listed may still be there.
+    lost: frozenset[str] = frozenset()  # Keys that are not listed because the source knows that it has lost them.
+
+
+class NoSteps(Exception):
+    """Raised by `read` for a record too short to hold a step. It counts as filtered, with this reason.
+
+    Raised by `plan` for a dataset in which nothing has been recorded yet. Beside other datasets, it is ignored.
+    """
+
+
+class Source(ABC):
+    """One dataset in an outside format, read in place.
+
+    The driver calls `plan` once. Each task makes a new instance and calls `read` for a run of adjacent entries, so an
+    instance may keep files open and blocks cached. Whatever either raises is reported with the source and episode.
+    """
+
+    format: ClassVar[str]
+    # The format's own options, each with a line of help. Values arrive as text or as plain values.
+    known_options: ClassVar[Mapping[str, str]] = {}
+    # The folders in a dataset's root that belong to it. The others are searched for more datasets. None means all.
+    own_folders: ClassVar[tuple[str, ...] | None] = None
+    # Whether `read` gives the planned version even after the source has changed, as a snapshot does.
+    reads_planned_version: ClassVar[bool] = False
+    # What the episode last read shows less than a whole source would: the names of the chunks or files that `read`
+    # filled in or left out, because they may be rightly absent or may not have arrived. A part has the same name in
+    # every run, and one that is surely lost fails the episode instead. Such a read never replaces a fuller one.
+    absent_parts: Sequence[str] = ()
+    # The row shapes of the dataset that is added to, set before reading. A source that could read a field in two ways
+    # keeps to the way that is stored.
+    stored_shapes: Mapping[str, list[int] | None] = {}
+
+    def __init__(self, location: Location, options: Mapping[str, Any] | None = None) -> None:
+        self.location = location
+        self.options = options or {}
+        self.account = Account()
+        self.expected: Sequence[Entry] = ()  # A task's entries, set before it reads, to fetch their bytes early.
+        self.resources = ExitStack()  # Closed with the source.
+
+    @classmethod
+    @abstractmethod
+    def detect(cls, candidate: Candidate) -> Location | None:
+        """The dataset's root if the candidate is in this format, judging by content."""
+
+    @classmethod
+    def members(cls, root: Location) -> list[str | None]:
+        """The datasets at a root that holds several. Each is opened with its name as the option `member`."""
+        return [None]
+
+    @classmethod
+    def parts(cls, children: Sequence[FileInfo]) -> Sequence[FileInfo]:
+        """The files of a folder that are one dataset together, in a format that also reads each alone."""
+        return ()
+
+    def file_versions(self) -> Mapping[str, str]:
+        """The version of each of the dataset's files. While they stay the same, so does the plan."""
+        info = self.location.info()
+        if info and not info.is_folder:
+            return {info.name: info.version}
+        if info is None or self.location.scheme in ("http", "https"):  # A web server may refuse to list a folder.
+            return {}
+        if self.own_folders is None:
+            return {file.name: file.version for file in self.location.files()}
+        children = self.location.children()
+        versions = {child.name: child.version for child in children if not child.is_folder}
+        for folder in {child.name for child in children if child.is_folder}.intersection(self.own_folders):
+            versions |= {f"{folder}/{file.name}": file.version for file in (self.location / folder).files()}
+        return versions
+
+    @abstractmethod
+    def plan(self) -> Plan:
+        """List the episodes, reading no frames. A damaged episode is listed too, and fails in `read`."""
+
+    @abstractmethod
+    def read(self, entry: Entry) -> EpisodeData:
+        """One episode, the same on every attempt. Large columns are lazy, and last until the next `read`.
+
+        A source that can lack parts of an episode sets `absent_parts` here, for every episode, before it returns.
+        """
+
+    def choice(self, option: str, allowed: Sequence[str]) -> str:
+        """The value of an option that takes one of a few words. The first is the default."""
+        value = str(self.options.get(option, allowed[0])).lower()
+        if value not in allowed:
+            raise UsageError(f"The {self.format} option {option} takes {' or '.join(allowed)}, found {value!r}.")
+        return value
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.resources.close()
+
+
+def spaced(entries: Iterable[Entry], shared: Iterable[int]) -> list[Entry]:
+    """Keep tasks from starting where it is dear. One that starts at an entry fetches its `shared` bytes again."""
+    result, since = [], 0
+    for entry, cost in zip(entries, shared, strict=True):
+        if cost > _CHEAP_TO_FETCH_AGAIN and since < 4 * cost:
+            since += entry.size
+            result.append(replace(entry, follows=True))
+        else:
+            since = entry.size
+            result.append(entry)
+    return result

@@ -1,0 +1,258 @@
+"""`edit`: any number of changes to a corpus, in one commit."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self, TypeAlias
+
+import pyarrow as pa
+
+from ...operators.corpus.commits import garbage
+from ...operators.corpus.commits.capacity import evict
+from ...operators.corpus.commits.chain import Chain
+from ...operators.corpus.commits.draft import Draft
+from ...operators.corpus.commits.ids import refuse_shared
+from ...operators.corpus.index import history
+from ...operators.corpus.index.datasets import check_dataset_name
+from ...operators.corpus.index.schemas import EPISODES, PAIR_SIDES, PAIRS
+from ...operators.corpus.reading.flat_index import StepIndex
+from ...operators.corpus.reading.selection import Selection
+from ...operators.corpus.writing import edits, step_edits
+from ...operators.errors import ConflictError, NotFoundError, StorageError, UsageError
+from ...operators.model.json_values import to_plain
+from ...operators.model.schema import is_storable_text
+from ...operators.options import Ids, Place, StorageOptions
+from ...operators.units import parse_size
+
+PairSide: TypeAlias = str | tuple[str, int, int]
+DraftChange: TypeAlias = Callable[[Draft], object]
+
+_KEEP: Any = object()
+
+
+def edit(url: Place, *, dry_run: bool = False, storage_options: StorageOptions | None = None) -> Edit:
+    """Open the newest snapshot for editing. Leaving the `with` block commits everything, or after an error nothing."""
+    return Edit(Chain(history.store_for_writing(url, storage_options)), dry_run)
+
+
+class Edit:
+    """Each change sees those before it, and none of what others commit meanwhile.
+
+    The commit keeps others' appends and compactions. It fails if they changed an episode that this edit touches.
+    """
+
+    def __init__(self, chain: Chain, dry_run: bool) -> None:
+        self.report: dict[str, Any] | None = None  # What the commit did.
+        self._chain, self._dry_run = chain, dry_run
+        self._draft = Draft(chain.store, chain.snapshot)
+        self._changes: list[tuple[str, DraftChange]] = []
+        self._new_pairs: list[tuple[dict[str, Any], list[pa.Table]]] = []  # Applied together, which is far cheaper.
+        self._is_open = True
+
+    def delete(self, ids: Ids | None = None, *, where: str | None = None) -> int:
+        """Delete episodes, with their preference pairs, and return how many. No job will add them again."""
+        rows = self._rows(ids, where)
+        self._apply("delete", lambda draft: edits.delete(draft, rows))
+        return len(rows)
+
+    def clear(self) -> int:
+        """Delete every episode. The datasets stay."""
+        return self.delete(where="true")
+
+    def relabel(
+        self,
+        ids: Ids | None = None,
+        *,
+        where: str | None = None,
+        instruction: str | None = _KEEP,
+        success: bool | None = _KEEP,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> int:
+        """Label episodes, and return how many. `metadata` is merged into their own. None removes a label or a key."""
+        labels = {n: v for n, v in (("instruction", instruction), ("success", success)) if v is not _KEEP}
+        if not labels and not metadata:
+            raise UsageError("Expected an instruction, a success label or metadata to set; found none.")
+        if (text := labels.get("instruction")) is not None and not (isinstance(text, str) and is_storable_text(text)):
+            raise UsageError(f"An instruction must be text; found {text!r:.80}.")
+        if labels.get("success") not in (None, True, False):
+            raise UsageError(f"Success must be True, False or None; found {success!r:.80}.")
+        if not isinstance(metadata, Mapping | None):
+            raise UsageError(f"Metadata must be a dict; found {metadata!r:.80}.")
+        if labels.get("success") is not None:
+            labels["success"] = bool(success)
+        rows, plain, revision = self._rows(ids, where), to_plain(metadata or {}), self._draft.time
+        self._apply("relabel", lambda draft: edits.relabel(draft, rows, labels, plain, revision))
+        return len(rows)
+
+    def rename_dataset(self, name: str, new_name: str) -> None:
+        """Give a dataset another name, which its episodes' ids then start with."""
+        entry = self._draft.require_dataset(name)
+        check_dataset_name(new_name)
+
+        def rename(draft: Draft) -> None:
+            if (other := draft.dataset_named(new_name)) and other.id != entry.id:
+                raise ConflictError(f"{draft.store.root} already has a dataset {new_name!r}. Choose another name.")
+            draft.put_datasets([replace(draft.still_there(entry), name=new_name)])
+            draft.details["renamed"] = f"{name} to {new_name}"
+
+        self._apply("rename", rename)
+
+    def remove_dataset(self, name: str) -> None:
+        """Remove a dataset with its episodes and pairs. It is forgotten, so a job can make it afresh."""
+        entry = self._draft.require_dataset(name)
+
+        def remove(draft: Draft) -> None:
+            draft.remove_dataset(draft.still_there(entry))
+            draft.details["dataset"] = name
+
+        self._apply("remove", remove)
+
+    def set_steps(self, index: StepIndex, columns: Mapping[str, Any]) -> None:
+        """Assign to leaf columns at the steps that `corpus.steps[index]` would read. Values broadcast as in NumPy."""
+        self._check_open()
+        if not isinstance(columns, Mapping) or not columns:
+            raise UsageError("Expected a dict of columns to assign, such as {'reward': 0.0}.")
+        rewrite, revision = step_edits.assign(self._draft, index, columns), self._draft.time
+        self._apply("assign", lambda draft: step_edits.apply_assigned(draft, rewrite, revision))
+
+    def remove_steps(self, start: int | None, stop: int | None) -> None:
+        """Remove the steps of `corpus.steps[start:stop]`. An episode that is cut in the middle becomes two."""
+        self._check_open()
+        rewrite, revision = step_edits.cut(self._draft, start, stop), self._draft.time
+        self._apply("cut", lambda draft: step_edits.apply_cut(draft, rewrite, revision))
+
+    def shrink(self, steps: int) -> None:
+        """Keep only the first `steps` steps."""
+        if operator.index(steps) < 0:
+            raise UsageError(f"Expected 0 steps or more to keep, found {steps}.")
+        self.remove_steps(steps, None)
+
+    def set_capacity(
+        self, *, episodes: int | None = None, steps: int | None = None, bytes: int | str | None = None
+    ) -> None:
+        """Make every commit, by any writer, drop the oldest episodes beyond these limits. With none, lift them."""
+        limits = {"episodes": episodes, "steps": steps, "bytes": None if bytes is None else parse_size(bytes)}
+        capacity = {name: operator.index(limit) for name, limit in limits.items() if limit is not None}
+        if any(limit < 1 for limit in capacity.values()):
+            raise UsageError(f"Expected a capacity above zero, found {capacity}. To empty a corpus, clear it.")
+
+        def limit(draft: Draft) -> None:
+            draft.set(capacity=capacity)
+            draft.details["capacity"] = ", ".join(f"{most} {name}" for name, most in capacity.items()) or "none"
+
+        self._apply("capacity", limit)
+
+    def add_pair(
+        self,
+        first: PairSide,
+        second: PairSide,
+        votes: Sequence[float] = (0, 0),
+        priors: Sequence[Sequence[float]] | None = None,
+    ) -> None:
+        """Add a preference pair. A side is an episode's id, or `(id, start, stop)` for some of its steps."""
+        self._check_open()
+        pair, episodes = edits.judgement(votes, priors), []
+        for suffix, side in zip(PAIR_SIDES, (first, second), strict=True):
+            id, *span = (side,) if isinstance(side, str) else side
+            episodes.append(self._rows(id, None))
+            (row,) = episodes[-1].select(["dataset", "key", "num_steps"]).to_pylist()
+            steps = row.pop("num_steps")
+            if span and not (len(span) == 2 and 0 <= operator.index(span[0]) < operator.index(span[1]) <= steps):
+                raise UsageError(f"Expected (id, start, stop) with 0 <= start < stop <= {steps}; found {side!r}.")
+            row["start"], row["stop"] = map(int, span or (0, steps))
+            pair |= {name + suffix: value for name, value in row.items()}
+        self._new_pairs.append((pair, episodes))
+
+    def update_votes(
+        self, id: int, votes: Sequence[float] | None = None, priors: Sequence[Sequence[float]] | None = None
+    ) -> None:
+        """Replace the votes or priors of the pair with this `id` in `corpus.pairs.table`."""
+        columns = edits.judgement(votes, priors)
+        self._apply_new_pairs()
+        if (pair := self._draft.table(PAIRS).get(operator.index(id))) is None:
+            raise NotFoundError(f"{self._chain.store.root} has no pair {id}. `corpus.pairs.table` lists their ids.")
+        self._apply("vote", lambda draft: edits.update_pair(draft, pair, columns))
+
+    def commit(self) -> dict[str, Any]:
+        """Publish the changes and end the edit. The report counts them, such as `deleted` and `pairs_dropped`."""
+        self._check_open()
+        self._apply_new_pairs()
+        self._is_open = False
+
+        def replay(draft: Draft) -> Draft:
+            for _, change in self._changes:
+                change(draft)
+            return draft
+
+        operations = {operation for operation, _ in self._changes}
+        operation = operations.pop() if len(operations) == 1 else "edit"
+        if self._dry_run:
+            evict(draft := self._draft)
+            self._discard()
+            refuse_shared(draft)
+        else:
+            draft = self._chain.commit(operation, replay)
+        self.report = {
+            "version": self._chain.snapshot.version,
+            "dry_run": self._dry_run,
+            "changed": draft.snapshot != draft.base,
+            "deleted": 0,
+            "evicted": 0,
+            "pairs_dropped": 0,
+            **draft.counts,
+            "episodes": self._chain.index.total("episodes"),
+        }
+        return self.report
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if self._is_open and failure is None:
+            self.commit()
+        elif self._is_open:
+            self._is_open = False
+            self._discard()
+
+    def _discard(self) -> None:
+        """Remove the shards that were never offered for commit. What cannot be removed now is left to `gc`."""
+        with contextlib.suppress(StorageError):
+            for shard in self._draft.new_shards:
+                garbage.remove(self._chain.store, [file.path for file in shard.files.values()])
+
+    def _rows(self, ids: Ids | None, where: str | None) -> pa.Table:
+        if (ids is None) == (where is None):
+            raise UsageError("Expected either --where SQL or --id ID (`where` or `ids`), to say which episodes.")
+        everything = Selection.all(self._draft)
+        if ids is None:
+            return everything.where(where).rows()
+        listed = ids.to_pylist() if isinstance(ids, pa.Array | pa.ChunkedArray) else ids
+        wanted: list[Any] = list(
+            dict.fromkeys(listed if isinstance(listed, Iterable) and not isinstance(ids, str) else [ids])
+        )
+        if others := [id for id in wanted if not isinstance(id, str)]:
+            raise UsageError(f"Expected episode ids such as 'dataset/key'; found {others[0]!r:.80}.")
+        if len(wanted) != 1:
+            return everything.take(everything.places_of(wanted)).rows()
+        episode = everything.find(wanted[0])  # This reads one part of the index rather than all.
+        return self._draft.find(self._draft.require_dataset(episode.dataset).id, [episode.key])
+
+    def _apply(self, operation: str, change: DraftChange) -> None:
+        self._check_open()
+        self._apply_new_pairs()
+        change(self._draft)
+        self._changes.append((operation, change))
+
+    def _apply_new_pairs(self) -> None:
+        if self._new_pairs:
+            pairs = [pair for pair, _ in self._new_pairs]
+            episodes = self._draft.table(EPISODES).concat([row for _, rows in self._new_pairs for row in rows])
+            self._new_pairs = []
+            self._apply("pair", lambda draft: edits.add_pairs(draft, episodes, pairs))
+
+    def _check_open(self) -> None:
+        if not self._is_open:
+            raise UsageError("This edit has ended. Start another with rollmill.edit.")

@@ -1,0 +1,57 @@
+"""Jobs that each make one change of an `Edit`, and commit it."""
+
+from typing import Any
+
+from ...operators.errors import UsageError
+from ..options.editing import CapacityOptions, CutOptions, EditOptions, RelabelOptions, RemoveOptions, RenameOptions
+from ..runtime.job import job
+from .edit import Edit, edit
+
+
+@job(RelabelOptions)
+def relabel(options: RelabelOptions) -> dict[str, Any]:
+    """Label the episodes that meet a SQL condition, or have these ids. A label that is None stays as it is."""
+    given = {"instruction": options.instruction, "success": options.success, "metadata": options.metadata}
+    labels: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    changes = _begin(options)
+    changes.relabel(options.ids, where=options.where, **labels)
+    return changes.commit()
+
+
+@job(CutOptions)
+def cut(options: CutOptions) -> dict[str, Any]:
+    """Remove the steps of `corpus.steps[start:stop]`. An episode that is cut in the middle becomes two."""
+    changes = _begin(options)
+    changes.remove_steps(options.start, options.stop)
+    return changes.commit()
+
+
+@job(RenameOptions)
+def rename(options: RenameOptions) -> dict[str, Any]:
+    """Give a dataset another name, which its episodes' ids then start with."""
+    changes = _begin(options)
+    changes.rename_dataset(options.dataset, options.name)
+    return changes.commit()
+
+
+@job(RemoveOptions)
+def remove(options: RemoveOptions) -> dict[str, Any]:
+    """Remove a dataset with its episodes and pairs. It is forgotten, so a job can make it afresh."""
+    changes = _begin(options)
+    changes.remove_dataset(options.dataset)
+    return changes.commit()
+
+
+@job(CapacityOptions)
+def capacity(options: CapacityOptions) -> dict[str, Any]:
+    """Make every commit, by any writer, drop the oldest episodes beyond these limits; or lift them."""
+    has_limit = any(limit is not None for limit in (options.episodes, options.steps, options.bytes))
+    if options.unlimited == has_limit:
+        raise UsageError("Expected --episodes, --steps or --bytes; or else --unlimited. `info` shows the capacity.")
+    changes = _begin(options)
+    changes.set_capacity(episodes=options.episodes, steps=options.steps, bytes=options.bytes)
+    return changes.commit()
+
+
+def _begin(options: EditOptions) -> Edit:
+    return edit(options.url, dry_run=options.dry_run, storage_options=options.storage_options)

@@ -1,0 +1,1 @@
+"""Everything of the runtime that only Ray needs."""

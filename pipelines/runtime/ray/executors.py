@@ -1,0 +1,269 @@
+"""Running pieces as Ray tasks or on Ray actors. Ray's own retries are off: the runtime counts attempts."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError, RuntimeEnvSetupError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from ....operators.errors import WorkerError
+from ....operators.units import counted
+from ..scheduling.executor import Attempt, WornOut
+from ..scheduling.schedule import MAX_ATTEMPTS
+from . import worker_logs
+from .room import ClusterRoom
+from .session import is_private
+from .worker import Assignment, RollmillWorker, probe, run_piece
+
+# A second piece waits behind each running one, so that workers stay busy while the driver commits.
+PIECES_PER_WORKER = 2
+_PROBE_SECONDS = 45
+
+_log = logging.getLogger(__name__)
+
+
+def summary(error: RayError) -> str:
+    """One line of an error of Ray's, which may have dozens."""
+    cause: BaseException = error
+    if isinstance(error, RayTaskError):
+        cause = error.cause
+    lines = str(cause).strip().splitlines() or [""]
+    telling = lines[0]
+    if any("Traceback" in line for line in lines):
+        telling = lines[-1]
+    return f"{type(cause).__name__}: {telling.strip()}"
+
+
+class _OnRay(ABC):
+    def __init__(self, assignment: Assignment, capacity: ClusterRoom) -> None:
+        self._assignment = ray.put(assignment)
+        self._capacity = capacity
+        self._running: dict[Any, Attempt] = {}
+
+    def __str__(self) -> str:
+        return f"on Ray, which has room for {counted(self.workers, 'worker')}"
+
+    @property
+    def workers(self) -> int:
+        return self._capacity.workers
+
+    @abstractmethod
+    def submit(self, attempt: Attempt) -> None: ...
+
+    def wait(self, seconds: float) -> list[Attempt]:
+        self._capacity.watch()
+        return [self._collect(ref) for ref in _ready(list(self._running), seconds)]
+
+    def _collect(self, ref: Any) -> Attempt:
+        attempt = self._running.pop(ref)
+        try:
+            attempt.result, attempt.traffic, records = ray.get(ref)
+            worker_logs.replay(records)
+        except RayTaskError as error:
+            attempt.error = error.cause
+            attempt.error.add_note(str(error))
+            worker_logs.replay(worker_logs.records_of(error.cause))
+        except RayError as error:
+            attempt.lost, attempt.out_of_memory = summary(error), isinstance(error, OutOfMemoryError)
+        return attempt
+
+    def _refs_of(self, attempt: Attempt) -> list[Any]:
+        return [ref for ref, other in self._running.items() if other is attempt]
+
+
+def _ready(refs: list[Any], seconds: float) -> list[Any]:
+    if not refs:
+        time.sleep(seconds)
+    if not refs or not ray.wait(refs, timeout=seconds)[0]:
+        return []
+    return list(ray.wait(refs, num_returns=len(refs), timeout=0)[0])
+
+
+class RayTasks(_OnRay):
+    def __init__(self, assignment: Assignment, capacity: ClusterRoom) -> None:
+        super().__init__(assignment, capacity)
+        self._task: Any = ray.remote(max_retries=0, **capacity.options)(run_piece)
+
+    @property
+    def has_room(self) -> bool:
+        # Where Ray has more room, or may get it, only the number of pieces in flight holds a job to its `--workers`.
+        if self._capacity.most and (self._capacity.has_spare_room or not is_private()):
+            return len(self._running) < self._capacity.most
+        # The tasks that wait are also what makes an autoscaler add nodes.
+        return len(self._running) < PIECES_PER_WORKER * max(1, self.workers)
+
+    def submit(self, attempt: Attempt) -> None:
+        task = self._task
+        if kills := attempt.ticket.memory_kills:  # Holding more cores leaves it a larger share of a node's memory.
+            task = task.options(
+                num_cpus=min(self._capacity.options["num_cpus"] * 4**kills, self._capacity.largest_cpus)
+            )
+        self._running[task.remote(self._assignment, attempt.piece)] = attempt
+
+    def abandon(self, attempt: Attempt) -> None:
+        for ref in self._refs_of(attempt):
+            self._cancel(ref)
+
+    def close(self) -> None:
+        for ref in list(self._running):
+            self._cancel(ref)
+
+    def _cancel(self, ref: Any) -> None:
+        del self._running[ref]
+        with contextlib.suppress(RayError):
+            ray.cancel(ref, force=True)
+
+
+@dataclass(eq=False)
+class _Actor:
+    handle: Any
+    refs: list[Any] = field(default_factory=list)  # The first is running, and any other waits behind it.
+
+
+class RayActors(_OnRay):
+    """Runs pieces on actors, and replaces those that die.
+
+    Only an actor that has started gets pieces, so none waits for a node that never comes.
+    """
+
+    def __init__(self, assignment: Assignment, capacity: ClusterRoom) -> None:
+        super().__init__(assignment, capacity)
+        self._class: Any = ray.remote(**capacity.options)(RollmillWorker)
+        self._starting: dict[Any, _Actor] = {}
+        self._actors: list[_Actor] = []
+        self._owners: dict[Any, _Actor] = {}
+        self._queue: list[Attempt] = []
+        self._failed_starts = 0
+
+    @property
+    def has_room(self) -> bool:
+        return len(self._running) + len(self._queue) < PIECES_PER_WORKER * self._wanted()
+
+    def _wanted(self) -> int:
+        """How many actors to ask for. Those that do not fit yet are what makes an autoscaler add nodes."""
+        if is_private():
+            return max(1, self.workers)
+        return self._capacity.most or self.workers + max(1, self.workers // 4)
+
+    def submit(self, attempt: Attempt) -> None:
+        self._queue.append(attempt)
+        self._dispatch()
+
+    def _dispatch(self) -> None:
+        pieces = len(self._running) + len(self._queue)
+        while len(self._actors) + len(self._starting) < min(self._wanted(), pieces):
+            actor = _Actor(self._class.remote(self._assignment))
+            self._starting[actor.handle.ping.remote()] = actor
+        while self._queue and self._actors:
+            actor = min(self._actors, key=lambda actor: len(actor.refs))
+            # The last pieces are kept for whichever actor is free first.
+            last = len(self._queue) <= len(self._starting) and len(self._actors) < self.workers
+            needs_idle_actor = last or self._queue[0].is_backup
+            if len(actor.refs) >= PIECES_PER_WORKER or (needs_idle_actor and actor.refs):
+                break
+            attempt = self._queue.pop(0)
+            ref = actor.handle.run.remote(attempt.piece)
+            actor.refs.append(ref)
+            self._running[ref], self._owners[ref] = attempt, actor
+
+    def wait(self, seconds: float) -> list[Attempt]:
+        self._capacity.watch()
+        self._dispatch()
+        ready = set(_ready([*self._running, *self._starting], seconds))
+        for ref in ready & self._starting.keys():
+            self._admit(ref)
+        ended = []
+        for actor in {self._owners[ref] for ref in ready if ref in self._owners}:
+            while actor.refs and actor.refs[0] in ready:
+                ref = actor.refs.pop(0)
+                del self._owners[ref]
+                attempt = self._collect(ref)
+                if isinstance(attempt.error, WornOut):
+                    _log.info("A worker takes too much memory, and is replaced")
+                    attempt.error = None
+                    self._remove(actor)
+                    self._queue.insert(0, attempt)
+                    continue
+                ended.append(attempt)
+                if attempt.lost:
+                    self._remove(actor)
+        if any(attempt.lost for attempt in ended):
+            self._doubt_idle_actors()
+        self._dispatch()
+        return ended
+
+    def _doubt_idle_actors(self) -> None:
+        """Ping them again: they may have gone with the same node, and a piece sent to each would be blamed for it."""
+        for actor in [actor for actor in self._actors if not actor.refs]:
+            self._actors.remove(actor)
+            self._starting[actor.handle.ping.remote()] = actor
+
+    def _admit(self, ref: Any) -> None:
+        actor = self._starting.pop(ref)
+        try:
+            ray.get(ref)
+        except RayError as error:
+            _log.warning("A worker died as it started or idled: %s", summary(error))
+            self._failed_starts += 1
+            if self._failed_starts >= MAX_ATTEMPTS * max(self._wanted(), self._capacity.peak):
+                raise WorkerError(
+                    f"Workers keep dying as they start ({summary(error)}). What was finished is committed. "
+                    "Check the nodes' memory, or run with --workers 0 to see the crash itself."
+                ) from error
+        else:
+            self._failed_starts = 0
+            self._actors.append(actor)
+
+    def _remove(self, actor: _Actor) -> None:
+        """End an actor. The pieces that only waited on it go back to the queue, and it is not held against them."""
+        self._actors.remove(actor)
+        with contextlib.suppress(RayError):
+            ray.kill(actor.handle)
+        while actor.refs:
+            ref = actor.refs.pop()
+            del self._owners[ref]
+            self._queue.insert(0, self._running.pop(ref))
+
+    def abandon(self, attempt: Attempt) -> None:
+        for ref in self._refs_of(attempt):
+            self._remove(self._owners[ref])
+        if attempt in self._queue:
+            self._queue.remove(attempt)
+
+    def close(self) -> None:
+        for actor in (*self._actors, *self._starting.values()):
+            with contextlib.suppress(RayError):
+                ray.kill(actor.handle)
+
+
+def probe_nodes(assignment: Assignment) -> None:
+    """Check the requirements on each node that can run work. One that is slow or leaves is not waited for."""
+    task: Any = ray.remote(num_cpus=0, max_retries=0)(probe)
+    shared = ray.put(assignment)
+    nodes = {}
+    for node in ray.nodes():  # type: ignore[no-untyped-call]
+        if node["Alive"] and node["Resources"].get("CPU"):
+            on_that_node = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+            nodes[task.options(scheduling_strategy=on_that_node).remote(shared)] = node
+    deadline = time.monotonic() + _PROBE_SECONDS
+    while nodes and time.monotonic() < deadline:
+        for ref in _ready(list(nodes), 1):
+            node = nodes.pop(ref)
+            try:
+                ray.get(ref)
+            except (RayTaskError, RuntimeEnvSetupError) as error:
+                if isinstance(error, RayTaskError) and isinstance(error.cause, WorkerError):
+                    raise error.cause from None
+                raise WorkerError(
+                    f"The workers on {node['NodeManagerHostname']} cannot run {assignment.requirements.build} "
+                    f"({summary(error)}). Install the same on every node."
+                ) from error
+            except RayError:
+                continue

@@ -1,0 +1,130 @@
+"""What runs on a Ray worker around a piece of work."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import secrets
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ....operators.storage import failures, traffic
+from ..scheduling.stopping import Stop, obeying
+from . import worker_logs
+from .preflight import Requirements
+
+_CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+# Nothing that names a file or a role of the driver's machine: nodes have their own.
+_STORAGE_VARIABLES = (
+    *_CREDENTIALS,
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_REQUEST_CHECKSUM_CALCULATION",
+    "AWS_RESPONSE_CHECKSUM_VALIDATION",
+    "HF_TOKEN",
+)
+_PROBE_PATIENCE_SECONDS = 20
+
+_checked: set[str] = set()
+
+
+def storage_variables() -> dict[str, str]:
+    return {
+        name: value for name, value in os.environ.items() if name in _STORAGE_VARIABLES or name.startswith("FSSPEC_")
+    }
+
+
+class Delivery(NamedTuple):
+    """What a worker sends back for a piece."""
+
+    result: Any
+    traffic: Counter[str]
+    records: Iterable[logging.LogRecord]
+
+
+@dataclass(frozen=True, repr=False)
+class Assignment:
+    """The work, and what a worker needs of the driver's surroundings.
+
+    It travels as an object rather than as a runtime environment, which Ray logs and puts on command lines.
+    """
+
+    work: Callable[[Any], Any]
+    deadline: float
+    requirements: Requirements
+    variables: Mapping[str, str | None]
+    folder: str | None
+    id: str
+    log_level: int
+
+    @classmethod
+    def here(
+        cls, work: Callable[[Any], Any], deadline: float, requirements: Requirements, folder: str | None
+    ) -> Assignment:
+        variables = storage_variables()
+        unset: dict[str, str | None] = {}
+        if "AWS_ACCESS_KEY_ID" in variables:
+            unset = dict.fromkeys(_CREDENTIALS)  # Never half of a node's own.
+        return cls(work, deadline, requirements, unset | variables, folder, secrets.token_hex(8), worker_logs.level())
+
+    def run(self, piece: Any) -> Delivery:
+        if self.folder and self.folder not in sys.path and os.path.isdir(self.folder):
+            sys.path.append(self.folder)
+        # The driver has reached the stores, so silence is an outage and not a mistyped endpoint.
+        with (
+            worker_logs.keeping(self.log_level) as records,
+            environment(self.variables),
+            obeying(Stop(self.deadline)),
+            failures.first_contact(failures.PATIENCE_SECONDS),
+        ):
+            if self.id not in _checked:
+                self.requirements.check()
+                _checked.add(self.id)
+            return Delivery(self.work(piece), traffic.take(), records)
+
+
+@contextlib.contextmanager
+def environment(values: Mapping[str, str | None]) -> Iterator[None]:
+    """None unsets a variable."""
+
+    def apply(values: Mapping[str, str | None]) -> None:
+        for name, value in values.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+    before = {name: os.environ.get(name) for name in values}
+    apply(values)
+    try:
+        yield
+    finally:
+        apply(before)
+
+
+def run_piece(assignment: Assignment, piece: Any) -> Delivery:
+    return assignment.run(piece)
+
+
+def probe(assignment: Assignment) -> None:
+    with environment(assignment.variables), failures.first_contact(_PROBE_PATIENCE_SECONDS):
+        assignment.requirements.check()
+
+
+class RollmillWorker:
+    """An actor, which keeps its work object, and so whatever that has set up, from piece to piece."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+
+    def ping(self) -> None:
+        pass
+
+    def run(self, piece: Any) -> Delivery:
+        return self._assignment.run(piece)

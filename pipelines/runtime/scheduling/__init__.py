@@ -1,0 +1,1 @@
+"""Which piece runs where and when, whatever runs it."""
