@@ -1,6 +1,5 @@
 """The command line."""
 
-from . import commands
 from .app import main
 
-__all__ = ["commands", "main"]
+__all__ = ["main"]

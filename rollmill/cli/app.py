@@ -4,8 +4,7 @@ import contextlib
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Iterable
-from typing import Annotated, Any, NoReturn, TypeAlias
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -13,17 +12,14 @@ from .. import __version__
 from ..operators.errors import RollmillError, describe
 from ..operators.options import OptionGroup, Switch
 from ..pipelines.jobs import function_of
-from .help import Command, Commands
+from .commands.declaration import COMMANDS, Command, Render, Report
+from .commands.output import logging_to_stderr, print_json, print_lines
+from .help import PlainCommand, SectionedGroup
 from .options import keywords_of, parameters_of
-from .output import logging_to_stderr, print_json, print_lines
-
-Report: TypeAlias = dict[str, Any]
-Render: TypeAlias = Callable[[Report], Iterable[str]]
 
 # By a report's `status`. Any other, such as `done` or `stopped` at the time limit, gives 0.
 _EXIT_STATUSES = {"fault": 1, "partial": 3}
 _USAGE_STATUS = 2
-RENDERERS: dict[str, Render] = {}  # By command, for the steps of a job file.
 
 
 class _EveryCommand(OptionGroup):
@@ -33,7 +29,7 @@ class _EveryCommand(OptionGroup):
 
 
 app = typer.Typer(
-    cls=Commands,
+    cls=SectionedGroup,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -54,14 +50,8 @@ def _root(
     """Collect, convert and maintain robot-learning and offline-RL data."""
 
 
-def add_command(
-    name: str, options: type[OptionGroup], render: Render, example: str, call: Callable[..., Report] | None = None
-) -> None:
-    """Make a job a command. `render` turns its report into lines for people.
-
-    Args:
-        call: Takes the job's keywords and `as_json`, for a command that does more than call the job.
-    """
+def _register(name: str, command: Command) -> None:
+    options, render, example, call = command
 
     def run(*, as_json: bool, debug: bool, verbose: bool, **typed: Any) -> None:
         try:
@@ -77,18 +67,14 @@ def add_command(
             print_lines(render(report))
         raise typer.Exit(_EXIT_STATUSES.get(report.get("status", ""), 0))
 
-    RENDERERS[name] = render
     parameters = [*parameters_of(options), *parameters_of(_EveryCommand)]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    app.command(name, cls=Command, help=inspect.getdoc(options), epilog=f"\b\nExample:\n  rollmill {example}")(run)
+    app.command(name, cls=PlainCommand, help=inspect.getdoc(options), epilog=f"\b\nExample:\n  rollmill {example}")(run)
 
 
-def was_stopped(report: Report) -> bool:
-    """Whether a time limit left work undone. Skipped input is worse, and so takes the status."""
-    if report["status"] == "partial":
-        return bool(report["remaining"]) and not report["dry_run"]
-    return bool(report["status"] == "stopped")
+for _name, _command in COMMANDS.items():
+    _register(_name, _command)
 
 
 def _fail(error: BaseException, render: Render, as_json: bool, debug: bool) -> NoReturn:

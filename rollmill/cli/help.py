@@ -10,14 +10,14 @@ SECTIONS = {job.section: [name for name in JOBS if JOBS[name].section == job.sec
 SECTIONS[LOOK].insert(1, "view")  # It serves until it is stopped, so it is no job.
 
 
-class Commands(TyperGroup):
+class SectionedGroup(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         for title, names in SECTIONS.items():
             with formatter.section(title):
                 formatter.write_dl([(f"{name:8}", self.commands[name].get_short_help_str(120)) for name in names])
 
 
-class Command(TyperCommand):
+class PlainCommand(TyperCommand):
     """Shows arguments by their names alone, without Typer's braces and Python types."""
 
     def _arguments(self) -> list[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""Running again, bad episodes and the receipt. Each format's own tests are in `tests/formats`."""
+"""Running again, bad episodes and the receipt. Each format's own tests are in `tests/sources`."""
 
 from pathlib import Path
 

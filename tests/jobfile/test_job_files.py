@@ -235,10 +235,10 @@ def test_a_submitted_job_may_not_write_into_its_own_temporary_folder(write):
 
 @pytest.mark.parametrize("job", STEPS)
 def test_every_step_has_a_model_and_a_way_to_print_its_report(job):
-    from rollmill.cli.app import RENDERERS
+    from rollmill.cli.commands.declaration import COMMANDS
 
     assert any(option.is_required for option in options_of(job).values())
-    assert job in RENDERERS
+    assert job in COMMANDS
 
 
 def test_every_command_that_changes_or_checks_a_corpus_is_a_step(write, tmp_path):

@@ -7,8 +7,8 @@ from ...operators.units import counted, format_duration, format_size
 from ...pipelines.options.adding import CollectOptions
 from ...pipelines.options.checking import ReplayOptions
 from ...pipelines.options.looking import StatusOptions
-from ..app import Report, add_command, was_stopped
-from ..output import table
+from .declaration import Report, add_command, was_stopped
+from .output import table
 
 _LISTED = 10
 

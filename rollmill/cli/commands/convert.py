@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from ...operators.units import counted, format_duration, format_size
 from ...pipelines.options.adding import ConvertOptions
-from ..app import Report, add_command, was_stopped
-from ..output import table, type_text
+from .declaration import Report, add_command, was_stopped
+from .output import table, type_text
 
 _LISTED = 10
 _DETAILED_DATASETS = 5

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...operators.units import counted
 from ...pipelines.options.handing_over import ExportOptions
-from ..app import Report, add_command
+from .declaration import Report, add_command
 
 
 def render(report: Report) -> Iterator[str]:

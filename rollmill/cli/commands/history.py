@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...operators.units import counted, format_size
 from ...pipelines.options.maintaining import GcOptions, RollbackOptions, TagOptions
-from ..app import Report, add_command
+from .declaration import Report, add_command
 
 
 def render_tag(report: Report) -> Iterator[str]:

@@ -6,8 +6,8 @@ from ...operators.units import counted, format_size
 from ...pipelines.options.checking import DiffOptions, VerifyOptions
 from ...pipelines.options.looking import InfoOptions
 from ...pipelines.options.maintaining import LogOptions
-from ..app import Report, add_command
-from ..output import table, type_text
+from .declaration import Report, add_command
+from .output import table, type_text
 
 
 def _totals(counts: Report) -> str:

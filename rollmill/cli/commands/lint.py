@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...operators.units import counted
 from ...pipelines.options.checking import LintOptions
-from ..app import Report, add_command
+from .declaration import Report, add_command
 
 _LISTED = 10
 

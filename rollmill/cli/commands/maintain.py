@@ -11,7 +11,7 @@ from ...pipelines.options.editing import (
     RemoveOptions,
     RenameOptions,
 )
-from ..app import Report, add_command
+from .declaration import Report, add_command
 
 _EFFECTS = {
     "relabelled": ("relabel", "Relabelled", "episode"),

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from ...operators.units import counted, format_duration, format_size
 from ...pipelines.options.maintaining import OptimizeOptions
-from ..app import Report, add_command
-from ..output import table
+from .declaration import Report, add_command
+from .output import table
 
 _REASONS = {"small": "small", "large": "too large", "deleted": "with deleted episodes", "layout": "in another layout"}
 

@@ -12,8 +12,8 @@ import rollmill
 from ...operators.errors import UsageError
 from ...operators.units import counted
 from ...pipelines.options.looking import TABLE_ROWS, QueryOptions
-from ..app import Report, add_command
-from ..output import print_lines, table
+from .declaration import Report, add_command
+from .output import print_lines, table
 
 _CELL_WIDTH = 60
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from ...operators.units import counted, format_duration, format_size
 from ...pipelines.options.handing_over import RechunkOptions
-from ..app import Report, add_command, was_stopped
-from ..output import table, type_text
+from .declaration import Report, add_command, was_stopped
+from .output import table, type_text
 
 
 def _change(array: Report, name: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...operators.units import counted, format_duration
 from ...pipelines.options.adding import JobFileOptions
-from ..app import RENDERERS, Report, add_command
+from .declaration import COMMANDS, Report, add_command
 
 
 def render(report: Report) -> Iterator[str]:
@@ -15,7 +15,7 @@ def render(report: Report) -> Iterator[str]:
     for step in report["steps"]:
         yield f"{step['step']}: {step['status']}"
         if len(step) > 2:  # It got far enough to report.
-            yield from (f"  {line}".rstrip() for line in RENDERERS[step["step"]](step))
+            yield from (f"  {line}".rstrip() for line in COMMANDS[step["step"]].render(step))
     if ran := sum(step["status"] != "not run" for step in report["steps"]):
         steps = counted(len(report["steps"]), "step")
         yield f"Ran {ran} of {steps} in {format_duration(report['seconds'])}: {report['status']}."

@@ -5,8 +5,8 @@ from typing import Any
 
 from ...operators.units import counted
 from ...pipelines.options.looking import StatsOptions
-from ..app import Report, add_command
-from ..output import table
+from .declaration import Report, add_command
+from .output import table
 
 _ELEMENTS_SHOWN = 32
 

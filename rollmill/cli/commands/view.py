@@ -11,8 +11,8 @@ from typing import Annotated, Any
 from ...operators.options import Flag, Switch
 from ...operators.strict_json import to_strict_json
 from ...pipelines.options.shared import CorpusAccess, SnapshotUrl
-from ..app import Report, add_command
-from ..output import print_lines
+from .declaration import Report, add_command
+from .output import print_lines
 
 
 class _ViewOptions(CorpusAccess):

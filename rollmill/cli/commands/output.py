@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TextIO
 
-from ..operators.strict_json import to_strict_json
-from ..operators.units import printable
+from ...operators.strict_json import to_strict_json
+from ...operators.units import printable
 
 _NUMERIC = re.compile(r"-?[\d,.]+(e[-+]\d+)?( ?(%|[kMGT]?B))?")
 
