@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -17,67 +17,53 @@ from ..operators.exports.destination import ExportDestination
 from ..operators.exports.progress import SavedProgress
 from ..operators.exports.registry import EXPORTS
 from ..operators.exports.target import Target, TargetOptions, Written
-from ..operators.options import PerColumn, Place, StorageOptions
 from ..operators.storage import Location, failures
 from ..operators.training.pairs import Pairs
-from .runtime import RunOptions, Runtime, status_of
+from .options.handing_over import ExportOptions
+from .runtime import Runtime, status_of
+from .runtime.job import job
 from .runtime.ray.preflight import this_build
 
 _BYTES_PER_SECOND = 100e6
 
 
-def export(
-    url: Place,
-    dest: Place,
-    *,
-    format: str,
-    where: str | None = None,
-    images: PerColumn | None = None,
-    compression: PerColumn | None = None,
-    chunk_size: PerColumn | None = None,
-    chunks: PerColumn | None = None,
-    fps: float | None = None,
-    overwrite: bool = False,
-    storage_options: StorageOptions | None = None,
-    dest_options: StorageOptions | None = None,
-    dry_run: bool = False,
-    time_limit: float | str | None = None,
-    address: str | None = None,
-    workers: int | None = None,
-    progress: bool = True,
-) -> dict[str, Any]:
+@job(ExportOptions)
+def export(options: ExportOptions) -> dict[str, Any]:
     """Write episodes as minari, robomimic, replay-buffer, preference, lerobot (v3.0), lerobot-v2.1 or a plug-in.
 
     The report says what the format could not hold, and what had to be filled. `dest_options` default to the corpus's.
     """
-    kind = EXPORTS.load(format)
-    rules = {"images": images, "compression": compression, "chunk_size": chunk_size, "chunks": chunks}
-    for name, value in (rules | {"fps": fps}).items():
+    kind = EXPORTS.load(options.format)
+    rules = {
+        "images": options.images,
+        "compression": options.compression,
+        "chunk_size": options.chunk_size,
+        "chunks": options.chunks,
+    }
+    for name, value in (rules | {"fps": options.fps}).items():
         if value and name not in kind.takes:
-            raise UsageError(f"--{name.replace('_', '-')} does not apply to {format}. Leave it out.")
-    options = TargetOptions(Layout().updated(None, None, **rules), fps)
-    selection = Selection.open(url, options=storage_options).where(where)
+            raise UsageError(f"--{name.replace('_', '-')} does not apply to {options.format}. Leave it out.")
+    target_options = TargetOptions(Layout().updated(None, None, **rules), options.fps)
+    selection = Selection.open(options.url, options=options.storage_options).where(options.where)
     corpus = selection.index.store.root
-    destination = ExportDestination(kind, Location.parse(dest, dest_options or storage_options))
-    destination.check_free(corpus, overwrite=overwrite)
+    destination = ExportDestination(kind, Location.parse(options.dest, options.dest_options or options.storage_options))
+    destination.check_free(corpus, overwrite=options.overwrite)
 
     notes = Notes()
     contents = Contents(selection, notes)
     for option in rules:
-        contents.check_patterns(option, getattr(options.layout, option))
-    identity = _identity(format, contents, options)
-    target = kind(contents, destination.places(identity), options, notes)
+        contents.check_patterns(option, getattr(target_options.layout, option))
+    identity = _identity(options.format, contents, target_options)
+    target = kind(contents, destination.places(identity), target_options, notes)
     if not kind.holds_pairs:
         pairs = len(Pairs(selection))
         if pairs:
             notes.left_out["preference pairs"] = f"there are {pairs:,}, which only --format preference holds"
     if not kind.parallel:
-        workers = 0
+        options = replace(options, workers=0)
     writing = _Writing(target, destination, identity, notes)
-    with Runtime(
-        "export", RunOptions(workers=workers, address=address, time_limit=time_limit, progress=progress)
-    ) as runtime:
-        if not dry_run:
+    with Runtime("export", options) as runtime:
+        if not options.dry_run:
             folder = destination.location
             if not destination.is_folder:
                 folder = folder.parent
@@ -85,13 +71,13 @@ def export(
             writing.run(runtime)
         return runtime.finish(
             {
-                "status": status_of(faults=not (writing.is_finished or dry_run)),
-                "dry_run": dry_run,
+                "status": status_of(faults=not (writing.is_finished or options.dry_run)),
+                "dry_run": options.dry_run,
                 "finished": writing.is_finished,
                 "resumable": writing.is_resumable,
                 "replaces": destination.has_earlier,
                 "destination": str(destination.location),
-                "format": format,
+                "format": options.format,
                 "version": selection.index.snapshot.version,
                 "episodes": len(contents),
                 "steps": int(contents.num_steps.sum()),

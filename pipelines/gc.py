@@ -16,39 +16,33 @@ from ..operators.corpus.files.store import CorpusFiles
 from ..operators.corpus.index import history
 from ..operators.corpus.index.snapshot import Expiry
 from ..operators.errors import CorpusError, StorageError, UsageError
-from ..operators.options import Place, StorageOptions
 from ..operators.storage import FileInfo, clock, failures, local
 from ..operators.units import format_duration, format_size, parse_duration
+from .options.maintaining import GcOptions
 from .runtime import status_of
+from .runtime.job import job
 
 _SAFE_SECONDS = 3600
 _FILES_AT_ONCE = 512
 _LISTED = 20
 
 
-def gc(
-    url: Place,
-    *,
-    older_than: float | str = "7d",
-    force: bool = False,
-    dry_run: bool = False,
-    time_limit: float | str | None = None,
-    storage_options: StorageOptions | None = None,
-) -> dict[str, Any]:
+@job(GcOptions)
+def gc(options: GcOptions) -> dict[str, Any]:
     """Expire the untagged versions that were superseded over `older_than` ago, and delete what only they needed.
 
     Files that no version ever named go once they are that old. Others may go on reading and writing meanwhile.
     """
-    grace = parse_duration(older_than)
-    if grace < _SAFE_SECONDS and not force:
+    grace = parse_duration(options.older_than)
+    if grace < _SAFE_SECONDS and not options.force:
         raise UsageError(
             f"An --older-than of {format_duration(grace)} can take files from running readers and writers; expected "
             "1h or more. Nothing was deleted. Add --force if you mean it."
         )
-    deadline = time.monotonic() + (math.inf if time_limit is None else parse_duration(time_limit))
+    deadline = time.monotonic() + (math.inf if options.time_limit is None else parse_duration(options.time_limit))
     try:
-        chain = Chain(history.store_for_writing(url, storage_options))
-        if dry_run:
+        chain = Chain(history.store_for_writing(options.url, options.storage_options))
+        if options.dry_run:
             sweep = _Sweep(chain, dates.present(chain.store), grace)
             sweep.list_files()
             sweep.expire(Draft(chain.store, chain.refresh().snapshot))
@@ -60,15 +54,15 @@ def gc(
     except CorpusError as error:
         raise type(error)(f"{error} Nothing was deleted.") from error
 
-    removed = sweep.unneeded if dry_run else _remove(chain.store, sweep.unneeded, deadline)
-    if not dry_run:  # A live writer's folder, too, is empty until its shard is sealed.
+    removed = sweep.unneeded if options.dry_run else _remove(chain.store, sweep.unneeded, deadline)
+    if not options.dry_run:  # A live writer's folder, too, is empty until its shard is sealed.
         garbage.remove_abandoned_folders(chain.store, sweep.cutoff - _SAFE_SECONDS)
         reserve.keep(chain.store, len(chain.snapshot.to_bytes()))
     return {
         "status": status_of(remaining=len(sweep.unneeded) - len(removed)),
         "corpus": str(chain.store.root),
         "version": chain.snapshot.version,
-        "dry_run": dry_run,
+        "dry_run": options.dry_run,
         "expired_versions": sweep.expired,
         "removed_files": len(removed),
         "removed_bytes": sum(file.size for file in removed),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import cache, partial
 from typing import Any
@@ -19,9 +19,10 @@ from ..operators.lint.census import Census, extreme_lengths
 from ..operators.lint.dataset_facts import fold
 from ..operators.lint.finding import RULES, Finding, choose_rules
 from ..operators.lint.scan import Expectations, scan_episode
-from ..operators.options import Place, StorageOptions
 from ..operators.storage import Location
+from .options.checking import LintOptions
 from .runtime import RunOptions, Runtime, should_stop, status_of
+from .runtime.job import job
 
 _BYTES_PER_SECOND = 10e6  # Stored bytes, most of which are pictures to decode.
 _SECONDS_PER_EPISODE = 0.0005
@@ -44,28 +45,15 @@ class _Result:
     census: Census = field(default_factory=Census)
 
 
-def lint(
-    url: Place,
-    *,
-    where: str | None = None,
-    rules: Iterable[str] | None = None,
-    skip: Iterable[str] | None = None,
-    output: Place | None = None,
-    storage_options: StorageOptions | None = None,
-    time_limit: float | str | None = None,
-    address: str | None = None,
-    workers: int | None = None,
-    progress: bool = True,
-) -> dict[str, Any]:
+@job(LintOptions)
+def lint(options: LintOptions) -> dict[str, Any]:
     """Scan a snapshot with all rules, or only `rules`, except `skip`. The report is also saved to `output`."""
-    chosen = choose_rules(rules, skip)
-    selection = Selection.open(url, options=storage_options).where(where)
-    file = None if output is None else Location.parse(output, storage_options)
+    chosen = choose_rules(options.rules, options.skip)
+    selection = Selection.open(options.url, options=options.storage_options).where(options.where)
+    file = None if options.output is None else Location.parse(options.output, options.storage_options)
     if file and (info := file.info()) and info.is_folder:
         raise UsageError(f"{file} is a folder. Give --output a file's name, such as findings.json.")
-    report = lint_selection(
-        selection, chosen, RunOptions(workers=workers, address=address, time_limit=time_limit, progress=progress)
-    )
+    report = lint_selection(selection, chosen, options)
     if file:
         file.write(json.dumps(report).encode())
     return report

@@ -7,15 +7,17 @@ from ..operators.corpus.index import history
 from ..operators.corpus.index.index import Index
 from ..operators.corpus.reading.selection import Selection
 from ..operators.errors import UsageError
-from ..operators.options import Place, StorageOptions
 from ..operators.storage.location import in_parallel
+from .options.maintaining import LogOptions
+from .runtime.job import job
 
 
-def log(url: Place, *, limit: int | None = 50, storage_options: StorageOptions | None = None) -> dict[str, Any]:
+@job(LogOptions)
+def log(options: LogOptions) -> dict[str, Any]:
     """The latest `limit` commits, newest first, each with its present tags and whether it has expired."""
-    if limit is not None and limit < 0:
-        raise UsageError(f"Expected a limit of 0 commits or more, found {limit}.")
-    newest = Selection.open(url, options=storage_options).index
+    if options.limit is not None and options.limit < 0:
+        raise UsageError(f"Expected a limit of 0 commits or more, found {options.limit}.")
+    newest = Selection.open(options.url, options=options.storage_options).index
     present = history.latest(newest.store, newest.snapshot)
 
     def describe(version: int) -> dict[str, Any]:
@@ -31,5 +33,5 @@ def log(url: Place, *, limit: int | None = 50, storage_options: StorageOptions |
             "expired": present.expiry.covers(version),
         }
 
-    versions = range(newest.snapshot.version, -1, -1)[:limit]
+    versions = range(newest.snapshot.version, -1, -1)[: options.limit]
     return {"version": newest.snapshot.version, "tags": present.tags, "commits": in_parallel(describe, versions)}

@@ -16,12 +16,12 @@ import pyarrow.parquet as pq
 
 from ..operators.corpus.reading.selection import Selection
 from ..operators.errors import ConflictError, UsageError
-from ..operators.options import Place, StorageOptions
 from ..operators.query import Database
 from ..operators.storage import Location
 from ..operators.training.samples import whole_number
+from .options.looking import FILE_FORMATS, QueryOptions
+from .runtime.job import job
 
-FORMATS = ("csv", "json", "jsonl", "parquet")
 # What a spreadsheet would run: one of these first, even after blanks. A number may have a sign.
 _FORMULA = re.compile(r"[\t\r\n]|[\s\0]*[-+=@\uff0d\uff0b\uff1d\uff20]")
 _NUMBER = re.compile(r"[-+]((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|inf|nan)", re.ASCII)
@@ -33,36 +33,33 @@ def run_sql(selection: Selection, sql: str) -> pa.Table:
         return pa.Table.from_batches(batches, schema)
 
 
-def query(
-    url: Place,
-    sql: str,
-    *,
-    output: Place | IO[bytes] | None = None,
-    format: str | None = None,
-    limit: int | None = None,
-    overwrite: bool = False,
-    storage_options: StorageOptions | None = None,
-) -> dict[str, Any]:
+@job(QueryOptions)
+def query(options: QueryOptions) -> dict[str, Any]:
     """Run SQL over `episodes` and `steps`. The rows stream to `output`, or else come back in the report.
 
     `format` is csv, json, jsonl or parquet, by default after the name of `output`. Without `output` it may be `table`,
     which gives each value as text. `limit` is the most rows to give; `truncated` says whether there were more.
     """
-    target = Location.parse(output, storage_options) if isinstance(output, str | os.PathLike) else None
-    if output is not None:
-        format = format or (PurePosixPath(target.name).suffix[1:].lower() if target else None)
-    if format not in (FORMATS if output is not None else (None, "table")):
-        raise UsageError(f"Expected an output in one of {', '.join(FORMATS)}, found {format!r}. Choose with --format.")
-    if limit is not None:
-        whole_number("limit", limit)
-    if target and not overwrite and target.exists():
+    output, format, target = options.output, options.format, None
+    if isinstance(output, str | os.PathLike):
+        target = Location.parse(output, options.storage_options)
+        format = format or PurePosixPath(target.name).suffix[1:].lower()
+    allowed: tuple[str | None, ...] = FILE_FORMATS
+    if output is None:
+        allowed = (None, "table")
+    if format not in allowed:
+        expected = ", ".join(FILE_FORMATS)
+        raise UsageError(f"Expected an output in one of {expected}, found {format!r}. Choose with --format.")
+    if options.limit is not None:
+        whole_number("limit", options.limit)
+    if target and not options.overwrite and target.exists():
         raise ConflictError(f"{target} exists. Choose another name, or replace it with --overwrite.")
 
-    selection = Selection.open(url, options=storage_options)
+    selection = Selection.open(options.url, options=options.storage_options)
     report: dict[str, Any] = {"version": selection.index.snapshot.version, "count": 0, "truncated": False}
     with Database(selection) as database:
-        schema, batches = database.run(sql, as_text=format in ("table", "csv"))
-        batches = _limited(batches, limit, report)
+        schema, batches = database.run(options.sql, as_text=format in ("table", "csv"))
+        batches = _limited(batches, options.limit, report)
         report["columns"] = schema.names
         if output is None:
             report["rows"] = [_plain(row) for batch in batches for row in batch.to_pylist()]
