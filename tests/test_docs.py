@@ -1,5 +1,6 @@
 """The commands and code in the docs run, page by page, and their links lead somewhere."""
 
+import json
 import os
 import re
 import subprocess
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import pytest
 from support.sources.robomimic import write_robomimic
+
+import rollmill
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -42,3 +45,12 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_example_snapshot_is_a_real_one(tmp_path):
+    (example,) = re.findall(r"(?s)```json\n(.*?)```", (ROOT / "docs/format.md").read_text())
+    (tmp_path / "manifest").mkdir()
+    compact = json.dumps(json.loads(example), sort_keys=True, separators=(",", ":"))
+    for version in (0, 1):  # Only the newest is read.
+        (tmp_path / f"manifest/{version:010}.json").write_text(compact)
+    assert len(rollmill.open(tmp_path)) == 1

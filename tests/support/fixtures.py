@@ -46,7 +46,7 @@ def url(tmp_path):
     return str(tmp_path / "corpus")
 
 
-@pytest.fixture(params=["disk", "s3"])
+@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.slow)])
 def any_url(request, url):
     """A place for a new corpus, on disk and then on S3."""
     return url if request.param == "disk" else request.getfixturevalue("bucket") + "/corpus"

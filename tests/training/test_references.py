@@ -59,10 +59,9 @@ def check_normalizer(name, case, url, write):
 
 CHECKS = {"sampler": check_sampler, "split": check_split, "normalizer": check_normalizer}
 
-if REFERENCES:
 
-    @pytest.mark.parametrize(("kind", "name"), [case for kind in CHECKS for case in cases(kind)])
-    def test_the_reference_is_reproduced(kind, name, url, write):
-        prefix = f"{kind}/{name}/"
-        case = {key.removeprefix(prefix): values for key, values in REFERENCES.items() if key.startswith(prefix)}
-        CHECKS[kind](name, case, url, write)
+@pytest.mark.parametrize(("kind", "name"), [case for kind in CHECKS for case in cases(kind)])
+def test_the_reference_is_reproduced(kind, name, url, write):
+    prefix = f"{kind}/{name}/"
+    case = {key.removeprefix(prefix): values for key, values in REFERENCES.items() if key.startswith(prefix)}
+    CHECKS[kind](name, case, url, write)
