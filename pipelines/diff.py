@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from ..operators.corpus.comparing.exact import episode_differences
 from ..operators.corpus.index.schemas import DESCRIPTION, PAIR_SIDES, PAIRS
 from ..operators.corpus.reading.episode import episode_data
+from ..operators.corpus.reading.locator import PLACE_FIELDS
 from ..operators.corpus.reading.selection import Selection
 from ..operators.model.columns import Array
 from .options.checking import DiffOptions
@@ -82,7 +83,7 @@ def _ids_with_datasets(episodes: pa.Table) -> pa.Array:
 def _same_rows(a: pa.Table, b: pa.Table) -> Array:
     """In one corpus, equal index rows mean equal episodes, since files never change."""
     same = np.ones(len(a), bool)
-    for name in ("shard", "slot", "shard_metadata", *DESCRIPTION.names):
+    for name in (*PLACE_FIELDS, "shard_metadata", *DESCRIPTION.names):
         x, y = (pc.binary_join(t[name], "\0") if pa.types.is_list(t[name].type) else t[name] for t in (a, b))
         same &= pc.coalesce(pc.equal(x, y), pc.and_(x.is_null(), y.is_null())).to_numpy()
     return same

@@ -52,7 +52,7 @@ def _read(
     selection: Selection, index: FlatIndex, types: Mapping[str, ColumnType], size: int, block: int
 ) -> SampleBatch:
     numbers = np.arange(block * size, min((block + 1) * size, len(index)))
-    places, rows = index.locate(numbers)
+    places, rows = index.places_and_offsets(numbers)
     placements = Placements(selection.take(slice(places[0], places[-1] + 1)))
     batch = Samples(placements, types, FlatIndex(placements.num_steps)).read(numbers - index.starts[places[0]])
     ids = np.asarray(placements.selection.table()["id"])

@@ -18,7 +18,7 @@ from ..errors import UsageError
 from ..model.columns import Array, Column, LazyColumn, as_column
 from ..model.episode import EpisodeData
 from ..model.patterns import matches
-from ..model.schema import BYTES, TEXT, ColumnType, is_under
+from ..model.schema import BYTES, TEXT, ColumnType, common_type, is_under
 from .instructions import follow_in_dataset, follow_relabel
 
 DESCRIPTIONS = ("seed", "instruction", "success", "splits", "metadata")
@@ -203,18 +203,16 @@ def _facts(placements: Placements, name: str) -> ColumnFacts:
 
 
 def _storages(placements: Placements, name: str, chosen: Array) -> frozenset[ColumnStorage]:
-    shards = np.unique(placements.shard_of[chosen]).tolist()
-    return frozenset(placements.shards[shard].columns[name].storage for shard in shards)
+    slots = placements.locate(name)
+    shards = np.unique(slots.shard_of[chosen]).tolist()
+    return frozenset(slots.shards[shard].columns[name].storage for shard in shards)
 
 
 def _common_type(storages: Iterable[ColumnStorage]) -> ColumnType | None:
     types = {storage.type for storage in storages}
-    first = next(iter(types))
-    if len(types) == 1:
-        return first
-    if not all(is_numeric(type) and type.shape == first.shape for type in types):
+    if len(types) > 1 and not all(map(is_numeric, types)):
         return None
-    return ColumnType.of(np.result_type(*(type.numpy_dtype for type in types)), first.shape)
+    return common_type(types)
 
 
 def dense(episode: EpisodeData, name: str, notes: Notes, type: ColumnType | None = None) -> Column:

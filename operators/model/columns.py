@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..errors import EpisodeError
 from ..units import format_size
+from .codec import Codec
 from .schema import MAX_ROW_BYTES, ColumnType
 
 Array: TypeAlias = NDArray[Any]
@@ -22,6 +23,8 @@ BLOCK_BYTES = 8 * 2**20
 
 class Column(ABC):
     """Rows of one type."""
+
+    codec: Codec | None = None  # What the rows are held in, if they are encoded.
 
     def __init__(self, type: ColumnType, rows: int, *, gaps: bool = False) -> None:
         if type.row_bytes > MAX_ROW_BYTES:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -72,6 +72,24 @@ class ColumnType:
         if self.shape is None:
             return f"{self.dtype}[varies]"
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]" if self.shape else self.dtype
+
+
+def common_type(types: Collection[ColumnType]) -> ColumnType | None:
+    """The type that holds rows of all these types, or None. Numbers promote, and a shape that varies takes any."""
+    dtypes = {type.dtype for type in types}
+    shapes = {type.shape for type in types}
+    if None in shapes:
+        shapes = {None}
+    if len(shapes) > 1:
+        return None
+    if len(dtypes) == 1:
+        return ColumnType(dtypes.pop(), shapes.pop())
+    if dtypes & {TEXT, BYTES}:
+        return None
+    try:
+        return ColumnType(np.result_type(*dtypes).name, shapes.pop())
+    except TypeError:
+        return None
 
 
 def is_under(name: str, prefix: str) -> bool:

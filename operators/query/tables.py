@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
-from itertools import pairwise
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -15,12 +14,14 @@ import pyarrow.compute as pc
 from ..corpus.index.index import Index
 from ..corpus.index.schemas import EPISODES
 from ..corpus.reading.flat_index import FlatIndex
+from ..corpus.reading.locator import Locator
 from ..corpus.reading.selection import Selection
 from ..corpus.reading.where import index_columns
 from ..corpus.shards.description import TABLE, Shard
 from ..corpus.shards.reader import ShardReader
 from ..model.arrow_rows import arrow_type, to_arrow
 from ..model.columns import BLOCK_BYTES, Array
+from ..model.rows import runs
 from ..model.schema import BYTES, TEXT, ColumnType
 
 ColumnGetter: TypeAlias = Callable[[str], pa.Array]  # Gives one column of some rows.
@@ -74,12 +75,12 @@ class StepsTable:
         index = self._selection.index
         datasets = _dataset_names(index)
         for rows in self._selection.row_blocks():
-            described, shards = index_columns(rows, datasets), rows["shard"]
-            cuts = np.flatnonzero(pc.not_equal(shards[1:], shards[:-1]).to_numpy()) + 1
-            for first, end in pairwise([0, *cuts.tolist(), len(rows)]):
+            described = index_columns(rows, datasets)
+            locator = Locator(index, rows)
+            for first, end in _runs(*(slots.shard_of for slots in locator.all_slots)):
                 run = _ShardRun(index, rows[first:end], described[first:end])
                 for start in range(0, len(run.flat), size):
-                    yield self._block(run, *run.flat.locate(run.flat.numbers(slice(start, start + size))))
+                    yield self._block(run, *run.flat.places_and_offsets(run.flat.numbers(slice(start, start + size))))
 
     def _block(self, run: _ShardRun, places: Array, steps: Array) -> ColumnGetter:
         def read(name: str) -> pa.Array:
@@ -98,44 +99,40 @@ class _ShardRun:
     def __init__(self, index: Index, rows: pa.Table, described: pa.Table) -> None:
         self.described = described
         self.flat = FlatIndex(rows["num_steps"].to_numpy())
-        self._index, self._shard, self._slots = index, rows["shard"][0].as_py(), rows["slot"].to_numpy()
-
-    @cached_property
-    def _reader(self) -> ShardReader:
-        return ShardReader.of(self._index.store, self._index.shard(self._shard))
+        self._store = index.store
+        self._locator = Locator(index, rows)
 
     def read(self, name: str, places: Array, steps: Array, type: pa.DataType) -> pa.Array:
-        column = self._index.shard(self._shard).columns.get(name)
+        slots = self._locator.locate(name)
+        column = slots.shards[0].columns.get(name)
         if column is None or column.storage.type.is_frame:
             return pa.nulls(len(steps), type)
         read = self._from_table if column.storage.kind == TABLE else self._from_array
-        return _cast(pa.concat_arrays(list(read(name, self._slots[places], steps))), type)
+        return _cast(pa.concat_arrays(list(read(slots.reader(0), name, slots.slot_of[places], steps))), type)
 
-    def _from_table(self, name: str, slots: Array, steps: Array) -> Iterator[pa.Array]:
-        file = self._reader.steps
-        rows = self._reader.episodes["row"].to_numpy()[slots] + steps
+    def _from_table(self, reader: ShardReader, name: str, slots: Array, steps: Array) -> Iterator[pa.Array]:
+        file = reader.steps
+        rows = reader.episodes["row"].to_numpy()[slots] + steps
         groups = np.searchsorted(file.group_starts, rows, "right") - 1
         for start, stop in _runs(groups):
             group = int(groups[start])
-            key, load = ("arrow", self._shard, name, group), partial(file.arrow, name, group)
-            values = self._index.store.cached(key, load, lambda array: array.nbytes)
+            key, load = ("arrow", reader.shard.id, name, group), partial(file.arrow, name, group)
+            values = self._store.cached(key, load, lambda array: array.nbytes)
             yield values.take(rows[start:stop] - file.group_starts[group])
 
-    def _from_array(self, name: str, slots: Array, steps: Array) -> Iterator[pa.Array]:
-        type = self._reader.shard.columns[name].storage.type
+    def _from_array(self, reader: ShardReader, name: str, slots: Array, steps: Array) -> Iterator[pa.Array]:
+        type = reader.shard.columns[name].storage.type
         for start, stop in _runs(slots, steps - np.arange(len(steps))):
             slot, first, count = int(slots[start]), int(steps[start]), stop - start
-            if name in self._reader.lengths(slot):
-                yield to_arrow(
-                    type, self._reader.column(slot, name).read(first, first + count), np.arange(count), count
-                )
+            if name in reader.lengths(slot):
+                yield to_arrow(type, reader.column(slot, name).read(first, first + count), np.arange(count), count)
             else:
                 yield pa.nulls(count, arrow_type(type))
 
 
 def _runs(*labels: Array) -> Iterator[tuple[int, int]]:
     """The ranges in which no label changes."""
-    return pairwise([0, *(np.flatnonzero(np.diff(labels).any(axis=0)) + 1).tolist(), len(labels[0])])
+    return runs(np.diff(labels).any(axis=0))
 
 
 def _common_type(types: set[ColumnType]) -> pa.DataType:

@@ -8,12 +8,13 @@ import numpy as np
 
 from ..codecs.video import VideoColumn
 from ..corpus.files.store import ByteRanges
-from ..corpus.reading.placements import Placements, groups, runs
+from ..corpus.reading.placements import Placements
 from ..corpus.shards.arrays import StoredArray
 from ..corpus.shards.description import ARRAY, TABLE
 from ..corpus.shards.reader import ShardReader
 from ..errors import CorpusError, EpisodeError
 from ..model.columns import Array, Column
+from ..model.rows import equal_runs, groups, runs
 from ..model.schema import TEXT, ColumnType
 from .pages import Pages
 
@@ -25,7 +26,8 @@ class ColumnReader:
 
     def __init__(self, placements: Placements, name: str, type: ColumnType, kept_rows: int | None) -> None:
         self._placements, self._name, self.type = placements, name, type
-        self._kinds = [shard.columns[name].storage.kind for shard in placements.shards]
+        self._slots = placements.locate(name)
+        self._kinds = [shard.columns[name].storage.kind for shard in self._slots.shards]
         is_paged = type.is_fixed_size and set(self._kinds) == {TABLE}
         self._pages = Pages(placements, name, type, kept_rows) if is_paged else None
         self._first_rows = placements.per_episode(name, self._array_starts) if ARRAY in self._kinds else np.empty(0)
@@ -52,23 +54,23 @@ class ColumnReader:
         return values.reshape(*rows.shape, *values.shape[1:])
 
     def _gather(self, places: Array, rows: Array) -> Array:
-        type, placements = self.type, self._placements
+        type, slots = self.type, self._slots
         out = np.empty((len(rows), *(type.shape or ())), type.numpy_dtype if type.is_fixed_size else object)
         gaps: list[tuple[Array, Array]] = []
         # In the order of storage, which suits disks and video decoders.
-        shards = placements.shard_of[places]
-        order = np.lexsort((rows, placements.slot_of[places], shards))
+        shards = slots.shard_of[places]
+        order = np.lexsort((rows, slots.slot_of[places], shards))
         places, rows, shards = places[order], rows[order], shards[order]
-        for start, stop in runs(shards[1:] != shards[:-1]) if len(rows) else ():
+        for start, stop in equal_runs(shards):
             shard, here = int(shards[start]), slice(start, stop)
-            reader = placements.reader(shard)
+            reader = slots.reader(shard)
             if self._kinds[shard] == ARRAY and type.is_fixed_size:
                 stored = reader.stored(self._name)
                 assert isinstance(stored, StoredArray)
                 stored.read_into(out, order[here], self._first_rows[places[here]] + rows[here])
                 continue
-            for first, end in runs((np.diff(placements.slot_of[places[here]]) != 0) | (np.diff(rows[here]) > 1)):
-                column = reader.column(int(placements.slot_of[places[start + first]]), self._name)
+            for first, end in runs((np.diff(slots.slot_of[places[here]]) != 0) | (np.diff(rows[here]) > 1)):
+                column = reader.column(int(slots.slot_of[places[start + first]]), self._name)
                 gaps += self._put(out, order[here][first:end], column, rows[here][first:end])
         out = out.astype(str) if type.dtype == TEXT and type.shape is not None else out
         if not gaps:
@@ -107,15 +109,19 @@ class ColumnReader:
         """The memory that a step takes while it waits to be read: encoded, or decoded for a small column."""
         if self._pages is not None:
             return self.type.row_bytes
-        shards = self._placements.shards
+        shards = self._slots.shards
         per_episode = np.array([shard.columns[self._name].bytes / shard.episodes for shard in shards])
-        return float(per_episode[self._placements.shard_of].sum() / max(1, self._placements.num_steps.sum()))
+        return float(per_episode[self._slots.shard_of].sum() / max(1, self._placements.num_steps.sum()))
 
 
 def column_readers(
     placements: Placements, types: Mapping[str, ColumnType], kept_bytes: int | None = None
 ) -> dict[str, ColumnReader]:
-    small = [type.row_bytes for name, type in types.items() if placements.shards[0].columns[name].storage.kind == TABLE]
+    small = [
+        type.row_bytes
+        for name, type in types.items()
+        if placements.locate(name).shards[0].columns[name].storage.kind == TABLE
+    ]
     kept_rows = (kept_bytes or DECODED_BYTES) // max(1, sum(small))
     return {
         name: ColumnReader(placements, name, type, None if name in placements.store.loaded else kept_rows)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..corpus.files.store import ByteRanges
-from ..corpus.reading.placements import Placements, groups
+from ..corpus.reading.placements import Placements
 from ..corpus.shards.reader import ShardReader
 from ..model.columns import Array
+from ..model.rows import groups
 from ..model.schema import ColumnType
 
 _PAGE_BYTES = 64 * 2**10
@@ -27,10 +28,11 @@ class Pages:
         self._placements, self._name, self._type, self._capacity = placements, name, type, capacity
         self._bits = min(max(1, _PAGE_BYTES // max(1, type.row_bytes)).bit_length() - 1, _LONGEST_PAGE_BITS)
         firsts, lengths = placements.per_episode(name, self._first_rows), placements.lengths(name)
-        self._shard_rows = np.zeros(len(placements.shards), np.int64)
-        np.maximum.at(self._shard_rows, placements.shard_of, firsts + lengths)
+        self._slots = placements.locate(name)
+        self._shard_rows = np.zeros(len(self._slots.shards), np.int64)
+        np.maximum.at(self._shard_rows, self._slots.shard_of, firsts + lengths)
         self._shard_pages = np.concatenate([[0], np.cumsum(-(-self._shard_rows >> self._bits))])
-        self.address_of = firsts + (self._shard_pages[placements.shard_of] << self._bits)  # Of each episode's row 0.
+        self.address_of = firsts + (self._shard_pages[self._slots.shard_of] << self._bits)  # Of each episode's row 0.
         self._starts, self._stops = np.sort(self.address_of), np.sort(self.address_of + lengths)
 
         pages = int(self._shard_pages[-1])
@@ -75,7 +77,7 @@ class Pages:
         shards, begins, ends = self._extent(np.unique(pages[self._shift_of[pages] == self._absent]))
 
         def ranges(group: tuple[int, Array]) -> ByteRanges:
-            return self._placements.reader(group[0]).table_ranges(self._name, begins[group[1]], ends[group[1]])
+            return self._slots.reader(group[0]).table_ranges(self._name, begins[group[1]], ends[group[1]])
 
         return self._placements.for_shards(ranges, list(groups(shards)))
 
@@ -88,7 +90,7 @@ class Pages:
     def _decode(self, page: int) -> bool:
         """Keep a page, unless it has gaps."""
         shard, start, stop = map(int, self._extent(page))
-        values: Any = self._placements.reader(shard).steps.read(self._name, start, stop)
+        values: Any = self._slots.reader(shard).steps.read(self._name, start, stop)
         # The table is also null past the end of a column that is a row shorter than its episode. That is no gap.
         nulls = (page << self._bits) + np.flatnonzero(np.ma.getmask(values)) // max(1, values[0:1].size)
         if (self._starts.searchsorted(nulls, "right") > self._stops.searchsorted(nulls, "right")).any():

@@ -49,7 +49,7 @@ class Samples:
 
     def origin(self, numbers: Array) -> tuple[Array, Array]:
         """Each sample's episode, as a place in the selection that the user gave, and the step that it starts at."""
-        places, offsets = self.index.locate(numbers)
+        places, offsets = self.index.places_and_offsets(numbers)
         return self.placements.given_places[places], offsets
 
     def read(self, numbers: Array, held: HeldBytes | None = None, prepare: Prepare = _unchanged) -> SampleBatch:
@@ -61,7 +61,7 @@ class Samples:
             return self._read(numbers, prepare)
 
     def _read(self, numbers: Array, prepare: Prepare) -> SampleBatch:
-        places, offsets = self.index.locate(numbers)
+        places, offsets = self.index.places_and_offsets(numbers)
         rows = self.rows(places, offsets)
         values = {name: prepare(name, reader.read(places, rows[name])) for name, reader in self.readers.items()}
         return self.arrange(values, places, offsets)
@@ -70,7 +70,7 @@ class Samples:
         """The stored bytes of some samples."""
         if not len(numbers):
             return HeldBytes()
-        places, offsets = self.index.locate(np.sort(numbers))
+        places, offsets = self.index.places_and_offsets(np.sort(numbers))
         lasts = np.append(np.flatnonzero((np.diff(places) != 0) | (np.diff(offsets) > 1)), len(places) - 1)
         firsts = np.append(0, lasts[:-1] + 1)
         places = places[firsts]

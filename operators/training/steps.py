@@ -47,7 +47,7 @@ class Steps:
 
     def _read(self, columns: ColumnPatterns, index: StepIndex) -> SampleBatch:
         numbers = self._index.numbers(index)
-        places, rows = self._index.locate(numbers.ravel())
+        places, rows = self._index.places_and_offsets(numbers.ravel())
         # Only the episodes that are read need to agree. An empty result takes its types from the first.
         touched = np.unique(places) if len(places) else np.flatnonzero(self._index.counts)[:1]
         placements = Placements(self._selection, touched)

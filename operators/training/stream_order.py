@@ -121,7 +121,7 @@ class EpochOrder:
         return (len(batches) - len(tail)) * self._settings.batch_size + int(self._settings.sizes(tail).sum())
 
     def _samples(self, positions: Array) -> Array:
-        blocks, within = self._blocks_index.locate(positions)
-        places, offsets = self._by_source.locate(self._block_starts[blocks] + within)
+        blocks, within = self._blocks_index.places_and_offsets(positions)
+        places, offsets = self._by_source.places_and_offsets(self._block_starts[blocks] + within)
         samples: Array = self._index.starts[self._places[places]] + offsets
         return samples

@@ -9,6 +9,7 @@ from typing import SupportsIndex, TypeAlias
 import numpy as np
 
 from ...model.columns import Array
+from ...model.rows import groups
 from .selection import Selection
 
 StepIndex: TypeAlias = SupportsIndex | slice | EllipsisType | Sequence[int] | Sequence[bool] | Array
@@ -51,26 +52,30 @@ class FlatIndex:
             raise IndexError(f"Expected an int, a slice, a mask, a list or array of ints, or ...; found {index!r:.80}.")
         lowest, highest = int(numbers.min()), int(numbers.max())
         if lowest < -total or highest >= total:
-            raise IndexError(f"There is no {noun} {lowest if lowest < -total else highest}: there are {total:,}.")
+            missing = lowest if lowest < -total else highest
+            raise IndexError(f"There is no {noun} {missing}: there are {total:,}.")
         numbers = numbers.astype(np.int64, copy=False)
-        return numbers if lowest >= 0 else np.asarray(numbers % total)
+        if lowest < 0:
+            return np.asarray(numbers % total)
+        return numbers
 
-    def locate(self, numbers: Array) -> tuple[Array, Array]:
+    def places_and_offsets(self, numbers: Array) -> tuple[Array, Array]:
         """For each item, its episode's place in the selection, and its row in that episode."""
         places = self.starts.searchsorted(numbers, "right") - 1
         return places, numbers - self.starts[places]
 
     def by_episode(self, numbers: Array) -> Iterator[tuple[int, Array, Array]]:
         """Each episode that `numbers` touch: its place, its rows, and where those are in `numbers.ravel()`."""
-        places, rows = self.locate(numbers.ravel())
-        order = np.argsort(places, kind="stable")
-        for positions in np.split(order, np.flatnonzero(np.diff(places[order])) + 1) if len(order) else ():
-            yield int(places[positions[0]]), rows[positions], positions
+        places, rows = self.places_and_offsets(numbers.ravel())
+        for place, positions in groups(places):
+            yield place, rows[positions], positions
 
     def spans(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
         """Each episode that has some of items `start:stop`: its place, and those rows as a start and a stop."""
-        first, end = int(self.starts.searchsorted(start, "right")) - 1, int(self.starts.searchsorted(stop))
+        first = int(self.starts.searchsorted(start, "right")) - 1
+        end = int(self.starts.searchsorted(stop))
         for place in range(max(first, 0), min(end, len(self.counts))):
             base, count = int(self.starts[place]), int(self.counts[place])
-            if (low := max(start - base, 0)) < (high := min(stop - base, count)):
+            low, high = max(start - base, 0), min(stop - base, count)
+            if low < high:
                 yield place, low, high

@@ -20,6 +20,7 @@ from ..index import history
 from ..index.index import Index
 from ..index.schemas import EPISODES, live
 from .episode import Episode
+from .locator import PLACE_FIELDS
 from .where import Where, index_columns
 
 _ROWS_AT_ONCE = 16_384
@@ -27,6 +28,8 @@ _ROWS_AT_ONCE = 16_384
 
 @dataclass(frozen=True, eq=False)
 class Selection:
+    """The episodes that a `Corpus` or a job works on, as numbers: their ledger rows are loaded on demand."""
+
     index: Index
     numbers: range | Array  # Places among the snapshot's live episodes.
 
@@ -44,7 +47,9 @@ class Selection:
     ) -> Selection:
         store, label = history.parse_address(place, options)
         store.disk_cache = disk_cache
-        return cls.all(Index(store, history.resolve(store, label if version is None else version)))
+        if version is None:
+            version = label
+        return cls.all(Index(store, history.resolve(store, version)))
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -54,7 +59,9 @@ class Selection:
         return isinstance(self.numbers, range) and self.numbers == range(self.index.total("episodes"))
 
     def take(self, which: slice | Array) -> Selection:
-        return Selection(self.index, self.numbers[which] if isinstance(which, slice) else _array(self.numbers)[which])
+        if isinstance(which, slice):
+            return Selection(self.index, self.numbers[which])
+        return Selection(self.index, _array(self.numbers)[which])
 
     def unloaded(self) -> Selection:
         """The same episodes without the bytes that were loaded into memory, so that it is small to send."""
@@ -63,7 +70,9 @@ class Selection:
         return Selection(Index(fresh, self.index.snapshot), self.numbers)
 
     def where(self, sql: str | None) -> Selection:
-        return self if sql is None else self.take(Where(sql).test(self.table()))
+        if sql is None:
+            return self
+        return self.take(Where(sql).test(self.table()))
 
     def table(self) -> pa.Table:
         """The index columns."""
@@ -71,13 +80,18 @@ class Selection:
 
     def rows(self) -> pa.Table:
         """The ledger's rows."""
-        table, numbers = self.index.table(EPISODES), _array(self.numbers)
-        if self.is_whole or not len(numbers):
-            return table.concat([self._live(part) for part in range(len(table.parts))] if len(numbers) else [])
+        table = self.index.table(EPISODES)
+        if not len(self):
+            return table.concat([])
+        if self.is_whole:
+            return table.concat([self._live(part) for part in range(len(table.parts))])
+        numbers = _array(self.numbers)
         owners = np.searchsorted(self._starts, numbers, side="right") - 1
         pieces = [self._live(part).take(numbers[owners == part] - self._starts[part]) for part in np.unique(owners)]
+        if len(pieces) == 1:
+            return table.concat(pieces)
         by_part = np.argsort(owners, kind="stable")
-        return table.concat(pieces) if len(pieces) == 1 else table.concat(pieces).take(np.argsort(by_part))
+        return table.concat(pieces).take(np.argsort(by_part))
 
     def row_blocks(self) -> Iterator[pa.Table]:
         for start in range(0, len(self), _ROWS_AT_ONCE):
@@ -113,11 +127,15 @@ class Selection:
             )
         if found:
             return found[0]
-        why = f"it is {states[0]}" if states else "ids look like <dataset>/<key>, and `corpus.episodes` lists them"
+        why = "ids look like <dataset>/<key>, and `corpus.episodes` lists them"
+        if states:
+            why = f"it is {states[0]}"
         raise NotFoundError(f"{self.index.store.root} has no episode {id!r}: {why}.")
 
     def places_of(self, ids: Sequence[str]) -> Array:
-        wanted, held = pa.array(ids, pa.string()), self.table()["id"].combine_chunks()
+        """The place in this selection of each of these episodes."""
+        wanted = pa.array(ids, pa.string())
+        held = self.table()["id"].combine_chunks()
         places = pc.index_in(wanted, held)
         if any(self.index.nested_datasets()):
             counted = held.filter(pc.is_in(held, wanted)).value_counts()
@@ -128,12 +146,12 @@ class Selection:
         return np.asarray(places)
 
     def _holds(self, row: dict[str, Any]) -> bool:
-        return (row["shard"], row["slot"]) in self._places
+        return tuple(row[name] for name in PLACE_FIELDS) in self._places
 
     @cached_property
-    def _places(self) -> set[tuple[str, int]]:
+    def _places(self) -> set[tuple[object, ...]]:
         rows = self.rows()
-        return set(zip(rows["shard"].to_pylist(), rows["slot"].to_pylist(), strict=True))
+        return set(zip(*(rows[name].to_pylist() for name in PLACE_FIELDS), strict=True))
 
     @cached_property
     def _starts(self) -> Array:
@@ -148,7 +166,9 @@ class Selection:
 
 
 def _array(numbers: range | Array) -> Array:
-    return np.arange(numbers.start, numbers.stop, numbers.step) if isinstance(numbers, range) else numbers
+    if isinstance(numbers, range):
+        return np.arange(numbers.start, numbers.stop, numbers.step)
+    return numbers
 
 
 def _plain(rows: pa.Table) -> pa.Table:
