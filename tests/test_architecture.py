@@ -16,7 +16,7 @@ OPERATORS = """
     corpus.writing corpus.comparing corpus.reading corpus.commits corpus.index corpus.shards corpus.files
     containers display codecs user_code model storage options
 """
-PIPELINES = "runtime runtime.ray runtime.scheduling options"
+PIPELINES = "runtime runtime.ray runtime.scheduling reports options"
 # From the top. A module may import from its own layer and those below; the longest matching name decides.
 LAYERS = [
     "rollmill",

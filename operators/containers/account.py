@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import ClassVar
 
-Fate = Literal["kept", "renamed", "transformed", "dropped"]
+from ..records import Fate
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from ..errors import NotFoundError, UsageError
 from ..model.columns import BLOCK_BYTES, Array
 from ..model.schema import ColumnType
 from ..options import ColumnPatterns
+from ..records import ColumnFigures
 from .samples import Samples
 from .sketch import Sketch, weighted_quantiles
 
@@ -42,10 +43,17 @@ class Statistics:
             raise NotFoundError(f"The quantiles worked out are {list(self.quantiles)}. Ask `stats` for {fraction!r}.")
         return self.quantiles[fraction]
 
-    def to_plain(self) -> dict[str, Any]:
-        arrays = {name: getattr(self, name).tolist() for name in ("missing", "min", "max", "mean", "std")}
-        quantiles = {str(fraction): values.tolist() for fraction, values in self.quantiles.items()}
-        return {"count": self.count, **arrays, "quantiles": quantiles, "quantile_error": self.quantile_error}
+    def to_plain(self) -> ColumnFigures:
+        return {
+            "count": self.count,
+            "missing": self.missing.tolist(),
+            "min": self.min.tolist(),
+            "max": self.max.tolist(),
+            "mean": self.mean.tolist(),
+            "std": self.std.tolist(),
+            "quantiles": {str(fraction): values.tolist() for fraction, values in self.quantiles.items()},
+            "quantile_error": self.quantile_error,
+        }
 
 
 def check_quantiles(fractions: Sequence[float]) -> tuple[float, ...]:

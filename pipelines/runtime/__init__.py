@@ -1,7 +1,7 @@
 """One runtime for every job, in this process or on Ray."""
 
 from ..options.shared import RunOptions
-from .report import Status, status_of, worst
+from ..reports.shared import Status, status_of, worst
 from .runtime import Runtime
 from .scheduling.executor import WornOut
 from .scheduling.stopping import Interrupted, should_stop

@@ -16,6 +16,7 @@ from ...operators.storage import Location
 from ...operators.units import parse_duration
 from ...operators.user_code import fingerprint
 from ..options.shared import RunOptions
+from ..reports.shared import RuntimeUsage
 from .progress import Progress
 from .ray import preflight
 from .ray.room import ClusterRoom, local_cores
@@ -28,6 +29,7 @@ from .scheduling.stopping import Interrupted, Stop, catching_signals, interrupti
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
+Report = TypeVar("Report", bound=Mapping[str, object])
 
 _SECONDS_WORTH_RAY = 12  # Of work on one core. Starting Ray takes about a third of that.
 _FIRST_COMMIT_SECONDS, _LONGEST_COMMIT_SECONDS = 1.0, 10.0
@@ -253,18 +255,25 @@ class Runtime:
         if self._has_ray:
             self._metrics.export()
 
-    def finish(self, report: dict[str, Any], error: RollmillError | None = None) -> dict[str, Any]:
-        """Complete a job's report and return it; or raise, with the report, what ended the job."""
-        elapsed = round(time.monotonic() - self._started, 3)
-        workers = max((capacity.peak for capacity in self._capacities), default=0)
-        report = report | {"seconds": elapsed, "workers": workers, "retries": self._metrics.totals["retries"]}
-        if isinstance(report.get("failed"), int):
-            self._metrics.add(failures=report["failed"])
+    def usage(self) -> RuntimeUsage:
+        """What the job has taken so far, for its report."""
+        return {
+            "seconds": round(time.monotonic() - self._started, 3),
+            "workers": max((capacity.peak for capacity in self._capacities), default=0),
+            "retries": self._metrics.totals["retries"],
+        }
+
+    def finish(self, report: Report, error: RollmillError | None = None) -> Report:
+        """Return a job's report; or raise, with the report, what ended the job."""
+        report.update(self.usage())  # type: ignore[attr-defined]
+        failed = report.get("failed")
+        if isinstance(failed, int):
+            self._metrics.add(failures=failed)
         if error:
-            error.report = report | {"status": "failed"}
+            error.report = {**report, "status": "failed"}
             raise error
         if self._stop.signalled:
             interruption = Interrupted(_INTERRUPTED)
-            interruption.report = report | {"status": "interrupted"}
+            interruption.report = {**report, "status": "interrupted"}
             raise interruption
         return report

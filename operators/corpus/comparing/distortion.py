@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ...model.columns import Array
+from ...records import Quality
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Distortion:
             self.frames + other.frames, self.squared_error + other.squared_error, self.values + other.values
         )
 
-    def to_plain(self) -> dict[str, Any]:
+    def to_plain(self) -> Quality:
         """The PSNR in dB, which is None where nothing was lost."""
         psnr = round(10 * math.log10(255**2 * self.values / self.squared_error), 2) if self.squared_error else None
         return {"psnr": psnr, "frames": self.frames}

@@ -11,6 +11,7 @@ from typing import Any
 from ...codecs.chunk import Codec
 from ...codecs.video import DepthScale
 from ...model.schema import ColumnType
+from ...records import StoredAs
 from ..files.file_ref import FileRef, unique_name
 
 TABLE, ARRAY = "table", "array"
@@ -27,7 +28,7 @@ class ColumnStorage:
     chunk: tuple[int, ...] | None = None
     depth: DepthScale | None = None  # For video that holds depth as codes.
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> StoredAs:
         """For reports."""
         codec = str(self.codec) if self.codec else "parquet"
         lossy = bool(self.codec and self.codec.is_lossy)

@@ -1,12 +1,35 @@
-"""How a job ended, by one rule for all jobs."""
+"""What all reports share, and the one rule for how a job ended.
+
+The text beside a field's type is its meaning, from which `scripts/report_reference.py` writes docs/reports.md.
+"""
 
 from collections.abc import Iterable
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias, TypedDict
 
 # Plain text rather than an enum, so that a report stays plain data for any serialiser.
 Status: TypeAlias = Literal["failed", "interrupted", "fault", "partial", "stopped", "done"]
 
 _WORST_FIRST: tuple[Status, ...] = ("failed", "interrupted", "fault", "partial", "stopped", "done")
+
+CorpusPlace: TypeAlias = Annotated[str, "The corpus's path or URL."]
+VersionRead: TypeAlias = Annotated[int, "The version that was read."]
+VersionAfter: TypeAlias = Annotated[int, "The newest version at the end."]
+IsDryRun: TypeAlias = Annotated[bool, "Whether this only tells what would happen."]
+Warnings: TypeAlias = Annotated[list[str], "What deserves a look."]
+
+
+class JobReport(TypedDict):
+    status: Annotated[Status, "How the job ended."]
+
+
+class RuntimeUsage(TypedDict):
+    seconds: Annotated[float, "How long the job took."]
+    workers: Annotated[int, "The most Ray workers that it had at once. 0 if it ran in its own process."]
+    retries: Annotated[int, "How often a piece of work was tried again."]
+
+
+class RuntimeReport(RuntimeUsage, JobReport):
+    """What every job that can use workers reports."""
 
 
 def worst(statuses: Iterable[str]) -> Status:

@@ -1,0 +1,37 @@
+"""The parts of reports that operators fill in. The text beside a field's type is its meaning, for docs/reports.md."""
+
+from typing import Annotated, Any, Literal, TypeAlias, TypedDict
+
+Fate: TypeAlias = Literal["kept", "renamed", "transformed", "dropped"]
+# A number, or lists of numbers in the shape of a row.
+Figures: TypeAlias = float | list[Any]
+
+
+class StoredAs(TypedDict):
+    """A column's type, and how it is stored."""
+
+    dtype: Annotated[str, "The type of its values."]
+    shape: Annotated[list[int] | None, "The shape of a row. Null if it varies."]
+    codec: Annotated[str, "Its codec or compressor, or `parquet`."]
+    lossy: Annotated[bool, "Whether that codec loses detail."]
+    chunk: Annotated[list[int] | None, "The shape of a chunk, time first. Null if it has no chunks."]
+
+
+class Quality(TypedDict):
+    """What encoding cost a sample of a column's frames."""
+
+    psnr: Annotated[float | None, "The PSNR in dB. Null if nothing was lost."]
+    frames: Annotated[int, "How many frames were compared."]
+
+
+class ColumnFigures(TypedDict):
+    """A column's statistics. Each figure has the shape of a row, or one value a channel for pictures."""
+
+    count: Annotated[int, "Rows."]
+    missing: Annotated[Figures, "Values that were left out: gaps, NaN and infinities."]
+    min: Annotated[Figures, "The least value."]
+    max: Annotated[Figures, "The greatest value."]
+    mean: Annotated[Figures, "The mean."]
+    std: Annotated[Figures, "The standard deviation, with divisor N."]
+    quantiles: Annotated[dict[str, Figures], "By fraction, such as `0.99`."]
+    quantile_error: Annotated[float, "The most by which a quantile's rank is off, as a fraction. 0 if they are exact."]

@@ -1,0 +1,1 @@
+"""Each job's report: a plain dict, whose fields are declared here with their meanings. Nothing heavy is imported."""
