@@ -1,11 +1,12 @@
 """Errors, grouped by what the caller does next.
 
-Each takes one message that says where, what was expected and found, and what to do. They pickle, so they cross Ray.
+Each takes one message that says where, what was expected and found, and what to do. Code reads the fields `file` and
+`reason`, never the message. Errors pickle with their fields, so they cross Ray.
 """
 
 import traceback
 from types import UnionType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 
 class RollmillError(Exception):
@@ -14,6 +15,13 @@ class RollmillError(Exception):
     code: ClassVar[str] = "error"
     exit_status: ClassVar[int] = 1
     report: dict[str, Any] | None = None  # What a job had done before this stopped it.
+
+    def __init__(self, *args: object, file: object = None, reason: str | None = None) -> None:
+        super().__init__(*args)
+        self.file: str | None = None  # The path or URL that is at fault, without secrets.
+        if file is not None:
+            self.file = str(file)
+        self.reason = reason  # What is wrong with it, without the advice.
 
 
 class UsageError(RollmillError, ValueError):
@@ -100,6 +108,30 @@ class InternalError(RollmillError):
 
 class RecordingWarning(UserWarning):
     """Recording goes on, but something needs the user's attention. Each subject is mentioned once."""
+
+
+E = TypeVar("E", bound=RollmillError)
+
+
+def file_error(kind: type[E], file: object, reason: str, advice: str = "") -> E:
+    """The error "FILE REASON. ADVICE", with its fields."""
+    return kind(f"{file} {reason}. {advice}".rstrip(), file=file, reason=reason)
+
+
+def bad_source(file: object, reason: str, advice: str = "") -> SourceError:
+    return file_error(SourceError, file, reason, advice)
+
+
+def bad_content(file: object, reason: str, advice: str = "") -> SourceError:
+    """The error "In FILE, REASON. ADVICE", about one part of a source's file."""
+    return SourceError(f"In {file}, {reason}. {advice}".rstrip(), file=file, reason=reason)
+
+
+def reworded(error: E, message: str) -> E:
+    """The same error with a fuller message. Its class and its fields stay."""
+    other = type(error)(message)
+    vars(other).update(vars(error))
+    return other
 
 
 def describe(error: BaseException) -> str:

@@ -17,7 +17,7 @@ from ..capture.assembler import Assembler, EncodingTask, encode_in_turn
 from ..capture.episode_buffer import BLOCK_BYTES, Block, EpisodeBuffer
 from ..codecs.chunk import VIDEO
 from ..corpus.writing.batch import Batch, BatchWriter
-from ..errors import EpisodeError, RollmillError, StorageError
+from ..errors import EpisodeError, RollmillError, StorageError, reworded
 from ..shutdown import can_start_threads
 from ..units import counted
 from .spool import DISCARDED, Spool, Verdicts
@@ -189,10 +189,10 @@ class Encoder:
         self._pending = kept
         if not lost or not isinstance(error, RollmillError | OSError):
             return error
-        kind: type[RollmillError] = StorageError
+        message = f"{error} {counted(lost, 'episode')} could not be recorded."
+        failure: RollmillError = StorageError(message)
         if isinstance(error, RollmillError):
-            kind = type(error)
-        failure = kind(f"{error} {counted(lost, 'episode')} could not be recorded.")
+            failure = reworded(error, message)
         failure.__cause__ = error
         return failure
 

@@ -29,7 +29,7 @@ from .encoder import QUEUE_BYTES, CameraPool, Encoder
 from .spool import DISCARDED, Spool, spools_for
 from .uploader import Committer, Uploader
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 _SMALLEST_BLOCK_BYTES = 32 * 2**10
 
@@ -117,7 +117,7 @@ class RecordingSession:
         except StorageError as error:
             if not failures.is_passing(error):
                 raise
-            logger.warning("Recording starts while the store is away: %s", error)
+            _log.warning("Recording starts while the store is away: %s", error)
             self.warn("outage", f"Recording starts all the same, and uploads begin when the store answers. {error}")
 
         folder = spools_for(committer.corpus, options.get("spool"))

@@ -26,7 +26,7 @@ from ..corpus.index.schemas import EPISODES
 from ..corpus.shards.description import EPISODES_FILE, Shard
 from ..corpus.writing.batch import Batch
 from ..corpus.writing.upload import DamagedFileError, check_local, explain_unreadable
-from ..errors import describe
+from ..errors import describe, file_error
 from ..model.schema import Shapes
 from ..options import Place
 from ..storage import Location, failures, local
@@ -57,7 +57,9 @@ class SpoolDescription:
             plain = json.loads(file.read_bytes())
             return cls(plain["name"], plain["metadata"], plain.get("endpoint"), plain.get("host"))
         except (FileNotFoundError, *_MALFORMED) as error:
-            raise DamagedFileError(f"{file}, which names their dataset, is damaged ({describe(error)}).") from error
+            reason = f"is damaged ({describe(error)})"
+            message = f"{file}, which names their dataset, {reason}."
+            raise DamagedFileError(message, file=file, reason=reason) from error
 
 
 @dataclass(frozen=True)
@@ -170,7 +172,7 @@ class Spool:
             shards = [Shard.from_row(row) for row in plain["shards"]]
             return SpooledBatch(number, FileRef(**plain["rows"]), shards, plain["shapes"], plain["verdicts"])
         except _MALFORMED as error:
-            raise DamagedFileError(f"{file} is damaged ({describe(error)}).") from error
+            raise file_error(DamagedFileError, file, f"is damaged ({describe(error)})") from error
         except OSError as error:
             raise explain_unreadable(error, file) from error
 

@@ -21,11 +21,12 @@ from ..corpus.writing.append import ADDED, append
 from ..corpus.writing.batch import Batch
 from ..corpus.writing.upload import DamagedFileError, ShardUpload
 from ..corpus.writing.writer import join_dataset
-from ..errors import ExpiredError, RollmillError, StorageError, describe
+from ..errors import ExpiredError, RollmillError, StorageError, describe, file_error, reworded
 from ..model.schema import merge_shapes
 from ..options import Place, StorageOptions
 from ..storage import Location, failures
 from ..storage.location import in_parallel
+from ..storage.outage_log import OutageLog
 from ..units import counted
 from .spool import (
     DESCRIPTION_FILE,
@@ -38,7 +39,7 @@ from .spool import (
     list_spools,
 )
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 _BATCHES_PER_COMMIT = 16
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 10.0
@@ -73,7 +74,7 @@ class Committer:
                 with failures.impatient():
                     counts = self._commit(spool, numbers)
             except ExpiredError:
-                logger.info("`gc` took an upload from %s before its commit. It is uploaded again.", spool.path)
+                _log.info("`gc` took an upload from %s before its commit. It is uploaded again.", spool.path)
                 self._chain, self._uploads = None, {}
                 continue
             yield counts
@@ -116,12 +117,13 @@ class Committer:
         """Copy nothing to a place that is away, is another one by now, or would refuse the episodes."""
         index, description = chain.refresh(), spool.description
         if description.endpoint not in (None, self.corpus.endpoint):
-            raise StorageError(
-                f"{self.corpus} was on {description.endpoint} when recording began, and is now looked for on "
-                f"{self.corpus.endpoint}. Set the endpoint back."
+            reason = (
+                f"was on {description.endpoint} when recording began, and is now looked for on {self.corpus.endpoint}"
             )
+            raise file_error(StorageError, self.corpus, reason, "Set the endpoint back.")
         if self.corpus.is_local and not history.snapshot_location(chain.store, chain.snapshot.version).exists():
-            raise StorageError(f"The corpus at {self.corpus} is no longer there. Mount its disk again, or put it back.")
+            message = f"The corpus at {self.corpus} is no longer there. Mount its disk again, or put it back."
+            raise StorageError(message, file=self.corpus, reason="is no longer there")
         dataset = index.dataset_named(description.name)
         if dataset:
             shapes = dataset.record(chain.store).shapes
@@ -148,7 +150,7 @@ class Committer:
             f"{folder}, and the other episodes go on. If you can restore the file, move that folder into "
             f"{spool.path.parent} for the next recorder; if not, remove it."
         )
-        logger.warning("%s", message)
+        _log.warning("%s", message)
         self._warn(str(folder), message)
 
 
@@ -178,6 +180,7 @@ class Uploader:
         self._other_spools = deque(path for path in list_spools(spool.path.parent) if path != spool.path)
         self._taken_over: Spool | None = None  # One at a time, as each keeps files open.
         self._recovered = 0  # Of that spool's episodes.
+        self._outage = OutageLog(_log)
         self._lock = threading.Lock()
         self._wanted, self._closed = threading.Event(), threading.Event()
         self._wanted.set()
@@ -196,7 +199,7 @@ class Uploader:
             except StorageError as error:
                 if failures.is_passing(error) and any(self._spool.waiting()):
                     raise self._with_whereabouts(error) from error
-                logger.info("An earlier recorder's episodes go on waiting: %s", error)
+                self._outage.failed(f"An earlier recorder's episodes go on waiting: {error}")
                 self._warn("left over", f"{error} An earlier recorder's episodes go on waiting in their spool.")
             try:
                 for held, _ in self._committer.commit(self._spool):
@@ -205,9 +208,10 @@ class Uploader:
                 raise self._with_whereabouts(error) from error
 
     def _with_whereabouts(self, error: RollmillError) -> RollmillError:
-        return type(error)(
+        return reworded(
+            error,
             f"{error} The episodes that are not committed are kept in {self._spool.path}, and the next "
-            "recorder for this corpus uploads them."
+            "recorder for this corpus uploads them.",
         )
 
     def _commit_left_overs(self) -> None:
@@ -262,11 +266,11 @@ class Uploader:
         ours = self._spool.description.endpoint
         if ours and not spool.description.endpoint:
             message += f" Its spool named no endpoint, so they went to this recorder's, {ours}."
-        logger.info("%s", message)
+        _log.info("%s", message)
         self._warn(str(spool.path), message)
 
     def _note(self, spool: Path, message: str) -> None:
-        logger.warning("%s", message)
+        _log.warning("%s", message)
         self._warn(str(spool), message)
 
     def _run(self) -> None:
@@ -285,9 +289,9 @@ class Uploader:
                     break
             except Exception as error:
                 if has_failed:
-                    logger.info("The upload failed again, and is retried in %.0f s: %s", pause, error)
+                    self._outage.failed(f"The upload failed again, and is retried in {pause:.0f} s: {error}")
                 else:
-                    logger.warning("Uploads have stopped, and are retried: %s", error)
+                    _log.warning("Uploads have stopped, and are retried: %s", error)
                 has_failed = True
                 if failures.is_passing(error):
                     self._warn("outage", f"Recording goes on, and uploads resume when the store answers. {error}")
@@ -297,7 +301,8 @@ class Uploader:
             if self._closed.wait(pause):
                 return
         if has_failed:
-            logger.info("Uploads to %s have resumed.", self._committer.corpus)
+            self._outage.ended()
+            _log.info("Uploads to %s have resumed.", self._committer.corpus)
 
     def close(self) -> None:
         with self._lock:

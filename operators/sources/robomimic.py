@@ -19,7 +19,7 @@ from ..errors import SourceError
 from ..model.columns import ColumnLike, read_all
 from ..model.episode import EpisodeData
 from ..storage import FileInfo, Location
-from ..storage.range_file import ByteSpan
+from ..storage.ranges import ByteSpan
 from ..storage.read_ahead import LookAhead
 from .final_row import with_final_row
 from .source import Entry, Plan, Source

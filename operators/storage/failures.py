@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import logging
 import math
 import random
 import re
@@ -12,8 +13,12 @@ from typing import TypeVar
 
 from ..errors import MissingFileError, StorageError, describe
 from . import traffic
+from .outage_log import OutageLog
 
 T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
+_retries = OutageLog(_log)
 
 PATIENCE_SECONDS = 120.0
 # An endpoint that has never answered is more likely mistyped than down.
@@ -33,7 +38,8 @@ _NETWORK_ERRORS = {
     "ResponseParserError",
     "TimeoutError",
 }
-_URL_SECRETS = re.compile(r"(?<=://)[^/\s@]+@|(https?://[^\s?'\"]+)\?[^\s'\"]+")
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+@")
+_URL_QUERY = re.compile(r"(https?://[^\s?'\"]+)\?[^\s'\"]+")
 
 _first_contact_patience = [FIRST_CONTACT_PATIENCE_SECONDS]
 
@@ -50,7 +56,7 @@ def first_contact(patience: float) -> Iterator[None]:
 
 def without_secrets(text: str) -> str:
     """Text with the passwords and signatures of its URLs taken out."""
-    return _URL_SECRETS.sub(lambda match: match[1] or "", text)
+    return _URL_QUERY.sub(r"\1", _URL_LOGIN.sub("", text))
 
 
 def pauses(first: float = 0.05, longest: float = 5.0) -> Iterator[float]:
@@ -102,26 +108,42 @@ def is_passing(error: BaseException) -> bool:
     return _is_any(error, _NETWORK_ERRORS)
 
 
+def no_such_file(where: object, action: str = "read") -> StorageError:
+    return _cannot(MissingFileError, action, where, "there is no such file", "Check the path.")
+
+
 def explain(error: BaseException, action: str, where: object) -> StorageError:
+    """A failure of the system or of a store's client, as an error that names the place and says what to do."""
     status, code = _reply(error)
     if code == "NoSuchBucket":
-        reason = "the bucket does not exist. Create it, or check its name and the endpoint"
+        reason = "the bucket does not exist"
+        advice = "Create it, or check its name and the endpoint."
     elif _is_any(error, {"NoCredentialsError", "PartialCredentialsError"}):
-        reason = (
-            "no credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
-            "or give the storage option anon=true for a public bucket"
+        reason = "no credentials were found"
+        advice = (
+            "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give the storage option anon=true for a public bucket."
         )
     elif status in (401, 403):
-        reason = f"access was denied ({code or status}). Check the credentials and what they may do"
+        reason = f"access was denied ({code or status})"
+        advice = "Check the credentials and what they may do."
     elif is_passing(error):
-        reason = f"the store did not answer ({describe(error)}). Check the endpoint and the network, then run again"
+        reason = f"the store did not answer ({describe(error)})"
+        advice = "Check the endpoint and the network, then run again."
     elif isinstance(error, FileNotFoundError | NotADirectoryError):
-        return MissingFileError(f"Cannot {action} {where}: there is no such file. Check the path.")
+        return no_such_file(where, action)
     elif is_full(error):
-        reason = "there is no space left. Free some and run again; what was committed is kept"
+        reason = "there is no space left"
+        advice = "Free some and run again; what was committed is kept."
     else:
-        reason = f"{describe(error)}. Check the path, its permissions and the storage options"
-    return StorageError(without_secrets(f"Cannot {action} {where}: {reason}."))
+        reason = describe(error)
+        advice = "Check the path, its permissions and the storage options."
+    return _cannot(StorageError, action, where, reason, advice)
+
+
+def _cannot(kind: type[StorageError], action: str, where: object, reason: str, advice: str) -> StorageError:
+    file = without_secrets(str(where))
+    reason = without_secrets(reason)
+    return kind(f"Cannot {action} {file}: {reason}. {advice}", file=file, reason=reason)
 
 
 @contextlib.contextmanager
@@ -147,9 +169,10 @@ def retrying(call: Callable[[], T], action: str, where: object, has_answered: bo
     """Run an idempotent request, riding out throttling and outages."""
     started = time.monotonic()
     waits = pauses()
+    has_failed = False
     while True:
         try:
-            return call()
+            result = call()
         except StorageError:
             raise
         except Exception as error:
@@ -159,5 +182,22 @@ def retrying(call: Callable[[], T], action: str, where: object, has_answered: bo
                 patience = PATIENCE_SECONDS
             if not is_passing(error) or time.monotonic() - started >= min(patience, _most_patience.get()):
                 raise explain(error, action, where) from error
+            wait = next(waits)
+            why = without_secrets(_why(error))
+            _retries.failed(f"Trying again in {wait:.2f} s to {action} {without_secrets(str(where))}: {why}")
+        else:
+            if has_failed:
+                _retries.ended()
+            return result
+        has_failed = True
         traffic.add("storage_retries")
-        time.sleep(next(waits))
+        time.sleep(wait)
+
+
+def _why(error: BaseException) -> str:
+    status, code = _reply(error)
+    if status is None:
+        return describe(error)
+    if code in (None, str(status)):
+        return f"the store answered {status}"
+    return f"the store answered {status} ({code})"

@@ -85,7 +85,9 @@ def _link(file: Path, target: Path) -> None:
             raise
         raise StorageError(
             f"Cannot commit {target}: its file system has no hard links, as with exFAT, FAT and mounted buckets. "
-            "Nothing was committed. Write the corpus to another disk or to an s3:// URL; a copy can be read here."
+            "Nothing was committed. Write the corpus to another disk or to an s3:// URL; a copy can be read here.",
+            file=target,
+            reason="its file system has no hard links",
         ) from error
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import contextvars
 import datetime
@@ -20,6 +21,7 @@ from ..errors import MissingFileError, SourceError, StorageError, UsageError
 from ..options import Place, StorageOptions
 from ..shutdown import can_start_threads
 from . import failures, local, traffic
+from .ranges import GAP_BYTES, ByteSpan, merge
 from .scratch import ScratchFolder
 
 T = TypeVar("T")
@@ -28,7 +30,6 @@ U = TypeVar("U")
 PARALLEL_REQUESTS = 16
 _REQUESTS_QUEUED = 1000
 _UPLOAD_PART_BYTES = 16 * 2**20
-_MERGE_GAP_BYTES = 64 * 2**10
 _LARGEST_MERGED_BYTES = 8 * 2**20
 # Other fsspec back ends look first and write after, so two writers can both win.
 _ATOMIC_SCHEMES = ("file", "s3", "gs", "gcs", "abfs", "az")
@@ -152,7 +153,8 @@ class Location:
         """A place inside this folder. Paths come from data, so one that leads outside is refused."""
         inner = posixpath.normpath(relative)
         if inner.startswith(("/", "../")) or inner == ".." or "\0" in inner:
-            raise SourceError(f"The path {relative!r} leads outside {self}. Only files inside it are read.")
+            message = f"The path {relative!r} leads outside {self}. Only files inside it are read."
+            raise SourceError(message, file=self, reason=f"the path {relative!r} leads outside it")
         if inner == ".":
             return self
         if self.scheme in _WEB_SCHEMES:
@@ -201,30 +203,26 @@ class Location:
             span = {"start": start, "end": stop}
         data: bytes = self._request("read", lambda fs, path: fs.cat_file(path, **span))
         if stop is not None and len(data) > stop - start:
-            raise StorageError(f"Cannot read part of {self}: the server ignores byte ranges. Download the file first.")
+            reason = "the server ignores byte ranges"
+            message = f"Cannot read part of {self}: {reason}. Download the file first."
+            raise StorageError(message, file=self, reason=reason)
         return data
 
-    def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[memoryview]:
+    def read_ranges(self, ranges: Sequence[ByteSpan]) -> list[memoryview]:
         """The bytes of each `(start, stop)`. Near neighbours share a request, and requests run side by side."""
         if self.is_local:
             try:
                 return local.read_ranges(self.path, ranges)
             except OSError as error:
                 raise failures.explain(error, "read", self) from error
-        merged: list[list[int]] = []
-        owners = [0] * len(ranges)
-        for number in sorted(range(len(ranges)), key=ranges.__getitem__):
-            start, stop = ranges[number]
-            if merged and start - merged[-1][1] <= _MERGE_GAP_BYTES and stop - merged[-1][0] <= _LARGEST_MERGED_BYTES:
-                merged[-1][1] = max(merged[-1][1], stop)
-            else:
-                merged.append([start, stop])
-            owners[number] = len(merged) - 1
-        blocks = in_parallel(lambda span: self.read(*span), merged)
-        return [
-            memoryview(blocks[owner])[start - merged[owner][0] : stop - merged[owner][0]]
-            for owner, (start, stop) in zip(owners, ranges, strict=True)
-        ]
+        merged = merge(ranges, GAP_BYTES, _LARGEST_MERGED_BYTES)
+        blocks = in_parallel(lambda span: memoryview(self.read(*span)), merged)
+        firsts = [first for first, _ in merged]
+        pieces = []
+        for start, stop in ranges:
+            block = bisect.bisect_right(firsts, start) - 1
+            pieces.append(blocks[block][start - firsts[block] : stop - firsts[block]])
+        return pieces
 
     def info(self) -> FileInfo | None:
         """What is here, or None if nothing is."""
@@ -344,7 +342,7 @@ class Location:
                 yield path
                 traffic.add("bytes", path.stat().st_size)
             return
-        with failures.explained("write", f"{self} by way of TMPDIR"):
+        with failures.explained("write, by way of TMPDIR,", self):
             scratch = ScratchFolder()
             try:
                 yield scratch.path / "file"
@@ -360,10 +358,9 @@ class Location:
     def create(self, data: bytes) -> bool:
         """Write the file unless it exists, atomically. After a lost reply, False may mean our own earlier attempt."""
         if self.scheme not in _ATOMIC_SCHEMES:
-            raise StorageError(
-                f"Cannot write a corpus at {self}: commits need a store that creates a file only if it is absent. "
-                f"Use one of {', '.join(_ATOMIC_SCHEMES)}."
-            )
+            reason = "commits need a store that creates a file only if it is absent"
+            message = f"Cannot write a corpus at {self}: {reason}. Use one of {', '.join(_ATOMIC_SCHEMES)}."
+            raise StorageError(message, file=self, reason=reason)
 
         def attempt(filesystem: Any, path: str) -> bool:
             try:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import bisect
-import io
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO
 
-from ..errors import MissingFileError, SourceError
+from ..errors import bad_source
 from . import failures
 from .location import PARALLEL_REQUESTS, FileInfo, Location
-
-ByteSpan: TypeAlias = tuple[int, int]
+from .ranges import ByteSpan, SeekableFile, merge
 
 _KEPT_BYTES = 96 * 2**20  # Three windows of read-ahead.
 _SMALLEST_REQUEST = 4 * 2**10
@@ -26,19 +24,20 @@ def open_file(location: Location, block_size: int = _SMALLEST_REQUEST, info: Fil
         return failures.retrying(lambda: open(location.path, "rb"), "read", location, has_answered=False)
     info = info or location.info()
     if info is None or info.is_folder:
-        raise MissingFileError(f"Cannot read {location}: there is no such file. Check the path.")
+        raise failures.no_such_file(location)
     return RangeFile(location, info, block_size)  # type: ignore[return-value]
 
 
-class RangeFile(io.RawIOBase):
+class RangeFile(SeekableFile):
     """A remote file that fetches the spans it is told about, and little else.
 
     A read outside them costs one request of `block_size`. Such requests grow while reading goes straight on.
     """
 
     def __init__(self, location: Location, info: FileInfo, block_size: int = _SMALLEST_REQUEST) -> None:
-        self._location, self._size, self._block_size = location, info.size, block_size
-        self._position = 0
+        super().__init__(location.read, info.size)
+        self._location = location
+        self._block_size = block_size
         self._pool = ThreadPoolExecutor(PARALLEL_REQUESTS)
         self._pieces: OrderedDict[int, tuple[int, Future[bytes]]] = OrderedDict()  # By start: the stop and the bytes.
         self._starts: list[int] = []  # Sorted. Pieces never overlap.
@@ -46,12 +45,7 @@ class RangeFile(io.RawIOBase):
         self._last_miss = (0, 0)
 
     def prefetch(self, spans: Iterable[ByteSpan]) -> None:
-        merged: list[list[int]] = []
-        for start, stop in sorted(spans):
-            if merged and start - merged[-1][1] <= _SMALLEST_REQUEST:
-                merged[-1][1] = max(merged[-1][1], stop)
-            else:
-                merged.append([start, stop])
+        merged = merge(spans, _SMALLEST_REQUEST)
         wanted = [gap for start, stop in merged for gap in self._gaps(start, min(stop, self._size))]
         self._make_room(sum(stop - start for start, stop in wanted))
         for start, stop in wanted:
@@ -61,27 +55,8 @@ class RangeFile(io.RawIOBase):
                 bisect.insort(self._starts, first)
                 self._kept += last - first
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
-        if position < 0:
-            raise OSError("negative seek position")
-        self._position = position
-        return position
-
     def read(self, size: int = -1) -> bytes:
-        left = max(0, self._size - self._position)
-        if size < 0:
-            size = left
-        buffer = bytearray(min(size, left))
+        buffer = bytearray(self._available(size))
         self.readinto(buffer)
         return bytes(buffer)
 
@@ -135,13 +110,14 @@ class RangeFile(io.RawIOBase):
         while self._pieces and self._kept + size > _KEPT_BYTES:
             start, (stop, data) = self._pieces.popitem(last=False)
             if stop - start <= _SMALLEST_REQUEST and spared < _KEPT_BYTES // 256:
-                self._pieces[start], spared = (stop, data), spared + stop - start
+                self._pieces[start] = stop, data
+                spared += stop - start
                 continue
             del self._starts[bisect.bisect_left(self._starts, start)]
             self._kept -= stop - start
 
     def _request(self, start: int, stop: int) -> bytes:
-        data = self._location.read(start, stop)
+        data = self._fetch(start, stop)
         if len(data) != stop - start:
-            raise SourceError(f"{self._location} became shorter while it was read. Run again once it is complete.")
+            raise bad_source(self._location, "became shorter while it was read", "Run again once it is complete.")
         return data

@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import Iterable
 
-from ..errors import MissingFileError
+from ..errors import MissingFileError, file_error
 from .location import Location, in_parallel
 
 _BYTES_AT_ONCE = 64 * 2**20
@@ -37,7 +37,8 @@ def _add_large(archive: zipfile.ZipFile, folder: Location, name: str) -> None:
     file = folder / name
     info = file.info()
     if info is None:
-        raise MissingFileError(f"{file} vanished before it was packed. Run again while nothing else writes there.")
+        advice = "Run again while nothing else writes there."
+        raise file_error(MissingFileError, file, "vanished before it was packed", advice)
     with archive.open(name, "w", force_zip64=info.size > zipfile.ZIP64_LIMIT // 2) as member:
         for start in range(0, info.size, _BYTES_AT_ONCE):
             member.write(file.read(start, start + _BYTES_AT_ONCE))

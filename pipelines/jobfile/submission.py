@@ -147,6 +147,8 @@ def _outcome(log: list[str], message: str, submitted: dict[str, str]) -> dict[st
     if not error:
         return report
     failure: RollmillError | Interrupted = _error_class(error["code"])(error["message"])
+    if isinstance(failure, RollmillError):  # A cluster may have an earlier rollmill, which gives neither.
+        failure.file, failure.reason = error.get("file"), error.get("reason")
     failure.report = report
     raise failure
 

@@ -62,7 +62,7 @@ def file_problem(store: CorpusFiles, file: FileRef) -> str | None:
         for _ in store.stream(file):
             pass
     except CorpusError as error:
-        return str(error).partition(" Restore it")[0]
+        return f"{error.file} {error.reason}."
     return None
 
 

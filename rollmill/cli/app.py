@@ -89,13 +89,16 @@ def _fail(error: BaseException, render: Render, as_json: bool, debug: bool) -> N
     report = getattr(error, "report", None)
     if report and not as_json:
         print_lines(render(report))
-    _print_error(code, message, report, as_json)
+    _print_error(code, message, report, as_json, error)
     raise typer.Exit(status)
 
 
-def _print_error(code: str, message: str, report: Report | None, as_json: bool) -> None:
+def _print_error(code: str, message: str, report: Report | None, as_json: bool, error: BaseException) -> None:
     if as_json:
-        print_json({"status": "failed", **(report or {}), "error": {"code": code, "message": message}})
+        fields: dict[str, str | None] = {"code": code, "message": message, "file": None, "reason": None}
+        if isinstance(error, RollmillError):
+            fields.update(file=error.file, reason=error.reason)
+        print_json({"status": "failed", **(report or {}), "error": fields})
     print_lines(f"error[{code}]: {message}".split("\n"), sys.stderr)
 
 
@@ -105,7 +108,8 @@ def main() -> NoReturn:
     except typer.TyperException as error:
         if len(sys.argv) > 1:
             command = getattr(getattr(error, "ctx", None), "command_path", "rollmill")
-            _print_error("usage", f"{error.format_message()} See `{command} --help`.", None, "--json" in sys.argv)
+            message = f"{error.format_message()} See `{command} --help`."
+            _print_error("usage", message, None, "--json" in sys.argv, error)
         else:
             print(error.format_message(), file=sys.stderr)  # The help.
         sys.exit(_USAGE_STATUS)

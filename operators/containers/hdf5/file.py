@@ -20,7 +20,7 @@ from h5py import h5d, h5g, h5l, h5o
 from ...errors import MissingFileError, SourceError, describe
 from ...model.schema import MAX_NESTING
 from ...storage import FileInfo, Location
-from ...storage.range_file import ByteSpan
+from ...storage.ranges import ByteSpan
 from ..bands import SMALL_BYTES
 from ..candidate import Candidate
 from .stream import Hdf5Stream

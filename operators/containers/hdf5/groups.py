@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from ...errors import SourceError
-from ...storage.range_file import ByteSpan
+from ...storage.ranges import ByteSpan
 from ...storage.read_ahead import WINDOW_BYTES, LookAhead
 from .file import Hdf5File, Link, is_group
 from .values import decoded_bytes

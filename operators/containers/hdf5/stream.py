@@ -12,7 +12,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-from ...storage.range_file import ByteSpan, RangeFile
+from ...storage.range_file import RangeFile
+from ...storage.ranges import ByteSpan
 from ...storage.read_ahead import WINDOW_BYTES, LookAhead
 
 _GROUP_NODE = b"TREE\0"

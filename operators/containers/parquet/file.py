@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import io
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -18,6 +17,7 @@ from ...model.columns import Array
 from ...model.schema import MAX_NESTING, MAX_ROW_BYTES
 from ...storage import FileInfo, Location
 from ...storage.location import in_parallel
+from ...storage.ranges import ByteSpan, SeekableFile, merge
 from .arrow import is_binary, open_parquet, reading
 from .pages import has_large_pages, stream_values
 
@@ -28,6 +28,7 @@ GROUP_BYTES = 16 * 2**20  # What one unit of one row group may keep in memory.
 _MAX_FOOTER_BYTES = 128 * 2**20
 _MAX_ROWS = 500_000_000
 _TAIL_BYTES = 2048
+_GAP_BYTES = 512  # Between column chunks that share a request.
 _WIDEST_SMALL_ROW = 256  # Values.
 _LARGEST_BINARY_BATCH = 16  # Rows. A dictionary hides how large they are.
 
@@ -150,8 +151,8 @@ class ParquetFile:
         if self._content:
             source, buffer_size = pa.BufferReader(self._content), 0
         else:
-            source, buffer_size = _Spans(self.location, self._size), 2**20
-            source.prefetch([_span(chunk) for group in groups for chunk in self._chunks(group, unit)])
+            spans = [_span(chunk) for group in groups for chunk in self._chunks(group, unit)]
+            source, buffer_size = _prefetched(self.location, self._size, spans), 2**20
         options = {"buffer_size": buffer_size, "page_checksum_verification": True}
         return pq.ParquetFile(source, metadata=self._metadata, pre_buffer=False, **options).reader
 
@@ -192,47 +193,18 @@ def _span(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
     return min(offsets), min(offsets) + chunk.total_compressed_size
 
 
-class _Spans(io.RawIOBase):
-    """Serves spans that were fetched side by side. Any other read is one request for exactly that."""
+def _prefetched(location: Location, size: int, spans: list[ByteSpan]) -> SeekableFile:
+    """The file, with these spans fetched side by side if they are small. Any other read is one request for that."""
+    if location.is_local or sum(stop - start for start, stop in spans) > GROUP_BYTES:
+        return SeekableFile(location.read, size)
+    merged = merge([(start, stop) for start, stop in spans if 0 < start < min(stop, size)], _GAP_BYTES)
+    firsts = [first for first, _ in merged]
+    blocks = in_parallel(lambda span: location.read(*span), merged)
 
-    _GAP_BYTES = 512
+    def read(start: int, stop: int) -> bytes:
+        place = bisect.bisect_right(firsts, start) - 1
+        if place >= 0 and stop - firsts[place] <= len(blocks[place]):
+            return blocks[place][start - firsts[place] : stop - firsts[place]]
+        return location.read(start, stop)
 
-    def __init__(self, location: Location, size: int) -> None:
-        self._location, self._size = location, size
-        self._starts: list[int] = []
-        self._blocks: list[bytes] = []
-        self._position = 0
-
-    def prefetch(self, spans: list[tuple[int, int]]) -> None:
-        if self._location.is_local or sum(stop - start for start, stop in spans) > GROUP_BYTES:
-            return
-        merged: list[list[int]] = []
-        for start, stop in sorted(spans):
-            if merged and start - merged[-1][1] <= self._GAP_BYTES:
-                merged[-1][1] = max(merged[-1][1], stop)
-            elif 0 < start < min(stop, self._size):
-                merged.append([start, stop])
-        self._starts = [start for start, _ in merged]
-        self._blocks = in_parallel(lambda span: self._location.read(*span), merged)
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
-        self._position = origins[whence] + offset
-        return self._position
-
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        start = self._position
-        stop = self._size
-        if size >= 0:
-            stop = min(start + size, stop)
-        self._position = stop
-        place = bisect.bisect_right(self._starts, start) - 1
-        if place >= 0 and stop - self._starts[place] <= len(self._blocks[place]):
-            return self._blocks[place][start - self._starts[place] : stop - self._starts[place]]
-        return self._location.read(start, stop)
+    return SeekableFile(read, size)

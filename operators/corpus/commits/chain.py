@@ -1,12 +1,13 @@
 """The commit protocol: publish a snapshot by creating its file only if no one else has."""
 
+import logging
 import secrets
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from ...errors import ExpiredError, StorageError
+from ...errors import ExpiredError, StorageError, reworded
 from ...storage.failures import pauses
 from ...storage.location import in_parallel
 from ..files import reserve
@@ -21,6 +22,8 @@ from .draft import Draft
 
 T = TypeVar("T")
 
+_log = logging.getLogger(__name__)
+
 
 class _DatedDraft(Draft):
     """A draft that is to be committed. Its time may cost a request, so one that changes nothing never asks."""
@@ -34,7 +37,10 @@ class Chain:
 
     def __init__(self, store: CorpusFiles, *, create: bool = False) -> None:
         self.store = store
-        self.snapshot = (history.latest_or_none(store) or self._create()) if create else history.latest(store)
+        if create:
+            self.snapshot = history.latest_or_none(store) or self._create()
+        else:
+            self.snapshot = history.latest(store)
         self._store_checked = False
         self._first_expiry = self.snapshot.expiry
         history.pin(store, self.snapshot.version)
@@ -55,6 +61,7 @@ class Chain:
         After a lost race `change` runs again on the winner's snapshot, so it must decide from the draft alone.
         """
         waits = pauses(first=0.02, longest=2.0)
+        root = self.store.root
         while True:
             draft = _DatedDraft(self.store, self.refresh().snapshot)
             try:
@@ -71,7 +78,8 @@ class Chain:
                 superseded = draft.superseded()
             except ExpiredError:
                 if self.refresh().snapshot.expiry.covers(draft.base.version):
-                    continue  # The race was lost long ago.
+                    _log.info("Version %d of %s expired under %s; trying again", draft.base.version, root, operation)
+                    continue
                 raise
             snapshot = replace(
                 draft.snapshot,
@@ -86,8 +94,13 @@ class Chain:
             history.pin(self.store, self.snapshot.version)
             if self.snapshot.commit_id == snapshot.commit_id:
                 self.store.uncache(superseded)  # A long job would fill the cache with parts that nothing lists.
+                counts = [f"{name} {count:,}" for name, count in (+draft.counts).items()]
+                _log.info("Committed version %d of %s: %s", snapshot.version, root, ", ".join([operation, *counts]))
                 return result
-            time.sleep(next(waits))
+            wait = next(waits)
+            lost = f"Lost the race for version {snapshot.version} of {root} to another {self.snapshot.operation}"
+            _log.info("%s; trying %s again in %.2f s", lost, operation, wait)
+            time.sleep(wait)
 
     def _check_not_collected(self, draft: Draft) -> None:
         """`gc` lists files, commits its expiry, and then deletes. So only one since this chain opened can matter."""
@@ -113,14 +126,15 @@ class Chain:
                 return snapshot
             return history.load(self.store, snapshot.version)
         except StorageError as error:
-            raise StorageError(
-                f"{error} Version {snapshot.version} may or may not have been committed; `rollmill log` tells."
-            ) from error
+            doubt = f"Version {snapshot.version} may or may not have been committed; `rollmill log` tells."
+            raise reworded(error, f"{error} {doubt}") from error
 
     def _create(self) -> Snapshot:
-        return self._publish(
-            Snapshot(commit_id=secrets.token_hex(16), committed_at=dates.commit_time(self.store, None))
-        )
+        ours = Snapshot(commit_id=secrets.token_hex(16), committed_at=dates.commit_time(self.store, None))
+        first = self._publish(ours)
+        if first.commit_id == ours.commit_id:
+            _log.info("Committed version 0 of %s: create", self.store.root)
+        return first
 
     def _check_store(self) -> None:
         """Some S3 servers ignore the condition on a write. Writing a snapshot again, unchanged, shows it."""
@@ -130,6 +144,8 @@ class Chain:
         if first.create(first.read()):
             raise StorageError(
                 f"The store behind {self.store.root} ignores If-None-Match, so writers could overwrite each other's "
-                "commits. Nothing was committed. Use a store that has conditional writes, such as S3 or MinIO."
+                "commits. Nothing was committed. Use a store that has conditional writes, such as S3 or MinIO.",
+                file=self.store.root,
+                reason="its store ignores If-None-Match",
             )
         self._store_checked = True

@@ -33,6 +33,8 @@ Fetch = Callable[[list[tuple[int, int]]], list[memoryview]]
 
 @dataclass(frozen=True)
 class DiskCache:
+    """A folder of blocks, of at most `size` bytes. Those that were read longest ago make room."""
+
     folder: str
     size: int
 
@@ -50,16 +52,21 @@ class DiskCache:
         key = _key(file)
         parts = [[(*part, self._load(key, file.size, origin, *part)) for part in _parts(*span)] for span in ranges]
         missing = sorted({block for each in parts for block, _, _, data in each if data is None})
-        spans = [(block * _BLOCK_BYTES, min((block + 1) * _BLOCK_BYTES, file.size)) for block in missing]
-        fetched = dict(zip(missing, fetch(spans), strict=True)) if missing else {}
+        fetched = {}
+        if missing:
+            spans = [(block * _BLOCK_BYTES, min((block + 1) * _BLOCK_BYTES, file.size)) for block in missing]
+            fetched = dict(zip(missing, fetch(spans), strict=True))
         for block, content in fetched.items():
             self._save(f"{key}-{block}.block", content)
-        return [
-            memoryview(
-                b"".join([fetched[block][start:stop] if data is None else data for block, start, stop, data in each])
-            )
-            for each in parts
-        ]
+        found = []
+        for each in parts:
+            pieces = []
+            for block, start, stop, data in each:
+                if data is None:
+                    data = fetched[block][start:stop]
+                pieces.append(data)
+            found.append(memoryview(b"".join(pieces)))
+        return found
 
     def forget(self, file: FileRef) -> None:
         """Drop a file's entries, as it may be restored after it was found damaged."""
@@ -69,7 +76,8 @@ class DiskCache:
 
     def _load(self, key: str, file_size: int, origin: Location, block: int, start: int, stop: int) -> memoryview | None:
         name = f"{key}-{block}.block"
-        path, first, end = f"{self.folder}/{name}", start // _PAGE_BYTES, -(-stop // _PAGE_BYTES)
+        path = f"{self.folder}/{name}"
+        first, end = start // _PAGE_BYTES, -(-stop // _PAGE_BYTES)
         try:
             (stored,) = local.read_ranges(path, [(first * _STORED_PAGE_BYTES, end * _STORED_PAGE_BYTES)])
         except (FileNotFoundError, NotADirectoryError):
@@ -86,7 +94,9 @@ class DiskCache:
                 os.unlink(path)
             raise CorpusError(
                 f"{path}, a cached part of {origin}, is damaged: it does not match its checksum. It is now removed, "
-                "so reading again fetches the original. Check the cache's disk."
+                "so reading again fetches the original. Check the cache's disk.",
+                file=path,
+                reason="is damaged: it does not match its checksum",
             )
         return memoryview(data)[start - first * _PAGE_BYTES : stop - first * _PAGE_BYTES]
 
@@ -102,7 +112,10 @@ class DiskCache:
                     return
                 # The count is raised first, so a kill leaves it too high, which the next eviction corrects.
                 counted = os.pread(ledger, 20, 0)
-                used = int(counted) if counted.isdigit() else self._evict(self.size - len(stored))
+                if counted.isdigit():
+                    used = int(counted)
+                else:
+                    used = self._evict(self.size - len(stored))
                 if used + len(stored) > self.size:
                     used = self._evict(int(self.size * (1 - _ROOM_AFTER_EVICTION)) - len(stored))
                 os.pwrite(ledger, b"%020d" % (used + len(stored)), 0)

@@ -4,22 +4,10 @@ from __future__ import annotations
 
 import bisect
 
-import numpy as np
-
-from ...model.columns import Array
-
-_MERGE_GAP_BYTES = 64 * 2**10
-
-
-def merged(starts: Array, stops: Array) -> list[tuple[int, int]]:
-    """Ascending ranges that cover the given ones. Those that overlap or lie near each other become one."""
-    order = np.argsort(starts)
-    starts, stops = starts[order], np.maximum.accumulate(stops[order])
-    breaks = np.flatnonzero(starts[1:] - stops[:-1] > _MERGE_GAP_BYTES)
-    return list(zip(starts[np.append(0, breaks + 1)].tolist(), stops[np.append(breaks, -1)].tolist(), strict=True))
-
 
 class HeldBytes:
+    """Ranges of files, by each file's path."""
+
     def __init__(self) -> None:
         self._files: dict[str, tuple[list[int], list[bytearray]]] = {}
 

@@ -8,17 +8,17 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 import xxhash
 from cachetools import LRUCache
 
-from ...errors import CorpusError, MissingFileError
+from ...errors import CorpusError, MissingFileError, file_error
 from ...model.columns import Array
 from ...storage import Location
 from ...storage.location import in_parallel
+from ...storage.ranges import GAP_BYTES, ByteSpan, merge
 from .disk_cache import DiskCache
 from .file_ref import FileRef, checksum
-from .held_bytes import HeldBytes, merged
+from .held_bytes import HeldBytes
 
 T = TypeVar("T")
 
@@ -74,7 +74,8 @@ class CorpusFiles:
 
     def locate(self, file: FileRef) -> Location:
         with _cache_lock:
-            if (location := self._locations.get(file.path)) is None:
+            location = self._locations.get(file.path)
+            if location is None:
                 location = self._locations[file.path] = self.root / file.path
         return location
 
@@ -92,30 +93,32 @@ class CorpusFiles:
         self._compare(file, len(data), checksum(data))
         return data
 
-    def read_ranges(self, file: FileRef, ranges: Sequence[tuple[int, int]]) -> list[memoryview]:
+    def read_ranges(self, file: FileRef, ranges: Sequence[ByteSpan]) -> list[memoryview]:
         """Byte ranges at their full length. Their content is for the caller to check."""
         if not self._held:
             return self._through_disk_cache(file, ranges)
         held = [self._find(file, *span) for span in ranges]
         missing = [span for span, piece in zip(ranges, held, strict=True) if piece is None]
-        fetched = iter(self._through_disk_cache(file, missing) if missing else ())
+        fetched: Iterator[memoryview] = iter(())
+        if missing:
+            fetched = iter(self._through_disk_cache(file, missing))
         return [next(fetched) if piece is None else piece for piece in held]
 
     def hold(self, wanted: Iterable[ByteRanges]) -> HeldBytes:
         """Fetch what is not in memory yet, in few requests that run side by side. `using` makes reads find it."""
-        by_file: dict[FileRef, list[ByteRanges]] = {}
-        for ranges in wanted:
-            by_file.setdefault(ranges.file, []).append(ranges)
-        held, requests = HeldBytes(), []
-        for file, each in by_file.items():
-            for start, stop in merged(
-                np.concatenate([r.starts for r in each]), np.concatenate([r.stops for r in each])
-            ):
-                if not any(kept.find(file.path, start, stop) for column in self.loaded.values() for kept in column):
-                    room = held.reserve(file.path, start, stop)
-                    requests += [
-                        (file, start + at, room[at : at + _REQUEST_BYTES]) for at in range(0, len(room), _REQUEST_BYTES)
-                    ]
+        by_file: dict[FileRef, list[ByteSpan]] = {}
+        for file, starts, stops in wanted:
+            by_file.setdefault(file, []).extend(zip(starts.tolist(), stops.tolist(), strict=True))
+        loaded = [kept for column in self.loaded.values() for kept in column]
+        held = HeldBytes()
+        requests = []
+        for file, ranges in by_file.items():
+            for start, stop in merge(ranges, GAP_BYTES):
+                if any(kept.find(file.path, start, stop) for kept in loaded):
+                    continue
+                room = held.reserve(file.path, start, stop)
+                for at in range(0, len(room), _REQUEST_BYTES):
+                    requests.append((file, start + at, room[at : at + _REQUEST_BYTES]))
 
         def fill(request: tuple[FileRef, int, memoryview]) -> None:
             file, start, room = request
@@ -143,16 +146,17 @@ class CorpusFiles:
 
     def _find(self, file: FileRef, start: int, stop: int) -> memoryview | None:
         for held in self._held:
-            if (piece := held.find(file.path, start, stop)) is not None:
+            piece = held.find(file.path, start, stop)
+            if piece is not None:
                 return piece
         return None
 
-    def _through_disk_cache(self, file: FileRef, ranges: Sequence[tuple[int, int]]) -> list[memoryview]:
+    def _through_disk_cache(self, file: FileRef, ranges: Sequence[ByteSpan]) -> list[memoryview]:
         if self.disk_cache is None:
             return self._fetch(file, ranges)
         return self.disk_cache.read_ranges(file, self.locate(file), ranges, lambda blocks: self._fetch(file, blocks))
 
-    def _fetch(self, file: FileRef, ranges: Sequence[tuple[int, int]]) -> list[memoryview]:
+    def _fetch(self, file: FileRef, ranges: Sequence[ByteSpan]) -> list[memoryview]:
         with self._expecting(file):
             pieces = self.locate(file).read_ranges(ranges)
         for piece, (start, stop) in zip(pieces, ranges, strict=True):
@@ -176,11 +180,13 @@ class CorpusFiles:
     def damaged(self, file: FileRef, how: str) -> CorpusError:
         if self.disk_cache:
             self.disk_cache.forget(file)
-        return CorpusError(f"{self.locate(file)} is damaged: {how}. {_ADVICE}")
+        return file_error(CorpusError, self.locate(file), f"is damaged: {how}", _ADVICE)
 
     def _compare(self, file: FileRef, size: int, found: str) -> None:
-        if size != file.size:
-            raise self.damaged(file, f"expected {file.size:,} bytes, found {size if size < file.size else 'more'}")
+        if size < file.size:
+            raise self.damaged(file, f"expected {file.size:,} bytes, found {size}")
+        if size > file.size:
+            raise self.damaged(file, f"expected {file.size:,} bytes, found more")
         if found != file.checksum:
             raise self.damaged(file, f"expected checksum {file.checksum}, found {found}")
 
@@ -191,4 +197,4 @@ class CorpusFiles:
         except MissingFileError as error:
             if self.when_missing:
                 self.when_missing(self)
-            raise CorpusError(f"{self.locate(file)} is missing. {_ADVICE}") from error
+            raise file_error(CorpusError, self.locate(file), "is missing", _ADVICE) from error

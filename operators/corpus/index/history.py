@@ -4,7 +4,7 @@ import os
 import re
 from functools import partial
 
-from ...errors import CorpusError, ExpiredError, MissingFileError, NotFoundError, UsageError
+from ...errors import CorpusError, ExpiredError, MissingFileError, NotFoundError, UsageError, file_error
 from ...options import Place, StorageOptions
 from ...storage import Location
 from ..files.store import CorpusFiles
@@ -24,7 +24,9 @@ def snapshot_location(store: CorpusFiles, version: int) -> Location:
 
 def version_of(name: str) -> int | None:
     """The version in the name of a file in `manifest/`."""
-    return int(name[:10]) if _SNAPSHOT_NAME.fullmatch(name) else None
+    if not _SNAPSHOT_NAME.fullmatch(name):
+        return None
+    return int(name[:10])
 
 
 def load(store: CorpusFiles, version: int) -> Snapshot:
@@ -32,9 +34,11 @@ def load(store: CorpusFiles, version: int) -> Snapshot:
     try:
         snapshot = Snapshot.from_bytes(location.read(), location)
     except MissingFileError as error:
-        raise CorpusError(f"{location} is missing. Restore it from a copy; snapshots are never removed.") from error
+        advice = "Restore it from a copy; snapshots are never removed."
+        raise file_error(CorpusError, location, "is missing", advice) from error
     if snapshot.version != version:
-        raise CorpusError(f"{location} is damaged: it holds version {snapshot.version}. Restore it from a copy.")
+        reason = f"is damaged: it holds version {snapshot.version}"
+        raise file_error(CorpusError, location, reason, "Restore it from a copy.")
     return snapshot
 
 
@@ -42,7 +46,10 @@ def newest_version(store: CorpusFiles, known: int = -1) -> int:
     """The highest version, or -1 if there is none, in a number of requests that grows with its logarithm."""
     newest, missing, stride = known, None, 0
     while missing is None or newest + 1 < missing:
-        after = newest + stride if missing is None else (newest + missing - 1) // 2
+        if missing is None:
+            after = newest + stride
+        else:
+            after = (newest + missing - 1) // 2
         found, may_be_more = _versions_after(store, after)
         if found and not may_be_more:
             return found[-1]
@@ -54,24 +61,33 @@ def newest_version(store: CorpusFiles, known: int = -1) -> int:
 
 
 def _versions_after(store: CorpusFiles, after: int) -> tuple[list[int], bool]:
+    """Some of the versions that follow, and whether there may be more."""
     if store.root.scheme == "s3":
-        page = (store.root / "manifest").files_after(f"{after:010d}.json" if after >= 0 else "", _NAMES_PER_LISTING)
-        found = [version for file in page if (version := version_of(file.name)) is not None]
-        return found, len(page) == _NAMES_PER_LISTING
+        last_name = ""
+        if after >= 0:
+            last_name = f"{after:010d}.json"
+        page = (store.root / "manifest").files_after(last_name, _NAMES_PER_LISTING)
+        listed = [version_of(file.name) for file in page]
+        return [version for version in listed if version is not None], len(page) == _NAMES_PER_LISTING
     if store.root.is_local:
         versions = range(after + 1, after + 1 + _LOCAL_PROBES)
-        found = [version for version in versions if os.path.exists(snapshot_location(store, version).path)]
-    else:
-        found = [after + 1] if snapshot_location(store, after + 1).exists() else []
-    return found, True
+        return [version for version in versions if os.path.exists(snapshot_location(store, version).path)], True
+    if snapshot_location(store, after + 1).exists():
+        return [after + 1], True
+    return [], True
 
 
 def latest(store: CorpusFiles, known: Snapshot | None = None) -> Snapshot:
+    """The newest snapshot. One that is `known` shortens the search."""
     version = newest_version(store, known.version if known else -1)
     if version < 0:
-        found = "files, but no manifest/0000000000.json" if store.root.children() else "nothing"
+        found = "nothing"
+        if store.root.children():
+            found = "files, but no manifest/0000000000.json"
         raise NotFoundError(f"There is no corpus at {store.root}: found {found}. Check the path.")
-    return known if known and known.version == version else load(store, version)
+    if known and known.version == version:
+        return known
+    return load(store, version)
 
 
 def latest_or_none(store: CorpusFiles) -> Snapshot | None:
@@ -79,7 +95,7 @@ def latest_or_none(store: CorpusFiles) -> Snapshot | None:
     if newest_version(store) < 0:
         info = store.root.info()
         if info and not info.is_folder:
-            raise CorpusError(f"{store.root} is a file. A corpus needs a new or empty folder, given last.")
+            raise file_error(CorpusError, store.root, "is a file", "A corpus needs a new or empty folder, given last.")
         others = [child.name for child in store.root.children() if child.name not in _HARMLESS_FILES]
         others = [name for name in others if not (name.startswith(".") and name.endswith(".tmp"))]  # Our own.
         if others == ["manifest"]:  # A rival may be writing the first snapshot.
@@ -87,10 +103,8 @@ def latest_or_none(store: CorpusFiles) -> Snapshot | None:
         if not others:
             return None
         if newest_version(store) < 0:
-            raise CorpusError(
-                f"{store.root} is not a corpus, and holds other files, such as {others[0]!r}. Nothing was written. "
-                "Choose a new or empty folder."
-            )
+            reason = f"is not a corpus, and holds other files, such as {others[0]!r}"
+            raise file_error(CorpusError, store.root, reason, "Nothing was written. Choose a new or empty folder.")
     return latest(store)
 
 
@@ -115,17 +129,26 @@ def store_for_writing(place: Place, options: StorageOptions | None) -> CorpusFil
 def resolve(store: CorpusFiles, label: int | str | None) -> Snapshot:
     """The snapshot with that version or tag, or the newest, which `store` is then taken to be reading."""
     newest = latest(store)
-    version = newest.version if label is None else version_named(store, newest, label)
+    version = newest.version
+    if label is not None:
+        version = version_named(store, newest, label)
     pin(store, version)
-    return newest if version == newest.version else load(store, version)
+    if version == newest.version:
+        return newest
+    return load(store, version)
 
 
 def version_named(store: CorpusFiles, newest: Snapshot, label: int | str) -> int:
     """The version for a number or a tag. One that has expired is refused."""
     text = str(label)
-    version = int(text) if _VERSION.fullmatch(text) else newest.tags.get(text, -1)
+    if _VERSION.fullmatch(text):
+        version = int(text)
+    else:
+        version = newest.tags.get(text, -1)
     if not 0 <= version <= newest.version:
-        tags = f", and its tags are {list(newest.tags)[:10]}" if newest.tags else ""
+        tags = ""
+        if newest.tags:
+            tags = f", and its tags are {list(newest.tags)[:10]}"
         raise NotFoundError(
             f"{store.root} has no snapshot {label!r}: its versions are 0 to {newest.version}{tags}. See `rollmill log`."
         )

@@ -6,7 +6,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ...errors import CorpusError, FormatVersionError
+from ...errors import CorpusError, FormatVersionError, file_error
 from ..files.file_ref import FileRef, checksum
 
 FORMAT_VERSION = 1
@@ -64,10 +64,9 @@ class Snapshot:
         try:
             content = json.loads(data)
             if content["format_version"] > FORMAT_VERSION:
-                raise FormatVersionError(
-                    f"{where} has format version {content['format_version']}, and this rollmill reads up to version "
-                    f"{FORMAT_VERSION}. Upgrade rollmill."
-                )
+                found = content["format_version"]
+                reason = f"has format version {found}, and this rollmill reads up to version {FORMAT_VERSION}"
+                raise file_error(FormatVersionError, where, reason, "Upgrade rollmill.")
             if content.pop("checksum") != checksum(_canonical(content)):
                 raise ValueError("its checksum does not match")
             del content["format_version"]
@@ -77,10 +76,9 @@ class Snapshot:
             content["expiry"] = Expiry(**content["expiry"] | {"spared": tuple(content["expiry"]["spared"])})
             return cls(**content)
         except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise CorpusError(
-                f"{where} is damaged, or is no rollmill snapshot ({error}). Restore it from a copy, or open an "
-                "earlier version as CORPUS@VERSION."
-            ) from error
+            reason = f"is damaged, or is no rollmill snapshot ({error})"
+            advice = "Restore it from a copy, or open an earlier version as CORPUS@VERSION."
+            raise file_error(CorpusError, where, reason, advice) from error
 
 
 def _canonical(content: dict[str, Any]) -> bytes:

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from ...display import video
-from ...errors import CorpusError, EpisodeError, NotFoundError, UsageError
+from ...errors import CorpusError, EpisodeError, NotFoundError, UsageError, reworded
 from ...model.columns import Column
 from ...model.episode import EpisodeData, nest
 from ...model.schema import is_under
@@ -86,7 +86,8 @@ class Episode:
         try:
             return column.read(first, max(first, end))
         except (EpisodeError, CorpusError) as error:
-            raise type(error)(f"{self._index.store.root}, episode {self.id!r}, column {name!r}: {error}") from error
+            where = f"{self._index.store.root}, episode {self.id!r}, column {name!r}"
+            raise reworded(error, f"{where}: {error}") from error
 
     def save_video(
         self,

@@ -18,7 +18,8 @@ from ...errors import EpisodeError, describe
 from ...model.arrow_rows import DecodedRows, arrow_type, to_arrow
 from ...model.columns import BLOCK_BYTES, Array, ColumnLike, Values, as_column, join
 from ...model.schema import TEXT, ColumnType, is_storable_text
-from ..files.file_ref import FileRef, checksum
+from ...storage.ranges import SeekableFile
+from ..files.file_ref import checksum
 from ..files.store import ByteRanges, CorpusFiles
 from .description import STEPS_FILE, TABLE, Shard
 
@@ -45,7 +46,9 @@ class StepsWriter:
         self.with_gaps: set[str] = set()  # Complete after `finish`.
         self._folder = folder
         self._group_rows = row_group_size or _ROW_GROUP_ROWS
-        self._group_bytes = _LARGEST_ROW_GROUP_BYTES if row_group_size else _ROW_GROUP_BYTES
+        self._group_bytes = _ROW_GROUP_BYTES
+        if row_group_size:
+            self._group_bytes = _LARGEST_ROW_GROUP_BYTES
         self._types: dict[str, ColumnType] = {}
         self._blocks: list[_StepRows] = []
         self._spooled_at = (0, 0)  # `rows` and `bytes` at the last spooling.
@@ -60,7 +63,8 @@ class StepsWriter:
             self._append(_StepRows(slot, 0, rows, self._read(columns, 0, rows)), size)
             return
         self._spool_blocks()
-        before = self.rows, self.bytes, len(self._spooled)
+        sizes_before = self.rows, self.bytes
+        groups_before = len(self._spooled)
         step = max(1, rows * self._group_bytes // size)
         try:
             for start in range(0, rows, step):
@@ -69,15 +73,18 @@ class StepsWriter:
                     _StepRows(slot, start, count, self._read(columns, start, start + count)), size * count // rows
                 )
         except BaseException:
-            self.rows, self.bytes = self._spooled_at = before[:2]
-            del self._blocks[:], self._spooled[before[2] :]
+            self.rows, self.bytes = self._spooled_at = sizes_before
+            self._blocks.clear()
+            del self._spooled[groups_before:]
             raise
 
     def _read(self, columns: Mapping[str, ColumnLike], start: int, stop: int) -> dict[str, Values]:
         block: dict[str, Values] = {}
         for name, column in columns.items():
             if isinstance(column, np.ndarray):
-                values: Values = column if start == 0 and len(column) <= stop else column[start:stop]
+                values: Values = column
+                if start or len(column) > stop:
+                    values = column[start:stop]
             else:
                 values = read_checked(name, column, min(start, len(column)), min(stop, len(column)))
             if not self._types[name].is_fixed_size:
@@ -115,7 +122,8 @@ class StepsWriter:
         for name, type in self._types.items():
             pieces = [block.columns.get(name, ()) for block in blocks]
             lengths = np.fromiter(map(len, pieces), np.int64, len(pieces))
-            if count := int(lengths.sum()):
+            count = int(lengths.sum())
+            if count:
                 places = np.arange(count) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
                 values = join([piece for piece in pieces if len(piece)])  # type: ignore[misc]
                 arrays[name] = to_arrow(type, values, places, total)
@@ -171,7 +179,9 @@ def read_checked(name: str, column: ColumnLike, start: int, stop: int) -> Values
     """Rows from a source, which may not hold what it declared."""
     column = as_column(column)
     values = column.read(start, stop)
-    shape = None if isinstance(values, list) else values.shape[1:]
+    shape = None
+    if not isinstance(values, list):
+        shape = values.shape[1:]
     if len(values) != stop - start or shape != column.type.shape:
         raise EpisodeError(
             f"Rows {start} to {stop} of {name!r} should be {stop - start} of shape {column.type.shape}; "
@@ -182,11 +192,18 @@ def read_checked(name: str, column: ColumnLike, start: int, stop: int) -> Values
 
 def _variable_bytes(name: str, type: ColumnType, values: Values) -> int:
     """Also refuses now what Arrow would refuse later, along with other episodes."""
-    arrays = [row for row in values if row is not None] if isinstance(values, list) else [values]
+    if isinstance(values, list):
+        arrays = [row for row in values if row is not None]
+    else:
+        arrays = [values]
     if type.numpy_dtype.kind not in "UO":
         return sum(array.nbytes for array in arrays)
     items = [item for array in arrays for item in array.reshape(-1).tolist() if item is not None]
-    if not (is_storable_text("".join(items)) if type.dtype == TEXT else all(isinstance(i, bytes) for i in items)):
+    if type.dtype == TEXT:
+        is_storable = is_storable_text("".join(items))
+    else:
+        is_storable = all(isinstance(item, bytes) for item in items)
+    if not is_storable:
         raise EpisodeError(f"{name!r} holds values that are neither valid Unicode text nor bytes. Convert them.")
     return sum(map(len, items))
 
@@ -204,23 +221,31 @@ def _leaves(types: Mapping[str, ColumnType]) -> dict[str, list[int]]:
 def whole_steps_file(shard: Shard) -> ByteRanges | None:
     """All of the file, if it is small enough to be read in one piece."""
     file = shard.files[STEPS_FILE]
-    return ByteRanges(file, np.array([0]), np.array([file.size])) if file.size <= _READ_WHOLE_BYTES else None
+    if file.size > _READ_WHOLE_BYTES:
+        return None
+    return ByteRanges(file, np.array([0]), np.array([file.size]))
 
 
 class StepsReader:
+    """Reads a shard's small columns by row group, and caches what it decodes."""
+
     def __init__(self, store: CorpusFiles, shard: Shard) -> None:
         self._store = store
         self._file = file = shard.files[STEPS_FILE]
         self._types = {name: c.storage.type for name, c in shard.columns.items() if c.storage.kind == TABLE}
         self._leaves = _leaves(self._types)
-        self._whole = store.read(file) if whole_steps_file(shard) else None
         size, expected = shard.footer
-        footer = self._whole[-size:] if self._whole else store.read_ranges(file, [(file.size - size, file.size)])[0]
+        self._whole = b""
+        if whole_steps_file(shard):
+            self._whole = store.read(file)
+            footer = self._whole[-size:]
+        else:
+            footer = self._read_bytes(file.size - size, file.size)
         if checksum(footer) != expected:
             raise store.damaged(file, "its footer does not match its checksum")
         self._metadata = pq.read_metadata(pa.BufferReader(footer))
         self.group_starts = [0, *itertools.accumulate(group.num_rows for group in _row_groups(self._metadata))]
-        self.nbytes = len(self._whole or b"") + 8 * size
+        self.nbytes = len(self._whole) + 8 * size
 
     def read(self, name: str, start: int, stop: int) -> Values:
         """Rows `start:stop` of the file, at least one."""
@@ -241,6 +266,9 @@ class StepsReader:
         offsets = np.array([chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks])
         return ByteRanges(self._file, offsets, offsets + [chunk.total_compressed_size for chunk in chunks])
 
+    def _read_bytes(self, start: int, stop: int) -> bytes:
+        return bytes(self._store.read_ranges(self._file, [(start, stop)])[0])
+
     def _decoded(self, name: str, group: int) -> DecodedRows:
         return self._store.cached((self._file.path, name, group), lambda: self._decode(name, group), lambda d: d.nbytes)
 
@@ -249,7 +277,10 @@ class StepsReader:
 
     def arrow(self, name: str, group: int) -> pa.Array:
         """One column of one row group as it is stored, uncached."""
-        source = pa.BufferReader(self._whole) if self._whole else _RangeReader(self._store, self._file)
+        if self._whole:
+            source = pa.BufferReader(self._whole)
+        else:
+            source = SeekableFile(self._read_bytes, self._file.size)  # Parquet fetches exactly the column chunk.
         try:
             file = pq.ParquetFile(source, metadata=self._metadata, pre_buffer=False, page_checksum_verification=True)
             table = file.reader.read_row_group(group, column_indices=self._leaves[name], use_threads=False)
@@ -258,21 +289,3 @@ class StepsReader:
             return table.column(0).combine_chunks()
         except (pa.ArrowException, OSError, ValueError) as error:
             raise self._store.damaged(self._file, f"{name!r} does not decode ({describe(error)})") from error
-
-
-class _RangeReader(io.RawIOBase):
-    """Lets Parquet fetch exactly the column chunk that it wants."""
-
-    def __init__(self, store: CorpusFiles, file: FileRef) -> None:
-        self._store, self._file, self._position = store, file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._file.size)[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        start, self._position = self._position, min(self._position + size, self._file.size)
-        return bytes(self._store.read_ranges(self._file, [(start, self._position)])[0])

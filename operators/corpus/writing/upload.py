@@ -8,7 +8,7 @@ import logging
 import os
 from pathlib import Path
 
-from ...errors import StorageError
+from ...errors import StorageError, file_error
 from ...storage import Location, failures, local
 from ...storage.location import in_parallel
 from ..commits import garbage
@@ -16,7 +16,7 @@ from ..files.file_ref import FileRef
 from ..files.store import CorpusFiles
 from ..shards.description import Shard
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 # Other errors, such as too many open files, say nothing about the file.
 _UNREADABLE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EIO)
@@ -28,7 +28,7 @@ class DamagedFileError(StorageError):
 
 def explain_unreadable(error: OSError, path: Path) -> StorageError:
     if error.errno in _UNREADABLE:
-        return DamagedFileError(f"{path} cannot be read: {error.strerror}.")
+        return file_error(DamagedFileError, path, f"cannot be read: {error.strerror}")
     return failures.explain(error, "read", path)
 
 
@@ -39,9 +39,10 @@ def check_local(path: Path, expected: FileRef) -> None:
     except OSError as error:
         raise explain_unreadable(error, path) from error
     if found.size != expected.size:
-        raise DamagedFileError(f"{path} is damaged: expected {expected.size:,} bytes, found {found.size:,}.")
+        raise file_error(DamagedFileError, path, f"is damaged: expected {expected.size:,} bytes, found {found.size:,}")
     if found.checksum != expected.checksum:
-        raise DamagedFileError(f"{path} is damaged: expected checksum {expected.checksum}, found {found.checksum}.")
+        reason = f"is damaged: expected checksum {expected.checksum}, found {found.checksum}"
+        raise file_error(DamagedFileError, path, reason)
 
 
 class ShardUpload:
@@ -76,7 +77,7 @@ class ShardUpload:
         except StorageError as error:
             if failures.is_passing(error):
                 raise
-            logger.info("The files of a failed upload are left to `gc`: %s", error)  # Some writers may not delete.
+            _log.info("The files of a failed upload are left to `gc`: %s", error)  # Some writers may not delete.
         self._unfinished = None
 
 

@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from ... import shutdown
-from ...errors import ConflictError, EpisodeError, ExpiredError, StorageError, UsageError
+from ...errors import ConflictError, EpisodeError, ExpiredError, StorageError, UsageError, reworded
 from ...model.episode import EpisodeData, count_steps, flatten
 from ...model.json_values import to_plain
 from ...model.schema import Shapes
@@ -244,8 +244,8 @@ class Writer:
         """The error, with what it cost. A full disk can take an unfinished shard with it."""
         lost = self._forget_lost()
         if not lost:
-            return StorageError(f"{error} The episodes added so far are kept for the next flush.")
-        return _EpisodesLost(f"{error} {_to_add_again(lost)}")
+            return reworded(error, f"{error} The episodes added so far are kept for the next flush.")
+        return _EpisodesLost(f"{error} {_to_add_again(lost)}", file=error.file, reason=error.reason)
 
     def _commit_regularly(self) -> None:
         while not self._closed.wait(min(self._interval, threading.TIMEOUT_MAX)):

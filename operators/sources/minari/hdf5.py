@@ -14,7 +14,7 @@ from ...containers.hdf5.file import Hdf5File, Link, is_dataset, is_group
 from ...errors import MissingFileError, SourceError
 from ...model.columns import ColumnLike, as_column
 from ...storage import FileInfo, Location
-from ...storage.range_file import ByteSpan
+from ...storage.ranges import ByteSpan
 from ...storage.read_ahead import LookAhead
 from ..source import Source
 from .layout import MAIN_FILE, PER_ACTION, MinariLayout, SpaceLeaf, column_name, without_tuple_marks

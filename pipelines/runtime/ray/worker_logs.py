@@ -8,7 +8,7 @@ import socket
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-_LOGGER = logging.getLogger("rollmill")
+_log = logging.getLogger("rollmill")
 _MOST_RECORDS = 200  # For each piece. The latest are kept.
 
 
@@ -27,23 +27,23 @@ class _Keeper(logging.handlers.QueueHandler):
 
 def level() -> int:
     """How much this process wants to hear."""
-    return _LOGGER.getEffectiveLevel()
+    return _log.getEffectiveLevel()
 
 
 @contextlib.contextmanager
 def keeping(level: int) -> Iterator[deque[logging.LogRecord]]:
     """On a worker: the records of one piece. An error that ends the piece takes them along."""
-    keeper, before = _Keeper(), _LOGGER.level
-    _LOGGER.addHandler(keeper)
-    _LOGGER.setLevel(level)
+    keeper, before = _Keeper(), _log.level
+    _log.addHandler(keeper)
+    _log.setLevel(level)
     try:
         yield keeper.records
     except Exception as error:
         vars(error)["worker_records"] = keeper.records
         raise
     finally:
-        _LOGGER.removeHandler(keeper)
-        _LOGGER.setLevel(before)
+        _log.removeHandler(keeper)
+        _log.setLevel(before)
 
 
 def records_of(error: BaseException) -> Iterable[logging.LogRecord]:
