@@ -92,7 +92,7 @@ def _why_not(episode: Episode) -> str | None:
 def _replay(env: AnyEnv, episode: Episode, tolerance: float) -> dict[str, Any] | None:
     data = episode_data(episode)
     columns = {name: as_column(column) for name, column in data.columns.items()}
-    lossy = frozenset(name for name, column in columns.items() if (c := getattr(column, "codec", None)) and c.is_lossy)
+    lossy = frozenset(name for name, column in columns.items() if column.codec and column.codec.is_lossy)
     if episode.seed is not None:
         seed_global_generators(episode.seed % 2**32)
     difference = first_difference(env, Recording(columns, lossy, data.num_steps, data.seed, data.metadata), tolerance)

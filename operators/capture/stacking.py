@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ..model.columns import Array, Values
+from ..model.rows import stack_rows, with_gaps
 from ..model.schema import Shapes, is_storable_text
 from .copying import NUMBERS, Unstorable
 
@@ -94,16 +95,11 @@ def stack(name: str, rows: Sequence[Any], refuse: Refuse) -> Values | None:
     elif kinds - {_NONE} <= _NUMERIC:
         values = _numbers([row for row in rows if row is not None])
         if values is not None:
-            return _with_gaps(values, [row is not None for row in rows])
+            return with_gaps(values, [row is not None for row in rows])
     arrays = _arrays(name, rows, refuse)
-    found = [array for array in arrays if array is not None]
-    if not found:
+    if all(array is None for array in arrays):
         return None
-    if len({array.shape for array in found}) > 1:
-        return arrays
-    if len(found) == len(rows):
-        return np.stack(found)
-    return _with_gaps(np.stack(found), [array is not None for array in arrays])
+    return stack_rows(arrays)
 
 
 def _numbers(rows: Sequence[Any]) -> Array | None:
@@ -114,13 +110,6 @@ def _numbers(rows: Sequence[Any]) -> Array | None:
     if values.dtype.kind not in "biufc":
         return None
     return values
-
-
-def _with_gaps(values: Array, present: list[bool]) -> Array:
-    data = np.zeros((len(present), *values.shape[1:]), values.dtype)
-    mask, places = np.ones(data.shape, bool), np.array(present)
-    data[places], mask[places] = values, False
-    return np.ma.MaskedArray(data, mask)
 
 
 def kind_of(dtype: np.dtype[Any]) -> str:

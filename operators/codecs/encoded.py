@@ -74,7 +74,7 @@ class EncodedColumn(Column):
         chunk: tuple[int, ...] | None = None,
     ) -> None:
         super().__init__(type, rows)
-        self.codec = codec
+        self.codec: Codec = codec
         self.fetch = fetch
         self.grid = Grid(type, chunk or (1, *(type.shape or ())))
 

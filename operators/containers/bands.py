@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import numpy as np
 
 from ..model.columns import BLOCK_BYTES, Array, Column, ColumnLike, Values, empty, join
+from ..model.rows import unequal
 from ..model.schema import ColumnType, refuse_trailing_nul
 from ..units import format_size
 from .account import Account
@@ -61,10 +62,7 @@ def differing_rows(ours: Array, theirs: Array) -> Array:
     """For each row, whether the two differ in the dtype of `ours`. NaN equals NaN."""
     if ours.dtype.kind in "biufc":
         theirs = theirs.astype(ours.dtype, copy=False)
-    unequal = ours != theirs
-    if ours.dtype.kind in "fc" and unequal.any():
-        unequal &= ~(np.isnan(ours) & np.isnan(theirs))
-    differ: Array = unequal.any(axis=tuple(range(1, unequal.ndim)))
+    differ: Array = unequal(ours, theirs).any(axis=tuple(range(1, ours.ndim)))
     return differ
 
 

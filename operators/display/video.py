@@ -13,6 +13,7 @@ from ..codecs.video.encoder import DEFAULT_FPS
 from ..errors import EpisodeError, UsageError
 from ..model.columns import Array, Column, LazyColumn, as_column
 from ..model.episode import EpisodeData
+from ..model.rows import rows_for
 from ..model.schema import ColumnType, is_under
 from ..storage import Location
 from .colours import COLOUR, Display
@@ -61,7 +62,7 @@ def _tiled(columns: dict[str, Column]) -> Column:
     def read(start: int, stop: int) -> Array:
         frames = np.zeros((stop - start, *shape), np.uint8)
         for number, (column, display) in enumerate(tiles):
-            rows = np.minimum(np.arange(start, stop), len(column) - 1)
+            rows = rows_for(column, np.arange(start, stop))
             rgb = display.to_rgb(np.asanyarray(column.read(int(rows[0]), int(rows[-1]) + 1)))[rows - rows[0]]
             if display.height != height:
                 rgb = rgb.take(np.arange(height) * display.height // height, 1)

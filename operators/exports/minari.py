@@ -18,6 +18,7 @@ from ..codecs.encoded import EncodedColumn
 from ..errors import CorpusError
 from ..model.columns import Array, Column, concatenate
 from ..model.episode import EpisodeData, nest
+from ..model.rows import has_final_row
 from ..model.schema import TEXT, ColumnType, is_under
 from ..model.spaces import AnySpace, space_from_plain, space_to_plain
 from ..storage import Location
@@ -96,7 +97,7 @@ class MinariTarget(Hdf5Target):
                 continue
             column = without_nul(dense(episode, name, notes), name, notes)
             parts = [column]
-            if path.startswith("observations") and len(column) == steps:
+            if path.startswith("observations") and not has_final_row(column, steps):
                 parts.append(column.slice(steps - 1, steps))
                 notes.filled["the final observation"] = "a copy of the one before it"
             if self._jpeg and name in self._images:

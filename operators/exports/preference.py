@@ -10,6 +10,7 @@ from ..corpus.index.schemas import PAIR_SIDES
 from ..corpus.reading.episode import episode_data
 from ..errors import UsageError
 from ..model.columns import Array, Column, LazyColumn
+from ..model.rows import rows_for
 from ..model.schema import ColumnType, is_under
 from ..training.pairs import Pairs
 from .contents import DESCRIPTIONS, Notes, dense, joined, joined_type
@@ -72,7 +73,7 @@ class PreferenceTarget(ZarrTarget):
             columns = [dense(episode, name, notes, self._types[name]) for name in names]
             span = (self._pairs[f"{end}{side}"][pair].as_py() for end in ("start", "stop"))
             rows = np.asarray(joined(columns).read(*span))
-            return rows[np.minimum(np.arange(self._slot_rows), len(rows) - 1)]
+            return rows[rows_for(rows, np.arange(self._slot_rows))]
 
         type = self.arrays[path].type
         return [LazyColumn(type, stop - start, lambda a, b: np.stack([slot(start + n) for n in range(a, b)]))]

@@ -14,6 +14,7 @@ import numpy as np
 from ..containers.documents import lookup
 from ..model.columns import Column, as_column
 from ..model.episode import EpisodeData
+from ..model.rows import has_final_row
 from ..model.schema import is_under
 from ..storage import Location
 from .contents import Notes, dense, joined, side_by_side, unique_names
@@ -59,10 +60,10 @@ class RobomimicTarget(Hdf5Target):
         for name, key in self._keys.items():
             column = self._observation(episode, name, notes)
             self.write_column(demo, f"obs/{key}", column.slice(0, steps))
-            if len(column) == steps and self.contents.columns[name].has_final_row:
-                notes.left_out[f"next_obs/{key}"] = "in the episodes that lack their final observation"
-            elif len(column) > steps:
+            if has_final_row(column, steps):
                 self.write_column(demo, f"next_obs/{key}", column.slice(1, steps + 1))
+            elif self.contents.columns[name].has_final_row:
+                notes.left_out[f"next_obs/{key}"] = "in the episodes that lack their final observation"
         for name, path in self._others.items():
             if name in episode.columns and is_plain_path(path):
                 column = dense(episode, name, notes)

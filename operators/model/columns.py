@@ -66,7 +66,9 @@ class LazyColumn(Column):
         self._read = read
 
     def read(self, start: int, stop: int) -> Values:
-        return self._read(start, stop) if stop > start else empty(self.type)
+        if stop <= start:
+            return empty(self.type)
+        return self._read(start, stop)
 
 
 # Plain arrays go unwrapped, as short episodes cannot afford an object per column.
@@ -86,11 +88,22 @@ def as_column(values: Any) -> Column:
 
 
 def read_all(column: ColumnLike) -> Values:
-    return column.read(0, len(column)) if isinstance(column, Column) else column
+    if isinstance(column, Column):
+        return column.read(0, len(column))
+    return column
+
+
+def slice_rows(column: ColumnLike, start: int, stop: int) -> ColumnLike:
+    """Rows `start:stop`, or as many of them as there are, reading nothing."""
+    if isinstance(column, Column):
+        return column.slice(start, min(stop, len(column)))
+    return column[start:stop]
 
 
 def empty(type: ColumnType) -> Values:
-    return [] if type.shape is None else np.empty((0, *type.shape), type.numpy_dtype)
+    if type.shape is None:
+        return []
+    return np.empty((0, *type.shape), type.numpy_dtype)
 
 
 def join(blocks: Sequence[Values]) -> Values:
@@ -99,9 +112,10 @@ def join(blocks: Sequence[Values]) -> Values:
         return blocks[0]
     if isinstance(blocks[0], list):
         return [row for block in blocks for row in block]
-    masked = np.ma.MaskedArray in set(map(type, blocks))
-    joined: Array = (np.ma.concatenate if masked else np.concatenate)(blocks)  # type: ignore[arg-type]
-    return joined
+    if np.ma.MaskedArray in set(map(type, blocks)):
+        masked: Array = np.ma.concatenate(blocks)  # type: ignore[arg-type]
+        return masked
+    return np.concatenate(blocks)  # type: ignore[arg-type]
 
 
 def concatenate(parts: Sequence[Column]) -> Column:
@@ -115,6 +129,7 @@ def concatenate(parts: Sequence[Column]) -> Column:
             start, stop = start - len(part), stop - len(part)
         return join(blocks)
 
-    if len(types := {part.type for part in parts}) > 1:
+    types = {part.type for part in parts}
+    if len(types) > 1:
         raise EpisodeError(f"Expected rows of one type, found {' and '.join(sorted(map(str, types)))}.")
     return LazyColumn(parts[0].type, sum(map(len, parts)), read, gaps=any(part.gaps for part in parts))

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import EpisodeError
 from .columns import Array, Column, ColumnLike, as_column
+from .rows import stack_rows
 from .schema import MAX_NESTING, is_under, refuse_trailing_nul
 
 _END_FLAGS = ("terminated", "truncated")
@@ -39,7 +40,9 @@ class EpisodeData:
         for name, column in self.columns.items():
             rows = len(column)
             if rows != steps and (rows != steps + 1 or _is_per_step(name)):
-                expected = steps if _is_per_step(name) else f"{steps} or {steps + 1}"
+                expected = f"{steps} or {steps + 1}"
+                if _is_per_step(name):
+                    expected = str(steps)
                 raise EpisodeError(
                     f"{name!r} has {rows} rows, but an episode of {steps} steps needs {expected}. "
                     "Give one row per action; observations and infos may have one more."
@@ -47,14 +50,17 @@ class EpisodeData:
 
     def total_reward(self) -> float | None:
         blocks = self._numbers("reward")
-        return None if blocks is None else float(sum([np.add.reduce(block, None, np.float64) for block in blocks]))
+        if blocks is None:
+            return None
+        return float(sum([np.add.reduce(block, None, np.float64) for block in blocks]))
 
     def is_success(self) -> bool | None:
         """Whether any step reported success."""
         if self.success is not None:
             return self.success
         for name in _SUCCESS_COLUMNS:
-            if name in self.columns and (reported := self._numbers(name)) is not None:
+            reported = self._numbers(name)
+            if reported is not None:
                 return any(block.any() for block in reported)
         return None
 
@@ -64,22 +70,31 @@ class EpisodeData:
             return self.complete
         known = 0
         for name in _END_FLAGS:
-            if (flags := self._numbers(name, last=True)) is not None:
+            flags = self._numbers(name, last=True)
+            if flags is not None:
                 if any(map(np.count_nonzero, flags)):
                     return True
                 known += 1
-        return False if known == len(_END_FLAGS) else None
+        if known == len(_END_FLAGS):
+            return False
+        return None
 
     def _numbers(self, name: str, *, last: bool = False) -> Iterable[Array] | None:
         """A numeric column, or its last row, in blocks and with its gaps as zeros; or None."""
-        values: Any = self.columns.get(name)
-        if type(values) is np.ndarray:
-            return (values[-1:] if last else values,) if values.dtype.kind in "biuf" else None
-        if values is None or not (column := as_column(values)).type.is_fixed_size:
+        values = self.columns.get(name)
+        if values is None:
             return None
-        spans = [(max(0, len(column) - 1), len(column))] if last else column.spans()
-        blocks = (np.ma.filled(np.asanyarray(column.read(*span)), 0) for span in spans)
-        return blocks if column.type.numpy_dtype.kind in "biuf" else None
+        if type(values) is np.ndarray:
+            if values.dtype.kind not in "biuf":
+                return None
+            return (values[-1:] if last else values,)
+        column = as_column(values)
+        if not column.type.is_fixed_size or column.type.numpy_dtype.kind not in "biuf":
+            return None
+        spans: Iterable[tuple[int, int]] = column.spans()
+        if last:
+            spans = [(max(0, len(column) - 1), len(column))]
+        return (np.ma.filled(np.asanyarray(column.read(*span)), 0) for span in spans)
 
 
 def _is_per_step(name: str) -> bool:
@@ -104,8 +119,10 @@ def flatten(tree: Mapping[str, Any]) -> dict[str, ColumnLike]:
             raise EpisodeError(f"{name!r} is nested more than {MAX_NESTING} levels deep. Flatten it.")
         if isinstance(node, list) and any(isinstance(row, Mapping) for row in node):
             node = _transpose(name, node)
-        if isinstance(node, Mapping | tuple):
-            for key, child in node.items() if isinstance(node, Mapping) else enumerate(node):
+        if isinstance(node, tuple):
+            node = dict(enumerate(node))
+        if isinstance(node, Mapping):
+            for key, child in node.items():
                 visit(f"{name}/{key}", child, depth + 1)
         elif name in columns:
             raise EpisodeError(f"{name!r} is given twice, flat and nested. Keep one.")
@@ -144,14 +161,10 @@ def to_rows(name: str, values: Any) -> ColumnLike:
     present = [row for row in rows if row is not None]
     if len({"number" if row.dtype.kind in "biufc" else row.dtype.kind for row in present}) > 1:
         raise EpisodeError(f"{name!r} mixes numbers, text or bytes. Give every row the same kind.")
-    if len({row.shape for row in present}) > 1:
-        return as_column(rows)
-    stacked = np.stack(present) if present else np.empty(0)
-    if len(present) == len(rows):
-        return stacked
-    padded = np.ma.masked_array(np.zeros((len(rows), *stacked.shape[1:]), stacked.dtype), mask=True)
-    padded[[row is not None for row in rows]] = stacked
-    return padded
+    stacked = stack_rows(rows)
+    if isinstance(stacked, list):
+        return as_column(stacked)
+    return stacked
 
 
 def exact_array(name: str, values: Any) -> Array:
@@ -182,6 +195,10 @@ def nest(flat: Mapping[str, Any]) -> Any:
     for name, values in flat.items():
         head, _, rest = name.partition("/")
         groups.setdefault(head, {})[rest] = values
-    members = {head: group[""] if "" in group else nest(group) for head, group in groups.items()}
+    members = {}
+    for head, group in groups.items():
+        members[head] = group[""] if "" in group else nest(group)
     positions = [str(position) for position in range(len(members))]
-    return tuple(members[key] for key in positions) if members and set(members) == set(positions) else members
+    if members and set(members) == set(positions):
+        return tuple(members[key] for key in positions)
+    return members

@@ -26,7 +26,9 @@ def to_plain(value: Any, depth: int = 0) -> Any:
         return [to_plain(item, depth + 1) for item in value]
     if isinstance(value, np.ndarray | np.generic):
         listed = value.tolist()
-        return listed if value.dtype.kind in "biufU" else to_plain(listed, depth + 1)
+        if value.dtype.kind in "biufU":
+            return listed
+        return to_plain(listed, depth + 1)
     if isinstance(value, bytes):
         try:
             return value.decode()

@@ -26,7 +26,11 @@ def parse_rules(option: PerColumn | None, parse: Callable[[Any], T]) -> dict[str
         items = list(option)
     if len(items) > 1 and all(isinstance(item, Number) for item in items):
         return {ALL: parse(tuple(items))}
-    return {pattern or ALL: parse(value) for pattern, _, value in (str(item).rpartition("=") for item in items)}
+    rules = {}
+    for item in items:
+        pattern, _, value = str(item).rpartition("=")
+        rules[pattern or ALL] = parse(value)
+    return rules
 
 
 def matches(name: str, pattern: str) -> bool:

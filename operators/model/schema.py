@@ -37,8 +37,14 @@ class ColumnType:
         dtype = np.dtype(dtype)
         if dtype.kind == "V":
             raise EpisodeError(f"Expected numbers, text or bytes, found records ({dtype}). Give each field a column.")
-        name = TEXT if dtype.kind in "UT" else BYTES if dtype.kind in "SO" else dtype.name
-        return cls(name, None if shape is None else tuple(map(int, shape)))
+        name = dtype.name
+        if dtype.kind in "UT":
+            name = TEXT
+        elif dtype.kind in "SO":
+            name = BYTES
+        if shape is None:
+            return cls(name, None)
+        return cls(name, tuple(map(int, shape)))
 
     @cached_property
     def numpy_dtype(self) -> np.dtype[Any]:
@@ -71,7 +77,9 @@ class ColumnType:
     def __str__(self) -> str:
         if self.shape is None:
             return f"{self.dtype}[varies]"
-        return f"{self.dtype}[{', '.join(map(str, self.shape))}]" if self.shape else self.dtype
+        if not self.shape:
+            return self.dtype
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
 def common_type(types: Collection[ColumnType]) -> ColumnType | None:
@@ -117,7 +125,8 @@ def check_names(names: Iterable[str]) -> None:
                 f"other than {' and '.join(RESERVED_NAMES)}. Rename it."
             )
         for depth in range(1, len(parts)):
-            if (group := "/".join(parts[:depth])) in names:
+            group = "/".join(parts[:depth])
+            if group in names:
                 raise EpisodeError(f"{group!r} is both a column and the group of {name!r}. Rename one of them.")
 
 
@@ -140,6 +149,7 @@ Shapes: TypeAlias = dict[str, list[int] | None]
 
 
 def shapes_of(types: Mapping[str, ColumnType]) -> Shapes:
+    """The shapes that a dataset holds its episodes to: those of observations and actions."""
     return {
         name: None if type.shape is None else list(type.shape)
         for name, type in types.items()

@@ -15,13 +15,15 @@ AnySpace = spaces.Space[Any]
 
 
 def space_to_plain(space: AnySpace, *, compact: bool = True) -> dict[str, Any]:
-    """With `compact`, a bound that is the same everywhere is one number. A space of another kind keeps its name."""
+    """A space as JSON values. With `compact`, a bound that is the same everywhere is one number."""
 
     def plain(member: AnySpace) -> dict[str, Any]:
         return space_to_plain(member, compact=compact)
 
     def bound(values: Any) -> Any:
-        return (values.flat[0] if compact and values.size and (values == values.flat[0]).all() else values).tolist()
+        if compact and values.size and (values == values.flat[0]).all():
+            return values.flat[0].tolist()
+        return values.tolist()
 
     dtype = str(space.dtype)
     match space:
@@ -51,7 +53,7 @@ def space_to_plain(space: AnySpace, *, compact: bool = True) -> dict[str, Any]:
 
 
 def space_from_plain(plain: Any) -> AnySpace:
-    """A space of a kind that only its own package can make, such as MiniGrid's missions, comes back as a bare Space."""
+    """Undo `space_to_plain`. A kind that only its own package can make, as MiniGrid's missions, is a bare Space."""
     try:
         return _space(plain, 0)
     except (KeyError, TypeError, ValueError, AssertionError, AttributeError, OverflowError) as error:
@@ -82,9 +84,10 @@ def _space(plain: Any, depth: int) -> AnySpace:
             return spaces.Text(plain["max_length"], min_length=plain["min_length"], charset=plain["charset"])
         case "Dict":  # Given as pairs, the keys keep their order.
             return spaces.Dict([(key, _space(member, depth + 1)) for key, member in plain["subspaces"].items()])
-        case "Tuple" | "OneOf" as kind:
-            members = [_space(member, depth + 1) for member in plain["subspaces"]]
-            return spaces.Tuple(members) if kind == "Tuple" else spaces.OneOf(members)
+        case "Tuple":
+            return spaces.Tuple([_space(member, depth + 1) for member in plain["subspaces"]])
+        case "OneOf":
+            return spaces.OneOf([_space(member, depth + 1) for member in plain["subspaces"]])
         case "Sequence":
             return spaces.Sequence(_space(plain["feature_space"], depth + 1), stack=plain["stack"])
         case "Graph":

@@ -37,7 +37,7 @@ def with_final_row(seen: ColumnLike, following: ColumnLike, names: tuple[str, st
         return np.concatenate([seen, following[-1:]])
     if first.type == second.type and (encoded := _join_encoded(first, second)) is not None:
         return encoded
-    is_exact = not any(hasattr(column, "codec") for column in (first, second))
+    is_exact = first.codec is None and second.codec is None
     both = first.type
     if both != second.type:
         both = both.of(np.result_type(both.numpy_dtype, second.type.numpy_dtype), both.shape)

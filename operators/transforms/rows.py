@@ -10,6 +10,7 @@ import numpy as np
 from ..codecs.encoded import EncodedColumn
 from ..errors import EpisodeError
 from ..model.columns import BLOCK_BYTES, Array, Column, ColumnLike, LazyColumn, Values, join
+from ..model.rows import equal_runs
 from ..model.schema import ColumnType
 
 
@@ -41,10 +42,6 @@ def map_rows(name: str, column: Column, type: ColumnType, function: Callable[[Ar
     return LazyColumn(type, len(column), read, gaps=column.gaps)
 
 
-def slice_rows(column: ColumnLike, start: int, stop: int) -> ColumnLike:
-    return column.slice(start, min(stop, len(column))) if isinstance(column, Column) else column[start:stop]
-
-
 def take_rows(column: ColumnLike, rows: Array) -> ColumnLike:
     """Some rows, in rising order. Pictures that are encoded one by one stay so."""
     if not isinstance(column, Column):
@@ -52,7 +49,8 @@ def take_rows(column: ColumnLike, rows: Array) -> ColumnLike:
     source = column
 
     def gather(read: Callable[[int, int], Any], wanted: Array) -> Iterator[Any]:
-        for run in np.split(wanted, np.flatnonzero(np.diff(wanted // _rows_per_block(source))) + 1):
+        for start, stop in equal_runs(wanted // _rows_per_block(source)):
+            run = wanted[start:stop]
             block = read(int(run[0]), int(run[-1]) + 1)
             yield block[run - run[0]] if isinstance(block, np.ndarray) else [block[row] for row in run - run[0]]
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from ..errors import EpisodeError
-from ..model.columns import Array, ColumnLike, as_column, read_all
+from ..model.columns import Array, ColumnLike, as_column, read_all, slice_rows
 from ..model.episode import EpisodeData
+from ..model.rows import has_final_row, rows_for
 from ..units import counted
 from .changes import Changes, Dropped
 from .edit import holds_numbers
-from .rows import slice_rows, take_rows
+from .rows import take_rows
 
 _END_FLAGS = ("terminated", "truncated")
 _SUCCESS = ("info/success", "info/is_success")
@@ -44,11 +45,11 @@ def subsample(episode: EpisodeData, every: int, changes: Changes) -> None:
         group = name.partition("/")[0]
         if group == "reward":
             episode.columns[name], how = _combine(name, column, firsts, np.add), f"summed over each {every} steps"
-        elif group in _END_FLAGS or (name in _SUCCESS and len(column) == steps):
+        elif group in _END_FLAGS or (name in _SUCCESS and not has_final_row(column, steps)):
             episode.columns[name], how = _combine(name, column, firsts, np.maximum), f"any of each {every} steps"
         else:
-            rows = firsts if len(column) == steps else np.append(firsts, steps)
-            episode.columns[name], how = take_rows(column, rows), f"one row in {every}"
+            kept = np.append(firsts, steps) if has_final_row(column, steps) else firsts
+            episode.columns[name], how = take_rows(column, rows_for(column, kept)), f"one row in {every}"
         changes.note(name, how)
     episode.num_steps = len(firsts)
 

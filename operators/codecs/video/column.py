@@ -83,7 +83,7 @@ class VideoColumn(Column):
     def __init__(self, type: ColumnType, clips: Sequence[Clip], codec: Codec, depth: DepthScale | None = None) -> None:
         super().__init__(type, sum(clip.count for clip in clips))
         self.clips = [clip for clip in clips if clip.count]
-        self.codec = codec
+        self.codec: Codec = codec
         self.depth = depth
 
     @classmethod

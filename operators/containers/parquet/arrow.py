@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ...errors import EpisodeError, SourceError, describe
 from ...model.columns import Array, Values
+from ...model.rows import with_gaps
 from ...model.schema import MAX_NESTING, refuse_trailing_nul
 from ...storage import FileInfo, Location, open_file
 from ...storage.lfs import refuse_lfs_pointer
@@ -68,9 +69,7 @@ def to_numpy(array: Any) -> Values:
         return [_one_row(array.slice(row, 1)) if array[row].is_valid else None for row in range(len(array))]
     if present is array:
         return stacked
-    padded = np.ma.masked_array(np.zeros((len(array), *stacked.shape[1:]), stacked.dtype), mask=True)
-    padded[array.is_valid().to_numpy(zero_copy_only=False)] = stacked
-    return padded
+    return with_gaps(stacked, array.is_valid().to_numpy(zero_copy_only=False))
 
 
 def binary_rows(array: Any) -> Sequence[memoryview | None]:

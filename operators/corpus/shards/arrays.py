@@ -22,6 +22,7 @@ from ...codecs.chunk import Bytes, Codec, decode_rows, zarr_codecs
 from ...codecs.encoded import EncodedColumn, Grid
 from ...errors import EpisodeError
 from ...model.columns import Array, Column
+from ...model.rows import equal_runs
 from ...model.schema import ColumnType
 from ..files.file_ref import FileRef, checksum
 from ..files.store import ByteRanges, CorpusFiles
@@ -195,7 +196,7 @@ class StoredArray:
         grid, cells = self.grid, len(self.grid.cells)
         if grid.band_rows > 1 or cells > 1 or out.dtype != grid.dtype:
             bands, within = np.divmod(rows, grid.band_rows)
-            for start, stop in pairwise([0, *(np.flatnonzero(np.diff(bands)) + 1), len(rows)]):
+            for start, stop in equal_runs(bands):
                 chunks = self.fetch(bands[start] * cells, (bands[start] + 1) * cells)
                 out[positions[start:stop]] = grid.decode(self._codec, chunks)[within[start:stop]]
             return

@@ -253,4 +253,4 @@ class BatchWriter:
 
 def _signature(column: Column) -> tuple[Hashable, ...]:
     grid = getattr(column, "grid", None)
-    return column.type, column.gaps, getattr(column, "codec", None), getattr(column, "depth", None), grid and grid.chunk
+    return column.type, column.gaps, column.codec, getattr(column, "depth", None), grid and grid.chunk

@@ -26,7 +26,7 @@ class QualityMeter:
     def watch(self, episode: EpisodeData, plan: StoragePlan) -> None:
         for name in plan.others:
             column, codec = as_column(episode.columns[name]), plan.columns[name].codec
-            if codec is None or codec == getattr(column, "codec", None) or not len(column):
+            if codec is None or codec == column.codec or not len(column):
                 continue
             if self._check:
                 self._to_check.setdefault(episode.key, []).append(name)

@@ -12,6 +12,7 @@ from ...containers.parquet.file import ParquetFile
 from ...containers.parquet.rows import MAX_EPISODE_ROWS, ParquetCache, ParquetRows, RowNumbers, compact
 from ...errors import SourceError
 from ...model.columns import Array
+from ...model.rows import groups
 from ...storage import FileInfo, Location
 from ...storage.location import in_parallel
 
@@ -123,10 +124,7 @@ def check_one_recording(rows: ParquetRows, episode: int, length: object) -> None
 
 
 def _rows_by_episode(file: ParquetFile) -> dict[int, RowNumbers]:
-    episodes = _episode_of_each_row(file)
-    order = np.argsort(episodes, kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(episodes[order])) + 1)
-    return {int(episodes[rows[0]]): compact(rows) for rows in groups if len(rows) and episodes[rows[0]] >= 0}
+    return {episode: compact(rows) for episode, rows in groups(_episode_of_each_row(file)) if episode >= 0}
 
 
 def _episode_of_each_row(file: ParquetFile) -> Array:
