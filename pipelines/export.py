@@ -17,6 +17,7 @@ from ..operators.exports.destination import ExportDestination
 from ..operators.exports.progress import SavedProgress
 from ..operators.exports.registry import EXPORTS
 from ..operators.exports.target import Target, TargetOptions, Written
+from ..operators.options.layout import LayoutOptions
 from ..operators.storage import Location, failures
 from ..operators.training.pairs import Pairs
 from .options.handing_over import ExportOptions
@@ -34,16 +35,10 @@ def export(options: ExportOptions) -> dict[str, Any]:
     The report says what the format could not hold, and what had to be filled. `dest_options` default to the corpus's.
     """
     kind = EXPORTS.load(options.format)
-    rules = {
-        "images": options.images,
-        "compression": options.compression,
-        "chunk_size": options.chunk_size,
-        "chunks": options.chunks,
-    }
-    for name, value in (rules | {"fps": options.fps}).items():
+    for name, value in (options.values_of(LayoutOptions) | {"fps": options.fps}).items():
         if value and name not in kind.takes:
             raise UsageError(f"--{name.replace('_', '-')} does not apply to {options.format}. Leave it out.")
-    target_options = TargetOptions(Layout().updated(None, None, **rules), options.fps)
+    target_options = TargetOptions(Layout().updated(options), options.fps)
     selection = Selection.open(options.url, options=options.storage_options).where(options.where)
     corpus = selection.index.store.root
     destination = ExportDestination(kind, Location.parse(options.dest, options.dest_options or options.storage_options))
@@ -51,8 +46,8 @@ def export(options: ExportOptions) -> dict[str, Any]:
 
     notes = Notes()
     contents = Contents(selection, notes)
-    for option in rules:
-        contents.check_patterns(option, getattr(target_options.layout, option))
+    for option, patterns in target_options.layout.rules.items():
+        contents.check_patterns(option, patterns)
     identity = _identity(options.format, contents, target_options)
     target = kind(contents, destination.places(identity), target_options, notes)
     if not kind.holds_pairs:
@@ -107,7 +102,6 @@ class _Writing:
         self._saved = SavedProgress(destination.work / "progress.json", identity, target)
         self._pieces = list(target.pieces())
         self._written: list[Written] = []
-        self._early: dict[Any, Written] = {}
 
     def run(self, runtime: Runtime) -> None:
         destination = self._destination
@@ -142,6 +136,7 @@ class _Writing:
                 done_before=done,
                 unit=target.unit,
                 seconds=target.bytes * (1 - done / target.total) / _BYTES_PER_SECOND,
+                ordered=True,  # So that the export does not depend on the workers.
             )
             self._destination.check_claimed()
             if len(written) < len(self._pieces):
@@ -150,11 +145,7 @@ class _Writing:
             target.finish(written, self._notes)
 
     def _receive(self, piece: Any, result: Written) -> int:
-        """Take results in the order of the pieces, so that the export does not depend on the workers."""
-        early, written = self._early, self._written
-        early[piece] = result
-        while early and self._pieces[len(written)] in early:
-            written.append(early.pop(self._pieces[len(written)]))
-            self._notes.merge(written[-1].notes)
-            self._target.condense(written)
+        self._written.append(result)
+        self._notes.merge(result.notes)
+        self._target.condense(self._written)
         return result.units

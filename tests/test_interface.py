@@ -5,6 +5,7 @@ Add a line when the interface grows, and never change or remove one. Run as a sc
 
 import dataclasses
 import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ import typer
 
 import rollmill
 from rollmill.cli.app import app
-from rollmill.operators.recording.session import RecorderStats, WritingOptions
+from rollmill.operators.recording.session import RecorderStats
 from rollmill.operators.training.dataset import SampleDataset
 from rollmill.operators.training.normalizer import Scaling
 from rollmill.operators.training.pairs import Pairs
@@ -50,8 +51,7 @@ def function_lines(path, function):
     parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
     for place, parameter in enumerate(parameters):
         if parameter.kind is parameter.VAR_KEYWORD:
-            names = WritingOptions.__annotations__ if "WritingOptions" in parameter.annotation else ["**"]
-            yield from (f"{path}({name}=...)" for name in names)
+            yield f"{path}(**=...)"
             continue
         shown = "..." if type(parameter.default) is object else repr(parameter.default)
         default = "" if parameter.default is parameter.empty else f"={shown}"
@@ -103,7 +103,8 @@ def interface():
 
 def test_the_interface_is_the_pinned_one():
     pinned, present = set((ROOT / "tests/data/interface.txt").read_text().splitlines()), interface()
-    assert sorted(pinned - present) == [], "Programs that use these would break."
+    with_any_default = {re.sub(r"\((\w+)=.*\)$", r"(\1=...)", line) for line in present}
+    assert sorted(pinned - present - with_any_default) == [], "Programs that use these would break."
     assert sorted(present - pinned) == [], "Pin these, if they are to be public for good."
 
 

@@ -3,7 +3,8 @@
 Nothing here loads a heavy library, since `--help` reads it all.
 """
 
-from .declaration import Argument, Flag, KeyValues, OptionGroup, Switch, declared, takes
+from .checks import is_whole_number, listed, whole_number
+from .declaration import Argument, Flag, KeyValues, OptionGroup, Switch, declared, method_takes, takes
 from .kinds import ColumnPatterns, Ids, PerColumn, Place, Size, StorageOptions, Time, UserCode
 
 __all__ = [
@@ -21,5 +22,9 @@ __all__ = [
     "Time",
     "UserCode",
     "declared",
+    "is_whole_number",
+    "listed",
+    "method_takes",
     "takes",
+    "whole_number",
 ]

@@ -4,10 +4,11 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, ParamSpec, TypeAlias, TypeVar, dataclass_transform, get_args, get_origin
+from typing import Annotated, Any, Concatenate, ParamSpec, TypeAlias, TypeVar, dataclass_transform, get_args, get_origin
 
 Keywords = ParamSpec("Keywords")
 Group = TypeVar("Group", bound="OptionGroup")
+Owner = TypeVar("Owner")
 Result = TypeVar("Result")
 
 
@@ -107,10 +108,33 @@ def takes(group: Callable[Keywords, Group]) -> Callable[[Callable[[Group], Resul
         def call(*arguments: Keywords.args, **keywords: Keywords.kwargs) -> Result:
             return function(group(*arguments, **keywords))
 
-        assert isinstance(group, type)
-        parameters = [option.parameter for option in declared(group)]
-        call.__signature__ = inspect.signature(function).replace(parameters=parameters)  # type: ignore[attr-defined]
-        call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        _show_options(call, group)
         return call
 
     return decorate
+
+
+def method_takes(
+    group: Callable[Keywords, Group],
+) -> Callable[[Callable[[Owner, Group], Result]], Callable[Concatenate[Owner, Keywords], Result]]:
+    """`takes` for a method, such as a constructor."""
+
+    def decorate(method: Callable[[Owner, Group], Result]) -> Callable[Concatenate[Owner, Keywords], Result]:
+        @functools.wraps(method)
+        def call(self: Owner, /, *arguments: Keywords.args, **keywords: Keywords.kwargs) -> Result:
+            return method(self, group(*arguments, **keywords))
+
+        _show_options(call, group)
+        return call
+
+    return decorate
+
+
+def _show_options(function: Callable[..., object], group: Callable[..., OptionGroup]) -> None:
+    """Let `help` and `inspect` see the group's options in place of the function's last parameter."""
+    assert isinstance(group, type)
+    signature = inspect.signature(function)
+    leading = list(signature.parameters.values())[:-1]
+    options = [option.parameter for option in declared(group)]
+    function.__signature__ = signature.replace(parameters=leading + options)  # type: ignore[attr-defined]
+    function.__annotations__ = {option.name: option.annotation for option in options}

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY
 from typing import Annotated
 
 from .declaration import Flag, OptionGroup
-from .kinds import PerColumn, Size
+from .kinds import ColumnPatterns, PerColumn, Size
 
 
 class ImageOptions(OptionGroup):
@@ -44,4 +44,20 @@ class ChunkOptions(OptionGroup):
 
 
 class LayoutOptions(ShardOptions, ChunkOptions, ImageOptions):
-    """All of them."""
+    """All that a corpus has."""
+
+
+class ArrayOptions(ChunkOptions):
+    """What is to become of the arrays of a plain Zarr store."""
+
+    _: KW_ONLY
+    arrays: Annotated[ColumnPatterns, Flag("PATTERN", "Change only these arrays.", "--array", repeated=True)] = None
+    chunks: Annotated[
+        PerColumn | None, Flag("[PATTERN=]N,N…", "Lengths along the first axes, or `keep`.", repeated=True)
+    ] = None
+    chunk_length: Annotated[
+        PerColumn | None, Flag("[PATTERN=]N", "Rows in a chunk. Other axes keep their chunks.", repeated=True)
+    ] = None
+    max_chunk_length: Annotated[PerColumn | None, Flag("[PATTERN=]N", "The most rows in a chunk.", repeated=True)] = (
+        None
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,16 +13,17 @@ from ..containers.zarr import codecs as zarr_codecs
 from ..containers.zarr import grid
 from ..containers.zarr.array import Document, ZarrArray, name_of
 from ..containers.zarr.grid import Shape
-from ..corpus.shards.layout import DEFAULT_CHUNK_BYTES, check_axes, check_one_way, chunk_for, parse_chunks
+from ..corpus.shards.layout import DEFAULT_CHUNK_BYTES, PARSERS, check_axes, check_one_way, chunk_for, parse_chunks
 from ..errors import UsageError
 from ..model.patterns import ALL, matches, parse_rules, rule_for
 from ..model.schema import ColumnType
-from ..options import PerColumn
-from ..units import parse_size
+from ..options import listed
+from ..options.layout import ArrayOptions
 
 KEEP = "keep"
 LARGEST_SHARD_BYTES = 128 * 2**20  # Decoded. A shard is put together in memory.
 _ANY_COMPRESSOR = (*COMPRESSORS, "gzip", "zlib", "bz2", "lzma")
+_SHOWN_ARRAYS = 20
 _WAYS_TO_CHUNK = ("chunks", "chunk_length", "chunk_size")
 
 
@@ -38,30 +39,25 @@ def _parse_chunks(value: str | int | Sequence[int]) -> str | Shape:
     return parse_chunks(value)
 
 
-_PARSERS: dict[str, Callable[[Any], Any]] = {
-    "chunks": _parse_chunks,
-    "chunk_length": _parse_length,
-    "chunk_size": parse_size,
-    "max_chunk_length": _parse_length,
-    "compression": lambda text: Codec.parse(str(text), COMPRESSORS),
-}
+_PARSERS = PARSERS | {"chunks": _parse_chunks, "chunk_length": _parse_length, "max_chunk_length": _parse_length}
 
 
 @dataclass(frozen=True)
 class Rules:
+    """What `ArrayOptions` ask of each array."""
+
     arrays: tuple[str, ...]
     options: dict[str, dict[str, Any]]  # By option, then by pattern.
 
     @classmethod
-    def parse(cls, arrays: str | Sequence[str] | None, **options: PerColumn | None) -> Self:
-        parsed = {
-            name: {pattern.strip("/"): value for pattern, value in parse_rules(options[name], parse).items()}
-            for name, parse in _PARSERS.items()
-        }
+    def parse(cls, options: ArrayOptions) -> Self:
+        given = options.values_of(ArrayOptions)
+        arrays: list[str] = listed(given.pop("arrays"))
+        parsed = {}
+        for name, value in given.items():
+            parsed[name] = {pattern.strip("/"): each for pattern, each in parse_rules(value, _PARSERS[name]).items()}
         check_one_way({way: parsed[way] for way in _WAYS_TO_CHUNK})
-        if isinstance(arrays, str):
-            arrays = [arrays]
-        return cls(tuple(name.strip("/") for name in arrays or ()), parsed)
+        return cls(tuple(name.strip("/") for name in arrays), parsed)
 
     @property
     def _patterns(self) -> list[str]:
@@ -70,8 +66,10 @@ class Rules:
     def check_against(self, paths: Sequence[str]) -> None:
         for pattern in (*self.arrays, *self._patterns):
             if pattern != ALL and not any(matches(path, pattern) for path in paths):
-                listed = ", ".join(path or "only the root, which takes no pattern" for path in paths[:20])
-                raise UsageError(f"{pattern!r} matches no array. The store has {listed}{', …' * (len(paths) > 20)}.")
+                shown = [path or "only the root, which takes no pattern" for path in paths[:_SHOWN_ARRAYS]]
+                if len(paths) > _SHOWN_ARRAYS:
+                    shown.append("…")
+                raise UsageError(f"{pattern!r} matches no array. The store has {', '.join(shown)}.")
 
     def selects(self, path: str) -> bool:
         """Where every option has a pattern, only the arrays that they match."""

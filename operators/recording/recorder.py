@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from typing import Any, Unpack
+from dataclasses import KW_ONLY
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
@@ -15,8 +16,16 @@ from ..capture.episode_buffer import EpisodeBuffer, check_instruction, check_ren
 from ..capture.origin import Origin, note_origin, random_state
 from ..envs.recipe import describe_spec
 from ..errors import UsageError
-from ..options import Place
-from .session import RecorderStats, RecordingSession, WritingOptions
+from ..options import Place, method_takes
+from .session import RecorderStats, RecordingOptions, RecordingSession
+
+
+class RecorderOptions(RecordingOptions):
+    env: gym.Env[Any, Any]
+    url: Place
+    name: str | None = None
+    _: KW_ONLY
+    paused: bool = False
 
 
 class Recorder(gym.Wrapper[Any, Any, Any, Any]):
@@ -35,31 +44,23 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         metadata: Describes the dataset.
         commit_interval: The longest that a finished episode waits for its commit to start.
         spool: The local folder in which episodes wait to be committed.
-        shard_size, row_group_size, storage_options: As for `Writer`.
+
+    The options for shards, and `storage_options`, are those of `Writer`.
     """
 
-    def __init__(
-        self,
-        env: gym.Env[Any, Any],
-        url: Place,
-        name: str | None = None,
-        *,
-        instruction: str | None = None,
-        paused: bool = False,
-        render: bool = False,
-        timestamps: bool = False,
-        **options: Unpack[WritingOptions],
-    ) -> None:
+    @method_takes(RecorderOptions)
+    def __init__(self, options: RecorderOptions) -> None:
+        env = options.env
         if not isinstance(env, gym.Env):
             raise UsageError(
                 f"Expected a gymnasium.Env, found {env!r:.80}. For vector environments use VectorRecorder."
             )
         super().__init__(env)
-        if render:
+        if options.render:
             check_renders(env)
-        self._instruction = check_instruction(instruction)
-        self._paused, self._renders, self._timestamps = paused, render, timestamps
-        self._has_extras = render or timestamps
+        self._instruction = check_instruction(options.instruction)
+        self._paused, self._renders, self._timestamps = options.paused, options.render, options.timestamps
+        self._has_extras = options.render or options.timestamps
         self._resets_itself = _has_autoreset(env)
         self._base = env.unwrapped
         self._lock = threading.RLock()
@@ -70,7 +71,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         self._origin: Origin | None = None  # Of the last reset, until the first step.
         self._is_over = False
         self._session = RecordingSession(
-            env, (env.observation_space, env.action_space), describe_spec(env.spec), url, name, **options
+            env, (env.observation_space, env.action_space), describe_spec(env.spec), options.url, options.name, options
         )
         self._news = self._session.news
         self._is_exiting = False

@@ -7,8 +7,8 @@ import os
 import warnings
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, TypedDict, Unpack
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from ..capture.assembler import Assembler
 from ..capture.episode_buffer import BLOCK_BYTES, Block, EpisodeBuffer
@@ -16,13 +16,13 @@ from ..capture.stacking import declared_shapes
 from ..corpus.index.datasets import DatasetRecord, check_dataset_name
 from ..corpus.shards.layout import Layout
 from ..corpus.writing.batch import BatchWriter
-from ..corpus.writing.writer import Keys
+from ..corpus.writing.writer import Keys, WritingOptions
 from ..envs.recipe import describe_environment
 from ..errors import ConflictError, EpisodeError, RecordingWarning, StorageError, UsageError
 from ..model.json_values import to_json, to_plain
 from ..model.schema import Shapes, merge_shapes
 from ..model.spaces import AnySpace, space_from_plain
-from ..options import PerColumn, Place, StorageOptions
+from ..options import Place, Time, is_whole_number
 from ..storage import failures
 from ..units import parse_duration
 from .encoder import QUEUE_BYTES, CameraPool, Encoder
@@ -34,17 +34,16 @@ _log = logging.getLogger(__name__)
 _SMALLEST_BLOCK_BYTES = 32 * 2**10
 
 
-class WritingOptions(TypedDict, total=False):
-    """The keywords of both recorders that say how episodes are stored; `Recorder` describes them."""
+class RecordingOptions(WritingOptions):
+    """The keywords of both recorders, which `Recorder` describes."""
 
-    metadata: Mapping[str, Any] | None
-    images: PerColumn | None
-    fps: float | None
-    shard_size: int | str | None
-    row_group_size: int | None
-    commit_interval: float | str
-    spool: Place | None
-    storage_options: StorageOptions | None
+    _: KW_ONLY
+    instruction: str | None = None
+    render: bool = False
+    timestamps: bool = False
+    fps: float | None = None
+    commit_interval: Time = 2
+    spool: Place | None = None
 
 
 @dataclass(frozen=True)
@@ -71,12 +70,9 @@ class RecordingSession:
         spec: dict[str, Any] | None,
         url: Place,
         name: str | None,
+        options: RecordingOptions,
         slots: int = 1,
-        **options: Unpack[WritingOptions],
     ) -> None:
-        unknown = options.keys() - WritingOptions.__optional_keys__
-        if unknown:
-            raise TypeError(f"A recorder has no option {min(unknown)!r}.")
         if name is not None:
             self.name = check_dataset_name(name)
         elif spec:
@@ -91,20 +87,19 @@ class RecordingSession:
         self._block_bytes = max(_SMALLEST_BLOCK_BYTES, min(BLOCK_BYTES, QUEUE_BYTES // slots))
 
         metadata = describe_environment(spaces, spec, env.metadata)
-        fps = options.get("fps")
+        fps = options.fps
         if fps is not None:
             if not 0 < fps < 1e9:
                 raise UsageError(f"Expected fps above zero, found {fps!r}.")
             metadata["fps"] = to_plain(fps)
-        metadata |= to_plain(options.get("metadata") or {})
-        interval = parse_duration(options.get("commit_interval", 2))
-        asked: dict[str, Any] = {key: options.get(key) for key in ("shard_size", "row_group_size", "images")}
-        layout = Layout().updated(**asked)
+        metadata |= to_plain(options.metadata or {})
+        interval = parse_duration(options.commit_interval)
+        layout = Layout().updated(options)
 
-        committer, shapes = Committer(url, options.get("storage_options"), self.warn), None
+        committer, shapes = Committer(url, options.storage_options, self.warn), None
         try:
             chain = committer.connect()
-            layout = Layout().updated(**chain.snapshot.layout).updated(**asked)
+            layout = Layout.of(chain.snapshot).updated(options)
             entry = chain.index.dataset_named(self.name)
             if entry:
                 record = entry.record(chain.store)
@@ -120,7 +115,7 @@ class RecordingSession:
             _log.warning("Recording starts while the store is away: %s", error)
             self.warn("outage", f"Recording starts all the same, and uploads begin when the store answers. {error}")
 
-        folder = spools_for(committer.corpus, options.get("spool"))
+        folder = spools_for(committer.corpus, options.spool)
         spool = Spool.create(folder, self.name, metadata, committer.corpus.endpoint)
         self._pool = CameraPool()
         self._uploader = Uploader(committer, spool, self.warn, self.news.append)
@@ -161,7 +156,7 @@ class RecordingSession:
             )
 
     def begin(self, observation: Any, info: Any, seed: int | None, instruction: str | None) -> EpisodeBuffer:
-        if seed is not None and not (hasattr(seed, "__index__") and 0 <= seed < 2**64):
+        if seed is not None and not is_whole_number(seed, 0, 2**64 - 1):
             self.warn("seed", f"The seed {seed!r:.80} is left out: one must be a whole number from 0 to 2**64 - 1.")
             seed = None
         return EpisodeBuffer(self._hand_on, self._keys.next(), observation, info, seed, instruction, self._block_bytes)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any, Self, Unpack
+from dataclasses import KW_ONLY
+from typing import Any, Self
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
@@ -16,10 +17,18 @@ from ..capture.origin import note_origin
 from ..capture.vector_rows import info_of, on_host, row_of
 from ..envs.gym_internals import ExactInfos, check_private_parts, protect_final_steps, resetting_again, single_spec
 from ..errors import UsageError
-from ..options import Place
-from .session import RecorderStats, RecordingSession, WritingOptions
+from ..options import Place, method_takes
+from .session import RecorderStats, RecordingOptions, RecordingSession
 
 _FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation")
+
+
+class VectorRecorderOptions(RecordingOptions):
+    env: VectorEnv[Any, Any, Any]
+    url: Place
+    name: str | None = None
+    _: KW_ONLY
+    autoreset_mode: AutoresetMode | str | None = None
 
 
 class VectorRecorder(VectorWrapper):
@@ -28,18 +37,9 @@ class VectorRecorder(VectorWrapper):
     It takes the options of `Recorder`, less `paused`. Give `autoreset_mode` if the environment does not declare it.
     """
 
-    def __init__(
-        self,
-        env: VectorEnv[Any, Any, Any],
-        url: Place,
-        name: str | None = None,
-        *,
-        instruction: str | None = None,
-        render: bool = False,
-        timestamps: bool = False,
-        autoreset_mode: AutoresetMode | str | None = None,
-        **options: Unpack[WritingOptions],
-    ) -> None:
+    @method_takes(VectorRecorderOptions)
+    def __init__(self, options: VectorRecorderOptions) -> None:
+        env = options.env
         if not isinstance(env, VectorEnv):
             raise UsageError(f"Expected a gymnasium VectorEnv, found {env!r:.80}. For one environment use Recorder.")
         super().__init__(env)
@@ -47,18 +47,20 @@ class VectorRecorder(VectorWrapper):
         check_private_parts(base)
         # The metadata of Gymnasium's own classes is shared with other instances, so their attribute comes first.
         self._mode = _parse_mode(
-            autoreset_mode or getattr(base, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+            options.autoreset_mode or getattr(base, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         )
-        if render:
+        if options.render:
             check_renders(env)
-        self._instruction = check_instruction(instruction)
-        self._renders, self._timestamps = render, timestamps
+        self._instruction = check_instruction(options.instruction)
+        self._renders, self._timestamps = options.render, options.timestamps
         self._spaces = env.single_observation_space, env.single_action_space
         self._has_seeds = isinstance(base, SyncVectorEnv | AsyncVectorEnv)
         self._takes: list[EpisodeBuffer | None] = [None] * env.num_envs
         self._was_reset = False
         self._copier = Copier()
-        self._session = RecordingSession(env, self._spaces, single_spec(env), url, name, env.num_envs, **options)
+        self._session = RecordingSession(
+            env, self._spaces, single_spec(env), options.url, options.name, options, env.num_envs
+        )
         self._exact = ExactInfos(base)
         if self._mode is AutoresetMode.SAME_STEP:
             protect_final_steps(base)

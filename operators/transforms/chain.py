@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from ..errors import EpisodeError, UsageError
 from ..model.columns import as_column
 from ..model.episode import EpisodeData
-from ..model.patterns import matches, parse_rules, rule_for
+from ..model.patterns import ALL, matches, parse_rules, rule_for
 from ..model.schema import check_names, is_under, must_stay_exact
-from ..options import PerColumn, UserCode
+from ..options import UserCode, declared, is_whole_number, listed
+from ..options.transforms import TransformOptions
 from . import steps
 from .changes import Changes, ColumnChange
 from .edit import Chosen, ColumnTransform, Subject
@@ -34,7 +35,7 @@ _SPACES = {"observation_space": "observation", "action_space": "action"}
 
 @dataclass(frozen=True)
 class Transforms:
-    OPTIONS: ClassVar = ("keep", "drop", *_EDITS, "rename", "shift_actions", "subsample", "transform")
+    """What `TransformOptions` ask for, checked and ready to apply to episodes."""
 
     keep: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
@@ -45,37 +46,38 @@ class Transforms:
     functions: tuple[UserTransform, ...] = ()
 
     @classmethod
-    def parse(
-        cls,
-        keep: str | Sequence[str] | None = None,
-        drop: str | Sequence[str] | None = None,
-        rename: PerColumn | None = None,
-        shift_actions: int | None = None,
-        subsample: int | None = None,
-        transform: UserCode | Sequence[UserCode] | None = None,
-        **edits: PerColumn | None,
-    ) -> Self:
-        """Read users' options, or `settings`. The user's code is imported now, so that a slip shows at once."""
-        if type(shift_actions) not in (int, type(None)):
+    def parse(cls, options: TransformOptions) -> Self:
+        """Read users' options. The user's code is imported now, so that a slip shows at once."""
+        shift_actions, subsample, rename = options.shift_actions, options.subsample, options.rename
+        if shift_actions is not None and not is_whole_number(shift_actions, None):
             raise UsageError(f"Expected to shift actions by a whole number of steps, found {shift_actions!r}.")
-        if subsample is not None and (type(subsample) is not int or subsample < 1):
+        if subsample is not None and not is_whole_number(subsample, 1):
             raise UsageError(f"Expected to subsample by a whole number from 1 up, found {subsample!r}.")
         names = parse_rules(rename, str)
-        if "*" in names or not all(names.values()):
+        if ALL in names or not all(names.values()):
             raise UsageError(f"Expected each rename as OLD=NEW, with the names of columns or groups; found {rename!r}.")
-        functions = tuple(UserTransform(code, os.getcwd()) for code in _listed(transform))
+        codes: list[UserCode] = listed(options.transform)
+        functions = tuple(UserTransform(code, os.getcwd()) for code in codes)
         for function in functions:
             function.load()
-        rules = {option: parse_rules(_whole(edits.get(option)), edit.parse) for option, edit in _EDITS.items()}
+        rules = {name: parse_rules(_by_pattern(getattr(options, name)), edit.parse) for name, edit in _EDITS.items()}
         return cls(
-            tuple(sorted(map(str, _listed(keep)))),
-            tuple(sorted(map(str, _listed(drop)))),
-            {option: patterns for option, patterns in rules.items() if patterns},
-            names,
-            shift_actions or 0,
-            subsample or 1,
-            functions,
+            keep=tuple(sorted(map(str, listed(options.keep)))),
+            drop=tuple(sorted(map(str, listed(options.drop)))),
+            edits={option: patterns for option, patterns in rules.items() if patterns},
+            rename=names,
+            shift_actions=int(shift_actions or 0),
+            subsample=int(subsample or 1),
+            functions=functions,
         )
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any], code: Sequence[UserCode]) -> Self:
+        """The transforms that `settings` came from. The caller gives the code, since stored names are never run."""
+        unknown = settings.keys() - {option.name for option in declared(TransformOptions)}
+        if unknown:
+            raise UsageError(f"The transform {min(unknown)!r} is unknown to this version of rollmill. Upgrade it.")
+        return cls.parse(TransformOptions(**{**settings, "transform": code}))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -226,11 +228,9 @@ class Transforms:
 _NOTHING = Transforms()
 
 
-def _listed(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list | tuple | set) else [value]
-
-
-def _whole(option: Any) -> Any:
-    """A size such as `(84, 84)`, or a dtype, is one value for all columns."""
+def _by_pattern(option: Any) -> Any:
+    """An option as `parse_rules` takes it. A size such as `(84, 84)`, or a dtype, is one value for all columns."""
     is_size = isinstance(option, list | tuple) and option and all(isinstance(item, int) for item in option)
-    return {"*": option} if is_size or not isinstance(option, str | int | Sequence | Mapping | None) else option
+    if is_size or not isinstance(option, str | int | Sequence | Mapping | None):
+        return {ALL: option}
+    return option

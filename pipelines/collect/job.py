@@ -18,6 +18,7 @@ from ...operators.envs.checkpoint import Checkpoint
 from ...operators.envs.recipe import EnvRecipe
 from ...operators.envs.seeds import MAX_EPISODES
 from ...operators.errors import RollmillError, UsageError
+from ...operators.options import UserCode, listed, whole_number
 from ...operators.storage import Location
 from ...operators.units import parse_duration, parse_size
 from ...operators.user_code import loading
@@ -39,10 +40,10 @@ def collect(options: CollectOptions) -> dict[str, Any]:
     `env` is a Gymnasium id, `module:Id`, `module:factory` or a function. Without a `policy`, actions are random.
     Running it again plays only the episodes that are missing or failed.
     """
-    _check_range("--episodes", options.episodes, 0, MAX_EPISODES)
-    _check_range("--seed", options.seed, 0, 2**64 - 1)
-    _check_range("--max-failures", options.max_failures, 0, MAX_EPISODES)
-    _check_range("--envs-per-worker", options.envs_per_worker, 1, 65_536)
+    whole_number("--episodes", options.episodes, 0, MAX_EPISODES)
+    whole_number("--seed", options.seed, 0, 2**64 - 1)
+    whole_number("--max-failures", options.max_failures, 0, MAX_EPISODES)
+    whole_number("--envs-per-worker", options.envs_per_worker, 1, 65_536)
     if not (0 <= options.gpus_per_worker <= 1 or (options.gpus_per_worker > 1 and options.gpus_per_worker % 1 == 0)):
         raise UsageError(
             f"Expected --gpus-per-worker to be a fraction of one GPU or whole ones, found {options.gpus_per_worker}."
@@ -52,9 +53,7 @@ def collect(options: CollectOptions) -> dict[str, Any]:
     if options.where is not None:
         Where(options.where)
     with Runtime("collect", options) as runtime:
-        wrappers = options.wrappers
-        if isinstance(wrappers, str) or callable(wrappers):
-            wrappers = [wrappers]
+        wrappers: list[UserCode] = listed(options.wrappers)
         maker = EnvRecipe(options.env, dict(options.env_kwargs or {}), tuple(wrappers), options.max_steps).checked()
         if options.render and maker.spec:
             maker = replace(maker, kwargs={"render_mode": "rgb_array", **maker.kwargs})
@@ -62,7 +61,6 @@ def collect(options: CollectOptions) -> dict[str, Any]:
             loading.load(options.policy, "policy")
         store = history.store_for_writing(options.url, options.storage_options)
         snapshot = history.latest_or_none(store)
-        layout = Layout().updated(**(snapshot.layout if snapshot else {}))
         recipe = CollectRecipe(
             check_dataset_name(maker.name if options.name is None else options.name),
             maker,
@@ -75,7 +73,7 @@ def collect(options: CollectOptions) -> dict[str, Any]:
             check_instruction(options.instruction),
             options.render,
             options.where,
-            layout.updated(options.shard_size, options.row_group_size, images=options.images),
+            Layout.of(snapshot).updated(options),
         )
         index = Index(store, snapshot) if snapshot else None
         dataset = index.dataset_named(recipe.name) if index and not options.overwrite else None
@@ -139,8 +137,3 @@ def collect(options: CollectOptions) -> dict[str, Any]:
         totals = tally(numbered(rows, options.episodes) for rows in ledger)
         place = {"corpus": str(store.root), "version": index and index.snapshot.version}
         return runtime.finish(place | report | {"failures": totals.pop("failures"), "dataset": totals}, error)
-
-
-def _check_range(option: str, value: Any, lowest: int, highest: int) -> None:
-    if not hasattr(value, "__index__") or not lowest <= value <= highest:
-        raise UsageError(f"Expected {option} to be a whole number from {lowest} to {highest:,}, found {value!r}.")

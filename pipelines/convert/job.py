@@ -10,6 +10,7 @@ from ...operators.corpus.index.index import Index
 from ...operators.corpus.shards.layout import Layout
 from ...operators.corpus.writing.replacement import LOSSES
 from ...operators.errors import RollmillError, SourceError, UsageError, UserCodeError
+from ...operators.options.layout import ShardOptions
 from ...operators.sources.discovery import Discovery
 from ...operators.units import parse_size
 from ..options.adding import ConvertOptions
@@ -45,8 +46,7 @@ def convert(options: ConvertOptions) -> dict[str, Any]:
         store = history.store_for_writing(options.url, options.storage_options)
         snapshot = history.latest_or_none(store)
         index = Index(store, snapshot) if snapshot else None
-        layout = Layout().updated(**(snapshot.layout if snapshot else {}))
-        layout = layout.updated(options.shard_size, options.row_group_size)
+        layout = Layout.of(snapshot).updated(options.narrowed(ShardOptions))  # The rest may differ by source.
 
         runtime.require(
             reads=[*(place for place, _ in sources), store.root],

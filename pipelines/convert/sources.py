@@ -13,16 +13,13 @@ from ...operators.corpus.reading.where import Where
 from ...operators.corpus.shards.layout import Layout
 from ...operators.errors import UsageError
 from ...operators.model.schema import is_storable_text
+from ...operators.options import is_whole_number, listed
 from ...operators.sources.discovery import Discovery, FoundDataset, Spread, discover, whole_folder
 from ...operators.sources.registry import load_format
 from ...operators.storage import Location
 from ...operators.transforms import Transforms
-from ..options.adding import ConvertOptions, SourceOptions
+from ..options.adding import ConvertOptions, SourceLike, SourceOptions
 from .recipe import ConvertRecipe
-
-
-def _transforms(options: SourceOptions) -> Transforms:
-    return Transforms.parse(**{name: getattr(options, name) for name in Transforms.OPTIONS})
 
 
 def _check(options: SourceOptions) -> None:
@@ -30,17 +27,17 @@ def _check(options: SourceOptions) -> None:
         load_format(options.format)
     if options.name is not None:
         check_dataset_name(options.name)
-    if options.limit is not None and not (hasattr(options.limit, "__index__") and options.limit >= 0):
+    if options.limit is not None and not is_whole_number(options.limit):
         raise UsageError(f"Expected a limit of 0 episodes or more, found {options.limit!r}.")
     if options.where is not None:
         Where(options.where)
-    Layout().updated(images=options.images)
-    _transforms(options)
+    Layout().updated(options)
+    Transforms.parse(options)
 
 
 def parse_sources(job: ConvertOptions) -> list[tuple[Location, SourceOptions]]:
     """Each source, with the job's options unless it has its own."""
-    sources = [job.source] if isinstance(job.source, str | os.PathLike | Mapping) else job.source
+    sources: list[SourceLike] = listed(job.source)
     shared = {option.name: getattr(job, option.name) for option in fields(SourceOptions)}
     parsed = []
     for source in sources:
@@ -81,10 +78,10 @@ def find_recipes(
             found,
             check_dataset_name(name),
             {k: v for k, v in (options.format_options or {}).items() if k in load_format(found.format).known_options},
-            layout.updated(images=options.images),
+            layout.updated(options),
             options.where,
             options.limit,
-            _transforms(options),
+            Transforms.parse(options),
             namesake=None if options.name or name in owners else owners.get(found.name),
         )
         for (found, options), name in zip(chosen, names, strict=True)

@@ -37,15 +37,9 @@ def optimize(options: OptimizeOptions) -> dict[str, Any]:
 
     The corpus remembers the lossless options as its layout. A lossy `images` is an edit, and applies to this run only.
     """
-    rules = {
-        "chunk_size": options.chunk_size,
-        "chunks": options.chunks,
-        "compression": options.compression,
-        "images": options.images,
-    }
 
     def layout_of(snapshot: Snapshot) -> Layout:
-        return Layout().updated(**snapshot.layout).updated(options.shard_size, options.row_group_size, **rules)
+        return Layout.of(snapshot).updated(options)
 
     asked = layout_of(Snapshot())  # Wrong options come first.
     with Runtime(OPERATION, options) as runtime:
@@ -147,8 +141,10 @@ def _describe(pieces: list[RewritePiece]) -> dict[str, Any]:
 def _warnings(layout: Layout, work: RewritePlan) -> Iterator[str]:
     """Where an option does less than a user may expect."""
     columns = sorted(work.columns, key=lambda column: column[0])
-    for option in ("images", "compression", "chunk_size", "chunks"):
-        for pattern in getattr(layout, option):
+    for option, patterns in layout.rules.items():
+        if option == "raw_images":  # What is remembered of an earlier run's `images`.
+            continue
+        for pattern in patterns:
             matching = [storage for name, storage in columns if matches(name, pattern)]
             flag = "--" + option.replace("_", "-")
             if columns and not matching:

@@ -4,8 +4,8 @@ from dataclasses import KW_ONLY
 from typing import Annotated
 
 from ...operators.exports.registry import EXPORTS
-from ...operators.options import Argument, ColumnPatterns, Flag, KeyValues, PerColumn, Place, StorageOptions, Switch
-from ...operators.options.layout import ChunkOptions
+from ...operators.options import Argument, Flag, KeyValues, PerColumn, Place, StorageOptions, Switch
+from ...operators.options.layout import ArrayOptions, ChunkOptions
 from .shared import Condition, CorpusAccess, DryRun, Overwrite, RunOptions, SnapshotUrl, SourceAccess
 
 
@@ -28,22 +28,12 @@ class ExportOptions(ChunkOptions, CorpusAccess, DryRun, RunOptions):
     ] = None
 
 
-class RechunkOptions(ChunkOptions, SourceAccess, DryRun, RunOptions):
+class RechunkOptions(ArrayOptions, SourceAccess, DryRun, RunOptions):
     """Give a plain Zarr store new chunks or a new compressor. In place, nothing else may use it meanwhile."""
 
     source: Annotated[Place, Argument("ZARR", "A Zarr group or array: a folder, zip or URL.")]
     dest: Annotated[Place | None, Argument("[DEST]", "A new store. Without it, in place.")] = None
     _: KW_ONLY
-    arrays: Annotated[ColumnPatterns, Flag("PATTERN", "Change only these arrays.", "--array", repeated=True)] = None
-    chunks: Annotated[
-        PerColumn | None, Flag("[PATTERN=]N,N…", "Lengths along the first axes, or `keep`.", repeated=True)
-    ] = None
-    chunk_length: Annotated[
-        PerColumn | None, Flag("[PATTERN=]N", "Rows in a chunk. Other axes keep their chunks.", repeated=True)
-    ] = None
-    max_chunk_length: Annotated[PerColumn | None, Flag("[PATTERN=]N", "The most rows in a chunk.", repeated=True)] = (
-        None
-    )
     check: Annotated[bool, Switch("Read back every new chunk of DEST, as is done in place.")] = False
     overwrite: Overwrite = False
     storage_options: Annotated[

@@ -22,14 +22,7 @@ def rechunk(options: RechunkOptions) -> dict[str, Any]:
 
     `storage_options` are for the store that is written. Running it again finishes an interrupted job.
     """
-    rules = Rules.parse(
-        options.arrays,
-        chunk_size=options.chunk_size,
-        chunks=options.chunks,
-        chunk_length=options.chunk_length,
-        max_chunk_length=options.max_chunk_length,
-        compression=options.compression,
-    )
+    rules = Rules.parse(options)
     if options.dest is None and options.overwrite:
         raise UsageError("--overwrite replaces a destination, and none was given.")
     access = options.source_options

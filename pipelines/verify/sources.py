@@ -16,7 +16,7 @@ from ...operators.corpus.index.schemas import LIVE, UNSETTLED
 from ...operators.corpus.reading.episode import Episode, episode_data
 from ...operators.corpus.shards.layout import Layout
 from ...operators.errors import SourceError, UsageError
-from ...operators.options import StorageOptions, UserCode
+from ...operators.options import StorageOptions, UserCode, listed
 from ...operators.sources.blame import blame, is_source_fault, locate
 from ...operators.sources.corpus import names_a_snapshot
 from ...operators.sources.discovery import FoundDataset
@@ -122,21 +122,21 @@ class SourceCheck:
     def _transforms(self, dataset: DatasetEntry) -> Transforms:
         """A corpus is data, so code that it names is never imported: only what the user names again."""
         stored = dataset.record(self.index.store).settings
-        settings = dict(stored.get("transforms", {}))
-        given = [self.transform] if isinstance(self.transform, str) or callable(self.transform) else self.transform
-        named = {name_of(code): code for code in given or ()}
-        needed = settings.pop("transform", [])
+        settings = stored.get("transforms", {})
+        given: list[UserCode] = listed(self.transform)
+        named = {name_of(code): code for code in given}
+        needed = settings.get("transform", [])
         if missing := [name for name in needed if name not in named]:
             raise UsageError(
                 f"Dataset {dataset.name!r} was converted through the transform {missing[0]!r}, and code is never run "
                 "because a corpus names it. If you trust it, give it again with --transform."
             )
         chosen = [named[name] for name in needed]
-        for code in filter(callable, given or ()):  # Lambdas and closures share their names.
+        for code in filter(callable, given):  # Lambdas and closures share their names.
             for place, name in enumerate(needed):
                 if name_of(code) == name and setting_for(f"transform #{place + 1}", code).keys() <= stored.keys():
                     chosen[place] = code
-        return Transforms.parse(**settings, transform=chosen)
+        return Transforms.from_settings(settings, chosen)
 
     def _plan(self, dataset: DatasetEntry, tally: _SourceTally) -> _ComparePiece:
         settings = dataset.record(self.index.store).settings

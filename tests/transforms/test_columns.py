@@ -12,6 +12,7 @@ from rollmill.errors import ConflictError, SourceError, UsageError
 from rollmill.operators.model.columns import LazyColumn
 from rollmill.operators.model.episode import EpisodeData
 from rollmill.operators.model.schema import ColumnType
+from rollmill.operators.options.transforms import TransformOptions
 from rollmill.operators.transforms import Changes, Transforms
 
 RNG = np.random.default_rng(0)
@@ -174,7 +175,7 @@ def test_each_source_may_have_its_own_transforms(tmp_path, url):
 
 def test_memory_does_not_grow_with_the_episode():
     column = LazyColumn(ColumnType("float32", (512, 512, 3)), 200, lambda a, b: np.ones((b - a, 512, 512, 3), "f4"))
-    transforms = Transforms.parse(crop=64, cast="uint8", resize=16, subsample=2)
+    transforms = Transforms.parse(TransformOptions(crop=64, cast="uint8", resize=16, subsample=2))
     tracemalloc.start()
     try:
         small = transforms.apply(EpisodeData("long", {"image": column}, 200), Changes()).columns["image"]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias, TypeVar
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from ...codecs.chunk import COMPRESSORS, VIDEO, Codec, can_be_lossy
 from ...codecs.encoded import EncodedColumn
@@ -14,6 +14,8 @@ from ...errors import UsageError
 from ...model.columns import Column
 from ...model.patterns import ALL, matches, parse_rules, rule_for
 from ...model.schema import MAX_ROW_BYTES, ColumnType, must_stay_exact
+from ...options import OptionGroup, is_whole_number
+from ...options.layout import LayoutOptions
 from ...units import parse_size
 from .description import ARRAY, TABLE, ColumnStorage
 
@@ -71,7 +73,16 @@ def fit_chunk(row_shape: tuple[int, ...], itemsize: int, target: int) -> tuple[i
     return (1,) * (len(row_shape) + 1)
 
 
-_PARSERS: dict[str, Callable[[Any], Any]] = {
+def _parse_row_group_size(rows: int) -> int:
+    if not is_whole_number(rows, 1):
+        raise UsageError(f"Expected a row-group size of one row or more, found {rows!r}.")
+    return int(rows)
+
+
+# What reads each field of `Layout` from an option or a snapshot. For a dict, it reads one pattern's value.
+PARSERS: dict[str, Callable[[Any], Any]] = {
+    "shard_size": parse_size,
+    "row_group_size": _parse_row_group_size,
     "images": lambda text: Codec.parse(str(text), (LOSSLESS, "jpeg", "jpeg2000", VIDEO)),
     "raw_images": lambda text: Codec.parse(str(text), (LOSSLESS, VIDEO)),
     "compression": lambda text: Codec.parse(str(text), COMPRESSORS),
@@ -80,8 +91,15 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
+class _HasLayout(Protocol):
+    @property
+    def layout(self) -> Mapping[str, Any]: ...
+
+
 @dataclass(frozen=True)
 class Layout:
+    """Decides how each column is stored. It has a field for each of `LayoutOptions`; a dict has a value by pattern."""
+
     shard_size: int = 256_000_000
     row_group_size: int | None = None  # Rows. By default a row group holds about 2 MB.
     images: dict[str, Codec] = field(default_factory=dict)
@@ -90,23 +108,37 @@ class Layout:
     chunk_size: dict[str, int] = field(default_factory=dict)
     chunks: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
-    def updated(self, shard_size: int | str | None = None, row_group_size: int | None = None, **rules: Any) -> Layout:
-        """This layout with users' options on top. None leaves an option as it is."""
-        if row_group_size is not None and not (isinstance(row_group_size, int) and row_group_size > 0):
-            raise UsageError(f"Expected a row-group size of one row or more, found {row_group_size!r}.")
-        given = {name: parse_rules(rule, _PARSERS[name]) for name, rule in rules.items()}
-        merged: dict[str, Any] = {name: _on_top(getattr(self, name), newer) for name, newer in given.items()}
-        for way, other in (("chunks", "chunk_size"), ("chunk_size", "chunks")):  # A pattern has one or the other.
-            merged[other] = _without(merged.get(other, getattr(self, other)), given.get(way, {}))
-        check_one_way({way: given.get(way, {}) for way in ("chunks", "chunk_size")})
-        if shard_size is None:
-            shard_size = self.shard_size
-        return replace(
-            self,
-            shard_size=parse_size(shard_size),
-            row_group_size=row_group_size or self.row_group_size,
-            **merged,
-        )
+    @classmethod
+    def of(cls, snapshot: _HasLayout | None) -> Layout:
+        """The layout that a corpus remembers. What only a later version knows is lossless, and so can be left out."""
+        if snapshot is None:
+            return cls()
+        return cls()._with({name: value for name, value in snapshot.layout.items() if name in PARSERS})
+
+    def updated(self, options: OptionGroup) -> Layout:
+        """This layout with the storage options of any group on top. None leaves an option as it is."""
+        return self._with(options.values_of(LayoutOptions))
+
+    def _with(self, values: Mapping[str, Any]) -> Layout:
+        changes: dict[str, Any] = {}
+        newer: dict[str, dict[str, Any]] = {}
+        for name, value in values.items():
+            if name in self.rules:
+                newer[name] = parse_rules(value, PARSERS[name])
+                changes[name] = _on_top(self.rules[name], newer[name])
+            elif value is not None:
+                changes[name] = PARSERS[name](value)
+        lengths, sizes = newer.get("chunks", {}), newer.get("chunk_size", {})
+        check_one_way({"chunks": lengths, "chunk_size": sizes})
+        layout = replace(self, **changes)
+        # A pattern has one or the other.
+        return replace(layout, chunks=_without(layout.chunks, sizes), chunk_size=_without(layout.chunk_size, lengths))
+
+    @property
+    def rules(self) -> dict[str, dict[str, Any]]:
+        """The fields that have a value for each pattern, by name."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, dict)}
 
     @property
     def chunk_rules(self) -> dict[str, ChunkRule]:
@@ -114,20 +146,14 @@ class Layout:
         return {**self.chunk_size, **self.chunks}
 
     def remembered(self) -> dict[str, Any]:
-        """The lossless options that differ from the defaults, as `updated` takes them."""
-        raw_images = _on_top(self.raw_images, {p: c for p, c in self.images.items() if _is_exact(c)})
+        """What a snapshot keeps for `of`: the lossless options that differ from the defaults."""
+        exact = {pattern: codec for pattern, codec in self.images.items() if _is_exact(codec)}
+        raw_images = _on_top(self.raw_images, exact)
         if not any(codec.name == VIDEO for codec in raw_images.values()):
             raw_images = {}
-        rules: dict[str, Mapping[str, Any]] = {
-            "raw_images": raw_images,
-            "compression": self.compression,
-            "chunk_size": self.chunk_size,
-            "chunks": {pattern: ",".join(map(str, lengths)) for pattern, lengths in self.chunks.items()},
-        }
-        sizes = {name: getattr(self, name) for name in ("shard_size", "row_group_size")}
-        # Lists, because a snapshot sorts its keys and later patterns win.
-        listed = {name: [f"{pattern}={value}" for pattern, value in each.items()] for name, each in rules.items()}
-        return {name: value for name, value in (sizes | listed).items() if value and value != getattr(Layout(), name)}
+        lossless, defaults = replace(self, images={}, raw_images=raw_images), Layout()
+        values = {each.name: getattr(lossless, each.name) for each in fields(self)}
+        return {name: _as_option(value) for name, value in values.items() if value != getattr(defaults, name)}
 
     def image_settings(self) -> dict[str, str]:
         """`images` in a form that is equal for options that mean the same."""
@@ -215,6 +241,17 @@ class Layout:
         if type.is_frame:
             return (1, *shape)
         return fit_chunk(shape, type.numpy_dtype.itemsize, DEFAULT_CHUNK_BYTES)
+
+
+def _as_option(value: object) -> object:
+    """A field's value in a form that its parser reads."""
+    if isinstance(value, dict):  # A list, because a snapshot sorts its keys and later patterns win.
+        return [f"{pattern}={_as_option(each)}" for pattern, each in value.items()]
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    if isinstance(value, Codec):
+        return str(value)
+    return value
 
 
 def _is_exact(codec: Codec) -> bool:

@@ -22,6 +22,7 @@ from ...storage.ranges import SeekableFile
 from ..files.file_ref import checksum
 from ..files.store import ByteRanges, CorpusFiles
 from .description import STEPS_FILE, TABLE, Shard
+from .layout import Layout
 
 _ROW_GROUP_BYTES = 2 * 2**20
 _LARGEST_ROW_GROUP_BYTES = 32 * 2**20
@@ -40,14 +41,14 @@ class _StepRows(NamedTuple):
 class StepsWriter:
     """Spools row groups, because the file's columns are only known when its last episode is in."""
 
-    def __init__(self, folder: Path, row_group_size: int | None) -> None:
+    def __init__(self, folder: Path, layout: Layout) -> None:
         self.rows = 0
         self.bytes = 0  # Decoded.
         self.with_gaps: set[str] = set()  # Complete after `finish`.
         self._folder = folder
-        self._group_rows = row_group_size or _ROW_GROUP_ROWS
+        self._group_rows = layout.row_group_size or _ROW_GROUP_ROWS
         self._group_bytes = _ROW_GROUP_BYTES
-        if row_group_size:
+        if layout.row_group_size:
             self._group_bytes = _LARGEST_ROW_GROUP_BYTES
         self._types: dict[str, ColumnType] = {}
         self._blocks: list[_StepRows] = []

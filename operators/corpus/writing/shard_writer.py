@@ -99,7 +99,7 @@ class ShardWriter:
             local.make_folder(self._folder)
         self._columns: dict[str, ColumnStorage] = {}
         self._plans: set[StoragePlan] = set()
-        self._steps = StepsWriter(self._folder, layout.row_group_size)
+        self._steps = StepsWriter(self._folder, layout)
         self._sinks: dict[str, Sink] = {}
         self._slots: list[_Slot] = []
         self._upload: ShardUpload | None = None

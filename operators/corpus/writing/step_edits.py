@@ -144,7 +144,7 @@ def _stored(index: Index, row: Mapping[str, Any]) -> tuple[EpisodeData, str | No
 def _write(
     index: Index, seen: pa.Table, episodes: Iterable[tuple[EpisodeData, dict[str, Any], str | None]]
 ) -> EpisodeRewrite:
-    layout, writers = Layout().updated(**index.snapshot.layout), dict[int, BatchWriter]()
+    layout, writers = Layout.of(index.snapshot), dict[int, BatchWriter]()
     try:
         for episode, row, metadata in episodes:
             if row["dataset"] not in writers:

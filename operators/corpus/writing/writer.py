@@ -8,7 +8,7 @@ import secrets
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +18,8 @@ from ...errors import ConflictError, EpisodeError, ExpiredError, StorageError, U
 from ...model.episode import EpisodeData, count_steps, flatten
 from ...model.json_values import to_plain
 from ...model.schema import Shapes
-from ...options import PerColumn, Place, StorageOptions
+from ...options import Place, StorageOptions, Time, method_takes
+from ...options.layout import ImageOptions, ShardOptions
 from ...units import counted, parse_duration
 from ..commits.chain import Chain
 from ..commits.draft import Draft
@@ -93,6 +94,24 @@ def _episode(
     )
 
 
+class WritingOptions(ImageOptions, ShardOptions):
+    """The options that `Writer` and the recorders share."""
+
+    _: KW_ONLY
+    metadata: Mapping[str, Any] | None = None
+    storage_options: StorageOptions | None = None
+
+
+class WriterOptions(WritingOptions):
+    url: Place
+    name: str = "default"
+    _: KW_ONLY
+    schema: Mapping[str, Any] | None = None
+    allow_nan: bool = True
+    require_end: bool = False
+    commit_interval: Time = 30
+
+
 class Writer:
     """Adds episodes to one dataset of a corpus, which is created if need be. Several may write at once.
 
@@ -107,34 +126,21 @@ class Writer:
         row_group_size: The most rows in a Parquet row group.
     """
 
-    def __init__(
-        self,
-        url: Place,
-        name: str = "default",
-        *,
-        metadata: Mapping[str, Any] | None = None,
-        images: PerColumn | None = None,
-        schema: Mapping[str, Any] | None = None,
-        allow_nan: bool = True,
-        require_end: bool = False,
-        shard_size: int | str | None = None,
-        row_group_size: int | None = None,
-        commit_interval: float | str = 30,
-        storage_options: StorageOptions | None = None,
-    ) -> None:
-        self.name = check_dataset_name(name)
-        if not isinstance(metadata, Mapping | None):
-            raise UsageError(f"A dataset's metadata must be a dict; found {metadata!r:.80}.")
-        self._metadata = to_plain(metadata or {})
+    @method_takes(WriterOptions)
+    def __init__(self, options: WriterOptions) -> None:
+        self.name = check_dataset_name(options.name)
+        if not isinstance(options.metadata, Mapping | None):
+            raise UsageError(f"A dataset's metadata must be a dict; found {options.metadata!r:.80}.")
+        self._metadata = to_plain(options.metadata or {})
         expected = None
-        if schema is not None:
-            expected = parse_schema(schema)
-        self._checks = Checks(expected, allow_nan, require_end)
-        self._interval = parse_duration(commit_interval)
-        Layout().updated(shard_size, row_group_size, images=images)  # Wrong options must not leave a corpus behind.
-        self._chain = Chain(history.store_for_writing(url, storage_options), create=True)
-        layout = Layout().updated(**self._chain.snapshot.layout).updated(shard_size, row_group_size, images=images)
-        self._dataset = self._chain.index.dataset_named(name)
+        if options.schema is not None:
+            expected = parse_schema(options.schema)
+        self._checks = Checks(expected, options.allow_nan, options.require_end)
+        self._interval = parse_duration(options.commit_interval)
+        Layout().updated(options)  # Wrong options must not leave a corpus behind.
+        self._chain = Chain(history.store_for_writing(options.url, options.storage_options), create=True)
+        layout = Layout.of(self._chain.snapshot).updated(options)
+        self._dataset = self._chain.index.dataset_named(self.name)
         shapes = None
         if self._dataset:
             shapes = self._dataset.record(self._chain.store).shapes
