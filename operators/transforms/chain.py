@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from ..errors import EpisodeError, UsageError
-from ..model.columns import as_column
+from ..model.columns import Column, ColumnLike, as_column
 from ..model.episode import EpisodeData
 from ..model.patterns import ALL, matches, parse_rules, rule_for
 from ..model.schema import check_names, is_under, must_stay_exact
@@ -108,17 +108,7 @@ class Transforms:
             changes.merge(own)
 
     def _built_in(self, original: EpisodeData, changes: Changes) -> EpisodeData:
-        episode = replace(original, columns={})
-        for name, column in original.columns.items():
-            if why := self._reason_to_drop(name, changes):
-                changes.columns[name] = ColumnChange(None, [why])
-                continue
-            new_name = self._new_name(name, changes)
-            if new_name in episode.columns:
-                raise EpisodeError(f"After --rename, two columns would be called {new_name!r}. Drop or rename one.")
-            episode.columns[new_name] = self._edited(name, new_name, column, changes) if self.edits else column
-        if not episode.columns and original.columns:
-            raise EpisodeError(f"--keep and --drop leave none of its columns: {', '.join(original.columns)}.")
+        episode = replace(original, columns=self._new_columns(original, changes))
         if self.rename:
             check_names(episode.columns)
             episode.check_rows()
@@ -131,21 +121,37 @@ class Transforms:
             steps.shift_actions(episode, self.shift_actions, changes)
         if self.subsample > 1:
             steps.subsample(episode, self.subsample, changes)
-        # How the episode went is still true when the rows that told it are gone.
-        if (success := original.is_success()) is not None and episode.is_success() != success:
-            episode.success = success
-        if episode.is_complete() is None:
-            episode.complete = original.is_complete()
-        for name, change in changes.columns.items():
-            codec = getattr(original.columns[name], "codec", None)
-            if change.name and codec and codec.is_lossy and not hasattr(episode.columns[change.name], "codec"):
-                change.notes.append(f"decoded from {codec.name}")
+        _keep_outcome(original, episode)
+        _note_decoded(original, episode, changes)
         return episode
 
+    def _new_columns(self, original: EpisodeData, changes: Changes) -> dict[str, ColumnLike]:
+        """The columns that stay, renamed and edited."""
+        columns: dict[str, ColumnLike] = {}
+        for name, column in original.columns.items():
+            why = self._reason_to_drop(name, changes)
+            if why:
+                changes.columns[name] = ColumnChange(None, [why])
+                continue
+            new_name = self._new_name(name, changes)
+            if new_name in columns:
+                raise EpisodeError(f"After --rename, two columns would be called {new_name!r}. Drop or rename one.")
+            if self.edits:
+                column = self._edited(name, new_name, column, changes)
+            columns[new_name] = column
+        if not columns and original.columns:
+            raise EpisodeError(f"--keep and --drop leave none of its columns: {', '.join(original.columns)}.")
+        return columns
+
     def _reason_to_drop(self, name: str, changes: Changes) -> str | None:
-        keeps, drops = ([p for p in patterns if matches(name, p)] for patterns in (self.keep, self.drop))
-        changes.matched |= {f"--keep {p}" for p in keeps} | {f"--drop {p}" for p in drops}
-        return f"--drop {drops[0]}" if drops else "not in --keep" if self.keep and not keeps else None
+        keeps = [f"--keep {pattern}" for pattern in self.keep if matches(name, pattern)]
+        drops = [f"--drop {pattern}" for pattern in self.drop if matches(name, pattern)]
+        changes.matched.update(keeps, drops)
+        if drops:
+            return drops[0]
+        if self.keep and not keeps:
+            return "not in --keep"
+        return None
 
     def _new_name(self, name: str, changes: Changes) -> str:
         old = max((old for old in self.rename if is_under(name, old)), key=len, default=None)
@@ -157,13 +163,14 @@ class Transforms:
             changes.warnings.append(f"{new_name!r} no longer looks like depth or a mask, so --images applies to it.")
         return new_name
 
-    def _edited(self, name: str, new_name: str, values: Any, changes: Changes) -> Any:
+    def _edited(self, name: str, new_name: str, values: ColumnLike, changes: Changes) -> ColumnLike:
         column = original = as_column(values)
         subject, change = Subject(name, new_name, column.type), changes.columns[name]
         for option, rules in self.edits.items():
-            if (pattern := rule_for(name, {pattern: pattern for pattern in rules})) is None:
+            pattern = rule_for(name, {pattern: pattern for pattern in rules})
+            if pattern is None:
                 continue
-            chosen = {name: Chosen.BY_NAME, "*": Chosen.BY_DEFAULT}.get(pattern, Chosen.BY_PATTERN)
+            chosen = {name: Chosen.BY_NAME, ALL: Chosen.BY_DEFAULT}.get(pattern, Chosen.BY_PATTERN)
             if rules[pattern].suits(subject, column, chosen):
                 changes.matched |= {f"--{option} {p}" for p in rules if matches(name, p)}
                 column, how = rules[pattern].apply(subject, column)
@@ -172,7 +179,9 @@ class Transforms:
                     change.has_new_values = True
             elif chosen is Chosen.BY_NAME and len(column):
                 raise EpisodeError(f"{name!r} is {column.type}, which --{option} {rules[pattern]} does not apply to.")
-        return values if column is original else column
+        if column is original:
+            return values
+        return column
 
     def warnings(self, changes: Changes) -> Iterator[str]:
         options = {"keep": self.keep, "drop": self.drop, **self.edits, "rename": self.rename}
@@ -192,19 +201,22 @@ class Transforms:
             features = result.pop("features")
             if changes.columns:  # Otherwise no episode was read, and what an earlier run stored has to stand.
                 result["features"] = {key: self._followed(feature, changes) for key, feature in features.items()}
-        retyped = {name for name in changes.columns for rules in self.edits.values() if rule_for(name, rules)}
-        touched = [
-            either
-            for name, change in changes.columns.items()
-            if change.name != name or (change.has_new_values and (name in retyped or self.functions))
-            for either in (name, change.name or name)
-        ]
+        touched = self._touched(changes)
         for key, group in _SPACES.items():
             if self != _NOTHING and not changes.columns:
                 result.pop(key, None)  # No episode was read, so what an earlier run stored has to stand.
-            elif key in result and any(is_under(name, group) for name in (*touched, *changes.added)):
+            elif key in result and any(is_under(name, group) for name in touched):
                 result[f"source_{key}"] = result.pop(key)
         return result
+
+    def _touched(self, changes: Changes) -> list[str]:
+        """The old and new names of the columns that a space may no longer describe."""
+        names = list(changes.added)
+        for name, change in changes.columns.items():
+            may_be_retyped = self.functions or any(rule_for(name, rules) for rules in self.edits.values())
+            if change.name != name or (change.has_new_values and may_be_retyped):
+                names += [name, change.name or name]
+        return names
 
     def _followed(self, feature: dict[str, Any], changes: Changes) -> dict[str, Any]:
         """A LeRobot feature's description, with where its column went and whether its entries may mean other things."""
@@ -226,6 +238,24 @@ class Transforms:
 
 
 _NOTHING = Transforms()
+
+
+def _keep_outcome(original: EpisodeData, episode: EpisodeData) -> None:
+    """How the episode went is still true when the rows that told it are gone."""
+    success = original.is_success()
+    if success is not None and episode.is_success() != success:
+        episode.success = success
+    if episode.is_complete() is None:
+        episode.complete = original.is_complete()
+
+
+def _note_decoded(original: EpisodeData, episode: EpisodeData, changes: Changes) -> None:
+    for name, change in changes.columns.items():
+        before = original.columns[name]
+        if not (change.name and isinstance(before, Column) and before.codec and before.codec.is_lossy):
+            continue
+        if as_column(episode.columns[change.name]).codec is None:
+            change.notes.append(f"decoded from {before.codec.name}")
 
 
 def _by_pattern(option: Any) -> Any:
