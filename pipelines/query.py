@@ -1,30 +1,21 @@
 """`query`: SQL over the episodes and steps of a snapshot."""
 
-import base64
-import csv
-import json
-import math
 import os
-import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
-from types import SimpleNamespace
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ..operators.corpus.reading.selection import Selection
 from ..operators.errors import ConflictError, UsageError
 from ..operators.query import Database
+from ..operators.query.files import write_rows
 from ..operators.storage import Location
+from ..operators.strict_json import strict_value
 from ..operators.training.samples import whole_number
 from .options.looking import FILE_FORMATS, QueryOptions
 from .runtime.job import job
-
-# What a spreadsheet would run: one of these first, even after blanks. A number may have a sign.
-_FORMULA = re.compile(r"[\t\r\n]|[\s\0]*[-+=@\uff0d\uff0b\uff1d\uff20]")
-_NUMBER = re.compile(r"[-+]((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|inf|nan)", re.ASCII)
 
 
 def run_sql(selection: Selection, sql: str) -> pa.Table:
@@ -62,15 +53,15 @@ def query(options: QueryOptions) -> dict[str, Any]:
         batches = _limited(batches, options.limit, report)
         report["columns"] = schema.names
         if output is None:
-            report["rows"] = [_plain(row) for batch in batches for row in batch.to_pylist()]
+            report["rows"] = [strict_value(row) for batch in batches for row in batch.to_pylist()]
         elif isinstance(output, str | os.PathLike):
             assert target is not None
             target.remove_attempts()
             with target.writing() as path, path.open("wb") as file:
-                _write(file, str(format), schema, batches)
+                write_rows(file, str(format), schema, batches)
             report["output"] = str(target)
         else:
-            _write(output, str(format), schema, batches)
+            write_rows(output, str(format), schema, batches)
     return report
 
 
@@ -82,55 +73,3 @@ def _limited(batches: Iterator[pa.RecordBatch], limit: int | None, report: dict[
         if len(kept) < len(batch):
             report["truncated"] = True
             return
-
-
-def _write(file: IO[bytes], format: str, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
-    if format == "parquet":
-        with pq.ParquetWriter(file, schema, compression="zstd") as writer:
-            for batch in batches:
-                writer.write_batch(batch)
-    elif format == "csv":
-        file.write(_csv([schema.names]))
-        for batch in batches:
-            file.write(_csv(zip(*(column.to_pylist() for column in batch.columns), strict=True)))
-    else:
-        lines = (json.dumps(_plain(row)).encode() for batch in batches for row in batch.to_pylist())
-        if format == "jsonl":
-            for line in lines:
-                file.write(line + b"\n")
-        else:
-            file.write(b"[")
-            for number, line in enumerate(lines):
-                file.write((b",\n" if number else b"\n") + line)
-            file.write(b"\n]\n")
-
-
-def _csv(rows: Any) -> bytes:
-    lines: list[str] = []
-    # With its own line ending, the writer also quotes a lone carriage return, which would start a new row.
-    csv.writer(SimpleNamespace(write=lines.append)).writerows(map(_inert, row) for row in rows)
-    return "".join(line.removesuffix("\r\n") + "\n" for line in lines).encode()
-
-
-def _inert(cell: str | None) -> str | None:
-    """An apostrophe makes a spreadsheet show a cell as text."""
-    if cell and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
-        return "'" + cell
-    return cell
-
-
-def _plain(value: Any) -> Any:
-    """As strict JSON, which has no NaN or infinity."""
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if hasattr(value, "as_integer_ratio"):  # DuckDB sums integers as decimals.
-        return int(value) if value == int(value) else float(value)
-    return value.isoformat() if hasattr(value, "isoformat") else str(value)

@@ -46,7 +46,9 @@ def open(
 
     `cache` is a local folder that keeps up to `cache_size` of what is read. Processes and corpora may share one.
     """
-    disk_cache = None if cache is None else DiskCache.at(cache, cache_size)
+    disk_cache = None
+    if cache is not None:
+        disk_cache = DiskCache.at(cache, cache_size)
     return Corpus(Selection.open(url, version, storage_options, disk_cache))
 
 
@@ -76,9 +78,9 @@ class Corpus:
     def datasets(self) -> dict[str, Dataset]:
         """The datasets by name, in order. A view has those of its episodes."""
         index = self._selection.index
-        ids = (
-            index.datasets if self._selection.is_whole else set(self._selection.rows()["dataset"].unique().to_pylist())
-        )
+        ids = set(index.datasets)
+        if not self._selection.is_whole:
+            ids = set(self._selection.rows()["dataset"].unique().to_pylist())
         return {entry.name: Dataset(index, entry) for id, entry in index.datasets.items() if id in ids}
 
     @property
@@ -257,7 +259,9 @@ class Corpus:
             return Corpus(self._selection.take(which))
         if np.ndim(which) == 0:
             return self._selection.episode(operator.index(which))
-        places = np.asarray(which) if len(which) else np.empty(0, int)
+        if not len(which):
+            return Corpus(self._selection.take(np.empty(0, int)))
+        places = np.asarray(which)
         if places.dtype.kind in "UO":
             places = self._selection.places_of(np.array(which, object).tolist())  # Text arrays drop final NULs.
         return Corpus(self._selection.take(places))

@@ -65,7 +65,10 @@ class Dataset:
     def _space(self, key: str) -> gymnasium.Space[Any] | None:
         from .operators.model.spaces import space_from_plain
 
-        return space_from_plain(plain) if isinstance(plain := self.metadata.get(key), dict) else None
+        plain = self.metadata.get(key)
+        if not isinstance(plain, dict):
+            return None
+        return space_from_plain(plain)
 
     def make_env(
         self, env: UserCode | None = None, *, wrappers: Sequence[UserCode] | None = None, **kwargs: Any

@@ -29,11 +29,11 @@ def corpus_html(selection: Selection) -> str:
     episodes = [(e.id, e.num_steps, e.total_reward, e.success, e.instruction) for e in first]
     steps = sum(group["num_steps_sum"] for group in groups)
     totals = [counted(len(selection), "episode"), counted(steps, "step"), counted(len(groups), "dataset")]
-    return "".join(
-        [
-            heading_html(f"{index.store.root}@{index.snapshot.version}", totals),
-            table_html(("dataset", "episodes", "steps", "size", "mean return", "success"), datasets, len(groups)),
-            table_html(("episode", "steps", "return", "success", "instruction"), episodes, len(selection)),
-            columns_html(episode_data(first[0]), f"columns of {first[0].id}") if first else "",
-        ]
-    )
+    parts = [
+        heading_html(f"{index.store.root}@{index.snapshot.version}", totals),
+        table_html(("dataset", "episodes", "steps", "size", "mean return", "success"), datasets, len(groups)),
+        table_html(("episode", "steps", "return", "success", "instruction"), episodes, len(selection)),
+    ]
+    if first:
+        parts.append(columns_html(episode_data(first[0]), f"columns of {first[0].id}"))
+    return "".join(parts)

@@ -75,9 +75,9 @@ class Census:
             everywhere = f"on all {counted(tally.steps, 'step')}"
             if tally.is_constant:
                 yield Finding("constant-column", f"{name} has one value {everywhere}", dataset, column=name)
-            elif (
-                first := originals.setdefault((dataset, self._types[dataset, name].shape, tally.digest), name)
-            ) != name:
+                continue
+            first = originals.setdefault((dataset, self._types[dataset, name].shape, tally.digest), name)
+            if first != name:
                 yield Finding("duplicate-column", f"{name} equals {first} {everywhere}", dataset, column=name)
 
     def duplicate_episodes(self, episodes: pa.Table) -> Iterator[Finding]:
@@ -93,10 +93,12 @@ class Census:
 
 
 def extreme_lengths(episodes: pa.Table) -> Iterator[Finding]:
+    if not len(episodes):
+        return
     lengths = episodes["num_steps"].to_numpy()
     datasets = episodes["dataset"].combine_chunks().dictionary_encode().indices.to_numpy()
     order = np.argsort(datasets, kind="stable")
-    for places in np.split(order, np.flatnonzero(np.diff(datasets[order])) + 1) if len(order) else ():
+    for places in np.split(order, np.flatnonzero(np.diff(datasets[order])) + 1):
         median = np.median(lengths[places])
         for place in places[_is_extreme(lengths[places])].tolist():
             message = f"has {counted(int(lengths[place]), 'step')}, where the median is {median:,.0f}"

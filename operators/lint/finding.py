@@ -38,6 +38,8 @@ _SPOKEN_SPANS = 3
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """One thing that a rule found, in an episode or in a whole dataset."""
+
     rule: str
     message: str
     dataset: str
@@ -54,31 +56,48 @@ def spans_of(flags: Array) -> list[StepSpan]:
 
 
 def at_steps(rule: str, what: str, dataset: str, episode: str, column: str, spans: list[StepSpan]) -> Finding:
+    """A finding about some steps of one column, whose message names the first few."""
     count = sum(stop - start for start, stop in spans)
-    named = [f"{start}" if stop == start + 1 else f"{start}–{stop - 1}" for start, stop in spans[:_SPOKEN_SPANS]]
-    rest = f", … ({counted(count, 'step')} in all)" if len(spans) > _SPOKEN_SPANS else ""
-    message = f"{column} {what} at step{'s' * (count > 1)} {', '.join(named)}{rest}"
+    noun = "steps" if count > 1 else "step"
+    message = f"{column} {what} at {noun} {', '.join(map(_spoken, spans[:_SPOKEN_SPANS]))}"
+    if len(spans) > _SPOKEN_SPANS:
+        message += f", … ({counted(count, 'step')} in all)"
     return Finding(rule, message, dataset, episode, column, tuple(spans[:_LISTED_SPANS]))
 
 
+def _spoken(span: StepSpan) -> str:
+    start, stop = span
+    if stop == start + 1:
+        return str(start)
+    return f"{start}–{stop - 1}"
+
+
 def choose_rules(only: Iterable[str] | None = None, skip: Iterable[str] | None = None) -> frozenset[str]:
-    chosen, skipped = (set(_split(names)) for names in (only, skip))
-    if unknown := (chosen | skipped) - set(RULES):
+    chosen, skipped = _rule_names(only), _rule_names(skip)
+    unknown = (chosen | skipped) - set(RULES)
+    if unknown:
         raise UsageError(f"There is no lint rule {min(unknown)!r}. The rules are {', '.join(RULES)}.")
-    if not (rules := frozenset((chosen or set(RULES)) - skipped)):
+    rules = frozenset(chosen or RULES) - skipped
+    if not rules:
         raise UsageError("--skip leaves no rule to apply. Skip fewer.")
     return rules
 
 
-def _split(names: Iterable[str] | None) -> list[str]:
-    return [name.strip() for item in ([names] if isinstance(names, str) else names or ()) for name in item.split(",")]
+def _rule_names(given: Iterable[str] | None) -> set[str]:
+    if isinstance(given, str):
+        given = [given]
+    return {name.strip() for item in given or () for name in item.split(",")}
 
 
 def load_findings(report: Place | Mapping[str, Any], corpus: Location) -> list[Finding]:
     """The findings in a report about this corpus, or in the file that it was saved to."""
-    file = None if isinstance(report, Mapping) else Location.parse(report, corpus.options)
+    file = None
+    if not isinstance(report, Mapping):
+        file = Location.parse(report, corpus.options)
     try:
-        plain: Any = json.loads(file.read()) if file else report
+        plain: Any = report
+        if file:
+            plain = json.loads(file.read())
         about, findings = plain["corpus"], [_from_plain(finding) for finding in plain["findings"]]
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise UsageError(f"{file or 'That'} is not a lint report. Make one with `rollmill lint --output`.") from error
@@ -88,20 +107,22 @@ def load_findings(report: Place | Mapping[str, Any], corpus: Location) -> list[F
 
 
 def live_findings(findings: list[Finding], episodes: pa.Table) -> list[Finding]:
-    """Without those whose episode is not among `episodes`, or is the first copy left of an original that is not."""
+    """The findings that still hold for `episodes`. Where an original is gone, its first copy is no duplicate."""
     named = pa.array([id for finding in findings for id in (finding.episode, finding.original)], pa.string())
     live = {None, *named.filter(pc.is_in(named, episodes["id"].combine_chunks())).to_pylist()}
     kept, replaced = [], set()
     for finding in findings:
-        if finding.episode in live and (finding.original in live or finding.original in replaced):
+        if finding.episode not in live:
+            continue
+        if finding.original in live or finding.original in replaced:
             kept.append(finding)
-        elif finding.episode in live:
+        else:
             replaced.add(finding.original)
     return kept
 
 
 def _from_plain(plain: dict[str, Any]) -> Finding:
-    texts = [str(plain[name]) for name in ("rule", "message", "dataset")]
-    names = [None if plain[name] is None else str(plain[name]) for name in ("episode", "column", "original")]
+    fields = {name: str(plain[name]) for name in ("rule", "message", "dataset")}
+    fields |= {name: str(plain[name]) for name in ("episode", "column", "original") if plain[name] is not None}
     steps = tuple((int(start), int(stop)) for start, stop in plain["steps"])
-    return Finding(texts[0], texts[1], texts[2], names[0], names[1], steps, names[2])
+    return Finding(**fields, steps=steps)

@@ -40,8 +40,10 @@ def non_finite(block: Array) -> Array:
 
 
 def outside(block: Array, low: Array, high: Array) -> Array:
-    """Rounding to another float type may pass a bound by a hair, which does not count."""
-    slack = 1e-5 * np.nan_to_num(np.maximum(abs(low), abs(high)), posinf=1) if block.dtype.kind == "f" else 0
+    """Rows with a value beyond its bounds. Rounding to another float type may pass one by a hair."""
+    slack: Array | int = 0
+    if block.dtype.kind == "f":
+        slack = 1e-5 * np.nan_to_num(np.maximum(abs(low), abs(high)), posinf=1)
     return np.asarray(np.ma.filled((block < low - slack) | (block > high + slack), False).any(axis=1))
 
 

@@ -21,6 +21,8 @@ _TableScan: TypeAlias = Callable[[list[str]], Iterator[ColumnGetter]]
 
 
 class Database:
+    """Runs SQL over the `episodes` and `steps` of a selection, inside a `with` block."""
+
     def __init__(self, selection: Selection) -> None:
         self._scratch = ScratchFolder()  # Where large sorts and joins spill.
         self._connection = connect(temp_directory=str(self._scratch.path), preserve_insertion_order=True)
@@ -39,12 +41,15 @@ class Database:
     def run(self, sql: str, *, as_text: bool = False) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
         """A query's columns, and its rows as they are worked out. With `as_text`, each value as SQL spells it."""
         with self._explained():
-            if (result := self._connection.sql(sql) if sql.strip() else None) is None:
+            result = None
+            if sql.strip():
+                result = self._connection.sql(sql)
+            if result is None:
                 raise UsageError("Expected a query that gives rows, such as: SELECT * FROM episodes")
             names = _unique(result.columns)
-            reader = (result.project("CAST(COLUMNS(*) AS VARCHAR)") if as_text else result).to_arrow_reader(
-                _RESULT_ROWS
-            )
+            if as_text:
+                result = result.project("CAST(COLUMNS(*) AS VARCHAR)")
+            reader = result.to_arrow_reader(_RESULT_ROWS)
 
         def batches() -> Iterator[pa.RecordBatch]:
             with self._explained():
@@ -68,7 +73,7 @@ class Database:
 
 
 def _unique(names: list[str]) -> list[str]:
-    """A join may give two columns one name, which JSON objects and Parquet readers cannot keep apart."""
+    """The names with a number added to repeats, which a join may give and JSON objects cannot keep apart."""
     taken: list[str] = []
     for name in names:
         candidates = (name, *(f"{name}_{number}" for number in range(1, len(names) + 1)))
@@ -77,7 +82,7 @@ def _unique(names: list[str]) -> list[str]:
 
 
 class _LazyDataset(pyarrow.dataset.Dataset):  # type: ignore[misc]
-    """DuckDB tells an Arrow dataset which columns and rows it needs. A plain stream would have to read them all."""
+    """A table that reads only the columns and rows that DuckDB asks for. A plain stream would have to read them all."""
 
     def __init__(self, schema: pa.Schema, scan: _TableScan, failures: list[BaseException]) -> None:
         self._schema, self._scan, self._failures = schema, scan, failures
@@ -91,20 +96,24 @@ class _LazyDataset(pyarrow.dataset.Dataset):  # type: ignore[misc]
         return _Scanner(pa.RecordBatchReader.from_batches(schema, self._batches(schema.names, filter)))
 
     def _batches(self, names: list[str], condition: pa.compute.Expression | None) -> Iterator[pa.RecordBatch]:
-        tested = [] if condition is None else [name for name in self._schema.names if self._needs(condition, name)]
+        tested = []
+        if condition is not None:
+            tested = [name for name in self._schema.names if self._needs(condition, name)]
         try:
             for read in self._scan([*names, *tested]):
                 arrays = {name: read(name) for name in tested}
                 if tested and not len(pa.table(arrays).filter(condition)):
                     continue  # So a condition on the episode leaves the other episodes' files unread.
                 rows = pa.table(arrays | {name: read(name) for name in names if name not in arrays})
-                yield from (rows if condition is None else rows.filter(condition)).select(names).to_batches()
+                if condition is not None:
+                    rows = rows.filter(condition)
+                yield from rows.select(names).to_batches()
         except (Exception, KeyboardInterrupt) as error:
             self._failures.append(error)
             raise
 
     def _needs(self, condition: pa.compute.Expression, name: str) -> bool:
-        """An expression does not list its columns, but it fails without one."""
+        """Whether a condition uses a column. An expression does not list its columns, but it fails without one."""
         try:
             self._schema.empty_table().drop_columns(name).filter(condition)
         except pa.ArrowInvalid:
@@ -113,6 +122,8 @@ class _LazyDataset(pyarrow.dataset.Dataset):  # type: ignore[misc]
 
 
 class _Scanner:
+    """The one method of Arrow's scanner that DuckDB calls."""
+
     def __init__(self, reader: pa.RecordBatchReader) -> None:
         self._reader = reader
 

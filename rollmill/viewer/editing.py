@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from ..operators.corpus.index.schemas import PAIR_SIDES
 from ..operators.errors import RollmillError, UsageError
 from ..operators.training.pairs import Pairs
 from ..pipelines.editing.edit import Edit, edit
@@ -46,28 +47,37 @@ def vote(session: ViewerSession, query: Query) -> dict[str, float]:
         a, b, winner = (query.text(name) for name in ("a", "b", "winner"))
         if a == b or winner not in _VOTES:
             raise UsageError(f"Expected two different episodes and a winner out of {', '.join(_VOTES)}.")
-        added = _VOTES[winner]
-        if pair := _pair(session, a, b):
-            for_a, for_b = added if pair["episode"] == a else added[::-1]
-            changes.update_votes(pair["id"], ((pair["votes"] or 0) + for_a, (pair["votes_2"] or 0) + for_b))
+        added = dict(zip((a, b), _VOTES[winner], strict=True))
+        pair = _pair(session, a, b)
+        if pair:
+            first, second = (count + added[id] for id, count in _votes_by_episode(pair).items())
+            changes.update_votes(pair["id"], (first, second))
         else:
-            changes.add_pair(a, b, added)
+            changes.add_pair(a, b, _VOTES[winner])
     return votes(session, query)
 
 
 def votes(session: ViewerSession, query: Query) -> dict[str, float]:
     a, b = query.text("a"), query.text("b")
-    if (pair := _pair(session, a, b)) is None:
+    pair = _pair(session, a, b)
+    if pair is None:
         return {"a": 0, "b": 0}
-    return dict(zip("ab" if pair["episode"] == a else "ba", (pair["votes"] or 0, pair["votes_2"] or 0), strict=True))
+    counts = _votes_by_episode(pair)
+    return {"a": counts[a], "b": counts[b]}
+
+
+def _votes_by_episode(pair: dict[str, Any]) -> dict[str, float]:
+    return {pair["episode" + side]: pair["votes" + side] or 0 for side in PAIR_SIDES}
 
 
 def _pair(session: ViewerSession, a: str, b: str) -> dict[str, Any] | None:
+    """The pair of these two whole episodes, in either order."""
     selection = session.latest().selection
-    table, steps = Pairs(selection).table, {id: selection.find(id).num_steps for id in (a, b)}
+    table = Pairs(selection).table
+    steps = {id: selection.find(id).num_steps for id in (a, b)}
     pair: dict[str, Any]
     for pair in table.filter(pc.field("episode").isin([a, b]) & pc.field("episode_2").isin([a, b])).to_pylist():
-        spans = {pair["episode" + side]: pair["stop" + side] - pair["start" + side] for side in ("", "_2")}
+        spans = {pair["episode" + side]: pair["stop" + side] - pair["start" + side] for side in PAIR_SIDES}
         if spans == steps:
             return pair
     return None

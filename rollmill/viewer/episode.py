@@ -34,7 +34,8 @@ _LONGEST_TEXT = 20_000
 def describe(session: ViewerSession, query: Query) -> dict[str, Any]:
     view = session.latest()
     episode = view.selection.find(query.text("id"))
-    data, dataset = episode_data(episode), view.index.require_dataset(episode.dataset).record(view.index.store).metadata
+    data = episode_data(episode)
+    dataset = view.index.require_dataset(episode.dataset).record(view.index.store).metadata
     shown = cameras(data)
     columns = {name: as_column(column) for name, column in data.columns.items()}
     return {
@@ -53,9 +54,12 @@ def describe(session: ViewerSession, query: Query) -> dict[str, Any]:
     }
 
 
-def _as_text(value: Any) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}… ({len(text):,} characters in all)"
+def _as_text(value: object) -> str:
+    if not isinstance(value, str):
+        value = json.dumps(value, ensure_ascii=False)
+    if len(value) > _LONGEST_TEXT:
+        return f"{value[:_LONGEST_TEXT]}… ({len(value):,} characters in all)"
+    return value
 
 
 def _display(view: View, episode: Episode, name: str, column: Column) -> Display:
@@ -64,7 +68,10 @@ def _display(view: View, episode: Episode, name: str, column: Column) -> Display
 
 
 def _camera(name: str, rows: int, display: Display) -> dict[str, Any]:
-    return {"name": name, "rows": rows, **asdict(display), "colours": DEPTH_COLOURS if display.kind == DEPTH else None}
+    camera = {"name": name, "rows": rows, **asdict(display), "colours": None}
+    if display.kind == DEPTH:
+        camera["colours"] = DEPTH_COLOURS
+    return camera
 
 
 def _can_plot(column: Column) -> bool:
@@ -74,27 +81,35 @@ def _can_plot(column: Column) -> bool:
 
 
 def _plot(name: str, column: Column, dataset: dict[str, Any]) -> dict[str, Any]:
-    size = math.prod(column.type.shape or ())
-    return {
-        "name": name,
-        "type": str(column.type),
-        "size": size,
-        "labels": _labels(name, column.type.shape or (), dataset.get("features"))[:_MOST_LINES],
-        "kind": "text" if column.type.dtype == TEXT else "lines" if column.type.numpy_dtype.kind == "f" else "steps",
-    }
-
-
-def _labels(name: str, shape: tuple[int, ...], features: Any) -> list[str]:
-    """LeRobot names a vector's values: in a list, a list of one list, or a dict of one list."""
+    shape = column.type.shape or ()
     size = math.prod(shape)
-    for feature in features.values() if isinstance(features, dict) else ():
-        if isinstance(feature, dict) and feature.get("column") == name:
-            names = feature.get("names")
-            nested = list(names.values()) if isinstance(names, dict) else names if isinstance(names, list) else []
-            for candidate in (nested, *nested[:1]):
-                if isinstance(candidate, list) and len(candidate) == size and all(type(n) is str for n in candidate):
-                    return candidate
-    return [f"[{','.join(map(str, index))}]" for index in islice(np.ndindex(shape or (1,)), _MOST_LINES)]
+    labels = _stated_names(name, size, dataset.get("features"))
+    if not labels:
+        labels = [f"[{','.join(map(str, index))}]" for index in islice(np.ndindex(shape or (1,)), _MOST_LINES)]
+    kind = "steps"
+    if column.type.dtype == TEXT:
+        kind = "text"
+    elif column.type.numpy_dtype.kind == "f":
+        kind = "lines"
+    return {"name": name, "type": str(column.type), "size": size, "labels": labels[:_MOST_LINES], "kind": kind}
+
+
+def _stated_names(column: str, size: int, features: object) -> list[str]:
+    """LeRobot's names for a vector's values, which it gives in a list, a list of one list, or a dict of one list."""
+    if not isinstance(features, dict):
+        return []
+    for feature in features.values():
+        if not isinstance(feature, dict) or feature.get("column") != column:
+            continue
+        names = feature.get("names")
+        if isinstance(names, dict):
+            names = list(names.values())
+        if not isinstance(names, list):
+            continue
+        for candidate in (names, *names[:1]):
+            if isinstance(candidate, list) and len(candidate) == size and all(type(n) is str for n in candidate):
+                return candidate
+    return []
 
 
 def findings(session: ViewerSession, query: Query) -> list[dict[str, Any]]:
@@ -110,7 +125,8 @@ def findings(session: ViewerSession, query: Query) -> list[dict[str, Any]]:
 
 def series(session: ViewerSession, query: Query) -> dict[str, Any]:
     """A column's lines, or its one `row`. A long column gives the least and the greatest of every `stride` rows."""
-    episode, name = session.view.selection.find(query.text("id")), query.text("column")
+    episode = session.view.selection.find(query.text("id"))
+    name = query.text("column")
     column = as_column(episode_data(episode).columns.get(name, np.empty(0)))
     if not _can_plot(column):
         raise NotFoundError(f"Episode {episode.id!r} has no column {name!r} to plot.")
@@ -118,7 +134,9 @@ def series(session: ViewerSession, query: Query) -> dict[str, Any]:
     if "row" in query:
         row = min(query.number("row"), rows - 1)
         column = column.slice(row, row + 1)
-    stride = 1 if len(column) <= _MOST_POINTS else -(-2 * len(column) // _MOST_POINTS)
+    stride = 1
+    if len(column) > _MOST_POINTS:
+        stride = math.ceil(2 * len(column) / _MOST_POINTS)
     lines: list[list[Any]] = [[] for _ in range(min(math.prod(column.type.shape or ()), _MOST_LINES))]
     for start, stop in column.spans(stride):
         block = np.asanyarray(column.read(start, stop)).reshape(stop - start, -1)[:, :_MOST_LINES]
@@ -128,7 +146,7 @@ def series(session: ViewerSession, query: Query) -> dict[str, Any]:
 
 
 def _points(block: Array, stride: int) -> list[list[Any]]:
-    """A gap is None. JSON has no NaN or infinity, so those go as JavaScript spells them."""
+    """A block's lines. A gap is None, and NaN and infinity, which JSON lacks, go as JavaScript spells them."""
     if block.dtype.kind == "U":
         return [[text and text[:_LONGEST_TEXT] for text in block[::stride, 0].tolist()]]
     numbers = block.astype(np.float64)
@@ -141,16 +159,22 @@ def _points(block: Array, stride: int) -> list[list[Any]]:
 
 def frames(session: ViewerSession, query: Query) -> bytes:
     """Picture files end to end, each after its size in four bytes."""
-    view, name = session.view, query.text("column")
+    view = session.view
+    name = query.text("column")
     episode = view.selection.find(query.text("id"))
-    if (column := cameras(episode_data(episode)).get(name)) is None:
+    column = cameras(episode_data(episode)).get(name)
+    if column is None:
         raise NotFoundError(f"Episode {episode.id!r} has no camera {name!r}.")
-    display, start = _display(view, episode, name, column), query.number("start")
+    display = _display(view, episode, name, column)
+    start = query.number("start")
     rows = episode.read(name, start, start + min(query.number("count", 1), _MOST_FRAMES))
-    stride = -(-max(display.height, display.width) // _LARGEST_SIDE)
+    stride = math.ceil(max(display.height, display.width) / _LARGEST_SIDE)
     is_exact = display.height * display.width <= _LARGEST_EXACT_PICTURE or display.kind == LABELS
     files = []
     for row in range(len(rows)):
         pixels = np.ascontiguousarray(display.to_rgb(rows[row : row + 1])[0, ::stride, ::stride])
-        files.append(imagecodecs.png_encode(pixels, level=1) if is_exact else simplejpeg.encode_jpeg(pixels, 90))
+        if is_exact:
+            files.append(imagecodecs.png_encode(pixels, level=1))
+        else:
+            files.append(simplejpeg.encode_jpeg(pixels, 90))
     return b"".join(len(file).to_bytes(4, "little") + bytes(file) for file in files)

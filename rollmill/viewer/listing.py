@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 from collections import Counter
 from dataclasses import asdict
@@ -26,9 +27,12 @@ _LONGEST_INSTRUCTION = 300
 
 def places(view: View, query: Query) -> Array:
     """The episodes that a query lists, in its order."""
-    filters, sort = tuple(query.text(name, "").strip() for name in _FILTERS), query.text("sort", "")
+    filters = tuple(query.text(name, "").strip() for name in _FILTERS)
+    sort = query.text("sort", "")
     chosen = view.remember(filters, lambda: _filtered(view.table, *filters))
-    return view.remember((filters, sort), lambda: _sorted(view.table, chosen, sort)) if sort else chosen
+    if not sort:
+        return chosen
+    return view.remember((filters, sort), lambda: _sorted(view.table, chosen, sort))
 
 
 def _filtered(table: pa.Table, where: str, search: str, dataset: str, outcome: str) -> Array:
@@ -50,11 +54,12 @@ def _sorted(table: pa.Table, chosen: Array, sort: str) -> Array:
     if name == "id":  # The corpus's own order has demo_2 before demo_10.
         return chosen[::-1] if is_descending else chosen
     values = table[name].take(chosen).combine_chunks()
-    return np.asarray(chosen[pc.array_sort_indices(values, "descending" if is_descending else "ascending").to_numpy()])
+    order = "descending" if is_descending else "ascending"
+    return np.asarray(chosen[pc.array_sort_indices(values, order).to_numpy()])
 
 
 def _page_of(total: int, query: Query) -> tuple[slice, dict[str, int]]:
-    pages = max(1, -(-total // PAGE_SIZE))
+    pages = max(1, math.ceil(total / PAGE_SIZE))
     number = min(max(query.number("page", 1), 1), pages)
     return slice((number - 1) * PAGE_SIZE, number * PAGE_SIZE), {"total": total, "page": number, "pages": pages}
 
@@ -77,33 +82,48 @@ def page(session: ViewerSession, query: Query) -> dict[str, Any]:
 
 def neighbours(view: View, query: Query, id: str) -> dict[str, Any] | None:
     """Where an episode is in the query's list."""
-    listed, ids = places(view, query), view.table["id"]
-    for at in np.flatnonzero(listed == pc.index(ids, id).as_py()).tolist():
-        before, after = (ids[listed[n]].as_py() if 0 <= n < len(listed) else None for n in (at - 1, at + 1))
-        return {"number": at + 1, "total": len(listed), "page": at // PAGE_SIZE + 1, "previous": before, "next": after}
-    return None
+    listed = places(view, query)
+    ids = view.table["id"]
+    found = np.flatnonzero(listed == pc.index(ids, id).as_py())
+    if not len(found):
+        return None
+    at = int(found[0])
+    position = {"number": at + 1, "total": len(listed), "page": at // PAGE_SIZE + 1, "previous": None, "next": None}
+    if at > 0:
+        position["previous"] = ids[listed[at - 1]].as_py()
+    if at + 1 < len(listed):
+        position["next"] = ids[listed[at + 1]].as_py()
+    return position
 
 
 def random_pair(session: ViewerSession, query: Query) -> dict[str, str] | None:
     """Two listed episodes, or a rival for `a`. Where it can, it keeps to one dataset and one instruction."""
     view = session.latest()
-    table, rivals = view.table, places(view, query)
+    table = view.table
+    rivals = places(view, query)
     rivals = rivals[table["num_steps"].to_numpy()[rivals] > 0]  # A pair's side needs a step.
     if not len(rivals):
         return None
-    first = int(random.choice(view.selection.places_of([query.text("a")]) if "a" in query else rivals))
-    if not len(rivals := rivals[rivals != first]):
+    first = int(random.choice(rivals))
+    if "a" in query:
+        first = int(view.selection.places_of([query.text("a")])[0])
+    rivals = rivals[rivals != first]
+    if not len(rivals):
         return None
     for name in ("dataset", "instruction"):
         alike = rivals[pc.equal(table[name], table[name][first]).fill_null(False).to_numpy()[rivals]]
-        rivals = alike if len(alike) else rivals
+        if len(alike):
+            rivals = alike
     return {"a": table["id"][first].as_py(), "b": table["id"][int(random.choice(rivals))].as_py()}
 
 
 def findings(session: ViewerSession, query: Query) -> dict[str, Any]:
     state = {"running": session.is_linting, "error": session.lint_error, "scanned": session.findings is not None}
-    view, known = session.latest(), session.findings
-    current = view.remember(known, lambda: live_findings(known.all, view.table)) if known else []
+    view = session.latest()
+    known = session.findings
+    current = []
+    if known:
+        current = view.remember(known, lambda: live_findings(known.all, view.table))
     counts = Counter(finding.rule for finding in current)
     listed = [finding for finding in current if query.get("rule", finding.rule) == finding.rule]
     part, paging = _page_of(len(listed), query)

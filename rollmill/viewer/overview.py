@@ -38,8 +38,9 @@ def overview(session: ViewerSession, query: Query) -> dict[str, Any]:
 def runs(session: ViewerSession, query: Query) -> list[dict[str, Any]]:
     view = session.latest()
     known: list[dict[str, Any]] = view.remember("runs", lambda: describe_runs(view.index)["runs"])
-    is_running = any(run["state"] == "running" for run in known)  # Only then does the passing of time change them.
-    return describe_runs(view.index)["runs"] if is_running else known
+    if any(run["state"] == "running" for run in known):  # Only then does the passing of time change them.
+        known = describe_runs(view.index)["runs"]
+    return known
 
 
 def _figures(view: View) -> dict[str, Any]:
@@ -60,6 +61,17 @@ def _figures(view: View) -> dict[str, Any]:
     }
 
 
+def _bin_width(low: float, high: float, is_whole: bool) -> float:
+    """1, 2 or 5 times a power of ten."""
+    rough = abs(high) / 100 or 1
+    if high > low:
+        rough = max((high - low) / _BINS, abs(high) * 1e-6, 1e-12)
+    if is_whole:
+        rough = max(rough, 1)
+    unit = 10.0 ** math.floor(math.log10(rough))
+    return next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
+
+
 def _histogram(column: pa.ChunkedArray) -> dict[str, Any] | None:
     """Bins of a round width, each from its edge to before the next."""
     values = column.drop_null().to_numpy()
@@ -68,10 +80,7 @@ def _histogram(column: pa.ChunkedArray) -> dict[str, Any] | None:
         return None
     low, high = float(values.min()), float(values.max())
     is_whole = bool((values == np.floor(values)).all())
-    rough = max((high - low) / _BINS, abs(high) * 1e-6, 1e-12) if high > low else abs(high) / 100 or 1
-    rough = max(rough, 1) if is_whole else rough
-    unit = 10.0 ** math.floor(math.log10(rough))
-    width = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
+    width = _bin_width(low, high, is_whole)
     first, last = math.floor(low / width) - 1, math.floor(high / width) + 1
     edges = np.array([float(f"{number * width:.12g}") for number in range(first, last + 2)])
     counts = np.histogram(values, edges)[0]

@@ -68,7 +68,7 @@ _LARGEST_BODY = 65_536
 
 
 class Viewer(socketserver.ThreadingTCPServer):
-    """Listens once it is made. A `with` block serves from a thread."""
+    """The server of one corpus's pages. It listens once it is made, and a `with` block serves from a thread."""
 
     allow_reuse_address = daemon_threads = True
     request_queue_size = 64
@@ -83,7 +83,10 @@ class Viewer(socketserver.ThreadingTCPServer):
         storage_options: StorageOptions | None = None,
     ) -> None:
         self.session = ViewerSession(url, edit, findings, storage_options)
-        for candidate in (DEFAULT_PORT, 0) if port is None else (port,):
+        candidates = [DEFAULT_PORT, 0]
+        if port is not None:
+            candidates = [port]
+        for candidate in candidates:
             try:
                 super().__init__(("127.0.0.1", candidate), _Handler)
                 break
@@ -119,11 +122,13 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         _, _, path, query, _ = urlsplit(self.path)
         files = {f"/static/{file.name}": file for file in _STATIC.iterdir() if file.suffix in _TYPES}
+        files |= dict.fromkeys(_PAGES, _STATIC / "index.html")
         if not self._is_trusted(is_page=path in _PAGES):
             self._refuse(HTTPStatus.FORBIDDEN, f"The viewer answers only its own page, at {self.server.url}.")
         elif path in _READS:
             self._answer(_READS[path], Query(parse_qsl(query)))
-        elif file := _STATIC / "index.html" if path in _PAGES else files.get(path):
+        elif path in files:
+            file = files[path]
             self._send(HTTPStatus.OK, f"{_TYPES[file.suffix]}; charset=utf-8", file.read_bytes())
         else:
             self._refuse(HTTPStatus.NOT_FOUND, f"There is nothing here. Start at {self.server.url}.")
@@ -145,7 +150,7 @@ class _Handler(BaseHTTPRequestHandler):
         return self._answer(_ACTIONS[self.path], query)
 
     def _is_trusted(self, *, is_page: bool = False) -> bool:
-        """A link from elsewhere may open a page, which holds no data itself."""
+        """Whether the request is from our own page. A link from elsewhere may open a page, which holds no data."""
         host, origin = self.headers.get("Host", ""), self.headers.get("Origin")
         is_ours = self.headers.get("Sec-Fetch-Site", "none") in ("same-origin", "none")
         return bool(_LOOPBACK.fullmatch(host)) and origin in (None, f"http://{host}") and (is_ours or is_page)
@@ -167,8 +172,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, status: HTTPStatus, type: str, body: bytes) -> None:
         self.send_response(status)
-        closing = {"Connection": "close"} if self.close_connection else {}
-        for name, value in (_HEADERS | closing | {"Content-Type": type, "Content-Length": str(len(body))}).items():
+        headers = _HEADERS | {"Content-Type": type, "Content-Length": str(len(body))}
+        if self.close_connection:
+            headers["Connection"] = "close"
+        for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)

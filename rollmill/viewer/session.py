@@ -26,7 +26,8 @@ class Query(dict[str, Any]):
     """A request's parameters."""
 
     def text(self, name: str, default: str | None = None) -> str:
-        if not isinstance(value := self.get(name, default), str):
+        value = self.get(name, default)
+        if not isinstance(value, str):
             raise UsageError(f"Expected text for {name!r}, found {value!r:.80}.")
         return value
 
@@ -59,6 +60,8 @@ class View:
 
 
 class LintFindings:
+    """One scan's findings, also by episode."""
+
     def __init__(self, findings: list[Finding]) -> None:
         self.all = findings
         self.by_episode: dict[str, list[Finding]] = defaultdict(list)
@@ -68,6 +71,8 @@ class LintFindings:
 
 
 class ViewerSession:
+    """What all requests to one viewer share."""
+
     def __init__(self, url: Place, editable: bool, findings: Place | None, options: StorageOptions | None) -> None:
         if editable:
             history.store_for_writing(url, options)  # Refuses a snapshot.
@@ -75,7 +80,9 @@ class ViewerSession:
         self.is_pinned = history.parse_address(url, options)[1] is not None
         self.view = View(Selection.open(url, options=options).index)
         self._root = self.view.index.store.root
-        self.findings = None if findings is None else LintFindings(load_findings(findings, self._root))
+        self.findings: LintFindings | None = None
+        if findings is not None:
+            self.findings = LintFindings(load_findings(findings, self._root))
         self.is_linting = False
         self.lint_error: str | None = None
         self.edit_lock = threading.Lock()
@@ -83,9 +90,12 @@ class ViewerSession:
 
     def latest(self) -> View:
         """The newest snapshot, unless the address names one. Pages ask for it, and frames keep to `view`."""
+        if self.is_pinned:
+            return self.view
         with self._lock:
             index = self.view.index
-            if not self.is_pinned and (snapshot := history.latest(index.store, index.snapshot)) is not index.snapshot:
+            snapshot = history.latest(index.store, index.snapshot)
+            if snapshot is not index.snapshot:
                 self.view = View(Index(history.pin(index.store, snapshot.version), snapshot))
             return self.view
 

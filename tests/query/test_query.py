@@ -151,3 +151,13 @@ def test_the_command_prints_a_table_csv_or_json(url):
     assert os.read(screen, 1000).splitlines() == [b"step,instruction", rb"0,red\x1b[31m"]
     os.close(screen)
     os.close(terminal)
+
+
+@pytest.mark.parametrize("separator", ";\t")
+def test_a_spreadsheet_that_splits_at_other_separators_finds_no_formula(url, tmp_path, separator):
+    write(url, "a", {"action": [0], "info/text": [f"lift{separator}=1+1"]})
+
+    rollmill.query(url, 'SELECT "info/text" FROM steps', output=tmp_path / "out.csv")
+
+    with (tmp_path / "out.csv").open(newline="") as file:
+        assert list(csv.reader(file, delimiter=separator)) == [["info/text"], [f"lift{separator}=1+1"]]
