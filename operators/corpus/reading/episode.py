@@ -16,14 +16,15 @@ from ...model.schema import is_under
 from ...options import Place, StorageOptions
 from ...storage import Location
 from ..index.index import Index
-from ..shards.reader import ShardReader
+from .locator import column_lengths, large_metadata, locate
 
 
 class Episode:
     """An episode's index entry, and its columns, which are read on demand."""
 
     def __init__(self, index: Index, row: dict[str, Any]) -> None:
-        self._index, self._row = index, row
+        self._index = index
+        self._row = row
         self.dataset: str = index.datasets[row["dataset"]].name
         self.key: str = row["key"]
         self.id = f"{self.dataset}/{self.key}"
@@ -43,19 +44,16 @@ class Episode:
 
         return episode_html(self.id, episode_data(self), self.total_reward)
 
-    @property
-    def _reader(self) -> ShardReader:
-        return ShardReader.of(self._index.store, self._index.shard(self._row["shard"]))
-
     @cached_property
     def _lengths(self) -> dict[str, int]:
-        return self._reader.lengths(self._row["slot"])
+        return column_lengths(self._index, self._row)
 
     @property
     def metadata(self) -> dict[str, Any]:
         metadata: dict[str, Any] = json.loads(self._row["metadata"] or "{}")
-        if keys := self._row["shard_metadata"]:
-            large = self._reader.metadata(self._row["slot"])
+        keys = self._row["shard_metadata"]
+        if keys:
+            large = large_metadata(self._index, self._row)
             metadata |= {key: large[key] for key in keys}
         return metadata
 
@@ -105,10 +103,13 @@ class Episode:
 
     def _column(self, name: str) -> Column:
         if name not in self._lengths:
+            hint = f"It has {', '.join(self._lengths) or 'none'}."
             near = difflib.get_close_matches(name, self._lengths, 1)
-            hint = f"Did you mean {near[0]!r}?" if near else f"It has {', '.join(self._lengths) or 'none'}."
+            if near:
+                hint = f"Did you mean {near[0]!r}?"
             raise NotFoundError(f"Episode {self.id!r} has no column {name!r}. {hint}")
-        return self._reader.column(self._row["slot"], name)
+        reader, slot = locate(self._index, self._row, name)
+        return reader.column(slot, name)
 
 
 def episode_data(episode: Episode) -> EpisodeData:
