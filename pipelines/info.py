@@ -1,7 +1,6 @@
 """`info`: what a corpus holds."""
 
 from collections import Counter, defaultdict
-from typing import Any
 
 from ..operators.corpus.index.index import Index
 from ..operators.corpus.index.schemas import EPISODES, LIVE, PAIRS, SHARDS
@@ -10,16 +9,34 @@ from ..operators.corpus.reading.selection import Selection
 from ..operators.corpus.shards.description import ColumnStorage, Shard
 from ..operators.corpus.writing.replacement import count_outdated
 from .options.looking import InfoOptions
+from .reports.looking import DatasetInfo, InfoReport
 from .runtime.job import job
 
 
 @job(InfoOptions)
-def info(options: InfoOptions) -> dict[str, Any]:
+def info(options: InfoOptions) -> InfoReport:
     """Totals, and each dataset's columns with their types, codecs and stored sizes. It reads only the index."""
     return describe_corpus(Selection.open(options.url, options=options.storage_options).index)
 
 
-def describe_corpus(index: Index) -> dict[str, Any]:
+def describe_corpus(index: Index) -> InfoReport:
+    return {
+        "status": "done",
+        "corpus": str(index.store.root),
+        "version": index.snapshot.version,
+        "format_version": FORMAT_VERSION,
+        "episodes": index.total("episodes"),
+        "steps": index.total("steps"),
+        "shards": index.count(SHARDS),
+        "bytes": index.total("bytes", SHARDS),
+        "pairs": index.count(PAIRS),
+        "layout": index.snapshot.layout,
+        "capacity": index.snapshot.capacity,
+        "datasets": _describe_datasets(index),
+    }
+
+
+def _describe_datasets(index: Index) -> list[DatasetInfo]:
     totals: dict[int, Counter[str]] = defaultdict(Counter)
     states: dict[int, Counter[str]] = defaultdict(Counter)
     for rows in index.table(EPISODES).scan():
@@ -39,11 +56,14 @@ def describe_corpus(index: Index) -> dict[str, Any]:
             columns[row["dataset"]][name, column.storage] += column.bytes
 
     outdated = count_outdated(index)
-    datasets = [
+    return [
         {
             "name": entry.name,
             "source": entry.source,
-            **{name: totals[id][name] for name in ("episodes", "steps", "shards", "bytes")},
+            "episodes": totals[id]["episodes"],
+            "steps": totals[id]["steps"],
+            "shards": totals[id]["shards"],
+            "bytes": totals[id]["bytes"],
             "not_live": dict(states[id]),
             "outdated": outdated[entry.name],
             "columns": [
@@ -52,16 +72,3 @@ def describe_corpus(index: Index) -> dict[str, Any]:
         }
         for id, entry in index.datasets.items()
     ]
-    return {
-        "corpus": str(index.store.root),
-        "version": index.snapshot.version,
-        "format_version": FORMAT_VERSION,
-        "episodes": index.total("episodes"),
-        "steps": index.total("steps"),
-        "shards": index.count(SHARDS),
-        "bytes": index.total("bytes", SHARDS),
-        "pairs": index.count(PAIRS),
-        "layout": index.snapshot.layout,
-        "capacity": index.snapshot.capacity,
-        "datasets": datasets,
-    }

@@ -5,9 +5,8 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +20,7 @@ from ..operators.lint.finding import RULES, Finding, choose_rules
 from ..operators.lint.scan import Expectations, scan_episode
 from ..operators.storage import Location
 from .options.checking import LintOptions
+from .reports.checking import LintFinding, LintReport
 from .runtime import RunOptions, Runtime, should_stop, status_of
 from .runtime.job import job
 
@@ -39,36 +39,41 @@ class _LintPiece:
 
 
 @dataclass
-class _Result:
+class _Scanned:
+    """What the scan of some episodes gave."""
+
     episodes: int = 0
     findings: list[Finding] = field(default_factory=list)
     census: Census = field(default_factory=Census)
 
 
 @job(LintOptions)
-def lint(options: LintOptions) -> dict[str, Any]:
+def lint(options: LintOptions) -> LintReport:
     """Scan a snapshot with all rules, or only `rules`, except `skip`. The report is also saved to `output`."""
     chosen = choose_rules(options.rules, options.skip)
     selection = Selection.open(options.url, options=options.storage_options).where(options.where)
-    file = None if options.output is None else Location.parse(options.output, options.storage_options)
-    if file and (info := file.info()) and info.is_folder:
-        raise UsageError(f"{file} is a folder. Give --output a file's name, such as findings.json.")
+    file = None
+    if options.output is not None:
+        file = Location.parse(options.output, options.storage_options)
+        info = file.info()
+        if info and info.is_folder:
+            raise UsageError(f"{file} is a folder. Give --output a file's name, such as findings.json.")
     report = lint_selection(selection, chosen, options)
     if file:
         file.write(json.dumps(report).encode())
     return report
 
 
-def lint_selection(selection: Selection, rules: frozenset[str], options: RunOptions) -> dict[str, Any]:
+def lint_selection(selection: Selection, rules: frozenset[str], options: RunOptions) -> LintReport:
     costs = selection.rows()["bytes"].to_numpy() / _BYTES_PER_SECOND + _SECONDS_PER_EPISODE
-    total = _Result()
+    total = _Scanned()
 
     def pieces() -> Iterator[_LintPiece]:
         starts = np.flatnonzero(np.diff(np.cumsum(costs) // _PIECE_SECONDS, prepend=-1)).tolist()
         for start, stop in zip(starts, [*starts[1:], len(costs)], strict=True):
             yield _LintPiece(start, selection.take(slice(start, stop)))
 
-    def receive(piece: _LintPiece, result: _Result) -> int:
+    def receive(piece: _LintPiece, result: _Scanned) -> int:
         total.episodes += result.episodes
         total.findings += result.findings
         total.census.merge(result.census)
@@ -77,13 +82,8 @@ def lint_selection(selection: Selection, rules: frozenset[str], options: RunOpti
     with Runtime("lint", options) as runtime:
         runtime.require(reads=[selection.index.store.root])
         runtime.run(partial(_scan, rules), pieces(), receive, total=len(costs), seconds=costs.sum())
-        episodes, is_whole = selection.table(), total.episodes == len(costs)
-        scanned = [*total.findings, *total.census.duplicate_episodes(episodes)]
-        found = list(fold(scanned, total.census.episodes, episodes))
-        found += fold(extreme_lengths(episodes), Counter(episodes["dataset"].to_pylist()), episodes)
-        if is_whole:  # Otherwise the rest could still differ.
-            found += total.census.column_findings()
-        found = _in_order([finding for finding in found if finding.rule in rules], episodes)
+        is_whole = total.episodes == len(costs)
+        found = _conclude(total, selection.table(), rules, is_whole)
         counts = Counter(finding.rule for finding in found)
         return runtime.finish(
             {
@@ -94,13 +94,15 @@ def lint_selection(selection: Selection, rules: frozenset[str], options: RunOpti
                 "remaining": len(costs) - total.episodes,
                 "flagged": len({finding.episode for finding in found} - {None}),
                 "counts": {rule: counts[rule] for rule in RULES if rule in counts},
-                "findings": [asdict(finding) | {"steps": list(map(list, finding.steps))} for finding in found],
+                "findings": [_describe(finding) for finding in found],
+                **runtime.usage(),
             }
         )
 
 
-def _scan(rules: frozenset[str], piece: _LintPiece) -> _Result:
-    result, expectations = _Result(), cache(partial(Expectations.of, piece.episodes.index, rules=rules))
+def _scan(rules: frozenset[str], piece: _LintPiece) -> _Scanned:
+    result = _Scanned()
+    expectations = cache(partial(Expectations.of, piece.episodes.index, rules=rules))
     for place, episode in enumerate(piece.episodes, piece.first):
         if should_stop():
             break
@@ -109,6 +111,28 @@ def _scan(rules: frozenset[str], piece: _LintPiece) -> _Result:
         result.findings += scan.findings
         result.census.add(place, episode.dataset, episode.num_steps, scan)
     return result
+
+
+def _conclude(scanned: _Scanned, episodes: pa.Table, rules: frozenset[str], is_whole: bool) -> list[Finding]:
+    """The findings of the scan, with those that show only across episodes."""
+    census = scanned.census
+    found = list(fold([*scanned.findings, *census.duplicate_episodes(episodes)], census.episodes, episodes))
+    found += fold(extreme_lengths(episodes), Counter(episodes["dataset"].to_pylist()), episodes)
+    if is_whole:  # Otherwise the rest could still differ.
+        found += census.column_findings()
+    return _in_order([finding for finding in found if finding.rule in rules], episodes)
+
+
+def _describe(finding: Finding) -> LintFinding:
+    return {
+        "rule": finding.rule,
+        "message": finding.message,
+        "dataset": finding.dataset,
+        "episode": finding.episode,
+        "column": finding.column,
+        "steps": [list(span) for span in finding.steps],
+        "original": finding.original,
+    }
 
 
 def _in_order(findings: list[Finding], episodes: pa.Table) -> list[Finding]:

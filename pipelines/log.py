@@ -1,7 +1,6 @@
 """`log`: the commits of a corpus."""
 
 import datetime
-from typing import Any
 
 from ..operators.corpus.index import history
 from ..operators.corpus.index.index import Index
@@ -9,18 +8,19 @@ from ..operators.corpus.reading.selection import Selection
 from ..operators.errors import UsageError
 from ..operators.storage.location import in_parallel
 from .options.maintaining import LogOptions
+from .reports.maintaining import LoggedCommit, LogReport
 from .runtime.job import job
 
 
 @job(LogOptions)
-def log(options: LogOptions) -> dict[str, Any]:
+def log(options: LogOptions) -> LogReport:
     """The latest `limit` commits, newest first, each with its present tags and whether it has expired."""
     if options.limit is not None and options.limit < 0:
         raise UsageError(f"Expected a limit of 0 commits or more, found {options.limit}.")
     newest = Selection.open(options.url, options=options.storage_options).index
     present = history.latest(newest.store, newest.snapshot)
 
-    def describe(version: int) -> dict[str, Any]:
+    def describe(version: int) -> LoggedCommit:
         snapshot = history.load(newest.store, version)
         time = datetime.datetime.fromtimestamp(snapshot.committed_at / 1e6, datetime.UTC)
         return {
@@ -34,4 +34,9 @@ def log(options: LogOptions) -> dict[str, Any]:
         }
 
     versions = range(newest.snapshot.version, -1, -1)[: options.limit]
-    return {"version": newest.snapshot.version, "tags": present.tags, "commits": in_parallel(describe, versions)}
+    return {
+        "status": "done",
+        "version": newest.snapshot.version,
+        "tags": present.tags,
+        "commits": in_parallel(describe, versions),
+    }

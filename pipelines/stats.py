@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from ..operators.model.columns import Array
 from ..operators.model.schema import ColumnType
 from ..operators.training.statistics import QUANTILES, Statistics, Summary, check_quantiles, numeric_types, summarise
 from .options.looking import StatsOptions
+from .reports.looking import StatsReport
 from .runtime import RunOptions, Runtime, status_of
 from .runtime.job import job
 
@@ -25,19 +25,23 @@ _SECONDS_WORTH_PROGRESS = 3
 
 
 @job(StatsOptions)
-def stats(options: StatsOptions) -> dict[str, Any]:
+def stats(options: StatsOptions) -> StatsReport:
     """Count, min, max, mean, std and quantiles of some columns; by default, of all that the episodes share."""
     selection = Selection.open(options.url, options=options.storage_options).where(options.where)
     placements = Placements.with_steps(selection)
-    shared = list(filter(placements.shared_type, placements.numeric()))
-    types = numeric_types(placements, shared if options.columns is None else options.columns)
+    columns, quantiles = options.columns, options.quantiles
+    if columns is None:
+        columns = list(filter(placements.shared_type, placements.numeric()))
+    if quantiles is None:
+        quantiles = QUANTILES
+    types = numeric_types(placements, columns)
     left_out = {
-        name: f"it is {type}" if (type := placements.shared_type(name)) else f"it is {placements.difference(name)}"
+        name: f"it is {placements.shared_type(name) or placements.difference(name)}"
         for name in placements.matching(options.columns)
         if name not in types
     }
     with Runtime("stats", options) as runtime:
-        found, covered = _run(runtime, placements, types, QUANTILES if options.quantiles is None else options.quantiles)
+        found, covered = _run(runtime, placements, types, quantiles)
         return runtime.finish(
             {
                 "status": status_of(remaining=len(placements) - covered),
@@ -46,6 +50,7 @@ def stats(options: StatsOptions) -> dict[str, Any]:
                 "steps": int(placements.num_steps[:covered].sum()),
                 "columns": {name: statistics.to_plain() for name, statistics in found.items()},
                 "left_out": left_out,
+                **runtime.usage(),
             }
         )
 
@@ -63,7 +68,7 @@ def statistics_of(
 def _run(
     runtime: Runtime, placements: Placements, types: Mapping[str, ColumnType], quantiles: Sequence[float]
 ) -> tuple[dict[str, Statistics], int]:
-    """Also returns how many episodes, from the first on, the statistics cover."""
+    """The statistics by column, and how many episodes, from the first on, they cover."""
     fractions = check_quantiles(quantiles)
     if not types:
         return {}, len(placements)
@@ -79,9 +84,12 @@ def _run(
             totals[name].merge(summary)
         return piece[1] - piece[0]
 
-    seconds, selection = ends[-1] / _BYTES_PER_SECOND, placements.selection
+    seconds = ends[-1] / _BYTES_PER_SECOND
     runtime.require(reads=[placements.store.root])
-    work = partial(_summarise, selection.unloaded() if runtime.uses_ray(seconds) else selection, types)
+    selection = placements.selection
+    if runtime.uses_ray(seconds):
+        selection = selection.unloaded()
+    work = partial(_summarise, selection, types)
     # In order, as sums and sketches depend on it in their last digits.
     runtime.run(work, pairwise(cuts), receive, total=len(ends), seconds=seconds, ordered=True)
     return {name: summary.result(fractions) for name, summary in totals.items()}, covered

@@ -1,17 +1,16 @@
 """`delete`: take episodes out of a corpus, without rewriting shards."""
 
-from typing import Any
-
 from ...operators.corpus.reading.selection import Selection
 from ...operators.errors import UsageError
 from ...operators.lint.finding import live_findings, load_findings
 from ..options.editing import DeleteOptions
+from ..reports.editing import EditReport
 from ..runtime.job import job
 from .edit import edit
 
 
 @job(DeleteOptions)
-def delete(options: DeleteOptions) -> dict[str, Any]:
+def delete(options: DeleteOptions) -> EditReport:
     """Delete the episodes that meet a SQL condition, or have these ids, in one commit. No job will add them again.
 
     Or delete those that `findings` names, which is a report of `lint`, or the file that it was saved to.

@@ -6,7 +6,7 @@ import contextlib
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, cast
 
 import pyarrow as pa
 
@@ -26,6 +26,7 @@ from ...operators.model.json_values import to_plain
 from ...operators.model.schema import is_storable_text
 from ...operators.options import Ids, Place, StorageOptions
 from ...operators.units import parse_size
+from ..reports.editing import EditCounts, EditReport
 
 PairSide: TypeAlias = str | tuple[str, int, int]
 DraftChange: TypeAlias = Callable[[Draft], object]
@@ -45,7 +46,7 @@ class Edit:
     """
 
     def __init__(self, chain: Chain, dry_run: bool) -> None:
-        self.report: dict[str, Any] | None = None  # What the commit did.
+        self.report: EditReport | None = None  # What the commit did.
         self._chain, self._dry_run = chain, dry_run
         self._draft = Draft(chain.store, chain.snapshot)
         self._changes: list[tuple[str, DraftChange]] = []
@@ -176,7 +177,7 @@ class Edit:
             raise NotFoundError(f"{self._chain.store.root} has no pair {id}. `corpus.pairs.table` lists their ids.")
         self._apply("vote", lambda draft: edits.update_pair(draft, pair, columns))
 
-    def commit(self) -> dict[str, Any]:
+    def commit(self) -> EditReport:
         """Publish the changes and end the edit. The report counts them, such as `deleted` and `pairs_dropped`."""
         self._check_open()
         self._apply_new_pairs()
@@ -195,14 +196,13 @@ class Edit:
             refuse_shared(draft)
         else:
             draft = self._chain.commit(operation, replay)
+        counts = cast(EditCounts, {"deleted": 0, "evicted": 0, "pairs_dropped": 0, **draft.counts})
         self.report = {
+            "status": "done",
             "version": self._chain.snapshot.version,
             "dry_run": self._dry_run,
             "changed": draft.snapshot != draft.base,
-            "deleted": 0,
-            "evicted": 0,
-            "pairs_dropped": 0,
-            **draft.counts,
+            **counts,
             "episodes": self._chain.index.total("episodes"),
         }
         return self.report

@@ -4,12 +4,13 @@ from typing import Any
 
 from ...operators.errors import UsageError
 from ..options.editing import CapacityOptions, CutOptions, EditOptions, RelabelOptions, RemoveOptions, RenameOptions
+from ..reports.editing import EditReport
 from ..runtime.job import job
 from .edit import Edit, edit
 
 
 @job(RelabelOptions)
-def relabel(options: RelabelOptions) -> dict[str, Any]:
+def relabel(options: RelabelOptions) -> EditReport:
     """Label the episodes that meet a SQL condition, or have these ids. A label that is None stays as it is."""
     given = {"instruction": options.instruction, "success": options.success, "metadata": options.metadata}
     labels: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
@@ -19,7 +20,7 @@ def relabel(options: RelabelOptions) -> dict[str, Any]:
 
 
 @job(CutOptions)
-def cut(options: CutOptions) -> dict[str, Any]:
+def cut(options: CutOptions) -> EditReport:
     """Remove the steps of `corpus.steps[start:stop]`. An episode that is cut in the middle becomes two."""
     changes = _begin(options)
     changes.remove_steps(options.start, options.stop)
@@ -27,7 +28,7 @@ def cut(options: CutOptions) -> dict[str, Any]:
 
 
 @job(RenameOptions)
-def rename(options: RenameOptions) -> dict[str, Any]:
+def rename(options: RenameOptions) -> EditReport:
     """Give a dataset another name, which its episodes' ids then start with."""
     changes = _begin(options)
     changes.rename_dataset(options.dataset, options.name)
@@ -35,7 +36,7 @@ def rename(options: RenameOptions) -> dict[str, Any]:
 
 
 @job(RemoveOptions)
-def remove(options: RemoveOptions) -> dict[str, Any]:
+def remove(options: RemoveOptions) -> EditReport:
     """Remove a dataset with its episodes and pairs. It is forgotten, so a job can make it afresh."""
     changes = _begin(options)
     changes.remove_dataset(options.dataset)
@@ -43,7 +44,7 @@ def remove(options: RemoveOptions) -> dict[str, Any]:
 
 
 @job(CapacityOptions)
-def capacity(options: CapacityOptions) -> dict[str, Any]:
+def capacity(options: CapacityOptions) -> EditReport:
     """Make every commit, by any writer, drop the oldest episodes beyond these limits; or lift them."""
     has_limit = any(limit is not None for limit in (options.episodes, options.steps, options.bytes))
     if options.unlimited == has_limit:
