@@ -17,16 +17,20 @@ _RATE_NAMES = ("control_freq", "control_hz", "control_frequency", "fps", "frame_
 _RATE_PLACES = ((), ("env_args", "env_kwargs"), ("env_info",), ("env_spec", "kwargs"), ("metadata",))
 
 
-def parse_object(text: str | bytes, where: object) -> dict[str, Any]:
-    """A JSON object, or an error that names `where`."""
+def parse_object(text: str | bytes, file: object, part: str = "") -> dict[str, Any]:
+    """A JSON object, or an error that names the file. `part` comes before that name, as in "Line 3 of"."""
+
+    def refusal(reason: str, advice: str) -> SourceError:
+        return SourceError(f"{part} {file} {reason}. {advice}".lstrip(), file=file, reason=reason)
+
     if len(text) > MAX_JSON_BYTES:
-        raise SourceError(f"{where} is over {format_size(MAX_JSON_BYTES)}, the limit for JSON. Check the file.")
+        raise refusal(f"is over {format_size(MAX_JSON_BYTES)}, the limit for JSON", "Check the file.")
     try:
         value = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise SourceError(f"{where} is not valid JSON: {_fault(error)}. Correct or restore it.") from None
+        raise refusal(f"is not valid JSON: {_fault(error)}", "Correct or restore it.") from None
     if not isinstance(value, dict):
-        raise SourceError(f"{where} should hold a JSON object, found a {type(value).__name__}. Restore it.")
+        raise refusal(f"should hold a JSON object, found a {type(value).__name__}", "Restore it.")
     return value
 
 

@@ -26,8 +26,9 @@ class Checkpoint:
         copy = None if self.location.is_local else scratch.path / self.location.name
         if _read(self.location, copy) != self.sha256:
             raise SourceError(
-                f"The checkpoint {self.location} changed while the job ran. What was finished is committed. "
-                "Collect from a copy that stays as it is."
+                f"The checkpoint {self.location} changed while the job ran. What was finished is committed. Collect "
+                "from a copy that stays as it is.",
+                file=self.location,
             )
         return str(copy or self.location.path)
 
@@ -35,7 +36,7 @@ class Checkpoint:
 def _read(location: Location, copy: Path | None) -> str:
     """The SHA-256 of a file; or of a folder's paths and files. It is copied on the way."""
     if (info := location.info()) is None:
-        raise SourceError(f"There is no checkpoint at {location}. Check the path.")
+        raise SourceError(f"There is no checkpoint at {location}. Check the path.", file=location)
     if not info.is_folder:
         return _read_file(location, info.size, copy)
     digest = hashlib.sha256()

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from ..containers.zarr.store import File, ZarrStore
-from ..errors import SourceError
+from ..errors import bad_source
 from ..storage import Location, failures
 from ..storage.local import is_half_written
 
@@ -35,7 +35,7 @@ def list_folder(folder: Location, *, follow_links: bool = True) -> FilesByKey:
 def _walk(path: str, prefix: str, above: tuple[str, ...], follow_links: bool) -> Iterator[tuple[str, File]]:
     real = os.path.realpath(path)
     if real in above:
-        raise SourceError(f"{path} is a link to a folder that holds it. Remove the link.")
+        raise bad_source(path, "is a link to a folder that holds it", "Remove the link.")
     with os.scandir(path) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=follow_links):

@@ -46,7 +46,9 @@ class Output:
         file = self._folder / key
         file.write(data, sync=sync)
         if self._read_back and file.read() != data:
-            raise StorageError(f"{file} does not read back as it was written. Check the disk or store, then run again.")
+            raise StorageError(
+                f"{file} does not read back as it was written. Check the disk or store, then run again.", file=file
+            )
 
     def _wait(self) -> None:
         size, written = self._unsent.popleft()

@@ -133,10 +133,13 @@ class _BlockWriter:
             raise
         except Exception as error:  # Each codec has its own kinds.
             raise SourceError(
-                f"{self._where}: its codecs cannot encode the new chunk {key} ({describe(error)}). {_LEAVE}"
+                f"{self._where}: its codecs cannot encode the new chunk {key} ({describe(error)}). {_LEAVE}",
+                file=self._where,
             ) from error
         if not is_true:
-            raise SourceError(f"{self._where}: its filters would change values in the new chunk {key}. {_LEAVE}")
+            raise SourceError(
+                f"{self._where}: its filters would change values in the new chunk {key}. {_LEAVE}", file=self._where
+            )
         self._output.put(key, data)
 
 

@@ -18,7 +18,7 @@ from typing import Any
 
 from ..containers.documents import read_object
 from ..containers.zarr.array import Document, ZarrArray
-from ..errors import MissingFileError, SourceError, StorageError
+from ..errors import MissingFileError, SourceError, StorageError, bad_source
 from ..storage import Location, failures
 from ..storage.local import is_half_written
 from .files import WORK, Sizes, list_folder, move_files, remove_files
@@ -81,9 +81,11 @@ def _exchange(folder: Location, array: ZarrArray, staged: Location, sizes: Sizes
 
 
 def _lost(folder: Location, what: str) -> SourceError:
-    return SourceError(
-        f"{folder} was in the middle of a rechunk, and {what} is missing or damaged. The array stays unreadable "
-        f"rather than wrong. Put its folder {WORK} back and run again, or restore the array."
+    return bad_source(
+        folder,
+        f"was in the middle of a rechunk, and {what} is missing or damaged",
+        f"The array stays unreadable rather than wrong. Put its folder {WORK} back and run again, or restore the "
+        "array.",
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from ..containers.documents import MAX_JSON_BYTES, natural_order, parse_object
 from ..containers.zarr.array import Document
 from ..containers.zarr.store import ZarrStore
-from ..errors import SourceError
+from ..errors import SourceError, bad_source
 from .files import WORK, FilesByKey, list_store
 
 DOCUMENTS = (".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json")
@@ -71,7 +71,7 @@ class Tree:
         store = self.store
         keys = [key for key in listing if key.endswith(DOCUMENTS) and posixpath.basename(key) in DOCUMENTS]
         if len(keys) > _MOST_DOCUMENTS:
-            raise SourceError(f"{store.location} has over {_MOST_DOCUMENTS:,} documents. Rechunk a group at a time.")
+            raise bad_source(store.location, f"has over {_MOST_DOCUMENTS:,} documents", "Rechunk a group at a time.")
         store.prefetch(keys)
         for key in sorted(keys, key=natural_order):
             self.documents[key] = store.read(key, MAX_JSON_BYTES) or b""
@@ -84,7 +84,7 @@ class Tree:
                     self.arrays[path] = document
 
     def parsed(self, key: str) -> Document:
-        return parse_object(self.documents[key], f"{key!r} in {self.store.location}")
+        return parse_object(self.documents[key], self.store.location, f"{key!r} in")
 
     def changed_documents(self, changes: Mapping[str, Document]) -> Iterator[tuple[str, bytes]]:
         """Every document, with these changes to arrays. What is deepest comes first, and the root's own last."""

@@ -63,7 +63,10 @@ class AlohaSource(Source):
         else:
             folder, files = self.location, _episode_files(self.location.children())
         if not files:
-            raise SourceError(f"Expected files such as episode_0.hdf5 in {self.location}, found none. Check the path.")
+            raise SourceError(
+                f"Expected files such as episode_0.hdf5 in {self.location}, found none. Check the path.",
+                file=self.location,
+            )
         entries = [
             Entry(re.sub(r"(?i)\.hdf5$", "", file.name), file.version, file.size, (file, folder == self.location))
             for file in files
@@ -105,7 +108,9 @@ class AlohaSource(Source):
         file = self._current.enter_context(Hdf5File(location, info, content))
         members = file.members(file.root)
         if not is_dataset(action := members.get("action")) or (steps := hdf5_values.row_count(action)) is None:
-            raise SourceError(f"Expected a dataset 'action' in {location}, found none. Move the file away, or skip it.")
+            raise SourceError(
+                f"Expected a dataset 'action' in {location}, found none. Move the file away, or skip it.", file=location
+            )
         if not steps:
             raise NoSteps("it has no steps")
         columns, others = {}, {}

@@ -13,6 +13,7 @@ from ..errors import (
     WorkerError,
     describe,
     raised_within,
+    reworded,
 )
 from ..model.columns import Column
 from ..storage import Location
@@ -35,28 +36,35 @@ def is_source_fault(error: BaseException) -> bool:
     return isinstance(error, Exception)
 
 
-def locate(location: Location, error: BaseException, key: str | None = None) -> str:
-    """The message of an error from reading a source, led by the source and the episode."""
-    return _placed(location, key, _diagnose(error, is_from_source=True)[1])
+def locate(location: Location, error: BaseException) -> str:
+    return str(unreadable(location, error))
+
+
+def unreadable(location: Location, error: BaseException) -> SourceError:
+    """Why a source cannot be read at all, as an error that names the source or one of its files."""
+    text = _diagnose(error, is_from_source=True)[1]
+    file, reason = _fields(location, error, text)
+    names_a_file = isinstance(error, RollmillError) and error.file is not None
+    if not (names_a_file and file.startswith(str(location))):
+        text = f"{location}: {text}"
+    return SourceError(text, file=file, reason=reason)
 
 
 def blame(location: Location, error: BaseException, key: str) -> RollmillError:
     """An episode's failure, as an error of whoever caused it: the source, the user's code, the machine or rollmill."""
     # Columns are lazy, so the source is also read while its episode is transformed and written.
     kind, text = _diagnose(error, is_from_source=raised_within(error, Source | Column))
-    blamed = kind(_placed(location, key, text))
+    blamed = kind(f"{location}, episode {key}: {text}")
+    if kind is SourceError or isinstance(error, StorageError):
+        blamed.file, blamed.reason = _fields(location, error, text)
     blamed.add_note("".join(traceback.format_exception(error)))  # Unlike a cause, a note crosses Ray.
     return blamed
 
 
 def with_advice(blamed: RollmillError) -> RollmillError:
     """What `blame` gave, as the error that ends a conversion."""
-    error = type(blamed)(
-        f"{blamed}\nWhat was finished is committed. {_ADVICE[type(blamed)]} and run again, or set bad episodes aside "
-        "with --on-error skip."
-    )
-    error.__notes__ = blamed.__notes__
-    return error
+    advice = f"{_ADVICE[type(blamed)]} and run again, or set bad episodes aside with --on-error skip."
+    return reworded(blamed, f"{blamed}\nWhat was finished is committed. {advice}")
 
 
 def _diagnose(error: BaseException, *, is_from_source: bool) -> tuple[type[RollmillError], str]:
@@ -79,9 +87,8 @@ def _diagnose(error: BaseException, *, is_from_source: bool) -> tuple[type[Rollm
     return InternalError, f"it was read, but rollmill failed to store it ({text}). The fault is rollmill's."
 
 
-def _placed(location: Location, key: str | None, text: str) -> str:
-    if key is not None:
-        return f"{location}, episode {key}: {text.removeprefix(f'{location}: ')}"
-    if str(location) in text:
-        return text
-    return f"{location}: {text}"
+def _fields(source: Location, error: BaseException, text: str) -> tuple[str, str]:
+    """An error's file and reason. Where it names no file, the source stands for it."""
+    if isinstance(error, RollmillError):
+        return error.file or str(source), error.reason or text
+    return str(source), text

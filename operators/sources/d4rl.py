@@ -12,7 +12,7 @@ from ..containers.candidate import Candidate
 from ..containers.documents import stated_rate
 from ..containers.hdf5 import values as hdf5_values
 from ..containers.hdf5.file import Hdf5File, is_group, look_inside
-from ..errors import SourceError, UsageError
+from ..errors import UsageError, bad_content
 from ..model.columns import BLOCK_BYTES, Array, Column, ColumnLike, LazyColumn, as_column, concatenate
 from ..model.episode import EpisodeData
 from ..model.schema import ColumnType
@@ -90,12 +90,14 @@ class D4rlSource(Source):
         for path in (*_REQUIRED, *(path for path in ("timeouts", _NEXT) if path in datasets)):
             found = datasets[path].shape if path in datasets else None
             if not found or found[0] != rows or (path in _FLAGS and found[1:] not in ((), (1,))):
-                raise SourceError(
-                    f"In {self.location}, expected a dataset {path!r} with a row for each of {rows or 'the'} rewards, "
-                    f"found {f'the shape {found}' if found else 'none'}. Check --format, or cut them to one length."
+                raise bad_content(
+                    self.location,
+                    f"expected a dataset {path!r} with a row for each of {rows or 'the'} rewards, found "
+                    f"{f'the shape {found}' if found else 'none'}",
+                    "Check --format, or cut them to one length.",
                 )
         if _NEXT in datasets and datasets[_NEXT].shape != datasets["observations"].shape:
-            raise SourceError(f"In {self.location}, {_NEXT!r} and 'observations' differ in shape. Remove the first.")
+            raise bad_content(self.location, f"{_NEXT!r} and 'observations' differ in shape", "Remove the first.")
         per_step = {
             path: dataset
             for path, dataset in datasets.items()

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from ..containers.candidate import Candidate
 from ..containers.documents import natural_order
-from ..errors import RollmillError, SourceError
+from ..errors import RollmillError, SourceError, bad_source
 from ..model.schema import MAX_NESTING
 from ..storage import FileInfo, Location
 from ..storage.lfs import refuse_lfs_pointer
@@ -149,7 +149,9 @@ class _Search:
             if not info.is_folder or (source and source.own_folders is None):
                 return
             if depth > MAX_NESTING:
-                raise SourceError(f"{location}: folders are nested more than {MAX_NESTING} deep. Give a deeper source.")
+                raise SourceError(
+                    f"{location}: folders are nested more than {MAX_NESTING} deep. Give a deeper source.", file=location
+                )
         except Exception as error:
             if not is_source_fault(error):
                 raise
@@ -212,18 +214,21 @@ class _Search:
             self.findings.ignored.append(str(location))
             return
         if location.is_local and not os.path.exists(location.path):
-            raise SourceError(f"{location} is a link to a missing file. Restore that, or remove the link.")
+            raise bad_source(location, "is a link to a missing file", "Restore that, or remove the link.")
         if not candidate.info.size:
-            raise SourceError(f"{location} is empty. Copy or download it again.")
+            raise bad_source(location, "is empty", "Copy or download it again.")
         refuse_lfs_pointer(location, candidate.head)
         if _ARCHIVE.search(location.name):
-            raise SourceError(
-                f"{location} is not recognised: of archives, only a whole zip of one Zarr group is read in place. "
-                "Unpack it, and give the result."
+            raise bad_source(
+                location,
+                "is not recognised: of archives, only a whole zip of one Zarr group is read in place",
+                "Unpack it, and give the result.",
             )
         if _lacks_its_end(candidate):
-            raise SourceError(f"{location} lacks the end that its format has: it is cut short. Copy it again.")
-        raise SourceError(f"{location} is not recognised: its layout is not one that is read. {self.expected}")
+            raise bad_source(location, "lacks the end that its format has: it is cut short", "Copy it again.")
+        raise SourceError(
+            f"{location} is not recognised: its layout is not one that is read. {self.expected}", file=location
+        )
 
     @staticmethod
     def real(location: Location) -> str:

@@ -17,7 +17,7 @@ from ..containers.listing import fingerprint
 from ..containers.zarr import store as zarr_store
 from ..containers.zarr.hierarchy import ListedArray
 from ..containers.zarr.reader import band_bytes
-from ..errors import SourceError
+from ..errors import SourceError, bad_content, bad_source
 from ..model.columns import Array, ColumnLike, as_column, read_all
 from ..model.episode import EpisodeData
 from ..storage import FileInfo, Location
@@ -77,7 +77,7 @@ class PreferenceSource(ZarrSource):
         lengths, votes = self._both(contents, "length", 1), self._both(contents, "votes", 1)
         priors = self._both(contents, "beta_priori", 2) if "beta_priori" in contents.per_pair else None
         if len(votes) != len(lengths) or (priors is not None and len(priors) != len(lengths)):
-            raise SourceError(f"In {self.location}, the votes, priors and lengths count different pairs. Restore it.")
+            raise bad_content(self.location, "the votes, priors and lengths count different pairs", "Restore it.")
         for name in contents.buffer.slots:
             self.account.map(name, _column_name(name), "the padding of each slot is left out")
         for name in contents.per_pair:
@@ -99,20 +99,26 @@ class PreferenceSource(ZarrSource):
         """A per-pair array as lists, indexed by pair, side and value."""
         first, second = (contents.per_pair.get(name + suffix) for suffix in _SUFFIXES)
         if first is None or second is None or first.shape != second.shape or math.prod(first.shape[1:]) != width:
-            raise SourceError(f"Expected {name!r} and '{name}_2' in {self.location}, both of shape (pairs, {width}).")
+            raise SourceError(
+                f"Expected {name!r} and '{name}_2' in {self.location}, both of shape (pairs, {width}).",
+                file=self.location,
+            )
         return list(np.stack([first.reshape(-1, width), second.reshape(-1, width)], 1).astype(float).tolist())
 
     def _sort(self, shapes: Mapping[str, tuple[int, ...]]) -> tuple[list[str], list[str], list[str]]:
         """The names of the slot arrays, the per-pair arrays and the rest."""
         for name in (name + suffix for name in _SLOTS for suffix in _SUFFIXES):
             if len(shapes.get(name, ())) < 2:
-                raise SourceError(f"Expected {name!r} of shape (pairs, rows, …) in {self.location}. Check --format.")
+                raise SourceError(
+                    f"Expected {name!r} of shape (pairs, rows, …) in {self.location}. Check --format.",
+                    file=self.location,
+                )
         twins = [name for name in shapes if f"{name}_2" in shapes and name not in _PER_PAIR]
         firsts = [name for name in twins if name in _SLOTS or shapes[name][:2] == shapes["obs"][:2]]
         slots = [name + suffix for name in firsts for suffix in _SUFFIXES]
         per_pair = [name for name in _PER_PAIR_NAMES if name in shapes]
         if any(math.prod(shapes[name]) > 2 * _MOST_PAIRS for name in per_pair):
-            raise SourceError(f"{self.location} declares over {_MOST_PAIRS:,} pairs, which is the limit. Split it.")
+            raise bad_source(self.location, f"declares over {_MOST_PAIRS:,} pairs, which is the limit", "Split it.")
         return slots, per_pair, [name for name in shapes if name not in (*slots, *per_pair)]
 
     def _zarr_contents(self) -> _PairListing:

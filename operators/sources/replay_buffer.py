@@ -16,7 +16,7 @@ from ..containers.zarr.array import Document, ZarrArray
 from ..containers.zarr.hierarchy import Hierarchy, ListedArray
 from ..containers.zarr.reader import band_bytes
 from ..containers.zarr.store import look_inside
-from ..errors import SourceError, StorageError
+from ..errors import SourceError, StorageError, bad_content
 from ..model.columns import Array, ColumnLike
 from ..model.episode import EpisodeData
 from ..storage import FileInfo, Location
@@ -51,7 +51,9 @@ class ReplayBufferSource(ZarrSource):
         hierarchy, reader = self.open_hierarchy()
         data = {path: array for path, array in hierarchy.arrays.items() if path.startswith("data/") and array.shape}
         if _ENDS not in hierarchy.arrays or not data:
-            raise SourceError(f"Expected {_ENDS} and arrays under data/ in {self.location}. Check --format.")
+            raise SourceError(
+                f"Expected {_ENDS} and arrays under data/ in {self.location}. Check --format.", file=self.location
+            )
         ends = hierarchy.listed(hierarchy.arrays[_ENDS])
         require_whole(hierarchy.store, ends, "where the episodes end")
         bounds = self._bounds(reader.whole(ends))
@@ -85,9 +87,11 @@ class ReplayBufferSource(ZarrSource):
             is_all_zero = len(ends) and not ends.any()
             if (bounds[1:] == ends).all() and (np.diff(bounds) >= 0).all() and not is_all_zero:
                 return bounds
-        raise SourceError(
-            f"In {self.location}, {_ENDS} should list running totals of rows, found {ends.reshape(-1)[:8].tolist()}…"
-            f" in the shape {ends.shape}. Restore it."
+        raise bad_content(
+            self.location,
+            f"{_ENDS} should list running totals of rows, found {ends.reshape(-1)[:8].tolist()}… in the shape "
+            f"{ends.shape}",
+            "Restore it.",
         )
 
     def read(self, entry: Entry) -> EpisodeData:

@@ -15,7 +15,7 @@ from ..containers.documents import lookup, natural_order, stated_rate
 from ..containers.hdf5 import groups
 from ..containers.hdf5 import values as hdf5_values
 from ..containers.hdf5.file import Hdf5File, is_dataset, is_group, look_inside
-from ..errors import SourceError
+from ..errors import SourceError, bad_source
 from ..model.columns import ColumnLike, read_all
 from ..model.episode import EpisodeData
 from ..storage import FileInfo, Location
@@ -66,11 +66,11 @@ class RobomimicSource(Source):
     def plan(self) -> Plan:
         file = self._file
         if not is_group(data := file.get("data")):
-            raise SourceError(f"{self.location} has no group 'data', where robomimic keeps its demos. Check --format.")
+            raise bad_source(self.location, "has no group 'data', where robomimic keeps its demos", "Check --format.")
         links = file.links(data)
         names = sorted(filter(_DEMO.fullmatch, links), key=natural_order)
         if not names:
-            raise SourceError(f"{self.location} is whole, but its recorder saved no demo in it. Move it away.")
+            raise bad_source(self.location, "is whole, but its recorder saved no demo in it", "Move it away.")
         for name in links.keys() - set(names):
             self.account.drop(f"data/{name}", "it is not named demo_<n>")
             self.account.warn(f"'data/{name}' is left out: only groups named demo_<n> are episodes.")

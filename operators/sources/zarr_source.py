@@ -11,7 +11,7 @@ from ..containers.zarr.array import ZarrArray
 from ..containers.zarr.hierarchy import Hierarchy, ListedArray
 from ..containers.zarr.reader import ZarrReader
 from ..containers.zarr.store import ZarrStore
-from ..errors import SourceError
+from ..errors import bad_content
 from ..model.json_values import to_plain
 from ..model.schema import MAX_ROW_BYTES
 from ..storage import FileInfo
@@ -38,10 +38,11 @@ class ZarrSource(Source):
         for array in hierarchy.arrays.values():
             absent = hierarchy.absent_bytes(array)
             if self._when_absent != "fill" and absent > max(MAX_ROW_BYTES, 0.9 * array.rows * array.row_bytes):
-                raise SourceError(
-                    f"In {self.location}, {array.path!r} declares the shape {array.shape}, but chunks for "
-                    f"{format_size(absent)} of it are absent. Copy it again, or if they are meant to be empty, "
-                    "set the option absent_chunks=fill."
+                raise bad_content(
+                    self.location,
+                    f"{array.path!r} declares the shape {array.shape}, but chunks for {format_size(absent)} of it "
+                    "are absent",
+                    "Copy it again, or if they are meant to be empty, set the option absent_chunks=fill.",
                 )
         return hierarchy, self._reader_of(store)
 

@@ -50,7 +50,8 @@ class VideoFile:
         except RollmillError:
             raise
         except ValueError as error:
-            raise self.error(f"The video {self.name} cannot be read: {error}. {self.advice}") from error
+            reason = f"cannot be read: {error}"
+            raise self.error(f"The video {self.name} {reason}. {self.advice}", file=self.name, reason=reason) from error
 
     def fetch(self, table: PacketTable, packets: Array) -> Iterator[tuple[Array, list[memoryview]]]:
         """Ascending packets, a few MB at a time. Those that have a checksum are checked."""

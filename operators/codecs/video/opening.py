@@ -7,8 +7,8 @@ from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...errors import MissingFileError
 from ...storage import Location, ScratchFolder, open_file
+from ...storage.failures import no_such_file
 from ...storage.lfs import refuse_lfs_pointer
 from .ffv1 import Ffv1Container
 from .file import VideoFile
@@ -73,7 +73,7 @@ def open_video(location: Location, size: int | None = None, scratch: ScratchFold
     if size is None:
         info = location.info()
         if info is None or info.is_folder:
-            raise MissingFileError(f"Cannot read {location}: there is no such file. Check the path.")
+            raise no_such_file(location)
         size = info.size
     return _SourceFile(location, size, scratch)
 

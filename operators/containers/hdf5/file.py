@@ -17,9 +17,10 @@ import h5py
 import hdf5plugin  # noqa: F401  Registers Zstandard, Blosc, LZ4 and other filters.
 from h5py import h5d, h5g, h5l, h5o
 
-from ...errors import MissingFileError, SourceError, describe
+from ...errors import SourceError, bad_content, bad_source, describe
 from ...model.schema import MAX_NESTING
 from ...storage import FileInfo, Location
+from ...storage.failures import no_such_file
 from ...storage.ranges import ByteSpan
 from ..bands import SMALL_BYTES
 from ..candidate import Candidate
@@ -42,7 +43,7 @@ class Hdf5File:
         """`info` saves a request, and `content`, the whole file, saves them all."""
         self.location = location
         if content is None and (info := info or location.info()) is None:
-            raise MissingFileError(f"Cannot read {location}: there is no such file. Check the path.")
+            raise no_such_file(location)
         self.info = info or FileInfo(location.name, False, len(content or b""))
         self.stream = None if location.is_local or content is not None else Hdf5Stream(location, self.info)
         with ExitStack() as resources:
@@ -54,9 +55,11 @@ class Hdf5File:
                 else:
                     self.root = _open_on_disk(location.path)
             except OSError as error:
-                raise SourceError(
-                    f"{location} is not a readable HDF5 file ({describe(error)}). If it is cut short or still being "
-                    "written, copy it again once it is complete; if it is a Git LFS pointer, run `git lfs pull`."
+                raise bad_source(
+                    location,
+                    f"is not a readable HDF5 file ({describe(error)})",
+                    "If it is cut short or still being written, copy it again once it is complete; if it is a Git "
+                    "LFS pointer, run `git lfs pull`.",
                 ) from error
             resources.enter_context(self.root)
             self.close = resources.pop_all().close
@@ -74,7 +77,7 @@ class Hdf5File:
             yield
         except (OSError, KeyError, RuntimeError) as error:
             what = getattr(node, "name", node)
-            raise SourceError(f"{self.location} is damaged at {what!r} ({describe(error)}). Restore it.") from error
+            raise bad_source(self.location, f"is damaged at {what!r} ({describe(error)})", "Restore it.") from error
 
     def prefetch(self, spans: Iterable[ByteSpan]) -> None:
         if self.stream:
@@ -130,9 +133,11 @@ class Hdf5File:
             if path in skip or (node := self._open(group, name, kind, 0)) is None:
                 continue
             if path.count("/") >= MAX_NESTING or len(found) >= MAX_MEMBERS:
-                raise SourceError(
-                    f"{self.location} has groups nested over {MAX_NESTING} deep, or over {MAX_MEMBERS:,} members, "
-                    f"around {path[:100]!r}. A link may lead back to its own group: remove it."
+                raise bad_source(
+                    self.location,
+                    f"has groups nested over {MAX_NESTING} deep, or over {MAX_MEMBERS:,} members, around "
+                    f"{path[:100]!r}",
+                    "A link may lead back to its own group: remove it.",
                 )
             found[path] = node
             if is_group(node):
@@ -158,9 +163,10 @@ class Hdf5File:
         return dataset
 
     def _refusal(self, group: Any, name: bytes, what: str) -> SourceError:
-        return SourceError(
-            f"In {self.location}, {posixpath.join(group.name, _text(name))!r} is {what}. "
-            "Only what the file itself holds is read: copy the values into it."
+        return bad_content(
+            self.location,
+            f"{posixpath.join(group.name, _text(name))!r} is {what}",
+            "Only what the file itself holds is read: copy the values into it.",
         )
 
 

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 from h5py import h5d, h5s
 
-from ...errors import SourceError
+from ...errors import bad_content
 from ...model.columns import BLOCK_BYTES, Array, ColumnLike, LazyColumn
 from ...model.json_values import to_plain
 from ...model.schema import MAX_ROW_BYTES, ColumnType
@@ -65,7 +65,7 @@ def shared_columns(file: Hdf5File, datasets: Mapping[str, Any], wanted: range | 
 
 def _column(file: Hdf5File, dataset: Any, smallest_band: int, wanted: range | None, window: int) -> ColumnLike:
     if not dataset.shape:
-        raise SourceError(f"In {file.location}, {dataset.name!r} is one value; expected a row per step.")
+        raise bad_content(file.location, f"{dataset.name!r} is one value; expected a row per step")
     check_size(file, dataset)
     dtype, rows = dataset.dtype, dataset.shape[0]
     if h5py.check_string_dtype(dtype) and decoded_bytes(dataset) <= BLOCK_BYTES:
@@ -73,9 +73,10 @@ def _column(file: Hdf5File, dataset: Any, smallest_band: int, wanted: range | No
             return text_if_possible(dataset[()])
     item = h5py.check_vlen_dtype(dtype)
     if dtype.kind == "V" or (dtype.kind == "O" and (item is None or (item not in (str, bytes) and dataset.ndim > 1))):
-        raise SourceError(
-            f"In {file.location}, {dataset.name!r} holds records, references or nested lists ({dtype}); "
-            "expected numbers or text. Store each field as a dataset of its own."
+        raise bad_content(
+            file.location,
+            f"{dataset.name!r} holds records, references or nested lists ({dtype}); expected numbers or text",
+            "Store each field as a dataset of its own.",
         )
     ahead: RowFetcher | None = None
     is_one_piece = dtype.kind in "biufc" and not dataset.chunks and dataset.id.get_offset() is not None
@@ -122,9 +123,11 @@ def check_size(file: Hdf5File, dataset: Any) -> None:
         else:
             written = min(dataset.id.get_storage_size(), file.info.size)
     if declared - written > _MOST_UNWRITTEN_BYTES:
-        raise SourceError(
-            f"In {file.location}, {dataset.name!r} declares the shape {dataset.shape} ({format_size(declared)}), but "
-            f"only {format_size(written)} of it was ever written. Resize it to the rows that were recorded."
+        raise bad_content(
+            file.location,
+            f"{dataset.name!r} declares the shape {dataset.shape} ({format_size(declared)}), but only "
+            f"{format_size(written)} of it was ever written",
+            "Resize it to the rows that were recorded.",
         )
 
 
@@ -158,9 +161,10 @@ def unwritten_parts(file: Hdf5File, members: Mapping[str, Any], account: Account
 
 def _check_chunks(file: Hdf5File, dataset: Any) -> None:
     if dataset.chunks and (size := math.prod(dataset.chunks) * dataset.id.dtype.itemsize) > _LARGEST_CHUNK_BYTES:
-        raise SourceError(
-            f"In {file.location}, {dataset.name!r} has chunks of {format_size(size)}, and the limit is "
-            f"{format_size(_LARGEST_CHUNK_BYTES)}. Give it smaller ones with h5repack."
+        raise bad_content(
+            file.location,
+            f"{dataset.name!r} has chunks of {format_size(size)}, and the limit is {format_size(_LARGEST_CHUNK_BYTES)}",
+            "Give it smaller ones with h5repack.",
         )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...errors import SourceError
+from ...errors import bad_content, bad_source
 from ...model.columns import Array
 from ...model.schema import MAX_NESTING, MAX_ROW_BYTES
 from ...storage import FileInfo, Location
@@ -45,10 +45,10 @@ class ParquetFile:
             self.schema = self._metadata.schema.to_arrow_schema()
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             open_parquet(location, info).close(force=True)  # Raises with the reason.
-            raise SourceError(f"{location} has a damaged footer ({error}). Restore it.") from error
+            raise bad_source(location, f"has a damaged footer ({error})", "Restore it.") from error
         counts = [self._metadata.row_group(group).num_rows for group in range(self._metadata.num_row_groups)]
         if min(counts, default=0) < 0 or sum(counts) > _MAX_ROWS:
-            raise SourceError(f"{location} declares {sum(counts):,} rows; the limit is {_MAX_ROWS:,}. Split it.")
+            raise bad_source(location, f"declares {sum(counts):,} rows; the limit is {_MAX_ROWS:,}", "Split it.")
         self.starts: Array = np.cumsum([0, *counts])  # Of each row group, and then the end.
         self.rows = sum(counts)
         self.types: dict[Path, pa.DataType] = {}
@@ -70,14 +70,14 @@ class ParquetFile:
 
     def _add_field(self, path: Path, type: pa.DataType) -> None:
         if len(path) > MAX_NESTING:
-            raise SourceError(f"In {self.location}, {path[0]!r} is nested over {MAX_NESTING} deep. Flatten it.")
+            raise bad_content(self.location, f"{path[0]!r} is nested over {MAX_NESTING} deep", "Flatten it.")
         type = getattr(type, "storage_type", type)
         if pa.types.is_struct(type):
             for member in type:
                 self._add_field((*path, member.name), member.type)
             return
         if path in self.types:
-            raise SourceError(f"{self.location} has two columns named {'.'.join(path)!r}. Rename one.")
+            raise bad_source(self.location, f"has two columns named {'.'.join(path)!r}", "Rename one.")
         first = next(reversed(self._columns.values()), range(0)).stop
         self.types[path], self._columns[path] = type, range(first, first + _count_columns(type))
 
@@ -122,7 +122,7 @@ class ParquetFile:
         rows = int(self.starts[group + 1] - self.starts[group])
         size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in self._chunks(group, unit))
         if size > 8 * MAX_ROW_BYTES * rows:
-            raise SourceError(f"{self.location} declares {size // rows:,} bytes a row, which is absurd. Restore it.")
+            raise bad_source(self.location, f"declares {size // rows:,} bytes a row, which is absurd", "Restore it.")
         step = max(1, min(rows, batch_bytes * rows // max(1, size)))
         if any(is_binary(self.types[path]) for path in unit):
             step = min(step, _LARGEST_BINARY_BATCH)
@@ -144,7 +144,7 @@ class ParquetFile:
 
     def _fields(self, table: pa.Table, unit: Unit, rows: int) -> dict[Path, pa.Array]:
         if table.num_rows != rows:
-            raise SourceError(f"{self.location} declares {rows:,} rows and holds {table.num_rows:,}. Restore it.")
+            raise bad_source(self.location, f"declares {rows:,} rows and holds {table.num_rows:,}", "Restore it.")
         return fields_of(table, unit)
 
     def _reader(self, groups: Sequence[int], unit: Unit) -> pq.ParquetReader:

@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from ...errors import SourceError
+from ...errors import bad_source
 from ...model.columns import Array
 from .file import GROUP_BYTES, ParquetFile, Path, Unit, fields_of
 
@@ -79,7 +79,7 @@ class RowGroup:
         while self._starts[-1] <= row:
             batch = next(self._source, None)
             if batch is None:
-                raise SourceError(f"{self._location} is damaged: a row group ends early. Restore the file.")
+                raise bad_source(self._location, "is damaged: a row group ends early", "Restore the file.")
             self._last = len(self._kept), fields_of(batch, self._unit)
             if self._memory < GROUP_BYTES and not self._is_scattered:
                 self._memory += batch.get_total_buffer_size()

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from cachetools import LRUCache
 
-from ...errors import EpisodeError, SourceError
+from ...errors import EpisodeError, SourceError, bad_content, bad_source
 from ...model.columns import Array, ColumnLike, LazyColumn, Values, as_column
 from ...storage import FileInfo, Location
 from ...storage.location import in_parallel
@@ -123,7 +123,7 @@ class ParquetRows:
         for owner, file in enumerate(files):
             own = owners == owner
             if numbers[own].max(initial=-1) >= file.rows:
-                raise SourceError(f"{file.location} has only {file.rows:,} rows. It may have changed: run again.")
+                raise bad_source(file.location, f"has only {file.rows:,} rows", "It may have changed: run again.")
             self._groups[own] = np.searchsorted(file.starts, numbers[own], "right") - 1
         self._whole = self._partition(0, len(numbers))
         self._is_scattered = any(rows[-1] - rows[0] >= len(rows) for _, _, rows in self._whole[0])
@@ -194,7 +194,9 @@ class ParquetRows:
                 arrays = pa.concat_tables(tables, promote_options="permissive").column(0).chunks
             except pa.ArrowException as error:
                 raise SourceError(
-                    f"{'.'.join(path)!r} changes its type within the episode, which starts in {self.where()} ({error})."
+                    f"{'.'.join(path)!r} changes its type within the episode, which starts in {self.where()} "
+                    f"({error}).",
+                    file=self.where(),
                 ) from error
         if not arrays:
             return pa.array([], self.types[path])
@@ -206,7 +208,7 @@ class ParquetRows:
         try:
             return to_numpy(self.arrow(path, start, stop))
         except EpisodeError as error:
-            raise SourceError(f"In {self.where(start)}, {'.'.join(path)!r}: {error}") from error
+            raise SourceError(f"In {self.where(start)}, {'.'.join(path)!r}: {error}", file=self.where(start)) from error
 
     def column(self, path: Path, shape: Sequence[int] | None = None) -> ColumnLike:
         """A field, which is read later unless it is narrow. Rows take `shape` if it is given."""
@@ -218,9 +220,10 @@ class ParquetRows:
             if not isinstance(values, list):
                 with contextlib.suppress(ValueError):
                     return values.reshape(len(values), *shape)
-            raise SourceError(
-                f"In {self.where(start)}, the rows of {'.'.join(path)!r} do not fit their declared shape "
-                f"{tuple(shape)}. Restore the file, or skip the episode."
+            raise bad_content(
+                self.where(start),
+                f"the rows of {'.'.join(path)!r} do not fit their declared shape {tuple(shape)}",
+                "Restore the file, or skip the episode.",
             )
 
         if self.is_small(path) or not len(self):
@@ -238,9 +241,11 @@ class ParquetRows:
                 or found.type.shape != type.shape
                 or not np.can_cast(found.type.numpy_dtype, type.numpy_dtype)
             ):
-                raise SourceError(
-                    f"In {self.where(start)}, {'.'.join(path)!r} has a null or a row of {found.type} between rows "
-                    f"{start} and {stop}; expected {type}, as in the first. Drop the column, or skip the episode."
+                raise bad_content(
+                    self.where(start),
+                    f"{'.'.join(path)!r} has a null or a row of {found.type} between rows {start} and {stop}; "
+                    f"expected {type}, as in the first",
+                    "Drop the column, or skip the episode.",
                 )
             return np.asarray(values, type.numpy_dtype)
 

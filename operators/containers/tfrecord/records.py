@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import google_crc32c
 
-from ...errors import SourceError
+from ...errors import SourceError, bad_source
 from ...model.columns import BLOCK_BYTES
 from ...storage import FileInfo, Location, open_file
 from ...storage.range_file import RangeFile
@@ -109,4 +109,4 @@ class RecordFile:
         self._spool = None
 
     def _damage(self, what: str) -> SourceError:
-        return SourceError(f"{self.location} is damaged: {what}. Copy it again, or skip its episodes.")
+        return bad_source(self.location, f"is damaged: {what}", "Copy it again, or skip its episodes.")

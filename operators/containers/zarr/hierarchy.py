@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from ...errors import SourceError
+from ...errors import SourceError, bad_content, bad_source
 from ...model.columns import Array
 from ...model.schema import MAX_ROW_BYTES
 from ...units import format_size
@@ -62,7 +62,7 @@ class Hierarchy:
         self.attributes: dict[str, dict[str, Any]] = {}
         keys = sorted((key for key in self.files if posixpath.basename(key) in _DOCUMENTS), key=natural_order)
         if len(keys) > _MOST_DOCUMENTS:
-            raise SourceError(f"{store.location} has over {_MOST_DOCUMENTS:,} arrays and groups, which is the limit.")
+            raise bad_source(store.location, f"has over {_MOST_DOCUMENTS:,} arrays and groups, which is the limit")
         store.prefetch(keys)
         for key in keys:
             self._read_document(key)
@@ -70,7 +70,7 @@ class Hierarchy:
 
     def _read_document(self, key: str) -> None:
         path, name = posixpath.split(key)
-        document = parse_object(self.store.read(key, MAX_JSON_BYTES) or b"", f"{key!r} in {self.store.location}")
+        document = parse_object(self.store.read(key, MAX_JSON_BYTES) or b"", self.store.location, f"{key!r} in")
         attributes = document.get("attributes")
         if name == ".zattrs":
             attributes = document
@@ -81,23 +81,25 @@ class Hierarchy:
             self.documents[path] = document
 
     def _parse(self, path: str, document: Document) -> ZarrArray:
-        where = f"In {self.store.location}, the array {path!r}"
+        def refusal(reason: str, advice: str) -> SourceError:
+            return bad_content(self.store.location, f"the array {path!r} {reason}", advice)
+
         try:
             array = ZarrArray.parse(path, document)
         except UnknownCodec as reason:
-            raise SourceError(
-                f"{where} uses the codec {reason.codec!r}, which is not read: it is unknown, or could run code, as "
-                "pickle can. Save the array again with blosc or zstd."
+            raise refusal(
+                f"uses the codec {reason.codec!r}, which is not read: it is unknown, or could run code, as pickle can",
+                "Save the array again with blosc or zstd.",
             ) from None
         except Unsupported as reason:
-            raise SourceError(f"{where} is not read: {reason}. Restore it, or save it again.") from None
+            raise refusal(f"is not read: {reason}", "Restore it, or save it again.") from None
         if array.dtype.kind == "V":
-            raise SourceError(f"{where} holds records ({array.dtype}); expected numbers or text. Split it.")
+            raise refusal(f"holds records ({array.dtype}); expected numbers or text", "Split it.")
         is_raw = not array.codecs and not array.sharding
         if array.row_bytes > _LARGEST_DECODED_BYTES or (array.chunk_bytes > _LARGEST_DECODED_BYTES and not is_raw):
-            raise SourceError(
-                f"{where} declares the shape {array.shape} in chunks of {array.chunks}. The limit is "
-                f"{format_size(_LARGEST_DECODED_BYTES)} a chunk. Check them, or rechunk it."
+            raise refusal(
+                f"declares the shape {array.shape} in chunks of {array.chunks}",
+                f"The limit is {format_size(_LARGEST_DECODED_BYTES)} a chunk. Check them, or rechunk it.",
             )
         return array
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 from cachetools import LRUCache
 
-from ...errors import MissingFileError, SourceError, describe
+from ...errors import MissingFileError, SourceError, bad_content, bad_source, describe
 from ...storage import FileInfo, Location, open_file
 from ...storage.range_file import RangeFile
 from ...storage.read_ahead import FileFetcher
@@ -41,7 +41,9 @@ class ZarrStore(ABC):
     def open(location: Location, info: FileInfo | None = None) -> ZarrStore:
         info = info or location.info()
         if info is None:
-            raise MissingFileError(f"Cannot read {location}: there is no such file or folder. Check the path.")
+            raise MissingFileError(
+                f"Cannot read {location}: there is no such file or folder. Check the path.", file=location
+            )
         if info.is_folder:
             return _Folder(location, info)
         return _Zip(location, info)
@@ -77,7 +79,7 @@ class ZarrStore(ABC):
         return self.has(f"{path}/.zarray") or self.has(f"{path}/zarr.json")
 
     def damage(self, key: str, what: str) -> SourceError:
-        return SourceError(f"In {self.location}, {key!r} {what}. Restore it, or copy the dataset again.")
+        return bad_content(self.location, f"{key!r} {what}", "Restore it, or copy the dataset again.")
 
 
 class _Folder(ZarrStore):
@@ -121,7 +123,7 @@ def _walk(folder: Location, prefix: str, above: tuple[str, ...]) -> Iterator[tup
     """The files below a local folder by their keys. Links are followed, as zarr follows them."""
     real = os.path.realpath(folder.path)
     if real in above:
-        raise SourceError(f"{folder} is a link to a folder that holds it. Remove the link.")
+        raise bad_source(folder, "is a link to a folder that holds it", "Remove the link.")
     for child in folder.children():
         if child.is_folder:
             yield from _walk(folder / child.name, f"{prefix}{child.name}/", (*above, real))
@@ -168,7 +170,7 @@ class _Zip(ZarrStore):
         if member.size > limit or member.stored > 2 * limit:
             raise self.damage(key, f"is longer than the {limit:,} bytes that it can need")
         if member.method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise SourceError(f"In {self.location}, {key!r} is encrypted, or neither stored nor deflated. Unzip it.")
+            raise bad_content(self.location, f"{key!r} is encrypted, or neither stored nor deflated", "Unzip it.")
         self.prefetch([key])
         self._file.seek(self._data_start(key, member))
         data = self._file.read(member.stored)
@@ -205,8 +207,8 @@ def _read_directory(location: Location, info: FileInfo) -> dict[str, _Member]:
         with open_file(location, 2**16, info) as file, zipfile.ZipFile(file) as archive:
             items = sorted(archive.infolist(), key=lambda item: item.header_offset)
     except (zipfile.BadZipFile, ValueError, NotImplementedError, OSError) as error:
-        raise SourceError(
-            f"{location} is not a readable zip file ({describe(error)}). If it is cut short, copy it again."
+        raise bad_source(
+            location, f"is not a readable zip file ({describe(error)})", "If it is cut short, copy it again."
         ) from error
     tops = {item.filename.rpartition("/")[0] for item in items if item.filename.endswith(GROUP_FILES)}
     tops = {top for top in tops if "/" not in top and top != "__MACOSX"}

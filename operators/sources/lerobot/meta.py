@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from ...containers.account import Account
 from ...containers.documents import MAX_JSON_BYTES, parse_object, read_object, read_text
 from ...containers.parquet.file import ParquetFile
-from ...errors import MissingFileError, SourceError
+from ...errors import MissingFileError, SourceError, bad_source
 from ...storage import FileInfo, Location
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")
@@ -40,20 +40,22 @@ class Info:
     def _check(self) -> None:
         get = self.document.get
         if get("codebase_version") not in VERSIONS:
-            raise SourceError(
-                f"{self.file} is of LeRobot's format {get('codebase_version')!r}; expected {', '.join(VERSIONS)}. "
-                "Convert it with LeRobot's own scripts."
+            raise bad_source(
+                self.file,
+                f"is of LeRobot's format {get('codebase_version')!r}; expected {', '.join(VERSIONS)}",
+                "Convert it with LeRobot's own scripts.",
             )
         if get("storage_format") not in (None, "lerobot"):
-            raise SourceError(
-                f"{self.file} has the storage format {get('storage_format')!r}; expected Parquet and MP4 files "
-                "('lerobot'). Save it in that format."
+            raise bad_source(
+                self.file,
+                f"has the storage format {get('storage_format')!r}; expected Parquet and MP4 files ('lerobot')",
+                "Save it in that format.",
             )
         features = get("features")
         if not isinstance(features, dict) or not all(isinstance(feature, dict) for feature in features.values()):
-            raise SourceError(f"{self.file} should describe each feature with an object under 'features'. Restore it.")
+            raise bad_source(self.file, "should describe each feature with an object under 'features'", "Restore it.")
         if type(get("fps")) not in (int, float) or not 0 < self.fps < 1e9:
-            raise SourceError(f"{self.file} should give an 'fps' above zero, found {get('fps')!r}. Correct it.")
+            raise bad_source(self.file, f"should give an 'fps' above zero, found {get('fps')!r}", "Correct it.")
 
     @property
     def is_v3(self) -> bool:
@@ -132,7 +134,7 @@ def _episode_lines(file: Location) -> tuple[list[MetaRow], dict[str, str]]:
     records, faults = [], {}
     for number, line in lines:
         try:
-            records.append(parse_object(line, f"Line {number} of {file}"))
+            records.append(parse_object(line, file, f"Line {number} of"))
         except SourceError as error:
             faults[f"meta/{file.name}:{number}"] = str(error)
     return records, faults
@@ -143,13 +145,16 @@ def read_tasks(root: Location, info: Info) -> dict[int, str]:
         file = root / "meta/tasks.parquet"
         found = file.info()
         if found is None:
-            raise MissingFileError(f"Cannot read {file}: there is no such file. Restore it.")
+            raise MissingFileError(f"Cannot read {file}: there is no such file. Restore it.", file=file)
         records = parquet_records(file, found)
     else:
         records = list(json_lines(root / "meta/tasks.jsonl"))
     texts = [record.get("task", record.get("__index_level_0__")) for record in records]
     if not all(isinstance(text, str) for text in texts):
-        raise SourceError(f"Expected text for every task in {root / 'meta'}, found a task without. Restore the file.")
+        raise SourceError(
+            f"Expected text for every task in {root / 'meta'}, found a task without. Restore the file.",
+            file=root / "meta",
+        )
     return {whole_number(record, "task_index"): str(text) for record, text in zip(records, texts, strict=True)}
 
 
@@ -163,13 +168,13 @@ def parquet_records(location: Location, info: FileInfo) -> list[MetaRow]:
 
 def json_lines(file: Location) -> Iterator[MetaRow]:
     for number, line in _numbered_lines(file):
-        yield parse_object(line, f"Line {number} of {file}")
+        yield parse_object(line, file, f"Line {number} of")
 
 
 def _numbered_lines(file: Location) -> list[tuple[int, bytes]]:
     content = read_text(file, 4 * MAX_JSON_BYTES + 1)
     if len(content) > 4 * MAX_JSON_BYTES:
-        raise SourceError(f"{file} is over {4 * MAX_JSON_BYTES:,} bytes, the limit for a list. Split the dataset.")
+        raise bad_source(file, f"is over {4 * MAX_JSON_BYTES:,} bytes, the limit for a list", "Split the dataset.")
     return [(number, line) for number, line in enumerate(content.splitlines(), 1) if line.strip()]
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from ...containers.listing import find_files
-from ...errors import SourceError
+from ...errors import bad_content
 from ...storage import FileInfo, Location
 from .meta import Info, MetaRow, as_whole_number, whole_number
 
@@ -30,9 +30,10 @@ class PathTemplate:
             example = {"video_key": "camera", **example}
         template = info.document.get(name)
         if not isinstance(template, str) or not _is_plain(template, example):
-            raise SourceError(
-                f"In {info.file}, {name} should be a path with the fields {', '.join(example)}; found {template!r}. "
-                "Correct it."
+            raise bad_content(
+                info.file,
+                f"{name} should be a path with the fields {', '.join(example)}; found {template!r}",
+                "Correct it.",
             )
         self._template = template
 

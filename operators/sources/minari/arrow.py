@@ -82,7 +82,9 @@ class ArrowLayout(MinariLayout):
                 fields[path] = self._field(array[:-1] if padded else array, leaves.get(path), field.metadata or {})
                 self.account.map(path, column_name(path), "the last row, which is padding, is left out" * padded)
         if "rewards" not in fields:
-            raise SourceError(f"Expected a column 'rewards' in {location}, found {', '.join(table.column_names)}.")
+            raise SourceError(
+                f"Expected a column 'rewards' in {location}, found {', '.join(table.column_names)}.", file=location
+            )
         return fields, metadata
 
     def _table(self, location: Location, info: FileInfo) -> Any:

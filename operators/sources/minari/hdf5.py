@@ -84,15 +84,18 @@ class Hdf5Layout(MinariLayout):
             except MissingFileError:
                 raise SourceError(
                     f"It is a link into {file}, which is missing. Put that file of the dataset "
-                    f"{file.parent.parent.name!r} there."
+                    f"{file.parent.parent.name!r} there.",
+                    file=file,
                 ) from None
             if name not in listing.links:
-                raise SourceError(f"It is a link to {name!r} in {file}, which has no such group. Restore that file.")
+                raise SourceError(
+                    f"It is a link to {name!r} in {file}, which has no such group. Restore that file.", file=file
+                )
             if (target := listing.links[name].external) is None:
                 place = _GroupPlace(file, listing.info, name, listing.spans[name])
                 return f"{listing.info.version}:{name}", listing.sizes.get(name, 1), place
             file, name = _linked_file(file, target[0]), target[1].strip("/")
-        raise SourceError(f"Its links go round in a circle through {file}. Combine the datasets again.")
+        raise SourceError(f"Its links go round in a circle through {file}. Combine the datasets again.", file=file)
 
     def read(self, place: _GroupPlace, leaves: Mapping[str, SpaceLeaf]) -> tuple[dict[str, ColumnLike], dict[str, Any]]:
         if place.fault:
@@ -101,7 +104,9 @@ class Hdf5Layout(MinariLayout):
         group = file.get(place.group)
         members = file.members(group) if is_group(group) else {}
         if not is_dataset(rewards := members.get("rewards")) or (steps := hdf5_values.row_count(rewards)) is None:
-            raise SourceError(f"Expected a dataset 'rewards' with a row per step in {place.file}, found none.")
+            raise SourceError(
+                f"Expected a dataset 'rewards' with a row per step in {place.file}, found none.", file=place.file
+            )
         fields, others = {}, {}
         for path, dataset in members.items():
             if not is_dataset(dataset):

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...containers.candidate import Candidate
 from ...containers.documents import parse_object, read_object, stated_rate
-from ...errors import SourceError
+from ...errors import SourceError, bad_source
 from ...model.columns import ColumnLike, as_column
 from ...model.episode import EpisodeData
 from ...model.schema import MAX_NESTING
@@ -59,13 +59,13 @@ class MinariSource(Source):
         metadata = read_object(data / METADATA_FILE) if described else {}
         kind = metadata.get("data_format", "hdf5")
         if kind not in ("hdf5", "arrow", "parquet"):
-            raise SourceError(f"{data / METADATA_FILE} has the data_format {kind!r}; expected hdf5, arrow or parquet.")
+            raise bad_source(data / METADATA_FILE, f"has the data_format {kind!r}; expected hdf5, arrow or parquet")
         found, attributes = (self._hdf5 if kind == "hdf5" else self._arrow).plan(data)
         metadata = attributes | metadata
         for key in metadata:
             self.account.map(f"@{key}", "dataset metadata")
             if key in _JSON_KEYS and isinstance(metadata[key], str) and metadata[key] not in ("None", "null", ""):
-                metadata[key] = parse_object(metadata[key], f"{key} in {data}")
+                metadata[key] = parse_object(metadata[key], data, f"{key} in")
             if key in _SPACES and _shorten_bounds(metadata[key]):
                 self.account.map(f"@{key}", "dataset metadata", "a long, uniform bound becomes one number")
         for key, top in _SPACES.items():
@@ -83,7 +83,7 @@ class MinariSource(Source):
         if not isinstance(total, int):
             return sorted(found)
         if total > len(found) + _MOST_MISSING:
-            raise SourceError(f"{data} declares {total:,} episodes, but holds {len(found):,}. Copy it again.")
+            raise bad_source(data, f"declares {total:,} episodes, but holds {len(found):,}", "Copy it again.")
         if len(found) > total:
             self.account.warn(f"total_episodes is {total}, but there are {len(found)}. All are read.")
         return sorted(found if len(found) >= total else found | set(range(total)))

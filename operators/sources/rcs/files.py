@@ -13,7 +13,7 @@ import pyarrow as pa
 from ...containers.parquet.arrow import to_numpy
 from ...containers.parquet.file import ParquetFile
 from ...containers.parquet.rows import RowNumbers, compact
-from ...errors import SourceError
+from ...errors import bad_content, bad_source
 from ...model.columns import Array
 from ...storage import FileInfo
 
@@ -52,16 +52,16 @@ class Fault(NamedTuple):
 
 def scan(file: ParquetFile, info: FileInfo) -> dict[str, FoundRows]:
     if not is_recording(file):
-        raise SourceError(f"{file.location} lacks the columns of an RCS recording. Move it out of the folder.")
+        raise bad_source(file.location, "lacks the columns of an RCS recording", "Move it out of the folder.")
     named = NAMED_BY_UUID.fullmatch(info.name)
     if ("uuid",) not in file.types and not named:
-        raise SourceError(f"{file.location} has no uuid, in a column or in its name. Give it back its first name.")
+        raise bad_source(file.location, "has no uuid, in a column or in its name", "Give it back its first name.")
     if not file.rows:
         return {}
     fields = file.read(tuple(path for path in file.types if path in (("uuid",), ("step",), ("timestamp",))))
     step, uuid, stamp = (fields.get((name,)) for name in ("step", "uuid", "timestamp"))
     if step is None or not pa.types.is_integer(step.type) or step.null_count or (uuid is not None and uuid.null_count):
-        raise SourceError(f"In {file.location}, every row should have a uuid and a whole number as step. Restore it.")
+        raise bad_content(file.location, "every row should have a uuid and a whole number as step", "Restore it.")
     steps = step.to_numpy().astype(np.int64)
     is_timed = stamp is not None and (pa.types.is_floating(stamp.type) or pa.types.is_integer(stamp.type))
     stamps = np.ma.filled(np.asanyarray(to_numpy(stamp)).astype(float), np.nan) if is_timed else steps * np.nan

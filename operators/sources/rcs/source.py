@@ -21,7 +21,7 @@ from ...containers.listing import fingerprint
 from ...containers.parquet.arrow import binary_rows, is_binary, to_numpy
 from ...containers.parquet.file import ParquetFile, Path
 from ...containers.parquet.rows import ParquetCache, ParquetRows
-from ...errors import SourceError
+from ...errors import SourceError, bad_content, bad_source
 from ...model.columns import Column, ColumnLike
 from ...model.episode import EpisodeData
 from ...model.json_values import to_plain
@@ -85,7 +85,7 @@ class RcsSource(Source):
     def plan(self) -> Plan:
         files = recordings(self.location.children()) if self._folder is self.location else [self._info]
         if not files:
-            raise SourceError(f"{self.location} has no Parquet file, which RCS records to. Check the path.")
+            raise bad_source(self.location, "has no Parquet file, which RCS records to", "Check the path.")
         episodes: dict[str, list[FoundRows]] = defaultdict(list)
         damaged, unreadable = {}, []
         for file, found in zip(files, in_parallel(self._scan, filter(None, files)), strict=True):
@@ -217,9 +217,10 @@ class RcsSource(Source):
         def fetch(start: int, stop: int) -> Sequence[Bytes]:
             files = binary_rows(rows.arrow(path, start, stop))
             if missing := [row for row, file in enumerate(files, start) if file is None]:
-                raise SourceError(
-                    f"In {rows.where(missing[0])}, {field!r} is null at step {missing[0]}, but not at every step. "
-                    "Drop the column, or skip the episode."
+                raise bad_content(
+                    rows.where(missing[0]),
+                    f"{field!r} is null at step {missing[0]}, but not at every step",
+                    "Drop the column, or skip the episode.",
                 )
             return [file for file in files if file is not None]
 
@@ -258,7 +259,8 @@ def _by_step(rows: ParquetRows) -> ParquetRows:
             else f"step {found} is there twice: a file is a copy"
         )
         raise SourceError(
-            f"In {rows.where(order[step])} and the episode's other files, {fault}. Mend that, or skip the episode."
+            f"In {rows.where(order[step])} and the episode's other files, {fault}. Mend that, or skip the episode.",
+            file=rows.where(order[step]),
         )
     return rows.reordered(order) if (np.diff(order) < 0).any() else rows
 
@@ -277,7 +279,7 @@ def _shape(rows: ParquetRows, path: Path) -> list[int] | None:
         return None
     values = to_numpy(shapes)
     if isinstance(values, list) or values.ndim != 2 or values.dtype.kind not in "iu" or (values != values[0]).any():
-        raise SourceError(
-            f"In {rows.where()}, {'.'.join(sibling)!r} should be one shape for the whole episode. Skip the episode."
+        raise bad_content(
+            rows.where(), f"{'.'.join(sibling)!r} should be one shape for the whole episode", "Skip the episode."
         )
     return list(values[0].tolist())

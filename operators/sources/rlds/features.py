@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...errors import SourceError, describe
+from ...errors import bad_content, bad_source, describe
 from ...model.schema import MAX_NESTING, TEXT
 
 _NUMBERS = {"bool", "float16", "float32", "float64"} | {f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
@@ -38,22 +38,23 @@ class FeatureLeaf:
 
 def parse_features(document: Mapping[str, Any], where: object) -> list[FeatureLeaf]:
     if "featuresDict" not in document and "content" in document:
-        raise SourceError(
-            f"{where} is in the form of early TFDS releases, which is not read. Write it again with a current "
-            "tensorflow-datasets: builder.info.features.save_config(folder)."
+        raise bad_source(
+            where,
+            "is in the form of early TFDS releases, which is not read",
+            "Write it again with a current tensorflow-datasets: builder.info.features.save_config(folder).",
         )
     try:
         leaves = list(_leaves("", document, 0, where))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise SourceError(f"{where} does not describe features ({describe(error)}). Restore it.") from error
+        raise bad_source(where, f"does not describe features ({describe(error)})", "Restore it.") from error
     if not any(leaf.key.startswith("steps/") and leaf.sequences for leaf in leaves):
-        raise SourceError(f"{where} has no sequence 'steps', so this TFDS dataset does not hold RLDS episodes.")
+        raise bad_source(where, "has no sequence 'steps', so this TFDS dataset does not hold RLDS episodes")
     return leaves
 
 
 def _leaves(key: str, node: Mapping[str, Any], sequences: int, where: object) -> Iterator[FeatureLeaf]:
     if key.count("/") + sequences > MAX_NESTING:
-        raise SourceError(f"In {where}, {key[:100]!r} is nested more than {MAX_NESTING} levels deep. Flatten it.")
+        raise bad_content(where, f"{key[:100]!r} is nested more than {MAX_NESTING} levels deep", "Flatten it.")
     kind = next((name for name in node if name not in _NOT_KINDS), "unknown")
     body = node.get(kind) or {}
     if kind == "featuresDict":

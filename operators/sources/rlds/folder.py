@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ...containers.account import Account
 from ...containers.documents import natural_order
 from ...containers.tfrecord.records import OVERHEAD_BYTES
-from ...errors import SourceError, describe
+from ...errors import SourceError, bad_source, describe
 from ...storage import FileInfo, Location
 
 INFO_FILE = "dataset_info.json"
@@ -63,12 +63,14 @@ def find_dataset(top: Location, account: Account) -> tuple[str, dict[str, FileIn
 
     found = list(search("", _LEVELS))
     if len(found) > 1:
-        raise SourceError(f"{top} holds several TFDS datasets: {', '.join(path for path, _ in found)}. Name one.")
+        raise bad_source(top, f"holds several TFDS datasets: {', '.join((path for path, _ in found))}", "Name one.")
     if not found:
-        raise SourceError(f"Expected {INFO_FILE} and {FEATURES_FILE} in or below {top}, found none. Check the path.")
-    if INFO_FILE not in found[0][1]:
         raise SourceError(
-            f"{top} is in envlogger's Riegeli format, which is not read. Record or convert it with its TFDS back end."
+            f"Expected {INFO_FILE} and {FEATURES_FILE} in or below {top}, found none. Check the path.", file=top
+        )
+    if INFO_FILE not in found[0][1]:
+        raise bad_source(
+            top, "is in envlogger's Riegeli format, which is not read", "Record or convert it with its TFDS back end."
         )
     return found[0]
 
@@ -76,7 +78,7 @@ def find_dataset(top: Location, account: Account) -> tuple[str, dict[str, FileIn
 def list_shards(folder: Location, info: Mapping[str, Any], files: Mapping[str, FileInfo]) -> list[TfdsShard]:
     """In the order of their episodes."""
     if (kind := info.get("fileFormat", "tfrecord")) != "tfrecord":
-        raise SourceError(f"{folder} is stored as {kind!r}, and only tfrecord is read. Build it again as tfrecord.")
+        raise bad_source(folder, f"is stored as {kind!r}, and only tfrecord is read", "Build it again as tfrecord.")
     shards = []
     try:
         for split in info.get("splits", ()):
@@ -88,11 +90,11 @@ def list_shards(folder: Location, info: Mapping[str, Any], files: Mapping[str, F
                 file = (folder / name).info() if "/" in name else files.get(name)
                 shards.append(TfdsShard(str(split["name"]), number, name, records, file))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise SourceError(f"{folder / INFO_FILE} does not list its shards ({describe(error)}). Restore it.") from error
+        raise bad_source(folder / INFO_FILE, f"does not list its shards ({describe(error)})", "Restore it.") from error
     absent = sum(max(0, shard.records - (shard.file.size if shard.file else 0) // OVERHEAD_BYTES) for shard in shards)
     if absent > _MOST_ABSENT_RECORDS:
-        raise SourceError(
-            f"{folder / INFO_FILE} declares {absent:,} more episodes than the shard files could hold. Copy them all."
+        raise bad_source(
+            folder / INFO_FILE, f"declares {absent:,} more episodes than the shard files could hold", "Copy them all."
         )
     return shards
 

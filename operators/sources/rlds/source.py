@@ -15,7 +15,7 @@ from ...containers.candidate import Candidate
 from ...containers.documents import MAX_JSON_BYTES, read_object, stated_rate
 from ...containers.tfrecord.example import parse_example
 from ...containers.tfrecord.records import RecordFile
-from ...errors import SourceError
+from ...errors import SourceError, bad_source
 from ...model.columns import Array, ColumnLike, as_column, read_all
 from ...model.episode import EpisodeData
 from ...model.json_values import to_plain
@@ -126,7 +126,7 @@ class RldsSource(Source):
         folder, shard, number, leaves = entry.locator
         location = self.location / folder / shard.name
         if shard.file is None:
-            raise SourceError(f"{location} is missing, though {INFO_FILE} lists it. Copy it, or skip its episodes.")
+            raise bad_source(location, f"is missing, though {INFO_FILE} lists it", "Copy it, or skip its episodes.")
         if self._file is None or self._file.location != location:
             self.resources.close()
             self._file = None
@@ -134,12 +134,12 @@ class RldsSource(Source):
         self._records_left[shard.name] -= 1
         left, after = max(0, self._records_left[shard.name]), self._file.bytes_after(number)
         if number == shard.records - 1 and after:
-            raise SourceError(f"{location} holds more than the {shard.records} records that {INFO_FILE} counts in it.")
+            raise bad_source(location, f"holds more than the {shard.records} records that {INFO_FILE} counts in it")
         payload = self._file.read(number, after * left // max(1, shard.records - 1 - number))
         try:
             episode = self._episode(entry.key, RldsRecord(parse_example(payload)), leaves)
         except SourceError as error:
-            raise SourceError(f"{location}, record {number}: {error}") from error
+            raise SourceError(f"{location}, record {number}: {error}", file=location) from error
         episode.splits = (shard.split,)
         episode.metadata = {"split": shard.split, "shard": shard.name, "record": number} | episode.metadata
         return episode

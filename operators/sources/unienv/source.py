@@ -11,7 +11,7 @@ from ...containers.candidate import Candidate
 from ...containers.documents import MAX_JSON_BYTES, lookup, read_object, step_rate
 from ...containers.listing import fingerprint
 from ...containers.parquet.rows import RowNumbers, compact, expand
-from ...errors import SourceError
+from ...errors import bad_content, bad_source
 from ...model.columns import Array, ColumnLike, as_column, read_all
 from ...model.episode import EpisodeData
 from ...model.json_values import to_plain
@@ -51,7 +51,7 @@ class UnienvSource(Source):
     def _document(self) -> dict[str, Any]:
         document = read_object(file := self.location / "metadata.json")
         if document.get("type") not in (_PLAIN, _TRAJECTORIES):
-            raise SourceError(f"{file} has the type {document.get('type')!r}; expected {_PLAIN} or {_TRAJECTORIES}.")
+            raise bad_source(file, f"has the type {document.get('type')!r}; expected {_PLAIN} or {_TRAJECTORIES}")
         return document
 
     @cached_property
@@ -101,8 +101,8 @@ class UnienvSource(Source):
         if self._document["type"] == _TRAJECTORIES:
             buffer = RingBuffer(self.location / "step_episode_ids", self.resources)
             if buffer.count != steps.count or list(buffer.leaves) != [()]:
-                raise SourceError(
-                    f"{buffer.location} should hold one id for each of {steps.count:,} steps. Restore it."
+                raise bad_source(
+                    buffer.location, f"should hold one id for each of {steps.count:,} steps", "Restore it."
                 )
             ids = buffer.scan(())
             self.account.map("step_episode_ids", "key")
@@ -129,9 +129,11 @@ class UnienvSource(Source):
         except (TypeError, ValueError, OverflowError):
             ends = [1, 0]
         if ends != sorted(ends):
-            raise SourceError(
-                f"In {steps.location / 'metadata.json'}, physical_segments should be pairs of slots that do not "
-                f"overlap and lie among the {steps.count:,} rows. Restore it."
+            raise bad_content(
+                steps.location / "metadata.json",
+                f"physical_segments should be pairs of slots that do not overlap and lie among the {steps.count:,} "
+                "rows",
+                "Restore it.",
             )
         cuts = sorted(set(ends))
         if len(cuts) - 1 > len(spans):
@@ -143,9 +145,7 @@ class UnienvSource(Source):
         if row is None or (buffer := self._episode_data) is None:
             return None
         if type(row) is not int or not 0 <= row < buffer.count:
-            raise SourceError(
-                f"{buffer.location} has {buffer.count:,} rows, but episode {id} is said to be row {row!r}."
-            )
+            raise bad_source(buffer.location, f"has {buffer.count:,} rows, but episode {id} is said to be row {row!r}")
         return row, buffer.locate(np.array([row]))
 
     def _metadata(self) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from ...containers.listing import fingerprint
 from ...containers.parquet.arrow import to_numpy
 from ...containers.parquet.file import ParquetFile, Path
 from ...containers.parquet.rows import ParquetCache, ParquetRows
-from ...errors import SourceError, describe
+from ...errors import SourceError, bad_content, bad_source, describe
 from ...model.columns import BLOCK_BYTES, Array, Column, ColumnLike, LazyColumn, Values, as_column, join
 from ...model.schema import MAX_ROW_BYTES, TEXT, ColumnType
 from ...storage import FileInfo, Location
@@ -84,7 +84,7 @@ class Storage(ABC):
     @property
     def only_leaf(self) -> Path:
         if len(self.leaves) != 1:
-            raise SourceError(f"{self.location} holds one picture a row, but {len(self.leaves)} leaves are put there.")
+            raise bad_source(self.location, f"holds one picture a row, but {len(self.leaves)} leaves are put there")
         return next(iter(self.leaves))
 
 
@@ -108,7 +108,7 @@ class Hdf5Storage(Storage):
         datasets = {self.names[path]: self._file.get(self.names[path]) for path in paths}
         for name, dataset in datasets.items():
             if not is_dataset(dataset):
-                raise SourceError(f"{self.location} has no dataset {name!r}, which the space declares. Restore it.")
+                raise bad_source(self.location, f"has no dataset {name!r}, which the space declares", "Restore it.")
         columns = hdf5_values.shared_columns(self._file, datasets, wanted)
         return {path: as_column(columns[self.names[path]]) for path in paths}
 
@@ -166,9 +166,10 @@ class Hdf5Storage(Storage):
 
     def _gather(self, path: Path, column: Column, slots: Array) -> ColumnLike:
         if slots.max() >= len(column):
-            raise SourceError(
-                f"In {self.location}, {self.names[path]!r} has {len(column):,} rows, but slot {slots.max():,} "
-                "is in use. Restore the file."
+            raise bad_content(
+                self.location,
+                f"{self.names[path]!r} has {len(column):,} rows, but slot {slots.max():,} is in use",
+                "Restore the file.",
             )
 
         def read(start: int, stop: int) -> Values:
@@ -190,7 +191,7 @@ class ParquetStorage(Storage):
         names = sorted((name for name in self.children if re.fullmatch(r"part-\d+\.parquet", name)), key=natural_order)
         for number, name in enumerate(names):
             if int(name[5:-8]) != number:
-                raise SourceError(f"{self.location} lacks part-{number:06d}.parquet, so later rows have no slot.")
+                raise bad_source(self.location, f"lacks part-{number:06d}.parquet, so later rows have no slot")
         return in_parallel(lambda n: (self.children[n], ParquetFile(self.location / n, self.children[n])), names)
 
     @cached_property
@@ -204,7 +205,7 @@ class ParquetStorage(Storage):
 
     def read(self, slots: Array, part: StoragePart) -> dict[Path, ColumnLike]:
         if not part.files:
-            raise SourceError(f"{self.location} has no Parquet file. Restore it.")
+            raise bad_source(self.location, "has no Parquet file", "Restore it.")
         files = self.parquet.files([(self.location / file.name, file) for file, _ in part.files])
         starts = np.array([start for _, start in part.files])
         owners = np.searchsorted(starts, slots, "right") - 1
@@ -213,7 +214,7 @@ class ParquetStorage(Storage):
 
     def scan(self, path: Path, slots: Array) -> ColumnLike:
         if slots.max() >= self._starts[-1]:
-            raise SourceError(f"{self.location} has {self._starts[-1]:,} rows, but slot {slots.max():,} is in use.")
+            raise bad_source(self.location, f"has {self._starts[-1]:,} rows, but slot {slots.max():,} is in use")
         files = [file for _, file in self._pieces]
         field = self._field(path, files)
         values: Array = np.concatenate(
@@ -224,7 +225,7 @@ class ParquetStorage(Storage):
     def _field(self, path: Path, files: Sequence[ParquetFile]) -> Path:
         for file in files:
             if (self.names[path],) not in file.types:
-                raise SourceError(f"{file.location} has no column {self.names[path]!r}, which the space declares.")
+                raise bad_source(file.location, f"has no column {self.names[path]!r}, which the space declares")
         return (self.names[path],)
 
 
@@ -296,8 +297,8 @@ class NpzStorage(_FilePerSlot):
                     shape, order="F" if by_column else "C"
                 )
         except (ValueError, KeyError, EOFError, RuntimeError, OSError, zipfile.BadZipFile, zlib.error) as error:
-            raise SourceError(
-                f"{self.location / f'{slot}.npz'} cannot be read ({describe(error)}). Restore it."
+            raise bad_source(
+                self.location / f"{slot}.npz", f"cannot be read ({describe(error)})", "Restore it."
             ) from error
         return values
 
@@ -355,15 +356,15 @@ class VideoStorage(Storage):
     def read(self, slots: Array, part: StoragePart) -> dict[Path, ColumnLike]:
         type, pixels = self.leaves[self.only_leaf], str(self.settings.get("buffer_pixel_format") or "rgb24")
         if _VIDEO_ROWS.get(pixels) != type.dtype:
-            raise SourceError(f"{self.location} holds {type} as {pixels}; expected {', '.join(_VIDEO_ROWS)}.")
+            raise bad_source(self.location, f"holds {type} as {pixels}; expected {', '.join(_VIDEO_ROWS)}")
         owners = np.searchsorted([first for _, first in part.files], slots, "right") - 1
         parts = []
         for rows in _runs(np.arange(len(slots)), np.diff(owners) != 0):
             info, first = part.files[owners[rows[0]]] if part.files else (FileInfo("", False), -1)
             frames = self._frame(slots[rows], first)
             if len(lost := slots[rows][(frames < 0) | (frames >= self._length(info)) | (first < 0)]):
-                raise SourceError(
-                    f"{self.location} has no video file for slot {lost[0]}. Restore it, or skip the episode."
+                raise bad_source(
+                    self.location, f"has no video file for slot {lost[0]}", "Restore it, or skip the episode."
                 )
             video = self._open(info)
             parts.append((video, frames + len(video.table) - self._length(info)))
