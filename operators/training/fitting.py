@@ -36,7 +36,8 @@ def _range(stats: Statistics, constant_below: float) -> Fit:
 def _max_abs(stats: Statistics, constant_below: float) -> Fit:
     """One scale for the whole column, which keeps its proportions."""
     largest = np.fmax.reduce(np.abs([stats.min, stats.max]), axis=None, initial=0)
-    return np.full_like(stats.min, 1 / largest if largest > constant_below else 1), np.zeros_like(stats.min)
+    scale = 1 / largest if largest > constant_below else 1
+    return np.full_like(stats.min, scale), np.zeros_like(stats.min)
 
 
 def _gaussian(stats: Statistics, constant_below: float) -> Fit:
@@ -45,7 +46,7 @@ def _gaussian(stats: Statistics, constant_below: float) -> Fit:
 
 
 def _quantile(stats: Statistics, constant_below: float) -> Fit:
-    """An element that hardly ever moves, as a gripper may not, goes by its full range instead."""
+    """The middle 98% onto −1 … 1. An element that hardly ever moves, such as a gripper, goes by its full range."""
     low, high = stats.quantile(_LOW), stats.quantile(_HIGH)
     varies = high - low > constant_below
     return _onto_unit_range(np.where(varies, low, stats.min), np.where(varies, high, stats.max), constant_below)
@@ -75,18 +76,8 @@ def fit(
     constant_below: float,
     statistics: Callable[[dict[str, ColumnType], tuple[float, ...]], Mapping[str, Statistics]],
 ) -> Normalizer:
-    """One mode alone is for the observations and actions. `statistics` is asked only for the columns that need it."""
-    if isinstance(modes, str):
-        rules = dict.fromkeys(
-            [n for n in placements.numeric() if n.partition("/")[0] in ("observation", "action")], modes
-        )
-    elif isinstance(modes, Mapping):
-        rules = dict(modes)
-    else:
-        raise UsageError(f"Expected a mode, or modes by column as in {{'action': 'range'}}; found {modes!r:.80}.")
-    for mode in [modes] if isinstance(modes, str) else rules.values():
-        if mode not in (*_FIXED, *_FITTED):
-            raise UsageError(f"Unknown normalizer {mode!r}. Expected one of {', '.join([*_FIXED, *_FITTED])}.")
+    """A normalizer for the columns that `modes` names. `statistics` is asked only for those that need it."""
+    rules = _rules(placements, modes)
     if not len(placements):
         raise UsageError("Cannot fit a normalizer: the selection has no steps. Select other episodes.")
     types = numeric_types(placements, list(rules))
@@ -102,6 +93,24 @@ def fit(
     return Normalizer({name: scaling(name, mode) for name, mode in chosen.items()})
 
 
+def _rules(placements: Placements, modes: Modes) -> dict[str, str]:
+    """A mode for each pattern. One mode alone is for the observations and actions."""
+    if isinstance(modes, str):
+        _check_mode(modes)
+        return {name: modes for name in placements.numeric() if name.partition("/")[0] in ("observation", "action")}
+    if not isinstance(modes, Mapping):
+        raise UsageError(f"Expected a mode, or modes by column as in {{'action': 'range'}}; found {modes!r:.80}.")
+    for mode in modes.values():
+        _check_mode(mode)
+    return dict(modes)
+
+
+def _check_mode(mode: str) -> None:
+    known = [*_FIXED, *_FITTED]
+    if mode not in known:
+        raise UsageError(f"Unknown normalizer {mode!r}. Expected one of {', '.join(known)}.")
+
+
 def _mode(name: str, type: ColumnType, mode: str | None) -> str:
     assert mode is not None
     shape = type.shape or ()
@@ -110,7 +119,6 @@ def _mode(name: str, type: ColumnType, mode: str | None) -> str:
             f"{name!r} is {type}, and absolute_action needs arms of 7, 8 or 10 values side by side, each with its "
             "position first. Use range."
         )
-    # The range of 8-bit pictures is known without reading them.
-    return (
-        "image" if mode == "range" and type.is_picture and type.dtype == "uint8" and not must_stay_exact(name) else mode
-    )
+    if mode == "range" and type.is_picture and type.dtype == "uint8" and not must_stay_exact(name):
+        return "image"  # The range of 8-bit pictures is known without reading them.
+    return mode

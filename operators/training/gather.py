@@ -28,9 +28,12 @@ class ColumnReader:
         self._placements, self._name, self.type = placements, name, type
         self._slots = placements.locate(name)
         self._kinds = [shard.columns[name].storage.kind for shard in self._slots.shards]
-        is_paged = type.is_fixed_size and set(self._kinds) == {TABLE}
-        self._pages = Pages(placements, name, type, kept_rows) if is_paged else None
-        self._first_rows = placements.per_episode(name, self._array_starts) if ARRAY in self._kinds else np.empty(0)
+        self._pages = None
+        if type.is_fixed_size and set(self._kinds) == {TABLE}:
+            self._pages = Pages(placements, name, type, kept_rows)
+        self._first_rows: Array = np.empty(0)
+        if ARRAY in self._kinds:
+            self._first_rows = placements.per_episode(name, self._array_starts)
 
     def _array_starts(self, reader: ShardReader) -> Array:
         if reader.shard.columns[self._name].storage.kind != ARRAY:
@@ -55,7 +58,8 @@ class ColumnReader:
 
     def _gather(self, places: Array, rows: Array) -> Array:
         type, slots = self.type, self._slots
-        out = np.empty((len(rows), *(type.shape or ())), type.numpy_dtype if type.is_fixed_size else object)
+        dtype = type.numpy_dtype if type.is_fixed_size else object
+        out = np.empty((len(rows), *(type.shape or ())), dtype)
         gaps: list[tuple[Array, Array]] = []
         # In the order of storage, which suits disks and video decoders.
         shards = slots.shard_of[places]
@@ -72,7 +76,8 @@ class ColumnReader:
             for first, end in runs((np.diff(slots.slot_of[places[here]]) != 0) | (np.diff(rows[here]) > 1)):
                 column = reader.column(int(slots.slot_of[places[start + first]]), self._name)
                 gaps += self._put(out, order[here][first:end], column, rows[here][first:end])
-        out = out.astype(str) if type.dtype == TEXT and type.shape is not None else out
+        if type.dtype == TEXT and type.shape is not None:
+            out = out.astype(str)
         if not gaps:
             return out
         mask = np.zeros(out.shape, bool)
@@ -117,13 +122,15 @@ class ColumnReader:
 def column_readers(
     placements: Placements, types: Mapping[str, ColumnType], kept_bytes: int | None = None
 ) -> dict[str, ColumnReader]:
+    """A reader for each column. Together they keep up to `kept_bytes` decoded, besides the loaded columns."""
     small = [
         type.row_bytes
         for name, type in types.items()
         if placements.locate(name).shards[0].columns[name].storage.kind == TABLE
     ]
     kept_rows = (kept_bytes or DECODED_BYTES) // max(1, sum(small))
-    return {
-        name: ColumnReader(placements, name, type, None if name in placements.store.loaded else kept_rows)
-        for name, type in types.items()
-    }
+    readers = {}
+    for name, type in types.items():
+        limit = None if name in placements.store.loaded else kept_rows
+        readers[name] = ColumnReader(placements, name, type, limit)
+    return readers

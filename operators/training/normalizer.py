@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,7 +19,7 @@ _FORMAT = 1
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """Normalised = stored × `scale` + `offset`, in float32. Both span a row's last axes."""
+    """How one column is scaled: stored × `scale` + `offset`, in float32. Both span a row's last axes."""
 
     mode: str
     scale: Array
@@ -28,9 +28,8 @@ class Scaling:
     def __post_init__(self) -> None:
         for name in ("scale", "offset"):
             object.__setattr__(self, name, np.asarray(getattr(self, name), np.float32))
-        if self.scale.shape != self.offset.shape or not np.all(
-            np.isfinite([self.scale, self.offset]) & (self.scale != 0)
-        ):
+        is_finite = np.isfinite(self.scale).all() and np.isfinite(self.offset).all()
+        if self.scale.shape != self.offset.shape or not is_finite or not self.scale.all():
             raise UsageError("Expected a scale and an offset of one shape, finite in float32, and no scale of zero.")
 
     def check(self, name: str, shape: tuple[int, ...] | None) -> None:
@@ -48,6 +47,9 @@ class Scaling:
     def denormalize(self, values: Any) -> Array:
         restored: Array = np.subtract(values, self.offset, dtype=np.float32) / self.scale
         return restored
+
+
+_Operation: TypeAlias = Callable[[Scaling, Any], Array]
 
 
 class Normalizer(Mapping[str, Scaling]):
@@ -71,13 +73,13 @@ class Normalizer(Mapping[str, Scaling]):
         return len(self._columns)
 
     def normalize(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Flat or nested columns with any leading axes. Those that it does not know pass through."""
+        """Scale flat or nested columns with any leading axes. Those that it does not know pass through."""
         return self._apply_to_all(Scaling.normalize, values)
 
     def denormalize(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return self._apply_to_all(Scaling.denormalize, values)
 
-    def _apply_to_all(self, operation: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    def _apply_to_all(self, operation: _Operation, values: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(values, Mapping):
             raise UsageError(
                 f"Expected a dict of columns, found {type(values).__name__}. "
@@ -92,8 +94,9 @@ class Normalizer(Mapping[str, Scaling]):
             )
         return {name: self._apply(operation, name, each) for name, each in values.items()}
 
-    def _apply(self, operation: Any, name: str, values: Any) -> Any:
-        if scaling := self._columns.get(name) or self._columns.get(name.removeprefix("next_")):
+    def _apply(self, operation: _Operation, name: str, values: Any) -> Any:
+        scaling = self._columns.get(name) or self._columns.get(name.removeprefix("next_"))
+        if scaling:
             scaling.check(name, np.shape(values))
             return operation(scaling, values)
         if isinstance(values, Mapping):

@@ -26,7 +26,8 @@ class Pages:
 
     def __init__(self, placements: Placements, name: str, type: ColumnType, capacity: int | None) -> None:
         self._placements, self._name, self._type, self._capacity = placements, name, type, capacity
-        self._bits = min(max(1, _PAGE_BYTES // max(1, type.row_bytes)).bit_length() - 1, _LONGEST_PAGE_BITS)
+        rows_that_fit = max(1, _PAGE_BYTES // max(1, type.row_bytes))
+        self._bits = min(rows_that_fit.bit_length() - 1, _LONGEST_PAGE_BITS)  # A page has 2 ** bits rows.
         firsts, lengths = placements.per_episode(name, self._first_rows), placements.lengths(name)
         self._slots = placements.locate(name)
         self._shard_rows = np.zeros(len(self._slots.shards), np.int64)
@@ -36,7 +37,9 @@ class Pages:
         self._starts, self._stops = np.sort(self.address_of), np.sort(self.address_of + lengths)
 
         pages = int(self._shard_pages[-1])
-        frames = pages if capacity is None else min(pages, max(1, capacity >> self._bits))
+        frames = pages  # The places in memory, each of which holds one page.
+        if capacity is not None:
+            frames = min(pages, max(1, capacity >> self._bits))
         self._values = np.empty((frames << self._bits, *(type.shape or ())), type.numpy_dtype)  # Unused until filled.
         self._absent = -((pages + 1) << self._bits)  # Makes any address negative.
         self._shift_of = np.full(pages, self._absent)  # What turns an address in a page into a row of `_values`.
@@ -53,7 +56,7 @@ class Pages:
 
     def take(self, addresses: Array) -> Array | None:
         """The rows at these addresses, or None if any of them is in a page with gaps."""
-        if self._kept == len(self._page_in) == len(self._shift_of):
+        if self._kept == len(self._page_in) == len(self._shift_of):  # Every page is here, at its own address.
             return self._values.take(addresses, axis=0)
         with self._lock:
             pages = addresses >> self._bits
@@ -62,7 +65,8 @@ class Pages:
             values = self._values.take(rows, axis=0, mode="clip")
             if rows.min() >= 0:
                 return values
-            missing, flat = np.flatnonzero(rows < 0), values.reshape(rows.size, *self._values.shape[1:])
+            missing = np.flatnonzero(rows < 0)
+            flat = values.reshape(rows.size, *self._values.shape[1:])
             for page, positions in groups(pages.ravel()[missing]):
                 if self._has_gaps[page] or not self._decode(page):
                     return None
@@ -77,7 +81,8 @@ class Pages:
         shards, begins, ends = self._extent(np.unique(pages[self._shift_of[pages] == self._absent]))
 
         def ranges(group: tuple[int, Array]) -> ByteRanges:
-            return self._slots.reader(group[0]).table_ranges(self._name, begins[group[1]], ends[group[1]])
+            shard, members = group
+            return self._slots.reader(shard).table_ranges(self._name, begins[members], ends[members])
 
         return self._placements.for_shards(ranges, list(groups(shards)))
 
@@ -96,10 +101,14 @@ class Pages:
         if (self._starts.searchsorted(nulls, "right") > self._stops.searchsorted(nulls, "right")).any():
             self._has_gaps[page] = True
             return False
-        frame = page if len(self._page_in) == len(self._shift_of) else self._kept % len(self._page_in)
-        if (evicted := self._page_in[frame]) >= 0:
+        frame = page
+        if len(self._page_in) < len(self._shift_of):
+            frame = self._kept % len(self._page_in)
+        evicted = self._page_in[frame]
+        if evicted >= 0:
             self._shift_of[evicted] = self._absent
         self._values[frame << self._bits :][: len(values)] = np.ma.getdata(values)
-        self._page_in[frame], self._shift_of[page] = page, (frame - page) << self._bits
+        self._page_in[frame] = page
+        self._shift_of[page] = (frame - page) << self._bits
         self._kept += 1
         return True

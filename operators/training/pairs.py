@@ -39,7 +39,9 @@ class Pairs:
 
     def with_columns(self, columns: Sequence[str]) -> Pairs:
         """The same pairs, reading only these columns or groups of columns."""
-        return Pairs(self._selection, [columns] if isinstance(columns, str) else list(columns))
+        if isinstance(columns, str):
+            columns = [columns]
+        return Pairs(self._selection, list(columns))
 
     @cached_property
     def _rows(self) -> pa.Table:
@@ -53,7 +55,8 @@ class Pairs:
     def table(self) -> pa.Table:
         """`id`, then `episode`, `start`, `stop`, `votes` and `beta_priori`, then those again with `_2` added."""
         rows, datasets = self._rows, self._selection.index.datasets
-        ids, names = pa.array(list(datasets), pa.int32()), pa.array([d.name for d in datasets.values()], pa.string())
+        ids = pa.array(list(datasets), pa.int32())
+        names = pa.array([entry.name for entry in datasets.values()], pa.string())
         columns = {"id": rows["id"]}
         for side in PAIR_SIDES:
             dataset = names.take(pc.index_in(rows["dataset" + side], ids))
@@ -81,7 +84,8 @@ class Pairs:
             (row,) = index.find(pair["dataset" + side], [pair["key" + side]]).drop_columns("added_at").to_pylist()
             start, stop = pair["start" + side], pair["stop" + side]
             values: dict[str, Any] = self._padded(Episode(index, row), start, stop)
-            values["length"], values["votes"] = stop - start, pair["votes" + side]
+            values["length"] = stop - start
+            values["votes"] = pair["votes" + side]
             values["beta_priori"] = np.array(pair["beta_priori" + side] or _UNIFORM_PRIOR)
             item |= {name + side: value for name, value in values.items()}
         return item | {"id": pair["id"]}

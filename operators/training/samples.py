@@ -31,7 +31,7 @@ def whole_number(name: str, value: Any, lowest: int | None = 0) -> int:
 
 
 class Samples:
-    """Each episode gives some samples, and each sample is some rows of each column. Here, a sample is one row."""
+    """Reads numbered samples, each of which is some rows of one episode. Here it is one row; subclasses take more."""
 
     def __init__(
         self, placements: Placements, types: Mapping[str, ColumnType], index: FlatIndex, kept_bytes: int | None = None

@@ -13,9 +13,10 @@ _SHORTEST_LEVEL, _LONGEST_LEVEL = 1024, 65_536
 
 
 class Sketch:
-    """A value at level h stands for 2^h values. A full level is sorted, and every second value moves up.
+    """A weighted sample of some lines of numbers, from which their quantiles can be read.
 
-    That moves no rank by more than 2^h, and `rank_error` is the sum of those moves: a bound, not an estimate.
+    A value at level h stands for 2^h values. A full level is sorted, and every second value moves up. That moves no
+    rank by more than 2^h, and `rank_error` is the sum of those moves: a bound, not an estimate.
     """
 
     def __init__(self, width: int) -> None:
@@ -32,7 +33,8 @@ class Sketch:
             self._offsets.append(0)
         blocks = self._levels[level]
         blocks.append(values)
-        if (length := sum(block.shape[1] for block in blocks)) <= self._capacity:
+        length = sum(block.shape[1] for block in blocks)
+        if length <= self._capacity:
             if len(blocks) > 64:
                 blocks[:] = [np.concatenate(blocks, axis=1)]
             return
@@ -61,7 +63,8 @@ class Sketch:
 
 def weighted_quantiles(values: Array, weights: Array, count: int, fractions: Sequence[float]) -> Array:
     """Quantiles of the first `count` values that ascending `values` stand for, interpolated as NumPy does."""
-    ranks, ends = np.asarray(fractions, float) * (count - 1), np.cumsum(weights)
+    ranks = np.asarray(fractions, float) * (count - 1)
+    ends = np.cumsum(weights)
     below, above = (values[ends.searchsorted(rounded(ranks), "right")] for rounded in (np.floor, np.ceil))
     quantiles: Array = below + (above - below) * (ranks - np.floor(ranks))
     return quantiles

@@ -25,19 +25,34 @@ def split(
         )
     if by not in ("position", "id"):
         raise UsageError(f"Expected by='position' or by='id', found {by!r:.80}.")
-    seed, total = whole_number("seed", seed), len(selection)
-    cap = total if max_train is None else whole_number("max_train", max_train)
+    seed = whole_number("seed", seed)
+    cap = len(selection)
+    if max_train is not None:
+        cap = whole_number("max_train", max_train)
     if by == "id":
-        ids = selection.table()["id"].to_pylist()
-        held_out = _fractions(ids, f"validation {seed}") < validation
-        train = np.flatnonzero(~held_out)
-        train = train[np.argsort(_fractions(ids, f"cap {seed}")[train])[:cap]] if len(train) > cap else train
+        train, held_out = _by_id(selection.table()["id"].to_pylist(), validation, seed, cap)
     else:
-        count = max(0, min(max(1, round(total * validation)), total - 1)) if validation > 0 else 0
-        held_out = np.isin(np.arange(total), _draw(total, count, seed))
-        train = np.flatnonzero(~held_out)
-        train = train[_draw(len(train), cap, seed)] if len(train) > cap else train
+        train, held_out = _by_position(len(selection), validation, seed, cap)
     return selection.take(np.sort(train)), selection.take(held_out)
+
+
+def _by_id(ids: list[str], validation: float, seed: int, cap: int) -> tuple[Array, Array]:
+    held_out = _fractions(ids, f"validation {seed}") < validation
+    train = np.flatnonzero(~held_out)
+    if len(train) > cap:
+        train = train[np.argsort(_fractions(ids, f"cap {seed}")[train])[:cap]]
+    return train, held_out
+
+
+def _by_position(total: int, validation: float, seed: int, cap: int) -> tuple[Array, Array]:
+    count = 0
+    if validation > 0 and total > 1:  # Then neither side is empty.
+        count = min(max(1, round(total * validation)), total - 1)
+    held_out = np.isin(np.arange(total), _draw(total, count, seed))
+    train = np.flatnonzero(~held_out)
+    if len(train) > cap:
+        train = train[_draw(len(train), cap, seed)]
+    return train, held_out
 
 
 def _draw(total: int, count: int, seed: int) -> Array:

@@ -27,7 +27,7 @@ _VALUES_AT_ONCE = 2**19
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """Float64 arrays in the shape of a row, or with one value a channel for pictures. NaN where nothing counted."""
+    """One column's statistics: float64 in the shape of a row, or by channel for pictures. NaN where nothing counted."""
 
     count: int  # Rows.
     missing: Array  # Values that were left out: gaps, NaN and infinities.
@@ -69,11 +69,14 @@ def summary_shape(type: ColumnType) -> tuple[int, ...]:
         return shape[2:]
     if math.prod(shape) <= _MOST_ELEMENTS:
         return shape
-    return shape[-1:] if shape[-1] <= (_MOST_ELEMENTS if len(shape) == 2 else _MOST_CHANNELS) else ()
+    most_channels = _MOST_ELEMENTS if len(shape) == 2 else _MOST_CHANNELS
+    if shape[-1] <= most_channels:
+        return shape[-1:]
+    return ()
 
 
 class Summary:
-    """Takes rows of one numeric type in any number of blocks, in memory that hardly grows with them. It pickles."""
+    """Gathers one column's statistics from blocks of rows, in memory that hardly grows with them. It pickles."""
 
     def __init__(self, type: ColumnType) -> None:
         self._shape = summary_shape(type)
@@ -83,15 +86,17 @@ class Summary:
         self._min, self._max = np.full(width, np.inf), np.full(width, -np.inf)
         self._mean, self._squares = np.zeros(width), np.zeros(width)
         self._sketch = Sketch(width)
-        # Counting bytes is exact, and several times faster than sorting them.
-        self._histogram = np.zeros((width, 256), np.int64) if type.dtype == "uint8" and width <= 4 else None
+        self._histogram = None
+        if type.dtype == "uint8" and width <= 4:  # Counting bytes is exact, and several times faster than sorting them.
+            self._histogram = np.zeros((width, 256), np.int64)
 
     def add(self, rows: Array) -> None:
         """Rows may be masked."""
         self._rows += len(rows)
         if not rows.size:
             return
-        values, step = rows.reshape(-1, self._width), max(1, _VALUES_AT_ONCE // self._width)
+        values = rows.reshape(-1, self._width)
+        step = max(1, _VALUES_AT_ONCE // self._width)
         self._values += len(values)
         for start in range(0, len(values), step):
             lines = values[start : start + step].T
@@ -99,28 +104,37 @@ class Summary:
                 self._add_lines(lines)
                 continue
             for counts, line in zip(self._histogram, lines, strict=True):
-                counts += np.bincount(np.ma.compressed(line) if np.ma.isMaskedArray(line) else line, minlength=256)
+                if np.ma.isMaskedArray(line):
+                    line = np.ma.compressed(line)
+                counts += np.bincount(line, minlength=256)
 
     def _add_lines(self, lines: Array) -> None:
         values = np.array(np.ma.getdata(lines), np.float64, order="C")
         present = np.isfinite(values) & ~np.ma.getmask(lines)
-        counts, where = present.sum(axis=1), True if present.all() else present
+        counts = present.sum(axis=1)
+        where = True if present.all() else present  # NumPy is quicker without a mask.
         mean = values.sum(axis=1, where=where) / np.maximum(counts, 1)
-        lowest, highest = values.min(1, initial=np.inf, where=where), values.max(1, initial=-np.inf, where=where)
+        lowest = values.min(1, initial=np.inf, where=where)
+        highest = values.max(1, initial=-np.inf, where=where)
         values[~present] = np.nan
         self._combine(counts, lowest, highest, mean, np.square(values - mean[:, None]).sum(axis=1, where=where))
-        self._sketch.add(values.astype(np.float32) if np.can_cast(lines.dtype, np.float32) else values)
+        if np.can_cast(lines.dtype, np.float32):
+            values = values.astype(np.float32)
+        self._sketch.add(values)
 
     def _combine(self, counts: Array, lowest: Array, highest: Array, mean: Array, squares: Array) -> None:
         """Chan's update, which loses no precision to a large mean."""
-        share, shift = counts / np.maximum(self._counts + counts, 1), mean - self._mean
+        share = counts / np.maximum(self._counts + counts, 1)
+        shift = mean - self._mean
         self._squares = self._squares + squares + shift**2 * self._counts * share
-        self._mean, self._counts = self._mean + shift * share, self._counts + counts
+        self._mean = self._mean + shift * share
+        self._counts = self._counts + counts
         self._min, self._max = np.minimum(self._min, lowest), np.maximum(self._max, highest)
 
     def merge(self, other: Summary) -> None:
         """Add what another summary of the same type was given."""
-        self._rows, self._values = self._rows + other._rows, self._values + other._values
+        self._rows += other._rows
+        self._values += other._values
         self._combine(other._counts, other._min, other._max, other._mean, other._squares)
         self._sketch.merge(other._sketch)
         if self._histogram is not None and other._histogram is not None:
@@ -138,12 +152,16 @@ class Summary:
         return summary
 
     def result(self, fractions: Sequence[float] = QUANTILES) -> Statistics:
-        counts = self._counts if self._histogram is None else self._histogram.sum(axis=1)
+        counts = self._counts
+        if self._histogram is not None:
+            counts = self._histogram.sum(axis=1)
         table = np.full((4 + len(fractions), self._width), np.nan)
         for line in np.flatnonzero(counts).tolist():
             table[:, line] = self._describe(line, int(counts[line]), fractions)
         lowest, highest, mean, std, *quantiles = (values.reshape(self._shape) for values in table)
-        error = min(1.0, self._sketch.rank_error / counts[counts > 0].min()) if counts.any() else 0.0
+        error = 0.0
+        if counts.any():
+            error = min(1.0, self._sketch.rank_error / counts[counts > 0].min())
         missing = (self._values - counts).reshape(self._shape)
         by_fraction = dict(zip(fractions, quantiles, strict=True))
         return Statistics(self._rows, missing, lowest, highest, mean, std, by_fraction, float(error))
@@ -154,21 +172,23 @@ class Summary:
             lowest, highest, mean, squares = (each[line] for each in (self._min, self._max, self._mean, self._squares))
         else:
             (values,) = self._histogram[line].nonzero()
-            weights, lowest, highest = self._histogram[line][values], values[0], values[-1]
+            weights = self._histogram[line][values]
+            lowest, highest = values[0], values[-1]
             mean = values @ weights / count
             squares = (values - mean) ** 2 @ weights
         quantiles = weighted_quantiles(np.fmin(values, highest), weights, count, fractions)  # NaN sorts last.
         quantiles = np.select([np.equal(fractions, 0), np.equal(fractions, 1)], [lowest, highest], quantiles)
-        # Rounding would leave a constant column with a tiny spread.
-        spread = (lowest, 0.0) if lowest == highest else (mean, math.sqrt(squares / count))
-        return [lowest, highest, *spread, *quantiles]
+        if lowest == highest:  # Rounding would leave a constant column with a tiny spread.
+            mean, squares = lowest, 0.0
+        return [lowest, highest, mean, math.sqrt(squares / count), *quantiles]
 
 
 def numeric_types(placements: Placements, columns: ColumnPatterns) -> dict[str, ColumnType]:
-    """A group or glob stands for its numeric columns."""
-    numeric, named = placements.numeric(), [columns] if isinstance(columns, str) else columns or ()
+    """The columns to take statistics of. A group or glob stands for its numeric columns."""
+    numeric = placements.numeric()
     if columns is None:
         return placements.chosen(None, numeric)
+    named = [columns] if isinstance(columns, str) else columns
     types = placements.types([name for name in placements.matching(columns) if name in numeric or name in named])
     for name, type in types.items():
         if not is_numeric(type):
@@ -177,8 +197,9 @@ def numeric_types(placements: Placements, columns: ColumnPatterns) -> dict[str, 
 
 
 def summarise(types: Mapping[str, ColumnType], selection: Selection) -> dict[str, Summary]:
-    """Every stored row of some columns, final observations included."""
-    placements, summaries = Placements(selection), {}
+    """Summaries of every stored row of some columns, final observations included."""
+    placements = Placements(selection)
+    summaries = {}
     for name, type in types.items():
         summaries[name] = Summary(type)
         rows = Samples(placements, {name: type}, FlatIndex(placements.lengths(name)), 2 * BLOCK_BYTES)

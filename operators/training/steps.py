@@ -16,7 +16,7 @@ from .samples import SampleBatch, Samples
 
 
 class Steps:
-    """Indexed by an int, a slice, a mask, a list or array of ints, or `...`, as a NumPy array would be.
+    """All steps end to end, indexed as a NumPy array: by an int, a slice, a mask, a list or array of ints, or `...`.
 
     A step is an action with the observation before it, so an episode's final observation is not among them.
     """
@@ -32,7 +32,9 @@ class Steps:
         return FlatIndex.of(self._selection)
 
     def __len__(self) -> int:
-        return self._selection.index.total("steps") if self._selection.is_whole else len(self._index)
+        if self._selection.is_whole:
+            return self._selection.index.total("steps")
+        return len(self._index)
 
     def __getitem__(self, index: StepIndex) -> SampleBatch:
         """The columns that the episodes of these steps share, by name."""
@@ -48,11 +50,14 @@ class Steps:
     def _read(self, columns: ColumnPatterns, index: StepIndex) -> SampleBatch:
         numbers = self._index.numbers(index)
         places, rows = self._index.places_and_offsets(numbers.ravel())
-        # Only the episodes that are read need to agree. An empty result takes its types from the first.
-        touched = np.unique(places) if len(places) else np.flatnonzero(self._index.counts)[:1]
+        touched = np.unique(places)  # Only the episodes that are read need to agree.
+        if not len(places):  # An empty result takes its types from the first.
+            touched = np.flatnonzero(self._index.counts)[:1]
         placements = Placements(self._selection, touched)
         types = placements.chosen(columns, placements.matching(None))
         samples = Samples(placements, types, FlatIndex(placements.num_steps))
         batch = samples.read(samples.index.starts[touched.searchsorted(places)] + rows)
-        shaped = {name: values.reshape((*numbers.shape, *values.shape[1:])) for name, values in batch.items()}
-        return {name: values.tolist() if types[name].shape is None else values[()] for name, values in shaped.items()}
+        for name, values in batch.items():
+            shaped = values.reshape((*numbers.shape, *values.shape[1:]))
+            batch[name] = shaped.tolist() if types[name].shape is None else shaped[()]
+        return batch

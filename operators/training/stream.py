@@ -22,11 +22,13 @@ from .stream_order import EpochOrder, Settings, WeightedGroup
 
 Share: TypeAlias = tuple[int | None, int | None]  # Which of how many.
 
+_Pool: TypeAlias = tuple[list[Array], HeldBytes | None]  # Batches of sample numbers, and their bytes from a bucket.
+
 _LARGEST_POOL = 2**20  # Samples.
 
 
 class Stream:
-    """Iterating gives the epoch's batches, from `start` on. Once it has ended, iterating gives the whole epoch."""
+    """An epoch's batches, from `start` on. Once they have ended, iterating again gives the whole epoch."""
 
     def __init__(
         self,
@@ -46,15 +48,19 @@ class Stream:
     ) -> None:
         self._samples, self._read = samples, read
         self._sources = _sources(samples, weights)
+        if weights is not None:
+            weights = {name: float(weight) for name, weight in weights.items()}
+        own_rank, world_size = _part(rank, "rank", "world_size") or _torch_rank()
         self._settings = Settings(
-            len(samples.index),
-            whole_number("batch_size", batch_size, 1),
-            min(math.ceil(parse_size(buffer) / max(1, samples.bytes_each())), _LARGEST_POOL),
-            whole_number("seed", seed),
-            bool(shuffle),
-            bool(drop_last),
-            None if weights is None else {name: float(weight) for name, weight in weights.items()},
-            *(_part(rank, "rank", "world_size") or _torch_rank()),
+            samples=len(samples.index),
+            batch_size=whole_number("batch_size", batch_size, 1),
+            pool_size=min(math.ceil(parse_size(buffer) / max(1, samples.bytes_each())), _LARGEST_POOL),
+            seed=whole_number("seed", seed),
+            shuffle=bool(shuffle),
+            drop_last=bool(drop_last),
+            weights=weights,
+            rank=own_rank,
+            world_size=world_size,
         )
         self._worker = _part(worker, "worker", "num_workers")
         self._epoch = whole_number("epoch", epoch)
@@ -72,7 +78,8 @@ class Stream:
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of another epoch, and begin at its start. Naming the current epoch changes nothing."""
         if whole_number("epoch", epoch) != self._epoch:
-            self._epoch, self._start, self._position = int(epoch), 0, 0
+            self._epoch = int(epoch)
+            self._start = self._position = 0
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that this object gave out, as plain JSON values."""
@@ -110,24 +117,31 @@ class Stream:
         if self._start + worker < self._settings.batches:
             order = EpochOrder(self._settings, self._epoch, self._samples.index, self._sources)
             pools = order.pools(self._start + worker, workers)
-            ahead = self._fetch_next(pools)
-            while pool := ahead.result():
+            pool = self._fetch_next(pools).result()
+            while pool:
+                batches, held = pool
                 ahead = self._fetch_next(pools)
-                for numbers in pool[0]:
-                    batch = self._read(numbers, pool[1])
+                for numbers in batches:
+                    batch = self._read(numbers, held)
                     self._position += workers
                     yield batch
+                pool = ahead.result()
         self._start = 0
 
-    def _fetch_next(self, pools: Iterator[list[Array]]) -> Future[tuple[list[Array], HeldBytes | None] | None]:
-        future: Future[tuple[list[Array], HeldBytes | None] | None] = Future()
-        is_local = self._samples.placements.store.root.is_local
+    def _next_pool(self, pools: Iterator[list[Array]]) -> _Pool | None:
+        batches = next(pools, None)
+        if batches is None:
+            return None
+        if self._samples.placements.store.root.is_local:
+            return batches, None
+        return batches, self._samples.hold(np.concatenate(batches))
+
+    def _fetch_next(self, pools: Iterator[list[Array]]) -> Future[_Pool | None]:
+        future: Future[_Pool | None] = Future()
 
         def fetch() -> None:
             try:
-                batches = next(pools, None)
-                held = None if batches is None or is_local else self._samples.hold(np.concatenate(batches))
-                future.set_result(None if batches is None else (batches, held))
+                future.set_result(self._next_pool(pools))
             except BaseException as error:
                 future.set_exception(error)
 
@@ -147,9 +161,8 @@ def _sources(samples: Samples, weights: Mapping[str, float] | None) -> list[Weig
             f"Expected a weight for each dataset that has samples, {list(names)}; found {weights!r:.200}. "
             "A weight of 0 leaves a dataset out."
         )
-    if not all(isinstance(w, int | float | np.number) and 0 <= w < math.inf for w in weights.values()) or not any(
-        weights.values()
-    ):
+    are_valid = all(isinstance(w, int | float | np.number) and 0 <= w < math.inf for w in weights.values())
+    if not are_valid or not any(weights.values()):
         raise UsageError(f"Expected weights of 0 or more, and one above 0; found {dict(weights)}.")
     return [
         WeightedGroup(np.flatnonzero(placements.dataset_of == id), float(weights[name])) for name, id in names.items()
@@ -169,16 +182,21 @@ def _part(given: Share, which: str, of: str) -> tuple[int, int] | None:
 
 
 def _pass_for_torch_iterable() -> None:
-    if data := sys.modules.get("torch.utils.data"):
+    data = sys.modules.get("torch.utils.data")
+    if data:
         data.IterableDataset.register(Stream)
 
 
 def _torch_worker_info() -> Any:
-    return (data := sys.modules.get("torch.utils.data")) and data.get_worker_info()
+    data = sys.modules.get("torch.utils.data")
+    return data and data.get_worker_info()
 
 
 def _torch_worker() -> tuple[int, int]:
-    return (info.id, info.num_workers) if (info := _torch_worker_info()) else (0, 1)
+    info = _torch_worker_info()
+    if info:
+        return info.id, info.num_workers
+    return 0, 1
 
 
 def _torch_rank() -> tuple[int, int]:

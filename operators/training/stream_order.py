@@ -6,7 +6,7 @@ and a rank's batches to its workers. A worker then shuffles the samples of a poo
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -20,13 +20,15 @@ _BLOCKS_PER_POOL = 128
 
 @dataclass(frozen=True)
 class Settings:
+    """All that decides a stream's order, besides the epoch. Its fields are saved in the stream's state."""
+
     samples: int
     batch_size: int
     pool_size: int  # Samples.
     seed: int
     shuffle: bool
     drop_last: bool
-    weights: dict[str, float] | None
+    weights: Mapping[str, float] | None
     rank: int
     world_size: int
 
@@ -40,12 +42,14 @@ class Settings:
 
     @property
     def batches(self) -> int:
-        """The same for every rank wherever that can be, as a rank with one more would wait for the others forever."""
-        longest = len(self.share) if self.drop_last else -(-self.samples // self.world_size)
+        """How many this rank has. All have as many if they can, as a rank with one more would wait forever."""
+        longest = -(-self.samples // self.world_size)
+        if self.drop_last:
+            longest = len(self.share)
         return min(-(-longest // self.batch_size), len(self.share))
 
     def sizes(self, batches: Array) -> Array:
-        """Full, except at the end, where a rank with one sample fewer may have to cut a batch in two."""
+        """Each batch's samples. It is full except at the end, where a rank with one fewer may cut a batch in two."""
 
         def start(batch: Array) -> Array:
             return np.where(
@@ -67,6 +71,8 @@ class WeightedGroup:
 
 
 class EpochOrder:
+    """The numbers of the samples in each batch of one epoch."""
+
     def __init__(self, settings: Settings, epoch: int, index: FlatIndex, sources: Sequence[WeightedGroup]) -> None:
         self._settings, self._epoch, self._index = settings, epoch, index
         # Blocks count in the samples of one source after another.
@@ -88,26 +94,32 @@ class EpochOrder:
 
         No sample comes again before all have come. Blocks are cut elsewhere each time, so that neighbours part.
         """
-        settings, passes = self._settings, -(-amount // (high - low))
+        settings = self._settings
+        passes = -(-amount // (high - low))
         size = min(max(1, settings.pool_size // _BLOCKS_PER_POOL), high - low)
-        shifts = rng.integers(size, size=(passes, 1)) * settings.shuffle
+        shifts = rng.integers(size, size=(passes, 1))
+        if not settings.shuffle:
+            shifts[:] = 0
         cuts = np.clip(low - shifts + size * np.arange(-(-(high - low) // size) + 2), low, high)
         order = np.tile(np.arange(cuts.shape[1] - 1), (passes, 1))
-        order = rng.permuted(order, axis=1) if settings.shuffle else order
+        if settings.shuffle:
+            order = rng.permuted(order, axis=1)
         starts, sizes = (np.take_along_axis(each, order, 1).ravel() for each in (cuts, np.diff(cuts)))
         sizes = np.diff(np.minimum(np.cumsum(sizes), amount), prepend=0)
         return starts, sizes, (np.cumsum(sizes) - sizes / 2) / amount
 
     def pools(self, first_batch: int, workers: int) -> Iterator[list[Array]]:
         """The samples of every `workers`-th batch from `first_batch` on, a pool of batches at a time."""
-        settings, lane = self._settings, first_batch % workers
+        settings = self._settings
+        lane = first_batch % workers
         batches = range(lane, settings.batches, workers)
         # A worker's samples lie side by side, after those of the workers before it.
         position = settings.share.start + sum(self._count(range(n, settings.batches, workers)) for n in range(lane))
         count = -(-len(batches) // max(1, settings.pool_size // settings.batch_size))
         for number in range(count):
             pool = batches[len(batches) * number // count : len(batches) * (number + 1) // count]
-            start, position = position, position + self._count(pool)
+            start = position
+            position += self._count(pool)
             if pool[-1] >= first_batch:
                 samples = self._samples(np.arange(start, position))
                 if settings.shuffle:
@@ -116,7 +128,7 @@ class EpochOrder:
                 yield np.split(samples, cuts)[max(0, first_batch - pool[0]) // workers :]
 
     def _count(self, batches: range) -> int:
-        """Only a rank's last two batches can be short."""
+        """The samples in these batches. Only a rank's last two can be short."""
         tail = np.array(batches[-2:], np.int64)
         return (len(batches) - len(tail)) * self._settings.batch_size + int(self._settings.sizes(tail).sum())
 

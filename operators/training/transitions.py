@@ -23,6 +23,8 @@ _DEFAULT_GROUPS = ("observation", "action", "reward", "terminated", "truncated")
 
 
 class Transitions(Samples):
+    """Samples of one step each, with the observation after it."""
+
     def __init__(self, selection: Selection, columns: ColumnPatterns, last_step: LastStep) -> None:
         if last_step not in get_args(LastStep):
             raise UsageError(f"Expected last_step to be one of {', '.join(get_args(LastStep))}; found {last_step!r}.")
@@ -35,13 +37,16 @@ class Transitions(Samples):
         self._observations = [name for name in types if is_under(name, "observation")]
         if len(placements) and not self._observations:
             raise UsageError(f"Transitions need an observation, and the columns read are {', '.join(types) or 'none'}.")
-        if taken := set(types) & {"has_next", *(f"next_{name}" for name in self._observations)}:
+        taken = set(types) & {"has_next", *(f"next_{name}" for name in self._observations)}
+        if taken:
             raise UsageError(f"Transitions have their own {min(taken)!r}. Leave out the column of that name.")
         self._last_rows = np.minimum.reduce([steps, *(placements.lengths(name) - 1 for name in self._observations)])
-        kept = (self._last_rows == steps) | (last_step == "keep")
-        if last_step == "terminal" and not kept.all():
-            kept |= _ends_terminated(placements, np.flatnonzero(~kept))
-        super().__init__(placements, types, FlatIndex(steps - 1 + kept, "transition"))
+        keeps_last = self._last_rows == steps
+        if last_step == "keep":
+            keeps_last[:] = True
+        elif last_step == "terminal" and not keeps_last.all():
+            keeps_last |= _ends_terminated(placements, np.flatnonzero(~keeps_last))
+        super().__init__(placements, types, FlatIndex(np.where(keeps_last, steps, steps - 1), "transition"))
 
     def rows(self, places: Array, offsets: Array) -> dict[str, Array]:
         both = np.stack([offsets, np.minimum(offsets + 1, self._last_rows[places])], axis=1)
@@ -50,7 +55,9 @@ class Transitions(Samples):
     def arrange(self, values: dict[str, Array], places: Array, offsets: Array) -> SampleBatch:
         def column(name: str, position: int) -> Array | list[Array]:
             lines = values[name][:, position]
-            return list(lines) if self.readers[name].type.shape is None else np.require(lines, requirements="C")
+            if self.readers[name].type.shape is None:
+                return list(lines)
+            return np.require(lines, requirements="C")
 
         following = {f"next_{name}": column(name, 1) for name in self._observations}
         return {name: column(name, 0) for name in values} | following | {"has_next": offsets < self._last_rows[places]}

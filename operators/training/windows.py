@@ -19,7 +19,7 @@ _LONGEST_HORIZON = 10_000_000
 
 
 class Windows(Samples):
-    """An episode of T steps has a window at every `stride`-th start from −`pad_before` to T − horizon + `pad_after`."""
+    """Samples of `horizon` steps, at every `stride`-th start from −`pad_before` to T − horizon + `pad_after`."""
 
     def __init__(
         self,
@@ -34,7 +34,8 @@ class Windows(Samples):
         mask: str | None,
     ) -> None:
         horizon = whole_number("horizon", horizon, 1)
-        self._stride, self._mask = whole_number("stride", stride, 1), mask
+        self._stride = whole_number("stride", stride, 1)
+        self._mask = mask
         self._before = min(max(whole_number("pad_before", pad_before, None), 0), horizon - 1)
         after = min(max(whole_number("pad_after", pad_after, None), 0), horizon - 1)
         if horizon > _LONGEST_HORIZON:
@@ -62,6 +63,7 @@ class Windows(Samples):
         self._positions = np.arange(horizon) - self._before
         self._lengths = {name: rule_for(name, limits) for name in types}
         self._last_rows = placements.num_steps - 1
+        self._of_varying_shape = [name for name, type in types.items() if type.shape is None]
 
     def _unclamped(self, offsets: Array) -> Array:
         rows: Array = (offsets * self._stride)[:, None] + self._positions
@@ -73,14 +75,12 @@ class Windows(Samples):
         return {name: rows[:, :length] for name, length in self._lengths.items()}
 
     def arrange(self, values: dict[str, Array], places: Array, offsets: Array) -> SampleBatch:
-        batch: SampleBatch = {
-            n: each.tolist() if self.readers[n].type.shape is None else each for n, each in values.items()
-        }
+        batch: SampleBatch = dict(values)
+        for name in self._of_varying_shape:
+            batch[name] = values[name].tolist()
         if self._mask is not None:
-            # Seen as unsigned, a negative row lies past the end too.
-            batch[self._mask] = self._unclamped(offsets).view(np.uint64) <= self._last_rows[places, None].view(
-                np.uint64
-            )
+            rows = self._unclamped(offsets).view(np.uint64)  # Seen as unsigned, a negative row lies past the end too.
+            batch[self._mask] = rows <= self._last_rows[places, None].view(np.uint64)
         return batch
 
     def origin(self, numbers: Array) -> tuple[Array, Array]:
