@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..model.columns import Array
+from ..model.rows import groups
 from ..model.schema import ColumnType
 from ..units import counted
 from .finding import Finding
@@ -97,8 +98,7 @@ def extreme_lengths(episodes: pa.Table) -> Iterator[Finding]:
         return
     lengths = episodes["num_steps"].to_numpy()
     datasets = episodes["dataset"].combine_chunks().dictionary_encode().indices.to_numpy()
-    order = np.argsort(datasets, kind="stable")
-    for places in np.split(order, np.flatnonzero(np.diff(datasets[order])) + 1):
+    for _, places in groups(datasets):
         median = np.median(lengths[places])
         for place in places[_is_extreme(lengths[places])].tolist():
             message = f"has {counted(int(lengths[place]), 'step')}, where the median is {median:,.0f}"

@@ -196,7 +196,7 @@ class Layout:
         return ColumnStorage(type, ARRAY, (asked or Codec("zstd")).with_defaults(), chunk or self._default_chunk(type))
 
     def _picture_codec(self, name: str, column: Column) -> Codec | None:
-        current: Codec | None = getattr(column, "codec", None)
+        current = column.codec
         if current and current.is_compressor:
             current = None
         asked = rule_for(name, self.images)

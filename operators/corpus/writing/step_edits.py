@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from ...errors import ConflictError, EpisodeError, NotFoundError, UsageError
 from ...model.columns import Array, Column, LazyColumn, Values, as_column
 from ...model.episode import EpisodeData, exact_array
+from ...model.rows import has_final_row
 from ...model.schema import TEXT, ColumnType
 from ..commits.draft import Draft
 from ..index.datasets import is_valid_name
@@ -20,10 +21,10 @@ from ..index.index import Index
 from ..index.provenance import as_edited
 from ..index.schemas import DELETED, EPISODES, with_values
 from ..reading.flat_index import FlatIndex, StepIndex
+from ..reading.locator import stored_data
 from ..reading.selection import Selection
 from ..shards.description import Shard
 from ..shards.layout import Layout
-from ..shards.reader import ShardReader
 from .batch import BatchWriter
 from .edits import unchanged
 
@@ -54,7 +55,7 @@ def assign(index: Index, steps: StepIndex, columns: Mapping[str, Any]) -> Episod
 
     def episodes() -> Iterator[tuple[EpisodeData, dict[str, Any], str | None]]:
         for row, (_, rows, positions) in zip(seen.to_pylist(), touched, strict=True):
-            old, metadata = _stored(index, row)
+            old, metadata = stored_data(index, row)
             new = replace(old, columns=dict(old.columns))
             for name, values in given.items():
                 if name not in old.columns:
@@ -117,7 +118,7 @@ def cut(index: Index, start: int | None, stop: int | None) -> EpisodeRewrite:
             (row,), (_, low, high) = seen.slice(number, 1).to_pylist(), spans[number]
             for first, end in ((0, low), (high, row["num_steps"])):
                 if first < end:
-                    whole, metadata = _stored(index, row)
+                    whole, metadata = stored_data(index, row)
                     yield *_remainder(whole, row, first, end), metadata
 
     return _write(index, seen, episodes())
@@ -128,17 +129,16 @@ def _remainder(whole: EpisodeData, row: dict[str, Any], start: int, stop: int) -
     key = f"{whole.key}[{start:0{digits}}:{stop:0{digits}}]"  # Padded, as pieces share a position and sort by key.
     if not is_valid_name(key):
         raise UsageError(f"The key of episode {whole.key!r:.80} is too long to name a piece of it.")
-    columns = {name: as_column(c).slice(start, stop + len(c) - steps) for name, c in whole.columns.items()}
+    columns = {}
+    for name, column in whole.columns.items():
+        end = stop + 1 if has_final_row(column, steps) else stop
+        columns[name] = as_column(column).slice(start, end)
     piece = EpisodeData(key, dict(columns), stop - start)
     facts: dict[str, Any] = {name: summary(piece) for name, summary in _SUMMARIES.items()}
     if stop == steps:  # Labels that the steps did not give describe how the episode ended.
         facts |= {name: row[name] for name in ("success", "complete") if row[name] != _SUMMARIES[name](whole)}
     seed = None if start else row["seed"]  # It leads to the first observation only.
     return piece, row | facts | {"key": key, "num_steps": stop - start, "seed": seed, "source_version": None}
-
-
-def _stored(index: Index, row: Mapping[str, Any]) -> tuple[EpisodeData, str | None]:
-    return ShardReader.of(index.store, index.shard(row["shard"])).data(row["slot"])
 
 
 def _write(
