@@ -19,6 +19,21 @@ class ImageOptions(OptionGroup):
     ] = None
 
 
+class RoleOptions(OptionGroup):
+    """Whatever adds to a dataset takes this. The dataset remembers it."""
+
+    _: KW_ONLY
+    roles: Annotated[
+        PerColumn | None,
+        Flag(
+            "PATTERN=ROLE",
+            "What pictures show, where their name does not tell: colour, depth or mask.",
+            names="--role",
+            repeated=True,
+        ),
+    ] = None
+
+
 class ShardOptions(OptionGroup):
     """Whatever writes to a corpus takes these."""
 

@@ -92,14 +92,14 @@ class RecordingSession:
             if not 0 < fps < 1e9:
                 raise UsageError(f"Expected fps above zero, found {fps!r}.")
             metadata["fps"] = to_plain(fps)
-        metadata |= to_plain(options.metadata or {})
+        metadata |= options.dataset_metadata()
         interval = parse_duration(options.commit_interval)
-        layout = Layout().updated(options)
+        layout = Layout().updated(options).for_dataset(metadata)
 
         committer, shapes = Committer(url, options.storage_options, self.warn), None
         try:
             chain = committer.connect()
-            layout = Layout.of(chain.snapshot).updated(options)
+            layout = Layout.of(chain.snapshot).updated(options).for_dataset(metadata)
             entry = chain.index.dataset_named(self.name)
             if entry:
                 record = entry.record(chain.store)
@@ -109,6 +109,7 @@ class RecordingSession:
                         "these recordings too. Give the recorder a name of its own, or this name to add to it."
                     )
                 shapes = self._shapes_to_keep(record, metadata, spaces)
+                layout = layout.for_dataset(record.metadata, metadata)
         except StorageError as error:
             if not failures.is_passing(error):
                 raise

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from ...errors import ConflictError
 from ...model.json_values import to_json
+from ...model.roles import merged_metadata
 from ...storage.location import in_parallel
 from ..files.store import CorpusFiles
 from ..index import code_settings, pages
@@ -164,7 +165,9 @@ class Draft(Index):
             entry = self._with_code_of(entry, record)
             stored = entry.record(self.store)
             if has_settled_rows(self, entry) or UNFINISHED in stored.settings:
-                return self.with_record(entry, replace(stored, metadata=stored.metadata | record.metadata))
+                return self.with_record(
+                    entry, replace(stored, metadata=merged_metadata(stored.metadata, record.metadata))
+                )
             if not _differences(entry, stored, record.settings, source):
                 return self.with_record(entry, record)
         if entry:

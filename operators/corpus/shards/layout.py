@@ -13,7 +13,8 @@ from ...codecs.video import VideoColumn, can_encode
 from ...errors import UsageError
 from ...model.columns import Column
 from ...model.patterns import ALL, matches, parse_rules, rule_for
-from ...model.schema import MAX_ROW_BYTES, ColumnType, must_stay_exact
+from ...model.roles import Roles
+from ...model.schema import MAX_ROW_BYTES, ColumnType
 from ...options import OptionGroup, is_whole_number
 from ...options.layout import LayoutOptions
 from ...units import parse_size
@@ -107,6 +108,7 @@ class Layout:
     compression: dict[str, Codec] = field(default_factory=dict)
     chunk_size: dict[str, int] = field(default_factory=dict)
     chunks: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    roles: Roles = field(default_factory=Roles)  # Of the dataset that is written.
 
     @classmethod
     def of(cls, snapshot: _HasLayout | None) -> Layout:
@@ -118,6 +120,13 @@ class Layout:
     def updated(self, options: OptionGroup) -> Layout:
         """This layout with the storage options of any group on top. None leaves an option as it is."""
         return self._with(options.values_of(LayoutOptions))
+
+    def for_dataset(self, *metadata: Mapping[str, Any]) -> Layout:
+        """This layout with the roles in a dataset's metadata, of which later ones win."""
+        roles = Roles()
+        for each in metadata:
+            roles |= Roles.in_metadata(each)
+        return replace(self, roles=roles)
 
     def _with(self, values: Mapping[str, Any]) -> Layout:
         changes: dict[str, Any] = {}
@@ -151,7 +160,7 @@ class Layout:
         raw_images = _on_top(self.raw_images, exact)
         if not any(codec.name == VIDEO for codec in raw_images.values()):
             raw_images = {}
-        lossless, defaults = replace(self, images={}, raw_images=raw_images), Layout()
+        lossless, defaults = replace(self, images={}, raw_images=raw_images, roles=Roles()), Layout()
         values = {each.name: getattr(lossless, each.name) for each in fields(self)}
         return {name: _as_option(value) for name, value in values.items() if value != getattr(defaults, name)}
 
@@ -209,7 +218,8 @@ class Layout:
         fits = can_be_lossy(column.type)
         if asked.name == VIDEO:
             fits = can_encode(asked, column.type)
-        if fits and (name in self.images or not asked.is_lossy or not must_stay_exact(name)):
+        is_spared = asked.is_lossy and name not in self.images and self.roles.must_stay_exact(name, column.type)
+        if fits and not is_spared:
             if current and current.satisfies(asked):
                 return current
             return asked.with_defaults()

@@ -17,9 +17,10 @@ from ... import shutdown
 from ...errors import ConflictError, EpisodeError, ExpiredError, StorageError, UsageError, reworded
 from ...model.episode import EpisodeData, count_steps, flatten
 from ...model.json_values import to_plain
+from ...model.roles import Roles, merged_metadata
 from ...model.schema import Shapes
 from ...options import Place, StorageOptions, Time, method_takes
-from ...options.layout import ImageOptions, ShardOptions
+from ...options.layout import ImageOptions, RoleOptions, ShardOptions
 from ...units import counted, parse_duration
 from ..commits.chain import Chain
 from ..commits.draft import Draft
@@ -57,7 +58,7 @@ def join_dataset(draft: Draft, name: str, metadata: Mapping[str, Any], shapes: S
     entry = draft.dataset_named(name)
     if entry:
         record = entry.record(draft.store)
-        entry = draft.with_record(entry, replace(record, metadata={**record.metadata, **metadata}))
+        entry = draft.with_record(entry, replace(record, metadata=merged_metadata(record.metadata, metadata)))
     else:
         entry = draft.claim_dataset(name, DatasetRecord(dict(metadata), shapes=shapes or {}))
     draft.put_datasets([entry])
@@ -94,12 +95,18 @@ def _episode(
     )
 
 
-class WritingOptions(ImageOptions, ShardOptions):
+class WritingOptions(ImageOptions, RoleOptions, ShardOptions):
     """The options that `Writer` and the recorders share."""
 
     _: KW_ONLY
     metadata: Mapping[str, Any] | None = None
     storage_options: StorageOptions | None = None
+
+    def dataset_metadata(self) -> dict[str, Any]:
+        """`metadata` as plain values, with `roles` among them."""
+        if not isinstance(self.metadata, Mapping | None):
+            raise UsageError(f"A dataset's metadata must be a dict; found {self.metadata!r:.80}.")
+        return merged_metadata(to_plain(self.metadata or {}), Roles.parse(self.roles).as_metadata())
 
 
 class WriterOptions(WritingOptions):
@@ -120,6 +127,7 @@ class Writer:
     Args:
         metadata: Describes the dataset.
         images: `lossless`, `jpeg[:Q]`, `jpeg2000[:LEVEL]` or `video[:CODEC[:CRF]]`, or a dict of those by column.
+        roles: `colour`, `depth` or `mask` by column, as `{"observation/range": "depth"}`. The dataset keeps them.
         schema: Exactly the columns that each episode must have, as `{"action": ("float32", (7,))}`.
         allow_nan: If false, an episode with a NaN is refused.
         require_end: If true, an episode must end with `terminated` or `truncated`.
@@ -129,9 +137,7 @@ class Writer:
     @method_takes(WriterOptions)
     def __init__(self, options: WriterOptions) -> None:
         self.name = check_dataset_name(options.name)
-        if not isinstance(options.metadata, Mapping | None):
-            raise UsageError(f"A dataset's metadata must be a dict; found {options.metadata!r:.80}.")
-        self._metadata = to_plain(options.metadata or {})
+        self._metadata = options.dataset_metadata()
         expected = None
         if options.schema is not None:
             expected = parse_schema(options.schema)
@@ -141,10 +147,10 @@ class Writer:
         self._chain = Chain(history.store_for_writing(options.url, options.storage_options), create=True)
         layout = Layout.of(self._chain.snapshot).updated(options)
         self._dataset = self._chain.index.dataset_named(self.name)
-        shapes = None
+        record = DatasetRecord()
         if self._dataset:
-            shapes = self._dataset.record(self._chain.store).shapes
-        self._batch = BatchWriter(self._chain.store, layout, shapes)
+            record = self._dataset.record(self._chain.store)
+        self._batch = BatchWriter(self._chain.store, layout.for_dataset(record.metadata, self._metadata), record.shapes)
         self._stored: list[Batch] = []
         self._pending: dict[str, None] = {}  # Keys not yet committed, in order.
         self._arrivals = itertools.count()
