@@ -9,11 +9,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from zarr.abc.codec import ArrayBytesCodec
 
-from .chunk import ZARR_NAMES, Codec, decode, encode
+from .chunk import Codec, decode, encode, zarr_3_codecs
 
 
 @dataclass(frozen=True)
 class _PictureCodec(ArrayBytesCodec):
+    """One of our picture codecs, as zarr calls it."""
+
     is_fixed_size = False
     codec: ClassVar[Codec]
 
@@ -22,7 +24,8 @@ class _PictureCodec(ArrayBytesCodec):
         return cls()
 
     def to_dict(self) -> dict[str, Any]:
-        return {"name": ZARR_NAMES[self.codec.name], "configuration": {}}
+        (config,) = zarr_3_codecs(self.codec, item_bytes=1)
+        return config
 
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: Any) -> int:
         raise NotImplementedError("The size of an encoded picture is not fixed.")

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..codecs.chunk import ZARR_NAMES, Bytes, Codec, can_be_lossy
+from ..codecs.chunk import Bytes, Codec, can_be_lossy, zarr_2_compressor
 from ..codecs.encoded import EncodedColumn, Grid
 from ..containers.zarr.array import ZarrArray
 from ..containers.zarr.grid import places
@@ -59,24 +59,12 @@ class PlannedArray:
             "shape": [self.rows, *(self.type.shape or ())],
             "chunks": self.chunk,
             "dtype": dtype.str,
-            "compressor": _compressor(self.codec),
+            "compressor": zarr_2_compressor(self.codec),
             "fill_value": np.zeros((), dtype).item(),
             "filters": None,
             "order": "C",
         }
         return json.dumps(metadata).encode()
-
-
-def _compressor(codec: Codec) -> dict[str, Any] | None:
-    """With only the keys that old numcodecs and imagecodecs take."""
-    if codec.name in ZARR_NAMES:
-        return {"id": ZARR_NAMES[codec.name], "level": codec.with_defaults().level or 99}
-    return {
-        "none": None,
-        "lz4": {"id": "lz4", "acceleration": 1},
-        "zstd": {"id": "zstd", "level": codec.level},
-        "blosc": {"id": "blosc", "cname": codec.variant, "clevel": codec.level, "shuffle": 1, "blocksize": 0},
-    }[codec.name]
 
 
 class ZarrTarget(Target):

@@ -3,19 +3,35 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..errors import UsageError
 
 COMPRESSORS = ("zstd", "lz4", "blosc", "none")
-PICTURE_CODECS = ("jpeg", "jpeg2000", "jpegxl")
 VIDEO = "video"
 
-# name: (lowest, default, highest) level.
-_LEVELS = {"zstd": (-7, 3, 22), "blosc": (0, 5, 9), "jpeg": (1, 90, 100), "jpeg2000": (1, 50, 100), VIDEO: (0, 23, 63)}
-_VARIANTS = {
-    "blosc": ("zstd", "lz4", "lz4hc", "zlib", "blosclz"),
-    "jpeg": ("420", "422", "444"),
-    VIDEO: ("h264", "hevc", "av1", "vp9", "ffv1"),
+
+class _CodecSettings(NamedTuple):
+    """What may follow a codec's name."""
+
+    levels: range = range(0)
+    default_level: int | None = None
+    variants: tuple[str, ...] = ()  # The first is the default.
+
+    def __str__(self) -> str:
+        allowed = list(self.variants)
+        if self.levels:
+            allowed.append(f"a level from {self.levels[0]} to {self.levels[-1]}")
+        return ", ".join(allowed) or "no setting"
+
+
+_NO_SETTINGS = _CodecSettings()
+_SETTINGS = {
+    "zstd": _CodecSettings(range(-7, 23), 3),
+    "blosc": _CodecSettings(range(10), 5, ("zstd", "lz4", "lz4hc", "zlib", "blosclz")),
+    "jpeg": _CodecSettings(range(1, 101), 90, ("420", "422", "444")),
+    "jpeg2000": _CodecSettings(range(1, 101), 50),
+    VIDEO: _CodecSettings(range(64), 23, ("h264", "hevc", "av1", "vp9", "ffv1")),
 }
 
 
@@ -35,22 +51,26 @@ class Codec:
         if name not in names:
             raise UsageError(f"Unknown codec {text!r}. Expected one of {', '.join(names)}.")
         level = variant = None
-        variants = _VARIANTS.get(name, ())
-        levels = range(_LEVELS[name][0], _LEVELS[name][2] + 1) if name in _LEVELS else range(0)
+        allowed = _SETTINGS.get(name, _NO_SETTINGS)
         for setting in settings:
-            if variant is None and setting in variants:
+            if variant is None and setting in allowed.variants:
                 variant = setting
-            elif level is None and setting in map(str, levels):
+            elif level is None and setting in map(str, allowed.levels):
                 level = int(setting)
             else:
-                allowed = [*variants, *([f"a level from {levels[0]} to {levels[-1]}"] if levels else [])]
-                raise UsageError(f"In {text!r}, found {setting!r}; {name} takes {', '.join(allowed) or 'no setting'}.")
+                raise UsageError(f"In {text!r}, found {setting!r}; {name} takes {allowed}.")
         return cls(name, level, variant)
 
     def with_defaults(self) -> Codec:
-        level = _LEVELS[self.name][1] if self.level is None and self.name in _LEVELS else self.level
-        level = None if self.variant == "ffv1" else level
-        return Codec(self.name, level, self.variant or _VARIANTS.get(self.name, (None,))[0], self.bgr)
+        allowed = _SETTINGS.get(self.name, _NO_SETTINGS)
+        level, variant = self.level, self.variant
+        if variant is None and allowed.variants:
+            variant = allowed.variants[0]
+        if variant == "ffv1":
+            level = None
+        elif level is None:
+            level = allowed.default_level
+        return Codec(self.name, level, variant, self.bgr)
 
     def satisfies(self, wanted: Codec) -> bool:
         """Whether this is the wanted codec in every setting that is stated."""

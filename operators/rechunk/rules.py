@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ..codecs.chunk import COMPRESSORS, Codec
-from ..codecs.chunk import zarr_codecs as codec_chain
+from ..codecs.chunk import COMPRESSORS, Codec, zarr_2_compressor, zarr_3_codecs
 from ..containers.zarr import codecs as zarr_codecs
 from ..containers.zarr import grid
 from ..containers.zarr.array import Document, ZarrArray, name_of
@@ -16,13 +15,13 @@ from ..containers.zarr.grid import Shape
 from ..corpus.shards.layout import DEFAULT_CHUNK_BYTES, PARSERS, check_axes, check_one_way, chunk_for, parse_chunks
 from ..errors import UsageError
 from ..model.patterns import ALL, matches, parse_rules, rule_for
-from ..model.schema import ColumnType
 from ..options import listed
 from ..options.layout import ArrayOptions
 
 KEEP = "keep"
 LARGEST_SHARD_BYTES = 128 * 2**20  # Decoded. A shard is put together in memory.
 _ANY_COMPRESSOR = (*COMPRESSORS, "gzip", "zlib", "bz2", "lzma")
+_LARGEST_TYPESIZE = 255  # That Blosc takes.
 _SHOWN_ARRAYS = 20
 _WAYS_TO_CHUNK = ("chunks", "chunk_length", "chunk_size")
 
@@ -136,15 +135,9 @@ def compressor_of(array: ZarrArray) -> Codec:
 def _compressed_2(document: Mapping[str, Any], codec: Codec | None) -> Document:
     if codec is None:
         return {}
-    compressors = {
-        "none": None,
-        "zstd": {"id": "zstd", "level": codec.level},
-        "lz4": {"id": "lz4", "acceleration": 1},
-        "blosc": {"id": "blosc", "cname": codec.variant, "clevel": codec.level, "shuffle": 1, "blocksize": 0},
-    }
     filters = document.get("filters") or []
     kept = [config for config in filters if not _is_compressor(config["id"])]
-    changes: Document = {"compressor": compressors[codec.name]}
+    changes: Document = {"compressor": zarr_2_compressor(codec)}
     if kept != filters:
         changes["filters"] = kept or None
     return changes
@@ -154,9 +147,10 @@ def _compressed_3(codecs: list[Any], codec: Codec | None, array: ZarrArray) -> l
     """The new compressor goes after the filters and before the checksums."""
     if codec is None:
         return codecs
-    serializer, *compressor = codec_chain(codec, ColumnType("uint8", ()))
-    if codec.name == "blosc" and not array.dtype.hasobject:
-        compressor[0]["configuration"]["typesize"] = min(array.item_bytes, 255)
+    item_bytes = 1
+    if not array.dtype.hasobject:
+        item_bytes = min(array.item_bytes, _LARGEST_TYPESIZE)
+    serializer, *compressor = zarr_3_codecs(codec, item_bytes)
     kept = [each for each in codecs if not _is_compressor(name_of(each))]
     if array.holds_pictures and "bytes" not in map(name_of, kept):
         kept.insert(sum(name_of(each) == "transpose" for each in kept), serializer)

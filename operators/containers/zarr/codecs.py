@@ -8,7 +8,8 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-PICTURES = {"imagecodecs_jpeg": "jpeg", "imagecodecs_jpeg2k": "jpeg2000", "imagecodecs_jpegxl": "jpegxl"}
+from ...codecs.chunk import PICTURES_BY_ZARR_NAME
+
 TEXT_FILTERS = ("vlen-utf8", "vlen-bytes")
 CHECKSUMS = ("adler32", "crc32", "crc32c", "fletcher32")
 VALUE_FILTERS = ("astype", "bitround", "delta", "fixedscaleoffset", "quantize")  # They may round.
@@ -21,7 +22,7 @@ _STREAMS: dict[str, Callable[[], Any]] = {
 }
 _SIZE_FIELDS = {"blosc": slice(4, 8), "lz4": slice(0, 4)}  # Where their headers state the decoded size.
 _BLOSC_SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")  # Format 3 names them, and numcodecs numbers them.
-KNOWN = (*_SIZE_FIELDS, "zstd", *_STREAMS, *PICTURES, "imagecodecs_png", *CHECKSUMS, *_FILTERS)
+KNOWN = (*_SIZE_FIELDS, "zstd", *_STREAMS, *PICTURES_BY_ZARR_NAME, "imagecodecs_png", *CHECKSUMS, *_FILTERS)
 
 
 def decode(config: Mapping[str, Any], data: Any, items: int, limit: int) -> Any:

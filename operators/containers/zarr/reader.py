@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from ...codecs.chunk import Codec, can_be_lossy, encode
+from ...codecs.chunk import PICTURES_BY_ZARR_NAME, Codec, can_be_lossy, encode
 from ...codecs.encoded import EncodedColumn, jpeg_column
 from ...model.columns import Array, ColumnLike, read_all
 from ...model.schema import MAX_ROW_BYTES, ColumnType
@@ -94,7 +94,7 @@ class _ArrayRows:
         if _is_read_in_parts(array):
             return self._in_parts()
         if len(array.codecs) == 1 and array.has_whole_rows and _chunk_rows(array) == 1 and can_be_lossy(self._type):
-            name = codecs.PICTURES.get(array.codecs[0]["id"])
+            name = PICTURES_BY_ZARR_NAME.get(array.codecs[0]["id"])
             if name:
                 return self._pictures(name)
         return BandedColumn(self._type, array.rows, self._decode, _chunk_rows(array))

@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from ...codecs.chunk import Bytes, Codec, decode_rows, zarr_codecs
+from ...codecs.chunk import Bytes, Codec, decode_rows, zarr_3_codecs
 from ...codecs.encoded import EncodedColumn, Grid
 from ...errors import EpisodeError
 from ...model.columns import Array, Column
@@ -127,7 +127,7 @@ class ArraySink:
         whole = [max(1, -(-size // step)) * step for size, step in zip(shape, chunk, strict=True)]
         sharding = {
             "chunk_shape": chunk,
-            "codecs": [*zarr_codecs(self._codec, self._type), {"name": "crc32c"}],
+            "codecs": [*zarr_3_codecs(self._codec, self._type.numpy_dtype.itemsize), {"name": "crc32c"}],
             "index_codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}],
             "index_location": "end",
         }
