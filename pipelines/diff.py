@@ -13,6 +13,7 @@ from ..operators.corpus.reading.episode import episode_data
 from ..operators.corpus.reading.locator import PLACE_FIELDS
 from ..operators.corpus.reading.selection import Selection
 from ..operators.model.columns import Array
+from ..operators.pieces import cut
 from .options.checking import DiffOptions
 from .reports.checking import DiffReport, EpisodeDifferences
 from .runtime import RunOptions, Runtime, status_of
@@ -40,9 +41,8 @@ def diff(options: DiffOptions) -> DiffReport:
     changed: CappedList[EpisodeDifferences] = CappedList(_LISTED)
 
     def pieces() -> Iterator[tuple[Selection, Selection]]:
-        cuts = np.flatnonzero(np.diff(np.cumsum(costs) // _PIECE_BYTES)) + 1
-        for some_a, some_b in zip(np.split(in_a, cuts), np.split(in_b, cuts), strict=True):
-            yield first.take(some_a), second.take(some_b)
+        for run in cut(costs, _PIECE_BYTES):
+            yield first.take(in_a[run]), second.take(in_b[run])
 
     def receive(piece: tuple[Selection, Selection], found: list[EpisodeDifferences]) -> int:
         changed.extend(found)

@@ -18,6 +18,7 @@ from ..operators.lint.census import Census, extreme_lengths
 from ..operators.lint.dataset_facts import fold
 from ..operators.lint.finding import RULES, Finding, choose_rules
 from ..operators.lint.scan import Expectations, scan_episode
+from ..operators.pieces import cut
 from ..operators.storage import Location
 from .options.checking import LintOptions
 from .reports.checking import LintFinding, LintReport
@@ -69,9 +70,8 @@ def lint_selection(selection: Selection, rules: frozenset[str], options: RunOpti
     total = _Scanned()
 
     def pieces() -> Iterator[_LintPiece]:
-        starts = np.flatnonzero(np.diff(np.cumsum(costs) // _PIECE_SECONDS, prepend=-1)).tolist()
-        for start, stop in zip(starts, [*starts[1:], len(costs)], strict=True):
-            yield _LintPiece(start, selection.take(slice(start, stop)))
+        for run in cut(costs, _PIECE_SECONDS):
+            yield _LintPiece(run.start, selection.take(slice(run.start, run.stop)))
 
     def receive(piece: _LintPiece, result: _Scanned) -> int:
         total.episodes += result.episodes

@@ -17,6 +17,7 @@ from ..operators.envs.replay import Recording, first_difference
 from ..operators.envs.seeds import keeping_global_generators, seed_global_generators
 from ..operators.errors import UsageError, UserCodeError
 from ..operators.model.columns import as_column
+from ..operators.options import listed
 from ..operators.user_code import loading
 from .options.checking import ReplayOptions
 from .reports.checking import ReplayDifference, ReplayReport
@@ -58,10 +59,7 @@ def replay(options: ReplayOptions) -> ReplayReport:
         raise UsageError(f"Expected a tolerance of 0 or more, found {options.tolerance}.")
     if options.limit is not None and options.limit < 1:
         raise UsageError(f"Expected a limit of 1 or more, found {options.limit}.")
-    modules = options.imports
-    if isinstance(modules, str):
-        modules = [modules]
-    for module in modules:
+    for module in listed(options.imports):
         loading.import_module(module)
     selection = Selection.open(options.url, options=options.storage_options)
     selection = selection.where(options.where).take(slice(options.limit))

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
-
-import numpy as np
 
 from ..operators.corpus.reading.placements import Placements
 from ..operators.corpus.reading.selection import Selection
 from ..operators.model.columns import Array
 from ..operators.model.schema import ColumnType
+from ..operators.pieces import cut
 from ..operators.training.statistics import QUANTILES, Statistics, Summary, check_quantiles, numeric_types, summarise
 from .options.looking import StatsOptions
 from .reports.looking import StatsReport
@@ -58,7 +56,7 @@ def stats(options: StatsOptions) -> StatsReport:
 def statistics_of(
     placements: Placements, options: RunOptions, types: Mapping[str, ColumnType], quantiles: Sequence[float]
 ) -> dict[str, Statistics]:
-    is_slow = _decoded_ends(placements, types)[-1:].sum() / _BYTES_PER_SECOND > _SECONDS_WORTH_PROGRESS
+    is_slow = _decoded_bytes(placements, types).sum() / _BYTES_PER_SECOND > _SECONDS_WORTH_PROGRESS
     with Runtime("stats", replace(options, progress=bool(is_slow))) as runtime:
         found, _ = _run(runtime, placements, types, quantiles)
         runtime.finish({})
@@ -72,33 +70,33 @@ def _run(
     fractions = check_quantiles(quantiles)
     if not types:
         return {}, len(placements)
-    ends = _decoded_ends(placements, types)
-    cuts = [0, *(np.flatnonzero(np.diff(ends // _PIECE_BYTES)) + 1).tolist(), len(ends)]
+    costs = _decoded_bytes(placements, types)
+    pieces = cut(costs, _PIECE_BYTES, early=True)
     totals = {name: Summary(type) for name, type in types.items()}
     covered = 0
 
-    def receive(piece: tuple[int, int], summaries: dict[str, Summary]) -> int:
+    def receive(piece: range, summaries: dict[str, Summary]) -> int:
         nonlocal covered
-        covered = piece[1]
+        covered = piece.stop
         for name, summary in summaries.items():
             totals[name].merge(summary)
-        return piece[1] - piece[0]
+        return len(piece)
 
-    seconds = ends[-1] / _BYTES_PER_SECOND
+    seconds = costs.sum() / _BYTES_PER_SECOND
     runtime.require(reads=[placements.store.root])
     selection = placements.selection
     if runtime.uses_ray(seconds):
         selection = selection.unloaded()
     work = partial(_summarise, selection, types)
     # In order, as sums and sketches depend on it in their last digits.
-    runtime.run(work, pairwise(cuts), receive, total=len(ends), seconds=seconds, ordered=True)
+    runtime.run(work, pieces, receive, total=len(costs), seconds=seconds, ordered=True)
     return {name: summary.result(fractions) for name, summary in totals.items()}, covered
 
 
-def _decoded_ends(placements: Placements, types: Mapping[str, ColumnType]) -> Array:
-    """The bytes up to the end of each episode."""
-    return np.cumsum(placements.num_steps * float(sum(type.row_bytes for type in types.values())))
+def _decoded_bytes(placements: Placements, types: Mapping[str, ColumnType]) -> Array:
+    """Of each episode."""
+    return placements.num_steps * float(sum(type.row_bytes for type in types.values()))
 
 
-def _summarise(selection: Selection, types: Mapping[str, ColumnType], piece: tuple[int, int]) -> dict[str, Summary]:
-    return summarise(types, selection.take(slice(*piece)))
+def _summarise(selection: Selection, types: Mapping[str, ColumnType], piece: range) -> dict[str, Summary]:
+    return summarise(types, selection.take(slice(piece.start, piece.stop)))

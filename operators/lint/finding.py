@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from ..errors import UsageError
 from ..model.columns import Array
-from ..options import Place
+from ..options import Place, listed
 from ..storage import Location
 from ..units import counted
 
@@ -84,9 +84,7 @@ def choose_rules(only: Iterable[str] | None = None, skip: Iterable[str] | None =
 
 
 def _rule_names(given: Iterable[str] | None) -> set[str]:
-    if isinstance(given, str):
-        given = [given]
-    return {name.strip() for item in given or () for name in item.split(",")}
+    return {name.strip() for item in listed(given) for name in item.split(",")}
 
 
 def load_findings(report: Place | Mapping[str, Any], corpus: Location) -> list[Finding]:

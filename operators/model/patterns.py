@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 from numbers import Number
 from typing import Any, TypeVar
 
-from ..options import PerColumn
+from ..options import PerColumn, listed
 from .schema import is_under
 
 T = TypeVar("T")
@@ -21,9 +21,7 @@ def parse_rules(option: PerColumn | None, parse: Callable[[Any], T]) -> dict[str
         return {}
     if isinstance(option, Mapping):
         return {str(pattern): parse(value) for pattern, value in option.items()}
-    items: list[object] = [option]
-    if isinstance(option, Iterable) and not isinstance(option, str):
-        items = list(option)
+    items = listed(option)
     if len(items) > 1 and all(isinstance(item, Number) for item in items):
         return {ALL: parse(tuple(items))}
     rules = {}

@@ -13,7 +13,7 @@ from ...errors import CorpusError, EpisodeError, NotFoundError, UsageError, rewo
 from ...model.columns import Column
 from ...model.episode import EpisodeData, nest
 from ...model.schema import is_under
-from ...options import Place, StorageOptions
+from ...options import Place, StorageOptions, listed
 from ...storage import Location
 from ..index.index import Index
 from .locator import column_lengths, large_metadata, locate
@@ -97,7 +97,7 @@ class Episode:
     ) -> None:
         """Write an MP4 of these cameras, or of all, side by side and with depth in colour, at the dataset's rate."""
         metadata = self._index.datasets[self._row["dataset"]].record(self._index.store).metadata
-        names = [cameras] if isinstance(cameras, str) else list(cameras or ())
+        names = listed(cameras)
         rate = video.frame_rate(metadata) if fps is None else fps
         video.save_video(episode_data(self), Location.parse(path, storage_options), names, rate)
 

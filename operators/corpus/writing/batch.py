@@ -18,6 +18,7 @@ from ...model.columns import Column, as_column
 from ...model.episode import EpisodeData
 from ...model.json_values import to_json, to_plain
 from ...model.schema import Shapes, check_names, is_storable_text, merge_shapes
+from ...options import is_whole_number
 from ..files.store import CorpusFiles
 from ..index.datasets import MAX_NAME_LENGTH, is_valid_name
 from ..index.schemas import EPISODES, LIVE, with_values
@@ -77,7 +78,7 @@ def describe_episode(episode: EpisodeData) -> tuple[dict[str, Any], str | None]:
 def _check_seed(seed: Any) -> int | None:
     if seed is None:
         return None
-    if not hasattr(seed, "__index__") or not 0 <= operator.index(seed) < 2**64:
+    if not is_whole_number(seed, 0, 2**64 - 1):
         raise EpisodeError(f"A seed must be an integer from 0 to 2**64 - 1; found {seed!r:.80}.")
     return operator.index(seed)
 
