@@ -20,7 +20,9 @@ class CappedList(Generic[Item]):
         return self.most - len(self.items)
 
     def append(self, item: Item) -> None:
-        self.extend([item])
+        self.total += 1
+        if len(self.items) < self.most:
+            self.items.append(item)
 
     def extend(self, items: Sequence[Item]) -> None:
         self.items += items[: self.room]

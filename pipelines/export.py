@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from ..operators.options.layout import LayoutOptions
 from ..operators.storage import Location, failures
 from ..operators.training.pairs import Pairs
 from .options.handing_over import ExportOptions
+from .reports.handing_over import ExportReport
 from .runtime import Runtime, status_of
 from .runtime.job import job
 from .runtime.ray.preflight import this_build
@@ -29,7 +30,7 @@ _BYTES_PER_SECOND = 100e6
 
 
 @job(ExportOptions)
-def export(options: ExportOptions) -> dict[str, Any]:
+def export(options: ExportOptions) -> ExportReport:
     """Write episodes as minari, robomimic, replay-buffer, preference, lerobot (v3.0), lerobot-v2.1 or a plug-in.
 
     The report says what the format could not hold, and what had to be filled. `dest_options` default to the corpus's.
@@ -64,21 +65,23 @@ def export(options: ExportOptions) -> dict[str, Any]:
                 folder = folder.parent
             runtime.require(reads=[corpus], writes=[folder])
             writing.run(runtime)
-        return runtime.finish(
-            {
-                "status": status_of(faults=not (writing.is_finished or options.dry_run)),
-                "dry_run": options.dry_run,
-                "finished": writing.is_finished,
-                "resumable": writing.is_resumable,
-                "replaces": destination.has_earlier,
-                "destination": str(destination.location),
-                "format": options.format,
-                "version": selection.index.snapshot.version,
-                "episodes": len(contents),
-                "steps": int(contents.num_steps.sum()),
-                **asdict(notes),
-            }
-        )
+        report: ExportReport = {
+            "status": status_of(faults=not (writing.is_finished or options.dry_run)),
+            "dry_run": options.dry_run,
+            "finished": writing.is_finished,
+            "resumable": writing.is_resumable,
+            "replaces": destination.has_earlier,
+            "destination": str(destination.location),
+            "format": options.format,
+            "version": selection.index.snapshot.version,
+            "episodes": len(contents),
+            "steps": int(contents.num_steps.sum()),
+            "left_out": notes.left_out,
+            "filled": notes.filled,
+            "changed": notes.changed,
+            **runtime.usage(),
+        }
+        return runtime.finish(report)
 
 
 def _identity(format: str, contents: Contents, options: TargetOptions) -> str:

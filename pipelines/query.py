@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from pathlib import PurePosixPath
-from typing import Any
 
 import pyarrow as pa
 
@@ -15,6 +14,7 @@ from ..operators.storage import Location
 from ..operators.strict_json import strict_value
 from ..operators.training.samples import whole_number
 from .options.looking import FILE_FORMATS, QueryOptions
+from .reports.looking import QueryReport
 from .runtime.job import job
 
 
@@ -25,7 +25,7 @@ def run_sql(selection: Selection, sql: str) -> pa.Table:
 
 
 @job(QueryOptions)
-def query(options: QueryOptions) -> dict[str, Any]:
+def query(options: QueryOptions) -> QueryReport:
     """Run SQL over `episodes` and `steps`. The rows stream to `output`, or else come back in the report.
 
     `format` is csv, json, jsonl or parquet, by default after the name of `output`. Without `output` it may be `table`,
@@ -47,11 +47,16 @@ def query(options: QueryOptions) -> dict[str, Any]:
         raise ConflictError(f"{target} exists. Choose another name, or replace it with --overwrite.")
 
     selection = Selection.open(options.url, options=options.storage_options)
-    report: dict[str, Any] = {"version": selection.index.snapshot.version, "count": 0, "truncated": False}
     with Database(selection) as database:
         schema, batches = database.run(options.sql, as_text=format in ("table", "csv"))
+        report: QueryReport = {
+            "status": "done",
+            "version": selection.index.snapshot.version,
+            "count": 0,
+            "truncated": False,
+            "columns": schema.names,
+        }
         batches = _limited(batches, options.limit, report)
-        report["columns"] = schema.names
         if output is None:
             report["rows"] = [strict_value(row) for batch in batches for row in batch.to_pylist()]
         elif isinstance(output, str | os.PathLike):
@@ -65,9 +70,12 @@ def query(options: QueryOptions) -> dict[str, Any]:
     return report
 
 
-def _limited(batches: Iterator[pa.RecordBatch], limit: int | None, report: dict[str, Any]) -> Iterator[pa.RecordBatch]:
+def _limited(batches: Iterator[pa.RecordBatch], limit: int | None, report: QueryReport) -> Iterator[pa.RecordBatch]:
+    """The first `limit` rows, which are counted in the report as they pass."""
     for batch in batches:
-        kept = batch if limit is None else batch[: limit - report["count"]]
+        kept = batch
+        if limit is not None:
+            kept = batch[: limit - report["count"]]
         report["count"] += len(kept)
         yield kept
         if len(kept) < len(batch):

@@ -7,12 +7,14 @@ import itertools
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from ...operators.envs.seeds import keeping_global_generators
 from ...operators.errors import UserCodeError
+from ..reports.adding import Prediction
 from ..runtime import Runtime
 from .backlog import Backlog
 from .piece import Collector, CollectOutcome, CollectPiece
@@ -25,37 +27,50 @@ _SECONDS_BEFORE_DOUBT = 60
 
 @dataclass
 class CollectRun:
+    """Plays a backlog, in this process or on actors."""
+
     runtime: Runtime
     collector: Collector
     backlog: Backlog
-    resources: dict[str, Any]
+    gpus_per_worker: float
 
     def play(self, publisher: CollectPublisher) -> None:
-        """Where Ray is optional, a first piece in this process shows whether it is worth starting."""
-        runtime, backlog, todo = self.runtime, self.backlog, self.backlog.size
-        options = {"commit": publisher.commit, "take_back": publisher.take_back}
-        with keeping_global_generators(), contextlib.closing(self.collector):
+        """Play everything. Where Ray is optional, a first piece in this process shows whether it is worth starting."""
+        runtime, backlog, collector = self.runtime, self.backlog, self.collector
+        todo = backlog.size
+        run = partial(self._run, receive=publisher.receive, commit=publisher.commit, take_back=publisher.take_back)
+        with keeping_global_generators(), contextlib.closing(collector):
             if not self._starts_on_ray() and runtime.uses_ray(math.inf):
-                self._run(self.collector, itertools.islice(backlog, 1), publisher.receive, preparatory=True, **options)
-            seconds = math.inf if self.resources else backlog.size * (backlog.seconds_each or 0)
-            collector = self.collector
+                run(collector, itertools.islice(backlog, 1), total=todo, preparatory=True)
+            seconds = self._seconds_left()
             if runtime.uses_ray(seconds):
                 collector.close()
                 collector = collector.for_actors()
                 backlog.workers = lambda: max(2, runtime.expected_workers(seconds))
-            self._run(
-                collector, backlog, publisher.receive, seconds=seconds, done_before=todo - backlog.size, **options
-            )
+            run(collector, backlog, total=backlog.size, done_before=todo - backlog.size)
+
+    def _seconds_left(self) -> float:
+        """The work on one core, as far as it is known. Only Ray gives out GPUs, so work that needs them is endless."""
+        if self.gpus_per_worker:
+            return math.inf
+        return self.backlog.size * (self.backlog.seconds_each or 0)
 
     def _starts_on_ray(self) -> bool:
-        return self.runtime.uses_ray(math.inf if self.resources else 0)
+        return self.runtime.uses_ray(self._seconds_left())
 
     def _run(
-        self, collector: Collector, pieces: Any, receive: Callable[[CollectPiece, CollectOutcome], int], **options: Any
+        self,
+        collector: Collector,
+        pieces: Iterable[CollectPiece],
+        receive: Callable[[CollectPiece, CollectOutcome], int],
+        **keywords: Any,
     ) -> None:
-        options = {"total": self.backlog.size, "seconds": math.inf if self.resources else 0} | options
+        resources = {}
+        if self.gpus_per_worker:
+            resources["num_gpus"] = self.gpus_per_worker
+        seconds = self._seconds_left()
         with self._mentioning_endless_episodes():
-            self.runtime.run(collector, pieces, receive, actors=True, resources=self.resources, **options)
+            self.runtime.run(collector, pieces, receive, actors=True, resources=resources, seconds=seconds, **keywords)
 
     @contextlib.contextmanager
     def _mentioning_endless_episodes(self) -> Iterator[None]:
@@ -68,43 +83,52 @@ class CollectRun:
                     flush=True,
                 )
 
-        (timer := threading.Timer(_SECONDS_BEFORE_DOUBT, mention)).start()
+        timer = threading.Timer(_SECONDS_BEFORE_DOUBT, mention)
+        timer.start()
         try:
             yield
         finally:
             timer.cancel()
 
-    def predict(self) -> dict[str, Any]:
-        """Play a few episodes into a temporary folder, and scale up what they cost."""
+    def try_out(self) -> CollectOutcome | None:
+        """Play a few episodes into a temporary folder. None if the time limit allowed none."""
         outcomes: list[CollectOutcome] = []
 
         def receive(piece: CollectPiece, outcome: CollectOutcome) -> int:
             outcomes.append(outcome)
             return 1
 
-        todo, first = self.backlog.size, next(self.backlog)
+        first = next(self.backlog)
         trial = CollectPiece(first.numbers[:_TRIAL_EPISODES], _TRIAL_SECONDS, 0)
         on_ray = self._starts_on_ray()
         collector = replace(self.collector, store=None, is_on_actor=on_ray)
         with keeping_global_generators(), contextlib.closing(collector):
             self._run(collector, [trial], receive, total=1, unit="trial", preparatory=not on_ray)
-        if not outcomes or not (tried := len((outcome := outcomes[0]).batch.rows)):
-            return {"status": "stopped"}
-        for number, reason in outcome.failures.items():
+        if not outcomes or not len(outcomes[0].batch.rows):
+            return None
+        outcome = outcomes[0]
+        if outcome.failures:
+            number, reason = next(iter(outcome.failures.items()))
             error = UserCodeError(f"In the dry run, episode {number} failed. {reason}. Nothing was changed.")
             error.add_note(outcome.trace or "")
             raise error
-        seconds = outcome.seconds / tried * todo
-        workers = min(todo, self.runtime.expected_workers(seconds))
-        totals = tally([outcome.batch.rows])
-        prediction = {
+        return outcome
+
+    def predict(self, trial: CollectOutcome, episodes: int) -> Prediction:
+        """Scale up what a trial cost."""
+        tried = len(trial.batch.rows)
+        seconds = trial.seconds / tried * episodes
+        workers = min(episodes, self.runtime.expected_workers(seconds))
+        totals, _ = tally([trial.batch.rows])
+        return {
             "tried": tried,
             "seconds": seconds / workers,
             "workers": workers,
-            "bytes": round(sum(shard.bytes for shard in outcome.batch.shards) / tried * todo),
-            "memory_per_worker": outcome.memory,
-            "kept": round(totals["kept"] / tried * todo),
-            "steps": round(totals["steps"] / tried * todo),
-            **{name: totals[name] for name in ("mean_steps", "mean_return", "success_rate")},
+            "bytes": round(sum(shard.bytes for shard in trial.batch.shards) / tried * episodes),
+            "memory_per_worker": trial.memory,
+            "kept": round(totals["kept"] / tried * episodes),
+            "steps": round(totals["steps"] / tried * episodes),
+            "mean_steps": totals["mean_steps"],
+            "mean_return": totals["mean_return"],
+            "success_rate": totals["success_rate"],
         }
-        return {"prediction": prediction, "warnings": list(outcome.warnings.values())}

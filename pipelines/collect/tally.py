@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...operators.capped_list import CappedList
 from ...operators.corpus.index.schemas import FAILED, FILTERED, LIVE, LOST, live
+from ..reports.adding import DatasetTally, FailedEpisode
 
-_LISTED_FAILURES = 100
 
-
-def tally(ledger: Iterable[pa.Table]) -> dict[str, Any]:
+def tally(ledger: Iterable[pa.Table]) -> tuple[DatasetTally, list[FailedEpisode]]:
+    """The totals of some ledger rows, and their first failures."""
     states: Counter[str] = Counter()
     sums: Counter[str] = Counter()
     counts: Counter[str] = Counter()
-    failures: list[dict[str, Any]] = []
+    failures: CappedList[FailedEpisode] = CappedList()
     for rows in ledger:
         states.update({each["values"]: each["counts"] for each in pc.value_counts(rows["state"]).to_pylist()})
         played = rows.filter(pc.is_in(rows["state"], pa.array([LIVE, FILTERED])))
@@ -26,15 +26,16 @@ def tally(ledger: Iterable[pa.Table]) -> dict[str, Any]:
         for name in ("num_steps", "total_reward", "success"):
             sums[name] += pc.sum(played[name]).as_py() or 0
             counts[name] += pc.count(played[name]).as_py()
-        failed = rows.filter(pc.equal(rows["state"], FAILED))[: _LISTED_FAILURES - len(failures)]
-        failures += (
-            failed.select(["position", "seed", "reason"]).rename_columns(["episode", "seed", "reason"]).to_pylist()
-        )
+        failed = rows.filter(pc.equal(rows["state"], FAILED))[: failures.room]
+        failed = failed.select(["position", "seed", "reason"]).rename_columns(["episode", "seed", "reason"])
+        failures.extend(failed.to_pylist())
 
     def mean(name: str) -> float | None:
-        return sums[name] / counts[name] if counts[name] else None
+        if not counts[name]:
+            return None
+        return sums[name] / counts[name]
 
-    return {
+    totals: DatasetTally = {
         "kept": states[LIVE],
         "filtered": states[FILTERED],
         "failed": states[FAILED],
@@ -43,5 +44,5 @@ def tally(ledger: Iterable[pa.Table]) -> dict[str, Any]:
         "mean_steps": mean("num_steps"),
         "mean_return": mean("total_reward"),
         "success_rate": mean("success"),
-        "failures": failures,
     }
+    return totals, failures.items

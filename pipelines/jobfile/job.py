@@ -7,23 +7,22 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ...operators.errors import NotFoundError, UsageError
 from ...operators.units import parse_duration
 from ..jobs import function_of
 from ..options.adding import JobFileOptions
+from ..reports.adding import JobFileReport, StepReport
 from ..runtime import Interrupted, worst
 from ..runtime.job import job
 from ..runtime.scheduling.stopping import interrupting_on_sigterm
 from . import document, submission
 from .steps import JobFile, JobStep, options_of, parse
 
-_NOT_RUN = "not run"
-
 
 @job(JobFileOptions)
-def run(options: JobFileOptions) -> dict[str, Any]:
+def run(options: JobFileOptions) -> JobFileReport:
     """Run the steps of a job file, or of a dict like one, in order and up to the first that fails.
 
     Paths and modules are found from the file's folder. Options given here win over the file's.
@@ -58,18 +57,18 @@ def _with_overrides(root: document.Value, options: JobFileOptions) -> JobFile:
     return replace(parsed, dry_run=options.dry_run or parsed.dry_run)
 
 
-def _start(job: JobFile, options: JobFileOptions, file_name: str | None) -> dict[str, Any]:
+def _start(job: JobFile, options: JobFileOptions, file_name: str | None) -> JobFileReport:
     with interrupting_on_sigterm():
         if options.submit:
             return submission.submit(job, file_name, options.submit, detach=options.detach, progress=options.progress)
         return _run_steps(job, options.progress)
 
 
-def _run_steps(job: JobFile, progress: bool) -> dict[str, Any]:
+def _run_steps(job: JobFile, progress: bool) -> JobFileReport:
     started = time.monotonic()
-    reports: list[dict[str, Any]] = [{"step": step.job, "status": _NOT_RUN} for step in job.steps]
+    reports: list[StepReport] = [{"step": step.job, "status": "not run"} for step in job.steps]
 
-    def summary(*others: str) -> dict[str, Any]:
+    def summary(*others: str) -> JobFileReport:
         status = worst([*others, *(report["status"] for report in reports)])
         seconds = round(time.monotonic() - started, 3)
         return {"status": status, "dry_run": job.dry_run, "seconds": seconds, "steps": reports}
@@ -85,12 +84,12 @@ def _run_steps(job: JobFile, progress: bool) -> dict[str, Any]:
         if progress and len(job.steps) > 1:
             print(f"Step {number} of {len(job.steps)}: {step.job}", file=sys.stderr, flush=True)
         try:
-            report |= {"status": "done"} | function_of(step.job)(**_keywords(step, left, job.dry_run, progress))
+            report |= cast(StepReport, function_of(step.job)(**_keywords(step, left, job.dry_run, progress)))
         except (Exception, KeyboardInterrupt) as error:
             if job.dry_run and number > 1 and isinstance(error, NotFoundError):
                 continue  # An earlier step would have made it.
             failure: Any = Interrupted() if type(error) is KeyboardInterrupt else error
-            report |= getattr(failure, "report", None) or {}
+            report |= cast(StepReport, getattr(failure, "report", None) or {})
             report["status"] = "interrupted" if isinstance(failure, Interrupted) else "failed"
             failure.report = summary()
             raise failure from error.__cause__

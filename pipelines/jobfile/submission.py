@@ -16,10 +16,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ...operators.errors import RollmillError, UsageError, WorkerError, describe
 from ...operators.storage.failures import without_secrets
+from ..reports.adding import JobFileReport
 from ..runtime import Interrupted
 from ..runtime.ray.session import JOB_CONFIG_VARIABLE
 from ..runtime.ray.user_folder import packed
@@ -32,7 +33,7 @@ _PLACES = ("url", "dest", "output", "a", "b")
 _POLL_SECONDS, _PATIENCE_SECONDS = 1, 60
 
 
-def submit(job: JobFile, file_name: str | None, url: str, *, detach: bool, progress: bool) -> dict[str, Any]:
+def submit(job: JobFile, file_name: str | None, url: str, *, detach: bool, progress: bool) -> JobFileReport:
     """Send the job with the current folder, less the job file, which may hold secrets."""
     if not url.startswith(("http://", "https://")):
         raise UsageError(f"Expected the URL of Ray's dashboard, such as http://HOST:8265, found {url!r}.")
@@ -53,9 +54,9 @@ def submit(job: JobFile, file_name: str | None, url: str, *, detach: bool, progr
             submission_id=id,
             runtime_env={"working_dir": str(folder), "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": "60"}},
         )
-    submitted = {"submission_id": id, "dashboard": shown}
+    submitted: JobFileReport = {"status": "submitted", "submission_id": id, "dashboard": shown, "steps": []}
     if detach:
-        return {"status": "submitted", **submitted, "steps": []}
+        return submitted
     try:
         log, message = _follow(client, id, progress)
     except KeyboardInterrupt:
@@ -135,17 +136,17 @@ def _follow(client: Any, id: str, progress: bool) -> tuple[list[str], str]:
         time.sleep(_POLL_SECONDS)
 
 
-def _outcome(log: list[str], message: str, submitted: dict[str, str]) -> dict[str, Any]:
+def _outcome(log: list[str], message: str, submitted: JobFileReport) -> JobFileReport:
     lines = [line for line in log if line.startswith(_REPORT_START)]
     if not lines:
         raise WorkerError(
             f"Job {submitted['submission_id']} ended without a report: {message.splitlines()[0]}\n"
             "What it committed is kept. Check that the cluster has rollmill, and submit it again."
         )
-    report: dict[str, Any] = {"steps": []} | json.loads(lines[-1]) | submitted
+    report: dict[str, Any] = {**submitted, **json.loads(lines[-1])}
     error = report.pop("error", None)
     if not error:
-        return report
+        return cast(JobFileReport, report)
     failure: RollmillError | Interrupted = _error_class(error["code"])(error["message"])
     if isinstance(failure, RollmillError):  # A cluster may have an earlier rollmill, which gives neither.
         failure.file, failure.reason = error.get("file"), error.get("reason")

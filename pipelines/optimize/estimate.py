@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from ...operators.corpus.writing.quality import QualityMeter
 from ...operators.model.columns import Column
 from ...operators.model.episode import EpisodeData
 from ...operators.storage import Location, ScratchFolder
+from ..reports.maintaining import ExpectedColumn, TriedStorage
 from .plan import OldShard, RewritePiece
 from .rewrite import live_rows
 
@@ -33,7 +34,7 @@ class _StorageChange:
     after: ColumnStorage
 
 
-def estimate(index: Index, layout: Layout, pieces: list[RewritePiece]) -> list[dict[str, Any]]:
+def estimate(index: Index, layout: Layout, pieces: list[RewritePiece]) -> list[ExpectedColumn]:
     """For each column whose storage would change: its size, read speed and PSNR before and after."""
     changes: dict[_StorageChange, list[OldShard]] = defaultdict(list)
     for old in (old for piece in pieces for old in piece.shards):
@@ -42,33 +43,41 @@ def estimate(index: Index, layout: Layout, pieces: list[RewritePiece]) -> list[d
     return [_try_out(index, layout, change, shards) for change, shards in changes.items()]
 
 
-def _try_out(index: Index, layout: Layout, change: _StorageChange, shards: list[OldShard]) -> dict[str, Any]:
-    name, samples = change.name, _samples(index, change, shards)
-    size = sum(old.shard.columns[name].bytes * old.bytes // old.shard.bytes for old in shards)
-    report = {"column": name, "before": change.before.describe(), "after": change.after.describe()}
+def _try_out(index: Index, layout: Layout, change: _StorageChange, shards: list[OldShard]) -> ExpectedColumn:
+    samples = _samples(index, change, shards)
     scratch = ScratchFolder()
-    store, meter = CorpusFiles(Location.parse(scratch.path)), QualityMeter(check=False)
+    store = CorpusFiles(Location.parse(scratch.path))
     # The old storage is copied as well, so that both are read from the same disk.
-    as_it_is = Layout()
-    for side, storage in (("before", as_it_is), ("after", layout)):
-        with BatchWriter(store, storage) as writer:
-            for number, column in enumerate(samples):
-                episode = EpisodeData(str(number), {name: column}, len(column))
-                meter.watch(episode, writer.put(episode, {"key": episode.key}, None))
-            batch = writer.finish()
-        readers = {shard.id: ShardReader(store, shard) for shard in batch.shards}
-        copies = [readers[row["shard"]].column(row["slot"], name) for row in batch.rows.to_pylist()]
-        sampled = sum(shard.columns[name].bytes for shard in batch.shards)
-        report[side] |= {"bytes": sampled, "windows_per_second": _read_speed(copies)}  # type: ignore[operator]
-    distortion = meter.measure(store, batch)[0].get(name)
+    before, _ = _copy(store, Layout(), change.name, change.before, samples)
+    after, psnr = _copy(store, layout, change.name, change.after, samples)
     scratch.remove()
-    return _scaled(report, size) | {"psnr": distortion and distortion.to_plain()["psnr"]}
+
+    size = sum(old.shard.columns[change.name].bytes * old.bytes // old.shard.bytes for old in shards)
+    new_size = size
+    if before["bytes"]:
+        new_size = size * after["bytes"] // before["bytes"]
+    before["bytes"], after["bytes"] = size, new_size
+    return {"column": change.name, "before": before, "after": after, "psnr": psnr}
 
 
-def _scaled(report: dict[str, Any], size: int) -> dict[str, Any]:
-    before, after = report["before"], report["after"]
-    after["bytes"], before["bytes"] = size * after["bytes"] // before["bytes"] if before["bytes"] else size, size
-    return report
+def _copy(
+    store: CorpusFiles, layout: Layout, name: str, storage: ColumnStorage, samples: list[Column]
+) -> tuple[TriedStorage, float | None]:
+    """Write the samples in a layout, and return how they fare there, with their PSNR."""
+    meter = QualityMeter(check=False)
+    with BatchWriter(store, layout) as writer:
+        for number, column in enumerate(samples):
+            episode = EpisodeData(str(number), {name: column}, len(column))
+            meter.watch(episode, writer.put(episode, {"key": episode.key}, None))
+        batch = writer.finish()
+    readers = {shard.id: ShardReader(store, shard) for shard in batch.shards}
+    copies = [readers[row["shard"]].column(row["slot"], name) for row in batch.rows.to_pylist()]
+    size = sum(shard.columns[name].bytes for shard in batch.shards)
+    tried: TriedStorage = {**storage.describe(), "bytes": size, "windows_per_second": _read_speed(copies)}
+    distortions, _ = meter.measure(store, batch)
+    if name not in distortions:
+        return tried, None
+    return tried, distortions[name].to_plain()["psnr"]
 
 
 def _samples(index: Index, change: _StorageChange, shards: list[OldShard]) -> list[Column]:
@@ -83,13 +92,16 @@ def _samples(index: Index, change: _StorageChange, shards: list[OldShard]) -> li
         for slot in slots[:: max(1, len(slots) // _SAMPLED_EPISODES)].tolist():
             column = reader.column(slot, change.name)
             samples.append(_first_rows(column, room))
-            if (room := (room - len(column)) // band * band) <= 0:
+            room = (room - len(column)) // band * band
+            if room <= 0:
                 break
     return samples
 
 
 def _first_rows(column: Column, rows: int) -> Column:
-    return column if len(column) <= rows else column.slice(0, rows)
+    if len(column) <= rows:
+        return column
+    return column.slice(0, rows)
 
 
 def _read_speed(columns: list[Column]) -> int | None:
@@ -97,7 +109,8 @@ def _read_speed(columns: list[Column]) -> int | None:
     if not columns:
         return None
     random = np.random.default_rng(0)
-    windows = [(c, int(random.integers(len(c)))) for c in (columns[n % len(columns)] for n in range(_WINDOWS))]
+    chosen = itertools.islice(itertools.cycle(columns), _WINDOWS)
+    windows = [(column, int(random.integers(len(column)))) for column in chosen]
     columns[0].read(0, 1)  # Loads the codec.
     started = time.perf_counter()
     for column, start in windows:

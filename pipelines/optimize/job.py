@@ -3,7 +3,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from ...operators.corpus.commits.chain import Chain
 from ...operators.corpus.commits.draft import Draft
@@ -19,6 +18,7 @@ from ...operators.model.json_values import to_json
 from ...operators.model.patterns import matches, rule_for
 from ...operators.units import counted
 from ..options.maintaining import OptimizeOptions
+from ..reports.maintaining import CorpusSize, ExpectedLayout, OptimizeReport, PlannedRewrite, RewriteResults
 from ..runtime import Runtime, status_of
 from ..runtime.job import job
 from .estimate import estimate
@@ -28,11 +28,10 @@ from .rewrite import Rewriter
 
 # A new codec changes sizes in a way that only writing shows, so what one pass leaves small the next merges.
 _MOST_PASSES = 4
-_COUNTS = ("moved", "re_encoded", "shards_dropped", "shards_written", "bytes_written", "evicted", "pairs_dropped")
 
 
 @job(OptimizeOptions)
-def optimize(options: OptimizeOptions) -> dict[str, Any]:
+def optimize(options: OptimizeOptions) -> OptimizeReport:
     """Rewrite the shards that are small, hold deleted episodes or differ from the layout, while others go on working.
 
     The corpus remembers the lossless options as its layout. A lossy `images` is an edit, and applies to this run only.
@@ -44,51 +43,76 @@ def optimize(options: OptimizeOptions) -> dict[str, Any]:
     asked = layout_of(Snapshot())  # Wrong options come first.
     with Runtime(OPERATION, options) as runtime:
         chain = Chain(history.store_for_writing(options.url, options.storage_options))
-        before, layout = chain.index, layout_of(chain.snapshot)
+        before = chain.index
+        layout = layout_of(chain.snapshot)
         work = plan(before, layout)
         _check_axes(asked, work)
         warnings = list(dict.fromkeys(_warnings(layout, work)))
-        report = {
+        size_before = _totals(before)
+        error, stopped = None, False
+        results: RewriteResults
+        if options.dry_run:
+            results = {"expected": _expect(before, layout, work, warnings)}
+        else:
+            if work.pieces:
+                runtime.require(writes=[chain.store.root])
+            chain.commit(OPERATION, lambda draft: _remember(draft, layout_of))
+            publisher = OptimizePublisher(chain)
+            try:
+                stopped = _run_passes(runtime, chain, publisher, before, layout, work)
+            except RollmillError as failure:
+                error = failure
+            results = _results(publisher, chain.index)
+            if results["evicted"]:
+                warnings.append(
+                    "The episodes outgrew the capacity in bytes, which evicted "
+                    f"{counted(results['evicted'], 'episode')}. Version {before.snapshot.version} still has them."
+                )
+        report: OptimizeReport = {
+            "status": status_of(faults=results.get("failures"), remaining=stopped),
+            "version": chain.snapshot.version,
             "corpus": str(chain.store.root),
             "dry_run": options.dry_run,
             "layout": layout.remembered(),
             "warnings": warnings,
             "planned": _describe(work.pieces),
-            "before": _totals(before),
+            "before": size_before,
+            **results,
+            **runtime.usage(),
         }
-        if options.dry_run:
-            columns = estimate(before, layout, work.pieces)
-            recoded = sum(column["after"]["bytes"] - column["before"]["bytes"] for column in columns)
-            dead = sum(old.shard.bytes - old.bytes for piece in work.pieces for old in piece.shards if old.dead)
-            expected = {"bytes": before.total("bytes", SHARDS) + recoded - dead, "columns": columns}
-            if recoded > 0 and before.total("bytes") + recoded > chain.snapshot.capacity.get("bytes", math.inf):
-                warnings.append("The episodes would outgrow the capacity in bytes, and the oldest be evicted.")
-            return runtime.finish({"status": "done", "version": chain.snapshot.version, **report, "expected": expected})
+        return runtime.finish(report, error)
 
-        if work.pieces:
-            runtime.require(writes=[chain.store.root])
-        chain.commit(OPERATION, lambda draft: _remember(draft, layout_of))
-        publisher, error, stopped = OptimizePublisher(chain), None, False
-        try:
-            stopped = _run_passes(runtime, chain, publisher, before, layout, work)
-        except RollmillError as failure:
-            error = failure
-        report |= {name: publisher.counts[name] for name in _COUNTS}
-        if evicted := publisher.counts["evicted"]:
-            warnings.append(
-                f"The episodes outgrew the capacity in bytes, which evicted {counted(evicted, 'episode')}. "
-                f"Version {before.snapshot.version} still has them."
-            )
-        report["quality"] = {name: distortion.to_plain() for name, distortion in publisher.distortions.items()}
-        report |= {"failures": publisher.failures, "after": _totals(chain.index)}
-        status = status_of(faults=publisher.failures, remaining=stopped)
-        return runtime.finish({"status": status, "version": chain.snapshot.version, **report}, error)
+
+def _expect(index: Index, layout: Layout, work: RewritePlan, warnings: list[str]) -> ExpectedLayout:
+    """What a dry run foresees. It may add to `warnings`."""
+    columns = estimate(index, layout, work.pieces)
+    growth = sum(column["after"]["bytes"] - column["before"]["bytes"] for column in columns)
+    dead = sum(old.shard.bytes - old.bytes for piece in work.pieces for old in piece.shards if old.dead)
+    if growth > 0 and index.total("bytes") + growth > index.snapshot.capacity.get("bytes", math.inf):
+        warnings.append("The episodes would outgrow the capacity in bytes, and the oldest be evicted.")
+    return {"bytes": index.total("bytes", SHARDS) + growth - dead, "columns": columns}
+
+
+def _results(publisher: OptimizePublisher, after: Index) -> RewriteResults:
+    counts = publisher.counts
+    return {
+        "moved": counts["moved"],
+        "re_encoded": counts["re_encoded"],
+        "shards_dropped": counts["shards_dropped"],
+        "shards_written": counts["shards_written"],
+        "bytes_written": counts["bytes_written"],
+        "evicted": counts["evicted"],
+        "pairs_dropped": counts["pairs_dropped"],
+        "quality": {name: distortion.to_plain() for name, distortion in publisher.distortions.items()},
+        "failures": publisher.failures,
+        "after": _totals(after),
+    }
 
 
 def _run_passes(
     runtime: Runtime, chain: Chain, publisher: OptimizePublisher, index: Index, layout: Layout, work: RewritePlan
 ) -> bool:
-    """Returns whether the job had to stop early. Shards that others add meanwhile wait for the next run."""
+    """Rewrite until all is in line, and return whether it stopped early. Shards that others add meanwhile wait."""
     known = work.shards
     for _ in range(_MOST_PASSES):
         if not work.pieces:
@@ -111,10 +135,11 @@ def _run_passes(
 
 
 def _check_axes(asked: Layout, work: RewritePlan) -> None:
-    """A pattern may also match columns with fewer axes than it gives lengths. A column's own name may not."""
+    """Refuse more chunk lengths than a named column has axes. A pattern may also match columns that have fewer."""
     for name, storage in work.columns:
         axes = len(storage.type.shape or ()) + 1
-        if len(lengths := asked.chunks.get(name, ())) > axes:
+        lengths = asked.chunks.get(name, ())
+        if len(lengths) > axes:
             raise UsageError(f"{name!r} has {axes} axes, time included; found chunks {lengths}.")
 
 
@@ -123,11 +148,11 @@ def _remember(draft: Draft, layout_of: Callable[[Snapshot], Layout]) -> None:
     draft.details["layout"] = to_json(draft.snapshot.layout)
 
 
-def _totals(index: Index) -> dict[str, int]:
+def _totals(index: Index) -> CorpusSize:
     return {"episodes": index.total("episodes"), "shards": index.count(SHARDS), "bytes": index.total("bytes", SHARDS)}
 
 
-def _describe(pieces: list[RewritePiece]) -> dict[str, Any]:
+def _describe(pieces: list[RewritePiece]) -> PlannedRewrite:
     shards = [old for piece in pieces for old in piece.shards]
     return {
         "tasks": len(pieces),
@@ -150,7 +175,9 @@ def _warnings(layout: Layout, work: RewritePlan) -> Iterator[str]:
             if columns and not matching:
                 yield f"The {flag} pattern {pattern!r} matches no column."
             elif matching and option != "images" and not any(s.codec and s.codec.is_compressor for s in matching):
-                kind = "in Parquet" if all(storage.kind == TABLE for storage in matching) else "in Parquet or pictures"
+                kind = "in Parquet"
+                if any(storage.kind != TABLE for storage in matching):
+                    kind += " or pictures"
                 yield f"{flag} changes nothing for {pattern!r}: those columns are {kind}, not compressed arrays."
     for name, storage in columns:
         if rule_for(name, layout.images):

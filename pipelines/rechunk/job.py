@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
 
 from ...operators.containers.zarr.store import ZarrStore
 from ...operators.errors import RollmillError, UsageError
@@ -9,6 +8,7 @@ from ...operators.rechunk.rules import Rules
 from ...operators.rechunk.tree import Tree
 from ...operators.storage import Location
 from ..options.handing_over import RechunkOptions
+from ..reports.handing_over import RechunkReport
 from ..runtime import Runtime, status_of
 from ..runtime.job import job
 from . import in_place
@@ -17,7 +17,7 @@ from .plan import IN_SHAPE, LEFT, REMAINING, REWRITTEN, SKIPPED, plan_array
 
 
 @job(RechunkOptions)
-def rechunk(options: RechunkOptions) -> dict[str, Any]:
+def rechunk(options: RechunkOptions) -> RechunkReport:
     """Give the arrays of a Zarr store new chunks or a new compressor, in place unless there is a destination.
 
     `storage_options` are for the store that is written. Running it again finishes an interrupted job.
@@ -58,13 +58,18 @@ def rechunk(options: RechunkOptions) -> dict[str, Any]:
 
         counts = Counter(plan.outcome for plan in plans)
         stopped = not options.dry_run and (counts[REMAINING] or not is_whole)
-        report = {
+        report: RechunkReport = {
             "status": status_of(skipped=counts[SKIPPED], remaining=stopped),
             "dry_run": options.dry_run,
             "source": str(location),
-            "destination": target and str(target.location),
-            **{outcome: counts[outcome] for outcome in (REWRITTEN, IN_SHAPE, LEFT, SKIPPED, REMAINING)},
+            "destination": str(target.location) if target else None,
+            "rewritten": counts[REWRITTEN],
+            "in_shape": counts[IN_SHAPE],
+            "left": counts[LEFT],
+            "skipped": counts[SKIPPED],
+            "remaining": counts[REMAINING],
             "recovered": recovered,
             "arrays": [plan.to_plain() for plan in plans],
+            **runtime.usage(),
         }
         return runtime.finish(report, error)

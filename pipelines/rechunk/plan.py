@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Final
 
 import xxhash
 
@@ -18,8 +18,13 @@ from ...operators.rechunk.files import FilesByKey
 from ...operators.rechunk.pieces import block_shape
 from ...operators.rechunk.rules import Rules, compressor_of
 from ...operators.rechunk.tree import Tree
+from ..reports.handing_over import ArrayChunking, ArrayOutcome, RechunkedArray
 
-REWRITTEN, REMAINING, IN_SHAPE, LEFT, SKIPPED = "rewritten", "remaining", "in_shape", "left", "skipped"
+REWRITTEN: Final = "rewritten"
+REMAINING: Final = "remaining"
+IN_SHAPE: Final = "in_shape"
+LEFT: Final = "left"
+SKIPPED: Final = "skipped"
 _COST_OF_A_PASS = 3  # Writing an array once more, in reads of it.
 
 
@@ -28,7 +33,7 @@ class ArrayPlan:
     path: str
     document: Document
     files: FilesByKey
-    outcome: str
+    outcome: ArrayOutcome
     why: str = ""
     old: ZarrArray | None = None
     new: ZarrArray | None = None
@@ -41,27 +46,33 @@ class ArrayPlan:
         """Changes with the stored chunks and with what is asked, so that only staged work that still holds is used."""
         return digest(to_json([self.document, self.changes], sort_keys=True), self.chunk_files)
 
-    def to_plain(self) -> dict[str, Any]:
-        def describe(array: ZarrArray, size: int | None) -> dict[str, Any]:
-            shards = array.sharding and list(array.sharding.shape)
-            return {
-                "chunks": list(array.chunks),
-                "shards": shards,
-                "compression": str(compressor_of(array)),
-                "bytes": size,
-            }
-
-        old = self.old
-        return {
+    def to_plain(self) -> RechunkedArray:
+        plain: RechunkedArray = {
             "path": self.path,
             "outcome": self.outcome,
             "why": self.why,
-            "shape": old and list(old.shape),
-            "dtype": old and _dtype_name(old),
-            "absent_files": old and max(0, math.prod(grid.counts(old.shape, old.file_shape)) - len(self.chunk_files)),
-            "before": old and describe(old, sum(file.size for file in self.chunk_files.values())),
-            "after": self.new and describe(self.new, self.new_bytes),
+            "shape": None,
+            "dtype": None,
+            "absent_files": None,
+            "before": None,
+            "after": None,
         }
+        old = self.old
+        if old:
+            plain["shape"] = list(old.shape)
+            plain["dtype"] = _dtype_name(old)
+            plain["absent_files"] = max(0, math.prod(grid.counts(old.shape, old.file_shape)) - len(self.chunk_files))
+            plain["before"] = _chunking(old, sum(file.size for file in self.chunk_files.values()))
+        if self.new:
+            plain["after"] = _chunking(self.new, self.new_bytes)
+        return plain
+
+
+def _chunking(array: ZarrArray, size: int | None) -> ArrayChunking:
+    shards = None
+    if array.sharding:
+        shards = list(array.sharding.shape)
+    return {"chunks": list(array.chunks), "shards": shards, "compression": str(compressor_of(array)), "bytes": size}
 
 
 def _dtype_name(array: ZarrArray) -> str:

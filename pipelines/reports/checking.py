@@ -1,6 +1,6 @@
 """The reports of the jobs that check a corpus."""
 
-from typing import Annotated, NotRequired, TypedDict
+from typing import Annotated, TypedDict
 
 from .shared import CorpusPlace, JobReport, RuntimeReport, VersionRead
 
@@ -48,7 +48,12 @@ class ComparedSources(ComparedCounts):
     without_source: Annotated[list[str], "The names of the others."]
 
 
-class VerifyReport(RuntimeReport):
+class VerifyExtras(TypedDict, total=False):
+    repaired: Annotated[Repaired | None, "Only with `repair`. Null if no shard was damaged."]
+    sources: Annotated[ComparedSources | None, "Only with `against_sources`. Null if the corpus itself has a problem."]
+
+
+class VerifyReport(VerifyExtras, RuntimeReport):
     ok: Annotated[bool, "Whether the status is `done`."]
     version: VersionRead
     shards: Annotated[int, "Shards that were checked."]
@@ -56,10 +61,6 @@ class VerifyReport(RuntimeReport):
     bytes: Annotated[int, "Their size."]
     outdated: Annotated[dict[str, int], "By dataset, the episodes that an overwrite has yet to replace."]
     problems: Annotated[list[FileProblem], "In the order of their files."]
-    repaired: NotRequired[Annotated[Repaired | None, "Only with `repair`. Null if no shard was damaged."]]
-    sources: NotRequired[
-        Annotated[ComparedSources | None, "Only with `against_sources`. Null if the corpus itself has a problem."]
-    ]
 
 
 class LintFinding(TypedDict):

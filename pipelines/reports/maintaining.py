@@ -1,6 +1,6 @@
 """The reports of the jobs that keep a corpus in shape, and of those for its history."""
 
-from typing import Annotated, Any, NotRequired, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from ...operators.records import Quality, StoredAs
 from .shared import CorpusPlace, IsDryRun, JobReport, RuntimeReport, VersionAfter, VersionRead, Warnings
@@ -58,6 +58,7 @@ class RewriteResults(TypedDict, total=False):
     quality: Annotated[dict[str, Quality], "By column, for the pictures that were encoded."]
     failures: Annotated[list[str], "Why shards had to be left alone."]
     after: Annotated[CorpusSize, "The corpus at the end."]
+    expected: Annotated[ExpectedLayout, "An estimate, from a sample."]
 
 
 class OptimizeReport(RewriteResults, RuntimeReport):
@@ -70,7 +71,6 @@ class OptimizeReport(RewriteResults, RuntimeReport):
     warnings: Warnings
     planned: Annotated[PlannedRewrite, "The work that was found."]
     before: Annotated[CorpusSize, "The corpus at the start."]
-    expected: NotRequired[Annotated[ExpectedLayout, "An estimate, from a sample."]]
 
 
 class GcReport(JobReport):

@@ -1,8 +1,6 @@
 from __future__ import annotations
 
-from dataclasses import asdict
 from functools import partial
-from typing import Any
 
 from ...operators.corpus.commits.chain import Chain
 from ...operators.corpus.index import history
@@ -14,6 +12,7 @@ from ...operators.corpus.writing.replacement import count_outdated
 from ...operators.errors import CorpusError, UsageError
 from ...operators.storage.location import in_parallel
 from ..options.checking import MIN_PSNR, VerifyOptions
+from ..reports.checking import VerifyExtras, VerifyReport
 from ..runtime import Runtime, status_of
 from ..runtime.job import job
 from .repair import drop_shards
@@ -25,7 +24,7 @@ _SECONDS_PER_SHARD = 0.01
 
 
 @job(VerifyOptions)
-def verify(options: VerifyOptions) -> dict[str, Any]:
+def verify(options: VerifyOptions) -> VerifyReport:
     """Check every file of a snapshot against its checksum, and every count against the index.
 
     `repair` drops the episodes of damaged shards, and the next `convert` or `collect` restores them.
@@ -69,18 +68,27 @@ def verify(options: VerifyOptions) -> dict[str, Any]:
         if repaired:
             unmended -= len(damage)
         status = status_of(faults=unmended, remaining=unfinished)
-        return runtime.finish(
-            {
-                "status": status,
-                "ok": status == "done",
-                "version": index.snapshot.version,
-                **checked,
-                "outdated": outdated,
-                **({"repaired": repaired} if options.repair else {}),
-                **({"sources": compared} if options.against_sources else {}),
-                "problems": [asdict(problem) for problem in sorted(problems, key=lambda problem: problem.file)],
-            }
-        )
+        extras: VerifyExtras = {}
+        if options.repair:
+            extras["repaired"] = repaired
+        if options.against_sources:
+            extras["sources"] = compared
+        report: VerifyReport = {
+            "status": status,
+            "ok": status == "done",
+            "version": index.snapshot.version,
+            "shards": checked["shards"],
+            "episodes": checked["episodes"],
+            "bytes": checked["bytes"],
+            "outdated": outdated,
+            **extras,
+            "problems": [
+                {"file": each.file, "message": each.message, "shard": each.shard, "episodes": each.episodes}
+                for each in sorted(problems, key=lambda problem: problem.file)
+            ],
+            **runtime.usage(),
+        }
+        return runtime.finish(report)
 
 
 def _check_index(index: Index) -> list[Problem]:

@@ -8,15 +8,17 @@ import pyarrow.compute as pc
 from ...operators.corpus.commits.chain import Chain
 from ...operators.corpus.commits.draft import Draft
 from ...operators.corpus.index.schemas import EPISODES, LOST
+from ..reports.checking import Repaired
 
 
-def drop_shards(chain: Chain, shards: Collection[str]) -> dict[str, int]:
+def drop_shards(chain: Chain, shards: Collection[str]) -> Repaired:
     """Mark as lost the episodes that are still in these shards."""
 
-    def drop(draft: Draft) -> dict[str, int]:
+    def drop(draft: Draft) -> tuple[int, int]:
         table, ids = draft.table(EPISODES), pa.array(list(shards), pa.string())
         rows = table.concat([part.filter(pc.is_in(part["shard"], ids)) for part in table.scan()])
         draft.retire(rows, LOST, "its shard was damaged")
-        return {"lost": len(rows), "pairs_dropped": draft.counts["pairs_dropped"]}
+        return len(rows), draft.counts["pairs_dropped"]
 
-    return chain.commit("repair", drop) | {"version": chain.snapshot.version}
+    lost, pairs_dropped = chain.commit("repair", drop)
+    return {"lost": lost, "pairs_dropped": pairs_dropped, "version": chain.snapshot.version}

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
+from ...operators.capped_list import CappedList
 from ...operators.corpus.comparing.against_source import compare_with_original
 from ...operators.corpus.index.code_settings import setting_for
 from ...operators.corpus.index.datasets import DatasetEntry
@@ -26,11 +26,9 @@ from ...operators.transforms import Dropped, Transforms
 from ...operators.user_code.loading import name_of
 from ..convert.piece import BYTES_PER_SECOND, cost, runs, task_size_for
 from ..convert.recipe import ConvertRecipe
+from ..reports.checking import ComparedCounts, ComparedDataset, ComparedSources
 from ..runtime import Runtime, should_stop
 from .shards import Problem
-
-_LISTED = 100
-_COUNTS = ("compared", "differing", "edited", "left_out", "not_converted", "remaining")
 
 
 @dataclass(frozen=True)
@@ -46,13 +44,13 @@ class _ComparePiece:
 @dataclass
 class _SourceTally:
     counts: Counter[str] = field(default_factory=Counter)
-    messages: list[str] = field(default_factory=list)
-    edited: list[str] = field(default_factory=list)
+    messages: CappedList[str] = field(default_factory=CappedList)
+    edited: CappedList[str] = field(default_factory=CappedList)
     lowest_psnr: dict[str, float] = field(default_factory=dict)
 
     def fault(self, message: str) -> None:
         self.counts["differing"] += 1
-        self.messages += [message][: _LISTED - len(self.messages)]
+        self.messages.append(message)
 
     def note_psnr(self, found: dict[str, float]) -> None:
         for name, psnr in found.items():
@@ -70,7 +68,7 @@ class SourceCheck:
         for dataset in self._converted():
             self._transforms(dataset)  # Ask for what is missing before any long work.
 
-    def run(self, runtime: Runtime, problems: list[Problem]) -> dict[str, Any]:
+    def run(self, runtime: Runtime, problems: list[Problem]) -> ComparedSources:
         """Add what differs to `problems`, and return the account of each dataset."""
         tallies = {dataset.id: _SourceTally() for dataset in self._converted()}
         todo = []
@@ -89,7 +87,7 @@ class SourceCheck:
         def receive(piece: _ComparePiece, found: _SourceTally) -> int:
             tally = tallies[piece.dataset]
             tally.counts.update(found.counts, remaining=-found.counts["compared"])
-            tally.messages += found.messages[: _LISTED - len(tally.messages)]
+            tally.messages.extend(found.messages.items)
             tally.note_psnr(found.lowest_psnr)
             return found.counts["compared"]
 
@@ -100,16 +98,23 @@ class SourceCheck:
             total=sum(len(piece.entries) for piece in todo),
             seconds=seconds,
         )
-        datasets = []
+        datasets: list[ComparedDataset] = []
+        totals: Counter[str] = Counter()
         for id, tally in tallies.items():
             dataset = self.index.datasets[id]
-            problems += [Problem(dataset.source or "", message) for message in sorted(tally.messages)]
+            problems += [Problem(dataset.source or "", message) for message in sorted(tally.messages.items)]
+            totals.update(tally.counts)
             datasets.append(
-                {"name": dataset.name, "source": dataset.source, **{name: tally.counts[name] for name in _COUNTS}}
-                | {"edited_keys": tally.edited[:_LISTED], "lowest_psnr": tally.lowest_psnr}
+                {
+                    "name": dataset.name,
+                    "source": dataset.source,
+                    **_reported(tally.counts),
+                    "edited_keys": tally.edited.items,
+                    "lowest_psnr": tally.lowest_psnr,
+                }
             )
         return {
-            **{name: sum(dataset[name] for dataset in datasets) for name in _COUNTS},
+            **_reported(totals),
             "min_psnr": self.min_psnr,
             "datasets": datasets,
             "without_source": [entry.name for id, entry in self.index.datasets.items() if id not in tallies],
@@ -159,7 +164,7 @@ class SourceCheck:
                     wanted.add(key)
                 else:
                     tally.fault(f"Episode '{dataset.name}/{key}' is no longer in its source, {location}.")
-        tally.counts.update(edited=len(tally.edited), not_converted=unknown, remaining=len(wanted))
+        tally.counts.update(edited=tally.edited.total, not_converted=unknown, remaining=len(wanted))
         return _ComparePiece(recipe, [entry for key, entry in entries.items() if key in wanted], dataset.id)
 
     def _find(self, identity: str) -> tuple[Location, str | None]:
@@ -169,6 +174,17 @@ class SourceCheck:
             if (location := Location.parse(path, self.source_options)).exists() or names_a_snapshot(location):
                 return location, member
         raise SourceError("the source is no longer there. Restore it, or verify without --against-sources.")
+
+
+def _reported(counts: Counter[str]) -> ComparedCounts:
+    return {
+        "compared": counts["compared"],
+        "differing": counts["differing"],
+        "edited": counts["edited"],
+        "left_out": counts["left_out"],
+        "not_converted": counts["not_converted"],
+        "remaining": counts["remaining"],
+    }
 
 
 def _compare(index: Index, min_psnr: float, piece: _ComparePiece) -> _SourceTally:

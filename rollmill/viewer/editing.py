@@ -12,6 +12,7 @@ from ..operators.corpus.index.schemas import PAIR_SIDES
 from ..operators.errors import RollmillError, UsageError
 from ..operators.training.pairs import Pairs
 from ..pipelines.editing.edit import Edit, edit
+from ..pipelines.reports.editing import EditReport
 from .session import Query, ViewerSession
 
 _VOTES = {"a": (1.0, 0.0), "b": (0.0, 1.0), "tie": (0.5, 0.5)}
@@ -29,13 +30,13 @@ def _editing(session: ViewerSession) -> Iterator[Edit]:
         yield changes
 
 
-def mark_success(session: ViewerSession, query: Query) -> dict[str, Any] | None:
+def mark_success(session: ViewerSession, query: Query) -> EditReport | None:
     with _editing(session) as changes:
         changes.relabel(query.text("id"), success=query.get("success", "nothing"))
     return changes.report
 
 
-def delete(session: ViewerSession, query: Query) -> dict[str, Any] | None:
+def delete(session: ViewerSession, query: Query) -> EditReport | None:
     with _editing(session) as changes:
         changes.delete(query.text("id"))
     return changes.report

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from ..pipelines.info import describe_corpus
 from ..pipelines.log import log
+from ..pipelines.reports.looking import DatasetProgress
 from ..pipelines.status import describe_runs
 from .session import Query, View, ViewerSession
 
@@ -35,9 +36,9 @@ def overview(session: ViewerSession, query: Query) -> dict[str, Any]:
     return view.remember("overview", lambda: _figures(view)) | {"commits": commits}
 
 
-def runs(session: ViewerSession, query: Query) -> list[dict[str, Any]]:
+def runs(session: ViewerSession, query: Query) -> list[DatasetProgress]:
     view = session.latest()
-    known: list[dict[str, Any]] = view.remember("runs", lambda: describe_runs(view.index)["runs"])
+    known: list[DatasetProgress] = view.remember("runs", lambda: describe_runs(view.index)["runs"])
     if any(run["state"] == "running" for run in known):  # Only then does the passing of time change them.
         known = describe_runs(view.index)["runs"]
     return known
@@ -48,12 +49,17 @@ def _figures(view: View) -> dict[str, Any]:
     means = table.group_by("dataset", use_threads=False).aggregate([("success", "mean"), ("total_reward", "mean")])
     by_name = {row["dataset"]: row for row in means.to_pylist()}
     codecs: Counter[str] = Counter()
+    datasets = []
     for dataset in info["datasets"]:
-        dataset["success_rate"] = by_name.get(dataset["name"], {}).get("success_mean")
-        dataset["mean_return"] = by_name.get(dataset["name"], {}).get("total_reward_mean")
+        mean = by_name.get(dataset["name"], {})
+        datasets.append(
+            {**dataset, "success_rate": mean.get("success_mean"), "mean_return": mean.get("total_reward_mean")}
+        )
         for column in dataset["columns"]:
             codecs[column["codec"]] += column["bytes"]
-    return info | {
+    return {
+        **info,
+        "datasets": datasets,
         "success_rate": pc.mean(table["success"]).as_py(),
         "labelled": pc.count(table["success"]).as_py(),
         "codecs": [{"name": name, "bytes": size} for name, size in codecs.most_common()],
