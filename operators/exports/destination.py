@@ -16,7 +16,7 @@ import shutil
 from pathlib import Path
 
 from ..errors import ConflictError, MissingFileError, UsageError
-from ..rechunk.files import list_folder, remove_files
+from ..rechunk.files import list_folder, remove_half_written
 from ..storage import Location, failures, local
 from .target import Places, Target
 
@@ -132,9 +132,7 @@ class ExportDestination:
             self._copy_in(draft)
         self.work.remove_tree()
         if self.is_folder:
-            if self.location.is_local:  # A killed run, or a worker that was stopped, leaves these.
-                names = list_folder(self.location, follow_links=False)
-                remove_files(self.location, filter(local.is_half_written, names))
+            remove_half_written(self.location)
             (self.location / UNFINISHED).remove()
 
     def _empty(self) -> None:

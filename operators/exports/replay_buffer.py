@@ -8,15 +8,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..codecs.chunk import can_be_lossy
+from ..containers.documents import lookup
 from ..corpus.shards.layout import LOSSLESS
 from ..errors import UsageError
 from ..model.columns import Array, Column
 from ..model.patterns import rule_for
 from ..model.schema import is_under
+from ..sources.lerobot.texts import INDEX_TEXTS
 from .contents import DESCRIPTIONS, Notes, cast_hint, dense, joined, joined_type, unique_names
 from .zarr_v2 import ZarrTarget
 
 _LONGEST_KEY_BYTES = 200  # A disk takes names of 255.
+_BARE_NUMBERS = "the format has no place for them, and one number may stand for different texts in different episodes"
 
 
 class ReplayBufferTarget(ZarrTarget):
@@ -51,6 +54,9 @@ class ReplayBufferTarget(ZarrTarget):
         parts = []
         for number, episode in self.contents.episodes(range(first, last + 1)):
             columns = [dense(episode, name, notes, self._types[name]) for name in self._columns[path]]
+            for name in self._columns[path]:
+                if lookup(episode.metadata, INDEX_TEXTS, name):
+                    notes.left_out[f"the texts of {name}"] = _BARE_NUMBERS
             offset = int(self._ends[number]) - episode.num_steps
             column = joined(columns)
             parts.append(column.slice(max(0, start - offset), min(episode.num_steps, stop - offset)))

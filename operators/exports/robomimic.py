@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from ..model.episode import EpisodeData
 from ..model.rows import has_final_row
 from ..model.schema import is_under
 from ..storage import Location
+from ..training.splits import split_places
 from .contents import Notes, dense, joined, side_by_side, unique_names
 from .hdf5 import Hdf5Target, as_array, free_paths, is_plain_path, set_attributes
 from .target import Written
@@ -111,13 +111,9 @@ class RobomimicTarget(Hdf5Target):
         if "num_demos" in metadata:
             metadata["num_demos"] = len(self.contents)
         set_attributes(self.file["data"], metadata | {"total": int(self.contents.num_steps.sum())})
-        splits: dict[str, list[str]] = defaultdict(list)
-        for number, names in enumerate(self.contents.selection.rows()["splits"].to_pylist()):
-            for split in names or ():
-                splits[split].append(f"demo_{number}")
-        for split, demos in splits.items():
+        for split, places in split_places(self.contents.selection).items():
             if is_plain_path(split) and "/" not in split:
-                self.file[f"mask/{split}"] = np.array(demos, "S")
+                self.file[f"mask/{split}"] = np.array([f"demo_{place}" for place in places], "S")
             else:
                 notes.left_out[f"split {split!r}"] = "HDF5 cannot hold its name"
         self.publish()

@@ -81,6 +81,12 @@ def move_files(source: Location, target: Location, keys: list[str]) -> None:
     source.for_each(keys, lambda key: (source / key).move(target / key))
 
 
+def remove_half_written(folder: Location) -> None:
+    """Remove what a killed run, or a worker that was stopped, left on a disk. A bucket has no such files."""
+    if folder.is_local:
+        remove_files(folder, filter(is_half_written, list_folder(folder, follow_links=False)))
+
+
 def remove_files(folder: Location, keys: Iterable[str]) -> None:
     """Folders that this empties go too."""
     keys = list(keys)

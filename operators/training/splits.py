@@ -67,9 +67,11 @@ def _fractions(ids: list[str], salt: str) -> Array:
 
 def named_splits(selection: Selection) -> dict[str, Selection]:
     """The splits that the sources came with. An episode may be in several, or in none."""
+    return {name: selection.take(places) for name, places in split_places(selection).items()}
+
+
+def split_places(selection: Selection) -> dict[str, Array]:
+    """The ascending places of each named split's episodes."""
     splits = selection.rows()["splits"].combine_chunks()
     places, names = np.asarray(pc.list_parent_indices(splits)), splits.flatten()
-    return {
-        name: selection.take(np.unique(places[np.asarray(pc.equal(names, name))]))
-        for name in names.unique().to_pylist()
-    }
+    return {name: np.unique(places[np.asarray(pc.equal(names, name))]) for name in names.unique().to_pylist()}

@@ -6,11 +6,10 @@ import posixpath
 from functools import partial
 
 from ...operators.errors import ConflictError, UsageError
-from ...operators.rechunk.files import WORK, Sizes, list_folder, remove_files
+from ...operators.rechunk.files import WORK, Sizes, list_folder, remove_files, remove_half_written
 from ...operators.rechunk.pieces import copy_pieces
 from ...operators.rechunk.tree import DOCUMENTS, ROOT_DOCUMENTS, Tree
 from ...operators.storage import Location
-from ...operators.storage.local import is_half_written
 from ...operators.storage.location import in_parallel
 from ...operators.storage.zips import pack_zip
 from ..runtime import Runtime
@@ -71,8 +70,7 @@ class RechunkDestination:
         run_all(runtime, rewrites, batches)
         if copies.todo or any(plan.outcome == REMAINING for plan in plans):
             return False
-        if folder.is_local:
-            remove_files(folder, filter(is_half_written, list_folder(folder)))
+        remove_half_written(folder)
         *documents, root = tree.changed_documents({plan.path: plan.changes for plan in changing})
         in_parallel(lambda document: (folder / document[0]).write(document[1]), documents)
         (folder / root[0]).write(root[1])

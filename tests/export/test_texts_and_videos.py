@@ -338,3 +338,12 @@ def test_a_relabelled_episode_follows_a_renumbered_source(groot, url, out):
 
     assert (texts_of(out, SAID)[::4], set(texts_of(out, VALID))) == (["plum", "meat"], {"valid"})
     assert texts_of(out, "subtask_index", "subtask")[1::4] == ["reach", "reach"]
+
+
+def test_a_replay_buffer_says_which_numbers_lose_their_texts(groot, url, out):
+    convert(groot, url)
+
+    left_out = export(url, out, "replay-buffer")["left_out"]
+
+    bare = {name.removeprefix("the texts of info/") for name in left_out if name.startswith("the texts of")}
+    assert bare == {SAID.replace(".", "/"), VALID.replace(".", "/"), "subtask_index"}

@@ -20,8 +20,9 @@ from ...model.columns import BLOCK_BYTES, Array
 from ...model.episode import EpisodeData
 from ...model.schema import ColumnType
 from ...sources.lerobot.texts import TASKS
+from ...training.splits import split_places
 from ...training.statistics import QUANTILES, Summary
-from ..contents import Notes, dense, unique_names
+from ..contents import Contents, Notes, dense, unique_names
 from ..target import Target, Written
 from . import language
 from .features import COUNTERS, IMAGE, TIME_COLUMN, ExportedFeature, choose_features
@@ -72,7 +73,7 @@ class LeRobotTarget(Target):
         self.texts = Texts(contents, self.features)
         self._survey(notes)
         self.modality = describe_modality(contents, self.features, notes)
-        self._splits = _split_ranges(contents.selection.rows()["splits"].to_pylist(), notes)
+        self._splits = _split_ranges(contents, notes)
         contents.note_final_rows(notes, (feature.column for feature in self.features.values()))
         contents.note_left_out(notes, "seed", "success")
         if contents.formats != {"lerobot"}:
@@ -302,13 +303,10 @@ def _whole_fps(fps: object, notes: Notes) -> int:
     return round(fps)
 
 
-def _split_ranges(splits: list[list[str] | None], notes: Notes) -> dict[str, str]:
-    members: dict[str, list[int]] = {}
-    for number, names in enumerate(splits):
-        for name in names or ():
-            members.setdefault(name, []).append(number)
+def _split_ranges(contents: Contents, notes: Notes) -> dict[str, str]:
+    members = split_places(contents.selection)
     if all(numbers[-1] - numbers[0] + 1 == len(numbers) for numbers in members.values()) and members:
         return {name: f"{numbers[0]}:{numbers[-1] + 1}" for name, numbers in members.items()}
     if members:
         notes.left_out["episode splits"] = "LeRobot's splits are runs of adjacent episodes"
-    return {"train": f"0:{len(splits)}"}
+    return {"train": f"0:{len(contents)}"}
