@@ -109,7 +109,7 @@ def _role_by_name(name: str, type: ColumnType) -> str | None:
 
 def _has_colour_channels(type: ColumnType) -> bool:
     shape = type.shape or ()
-    return type.dtype == "uint8" and len(shape) == 3 and (shape[2] in (3, 4) or shape[0] in (3, 4))
+    return len(shape) == 3 and (shape[2] in (3, 4) or shape[0] in (3, 4))
 
 
 def _parse_role(text: object) -> str:

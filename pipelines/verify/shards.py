@@ -76,7 +76,7 @@ def check_shard(store: CorpusFiles, claim: ShardClaim) -> list[Problem]:
     if problems or not (mismatch := next(_mismatches(ShardReader(store, shard), claim), None)):
         return problems
     file = shard.files[EPISODES_FILE]
-    return [Problem(file.path, f"{store.locate(file)} disagrees with the index: {mismatch}.", shard.id, affected)]
+    return [Problem(file.path, f"{store.location_of(file)} disagrees with the index: {mismatch}.", shard.id, affected)]
 
 
 def _mismatches(reader: ShardReader, claim: ShardClaim) -> Iterator[str]:

@@ -72,7 +72,7 @@ class CorpusFiles:
             for key in keys:
                 self._cache.pop(key, None)
 
-    def locate(self, file: FileRef) -> Location:
+    def location_of(self, file: FileRef) -> Location:
         with _cache_lock:
             location = self._locations.get(file.path)
             if location is None:
@@ -89,7 +89,7 @@ class CorpusFiles:
             data = bytes(self.read_ranges(file, [(0, file.size)])[0])
         else:
             with self._expecting(file):
-                data = self.locate(file).read()
+                data = self.location_of(file).read()
         self._compare(file, len(data), checksum(data))
         return data
 
@@ -154,11 +154,13 @@ class CorpusFiles:
     def _through_disk_cache(self, file: FileRef, ranges: Sequence[ByteSpan]) -> list[memoryview]:
         if self.disk_cache is None:
             return self._fetch(file, ranges)
-        return self.disk_cache.read_ranges(file, self.locate(file), ranges, lambda blocks: self._fetch(file, blocks))
+        return self.disk_cache.read_ranges(
+            file, self.location_of(file), ranges, lambda blocks: self._fetch(file, blocks)
+        )
 
     def _fetch(self, file: FileRef, ranges: Sequence[ByteSpan]) -> list[memoryview]:
         with self._expecting(file):
-            pieces = self.locate(file).read_ranges(ranges)
+            pieces = self.location_of(file).read_ranges(ranges)
         for piece, (start, stop) in zip(pieces, ranges, strict=True):
             if len(piece) != stop - start:
                 raise self.damaged(file, f"it ends before byte {stop:,} of {file.size:,}")
@@ -169,7 +171,7 @@ class CorpusFiles:
         digest, size = xxhash.xxh3_64(), 0
         with self._expecting(file):
             while size <= file.size:  # One byte more than expected shows a file that has grown.
-                block = self.locate(file).read(size, min(size + _STREAM_BYTES, file.size + 1))
+                block = self.location_of(file).read(size, min(size + _STREAM_BYTES, file.size + 1))
                 digest.update(block)
                 size += len(block)
                 yield block
@@ -180,7 +182,7 @@ class CorpusFiles:
     def damaged(self, file: FileRef, how: str) -> CorpusError:
         if self.disk_cache:
             self.disk_cache.forget(file)
-        return file_error(CorpusError, self.locate(file), f"is damaged: {how}", _ADVICE)
+        return file_error(CorpusError, self.location_of(file), f"is damaged: {how}", _ADVICE)
 
     def _compare(self, file: FileRef, size: int, found: str) -> None:
         if size < file.size:
@@ -197,4 +199,4 @@ class CorpusFiles:
         except MissingFileError as error:
             if self.when_missing:
                 self.when_missing(self)
-            raise file_error(CorpusError, self.locate(file), "is missing", _ADVICE) from error
+            raise file_error(CorpusError, self.location_of(file), "is missing", _ADVICE) from error

@@ -90,7 +90,9 @@ class _StoredFile(VideoFile):
                 raise store.damaged(file, "its index does not match its checksum")
             return parse_header(bytes(header))
 
-        super().__init__(store.locate(file), read, lambda: store.cached(file.path, load, lambda table: table.nbytes))
+        super().__init__(
+            store.location_of(file), read, lambda: store.cached(file.path, load, lambda table: table.nbytes)
+        )
         self._store, self.file = store, file
 
     @contextmanager

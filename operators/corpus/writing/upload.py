@@ -64,7 +64,7 @@ class ShardUpload:
                 check_local(self._folder / name, file)
             self._unfinished = self._shard.under_new_id()
             files = self._unfinished.files
-            in_parallel(lambda name: _copy(self._folder / name, self._corpus.locate(files[name])), files)
+            in_parallel(lambda name: _copy(self._folder / name, self._corpus.location_of(files[name])), files)
             self._stored, self._unfinished = self._unfinished, None
         return self._stored
 
