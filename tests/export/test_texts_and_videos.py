@@ -328,6 +328,17 @@ def test_deep_pixels_stay_exact_in_a_trimmed_video(tmp_path, url, out, is_depth)
     np.testing.assert_equal(rollmill.open(tmp_path / "again")[0]["observation"], rollmill.open(url)[0]["observation"])
 
 
+@pytest.mark.parametrize("pixels", ["yuv420p", "yuv444p"])
+def test_the_info_file_names_the_pixel_format_of_copied_video(tmp_path, url, out, pixels):
+    source = write_lerobot(tmp_path, "v2.1", lengths=(9,), kind="h264")
+    write_video(source.fragile, moving_frames(9), "h264", 30, pixels=pixels)
+    convert(source.path, url)
+
+    export(url, out)
+
+    assert document(out, "info")["features"][CAMERA]["info"]["video.pix_fmt"] == pixels
+
+
 def test_a_relabelled_episode_follows_a_renumbered_source(groot, url, out):
     convert(groot, url)
     relabel(url, "plum")

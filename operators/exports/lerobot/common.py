@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from ...codecs.chunk import VIDEO
 from ...codecs.video import VideoColumn, encode_video, exact_clips
+from ...codecs.video.decoder import stored_pixel_format
 from ...errors import UsageError
 from ...model.columns import BLOCK_BYTES, Array
 from ...model.episode import EpisodeData
@@ -235,8 +236,18 @@ class LeRobotTarget(Target):
         statistics = self.statistics(written[0].details[1], QUANTILES)
         (self.destination / "meta/stats.json").write(json.dumps(statistics).encode())
 
+    def _describe(self, feature: ExportedFeature) -> dict[str, object]:
+        """Its entry in `info.json`. Copied video has the pixel format of its first episode."""
+        if feature.codec:
+            ((_, episode),) = self.contents.episodes(range(1))
+            column = episode.columns[feature.column]
+            if isinstance(column, VideoColumn) and column.codec.satisfies(feature.codec):
+                clip = column.clips[0]
+                return feature.describe(self.fps, stored_pixel_format(clip.file, clip.first_frame))
+        return feature.describe(self.fps)
+
     def write_info(self, **fields: int) -> None:
-        features = {key: feature.describe(self.fps) for key, feature in self.features.items()}
+        features = {key: self._describe(feature) for key, feature in self.features.items()}
         features |= {key: {"dtype": dtype, "shape": [1], "names": None} for key, dtype in COUNTERS.items()}
         if self.modality:
             (self.destination / MODALITY_FILE).write(json.dumps(self.modality, indent=4).encode())

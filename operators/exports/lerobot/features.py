@@ -62,7 +62,7 @@ class ExportedFeature:
     def is_depth(self) -> bool:
         return self.kind in (IMAGE, VIDEO) and self.type.dtype in _DEPTH_UNITS
 
-    def describe(self, fps: int) -> dict[str, object]:
+    def describe(self, fps: int, pixel_format: str = "yuv420p") -> dict[str, object]:
         """Its entry in `info.json`."""
         shape = list(self.type.shape or (1,))
         if self.kind not in (IMAGE, VIDEO):
@@ -72,7 +72,7 @@ class ExportedFeature:
             info = {"is_depth_map": True, "depth_unit": _DEPTH_UNITS[self.type.dtype]}
         if self.codec:
             info |= {"video.height": shape[0], "video.width": shape[1], "video.channels": shape[2]}
-            info |= {"video.codec": self.codec.variant, "video.pix_fmt": "yuv420p", "video.fps": fps}
+            info |= {"video.codec": self.codec.variant, "video.pix_fmt": pixel_format, "video.fps": fps}
             info |= {"video.is_depth_map": self.is_depth, "has_audio": False}
         if self.depth:
             info |= {"video.pix_fmt": "gray12le", "video.depth_min": self.depth.near, "video.depth_max": self.depth.far}
