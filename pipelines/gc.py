@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import time
+from collections import Counter
 
 from ..operators.corpus.commits import dates, garbage
 from ..operators.corpus.commits.chain import Chain
@@ -12,13 +14,15 @@ from ..operators.corpus.commits.sweep import SAFE_SECONDS, Sweep
 from ..operators.corpus.files import reserve
 from ..operators.corpus.files.store import CorpusFiles
 from ..operators.corpus.index import history
-from ..operators.errors import CorpusError, UsageError
+from ..operators.errors import CorpusError, UsageError, reworded
 from ..operators.storage import FileInfo
-from ..operators.units import format_duration, parse_duration
+from ..operators.units import counted, format_duration, format_size, parse_duration
 from .options.maintaining import GcOptions
 from .reports.maintaining import GcReport
 from .runtime import status_of
 from .runtime.job import job
+
+_log = logging.getLogger(__name__)
 
 _FILES_AT_ONCE = 512
 
@@ -49,11 +53,12 @@ def gc(options: GcOptions) -> GcReport:
             sweep.list_files()
             sweep.commit()
     except CorpusError as error:
-        raise type(error)(f"{error} Nothing was deleted.") from error
+        raise reworded(error, f"{error} Nothing was deleted.") from error
 
     removed = sweep.unneeded
     if not options.dry_run:
         removed = _remove(chain.store, sweep.unneeded, deadline)
+        _log_removal(chain.store, removed)
         # A live writer's folder, too, is empty until its shard is sealed.
         garbage.remove_abandoned_folders(chain.store, sweep.cutoff - SAFE_SECONDS)
         reserve.keep(chain.store, len(chain.snapshot.to_bytes()))
@@ -69,6 +74,14 @@ def gc(options: GcOptions) -> GcReport:
         "foreign": sweep.foreign.items,
         "warnings": sweep.warnings,
     }
+
+
+def _log_removal(store: CorpusFiles, files: list[FileInfo]) -> None:
+    folders = Counter(file.name.partition("/")[0] for file in files)
+    if folders:
+        size = format_size(sum(file.size for file in files))
+        where = ", ".join(f"{count:,} in {folder}/" for folder, count in sorted(folders.items()))
+        _log.info("Removed %s (%s) from %s: %s", counted(len(files), "file"), size, store.root, where)
 
 
 def _remove(store: CorpusFiles, files: list[FileInfo], deadline: float) -> list[FileInfo]:

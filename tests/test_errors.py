@@ -40,7 +40,7 @@ def test_json_shows_the_fields(url):
 
     file = Path(url, "manifest/0000000001.json")
     file.write_text("{")
-    for command in ("info", "log"):
+    for command in ("info", "gc"):
         error = invoke_json(command, url, status=1)["error"]
         assert (error["code"], error["file"]) == ("bad-corpus", str(file))
         assert error["reason"].startswith("is damaged")

@@ -12,7 +12,7 @@ import os
 import shutil
 import socket
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,7 @@ Verdicts = dict[str, bool | str]  # By key: whether the take succeeded, or DISCA
 DESCRIPTION_FILE = "dataset.json"
 _LOCK_FILE = "lock"
 _BATCHES, _SHARDS = "parcels", "shards"
+_SUFFIXES = ("json", "parquet")  # Of a batch's two files.
 _DAMAGED = "damaged"  # Beside the spools.
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError)  # What reading JSON of another form raises.
 
@@ -55,11 +56,18 @@ class SpoolDescription:
         file = spool / DESCRIPTION_FILE
         try:
             plain = json.loads(file.read_bytes())
+            if plain.get("checksum") not in (None, _checksum_of([plain["name"], plain["metadata"]])):
+                raise ValueError("it does not match its checksum")
             return cls(plain["name"], plain["metadata"], plain.get("endpoint"), plain.get("host"))
         except (FileNotFoundError, *_MALFORMED) as error:
             reason = f"is damaged ({describe(error)})"
             message = f"{file}, which names their dataset, {reason}."
             raise DamagedFileError(message, file=file, reason=reason) from error
+
+    def write(self, spool: Path) -> None:
+        """The checksum leaves out the endpoint, which the user may correct."""
+        plain = asdict(self) | {"checksum": _checksum_of([self.name, self.metadata])}
+        (Location.parse(spool) / DESCRIPTION_FILE).write(json.dumps(plain).encode())
 
 
 @dataclass(frozen=True)
@@ -102,12 +110,12 @@ def has_batches(spool: Path) -> bool:
     return any(_batch_numbers(spool))
 
 
-def _batch_numbers(spool: Path) -> Iterator[int]:
-    """They count from 1, and come in no order."""
+def _batch_numbers(spool: Path, suffixes: Sequence[str] = ("json",)) -> Iterator[int]:
+    """Of the batches' files. They count from 1, and come in no order."""
     with contextlib.suppress(FileNotFoundError), os.scandir(spool / _BATCHES) as entries:
         for entry in entries:
             stem, _, suffix = entry.name.partition(".")
-            if suffix == "json" and stem.isdecimal():
+            if suffix in suffixes and stem.isdecimal():
                 yield int(stem)
 
 
@@ -133,8 +141,8 @@ class Spool:
                 if description.host not in (None, socket.gethostname()):
                     raise BlockingIOError from error
             # Two numbers stand for all that waits, however long an outage lasts.
-            self._oldest = min(_batch_numbers(path), default=1)
-            self._newest = max(_batch_numbers(path), default=0)
+            self._oldest = min(_batch_numbers(path, _SUFFIXES), default=1)
+            self._newest = max(_batch_numbers(path, _SUFFIXES), default=0)
             self._locks = locks.pop_all()
 
     @classmethod
@@ -143,7 +151,7 @@ class Spool:
         with failures.explained("make the recorder's spool", path):
             local.make_folder(path)
             spool = cls(path, SpoolDescription(name, metadata, endpoint, socket.gethostname()))
-        spool.store.write(DESCRIPTION_FILE, json.dumps(asdict(spool.description)).encode())
+        spool.description.write(path)
         return spool
 
     def put(self, batch: Batch, verdicts: Verdicts) -> None:
@@ -156,9 +164,9 @@ class Spool:
         self._newest = number
 
     def waiting(self) -> Iterator[int]:
-        """The numbers of the batches that are not yet committed, oldest first."""
+        """The numbers of the batches that are not yet committed, oldest first. One may have lost a file."""
         for number in range(self._oldest, self._newest + 1):
-            if (self.path / _batch_file(number, "json")).exists():
+            if any((self.path / _batch_file(number, suffix)).exists() for suffix in _SUFFIXES):
                 yield number
 
     def load(self, number: int) -> SpooledBatch:
@@ -183,24 +191,26 @@ class Spool:
     def shard_folder(self, id: str) -> Path:
         return Path((self.store.root / _SHARDS / id).path)
 
-    def remove(self, batches: Sequence[SpooledBatch]) -> None:
-        """Forget the oldest batches, which are committed."""
-        for batch in batches:
-            for suffix in ("json", "parquet"):
-                (self.path / _batch_file(batch.number, suffix)).unlink(missing_ok=True)
-            for shard in batch.shards:
-                shutil.rmtree(self.shard_folder(shard.id), ignore_errors=True)
-            self._oldest = batch.number + 1
+    def remove(self, number: int, shards: Iterable[str]) -> None:
+        """Forget a batch that is committed."""
+        for suffix in _SUFFIXES:
+            (self.path / _batch_file(number, suffix)).unlink(missing_ok=True)
+        for id in shards:
+            shutil.rmtree(self.shard_folder(id), ignore_errors=True)
+
+    def passed(self, number: int) -> None:
+        """Note that no batch up to this one waits any more."""
+        self._oldest = number + 1
 
     def set_aside(self, number: int) -> tuple[Path, list[str]]:
         """Move a damaged batch to a spool of its own, which no recorder looks at. Returns that, and the keys in it."""
         target = self.path.parent / _DAMAGED / f"{self.path.name}-{number}"
-        keys, shards = self._contents(number)
+        keys, shards = self.contents(number)
         if not shards:
             self._for_unclaimed_shards = target
         local.make_folder(target / _BATCHES)
         local.make_folder(target / _SHARDS)
-        (Location.parse(target) / DESCRIPTION_FILE).write(json.dumps(asdict(self.description)).encode())
+        self.description.write(target)
         # The JSON file goes last, so that the next recorder finishes a move that was cut short.
         names = [*(f"{_SHARDS}/{id}" for id in shards), _batch_file(number, "parquet"), _batch_file(number, "json")]
         for name in names:
@@ -208,7 +218,7 @@ class Spool:
                 os.rename(self.path / name, target / name)
         return target, keys
 
-    def _contents(self, number: int) -> tuple[list[str], list[str]]:
+    def contents(self, number: int) -> tuple[list[str], list[str]]:
         """A damaged batch's keys and shards, from whichever of its files can still be read."""
         rows = self.path / _batch_file(number, "parquet")
         try:
@@ -225,7 +235,7 @@ class Spool:
         """Leave what is waiting to the next recorder, or else remove the spool."""
         with contextlib.suppress(OSError):
             with self._locks:
-                if has_batches(self.path):
+                if has_batches(self.path) or any(self.waiting()):
                     return
                 if self._for_unclaimed_shards and (self.path / _SHARDS).exists():
                     os.rename(self.path / _SHARDS, self._for_unclaimed_shards / _SHARDS)
@@ -246,7 +256,7 @@ def _batch_file(number: int, suffix: str) -> str:
     return f"{_BATCHES}/{number:010d}.{suffix}"
 
 
-def _checksum_of(plain: Mapping[str, Any]) -> str:
+def _checksum_of(plain: object) -> str:
     return checksum(json.dumps(plain).encode())
 
 

@@ -104,13 +104,18 @@ class Committer:
         added = 0
         if batches or verdicts:
             added = chain.commit("record", partial(_publish, spool.description, batches, verdicts))
-        with failures.explained("remove committed episodes from", spool.path):
-            spool.remove([spooled for spooled in loaded if spooled.number not in damaged])
         for spooled in loaded:
+            if spooled.number not in damaged:
+                _remove(spool, spooled.number, [shard.id for shard in spooled.shards])
             for shard in spooled.shards:
                 self._uploads.pop(shard.id, None)
         for number in sorted(damaged):
-            self._set_aside(spool, number, damaged[number])
+            keys, shards = spool.contents(number)
+            if _was_removed_in_part(chain, spool, keys, damaged[number]):
+                _remove(spool, number, shards)
+            else:
+                self._set_aside(spool, number, damaged[number])
+        spool.passed(numbers[-1])
         return sum(len(batch.rows) for batch in batches), added
 
     def _check_destination(self, chain: Chain, spool: Spool, loaded: Sequence[SpooledBatch]) -> None:
@@ -152,6 +157,19 @@ class Committer:
         )
         _log.warning("%s", message)
         self._warn(str(folder), message)
+
+
+def _remove(spool: Spool, number: int, shards: Sequence[str]) -> None:
+    with failures.explained("remove committed episodes from", spool.path):
+        spool.remove(number, shards)
+
+
+def _was_removed_in_part(chain: Chain, spool: Spool, keys: Sequence[str], error: DamagedFileError) -> bool:
+    """Whether a batch lacks a file only because its recorder died while it removed the batch, after the commit."""
+    dataset = chain.index.dataset_named(spool.description.name)
+    if not keys or dataset is None or not isinstance(error.__cause__, FileNotFoundError):
+        return False
+    return len(chain.index.find(dataset.id, keys)) == len(keys)
 
 
 def _publish(description: SpoolDescription, batches: Sequence[Batch], verdicts: Verdicts, draft: Draft) -> int:

@@ -1,6 +1,5 @@
 """Reading the clock of a store, which is the one clock that all its writers share."""
 
-import email.utils
 import os
 import tempfile
 from pathlib import Path
@@ -12,22 +11,14 @@ from .location import Location
 def present(folder: Location) -> float | None:
     """The store's time in seconds since 1970, if it tells it. This needs no free space and leaves no file.
 
-    S3 gives whole seconds.
+    That of S3 may be a second behind.
     """
     if folder.is_local:
         with failures.explained("write", folder):
             return _disk_time(Path(folder.path))
-    if folder.scheme != "s3":
-        return None
-    bucket, _, prefix = (folder.path + "/").partition("/")
-    filesystem = folder.filesystem
-    reply = failures.retrying(
-        lambda: filesystem.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=1), "list", folder, True
-    )
-    date = reply["ResponseMetadata"]["HTTPHeaders"].get("date")
-    if date is None:
-        return None
-    return email.utils.parsedate_to_datetime(date).timestamp()
+    if folder.scheme == "s3":
+        return folder.server_time()
+    return None
 
 
 def _disk_time(folder: Path) -> float:

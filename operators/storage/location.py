@@ -6,10 +6,12 @@ import bisect
 import contextlib
 import contextvars
 import datetime
+import email.utils
 import itertools
 import os
 import posixpath
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -33,10 +35,12 @@ _UPLOAD_PART_BYTES = 16 * 2**20
 _LARGEST_MERGED_BYTES = 8 * 2**20
 # Other fsspec back ends look first and write after, so two writers can both win.
 _ATOMIC_SCHEMES = ("file", "s3", "gs", "gcs", "abfs", "az")
+_FRESH_DATE_SECONDS = 10
 _WEB_SCHEMES = ("http", "https")
 
 _filesystems: dict[tuple[int, str, str], Any] = {}
 _have_answered: set[int] = set()
+_dates: dict[int, tuple[str, float]] = {}  # By filesystem: the date in its last listing, and when that came.
 
 
 def in_parallel(request: Callable[[T], U], items: Iterable[T]) -> list[U]:
@@ -284,6 +288,7 @@ class Location:
         found: list[FileInfo] = []
         while len(found) < limit:
             reply = self._request("list", lambda fs, _: fs.call_s3("list_objects_v2", MaxKeys=limit, **query))
+            _dates[id(self.filesystem)] = reply["ResponseMetadata"]["HTTPHeaders"].get("date", ""), time.monotonic()
             found += [
                 self._file_info(item["Key"].removeprefix(prefix), {"size": item["Size"], **item})
                 for item in reply.get("Contents", ())
@@ -293,6 +298,16 @@ class Location:
                 break
             query["ContinuationToken"] = reply["NextContinuationToken"]
         return found[:limit]
+
+    def server_time(self) -> float | None:
+        """An S3 server's time in seconds since 1970, if it tells it. Just after a listing, this costs no request."""
+        key = id(self.filesystem)
+        if key not in _dates or time.monotonic() - _dates[key][1] > _FRESH_DATE_SECONDS:
+            self.files_after("", 1)
+        date, received = _dates[key]
+        if not date:
+            return None
+        return email.utils.parsedate_to_datetime(date).timestamp() + time.monotonic() - received
 
     def _file_info(self, name: str, details: Mapping[str, Any]) -> FileInfo:
         if details.get("islink") and os.path.exists(details["name"]):

@@ -3,8 +3,10 @@
 import errno
 import os
 import shutil
+import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from support.clocks import DAY, age, machine_clock, writer_clock
@@ -12,6 +14,7 @@ from support.episodes import ids, make_episode, write_corpus
 
 import rollmill
 from rollmill.errors import ExpiredError, StorageError
+from rollmill.operators.storage import Location
 
 YEARS = 3650
 
@@ -106,6 +109,33 @@ def test_one_misdated_snapshot_does_not_shorten_the_grace(url, version, days):
     assert len(rollmill.open(url, 1)[0]["action"]) == 5
 
 
+def test_several_misdated_snapshots_do_not_shorten_the_grace(url):
+    write_corpus(url, [0])
+    age(url, 30)
+    write_corpus(url, [1])
+    rollmill.delete(url, "true")
+    write_corpus(url, [2])
+    for version in (2, 3, 4):
+        os.utime(snapshot_file(url, version), (time.time() - 20 * DAY,) * 2)
+
+    rollmill.gc(url)
+
+    assert is_whole(f"{url}@2")
+
+
+@pytest.mark.slow
+def test_reading_a_buckets_clock_costs_a_commit_no_request(bucket, proxy):
+    write_corpus(bucket, [0])
+    counts = []
+    for days in (0, 1):  # The second is too long after the commit before for that to vouch for the clock.
+        proxy.requests.clear()
+        with writer_clock(days):
+            rollmill.tag(bucket, f"day{days}")
+        counts.append(len(proxy.requests))
+    assert counts[0] == counts[1]
+    assert rollmill.log(bucket)["commits"][0]["time"] < time.strftime("%Y-%m-%dT%H:%M", time.gmtime(time.time() + 120))
+
+
 def test_a_mistake_on_a_machine_without_a_clock_has_its_grace(url):
     with machine_clock(url, -30):
         write_corpus(url, [0])
@@ -164,14 +194,17 @@ def test_gc_leaves_a_corpus_alone_while_it_is_being_copied(url, tmp_path, late):
 
 
 @pytest.fixture
-def fill_disk(url, monkeypatch):
+def fill_disk(url, tmp_path, monkeypatch):
     """From the call on, the corpus cannot grow beyond the size that it then has."""
 
     def used():
-        return sum(path.stat().st_size for path in Path(url).rglob("*") if path.is_file())
+        return sum(path.lstat().st_size for path in Path(url).rglob("*") if path.is_file())
 
-    def fill():
+    def fill(*, holds_tmpdir=True):
         size, sync = used(), os.fsync
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+        if holds_tmpdir:
+            monkeypatch.setattr(tempfile, "tempdir", url)
 
         def checked(descriptor):
             if used() > size:
@@ -197,6 +230,40 @@ def test_gc_frees_a_full_disk_again_and_again_and_commits_first(url, fill_disk, 
         with pytest.raises(ExpiredError):
             rollmill.open(url, report["version"] - 2)
         monkeypatch.undo()
+
+
+@pytest.mark.parametrize("is_tagged_meanwhile", [False, True])
+def test_without_a_reserve_gc_borrows_room_from_another_disk(
+    url, tmp_path, fill_disk, monkeypatch, is_tagged_meanwhile
+):
+    write_corpus(url, [0], picture=128)
+    rollmill.delete(url, "true")
+    Path(url, ".reserve").unlink()
+    fill_disk(holds_tmpdir=False)
+    create = Location.create
+
+    def after_a_tag(location, data):
+        if is_tagged_meanwhile and any(path.is_symlink() for path in Path(url).rglob("*")):
+            with mock.patch.object(Location, "create", create), mock.patch("os.fsync"):
+                assert is_whole(f"{url}@1")
+                rollmill.tag(url, "keep", version=1)
+            monkeypatch.undo()
+            patch.stop()
+        return create(location, data)
+
+    patch = mock.patch.object(Location, "create", after_a_tag)
+    patch.start()
+    try:
+        assert rollmill.gc(url, older_than=0, force=True)["status"] == "done"
+    finally:
+        patch.stop()
+
+    assert not [path for path in Path(url).rglob("*") if path.is_symlink()]
+    assert not list(tmp_path.glob("rollmill-*"))
+    if is_tagged_meanwhile:
+        assert is_whole(f"{url}@keep")
+    else:
+        assert list(Path(url, "shards").iterdir()) == []
 
 
 def test_without_a_reserve_gc_uses_what_it_gave_up_before_or_deletes_nothing(url, fill_disk, monkeypatch):

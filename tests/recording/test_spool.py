@@ -104,7 +104,16 @@ def flip(file):
 
 @pytest.mark.parametrize(
     ("part", "damage"),
-    [("steps", flip), ("steps", os.remove), ("episodes", empty), ("rows", empty), ("json", empty), ("json", flip)],
+    [
+        ("steps", flip),
+        ("steps", os.remove),
+        ("episodes", empty),
+        ("rows", empty),
+        ("json", empty),
+        ("json", flip),
+        ("json", os.remove),
+        ("rows", os.remove),
+    ],
 )
 def test_a_damaged_batch_is_set_aside_and_can_be_restored(url, root, part, damage, caplog):
     spool = leave_spool(url, root, range(3))
@@ -152,7 +161,27 @@ def test_a_live_recorder_goes_on_past_damage_and_keeps_its_verdicts(any_url, roo
     assert_holds(any_url, [2])
 
 
-@pytest.mark.parametrize("damage", [empty, os.remove])
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_a_last_batch_without_its_json_is_told_of_unless_it_was_committed(url, root, tmp_path, is_committed):
+    spool = leave_spool(url, root, [0])
+    if is_committed:
+        shutil.copytree(spool, tmp_path / "copy")
+        next_recorder(url)
+        shutil.copytree(tmp_path / "copy", spool)
+    (spool / "parcels/0000000001.json").unlink()
+
+    said = next_recorder(url)
+
+    assert ("1 episode (" in said) == bool(list(root.glob("*/damaged/*/shards/*/steps.parquet"))) != is_committed
+    assert len(rollmill.open(url)) == is_committed
+    assert not spool.exists()
+
+
+def rename_dataset(file):
+    file.write_text(file.read_text().replace('"robot"', '"robou"'))
+
+
+@pytest.mark.parametrize("damage", [empty, os.remove, rename_dataset])
 def test_a_spool_that_lost_its_description_is_named_and_kept(url, root, damage):
     spool = leave_spool(url, root, [0])
     damage(spool / "dataset.json")

@@ -82,6 +82,19 @@ def test_each_commit_and_each_lost_race_is_logged(url, caplog):
     assert lines[4:] == ["Committed version 3 of URL: delete, deleted 1"]
 
 
+def test_gc_logs_what_it_expired_and_removed(url, caplog):
+    caplog.set_level(logging.INFO, "rollmill")
+    write_corpus(url, [0])
+    rollmill.delete(url, "true")
+    rollmill.gc(url, older_than=0, force=True, dry_run=True)
+    assert not [line for line in caplog.messages if line.startswith(("Expired", "Removed"))]
+
+    files = rollmill.gc(url, older_than=0, force=True)["removed_files"]
+
+    assert f"Expired versions of {url}: 2 more; all before 2 but 0 tagged" in caplog.messages
+    assert re.search(rf"Removed {files} files \(\S+ kB\) from \S+: \d+ in index/, \d+ in shards/", caplog.text)
+
+
 def test_a_long_outage_gives_a_line_a_minute_and_no_secret(caplog, monkeypatch):
     caplog.set_level(logging.INFO, "rollmill")
     clock = mock.Mock(now=time.monotonic() + 3600, spec=["now"])

@@ -37,7 +37,9 @@ def store_time(store: CorpusFiles) -> float:
     (folder / name).write(b"{}")
     times = {file.name: file.modified for file in folder.files()}  # A listing gives finer times than a look.
     (folder / name).remove()
-    return times[name] if name in times else store_time(store)  # Another `gc` took it.
+    if name not in times:  # Another `gc` took it.
+        return store_time(store)
+    return times[name]
 
 
 def listed(store: CorpusFiles, folder: str) -> Iterator[FileInfo]:
@@ -67,7 +69,9 @@ def remove(store: CorpusFiles, paths: Sequence[str]) -> None:
 
 def remove_abandoned_folders(store: CorpusFiles, until: float) -> None:
     """A killed writer may leave a shard's folder without a file in it."""
-    for child in (store.root / "shards").children() if store.root.is_local else ():
+    if not store.root.is_local:
+        return
+    for child in (store.root / "shards").children():
         if child.is_folder and child.modified <= until and re.fullmatch(_NAME, child.name):
             _remove_if_empty((store.root / f"shards/{child.name}").path)
 
@@ -121,9 +125,12 @@ class References:
 
     def _follow(self, unread: list[tuple[TableKind, TablePart]]) -> None:
         def note(item: tuple[TableKind, TablePart]) -> None:
-            rows = Index(self._store, Snapshot()).table(item[0]).load(item[1])
-            prefix, column = ("shards/", "id") if item[0] is SHARDS else ("", "path")
-            self._paths.update([prefix + value for value in rows[column].to_pylist()])
+            kind, part = item
+            rows = Index(self._store, Snapshot()).table(kind).load(part)
+            if kind is SHARDS:
+                self._paths.update([f"shards/{id}" for id in rows["id"].to_pylist()])
+            else:
+                self._paths.update(rows["path"].to_pylist())
 
         in_parallel(note, unread)
         unread.clear()

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 from functools import cached_property
 
 from ...capped_list import CappedList
-from ...errors import CorpusError, StorageError
+from ...errors import CorpusError, StorageError, file_error
 from ...storage import FileInfo, clock, failures, local
 from ...units import format_size
 from ..files import reserve
@@ -15,6 +16,8 @@ from ..index.snapshot import Expiry
 from . import dates, garbage
 from .chain import Chain
 from .draft import Draft
+
+_log = logging.getLogger(__name__)
 
 SAFE_SECONDS = 3600  # No running reader or writer is expected to need a file for longer.
 
@@ -60,26 +63,40 @@ class Sweep:
             self.unneeded = []
 
     def commit(self) -> None:
-        """Expire the versions. On a full disk, make room for the snapshot out of what nobody can need."""
-        try:
-            self._chain.commit("gc", self.expire)
+        """Expire the versions. On a full disk, make room for the snapshot in ways that lose nothing."""
+        if self._commits():
             return
-        except StorageError as error:
-            if not failures.is_full(error):
-                raise
         garbage.remove(self._store, self._given_up())
         reserve.release(self._store)
+        if self._commits():
+            return
+        snapshot_bytes = len(self._chain.snapshot.to_bytes())
+        with reserve.borrowed(self._store, self.unneeded, snapshot_bytes) as moved:
+            if moved and self._commits():
+                garbage.remove(self._store, [file.name for file in self.unneeded if file.name in moved])
+                return
+        gained = format_size(sum(file.size for file in self.unneeded))
+        raise file_error(
+            StorageError,
+            self._store.root,
+            "has no space left for the snapshot that `gc` must commit before it deletes, and its reserve is used up",
+            f"Free about {format_size(2**16 + snapshot_bytes)} there, and run `gc` again to free {gained}.",
+        )
+
+    def _commits(self) -> bool:
+        """Try to commit. False means that the store is full."""
         try:
             self._chain.commit("gc", self.expire)
         except StorageError as error:
             if not failures.is_full(error):
                 raise
-            needed = format_size(2**16 + len(self._chain.snapshot.to_bytes()))
-            gained = format_size(sum(file.size for file in self.unneeded))
-            raise StorageError(
-                f"{self._store.root} has no space left for the snapshot that `gc` must commit before it deletes, and "
-                f"its reserve is used up. Free about {needed} there, and run `gc` again to free {gained}."
-            ) from error
+            _log.info("There is no room for the snapshot of `gc` in %s", self._store.root)
+            return False
+        if self.expired:
+            expiry = self._chain.snapshot.expiry
+            which = f"{self.expired:,} more; all before {expiry.versions_before} but {len(expiry.spared):,} tagged"
+            _log.info("Expired versions of %s: %s", self._store.root, which)
+        return True
 
     def _choose_versions(self, file_times: dict[int, float]) -> None:
         """Settle the oldest version to keep, and note what it and the later ones need."""
@@ -88,7 +105,7 @@ class Sweep:
         first = newest.expiry.versions_before
         snapshots = garbage.snapshots(self._store, range(first, end))
         old_enough = dates.newest_by(snapshots, file_times, self.cutoff, self._now)
-        if old_enough > first and self._has_young_index(old_enough):
+        while old_enough > first and self._has_young_index(old_enough):
             old_enough -= 1
         if self._oldest_kept > old_enough:
             for _ in garbage.snapshots(self._store, range(max(first, old_enough), self._oldest_kept)):
