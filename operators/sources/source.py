@@ -78,9 +78,16 @@ class Source(ABC):
     # filled in or left out, because they may be rightly absent or may not have arrived. A part has the same name in
     # every run, and one that is surely lost fails the episode instead. Such a read never replaces a fuller one.
     absent_parts: Sequence[str] = ()
+    # Those of the parts that are whole cameras. A stored episode that has no more cameras never had them.
+    absent_cameras: Sequence[str] = ()
+    # The keys of episode metadata that earlier versions of the format did not give. An episode that was stored
+    # without them does not differ from its source for that.
+    later_metadata: ClassVar[tuple[str, ...]] = ()
     # The row shapes of the dataset that is added to, set before reading. A source that could read a field in two ways
     # keeps to the way that is stored.
     stored_shapes: Mapping[str, list[int] | None] = {}
+    # That dataset's metadata, for the same purpose. It is set before planning too.
+    stored_metadata: Mapping[str, Any] = {}
 
     def __init__(self, location: Location, options: Mapping[str, Any] | None = None) -> None:
         self.location = location

@@ -17,8 +17,13 @@ class Watch:
     files: str | None = None  # A fingerprint of their versions, from before the episodes were listed.
     versions: dict[str, str] = field(default_factory=dict)
 
-    def plan(self, source: Source) -> Plan:
-        self.files = _files_of(source)
+    def plan(self, source: Source, *, expects_work: bool) -> Plan:
+        """A run that may find nothing to do lists no files. If it does find work, its first look plans again."""
+        if expects_work:
+            self.files = _files_of(source)
+        return self._plan(source)
+
+    def _plan(self, source: Source) -> Plan:
         plan = source.plan()
         self.versions = {entry.key: entry.version for entry in plan.entries}
         return plan
@@ -27,8 +32,10 @@ class Watch:
         """Plan again, if any file has changed. A source that cannot be read now vouches for no episode."""
         try:
             with open() as source:
-                if _files_of(source) != self.files:
-                    self.plan(source)
+                files = _files_of(source)
+                if files != self.files:
+                    self.files = files
+                    self._plan(source)
         except Exception as error:
             if not is_source_fault(error):
                 raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from ..corpus.files.held_bytes import HeldBytes
 from ..corpus.reading.flat_index import StepIndex
+from ..corpus.writing.replacement import unfinished_note
 from ..errors import UsageError
 from ..model.columns import Array
 from ..model.schema import ColumnType, must_stay_exact
@@ -41,6 +43,10 @@ class SampleDataset:
             )
         for name in scaled:
             self._normalizer[name].check(name, samples.readers[name].type.shape)
+        selection = samples.placements.selection
+        note = unfinished_note(selection.index, selection.rows())
+        if note:
+            warnings.warn(note, stacklevel=3)
 
     def __repr__(self) -> str:
         return f"<{len(self):,} {self._samples.index.noun}s of {', '.join(self.columns) or 'no columns'}>"

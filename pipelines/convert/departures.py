@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ...operators.corpus.index.index import Index
 from ...operators.corpus.index.provenance import Row
-from ...operators.corpus.index.schemas import LIVE, with_values
+from ...operators.corpus.index.schemas import LIVE, live, with_values
 from ...operators.corpus.reading.where import Where, index_columns
 from ...operators.corpus.writing.replacement import Kept, Succession, as_outdated
 from .receipt import Effect
@@ -39,13 +39,14 @@ def foresee(index: Index, survey: Survey) -> Effect:
         return Effect()
     dataset, recipe = survey.dataset.id, survey.recipe
     going, succession = departures(index, dataset, survey, survey.vanished, has_failures=False)
-    removed = sum(row["state"] == LIVE for row in _rows(index.find(dataset, going)))
+    removed = live(index.find(dataset, going))["key"].to_pylist()
     if survey.overwrites:
         rows = as_outdated(index.find(dataset, [entry.key for _, entry in survey.todo]))
         selected = Where(recipe.where or "true").test(index_columns(with_values(rows, added_at=None), recipe.name))
         for row, is_selected in zip(_rows(rows), selected, strict=True):
             is_filtered = row["state"] == LIVE and survey.terms.other_settings and not is_selected
-            removed += is_filtered
+            if is_filtered:
+                removed.append(row["key"])
             if is_filtered or not survey.terms.trusts_key(row, survey.watch.versions[row["key"]]):
                 succession.give_up(row)
             elif row["state"] == LIVE:

@@ -23,6 +23,7 @@ from ...operators.corpus.reading.where import Where
 from ...operators.corpus.shards.layout import Layout
 from ...operators.corpus.writing.batch import Batch, BatchWriter
 from ...operators.corpus.writing.checks import first_nan
+from ...operators.corpus.writing.likeness import has_fewer_cameras
 from ...operators.corpus.writing.quality import QualityMeter
 from ...operators.corpus.writing.replacement import Kept, RereadVerdict, Terms, as_outdated, version_of
 from ...operators.errors import EpisodeError, RollmillError
@@ -32,7 +33,7 @@ from ...operators.sources.blame import blame, is_source_fault
 from ...operators.sources.source import Entry, NoSteps, Source
 from ...operators.transforms import Changes, Dropped
 from ..runtime import should_stop
-from .recipe import ConvertRecipe
+from .recipe import ConvertRecipe, comparable
 from .survey import Survey
 
 BYTES_PER_SECOND = 150e6  # A rough rate on one core, for cutting the work and deciding on Ray.
@@ -43,6 +44,8 @@ _TASKS_PER_WORKER = 4
 
 @dataclass(frozen=True)
 class ConvertPiece:
+    """The entries that one task reads, each with its place in the dataset."""
+
     recipe: ConvertRecipe
     shapes: Shapes
     entries: list[tuple[int, Entry]]
@@ -65,6 +68,8 @@ class Confirmed(NamedTuple):
 
 @dataclass
 class ConvertOutcome:
+    """What a task made of each of its entries."""
+
     account: Account
     changes: Changes = field(default_factory=Changes)
     batch: Batch = field(default_factory=lambda: Batch(EPISODES.rows([]), [], {}))
@@ -137,6 +142,8 @@ def cut(surveys: Sequence[Survey], task_size: int | None, workers: int) -> list[
 
 @dataclass(frozen=True)
 class Converter:
+    """The function that workers call for each piece."""
+
     store: CorpusFiles
     index: Index | None  # As it was when the job was planned.
     skip_errors: bool
@@ -149,11 +156,9 @@ class Converter:
             task = _Task(piece, self.index, source, writer, self.check)
             outcome = task.outcome
             for position, entry in piece.entries:
-                if (
-                    should_stop()
-                    or (outcome.failures and not self.skip_errors)
-                    or (outcome.others and piece.only_confirms)
-                ):
+                has_failed = outcome.failures and not self.skip_errors
+                is_refuted = outcome.others and piece.only_confirms
+                if should_stop() or has_failed or is_refuted:
                     break
                 task.convert(position, entry)
             outcome.batch = task.finish()
@@ -170,7 +175,9 @@ class _Task:
     ) -> None:
         self.outcome, self.meter = ConvertOutcome(source.account), QualityMeter(check=check)
         self._piece, self._index, self._source, self._writer, self._check = piece, index, source, writer, check
-        self._where = Where(piece.recipe.where) if piece.recipe.where is not None else None
+        self._where = None
+        if piece.recipe.where is not None:
+            self._where = Where(piece.recipe.where)
         self._lacking: dict[str, Provenance] = {}
         self._stored: dict[str, Row] = {}
         if index and piece.dataset:
@@ -184,11 +191,11 @@ class _Task:
         try:
             episode = recipe.read(self._source, entry, outcome.changes)
             if self._where and not recipe.selects(self._where, episode):
-                self._leave_out(position, entry, "--where", shows_less=False)
+                self._leave_out(position, entry, "--where", episode)
             elif self._is_to_be_stored(entry, episode):
                 self._store(position, entry, episode)
         except Dropped as reason:
-            self._leave_out(position, entry, str(reason), shows_less=False)
+            self._leave_out(position, entry, str(reason))
         except NoSteps as reason:
             outcome.account.warn(f"Episode {entry.key} was left out: {reason}")
             self._leave_out(position, entry, str(reason), shows_less=True)
@@ -207,35 +214,51 @@ class _Task:
         return replace(batch, rows=with_values(batch.rows, reason=reasons))
 
     def _is_to_be_stored(self, entry: Entry, episode: EpisodeData) -> bool:
-        piece, outcome, absent = self._piece, self.outcome, self._source.absent_parts
+        piece, outcome = self._piece, self.outcome
         if self._index is None or entry.key not in self._stored:
             return True
         old = self._stored[entry.key]
+        episode = comparable(episode, self._source, old)
+        absent = self._absent_parts(old, episode)
         verdict = piece.terms.judge(self._index, old, episode, entry.version, absent, piece.recipe.layout)
         if isinstance(verdict, Kept):
             outcome.kept[entry.key] = verdict
             return False
         if verdict is RereadVerdict.SAME:
-            outcome.same[entry.key] = Confirmed(version_of(old), old["revision"], Provenance().lacking(absent).absent)
+            lacking = Provenance().lacking(self._source.absent_parts)
+            outcome.same[entry.key] = Confirmed(version_of(old), old["revision"], lacking.absent)
             return False
         if verdict is RereadVerdict.OTHER or piece.only_confirms:
             outcome.others.add(entry.key)
         return not piece.only_confirms
 
+    def _absent_parts(self, old: Row, episode: EpisodeData | None) -> Sequence[str]:
+        """What the source lacks of the episode just read, less the cameras that the stored one did not have either."""
+        parts, cameras = self._source.absent_parts, self._source.absent_cameras
+        if not cameras or episode is None or self._index is None or old["state"] != LIVE:
+            return parts
+        if has_fewer_cameras(self._index, old, episode):
+            return parts
+        return [part for part in parts if part not in cameras]
+
     def _store(self, position: int, entry: Entry, episode: EpisodeData) -> None:
-        if "reward" in episode.columns and (row := first_nan(episode.columns["reward"])) is not None:
-            self.outcome.account.warn(f"Episode {entry.key}: the reward is NaN at step {row}. It was kept.")
+        if "reward" in episode.columns:
+            row = first_nan(episode.columns["reward"])
+            if row is not None:
+                self.outcome.account.warn(f"Episode {entry.key}: the reward is NaN at step {row}. It was kept.")
         if self._check:
             self.outcome.frames_checked += _decode_copies(episode, self._piece.recipe.layout)
         self.meter.watch(episode, self._writer.add(episode, position, entry.version))
         if self._source.absent_parts:
             self._lacking[entry.key] = Provenance().lacking(self._source.absent_parts)
 
-    def _leave_out(self, position: int, entry: Entry, reason: str, *, shows_less: bool) -> None:
+    def _leave_out(
+        self, position: int, entry: Entry, reason: str, episode: EpisodeData | None = None, *, shows_less: bool = False
+    ) -> None:
         old = self._stored.get(entry.key)
         if old is None or old["state"] != LIVE:
             self._writer.set_aside(entry.key, position, FILTERED, reason, entry.version)
-        elif self._piece.terms.spares(old, entry.version, self._source.absent_parts, shows_less=shows_less):
+        elif self._piece.terms.spares(old, entry.version, self._absent_parts(old, episode), shows_less=shows_less):
             self.outcome.kept[entry.key] = Kept.LESS
         elif self._piece.only_confirms:
             self.outcome.others.add(entry.key)

@@ -44,6 +44,8 @@ def allow_mending(store: CorpusFiles, recipes: list[ConvertRecipe]) -> None:
 
 
 class ConvertPublisher:
+    """Takes the tasks' outcomes, and commits those of all datasets together."""
+
     def __init__(self, chain: Chain, receipts: dict[str, Receipt], *, skip_errors: bool) -> None:
         self.error: SourceError | None = None  # That a commit found, and that is to end the job.
         self._chain, self._skip_errors = chain, skip_errors
@@ -101,10 +103,11 @@ class ConvertPublisher:
         def close(draft: Draft) -> list[Effect]:
             effects, reports = [], {}
             for sync in syncs:
-                before, dataset = draft.snapshot, sync.present(draft)
+                before = draft.snapshot
+                dataset = sync.present(draft)
                 stored = draft.run(dataset.id)
-                effect, marks = sync.receipt.effect + sync.close(draft), (stored or {}).get(SOURCE_PAIRS, "")
-                known_marks = marks
+                effect = sync.receipt.effect + sync.close(draft)
+                known_marks = marks = (stored or {}).get(SOURCE_PAIRS, "")
                 if sync.survey.pairs and not sync.receipt.remaining(effect):
                     members = self._members(sync)
                     pairs = sync_pairs(draft, dataset.id, sync.survey.pairs, members, marks, sync.survey.terms.prune)
@@ -120,6 +123,8 @@ class ConvertPublisher:
 
         for sync, effect in zip(syncs, self._chain.commit(_OPERATION, close), strict=True):
             sync.receipt.effect = effect
+        for sync in self._syncs.values():
+            sync.receipt.log_departures()
 
     def _look_at_sources(self, syncs: list[Sync]) -> None:
         start, index = time.monotonic(), self._chain.index

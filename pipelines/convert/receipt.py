@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -34,13 +35,15 @@ COUNTS = (
 _LISTED = 100
 _LOSS_NOUNS = {"deletions": "deletion", "labels": "relabelling", "pairs": "preference pair", "edits": "edit"}
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass
 class Effect:
     """What one commit did to a dataset, or what a dry run expects."""
 
     outcomes: Counter[str] = field(default_factory=Counter)  # Of the entries that were read.
-    removed: int = 0
+    removed: list[str] = field(default_factory=list)  # Keys of live episodes.
     kept: dict[str, Kept] = field(default_factory=dict)
     lost: Counter[str] = field(default_factory=Counter)
     carried: list[str] = field(default_factory=list)  # Keys whose labels or votes describe new content.
@@ -62,6 +65,8 @@ class Effect:
 
 
 class Receipt:
+    """Gathers what a run did to one dataset, for the report and the log."""
+
     def __init__(self, survey: Survey, *, dry_run: bool) -> None:
         self.survey, self._dry_run = survey, dry_run
         self.effect = Effect()
@@ -74,8 +79,17 @@ class Receipt:
         return len(self.survey.todo) + len(self.survey.to_confirm) - effect.outcomes.total()
 
     def fail(self, key: str, error: Exception) -> None:
+        _log.warning("Episode %r of %r failed: %s", key, self.survey.recipe.name, error)
         if len(self._failures) < _LISTED or key in self._failures:
             self._failures[key] = str(error)
+
+    def log_departures(self) -> None:
+        """Name every episode that was kept back or removed. The report names only some, or counts them."""
+        name = self.survey.recipe.name
+        for key, why in self.effect.kept.items():
+            _log.warning("Episode %r of %r was kept as stored. %s", key, name, why.value)
+        for key in self.effect.removed:
+            _log.warning("Episode %r of %r was removed: the source or the options leave it out.", key, name)
 
     def note(self, outcome: ConvertOutcome) -> None:
         self.survey.account.merge(outcome.account)
@@ -88,7 +102,7 @@ class Receipt:
 
     def to_plain(self, effect: Effect) -> dict[str, Any]:
         survey, outcomes, account = self.survey, effect.outcomes, self.survey.account
-        replaced, overwritten, removed, dropped = outcomes[REPLACED], 0, effect.removed, 0
+        replaced, overwritten, removed, dropped = outcomes[REPLACED], 0, len(effect.removed), 0
         if survey.overwrites:
             replaced, overwritten = 0, replaced
         if survey.terms.mixes or survey.surplus:
@@ -163,14 +177,18 @@ def _transformed(fields: dict[str, FieldFate], changes: Changes) -> dict[str, Fi
     unaccounted = changes.columns.keys() - {fate.target for fate in fields.values()}
     fates = fields | {name: FieldFate("kept", name) for name in sorted(unaccounted) if name not in fields}
     for origin, fate in fates.items():
-        if change := changes.columns.get(fate.target or ""):
-            why = "; ".join(filter(None, [fate.why, *change.notes]))
-            if change.name is None:
-                fates[origin] = FieldFate("dropped", None, change.notes[0])
-            elif change.has_new_values or fate.fate == "transformed":
-                fates[origin] = FieldFate("transformed", change.name, why)
-            else:
-                fates[origin] = FieldFate("kept" if change.name == origin else "renamed", change.name, why)
+        change = changes.columns.get(fate.target or "")
+        if change is None:
+            continue
+        why = "; ".join(filter(None, [fate.why, *change.notes]))
+        if change.name is None:
+            fates[origin] = FieldFate("dropped", None, change.notes[0])
+        elif change.has_new_values or fate.fate == "transformed":
+            fates[origin] = FieldFate("transformed", change.name, why)
+        elif change.name == origin:
+            fates[origin] = FieldFate("kept", change.name, why)
+        else:
+            fates[origin] = FieldFate("renamed", change.name, why)
     return fates | {
         f"(new) {name}": FieldFate("transformed", name, f"made by {by}") for name, by in changes.added.items()
     }

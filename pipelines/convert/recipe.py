@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...operators.codecs.video import VideoColumn
 from ...operators.corpus.index.code_settings import setting_for
+from ...operators.corpus.index.provenance import Row
 from ...operators.corpus.index.schemas import EPISODES
 from ...operators.corpus.reading.where import Where, index_columns
 from ...operators.corpus.shards.layout import Layout
@@ -33,6 +35,7 @@ class ConvertRecipe:
     transforms: Transforms = field(default_factory=Transforms)
     namesake: str | None = None  # The source that already has the name which this new one would have got.
     fingerprints: dict[str, None] = field(default_factory=dict)  # Taken on the driver, before the code has run.
+    stored_metadata: Mapping[str, Any] = field(default_factory=dict)  # Of the dataset that is added to.
 
     def __post_init__(self) -> None:
         if self.fingerprints:
@@ -57,8 +60,12 @@ class ConvertRecipe:
         return bool(where.test(index_columns(EPISODES.rows([describe_episode(episode)[0]]), self.name))[0])
 
     def open(self) -> Source:
-        member = {} if self.found.member is None else {"member": self.found.member}
-        return load_format(self.found.format)(self.found.location, {**self.format_options, **member})
+        options = dict(self.format_options)
+        if self.found.member is not None:
+            options["member"] = self.found.member
+        source = load_format(self.found.format)(self.found.location, options)
+        source.stored_metadata = self.stored_metadata
+        return source
 
     def read(self, source: Source, entry: Entry, changes: Changes | None = None) -> EpisodeData:
         """One episode as it will be stored. What the transforms did is added to `changes`."""
@@ -69,3 +76,12 @@ class ConvertRecipe:
             if isinstance(column, VideoColumn) and any(clip.file.table.is_turned for clip in column.clips):
                 source.account.warn(f"{name!r} is tagged to be shown rotated or mirrored. It is kept as it is stored.")
         return self.transforms.apply(episode, changes or Changes())
+
+
+def comparable(episode: EpisodeData, source: Source, row: Row) -> EpisodeData:
+    """An episode that was read again, without the metadata that its format did not yet give when `row` was stored."""
+    if not source.later_metadata:
+        return episode
+    stored = {*json.loads(row["metadata"] or "{}"), *(row["shard_metadata"] or ())}
+    later = set(source.later_metadata) - stored
+    return replace(episode, metadata={key: value for key, value in episode.metadata.items() if key not in later})

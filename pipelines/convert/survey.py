@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -35,6 +36,8 @@ _Ledger = dict[str, Row]
 
 @dataclass
 class Survey:
+    """The plan for one dataset: which entries to read, and what becomes of the stored rows."""
+
     recipe: ConvertRecipe
     failure: str | None = None  # Why the source cannot be read at all.
     is_blank: bool = False  # The failure is only that nothing has been recorded in it yet.
@@ -75,14 +78,14 @@ def survey(index: Index | None, overwrite: bool, prune: bool, recipe: ConvertRec
         result.snapshot = index.snapshot
         _meet_dataset(result, index, overwrite)
     try:
-        with recipe.open() as source:
+        with result.recipe.open() as source:
             result.account = source.account
             if recipe.namesake:
                 source.account.warn(
                     f"The corpus has {recipe.found.name!r} from {recipe.namesake}. If this is that data, moved or "
                     f"copied, it is now there twice: to replace it, use --name {recipe.found.name} --overwrite."
                 )
-            plan = result.watch.plan(source)
+            plan = result.watch.plan(source, expects_work=overwrite or result.dataset is None)
             _check(plan, may_be_empty=isinstance(source, CorpusSource))
             result.found, result.metadata, result.pairs = len(plan.entries), to_plain(plan.metadata), plan.pairs
             if isinstance(source, CorpusSource) and not result.dataset and not _selects_any(recipe, source, plan):
@@ -115,6 +118,8 @@ def _meet_dataset(result: Survey, index: Index, overwrite: bool) -> None:
     result.dataset, result.shapes = dataset, unfinished.get("shapes", record.shapes)
     result.resumes_overwrite = bool(unfinished) and not conflict
     result.starts_overwrite = overwrite and not result.resumes_overwrite
+    if not result.starts_overwrite:
+        result.recipe = replace(recipe, stored_metadata=record.metadata)
     has_other_settings = settings_conflict(recipe.name, record.settings, recipe.settings) is not None
     result.terms = replace(
         result.terms,
@@ -170,15 +175,29 @@ def _ledger(result: Survey, index: Index | None, plan: Plan, overwrite: bool) ->
 
 
 def _reconcile(result: Survey, plan: Plan, ledger: _Ledger) -> None:
-    recipe, terms = result.recipe, result.terms
     result.episodes_before = sum(row["state"] == LIVE for row in ledger.values())
     listed = result.watch.versions
     unlisted = [row for key, row in ledger.items() if key not in listed]
     pieces = {row["key"]: _whole_of(row) for row in unlisted if _whole_of(row) in listed}
     cut = {whole for piece, whole in pieces.items() if whole and is_outdated(ledger[piece])}
-    result.terms = replace(terms, cut=frozenset(cut))
+    result.terms = replace(result.terms, cut=frozenset(cut))
     positions = _positions(plan, ledger)
 
+    _sort_entries(result, plan, ledger, positions)
+    _sort_unlisted(result, plan, unlisted, pieces)
+    if result.to_confirm and result.vanished:
+        raise needs_overwrite(result.recipe)
+
+    places = [positions[key] for key in ledger if key in positions]
+    if result.todo or places != sorted(places):
+        result.moved = {
+            key: positions[key] for key, row in ledger.items() if positions.get(key) not in (None, row["position"])
+        }
+
+
+def _sort_entries(result: Survey, plan: Plan, ledger: _Ledger, positions: dict[str, int]) -> None:
+    """Decide for each of the source's entries whether it is to be read."""
+    recipe, terms = result.recipe, result.terms
     for number, entry in enumerate(plan.entries):
         row, work = ledger.get(entry.key), (positions[entry.key], entry)
         if recipe.limit is not None and number >= recipe.limit:
@@ -188,8 +207,10 @@ def _reconcile(result: Survey, plan: Plan, ledger: _Ledger) -> None:
         elif row is None or row["state"] in UNSETTLED:
             result.todo.append(work)
         elif is_outdated(row):
-            stays_deleted = row["state"] == DELETED and entry.key not in cut and terms.trusts_key(row, entry.version)
-            if stays_deleted or (row["state"] == EVICTED and result.snapshot.capacity):
+            is_same_episode = entry.key not in terms.cut and terms.trusts_key(row, entry.version)
+            stays_deleted = row["state"] == DELETED and is_same_episode
+            stays_evicted = row["state"] == EVICTED and result.snapshot.capacity
+            if stays_deleted or stays_evicted:
                 result.settled[row["state"]] += 1
             else:
                 result.todo.append(work)
@@ -202,6 +223,10 @@ def _reconcile(result: Survey, plan: Plan, ledger: _Ledger) -> None:
         else:
             result.todo.append(work)
 
+
+def _sort_unlisted(result: Survey, plan: Plan, unlisted: list[Row], pieces: Container[str]) -> None:
+    """Decide for each stored row that the source does not list whether it may have to go."""
+    recipe, terms = result.recipe, result.terms
     for row in unlisted:
         key = row["key"]
         if plan.is_partial or key in plan.lost:
@@ -211,14 +236,6 @@ def _reconcile(result: Survey, plan: Plan, ledger: _Ledger) -> None:
             result.surplus.append(key)
         elif is_outdated(row) or (row["source_version"] and recipe.limit is None):  # Others came from elsewhere.
             result.vanished.append(key)
-    if result.to_confirm and result.vanished:
-        raise needs_overwrite(recipe)
-
-    places = [positions[key] for key in ledger if key in positions]
-    if result.todo or places != sorted(places):
-        result.moved = {
-            key: positions[key] for key, row in ledger.items() if positions.get(key) not in (None, row["position"])
-        }
 
 
 def _whole_of(row: Row) -> str | None:

@@ -27,12 +27,17 @@ from .receipt import Effect, Receipt
 
 @dataclass(frozen=True)
 class Landing:
+    """What one attempt to commit a dataset's waiting outcomes came to."""
+
     effect: Effect | None  # None if nothing was committed, since an overwrite has no episode left to start with.
     errors: dict[str, SourceError]  # The episodes that changed in the source after they were planned.
 
 
 class Sync:
-    """A method that takes a draft may run again after a lost race, so the publisher adopts only the last result."""
+    """Brings one dataset in line with its source, commit by commit.
+
+    A method that takes a draft may run again after a lost race, so the publisher adopts only the last result.
+    """
 
     def __init__(self, receipt: Receipt) -> None:
         self.receipt, self.survey = receipt, receipt.survey
@@ -62,7 +67,8 @@ class Sync:
         else:
             record = DatasetRecord(survey.metadata, recipe.settings)
             dataset = draft.claim_dataset(recipe.name, record, source=recipe.found.identity)
-        if len(rows := draft.find(dataset.id, list(survey.moved))):
+        rows = draft.find(dataset.id, list(survey.moved))
+        if len(rows):
             positions = pa.array([survey.moved[key] for key in rows["key"].to_pylist()])
             draft.put(EPISODES, with_values(rows, position=positions), remove=rows)
         return dataset
@@ -118,8 +124,9 @@ class Sync:
         effect = Effect(outdated=self.survey.episodes_before)
         changed = {key for key, version in self._planned.items() if self.survey.watch.versions.get(key) != version}
         for outcome in self.waiting:
-            states = outcome.batch.rows["state"].to_pylist()
-            effect.outcomes.update(FAILED if state == LIVE else state for state in states)
+            states = Counter(outcome.batch.rows["state"].to_pylist())
+            states[FAILED] += states.pop(LIVE, 0)  # They changed in the source, or they would have started it.
+            effect.outcomes.update(states)
             effect.outcomes.update(_outcomes_without_rows(outcome, changed))
             effect.kept |= outcome.kept
         return effect
@@ -136,7 +143,7 @@ class Sync:
             gone = draft.find(dataset.id, [key for key in going if key not in self.left_out])
             draft.forget(gone)
             filtered = live(draft.find(dataset.id, [key for key in going if key in self.left_out]))
-            removed = len(live(gone)) + self._filter(draft, filtered, self.left_out)
+            removed = live(gone)["key"].to_pylist() + self._filter(draft, filtered, self.left_out)
             effect = Effect(removed=removed, kept=succession.kept, lost=succession.lost)
         if survey.overwrites:
             outdated = sum(len(live(outdated_rows(rows))) for rows in draft.ledger(dataset.id))
@@ -193,12 +200,12 @@ class Sync:
         draft.put(EPISODES, EPISODES.rows(rows))
         draft.counts["unchanged"] += len(rows)
 
-    def _filter(self, draft: Draft, rows: pa.Table, reasons: Mapping[str, str]) -> int:
-        keys = rows["key"].to_pylist()
+    def _filter(self, draft: Draft, rows: pa.Table, reasons: Mapping[str, str]) -> list[str]:
+        keys: list[str] = rows["key"].to_pylist()
         versions = pa.array([self._planned[key] for key in keys], pa.string())
         rows = with_values(rows, source_version=versions, edited=None, splits=None)
         draft.retire(rows, FILTERED, pa.array([reasons[key] for key in keys], pa.string()))
-        return len(rows)
+        return keys
 
 
 def _versions(index: Index, dataset: int, keys: list[str]) -> dict[str, str | None]:
@@ -208,7 +215,8 @@ def _versions(index: Index, dataset: int, keys: list[str]) -> dict[str, str | No
 
 def _outcomes_without_rows(outcome: ConvertOutcome, changed: Collection[str]) -> Counter[str]:
     fates = dict.fromkeys([*outcome.same, *outcome.kept], KNOWN) | dict.fromkeys(outcome.left_out, FILTERED)
-    return Counter((fates | dict.fromkeys(fates.keys() & changed, FAILED)).values())
+    fates |= dict.fromkeys(fates.keys() & changed, FAILED)
+    return Counter(fates.values())
 
 
 def _failing(batch: Batch, errors: Mapping[str, SourceError]) -> Batch:

@@ -205,3 +205,15 @@ def test_votes_on_some_steps_follow_them_where_that_is_known(demos, url):
     for dry_run in (True, False):
         assert convert(source, url, name="d", overwrite=True, dry_run=dry_run)["curation_lost"]["pairs"] == 1
     assert len(rollmill.open(url).pairs) == 0
+
+
+def test_those_who_use_an_unfinished_one_are_told(demos, tmp_path, url, monkeypatch):
+    convert(source := demos(), url)
+    with stopping_after(monkeypatch, 1):
+        convert(source, url, overwrite=True, subsample=2)
+
+    with pytest.warns(UserWarning, match="'demos.hdf5' is unfinished: it has yet to replace 3 selected episodes"):
+        rollmill.open(url).windows(1)
+    for where, is_told in (("true", True), ("key = 'demo_0'", False)):
+        report = rollmill.export(url, tmp_path / "out.hdf5", format="robomimic", where=where, dry_run=True)
+        assert ("settings" in report["changed"]) == is_told

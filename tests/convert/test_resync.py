@@ -18,6 +18,7 @@ from support.sources.lerobot import write_lerobot
 import rollmill
 from rollmill.errors import ConflictError, SourceError
 from rollmill.operators.corpus.writing.batch import BatchWriter
+from rollmill.operators.sources.source import Source
 
 
 def test_a_tenth_may_vanish_and_more_only_with_prune(demos, url):
@@ -330,3 +331,51 @@ def test_the_command_says_what_stayed_and_a_job_file_can_prune(demos, url):
 
     rollmill.run({"convert": {"source": str(source), "corpus": url, "prune": True}}, workers=0)
     assert list(actions(url)) == ["demo_2", "demo_3"]
+
+
+def test_episodes_that_fail_stay_or_go_are_logged(demos, url, caplog):
+    convert(demos(), url, name="d")
+    rollmill.relabel(url, ids="d/demo_3", instruction="by hand")
+    convert(demos(numbers=range(3)), url, name="d")
+    convert(demos(numbers=[0, 1, 3], widths={1: 5}), url, name="d", on_error="skip")
+
+    messages = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+    assert [message.split()[1:6] for message in messages] == [
+        ["'demo_3'", "of", "'d'", "was", "kept"],
+        ["'demo_1'", "of", "'d'", "failed:", f"{demos()},"],
+        ["'demo_2'", "of", "'d'", "was", "removed:"],
+    ]
+
+
+@pytest.mark.parametrize("is_rerun", [False, True])
+@pytest.mark.parametrize("version", ["v2.1", "v3.0"])
+def test_a_source_may_gain_files_during_a_job(tmp_path, url, monkeypatch, version, is_rerun):
+    root = write_lerobot(tmp_path / "early", version, lengths=(7, 5), per_file=(1, 1)).path
+    later = write_lerobot(tmp_path / "later", version, lengths=(7, 5, 9), per_file=(1, 1)).path
+
+    def arrive():
+        for file in later.rglob("*.*"):
+            target = root / file.relative_to(later)
+            if file.is_file() and ("meta" in file.parts or not target.exists()):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(file, target)
+
+    if is_rerun:
+        convert(root, url, limit=1)
+    with after_reading(monkeypatch, arrive):
+        assert convert(root, url)["status"] == "done"
+
+    assert len(rollmill.open(url)) == 2
+    assert convert(root, url)["converted"] == 1
+
+
+def test_a_rerun_notices_a_file_that_changes_under_it(demos, url, monkeypatch):
+    convert(source := demos(), url, limit=1)
+    with after_reading(monkeypatch, lambda: os.replace(demos("new.hdf5", value=100), source)):
+        assert convert(source, url, on_error="skip")["failed"] == 3
+
+
+def test_an_idle_rerun_lists_no_files_beyond_its_plan(demos, url, monkeypatch):
+    convert(source := demos(), url)
+    monkeypatch.setattr(Source, "file_versions", lambda _: pytest.fail("listed"))
+    assert convert(source, url)["already_there"] == 4

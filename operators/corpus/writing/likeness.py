@@ -22,8 +22,12 @@ from ..shards.layout import Layout
 from ..shards.reader import ShardReader
 from .batch import BatchWriter
 
+_UNREADABLE = (CorpusError, EpisodeError, ExpiredError, MissingFileError)
+
 
 class Likeness(Enum):
+    """How a second read compares with the stored episode."""
+
     SAME = auto()
     LESS = auto()  # It lacks columns, or is only the beginning.
     DIFFERENT = auto()
@@ -39,10 +43,22 @@ def has_same_summary(row: Row, episode: EpisodeData) -> bool:
     return bool(np.isclose(before, now, equal_nan=True))  # A cast may have rounded the rewards.
 
 
+def has_fewer_cameras(index: Index, row: Row, episode: EpisodeData) -> bool:
+    """Whether the episode has fewer columns of pictures than the stored one, whatever either calls them."""
+    try:
+        return _count_cameras(episode) < _count_cameras(episode_data(Episode(index, dict(row))))
+    except _UNREADABLE:
+        return False
+
+
+def _count_cameras(episode: EpisodeData) -> int:
+    return sum(as_column(column).type.is_picture for column in episode.columns.values())
+
+
 def likeness(index: Index, row: Row, episode: EpisodeData, layout: Layout) -> Likeness:
     try:
         return _likeness(episode_data(Episode(index, dict(row))), Provenance.of(row), episode, layout)
-    except (CorpusError, EpisodeError, ExpiredError, MissingFileError):
+    except _UNREADABLE:
         return Likeness.DIFFERENT  # A damaged shard is worth replacing, and a damaged source fails when it is copied.
 
 

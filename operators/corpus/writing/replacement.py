@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...model.episode import EpisodeData
+from ...units import counted
 from ..index.index import Index
 from ..index.provenance import Provenance, Row
 from ..index.schemas import (
@@ -80,8 +81,23 @@ def count_outdated(index: Index) -> Counter[str]:
     """By dataset, the episodes that an unfinished overwrite has yet to replace."""
     counts: Counter[str] = Counter()
     for rows in index.table(EPISODES).scan():
-        counts.update(index.datasets[id].name for id in live(outdated_rows(rows))["dataset"].to_pylist())
+        counts.update(_outdated_datasets(index, rows))
     return counts
+
+
+def unfinished_note(index: Index, rows: pa.Table) -> str | None:
+    """A warning for those who are about to use these rows, if an overwrite has yet to replace some."""
+    names = _outdated_datasets(index, rows)
+    if not names:
+        return None
+    return (
+        f"An overwrite of {', '.join(map(repr, sorted(set(names))))} is unfinished: it has yet to replace "
+        f"{counted(len(names), 'selected episode')}, which may have other settings. Run that `convert` again."
+    )
+
+
+def _outdated_datasets(index: Index, rows: pa.Table) -> list[str]:
+    return [index.datasets[id].name for id in live(outdated_rows(rows))["dataset"].to_pylist()]
 
 
 def as_outdated(rows: pa.Table) -> pa.Table:

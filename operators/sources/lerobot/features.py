@@ -12,10 +12,11 @@ from ...codecs.chunk import Bytes
 from ...codecs.pictures import picture_column
 from ...codecs.video import DepthScale, VideoColumn, VideoFile
 from ...containers.parquet.arrow import binary_rows, is_list
+from ...containers.documents import lookup
 from ...containers.parquet.rows import ParquetRows
 from ...errors import SourceError
 from ...model.columns import Array, Column, ColumnLike
-from ...model.schema import MAX_ROW_BYTES
+from ...model.schema import MAX_ROW_BYTES, is_under
 from ...storage import Location
 from ...storage.lfs import refuse_lfs_pointer
 from .meta import MetaRow
@@ -26,8 +27,8 @@ _DEPTH_DTYPES = {"mm": "uint16", "m": "float32"}
 _DEPTH_DEFAULTS = {"video.depth_min": 0.01, "video.depth_max": 10.0, "video.shift": 3.5}
 
 
-def column_names(keys: Collection[str], pictures: Collection[str]) -> dict[str, str]:
-    """The column of each feature that has one."""
+def column_names(keys: Collection[str], pictures: Collection[str], *, actions_as_info: bool = False) -> dict[str, str]:
+    """The column of each feature that has one. `actions_as_info` leaves the parts of `actions` under `info/`."""
     heads = {key.partition(".")[0] for key in keys}
     reward = "reward"
     if "next.reward" in keys:
@@ -42,7 +43,7 @@ def column_names(keys: Collection[str], pictures: Collection[str]) -> dict[str, 
         head = key.partition(".")[0]
         if head in ("observation", "action"):
             return path
-        if head == "actions" and "action" not in heads:
+        if head == "actions" and "action" not in heads and not actions_as_info:
             return "action" + path.removeprefix("actions")
         if "observation" not in heads and (key == "state" or key in pictures):
             return f"observation/{path}"
@@ -54,6 +55,15 @@ def column_names(keys: Collection[str], pictures: Collection[str]) -> dict[str, 
         if owners.setdefault(name, key) != key:
             raise SourceError(f"The features {owners[name]!r} and {key!r} would both become {name!r}. Rename one.")
     return names
+
+
+def has_actions_as_info(stored_features: object) -> bool:
+    """Whether a converted dataset's metadata says that parts of `actions` went under `info/`."""
+    if not isinstance(stored_features, dict) or "actions" in stored_features:
+        return False
+    columns = [str(lookup(feature, "column")) for feature in stored_features.values()]
+    has_action = any(is_under(column, "action") for column in columns)
+    return not has_action and any(column.startswith("info/actions/") for column in columns)
 
 
 def plain_column(rows: ParquetRows, path: tuple[str, ...], feature: MetaRow) -> tuple[ColumnLike, str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Collection
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
@@ -25,7 +26,7 @@ from .data import STALE_FILE, STALE_LENGTH, RowFinder, check_one_recording
 from .episodes import EpisodeFinder, PlannedEpisode
 from .frames import Footage, FrameMatcher, VideoSpan
 from .paths import PathTemplate
-from .texts import SourceTexts
+from .texts import INDEX_TEXTS, SOURCE_INSTRUCTION, SourceTexts
 
 _PLACEMENT = ("data/", "videos/", "meta/", "dataset_from_index", "dataset_to_index", "length", "tasks")
 _TOTALS = ("total_", "data_", "video_", "chunks_size")
@@ -43,6 +44,7 @@ class _LeRobotLocator(NamedTuple):
 class LeRobotSource(Source):
     format = "lerobot"
     own_folders = ("data", "meta", "meta_data", "videos", "images")
+    later_metadata = (INDEX_TEXTS, SOURCE_INSTRUCTION)
     known_options: ClassVar = {
         "episode_list": "check (default) also reads episodes that the list lacks, and refuses those listed with "
         "the same frames; follow does neither"
@@ -192,7 +194,7 @@ class LeRobotSource(Source):
                 self.account.map(f"meta/info.json:{name}", "dataset metadata")
             else:
                 self.account.drop(f"meta/info.json:{name}", "it describes the source's own files")
-        names = features.column_names(info.features, self._pictures)
+        names = self._column_names(info.features)
         metadata["features"] = {key: {**feature, "column": names.get(key)} for key, feature in info.features.items()}
         for file in self._meta_files:
             if file.name == "modality.json":
@@ -205,6 +207,16 @@ class LeRobotSource(Source):
             elif file.name.partition(".")[0] not in ("", "info", "episodes", "tasks"):
                 self.account.drop(f"meta/{file.name}", "it is no part of the format")
         return metadata
+
+    def _column_names(self, keys: Collection[str]) -> dict[str, str]:
+        return features.column_names(keys, self._pictures, actions_as_info=self._keeps_actions_as_info)
+
+    @cached_property
+    def _keeps_actions_as_info(self) -> bool:
+        if not features.has_actions_as_info(self.stored_metadata.get("features")):
+            return False
+        self.account.warn("The dataset has 'actions.*' under info/, so it stays so. --overwrite makes it the action.")
+        return True
 
     @cached_property
     def _pictures(self) -> set[str]:
@@ -222,7 +234,7 @@ class LeRobotSource(Source):
         if locator.presumed_episodes is not None:
             self._name_uncounted(locator.presumed_episodes)
         stored = dict.fromkeys(path[0] for path in rows.types)
-        names = features.column_names(self._info.features | stored, self._pictures)
+        names = self._column_names(self._info.features | stored)
         columns = self._stored_columns(rows, names)
         for key in self._info.features.keys() - stored.keys() - {*self._info.cameras, *features.INDICES}:
             self.account.drop(key, "it is declared, but the data has no such column")
@@ -233,7 +245,7 @@ class LeRobotSource(Source):
                 self.account.map(camera, names[camera], "its packets are kept, and read as depth")
             else:
                 self.account.map(camera, names[camera])
-        self.absent_parts = self._absent_parts(episode, len(rows))
+        self._note_absent_parts(episode, len(rows))
         tasks = self._texts(rows, locator)
         if locator.has_task_column and tasks:
             columns.setdefault("info/task", np.array(tasks, str))
@@ -291,13 +303,14 @@ class LeRobotSource(Source):
                 "left out. To read them, raise total_episodes in meta/info.json."
             )
 
-    def _absent_parts(self, episode: PlannedEpisode, steps: int) -> list[str]:
-        parts = [f"the video of {camera}" for camera in self._info.cameras if camera not in episode.footage]
+    def _note_absent_parts(self, episode: PlannedEpisode, steps: int) -> None:
+        self.absent_cameras = [f"the video of {name}" for name in self._info.cameras if name not in episode.footage]
+        parts = list(self.absent_cameras)
         if not episode.is_listed:
             parts.append("its entry in the episode list")
         elif steps < (meta.as_whole_number(episode.record.get("length")) or 0):
             parts.append("rows that the episode list counts")
-        return parts
+        self.absent_parts = parts
 
     def _stored_columns(self, rows: ParquetRows, names: dict[str, str]) -> dict[str, ColumnLike]:
         columns: dict[str, ColumnLike] = {}
