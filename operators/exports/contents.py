@@ -14,6 +14,7 @@ from ..corpus.reading.episode import episode_data
 from ..corpus.reading.placements import Placements, is_numeric
 from ..corpus.reading.selection import Selection
 from ..corpus.shards.description import ColumnStorage
+from ..corpus.writing.replacement import unfinished_note
 from ..errors import UsageError
 from ..model.columns import Array, Column, LazyColumn, as_column
 from ..model.episode import EpisodeData
@@ -71,6 +72,9 @@ class Contents:
         self.selection, self.num_steps = placements.selection, placements.num_steps
         self.columns = {name: _facts(placements, name) for name in placements.matching(None)}
         index, rows = selection.index, self.selection.rows()
+        unfinished = unfinished_note(index, rows)
+        if unfinished:
+            notes.changed["settings"] = unfinished
         self.records = {id: index.datasets[id].record(index.store) for id in np.unique(placements.dataset_of).tolist()}
         records = list(self.records.values())
         self.formats = {record.settings.get("format") for record in records}  # That the datasets were converted from.

@@ -11,9 +11,10 @@ from typing import Any
 from ...operators.corpus.commits.chain import Chain
 from ...operators.corpus.commits.draft import Draft
 from ...operators.corpus.index.datasets import DatasetEntry, DatasetRecord
-from ...operators.corpus.index.schemas import EPISODES, FAILED
+from ...operators.corpus.index.schemas import EPISODES, FAILED, live
 from ...operators.corpus.writing.append import KNOWN, append
 from ...operators.corpus.writing.batch import Batch
+from ...operators.corpus.writing.replacement import curation_of
 from ...operators.envs.seeds import Seeds
 from ...operators.errors import UserCodeError
 from ...operators.units import counted
@@ -29,7 +30,10 @@ _log = logging.getLogger(__name__)
 
 
 class CollectPublisher:
-    """The dataset is entered with its first episodes, so a job that cannot start overwrites nothing."""
+    """Commits the episodes that workers have played.
+
+    An overwrite replaces the dataset in the commit of its first kept episode, so one that has none changes nothing.
+    """
 
     def __init__(
         self,
@@ -44,6 +48,7 @@ class CollectPublisher:
         self.outcomes: Counter[str] = Counter()  # As the commits decided them.
         self.warnings: dict[str, str] = {}
         self.dataset: DatasetEntry | None = None
+        self.lost: Counter[str] = Counter()  # The curation that went with an overwritten dataset.
         self.received = 0
         self._chain, self._recipe, self._backlog = chain, recipe, backlog
         self._episodes, self._max_failures, self._overwrite = episodes, max_failures, overwrite
@@ -97,12 +102,26 @@ class CollectPublisher:
         raise error
 
     def commit(self) -> None:
-        if not self._waiting:
+        if not self._waiting or self._holds_back():
             return
         if self.received < self._todo:
             self._commit("running")
         else:
             self._commit(status_of(skipped=self._failures))
+
+    def _holds_back(self) -> bool:
+        if not self._overwrite or self.dataset or any(len(live(batch.rows)) for batch in self._waiting):
+            return False
+        return self._chain.index.dataset_named(self._recipe.name) is not None
+
+    def give_up_overwrite(self) -> bool:
+        """At the end, count the outcomes that were held back for want of an episode. Says whether there are any."""
+        if not self._waiting or not self._holds_back():
+            return False
+        for batch in self._waiting:
+            self.outcomes.update(batch.rows["state"].to_pylist())
+        self.warnings["overwrite"] = "The overwrite had no episode to store, so the dataset is as it was."
+        return True
 
     def end(self, status: str) -> None:
         if self._last_status not in (None, status):
@@ -135,13 +154,19 @@ class CollectPublisher:
         if recipe.checkpoint:
             metadata["checkpoint"] = str(recipe.checkpoint.location)
         overwrite = self._overwrite and self.dataset is None
-        entry = None if overwrite else draft.dataset_named(recipe.name)
-        if entry and (before := entry.record(draft.store).metadata.get("versions")) and "versions" in metadata:
-            now, metadata["versions"] = metadata["versions"], before
-            if changed := [
-                f"{name} {before[name]} to {now[name]}" for name in now if before.get(name, now[name]) != now[name]
-            ]:
-                self.warnings["versions"] = f"Packages have changed since this run began: {', '.join(changed)}."
+        entry = draft.dataset_named(recipe.name)
+        if entry and overwrite:
+            self.lost = curation_of(draft, entry.id)
+        elif entry and "versions" in metadata:
+            before = entry.record(draft.store).metadata.get("versions")
+            if before:
+                self._warn_of_other_versions(before, metadata["versions"])
+                metadata["versions"] = before
         entry = draft.claim_dataset(recipe.name, DatasetRecord(metadata, recipe.settings), overwrite=overwrite)
         draft.put_datasets([entry])
         return entry
+
+    def _warn_of_other_versions(self, before: dict[str, str], now: dict[str, str]) -> None:
+        changed = [f"{name} {before[name]} to {now[name]}" for name in now if before.get(name, now[name]) != now[name]]
+        if changed:
+            self.warnings["versions"] = f"Packages have changed since this run began: {', '.join(changed)}."

@@ -11,7 +11,7 @@ from ...operators.containers.account import FieldFate
 from ...operators.corpus.comparing.distortion import Distortion
 from ...operators.corpus.index.schemas import DELETED, FAILED, FILTERED
 from ...operators.corpus.writing.append import ADDED, KNOWN, REPLACED
-from ...operators.corpus.writing.replacement import LOSSES, Kept
+from ...operators.corpus.writing.replacement import LOSSES, Kept, loss_warnings
 from ...operators.transforms import Changes
 from ...operators.units import counted
 from .piece import ConvertOutcome
@@ -33,7 +33,6 @@ COUNTS = (
     ),
 )
 _LISTED = 100
-_LOSS_NOUNS = {"deletions": "deletion", "labels": "relabelling", "pairs": "preference pair", "edits": "edit"}
 
 _log = logging.getLogger(__name__)
 
@@ -149,11 +148,7 @@ class Receipt:
         examples = {why: key for key, why in reversed(effect.kept.items())}
         for why, count in Counter(effect.kept.values()).items():
             warnings.append(f"Kept as stored: {counted(count, 'episode')}, such as {examples[why]}. {why.value}")
-        losses = ", ".join(counted(effect.lost[name], _LOSS_NOUNS[name]) for name in LOSSES if effect.lost[name])
-        if losses and self._dry_run:
-            warnings.append(f"Curation that may not outlive this run: {losses}.")
-        elif losses:
-            warnings.append(f"Curation that could not be kept: {losses}. `rollback` brings back the version before.")
+        warnings += loss_warnings(effect.lost, dry_run=self._dry_run)
         if effect.carried:
             warnings.append(
                 f"Labels or preference pairs now describe new content in {counted(len(effect.carried), 'episode')}, "

@@ -39,7 +39,8 @@ from .likeness import Likeness, has_same_summary, likeness
 
 Span: TypeAlias = Callable[[int, int], tuple[int, int]]
 
-LOSSES = ("deletions", "labels", "pairs", "edits")
+# The kinds of curation that can be lost, each with the noun for one of it.
+LOSSES = {"deletions": "deletion", "labels": "relabelling", "pairs": "preference pair", "edits": "edit"}
 _OUTDATED = "outdated:"  # Leads the source version of each row that an overwrite has yet to replace.
 _MOST_REMOVED = 0.1  # Of a dataset's episodes, without `prune`.
 
@@ -98,6 +99,24 @@ def unfinished_note(index: Index, rows: pa.Table) -> str | None:
 
 def _outdated_datasets(index: Index, rows: pa.Table) -> list[str]:
     return [index.datasets[id].name for id in live(outdated_rows(rows))["dataset"].to_pylist()]
+
+
+def curation_of(index: Index, dataset: int) -> Counter[str]:
+    """What would be lost with the whole of a dataset."""
+    succession = Succession(index, dataset)
+    for rows in index.ledger(dataset):
+        for row in rows.drop_columns("added_at").to_pylist():
+            succession.give_up(row)
+    return succession.lost
+
+
+def loss_warnings(lost: Counter[str], *, dry_run: bool) -> list[str]:
+    losses = ", ".join(counted(lost[name], noun) for name, noun in LOSSES.items() if lost[name])
+    if not losses:
+        return []
+    if dry_run:
+        return [f"Curation that may not outlive this run: {losses}."]
+    return [f"Curation that could not be kept: {losses}. `rollback` brings back the version before."]
 
 
 def as_outdated(rows: pa.Table) -> pa.Table:
