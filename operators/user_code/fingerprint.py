@@ -13,6 +13,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, MappingView
 from functools import cached_property, partial
+from itertools import pairwise
 from types import CodeType, FunctionType, GeneratorType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -24,6 +25,9 @@ from .loading import hide_secrets, named_arguments
 OVERRIDE = "rollmill_fingerprint"
 _MAX_DEPTH = 60
 _SCALARS = (type(None), bool, float, complex)
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
+_MEMBER_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_LOADS = (*_GLOBAL_LOADS, *_MEMBER_LOADS, "LOAD_DEREF")
 _NAMESPACES = (ModuleType, SimpleNamespace, argparse.Namespace)
 # Reached by `from random import choice` and the like. Their state is no part of the user's code.
 _OF_THE_PROCESS = (os.environ, vars(random)["_inst"], vars(np.random.mtrand)["_rand"])
@@ -84,26 +88,38 @@ def _is_library(module: str | None) -> bool:
     return file.startswith(_LIBRARY_FOLDERS) or "site-packages" in file or "dist-packages" in file
 
 
-def _names(code: CodeType) -> tuple[set[str], set[str]]:
-    """The globals that code reads, and all the names that it uses, with those of the functions inside it."""
-    read = {each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    used = set(code.co_names)
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            inner_read, inner_used = _names(inner)
-            read |= inner_read
-            used |= inner_used
-    return read, used
+class _Names:
+    """The names in some code, with those of the functions inside it."""
 
+    def __init__(self, code: CodeType) -> None:
+        self.globals: set[str] = set()  # That it reads.
+        self.used: set[str] = set()
+        self.passed: set[str] = set()  # Variables and attributes that it uses other than by naming a member.
+        self._add(code)
 
-def _used_part(value: Any, names: set[str], depth: int = 3) -> Any:
-    """Of a module or of parsed arguments, only the members that a function names."""
-    if not depth or not isinstance(value, _NAMESPACES):
-        return value
-    if isinstance(value, ModuleType) and _is_library(value.__name__):
-        return value
-    members = {name: _used_part(item, names, depth - 1) for name, item in vars(value).items() if name in names}
-    return members or value
+    def _add(self, code: CodeType) -> None:
+        self.used.update(code.co_names)
+        instructions = (each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG")
+        for instruction, following in pairwise(instructions):
+            if instruction.opname in _GLOBAL_LOADS:
+                self.globals.add(instruction.argval)
+            if instruction.opname in _LOADS and following.opname not in _MEMBER_LOADS:
+                self.passed.add(instruction.argval)
+        for inner in code.co_consts:
+            if isinstance(inner, CodeType):
+                self._add(inner)
+
+    def used_part(self, name: str, value: Any, depth: int = 3) -> Any:
+        """Of a module or of parsed arguments, only the members that the code can reach."""
+        if not depth or not isinstance(value, _NAMESPACES):
+            return value
+        if isinstance(value, ModuleType):
+            if _is_library(value.__name__):
+                return value
+        elif name in self.passed:
+            return value
+        members = {key: self.used_part(key, item, depth - 1) for key, item in vars(value).items() if key in self.used}
+        return members or value
 
 
 class _Walk:
@@ -197,7 +213,8 @@ class _Walk:
 
 def _function_contents(function: FunctionType) -> Iterator[Any]:
     code = function.__code__
-    read, used = _names(code)
+    names = _Names(code)
+    read = names.globals
     if _is_library(function.__globals__.get("__name__")):
         yield from (function.__module__, function.__qualname__)
         if "<" not in code.co_qualname:
@@ -210,7 +227,7 @@ def _function_contents(function: FunctionType) -> Iterator[Any]:
     variables.pop("__file__", None)
     parameters = code.co_varnames[: code.co_argcount]
     yield code
-    yield {name: _used_part(value, used) for name, value in variables.items()}
+    yield {name: names.used_part(name, value) for name, value in variables.items()}
     yield dict(zip(reversed(parameters), reversed(function.__defaults__ or ()), strict=False))
     yield function.__kwdefaults__
     yield vars(function)

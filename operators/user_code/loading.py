@@ -65,7 +65,9 @@ def load(code: UserCode, role: str, folder: str | None = None) -> Callable[..., 
         if not hasattr(found, part):
             origin = getattr(module, "__file__", None) or "built in"
             defined = [name for name, item in vars(module).items() if getattr(item, "__module__", "") == module_name]
-            listed = f" It defines {', '.join(defined[:10])}." if defined else ""
+            listed = ""
+            if defined:
+                listed = f" It defines {', '.join(defined[:10])}."
             raise UserCodeError(f"Module {module_name!r} ({origin}) has no {attribute!r} to use as the {role}.{listed}")
         found = getattr(found, part)
     if not callable(found):
@@ -82,7 +84,9 @@ def name_of(code: UserCode) -> str:
         arguments = [_argument(value, key) for key, value in named_arguments(code)]
         arguments += [f"{key}={_argument(value, key)}" for key, value in sorted(code.keywords.items())]
         return f"{name_of(code.func)}({', '.join(arguments)})"
-    named: Any = code if hasattr(code, "__qualname__") else type(code)
+    named: Any = code
+    if not hasattr(code, "__qualname__"):
+        named = type(code)
     return f"{getattr(named, '__module__', None) or 'builtins'}:{named.__qualname__}"
 
 
@@ -97,7 +101,9 @@ def named_arguments(code: functools.partial[Any]) -> list[tuple[str, Any]]:
 
 def _argument(value: Any, name: str) -> str:
     try:
-        return name_of(value) if callable(value) else to_json(hide_secrets(to_plain(value), name), sort_keys=True)
+        if callable(value):
+            return name_of(value)
+        return to_json(hide_secrets(to_plain(value), name), sort_keys=True)
     except ValueError:
         return f"<{type(value).__name__}>"
 
@@ -112,4 +118,7 @@ def hide_secrets(plain: Any, name: str) -> Any:
         return plain
     if _SECRET_NAME.search(name):
         return HIDDEN
-    return plain if (public := without_secrets(plain)) == plain else f"{public} {HIDDEN}"
+    public = without_secrets(plain)
+    if public == plain:
+        return plain
+    return f"{public} {HIDDEN}"

@@ -27,6 +27,7 @@ from ...operators.corpus.writing.likeness import has_fewer_cameras
 from ...operators.corpus.writing.quality import QualityMeter
 from ...operators.corpus.writing.replacement import Kept, RereadVerdict, Terms, as_outdated, version_of
 from ...operators.errors import EpisodeError, RollmillError
+from ...operators.model.columns import as_column
 from ...operators.model.episode import EpisodeData
 from ...operators.model.schema import Shapes
 from ...operators.sources.blame import blame, is_source_fault
@@ -228,6 +229,8 @@ class _Task:
             lacking = Provenance().lacking(self._source.absent_parts)
             outcome.same[entry.key] = Confirmed(version_of(old), old["revision"], lacking.absent)
             return False
+        if piece.only_confirms:
+            _read_through(episode)
         if verdict is RereadVerdict.OTHER or piece.only_confirms:
             outcome.others.add(entry.key)
         return not piece.only_confirms
@@ -264,6 +267,13 @@ class _Task:
             self.outcome.others.add(entry.key)
         else:
             self.outcome.left_out[entry.key] = reason
+
+
+def _read_through(episode: EpisodeData) -> None:
+    """Let a damaged source fail as such, where it would otherwise pass for a changed one."""
+    for column in episode.columns.values():
+        for _ in as_column(column).blocks():
+            pass
 
 
 def _decode_copies(episode: EpisodeData, layout: Layout) -> int:

@@ -330,3 +330,25 @@ def test_a_module_in_the_current_folder_may_register_an_id(url, tmp_path, monkey
     (tmp_path / "lab_envs.py").write_text("import gymnasium\ngymnasium.register('Lab-v2', 'support.envs:Counter')")
     assert collect("lab_envs:Lab", url, 1)["name"] == "Lab-v2"
     assert collect("./lab_envs.py:Lab-v2", url, 2)["collected"] == 1
+
+
+@pytest.mark.parametrize("options", [{"policy": envs.raising_policy, "max_failures": 9}, {"where": "false"}])
+def test_an_overwrite_that_has_no_episode_to_store_changes_nothing(url, options):
+    version = collect(COUNTER, url, 2)["version"]
+
+    report = collect(COUNTER, url, 3, env_kwargs={"length": 9}, overwrite=True, **options)
+
+    assert (report["status"], report["failed"] + report["filtered"], report["version"]) == ("partial", 3, version)
+    assert "the dataset is as it was" in report["warnings"][-1]
+
+
+def test_an_overwrite_counts_the_curation_that_goes(url):
+    collect(COUNTER, url, 3)
+    with rollmill.edit(url) as edit:
+        edit.delete("Counter/0")
+        edit.relabel("Counter/1", instruction="by hand")
+        edit.add_pair("Counter/1", "Counter/2")
+
+    for dry_run in (True, False):
+        report = collect(COUNTER, url, 1, seed=2, overwrite=True, dry_run=dry_run)
+        assert "1 deletion, 1 relabelling, 1 preference pair" in report["warnings"][-1]

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support.converting import convert
-from support.sources.lerobot import editing, episode_list, write_lerobot
+from support.sources.lerobot import editing, write_lerobot
 
 import rollmill
 from rollmill.operators.sources.lerobot.source import LeRobotSource
@@ -60,8 +60,7 @@ def test_a_camera_that_had_files_is_missed_under_any_name(root, url):
 
 
 def test_metadata_that_came_later_is_no_difference(root, url):
-    with episode_list(root) as records:
-        records[0]["tasks"] = [*records[0]["tasks"], *records[1]["tasks"]]
+    change_rows(root, lambda rows: rows.append_column("language", pa.array(["wipe"] * len(rows))))
     with as_in_the_first_release():
         convert(root, url)
     for file in root.glob("data/*/*.parquet"):
@@ -83,7 +82,7 @@ def test_parts_of_the_action_keep_their_names_until_an_overwrite(root, url, opti
 
     for _ in range(2):
         assert "so it stays so" in " ".join(convert(root, url, **options)["datasets"][0]["warnings"])
-    assert [name in episode.columns for episode in rollmill.open(url)] == [True, True]
+    assert [name in episode for episode in rollmill.open(url)] == [True, True]
     assert rollmill.verify(url, against_sources=True, workers=0)["ok"]
     convert(root, url, overwrite=True)
-    assert ["action/arm" in episode.columns for episode in rollmill.open(url)] == [True, True]
+    assert ["action/arm" in episode for episode in rollmill.open(url)] == [True, True]

@@ -214,6 +214,6 @@ def test_those_who_use_an_unfinished_one_are_told(demos, tmp_path, url, monkeypa
 
     with pytest.warns(UserWarning, match="'demos.hdf5' is unfinished: it has yet to replace 3 selected episodes"):
         rollmill.open(url).windows(1)
-    for where, is_told in (("true", True), ("key = 'demo_0'", False)):
+    for where, is_told in (("true", True), ("id LIKE '%demo_0'", False)):
         report = rollmill.export(url, tmp_path / "out.hdf5", format="robomimic", where=where, dry_run=True)
         assert ("settings" in report["changed"]) == is_told

@@ -47,7 +47,17 @@ def closure(factor):
     return lambda episode: scaled(np.max(factor), episode)
 
 
+def passing_on_arguments(factor):
+    arguments = types.SimpleNamespace(is_on=True, factor=factor)
+
+    def apply(settings, episode):
+        return scaled(settings.factor, episode)
+
+    return lambda episode: arguments.is_on and apply(arguments, episode)
+
+
 MAKERS = {
+    "arguments that are passed on": passing_on_arguments,
     "closure": closure,
     "large array": lambda n: closure(np.r_[np.zeros(5000), n, np.zeros(5000)]),
     "default": lambda n: lambda episode, factor=n: scaled(factor, episode),
