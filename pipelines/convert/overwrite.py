@@ -20,7 +20,8 @@ def start(draft: Draft, planned: DatasetEntry, survey: Survey) -> DatasetEntry:
     recipe, dataset = survey.recipe, draft.still_there(planned)
     stored = dataset.record(draft.store)
     if UNFINISHED in stored.settings and UNFINISHED not in planned.record(draft.store).settings:
-        if conflict := conflict_with(draft, dataset, recipe.settings, recipe.found.identity):
+        conflict = conflict_with(draft, dataset, recipe.settings, recipe.found.identity)
+        if conflict:
             raise conflict
         return dataset  # The same command has started it elsewhere.
     for rows in draft.ledger(dataset.id):

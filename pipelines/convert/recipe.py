@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from ...operators.codecs.video import VideoColumn
@@ -14,6 +14,7 @@ from ...operators.corpus.index.schemas import EPISODES
 from ...operators.corpus.reading.where import Where, index_columns
 from ...operators.corpus.shards.layout import Layout
 from ...operators.corpus.writing.batch import describe_episode
+from ...operators.corpus.writing.likeness import without_metadata
 from ...operators.model.episode import EpisodeData
 from ...operators.model.json_values import to_plain
 from ...operators.sources.discovery import FoundDataset
@@ -83,5 +84,4 @@ def comparable(episode: EpisodeData, source: Source, row: Row) -> EpisodeData:
     if not source.later_metadata:
         return episode
     stored = {*json.loads(row["metadata"] or "{}"), *(row["shard_metadata"] or ())}
-    later = set(source.later_metadata) - stored
-    return replace(episode, metadata={key: value for key, value in episode.metadata.items() if key not in later})
+    return without_metadata(episode, set(source.later_metadata) - stored)

@@ -6,8 +6,9 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import fields, replace
+from typing import TypeAlias
 
-from ...operators.corpus.index.datasets import check_dataset_name, is_valid_name
+from ...operators.corpus.index.datasets import DatasetEntry, check_dataset_name, is_valid_name
 from ...operators.corpus.index.index import Index
 from ...operators.corpus.reading.where import Where
 from ...operators.corpus.shards.layout import Layout
@@ -20,6 +21,8 @@ from ...operators.storage import Location
 from ...operators.transforms import Transforms
 from ..options.adding import ConvertOptions, SourceLike, SourceOptions
 from .recipe import ConvertRecipe
+
+_Chosen: TypeAlias = tuple[FoundDataset, SourceOptions]  # A dataset, with the options of the source that holds it.
 
 
 def _check(options: SourceOptions) -> None:
@@ -61,7 +64,7 @@ def find_recipes(
     spread: Spread,
 ) -> tuple[list[ConvertRecipe], Discovery]:
     everything = Discovery()
-    datasets: list[tuple[FoundDataset, SourceOptions]] = []
+    datasets: list[_Chosen] = []
     for location, options in sources:
         if location == destination:
             raise UsageError(f"{location} is both a source and the destination. Give the destination last.")
@@ -70,67 +73,72 @@ def find_recipes(
         everything.ignored += findings.ignored
         _check_format_options(options, findings.datasets)
         datasets += [(found, options) for found in findings.datasets]
-    chosen = _each_once(_join_parts(datasets), index)
-    names = _choose_names(chosen, index)
-    owners = {entry.name: entry.source for entry in index.datasets.values()} if index else {}
-    recipes = [
-        ConvertRecipe(
+    stored = list(index.datasets.values()) if index else []
+    chosen = _each_once(_join_parts(datasets), stored)
+    owners = {entry.name: entry.source for entry in stored}
+    recipes = []
+    for (found, options), name in zip(chosen, _choose_names(chosen, stored), strict=True):
+        namesake = None
+        if not options.name and name not in owners:
+            namesake = owners.get(found.name)
+        known = load_format(found.format).known_options
+        recipe = ConvertRecipe(
             found,
             check_dataset_name(name),
-            {k: v for k, v in (options.format_options or {}).items() if k in load_format(found.format).known_options},
+            {option: value for option, value in (options.format_options or {}).items() if option in known},
             layout.updated(options),
             options.where,
             options.limit,
             Transforms.parse(options),
-            namesake=None if options.name or name in owners else owners.get(found.name),
+            namesake=namesake,
         )
-        for (found, options), name in zip(chosen, names, strict=True)
-    ]
+        recipes.append(recipe)
     return recipes, everything
 
 
-def _join_parts(datasets: list[tuple[FoundDataset, SourceOptions]]) -> list[tuple[FoundDataset, SourceOptions]]:
+def _join_parts(datasets: list[_Chosen]) -> list[_Chosen]:
     """Files that belong to a folder's dataset give way to it, if it is a source too or if they are all of it."""
-    groups: dict[tuple[Location, str], list[tuple[FoundDataset, SourceOptions]]] = defaultdict(list)
+    groups: dict[tuple[Location, str], list[_Chosen]] = defaultdict(list)
     for found, options in datasets:
         groups[found.location.parent, found.format].append((found, options))
     given = {(found.location, found.format): (found, options) for found, options in datasets}
-    wholes: dict[FoundDataset, tuple[FoundDataset, SourceOptions]] = {}
+    wholes: dict[FoundDataset, _Chosen] = {}
     for (folder, format), group in groups.items():
-        if whole := given.get((folder, format)):
+        whole = given.get((folder, format))
+        if whole:
             parts = {part.name for part in load_format(format).parts(folder.children())}
             wholes |= {found: whole for found, _ in group if found.location.name in parts}
-        elif all(options == group[0][1] for _, options in group) and (joined := whole_folder([f for f, _ in group])):
-            wholes |= {found: (joined, options) for found, options in group}
+        elif all(options == group[0][1] for _, options in group):
+            joined = whole_folder([found for found, _ in group])
+            if joined:
+                wholes |= {found: (joined, options) for found, options in group}
     return [wholes.get(found, (found, options)) for found, options in datasets]
 
 
-def _each_once(
-    datasets: list[tuple[FoundDataset, SourceOptions]], index: Index | None
-) -> list[tuple[FoundDataset, SourceOptions]]:
+def _each_once(datasets: list[_Chosen], stored: list[DatasetEntry]) -> list[_Chosen]:
     """Links give a dataset several paths. It goes by the one that the corpus knows, else by the first."""
-    stored = [entry.source for entry in index.datasets.values() if entry.source] if index else []
-    paths = {path for source in stored if source[0] == "/" for path in (source, source.rpartition("#")[0]) if path}
+    local = [entry.source for entry in stored if entry.source and entry.source.startswith("/")]
+    paths = {*local, *(source.rpartition("#")[0] for source in local if "#" in source)}
     known = {os.path.realpath(path): path for path in sorted(paths)}
-    chosen: dict[tuple[str, str | None], tuple[FoundDataset, SourceOptions]] = {}
+    chosen: dict[tuple[str, str | None], _Chosen] = {}
     for found, options in datasets:
         real = os.path.realpath(found.location.path) if found.location.is_local else str(found.location)
-        path = None if found.location.path in paths else known.get(real)
-        same = replace(found, location=Location.parse(path)) if path else found
-        chosen.setdefault((real, found.member), (same, options))
+        if found.location.path not in paths and real in known:
+            found = replace(found, location=Location.parse(known[real]))
+        chosen.setdefault((real, found.member), (found, options))
     return list(chosen.values())
 
 
 def _check_format_options(options: SourceOptions, datasets: list[FoundDataset]) -> None:
     known = {name: help for found in datasets for name, help in load_format(found.format).known_options.items()}
-    if datasets and (unknown := set(options.format_options or {}) - set(known)):
-        listed = "".join(f"\n  {name}: {help}" for name, help in known.items()) or " none."
-        raise UsageError(f"No format found here has the option {min(unknown)!r}. They have:{listed}")
+    unknown = set(options.format_options or {}) - set(known)
+    if datasets and unknown:
+        offered = "".join(f"\n  {name}: {help}" for name, help in known.items()) or " none."
+        raise UsageError(f"No format found here has the option {min(unknown)!r}. They have:{offered}")
 
 
-def _choose_names(datasets: list[tuple[FoundDataset, SourceOptions]], index: Index | None) -> list[str]:
+def _choose_names(datasets: list[_Chosen], stored: list[DatasetEntry]) -> list[str]:
     """A name given for several datasets is their prefix. Default names that clash grow by their parent folders."""
-    stored = list(index.datasets.values()) if index else []
     earlier = {entry.source: entry.name for entry in reversed(stored)}
     owners = {entry.name: entry.source for entry in stored}
     asked = Counter(options.name for _, options in datasets)
@@ -141,12 +149,16 @@ def _choose_names(datasets: list[tuple[FoundDataset, SourceOptions]], index: Ind
         if prefix is None and found.identity in earlier:
             return [earlier[found.identity]]
         above = [part for part in str(found.location).removesuffix(found.name).split("/") if part]
-        longer = ["/".join([*above[len(above) - depth :], found.name]) for depth in range(len(above) + 1)]
-        names = longer if prefix is None else [f"{prefix}/{name}" for name in longer]
+        names = ["/".join([*above[len(above) - depth :], found.name]) for depth in range(len(above) + 1)]
+        if prefix is not None:
+            names = [f"{prefix}/{name}" for name in names]
         return [name for name in names if owners.get(name, found.identity) == found.identity] or names
 
     options = [candidates(found, options.name) for found, options in datasets]
-    while clashes := [name for name, count in Counter(each[0] for each in options).items() if count > 1]:
+    while True:
+        clashes = [name for name, count in Counter(each[0] for each in options).items() if count > 1]
+        if not clashes:
+            break
         growing = [each for each in options if each[0] in clashes and len(each) > 1]
         if not growing:
             raise UsageError(f"Two sources would both be named {clashes[0]!r}. Give each its own name.")

@@ -14,6 +14,7 @@ from support.converting import actions, convert, curate, curation, votes
 from support.episodes import ids, write_corpus
 from support.sources.d4rl import write_d4rl
 from support.sources.lerobot import write_lerobot
+from support.sources.unienv import write_unienv_media
 
 import rollmill
 from rollmill.errors import ConflictError, SourceError
@@ -379,3 +380,12 @@ def test_an_idle_rerun_lists_no_files_beyond_its_plan(demos, url, monkeypatch):
     convert(source := demos(), url)
     monkeypatch.setattr(Source, "file_versions", lambda _: pytest.fail("listed"))
     assert convert(source, url)["already_there"] == 4
+
+
+def test_a_source_without_names_that_lacks_files_is_damaged_and_not_changed(tmp_path, url):
+    convert(root := write_unienv_media(tmp_path).path, url)
+    for picture in root.glob("storage/obs.wrist/*.jp*g"):
+        picture.unlink()
+
+    with pytest.raises(SourceError, match="Mend the source"):
+        convert(root, url)

@@ -52,8 +52,17 @@ def first_nan(column: ColumnLike) -> int | None:
     return None
 
 
+def _refuse_nan(episode: EpisodeData) -> None:
+    for name, column in episode.columns.items():
+        row = first_nan(column)
+        if row is not None:
+            raise EpisodeError(f"{name!r} is NaN in row {row}, and NaN is not allowed. Mend it or leave it out.")
+
+
 @dataclass(frozen=True)
 class Checks:
+    """What a writer demands of each episode."""
+
     schema: Mapping[str, ColumnType] | None = None
     allow_nan: bool = True
     require_end: bool = False
@@ -61,14 +70,15 @@ class Checks:
     def apply(self, episode: EpisodeData) -> None:
         if self.schema is not None:
             for name in {**self.schema, **episode.columns}:
-                found = as_column(episode.columns[name]).type if name in episode.columns else None
+                found = None
+                if name in episode.columns:
+                    found = as_column(episode.columns[name]).type
                 if found != self.schema.get(name):
                     raise EpisodeError(
                         f"The schema expects {name!r} to be {self.schema.get(name, 'absent')}, but it is "
                         f"{found or 'absent'}. Change the episode or the schema."
                     )
-        for name in () if self.allow_nan else episode.columns:
-            if (row := first_nan(episode.columns[name])) is not None:
-                raise EpisodeError(f"{name!r} is NaN in row {row}, and NaN is not allowed. Mend it or leave it out.")
+        if not self.allow_nan:
+            _refuse_nan(episode)
         if self.require_end and not episode.is_complete():
             raise EpisodeError("An end flag is required, but neither 'terminated' nor 'truncated' is true at the end.")

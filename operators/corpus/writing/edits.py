@@ -29,10 +29,15 @@ def unchanged(draft: Draft, seen: pa.Table, *, may_be_gone: bool = False) -> pa.
     is_live = same = pc.equal(now["state"], LIVE).fill_null(False)
     for name in _IDENTITY:
         same = pc.and_(same, pc.equal(*(rows[name].cast(pa.int64()).fill_null(0) for rows in (seen, now))))
-    fine = pc.or_(same, pc.invert(is_live)) if may_be_gone else same
-    if (first := pc.index(fine, False).as_py()) >= 0:
-        state = now["state"][first].as_py() or "removed"
-        raise conflict(draft, f"Episode {seen['key'][first].as_py()!r} was {'changed' if state == LIVE else state}")
+    fine = same
+    if may_be_gone:
+        fine = pc.or_(same, pc.invert(is_live))
+    first = pc.index(fine, False).as_py()
+    if first >= 0:
+        fate = now["state"][first].as_py() or "removed"
+        if fate == LIVE:
+            fate = "changed"
+        raise conflict(draft, f"Episode {seen['key'][first].as_py()!r} was {fate}")
     return now.filter(same)
 
 
@@ -106,6 +111,7 @@ def add_pairs(draft: Draft, episodes: pa.Table, pairs: list[dict[str, Any]]) -> 
 def update_pair(draft: Draft, seen: dict[str, Any], columns: Mapping[str, Any]) -> None:
     if draft.table(PAIRS).get(seen["id"]) != seen:
         raise conflict(draft, f"Pair {seen['id']} was changed or dropped")
-    if (pair := {**seen, **columns}) != seen:
+    pair = {**seen, **columns}
+    if pair != seen:
         draft.put(PAIRS, PAIRS.rows([pair]))
         draft.counts["pairs_updated"] += 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import replace
 from enum import Enum, auto
 
@@ -69,10 +70,8 @@ def _likeness(stored: EpisodeData, provenance: Provenance, episode: EpisodeData,
     if episode.num_steps < stored.num_steps and _is_beginning(_without(episode, lossy), stored):
         return Likeness.LESS
     episode = replace(episode, **{name: getattr(stored, name) for name in provenance.labels})
-    episode, stored = (
-        replace(each, metadata={key: value for key, value in each.metadata.items() if key not in provenance.metadata})
-        for each in (episode, stored)
-    )
+    episode = without_metadata(episode, provenance.metadata)
+    stored = without_metadata(stored, provenance.metadata)
     if episode_differences(_without(episode, lossy), _without(stored, lossy)):
         return Likeness.DIFFERENT
     if lossy and not _encodes_to(stored, episode, lossy, layout):
@@ -91,6 +90,10 @@ def _to_encode_lossily(episode: EpisodeData, layout: Layout) -> set[str]:
 
 def _without(episode: EpisodeData, names: set[str]) -> EpisodeData:
     return replace(episode, columns={name: column for name, column in episode.columns.items() if name not in names})
+
+
+def without_metadata(episode: EpisodeData, keys: Container[str]) -> EpisodeData:
+    return replace(episode, metadata={key: value for key, value in episode.metadata.items() if key not in keys})
 
 
 def _is_beginning(episode: EpisodeData, stored: EpisodeData) -> bool:

@@ -44,20 +44,14 @@ class QualityMeter:
         def stored(key: str, name: str) -> Column:
             return ShardReader.of(store, shards[places[key]["shard"]]).column(places[key]["slot"], name)
 
-        distortions = {
-            name: sum(
-                (
-                    Distortion.between(frame, np.asarray(stored(key, name).read(row, row + 1)))
-                    for row, frame in frames.items()
-                ),
-                Distortion(),
-            )
-            for name, (key, frames) in self._samples.items()
-        }
-        checked = sum(
-            len(block)
-            for key, names in self._to_check.items()
-            for name in names
-            for block in stored(key, name).blocks()
-        )
+        distortions = {}
+        for name, (key, frames) in self._samples.items():
+            column = stored(key, name)
+            distortions[name] = Distortion()
+            for row, frame in frames.items():
+                distortions[name] += Distortion.between(frame, np.asarray(column.read(row, row + 1)))
+        checked = 0
+        for key, names in self._to_check.items():
+            for name in names:
+                checked += sum(map(len, stored(key, name).blocks()))
         return distortions, checked

@@ -78,6 +78,8 @@ class StoragePlan:
 
 
 class _Slot(NamedTuple):
+    """Where one episode lies in the shard."""
+
     key: str
     num_steps: int
     metadata: str | None
@@ -93,8 +95,12 @@ class ShardWriter:
         self.id = unique_name()
         self._store, self._layout = store, layout
         self._path = f"shards/{self.id}"
-        self._scratch = None if store.root.is_local else ScratchFolder()
-        self._folder = self._scratch.path if self._scratch else Path((store.root / self._path).path)
+        self._scratch: ScratchFolder | None = None
+        if store.root.is_local:
+            self._folder = Path((store.root / self._path).path)
+        else:
+            self._scratch = ScratchFolder()
+            self._folder = self._scratch.path
         with self._writing():
             local.make_folder(self._folder)
         self._columns: dict[str, ColumnStorage] = {}
@@ -184,7 +190,8 @@ class ShardWriter:
         }
         for name in stored:
             arrays[f"length:{name}"] = pa.array([each.get(name) for each in lengths], pa.int64())
-            if sink := self._sinks.get(name):
+            if name in self._sinks:
+                sink = self._sinks[name]
                 values = [each.get(name) for each in placements]
                 arrays[f"{sink.placement_field}:{name}"] = pa.array(values, sink.placement_type)
         return pa.table(arrays)
