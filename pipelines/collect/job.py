@@ -17,6 +17,7 @@ from ...operators.corpus.index.schemas import FAILED, FILTERED
 from ...operators.corpus.reading.where import Where
 from ...operators.corpus.shards.layout import Layout
 from ...operators.corpus.writing.append import ADDED
+from ...operators.corpus.writing.replacement import curation_of, loss_warnings
 from ...operators.envs.checkpoint import Checkpoint
 from ...operators.envs.recipe import EnvRecipe
 from ...operators.envs.seeds import MAX_EPISODES
@@ -64,6 +65,8 @@ def collect(options: CollectOptions) -> CollectReport:
             _require_access(runtime, options, recipe, store)
         if backlog.size and options.dry_run:
             _foresee(run, progress)
+            if index and options.overwrite:
+                progress["warnings"] += _foresee_losses(index, recipe.name)
         elif backlog.size:
             chain = Chain(store, create=True)
             publisher = CollectPublisher(
@@ -192,6 +195,13 @@ def _foresee(run: CollectRun, progress: CollectProgress) -> None:
         progress["warnings"] = list(trial.warnings.values())
 
 
+def _foresee_losses(index: Index, name: str) -> list[str]:
+    dataset = index.dataset_named(name)
+    if dataset is None:
+        return []
+    return loss_warnings(curation_of(index, dataset.id), dry_run=True)
+
+
 def _play(run: CollectRun, publisher: CollectPublisher, progress: CollectProgress) -> RollmillError | None:
     """Play and commit, bring `progress` up to date, and return the error that ended the run early."""
     error = None
@@ -199,17 +209,18 @@ def _play(run: CollectRun, publisher: CollectPublisher, progress: CollectProgres
         run.play(publisher)
     except RollmillError as failure:
         error = failure
+    is_given_up = publisher.give_up_overwrite()
     counts = publisher.outcomes
     progress["collected"] = counts[ADDED]
     progress["filtered"] = counts[FILTERED]
     progress["failed"] = counts[FAILED]
     progress["already_there"] += counts.total() - counts[ADDED] - counts[FILTERED] - counts[FAILED]
     progress["remaining"] -= counts.total()
-    progress["status"] = status_of(skipped=counts[FAILED], remaining=progress["remaining"])
+    progress["status"] = status_of(skipped=counts[FAILED] or is_given_up, remaining=progress["remaining"])
     if error:
         with contextlib.suppress(RollmillError):  # The first error is the one to report.
             publisher.end("failed")
     else:
         publisher.end(progress["status"])
-    progress["warnings"] = list(publisher.warnings.values())
+    progress["warnings"] = [*publisher.warnings.values(), *loss_warnings(publisher.lost, dry_run=False)]
     return error

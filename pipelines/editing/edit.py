@@ -40,9 +40,10 @@ def edit(url: Place, *, dry_run: bool = False, storage_options: StorageOptions |
 
 
 class Edit:
-    """Each change sees those before it, and none of what others commit meanwhile.
+    """Changes to a corpus, gathered for one commit.
 
-    The commit keeps others' appends and compactions. It fails if they changed an episode that this edit touches.
+    Each change sees those before it, and none of what others commit meanwhile. The commit keeps others' appends and
+    compactions. It fails if they changed an episode that this edit touches.
     """
 
     def __init__(self, chain: Chain, dry_run: bool) -> None:
@@ -76,7 +77,8 @@ class Edit:
         labels = {n: v for n, v in (("instruction", instruction), ("success", success)) if v is not _KEEP}
         if not labels and not metadata:
             raise UsageError("Expected an instruction, a success label or metadata to set; found none.")
-        if (text := labels.get("instruction")) is not None and not (isinstance(text, str) and is_storable_text(text)):
+        text = labels.get("instruction")
+        if text is not None and not (isinstance(text, str) and is_storable_text(text)):
             raise UsageError(f"An instruction must be text; found {text!r:.80}.")
         if labels.get("success") not in (None, True, False):
             raise UsageError(f"Success must be True, False or None; found {success!r:.80}.")
@@ -84,7 +86,9 @@ class Edit:
             raise UsageError(f"Metadata must be a dict; found {metadata!r:.80}.")
         if labels.get("success") is not None:
             labels["success"] = bool(success)
-        rows, plain, revision = self._rows(ids, where), to_plain(metadata or {}), self._draft.time
+        rows = self._rows(ids, where)
+        plain = to_plain(metadata or {})
+        revision = self._draft.time
         self._apply("relabel", lambda draft: edits.relabel(draft, rows, labels, plain, revision))
         return len(rows)
 
@@ -94,7 +98,8 @@ class Edit:
         check_dataset_name(new_name)
 
         def rename(draft: Draft) -> None:
-            if (other := draft.dataset_named(new_name)) and other.id != entry.id:
+            other = draft.dataset_named(new_name)
+            if other and other.id != entry.id:
                 raise ConflictError(f"{draft.store.root} already has a dataset {new_name!r}. Choose another name.")
             draft.put_datasets([replace(draft.still_there(entry), name=new_name)])
             draft.details["renamed"] = f"{name} to {new_name}"
@@ -135,7 +140,9 @@ class Edit:
         self, *, episodes: int | None = None, steps: int | None = None, bytes: int | str | None = None
     ) -> None:
         """Make every commit, by any writer, drop the oldest episodes beyond these limits. With none, lift them."""
-        limits = {"episodes": episodes, "steps": steps, "bytes": None if bytes is None else parse_size(bytes)}
+        limits = {"episodes": episodes, "steps": steps}
+        if bytes is not None:
+            limits["bytes"] = parse_size(bytes)
         capacity = {name: operator.index(limit) for name, limit in limits.items() if limit is not None}
         if any(limit < 1 for limit in capacity.values()):
             raise UsageError(f"Expected a capacity above zero, found {capacity}. To empty a corpus, clear it.")
@@ -173,7 +180,8 @@ class Edit:
         """Replace the votes or priors of the pair with this `id` in `corpus.pairs.table`."""
         columns = edits.judgement(votes, priors)
         self._apply_new_pairs()
-        if (pair := self._draft.table(PAIRS).get(operator.index(id))) is None:
+        pair = self._draft.table(PAIRS).get(operator.index(id))
+        if pair is None:
             raise NotFoundError(f"{self._chain.store.root} has no pair {id}. `corpus.pairs.table` lists their ids.")
         self._apply("vote", lambda draft: edits.update_pair(draft, pair, columns))
 
@@ -191,7 +199,8 @@ class Edit:
         operations = {operation for operation, _ in self._changes}
         operation = operations.pop() if len(operations) == 1 else "edit"
         if self._dry_run:
-            evict(draft := self._draft)
+            draft = self._draft
+            evict(draft)
             self._discard()
             refuse_shared(draft)
         else:
@@ -229,12 +238,7 @@ class Edit:
         everything = Selection.all(self._draft)
         if ids is None:
             return everything.where(where).rows()
-        listed = ids.to_pylist() if isinstance(ids, pa.Array | pa.ChunkedArray) else ids
-        wanted: list[Any] = list(
-            dict.fromkeys(listed if isinstance(listed, Iterable) and not isinstance(ids, str) else [ids])
-        )
-        if others := [id for id in wanted if not isinstance(id, str)]:
-            raise UsageError(f"Expected episode ids such as 'dataset/key'; found {others[0]!r:.80}.")
+        wanted = _distinct_ids(ids)
         if len(wanted) != 1:
             return everything.take(everything.places_of(wanted)).rows()
         episode = everything.find(wanted[0])  # This reads one part of the index rather than all.
@@ -256,3 +260,17 @@ class Edit:
     def _check_open(self) -> None:
         if not self._is_open:
             raise UsageError("This edit has ended. Start another with rollmill.edit.")
+
+
+def _distinct_ids(ids: Ids) -> list[str]:
+    given: Iterable[Any] = [ids]
+    if isinstance(ids, pa.Array | pa.ChunkedArray):
+        given = ids.to_pylist()
+    elif isinstance(ids, Iterable) and not isinstance(ids, str):
+        given = ids
+    distinct = {}
+    for id in given:
+        if not isinstance(id, str):
+            raise UsageError(f"Expected episode ids such as 'dataset/key'; found {id!r:.80}.")
+        distinct[id] = id
+    return list(distinct)

@@ -32,18 +32,19 @@ def verify(options: VerifyOptions) -> VerifyReport:
     """
     if not options.against_sources and (options.transform or options.source_options or options.min_psnr != MIN_PSNR):
         raise UsageError("--transform, --source-option and --min-psnr need --against-sources.")
-    chain = Chain(history.store_for_writing(options.url, options.storage_options)) if options.repair else None
+    chain = None
+    if options.repair:
+        chain = Chain(history.store_for_writing(options.url, options.storage_options))
     index = Selection.open(options.url, options=options.storage_options).index
     problems = _check_index(index)
-    sources = (
-        SourceCheck(index, options.transform, options.source_options, options.min_psnr)
-        if options.against_sources and not problems
-        else None
-    )
+    sources = None
     outdated = {}
+    total = 0
     if not problems:
+        if options.against_sources:
+            sources = SourceCheck(index, options.transform, options.source_options, options.min_psnr)
         outdated = dict(count_outdated(index))
-    total = 0 if problems else index.count(SHARDS)
+        total = index.count(SHARDS)
     checked = {"shards": 0, "episodes": 0, "bytes": 0}
     damage: list[Problem] = []  # What `repair` can mend.
 
@@ -61,11 +62,14 @@ def verify(options: VerifyOptions) -> VerifyReport:
         work = partial(check_shard, index.store)
         runtime.run(work, claims(index, problems), receive, total=total, unit="shards", seconds=seconds)
         problems += _check_history(index)
-        compared = sources.run(runtime, problems) if sources and not problems else None
+        compared = None
+        if sources and not problems:
+            compared = sources.run(runtime, problems)
         unfinished = checked["shards"] < total or (compared and compared["remaining"])
-        repaired = drop_shards(chain, {str(problem.shard) for problem in damage}) if chain and damage else None
+        repaired = None
         unmended = len(problems)
-        if repaired:
+        if chain and damage:
+            repaired = drop_shards(chain, {str(problem.shard) for problem in damage})
             unmended -= len(damage)
         status = status_of(faults=unmended, remaining=unfinished)
         extras: VerifyExtras = {}
@@ -93,7 +97,8 @@ def verify(options: VerifyOptions) -> VerifyReport:
 
 def _check_index(index: Index) -> list[Problem]:
     for page in (entry.file for entries in index.snapshot.tables.values() for entry in entries if is_page(entry)):
-        if message := file_problem(index.store, page):
+        message = file_problem(index.store, page)
+        if message:
             return [Problem(page.path, message)]
     files = [part.file for kind in TABLES for part in index.table(kind).parts]
     if not any(file_problem(index.store, part.file) for part in index.table(DATASETS).parts):

@@ -15,6 +15,7 @@ from ...operators.corpus.index.index import Index
 from ...operators.corpus.index.schemas import LIVE, UNSETTLED
 from ...operators.corpus.reading.episode import Episode, episode_data
 from ...operators.corpus.shards.layout import Layout
+from ...operators.corpus.writing.replacement import is_outdated
 from ...operators.errors import SourceError, UsageError
 from ...operators.options import StorageOptions, UserCode, listed
 from ...operators.sources.blame import blame, is_source_fault, locate
@@ -25,7 +26,7 @@ from ...operators.storage import Location
 from ...operators.transforms import Dropped, Transforms
 from ...operators.user_code.loading import name_of
 from ..convert.piece import BYTES_PER_SECOND, cost, runs, task_size_for
-from ..convert.recipe import ConvertRecipe
+from ..convert.recipe import ConvertRecipe, comparable
 from ..reports.checking import ComparedCounts, ComparedDataset, ComparedSources
 from ..runtime import Runtime, should_stop
 from .shards import Problem
@@ -59,6 +60,8 @@ class _SourceTally:
 
 @dataclass(frozen=True)
 class SourceCheck:
+    """`verify --against-sources`, for every dataset that was converted."""
+
     index: Index
     transform: UserCode | Sequence[UserCode] | None
     source_options: StorageOptions | None = field(repr=False)
@@ -131,7 +134,8 @@ class SourceCheck:
         given: list[UserCode] = listed(self.transform)
         named = {name_of(code): code for code in given}
         needed = settings.get("transform", [])
-        if missing := [name for name in needed if name not in named]:
+        missing = [name for name in needed if name not in named]
+        if missing:
             raise UsageError(
                 f"Dataset {dataset.name!r} was converted through the transform {missing[0]!r}, and code is never run "
                 "because a corpus names it. If you trust it, give it again with --transform."
@@ -144,20 +148,31 @@ class SourceCheck:
         return Transforms.from_settings(settings, chosen)
 
     def _plan(self, dataset: DatasetEntry, tally: _SourceTally) -> _ComparePiece:
-        settings = dataset.record(self.index.store).settings
+        record = dataset.record(self.index.store)
         location, member = self._find(dataset.source or "")
-        found = FoundDataset(location, settings["format"], dataset.name, member)
-        options = settings.get("format_options", {})
-        recipe = ConvertRecipe(found, dataset.name, options, Layout(), None, None, self._transforms(dataset))
+        found = FoundDataset(location, record.settings["format"], dataset.name, member)
+        recipe = ConvertRecipe(
+            found,
+            dataset.name,
+            record.settings.get("format_options", {}),
+            Layout(),
+            where=None,
+            limit=None,
+            transforms=self._transforms(dataset),
+            stored_metadata=record.metadata,
+        )
         with recipe.open() as source:
             entries = {entry.key: entry for entry in source.plan().entries}
         wanted, unknown = set(), len(entries)
         for rows in self.index.ledger(dataset.id):
             for row in rows.select(["key", "state", "edited", "source_version"]).to_pylist():
                 key = row["key"]
-                unknown -= key in entries and row["state"] not in UNSETTLED
+                if row["state"] in UNSETTLED:
+                    continue
+                if key in entries:
+                    unknown -= 1
                 if row["state"] != LIVE:
-                    tally.counts["left_out"] += row["state"] not in UNSETTLED
+                    tally.counts["left_out"] += 1
                 elif row["edited"] or not row["source_version"]:
                     tally.edited.append(key)
                 elif key in entries:
@@ -171,7 +186,8 @@ class SourceCheck:
         """A `#` may be part of the path, or come before a member's name."""
         splits = [(identity[:at], identity[at + 1 :]) for at, character in enumerate(identity) if character == "#"]
         for path, member in [(identity, None), *reversed(splits)]:
-            if (location := Location.parse(path, self.source_options)).exists() or names_a_snapshot(location):
+            location = Location.parse(path, self.source_options)
+            if location.exists() or names_a_snapshot(location):
                 return location, member
         raise SourceError("the source is no longer there. Restore it, or verify without --against-sources.")
 
@@ -199,7 +215,8 @@ def _compare(index: Index, min_psnr: float, piece: _ComparePiece) -> _SourceTall
                 break
             stored = Episode(index, rows[entry.key])
             try:
-                differences, psnr = compare_with_original(recipe.read(source, entry), episode_data(stored), min_psnr)
+                original = comparable(recipe.read(source, entry), source, rows[entry.key])
+                differences, psnr = compare_with_original(original, episode_data(stored), min_psnr)
                 tally.note_psnr(psnr)
             except (Dropped, NoSteps) as reason:
                 differences = [f"it would now be left out ({reason})"]
@@ -209,9 +226,10 @@ def _compare(index: Index, min_psnr: float, piece: _ComparePiece) -> _SourceTall
                 differences = [str(blame(recipe.found.location, error, entry.key))]
             tally.counts["compared"] += 1
             if differences:
-                is_stale = rows[entry.key]["source_version"] != entry.version
-                tally.fault(
-                    f"The source and episode {stored.id!r} differ: {'; '.join(differences).rstrip('.')}."
-                    + " The source has changed since it was converted: convert it again." * is_stale
-                )
+                message = f"The source and episode {stored.id!r} differ: {'; '.join(differences).rstrip('.')}."
+                if is_outdated(rows[entry.key]):
+                    message += " An overwrite has yet to replace it: run that `convert` again."
+                elif rows[entry.key]["source_version"] != entry.version:
+                    message += " The source has changed since it was converted: convert it again."
+                tally.fault(message)
     return tally

@@ -63,7 +63,8 @@ def assign(index: Index, steps: StepIndex, columns: Mapping[str, Any]) -> Episod
                 column = as_column(old.columns[name])
                 new.columns[name] = _patched(column, rows, _fitted(name, values, column.type, numbers.shape, positions))
             for name, summary in _SUMMARIES.items():  # A label stays unless the steps now say otherwise.
-                if (value := summary(new)) != summary(old):
+                value = summary(new)
+                if value != summary(old):
                     row[name] = value
             yield new, row, metadata
 
@@ -80,12 +81,18 @@ def _fitted(name: str, values: Array, type: ColumnType, shape: tuple[int, ...], 
         raise EpisodeError(
             f"Expected values for {name!r} that broadcast to {(*shape, *type.shape)}; found shape {values.shape}."
         ) from None
-    rows = spread[np.unravel_index(positions, shape)] if shape else spread[None]
+    rows = spread[None]
+    if shape:
+        rows = spread[np.unravel_index(positions, shape)]
     kind, wanted = rows.dtype.kind, type.numpy_dtype.kind
     if kind in "biuf" and wanted in "biufc":
         with np.errstate(all="ignore"):
             cast = rows.astype(type.numpy_dtype)
-        if (np.isfinite(cast) == np.isfinite(rows)).all() if wanted in "fc" else (cast == rows).all():
+        if wanted in "fc":
+            fits = np.isfinite(cast) == np.isfinite(rows)
+        else:
+            fits = cast == rows
+        if fits.all():
             return cast
     elif kind == wanted or (kind, wanted) == ("S", "O"):
         return rows.astype(type.numpy_dtype)
@@ -93,11 +100,14 @@ def _fitted(name: str, values: Array, type: ColumnType, shape: tuple[int, ...], 
 
 
 def _patched(column: Column, rows: Array, values: Array) -> Column:
-    """It is not encoded, so pictures are stored without loss, and read back as they were assigned."""
+    """The column with these values in these rows. It is not encoded, so pictures read back as they were assigned."""
 
     def read(start: int, stop: int) -> Values:
         block: Any = column.read(start, stop)
-        block = block.astype(np.result_type(block, values) if column.type.dtype == TEXT else block.dtype)
+        dtype = block.dtype
+        if column.type.dtype == TEXT:
+            dtype = np.result_type(block, values)  # Wide enough for the new text.
+        block = block.astype(dtype)
         inside = (start <= rows) & (rows < stop)
         block[rows[inside] - start] = values[inside]
         patched: Array = block
@@ -114,8 +124,11 @@ def cut(index: Index, start: int | None, stop: int | None) -> EpisodeRewrite:
     seen = selection.take(np.array([place for place, _, _ in spans], int)).rows()
 
     def episodes() -> Iterator[tuple[EpisodeData, dict[str, Any], str | None]]:
-        for number in sorted({0, len(spans) - 1}) if spans else ():
-            (row,), (_, low, high) = seen.slice(number, 1).to_pylist(), spans[number]
+        if not spans:
+            return
+        for number in sorted({0, len(spans) - 1}):  # Nothing is left of those between.
+            (row,) = seen.slice(number, 1).to_pylist()
+            _, low, high = spans[number]
             for first, end in ((0, low), (high, row["num_steps"])):
                 if first < end:
                     whole, metadata = stored_data(index, row)
@@ -144,7 +157,8 @@ def _remainder(whole: EpisodeData, row: dict[str, Any], start: int, stop: int) -
 def _write(
     index: Index, seen: pa.Table, episodes: Iterable[tuple[EpisodeData, dict[str, Any], str | None]]
 ) -> EpisodeRewrite:
-    layout, writers = Layout.of(index.snapshot), dict[int, BatchWriter]()
+    layout = Layout.of(index.snapshot)
+    writers: dict[int, BatchWriter] = {}
     try:
         for episode, row, metadata in episodes:
             if row["dataset"] not in writers:
@@ -168,7 +182,8 @@ def apply_assigned(draft: Draft, rewrite: EpisodeRewrite, revision: int) -> None
 
 def apply_cut(draft: Draft, rewrite: EpisodeRewrite, revision: int) -> None:
     old = unchanged(draft, rewrite.seen)
-    if len(taken := draft.rows_like(rewrite.rows)):
+    taken = draft.rows_like(rewrite.rows)
+    if len(taken):
         raise ConflictError(
             f"A piece of a cut episode would get the key {taken['key'][0].as_py()!r}, which {draft.store.root} "
             "already has. Nothing was changed. Cut at another step."

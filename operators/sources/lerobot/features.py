@@ -11,8 +11,8 @@ import pyarrow as pa
 from ...codecs.chunk import Bytes
 from ...codecs.pictures import picture_column
 from ...codecs.video import DepthScale, VideoColumn, VideoFile
-from ...containers.parquet.arrow import binary_rows, is_list
 from ...containers.documents import lookup
+from ...containers.parquet.arrow import binary_rows, is_list
 from ...containers.parquet.rows import ParquetRows
 from ...errors import SourceError
 from ...model.columns import Array, Column, ColumnLike
