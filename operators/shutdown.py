@@ -44,5 +44,5 @@ def _close_early() -> None:
 
 
 atexit.register(_close_all)
-if register_early := getattr(threading, "_register_atexit", None):
-    register_early(_close_early)
+if hasattr(threading, "_register_atexit"):
+    threading._register_atexit(_close_early)

@@ -19,10 +19,11 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\
 def parse_size(size: int | str) -> int:
     """Bytes in `4096`, `256MB` (powers of 1000) or `2MiB` (powers of 1024)."""
     match = _QUANTITY.fullmatch(str(size).lower())
-    scale = _BYTES.get(match[2].removesuffix("b")) if match else None
-    if not match or not scale or float(match[1]) * scale < 1:
-        raise UsageError(f"Expected a size above zero such as 256MB or 2MiB, found {size!r}.")
-    return int(float(match[1]) * scale)
+    if match:
+        number = float(match[1]) * _BYTES.get(match[2].removesuffix("b"), 0)
+        if number >= 1:
+            return int(number)
+    raise UsageError(f"Expected a size above zero such as 256MB or 2MiB, found {size!r}.")
 
 
 def parse_duration(duration: float | str) -> float:
@@ -37,22 +38,28 @@ def parse_duration(duration: float | str) -> float:
 
 
 def format_size(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 999.5:
-            return f"{size:.0f} B" if unit == "B" else f"{size:.3g} {unit}"
+    if size < 999.5:
+        return f"{size:.0f} B"
+    for unit in ("kB", "MB", "GB"):
         size /= 1000
-    return f"{size:,.1f} TB"
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+    return f"{size / 1000:,.1f} TB"
 
 
 def format_duration(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.1f} s"
     minutes, seconds = divmod(round(seconds), 60)
-    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    if minutes < 60:
+        return f"{minutes} min {seconds} s"
+    return f"{minutes // 60} h {minutes % 60} min"
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun}s"
 
 
 def printable(text: str) -> str:

@@ -53,7 +53,8 @@ class Grid:
                 decode(codec, data, bands[number])
                 continue
             band, cell = divmod(number, len(self.cells))
-            decode(codec, data, part := np.empty(self.chunk, self.dtype))
+            part = np.empty(self.chunk, self.dtype)
+            decode(codec, data, part)
             target = bands[band][self.cells[cell]]
             target[...] = part[tuple(map(slice, target.shape))]
         return bands.reshape(-1, *self.row_shape)
@@ -80,7 +81,9 @@ class EncodedColumn(Column):
 
     def chunks(self, start: int, stop: int) -> Sequence[Bytes]:
         """The chunks of every band that holds one of rows `start:stop`."""
-        return self.fetch(start // self.grid.band_rows, -(-stop // self.grid.band_rows)) if stop > start else []
+        if stop <= start:
+            return []
+        return self.fetch(start // self.grid.band_rows, -(-stop // self.grid.band_rows))
 
     def read(self, start: int, stop: int) -> Array:
         skip = start % self.grid.band_rows

@@ -15,6 +15,7 @@ from .chunk import Bytes
 from .encoded import jpeg_column
 
 _SIGNATURES = {b"\xff\xd8\xff": "jpeg", b"\x89PNG\r\n\x1a\n": "png", b"II*\0": "tiff", b"MM\0*": "tiff", b"BM": "bmp"}
+_DECODERS = {"jpeg": "jpeg8_decode", "png": "png_decode", "tiff": "tiff_decode", "bmp": "bmp_decode"}
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 4, 4: 2, 6: 4}  # By colour type. A palette may hold transparency.
 _TIFF_SIZE_TAGS = {256: "width", 257: "height", 258: "bits", 277: "channels", 32997: "depth"}
 
@@ -34,12 +35,16 @@ def picture_column(
     `bgr` says that red and blue are exchanged in the files.
     """
     (first,) = fetch(0, 1)
+
+    def type_of(dtype: np.dtype[np.generic], shape: tuple[int, ...]) -> ColumnType:
+        if channel_axis and len(shape) == 2:
+            shape = (*shape, 1)
+        return ColumnType.of(dtype, shape)
+
     if picture_kind(first) == "jpeg":
-        shape = _jpeg_shape(first)
-        type = ColumnType("uint8", (*shape, 1) if channel_axis and len(shape) == 2 else shape)
-        return jpeg_column(type, rows, fetch, bgr=bgr)
+        return jpeg_column(type_of(np.dtype(np.uint8), _jpeg_shape(first)), rows, fetch, bgr=bgr)
     sample = decode_picture(first)
-    type = ColumnType.of(sample.dtype, (*sample.shape, 1) if channel_axis and sample.ndim == 2 else sample.shape)
+    type = type_of(sample.dtype, sample.shape)
 
     def read(start: int, stop: int) -> Array:
         frames = np.empty((stop - start, *(type.shape or ())), type.numpy_dtype)
@@ -66,9 +71,10 @@ def decode_picture(file: Bytes, what: str = "Row 0") -> Array:
     if kind is None:
         raise EpisodeError(f"{what} is not a JPEG, PNG, TIFF or BMP file: it starts with {bytes(file[:8])!r}.")
     try:
-        if (size := _declared_bytes(kind, file)) > MAX_ROW_BYTES:
+        size = _declared_bytes(kind, file)
+        if size > MAX_ROW_BYTES:
             raise ValueError(f"it declares {format_size(size)} of pixels; the limit is {format_size(MAX_ROW_BYTES)}")
-        pixels: Array = getattr(imagecodecs, "jpeg8_decode" if kind == "jpeg" else f"{kind}_decode")(file)
+        pixels: Array = getattr(imagecodecs, _DECODERS[kind])(file)
     except (ValueError, RuntimeError, IndexError, KeyError, struct.error) as error:
         raise EpisodeError(f"{what} is not a readable {kind.upper()} file ({describe(error)}).") from error
     return pixels
@@ -81,7 +87,9 @@ def _jpeg_shape(file: Bytes) -> tuple[int, ...]:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(file, strict=False)
     except (ValueError, KeyError) as error:
         raise EpisodeError(f"Row 0 is not a whole JPEG file ({error}).") from error
-    return (height, width) if colours == "Gray" else (height, width, 3)
+    if colours == "Gray":
+        return height, width
+    return height, width, 3
 
 
 def _declared_bytes(kind: str, file: Bytes) -> int:
@@ -94,7 +102,11 @@ def _declared_bytes(kind: str, file: Bytes) -> int:
     if kind == "bmp":
         width, height = struct.unpack_from("<ii", file, 18)
         return int(abs(width * height) * 4)
-    order = "<" if file[0] == ord("I") else ">"
+    return _declared_tiff_bytes(file)
+
+
+def _declared_tiff_bytes(file: Bytes) -> int:
+    order = {b"II": "<", b"MM": ">"}[bytes(file[:2])]
     (directory,) = struct.unpack_from(order + "I", file, 4)
     (count,) = struct.unpack_from(order + "H", file, directory)
     sizes = {"bits": 8, "channels": 1, "depth": 1}

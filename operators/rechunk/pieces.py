@@ -54,15 +54,20 @@ class Recode:
 
     def pieces(self, stored: Mapping[str, int]) -> Iterator[ArrayPiece]:
         """Those that hold any of the old files in `stored`."""
+        if not stored:
+            return
         old = self.old
-        for number, box in enumerate(grid.tiles(grid.whole(old.shape), self.piece_shape) if stored else ()):
+        for number, box in enumerate(grid.tiles(grid.whole(old.shape), self.piece_shape)):
             keys = map(old.key, grid.places(box, old.file_shape))
-            if present := {key: stored[key] for key in keys if key in stored}:
+            present = {key: stored[key] for key in keys if key in stored}
+            if present:
                 yield ArrayPiece(self, self.marks / str(number), box, present)
 
 
 @dataclass(frozen=True, eq=False)
 class ArrayPiece:
+    """A box of an array to write in new chunks. `stored` has the old files that overlap it."""
+
     recode: Recode
     mark: Location
     box: Box
@@ -94,6 +99,8 @@ class ArrayPiece:
 
 
 class _BlockWriter:
+    """Encodes blocks of values as the files of the new array."""
+
     def __init__(self, recode: Recode, output: Output) -> None:
         self._array, self._output = recode.new, output
         self._where = recode.source / recode.old.path
@@ -106,7 +113,9 @@ class _BlockWriter:
         """Chunks that lie wholly outside the parts that are `present` stay absent."""
         array = self._array
         wanted = np.zeros(grid.counts(values.shape, array.chunks), bool)
-        for part in [tuple(slice(0, stop - start) for start, stop in block)] if present is None else present:
+        if present is None:
+            present = [tuple(slice(0, stop - start) for start, stop in block)]
+        for part in present:
             wanted[tuple(slice(s.start // n, -(-s.stop // n)) for s, n in zip(part, array.chunks, strict=True))] = True
         per_file = grid.counts(array.file_shape, array.chunks)
         for place, _, within in grid.overlaps(block, array.file_shape):
@@ -120,15 +129,7 @@ class _BlockWriter:
     def _write_file(self, key: str, chunks: list[Array | None]) -> None:
         try:
             data = coding.pack(self._array, [None if chunk is None else self._coder.encode(chunk) for chunk in chunks])
-            decoded = (
-                (c if c is None else self._coder.decode(c) for c in coding.unpack(self._array, data))
-                if self._check
-                else None
-            )
-            is_true = decoded is None or all(
-                a is b if a is None or b is None else coding.same_values(a, b)
-                for a, b in zip(chunks, decoded, strict=True)
-            )
+            is_true = not self._check or self._decodes_to(data, chunks)
         except MemoryError:
             raise
         except Exception as error:  # Each codec has its own kinds.
@@ -141,6 +142,16 @@ class _BlockWriter:
                 f"{self._where}: its filters would change values in the new chunk {key}. {_LEAVE}", file=self._where
             )
         self._output.put(key, data)
+
+    def _decodes_to(self, data: bytes, chunks: list[Array | None]) -> bool:
+        for chunk, encoded in zip(chunks, coding.unpack(self._array, data), strict=True):
+            if chunk is None or encoded is None:
+                is_same = chunk is None and encoded is None
+            else:
+                is_same = coding.same_values(chunk, self._coder.decode(encoded))
+            if not is_same:
+                return False
+        return True
 
 
 _LEAVE = "The array was not changed. Keep its grid with --chunks PATH=keep, or name only others with --array."
@@ -183,6 +194,7 @@ class CopyPiece:
 
 
 def copy_pieces(store: ZarrStore, files: Sizes, target: Location, marks: Location, check: bool) -> Iterator[CopyPiece]:
+    """A mark is named by its piece's number, so a stopped job resumes only if these fall as they did."""
     runs: list[Sizes] = []
     size = 0
     for key in sorted(files):

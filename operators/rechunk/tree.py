@@ -10,7 +10,7 @@ from typing import Any
 from ..containers.documents import MAX_JSON_BYTES, natural_order, parse_object
 from ..containers.zarr.array import Document
 from ..containers.zarr.store import ZarrStore
-from ..errors import SourceError, bad_source
+from ..errors import bad_source
 from .files import WORK, FilesByKey, list_store
 
 DOCUMENTS = (".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json")
@@ -29,8 +29,12 @@ def name_of_document(document: Mapping[str, Any]) -> str:
 
 def consolidated_entry(consolidated: Mapping[str, Any], path: str) -> Document | None:
     """The copy that a group's `.zmetadata` or `zarr.json` holds of an array below it."""
-    listed = consolidated if "zarr_consolidated_format" in consolidated else consolidated.get("consolidated_metadata")
-    entries = listed.get("metadata") if isinstance(listed, dict) else None
+    listed = consolidated.get("consolidated_metadata")
+    if "zarr_consolidated_format" in consolidated:
+        listed = consolidated
+    if not isinstance(listed, dict):
+        return None
+    entries = listed.get("metadata")
     if not isinstance(entries, dict):
         return None
     entry = entries.get(posixpath.join(path, ".zarray"), entries.get(path))
@@ -38,14 +42,16 @@ def consolidated_entry(consolidated: Mapping[str, Any], path: str) -> Document |
 
 
 class Tree:
+    """The documents of a store, its arrays, and the files that belong to each."""
+
     def __init__(self, store: ZarrStore) -> None:
         self.store = store
         if not any(map(store.has, ROOT_DOCUMENTS)):
-            is_corpus = store.info.is_folder and (store.location / "manifest").exists()
-            raise SourceError(
-                f"{store.location} is not a Zarr store: it has no {', '.join(ROOT_DOCUMENTS[:-1])} or zarr.json. "
-                + ("For a corpus, use `rollmill optimize`." if is_corpus else "Give the folder of a group or array.")
-            )
+            advice = "Give the folder of a group or array."
+            if store.info.is_folder and (store.location / "manifest").exists():
+                advice = "For a corpus, use `rollmill optimize`."
+            reason = f"is not a Zarr store: it has no {', '.join(ROOT_DOCUMENTS[:-1])} or zarr.json"
+            raise bad_source(store.location, reason, advice)
         self.documents: dict[str, bytes] = {}
         self.arrays: dict[str, Document] = {}
         self.unfinished: set[str] = set()  # Arrays with the work folder of an earlier job.
@@ -63,7 +69,7 @@ class Tree:
             while path and path not in self.files:
                 path = path.rpartition("/")[0]
             if path in self.files:
-                self.files[path][key[len(path) + bool(path) :]] = file
+                self.files[path][key.removeprefix(f"{path}/")] = file
             else:
                 self.others[key] = file
 
@@ -89,15 +95,28 @@ class Tree:
     def changed_documents(self, changes: Mapping[str, Document]) -> Iterator[tuple[str, bytes]]:
         """Every document, with these changes to arrays. What is deepest comes first, and the root's own last."""
         for key in sorted(self.documents, key=lambda key: (-key.count("/"), key in ROOT_DOCUMENTS)):
-            folder, name = posixpath.split(key)
-            document = self.parsed(key) if name in (".zarray", ".zmetadata", "zarr.json") else None
-            is_changed = False
-            if document is not None and folder in changes and name != ".zmetadata":
-                document, is_changed = document | changes[folder], True
-            elif document is not None and (name == ".zmetadata" or document.get("consolidated_metadata")):
-                for path, fields in changes.items():
-                    is_below = f"{path}/".startswith(f"{folder}/") or not folder
-                    if is_below and (entry := consolidated_entry(document, path[len(folder) :].lstrip("/"))):
-                        entry.update(fields)
-                        is_changed = True
-            yield key, to_bytes(document) if document and is_changed else self.documents[key]
+            yield key, self._changed_document(key, changes)
+
+    def _changed_document(self, key: str, changes: Mapping[str, Document]) -> bytes:
+        folder, name = posixpath.split(key)
+        if name not in (".zarray", ".zmetadata", "zarr.json"):
+            return self.documents[key]
+        document = self.parsed(key)
+        if folder in changes and name != ".zmetadata":
+            return to_bytes(document | changes[folder])
+        is_consolidated = name == ".zmetadata" or document.get("consolidated_metadata")
+        if is_consolidated and _change_entries(document, folder, changes):
+            return to_bytes(document)
+        return self.documents[key]
+
+
+def _change_entries(consolidated: Document, folder: str, changes: Mapping[str, Document]) -> bool:
+    """Apply the changes to the copies that the group in `folder` holds. Returns whether it has any of them."""
+    is_changed = False
+    for path, fields in changes.items():
+        if not folder or f"{path}/".startswith(f"{folder}/"):
+            entry = consolidated_entry(consolidated, path[len(folder) :].lstrip("/"))
+            if entry:
+                entry.update(fields)
+                is_changed = True
+    return is_changed

@@ -6,6 +6,8 @@ import difflib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from ..model.patterns import ALL
+
 
 class Dropped(Exception):
     """A transform left the episode out. It counts as filtered, with this reason."""
@@ -22,6 +24,8 @@ class ColumnChange:
 
 @dataclass
 class Changes:
+    """What the transforms did to the columns of one episode, or of several merged."""
+
     columns: dict[str, ColumnChange] = field(default_factory=dict)  # By the name that the importer gave.
     added: dict[str, str] = field(default_factory=dict)  # New columns, with what made them.
     matched: set[str] = field(default_factory=set)  # Options that met a column, such as `--drop info`.
@@ -33,13 +37,15 @@ class Changes:
 
     def note(self, name: str, how: str) -> None:
         """The column that is now called `name` has other values."""
-        if change := self._called(name):
+        change = self._called(name)
+        if change:
             change.notes.append(how)
             change.has_new_values = True
 
     def drop(self, name: str, why: str) -> None:
         self.added.pop(name, None)
-        if change := self._called(name):
+        change = self._called(name)
+        if change:
             change.name, change.notes = None, [why]
 
     def merge(self, other: Changes) -> None:
@@ -52,13 +58,21 @@ class Changes:
 
     def unmatched(self, options: Iterable[tuple[str, str]]) -> Iterator[str]:
         """A warning for each flag and pattern that changed nothing in any episode seen."""
-        for flag, pattern in options if self.columns else ():
+        if not self.columns:
+            return
+        for flag, pattern in options:
             if f"{flag} {pattern}" not in self.matched:
-                near = [] if pattern in self.columns else difflib.get_close_matches(pattern, self.columns, 1, 0.4)
-                subject = flag if pattern == "*" else f"The {flag} pattern {pattern!r}"
-                yield f"{subject} matches no column that it applies to." + "".join(
-                    f" Did you mean {n!r}?" for n in near
-                )
+                yield self._no_match(flag, pattern)
+
+    def _no_match(self, flag: str, pattern: str) -> str:
+        subject = f"The {flag} pattern {pattern!r}"
+        if pattern == ALL:
+            subject = flag
+        message = f"{subject} matches no column that it applies to."
+        near = difflib.get_close_matches(pattern, self.columns, n=1, cutoff=0.4)
+        if near and pattern not in self.columns:
+            message += f" Did you mean {near[0]!r}?"
+        return message
 
     def _called(self, name: str) -> ColumnChange | None:
         return next((change for change in self.columns.values() if change.name == name), None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, Self
+from typing import Self
 
 from ..model.columns import Column
 from ..model.schema import ColumnType, must_stay_exact
@@ -43,7 +43,7 @@ class ColumnTransform(ABC):
 
     @classmethod
     @abstractmethod
-    def parse(cls, value: Any) -> Self: ...
+    def parse(cls, value: object) -> Self: ...
 
     @abstractmethod
     def suits(self, subject: Subject, column: Column, chosen: Chosen) -> bool:

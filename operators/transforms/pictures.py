@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -22,8 +22,15 @@ _LENGTH = r"([1-9]\d{0,4})"
 _SIZE = rf"{_LENGTH}(?:[x×,]{_LENGTH})?"
 
 
-def _text(value: Any) -> str:
-    return ("x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)).strip().lower()
+def _text(value: object) -> str:
+    if isinstance(value, tuple | list):
+        value = "x".join(map(str, value))
+    return str(value).strip().lower()
+
+
+def _size_in(match: re.Match[str]) -> tuple[int, int]:
+    """The height and width that `_SIZE` found. One length is a square."""
+    return int(match[1]), int(match[2] or match[1])
 
 
 def _has_channels_first(type: ColumnType) -> bool:
@@ -34,7 +41,9 @@ def _has_channels_first(type: ColumnType) -> bool:
 def _dimensions(type: ColumnType) -> tuple[int, int, int]:
     """Height, width and channels."""
     first, second, third = (*(type.shape or ()), 1)[:3]
-    return (second, third, first) if _has_channels_first(type) else (first, second, third)
+    if _has_channels_first(type):
+        return second, third, first
+    return first, second, third
 
 
 def _map_frames(name: str, column: Column, size: tuple[int, int], function: Callable[[Array], Array]) -> Column:
@@ -51,6 +60,8 @@ def _map_frames(name: str, column: Column, size: tuple[int, int], function: Call
 
 
 class _PictureEdit(ColumnTransform):
+    """Applies to what looks like a picture, and to any numbers with two or three axes that are named."""
+
     def suits(self, subject: Subject, column: Column, chosen: Chosen) -> bool:
         shape = column.type.shape or ()
         could_be = holds_numbers(column.type) and len(shape) in (2, 3) and all(shape)
@@ -63,19 +74,25 @@ class Crop(_PictureEdit):
     corner: tuple[int, int] | None  # Top and left. None centres it.
 
     @classmethod
-    def parse(cls, value: Any) -> Self:
+    def parse(cls, value: object) -> Self:
         match = re.fullmatch(rf"{_SIZE}(?:\+(\d{{1,5}})\+(\d{{1,5}}))?", _text(value))
         if not match:
             raise UsageError(
                 f"Expected a crop as HEIGHTxWIDTH or HEIGHTxWIDTH+TOP+LEFT, such as 76x76; found {value!r}."
             )
-        return cls((int(match[1]), int(match[2] or match[1])), (int(match[3]), int(match[4])) if match[3] else None)
+        corner = None
+        if match[3]:
+            corner = int(match[3]), int(match[4])
+        return cls(_size_in(match), corner)
 
     def __str__(self) -> str:
-        return "{}x{}".format(*self.size) + ("+{}+{}".format(*self.corner) if self.corner else "")
+        if self.corner:
+            return "{}x{}+{}+{}".format(*self.size, *self.corner)
+        return "{}x{}".format(*self.size)
 
     def apply(self, subject: Subject, column: Column) -> tuple[Column, str]:
-        (old_height, old_width, _), (height, width) = _dimensions(column.type), self.size
+        old_height, old_width, _ = _dimensions(column.type)
+        height, width = self.size
         top, left = self.corner or ((old_height - height) // 2, (old_width - width) // 2)
         if min(top, left) < 0 or top + height > old_height or left + width > old_width:
             raise EpisodeError(
@@ -95,14 +112,16 @@ class Resize(_PictureEdit):
     nearest: bool
 
     @classmethod
-    def parse(cls, value: Any) -> Self:
+    def parse(cls, value: object) -> Self:
         match = re.fullmatch(rf"{_SIZE}(:nearest)?", _text(value))
         if not match:
             raise UsageError(f"Expected a size as HEIGHTxWIDTH[:nearest], such as 84x84; found {value!r}.")
-        return cls((int(match[1]), int(match[2] or match[1])), bool(match[3]))
+        return cls(_size_in(match), bool(match[3]))
 
     def __str__(self) -> str:
-        return "{}x{}".format(*self.size) + ":nearest" * self.nearest
+        if self.nearest:
+            return "{}x{}:nearest".format(*self.size)
+        return "{}x{}".format(*self.size)
 
     def apply(self, subject: Subject, column: Column) -> tuple[Column, str]:
         *size, channels = _dimensions(column.type)
@@ -110,10 +129,12 @@ class Resize(_PictureEdit):
             return column, ""
         # Wide integers are ids or depths, and so is a single channel of floats, whatever they are called.
         is_light = subject.type.dtype == "uint8" or (subject.type.numpy_dtype.kind == "f" and channels > 1)
-        blends = is_light and not self.nearest and not subject.must_stay_exact
-        method = resample.blend if blends else resample.nearest
-        resized = _map_frames(subject.name, column, self.size, lambda frames: method(frames, *self.size))
-        return resized, "resized to {}x{}".format(*self.size) + ("" if blends else " by nearest neighbour")
+        how = "resized to {}x{}".format(*self.size)
+        method = resample.blend
+        if self.nearest or subject.must_stay_exact or not is_light:
+            method = resample.nearest
+            how += " by nearest neighbour"
+        return _map_frames(subject.name, column, self.size, lambda frames: method(frames, *self.size)), how
 
 
 @dataclass(frozen=True)
@@ -121,7 +142,7 @@ class Flip(_PictureEdit):
     direction: str
 
     @classmethod
-    def parse(cls, value: Any) -> Self:
+    def parse(cls, value: object) -> Self:
         if _text(value) not in _FLIPS:
             raise UsageError(f"Expected to flip vertical, horizontal or both; found {value!r}.")
         return cls(_text(value))
@@ -143,11 +164,13 @@ _FLIPS = {
 
 @dataclass(frozen=True)
 class Channels(_PictureEdit):
+    """Exchanges red and blue, moves the channel axis, or both."""
+
     exchange: bool  # Red and blue.
     order: str | None  # Where the channels end up: `hwc` or `chw`.
 
     @classmethod
-    def parse(cls, value: Any) -> Self:
+    def parse(cls, value: object) -> Self:
         parts = set(_text(value).split(","))
         colours, orders = parts & {"bgr:rgb", "rgb:bgr"}, parts & {"chw:hwc", "hwc:chw"}
         if parts != colours | orders or len(colours) > 1 or len(orders) > 1:
@@ -155,11 +178,16 @@ class Channels(_PictureEdit):
                 f"Expected channels as bgr:rgb, rgb:bgr, chw:hwc or hwc:chw, or two such as chw:hwc,bgr:rgb; "
                 f"found {value!r}."
             )
-        return cls(bool(colours), orders.pop()[4:] if orders else None)
+        order = None
+        if orders:
+            order = orders.pop().partition(":")[2]
+        return cls(bool(colours), order)
 
     def __str__(self) -> str:
-        order = {"hwc": ["chw:hwc"], "chw": ["hwc:chw"], None: []}[self.order]
-        return ",".join(order + ["bgr:rgb"] * self.exchange)
+        parts = {"hwc": ["chw:hwc"], "chw": ["hwc:chw"], None: []}[self.order]
+        if self.exchange:
+            parts.append("bgr:rgb")
+        return ",".join(parts)
 
     def suits(self, subject: Subject, column: Column, chosen: Chosen) -> bool:
         if not super().suits(subject, column, chosen) or len(column.type.shape or ()) != 3:
@@ -170,20 +198,26 @@ class Channels(_PictureEdit):
         return _dimensions(column.type)[2] in (3, 4) and not subject.must_stay_exact
 
     def apply(self, subject: Subject, column: Column) -> tuple[Column, str]:
-        *size, channels = _dimensions(column.type)
+        height, width, channels = _dimensions(column.type)
         notes = []
         if self.exchange and self._has_colours(subject, column):
             notes.append("red and blue exchanged")
-            if isinstance(column, EncodedColumn) and column.codec.name == "jpeg":
-                column = EncodedColumn(
-                    column.type, len(column), replace(column.codec, bgr=not column.codec.bgr), column.fetch
-                )
-            else:
-                column = _map_frames(
-                    subject.name, column, (size[0], size[1]), lambda f: f[..., [2, 1, 0, 3][:channels]]
-                )
-        if self.order and _has_channels_first(column.type) != (self.order == "chw"):
-            notes.append(f"channels moved {'first' if self.order == 'chw' else 'last'}")
-            shape, move = ((channels, *size), (3, 1)) if self.order == "chw" else ((*size, channels), (1, 3))
-            column = map_rows(subject.name, column, replace(column.type, shape=shape), lambda r: np.moveaxis(r, *move))
+            column = _exchange_red_and_blue(subject.name, column)
+        if self.order == "chw" and not _has_channels_first(column.type):
+            notes.append("channels moved first")
+            type = replace(column.type, shape=(channels, height, width))
+            column = map_rows(subject.name, column, type, lambda rows: np.moveaxis(rows, 3, 1))
+        elif self.order == "hwc" and _has_channels_first(column.type):
+            notes.append("channels moved last")
+            type = replace(column.type, shape=(height, width, channels))
+            column = map_rows(subject.name, column, type, lambda rows: np.moveaxis(rows, 1, 3))
         return column, ", ".join(notes)
+
+
+def _exchange_red_and_blue(name: str, column: Column) -> Column:
+    """JPEG files stay as they are, and their decoder does it."""
+    if isinstance(column, EncodedColumn) and column.codec.name == "jpeg":
+        return EncodedColumn(column.type, len(column), replace(column.codec, bgr=not column.codec.bgr), column.fetch)
+    height, width, channels = _dimensions(column.type)
+    order = [2, 1, 0, 3][:channels]
+    return _map_frames(name, column, (height, width), lambda frames: frames[..., order])

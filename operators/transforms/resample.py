@@ -27,16 +27,17 @@ def blend(frames: Array, height: int, width: int) -> Array:
     for start in range(0, count, step):
         part = frames[start : start + step].reshape(-1, old_height, old_width * channels)
         part = _weigh(_weigh(part, *down, axis=1), *across, axis=2)
-        resized[start : start + step] = part if frames.dtype.kind == "f" else np.rint(part, out=part)
+        if frames.dtype.kind != "f":
+            np.rint(part, out=part)
+        resized[start : start + step] = part
     return resized.reshape(count, height, width, channels)
 
 
 def _weigh(values: Array, places: Array, weights: Array, axis: int) -> Array:
     weights = weights.astype(np.result_type(values.dtype, np.float32))
-    terms = (
-        values.take(place, axis) * (weight[:, np.newaxis] if axis == 1 else weight)
-        for place, weight in zip(places, weights, strict=True)
-    )
+    if axis == 1:
+        weights = weights[..., np.newaxis]
+    terms = (values.take(place, axis) * weight for place, weight in zip(places, weights, strict=True))
     total: Array = next(terms)
     for term in terms:
         total += term
@@ -47,7 +48,8 @@ def _weigh(values: Array, places: Array, weights: Array, axis: int) -> Array:
 def _taps(old: int, new: int, channels: int) -> tuple[Array, Array]:
     """The old places that each new one draws on, and their weights: both are shaped (taps, new × channels)."""
     # Both rules are the overlap of old pixels with a window around the new centre, at least one pixel wide.
-    centres, reach = (np.arange(new) + 0.5) * old / new, max(old / new, 1) / 2
+    centres = (np.arange(new) + 0.5) * old / new
+    reach = max(old / new, 1) / 2
     places = np.floor(centres - reach).astype(np.intp) + np.arange(int(np.ceil(2 * reach)) + 1)[:, np.newaxis]
     weights = np.minimum(places + 1, centres + reach) - np.maximum(places, centres - reach)
     unused = weights < 1e-9
@@ -55,6 +57,5 @@ def _taps(old: int, new: int, channels: int) -> tuple[Array, Array]:
     weights[unused] = 0
     used = ~unused.all(axis=1)
     places, weights = places[used], weights[used] / weights.sum(axis=0)
-    return (places[..., np.newaxis] * channels + np.arange(channels)).reshape(len(places), -1), weights.repeat(
-        channels, 1
-    )
+    places = places[..., np.newaxis] * channels + np.arange(channels)
+    return places.reshape(len(places), -1), weights.repeat(channels, 1)

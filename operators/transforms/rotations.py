@@ -19,6 +19,8 @@ _MATRIX_TOLERANCE = 0.02  # Loose enough for a matrix that was printed to three 
 
 @dataclass(frozen=True)
 class RotationForm:
+    """One way to write a rotation, as `width` numbers."""
+
     name: str
     width: int
     to_quaternion: Callable[[Array], Array]
@@ -42,18 +44,25 @@ def convert(values: ArrayLike, source: str, target: str, *, at: int | Sequence[i
     if old.name == "matrix" and array.shape[-2:] == (3, 3):
         array = array.reshape(*array.shape[:-2], 9)
     width = array.shape[-1]
+    if at is None:
+        starts = list(usual_places(width, source))
+    else:
+        starts = sorted(np.atleast_1d(at).tolist())
     parts, done = [], 0
-    for start in usual_places(width, source) if at is None else sorted(np.atleast_1d(at).tolist()):
+    for start in starts:
         if not done <= start <= width - old.width:
             raise UsageError(f"Rotations of {old.width} numbers at {at} overlap, or do not fit in rows of {width}.")
         rotation = new.from_quaternion(old.to_quaternion(array[..., start : start + old.width].astype(np.float64)))
         parts += [array[..., done:start], rotation]
         done = start + old.width
-    dtype = array.dtype.newbyteorder("=") if array.dtype.kind == "f" else np.float64
+    dtype: np.dtype[np.generic] = np.dtype(np.float64)
+    if array.dtype.kind == "f":
+        dtype = array.dtype.newbyteorder("=")
     return np.concatenate([*parts, array[..., done:]], axis=-1, dtype=dtype)
 
 
 def usual_places(width: int, form: str) -> tuple[int, ...]:
+    """Where the rotations start in a row of this width."""
     size = form_named(form).width
     arm = _POSITION + size + _GRIPPER
     layouts = {size: (0,), arm - _GRIPPER: (_POSITION,), arm: (_POSITION,), 2 * arm: (_POSITION, arm + _POSITION)}
@@ -67,7 +76,8 @@ def usual_places(width: int, form: str) -> tuple[int, ...]:
 
 def form_named(name: str) -> RotationForm:
     spelt = name.replace("_", "-")
-    if match := re.fullmatch(r"euler-(?!.*(.)\1)([xyz]{3}|[XYZ]{3})", spelt):
+    match = re.fullmatch(r"euler-(?!.*(.)\1)([xyz]{3}|[XYZ]{3})", spelt)  # No axis twice in a row.
+    if match:
         return RotationForm(spelt, 3, partial(_from_euler, match[2]), partial(_to_euler, match[2]))
     if spelt.lower() in _FORMS:
         return _FORMS[spelt.lower()]
@@ -160,8 +170,14 @@ def _to_euler(axes: str, quaternions: Array) -> Array:
     middle = 2 * np.arctan2(np.hypot(c, d), np.hypot(a, b))
     half_sum, half_difference = np.arctan2(b, a), np.arctan2(d, c)
     first, last = half_sum - half_difference, half_sum + half_difference
-    first, last = ((angle + np.pi) % (2 * np.pi) - np.pi for angle in (first, last if repeats else sign * last))
-    return np.stack([first, middle if repeats else middle - np.pi / 2, last], axis=-1)
+    if not repeats:
+        middle = middle - np.pi / 2
+        last = sign * last
+    return np.stack([_within_half_turn(first), middle, _within_half_turn(last)], axis=-1)
+
+
+def _within_half_turn(angles: Array) -> Array:
+    return (angles + np.pi) % (2 * np.pi) - np.pi
 
 
 def _from_quaternion(shift: int, quaternions: Array) -> Array:

@@ -52,7 +52,10 @@ def take_rows(column: ColumnLike, rows: Array) -> ColumnLike:
         for start, stop in equal_runs(wanted // _rows_per_block(source)):
             run = wanted[start:stop]
             block = read(int(run[0]), int(run[-1]) + 1)
-            yield block[run - run[0]] if isinstance(block, np.ndarray) else [block[row] for row in run - run[0]]
+            if isinstance(block, np.ndarray):
+                yield block[run - run[0]]
+            else:
+                yield [block[row] for row in run - run[0]]
 
     if isinstance(source, EncodedColumn) and source.grid.chunk == (1, *(source.type.shape or ())):
 

@@ -7,7 +7,6 @@ import numpy as np
 from ..errors import EpisodeError
 from ..model.columns import Array, ColumnLike, as_column, read_all, slice_rows
 from ..model.episode import EpisodeData
-from ..model.rows import has_final_row, rows_for
 from ..units import counted
 from .changes import Changes, Dropped
 from .edit import holds_numbers
@@ -31,9 +30,11 @@ def shift_actions(episode: EpisodeData, shift: int, changes: Changes) -> None:
             start, rows = lost, steps
         else:
             start, rows = max(-shift, 0), steps + 1
-        episode.columns[name] = kept = slice_rows(column, start, start + rows)
-        if gone := len(column) - len(kept):
-            changes.note(name, f"{'first' if start else 'last'} {counted(gone, 'row')} left out by the shift")
+        episode.columns[name] = slice_rows(column, start, start + rows)
+        gone = len(column) - len(episode.columns[name])
+        if gone:
+            end = "first" if start else "last"
+            changes.note(name, f"{end} {counted(gone, 'row')} left out by the shift")
     episode.num_steps = steps
 
 
@@ -44,13 +45,17 @@ def subsample(episode: EpisodeData, every: int, changes: Changes) -> None:
     for name, column in episode.columns.items():
         group = name.partition("/")[0]
         if group == "reward":
-            episode.columns[name], how = _combine(name, column, firsts, np.add), f"summed over each {every} steps"
-        elif group in _END_FLAGS or (name in _SUCCESS and not has_final_row(column, steps)):
-            episode.columns[name], how = _combine(name, column, firsts, np.maximum), f"any of each {every} steps"
+            episode.columns[name] = _combine(name, column, firsts, np.add)
+            changes.note(name, f"summed over each {every} steps")
+        elif group in _END_FLAGS or (name in _SUCCESS and len(column) == steps):
+            episode.columns[name] = _combine(name, column, firsts, np.maximum)
+            changes.note(name, f"any of each {every} steps")
         else:
-            kept = np.append(firsts, steps) if has_final_row(column, steps) else firsts
-            episode.columns[name], how = take_rows(column, rows_for(column, kept)), f"one row in {every}"
-        changes.note(name, how)
+            rows = firsts
+            if len(column) != steps:
+                rows = np.append(firsts, steps)  # The last observation.
+            episode.columns[name] = take_rows(column, rows)
+            changes.note(name, f"one row in {every}")
     episode.num_steps = len(firsts)
 
 
@@ -60,9 +65,10 @@ def _combine(name: str, column: ColumnLike, firsts: Array, operation: np.ufunc) 
         raise EpisodeError(f"{name!r} is {type}, which --subsample cannot combine over steps. Drop or rename it.")
     values = np.asanyarray(read_all(column))
     dtype = wide = type.numpy_dtype
-    if operation is np.add:
-        wide = np.dtype(np.float64 if dtype.kind == "f" else np.int64)
-        dtype = np.promote_types(dtype, np.float32) if dtype.kind == "f" else wide  # A narrow sum could overflow.
+    if operation is np.add and dtype.kind == "f":  # A narrow sum could overflow.
+        dtype, wide = np.promote_types(dtype, np.float32), np.dtype(np.float64)
+    elif operation is np.add:
+        dtype = wide = np.dtype(np.int64)
     combined: Array = operation.reduceat(np.ma.filled(values, 0), firsts, dtype=wide).astype(dtype)
     if np.ma.is_masked(values):
         return np.ma.masked_array(combined, np.logical_and.reduceat(np.ma.getmaskarray(values), firsts))

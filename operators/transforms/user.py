@@ -59,7 +59,7 @@ class EditableEpisode(MutableMapping[str, Any]):
 
     def __setitem__(self, name: str, values: Any) -> None:
         columns = flatten({name: values})
-        for old in self._under(name) if name in self else ():
+        for old in [column for column in self._columns if is_under(column, name)]:
             self._copies.pop(old, None)
             if old not in columns:
                 del self._columns[old]
@@ -81,19 +81,21 @@ class EditableEpisode(MutableMapping[str, Any]):
         def call(rows: Array) -> Array:
             return np.asarray(_call(self._transform, function, rows.copy()))
 
+        def type_of(rows: Array) -> ColumnType:
+            if column.type.shape is None:
+                return ColumnType.of(rows.dtype, None)
+            return ColumnType.of(rows.dtype, rows.shape[1:])
+
         def checked(rows: Array) -> Array:
             result = call(rows)
-            found = ColumnType.of(result.dtype, None if mapped.shape is None else result.shape[1:])
-            if result.shape[:1] != rows.shape[:1] or found != mapped:
+            if result.shape[:1] != rows.shape[:1] or type_of(result) != mapped:
                 raise UserCodeError(
                     f"{self._transform} mapped {len(rows)} rows to {result.dtype} of shape {result.shape}; "
                     f"expected as many rows, of {mapped}."
                 )
             return result
 
-        first = column.read(0, 1)
-        sample = call(np.asarray([first[0]] if isinstance(first, list) else first))
-        mapped = ColumnType.of(sample.dtype, None if column.type.shape is None else sample.shape[1:])
+        mapped = type_of(call(np.asarray(column.read(0, 1))))
         self[name] = map_rows(name, column, mapped, checked)
 
     def _under(self, name: str) -> list[str]:
@@ -102,11 +104,15 @@ class EditableEpisode(MutableMapping[str, Any]):
         return [column for column in self._columns if is_under(column, name)]
 
     def _current(self, name: str) -> ColumnLike:
-        return flatten({name: self._copies[name]})[name] if name in self._copies else self._columns[name]
+        if name in self._copies:
+            return flatten({name: self._copies[name]})[name]
+        return self._columns[name]
 
 
 @dataclass(frozen=True)
 class UserTransform:
+    """A function of an episode that the user gave. Whatever goes wrong in it is blamed on it."""
+
     code: UserCode
     folder: str  # The driver's, where a worker looks for the module.
 
@@ -128,7 +134,7 @@ class UserTransform:
 
     def _apply(self, episode: EpisodeData, changes: Changes) -> EpisodeData:
         editable = EditableEpisode(episode, str(self))
-        given = {name: getattr(editable, name) for name in ("success", "complete")}
+        derived = {name: getattr(editable, name) for name in ("success", "complete")}
         result = _call(str(self), self.load(), editable)
         if result is None:
             changes.warnings.append(f"The transform {self} returned None for some episodes, which count as filtered.")
@@ -138,23 +144,31 @@ class UserTransform:
                 f"The transform {self} returned a {type(result).__name__}; expected the episode, a dict of columns, "
                 "or None to leave the episode out."
             )
-        columns = {name: editable._current(name) for name in editable} if result is editable else flatten(result)
-        for name in episode.columns.keys() - columns.keys():
+        if result is editable:
+            columns = {name: editable._current(name) for name in editable}
+        else:
+            columns = flatten(result)
+        self._compare(episode.columns, columns, changes)
+        fields = {name: getattr(editable, name) for name in _FIELDS}
+        for name, value in derived.items():
+            if fields[name] == value:
+                del fields[name]  # It is derived again from the new columns.
+        steps = episode.num_steps
+        if any(name not in episode.columns or len(new) != len(episode.columns[name]) for name, new in columns.items()):
+            steps = count_steps(columns)
+        return replace(episode, columns=columns, num_steps=steps, **fields)
+
+    def _compare(self, old: Mapping[str, ColumnLike], new: dict[str, ColumnLike], changes: Changes) -> None:
+        """Note what differs. A column that does not is put back as it was, since it may be encoded."""
+        for name in old.keys() - new.keys():
             changes.drop(name, f"by {self}")
-        for name, column in columns.items():
-            if name not in episode.columns:
+        for name, column in new.items():
+            if name not in old:
                 changes.added[name] = str(self)
-            elif _is_unchanged(episode.columns[name], column):
-                columns[name] = episode.columns[name]  # Which may be encoded.
+            elif _is_unchanged(old[name], column):
+                new[name] = old[name]
             else:
                 changes.note(name, f"changed by {self}")
-        # What was only derived from the columns is derived again from the new ones.
-        fields = {f: getattr(editable, f) for f in _FIELDS if f not in given or getattr(editable, f) != given[f]}
-        is_same_length = all(
-            name in episode.columns and len(c) == len(episode.columns[name]) for name, c in columns.items()
-        )
-        steps = episode.num_steps if is_same_length else count_steps(columns)
-        return replace(episode, columns=columns, num_steps=steps, **fields)
 
 
 def _is_unchanged(old: ColumnLike, new: ColumnLike) -> bool:
@@ -171,5 +185,7 @@ def _call(name: str, function: Callable[..., Any], argument: Any) -> Any:
             raise  # It has its blame already, or comes from reading the source.
         frames = traceback.extract_tb(error.__traceback__)[1:]
         own = [frame for frame in frames if frame.filename == frames[0].filename]
-        place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
+        place = ""
+        if own:
+            place = f" at {own[-1].filename}, line {own[-1].lineno}"
         raise UserCodeError(f"The transform {name} raised {describe(error)}{place}.") from error
