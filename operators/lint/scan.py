@@ -16,7 +16,8 @@ from ..corpus.index.index import Index
 from ..corpus.reading.episode import Episode, episode_data
 from ..errors import EpisodeError
 from ..model.columns import Array, Column, Values, as_column, join
-from ..model.schema import ColumnType, is_depth, must_stay_exact
+from ..model.roles import DEPTH, MASK, Roles
+from ..model.schema import ColumnType
 from ..model.spaces import AnySpace, space_from_plain
 from . import cameras, values
 from .finding import Finding, at_steps, spans_of
@@ -40,6 +41,7 @@ class Expectations:
 
     bounds: Mapping[str, tuple[Array, Array]]  # Of each action column, flat.
     flags_mark_success: bool
+    roles: Roles
 
     @classmethod
     def of(cls, index: Index, dataset: str, rules: frozenset[str]) -> Expectations:
@@ -49,7 +51,7 @@ class Expectations:
             bounds = dict(_bounds("action", space_from_plain(record.metadata["action_space"])))
         # In robomimic data `dones` is set on every step where the task is solved.
         is_robomimic = record.settings.get("format") == "robomimic" or "env_args" in record.metadata
-        return cls(bounds, is_robomimic)
+        return cls(bounds, is_robomimic, Roles.in_metadata(record.metadata))
 
 
 def _bounds(name: str, space: AnySpace) -> Iterator[tuple[str, tuple[Array, Array]]]:
@@ -138,6 +140,7 @@ class _ColumnScanner:
 
     def __init__(self, name: str, column: Column, expected: Expectations) -> None:
         self.name, self.column, self._expected = name, column, expected
+        self._role = expected.roles.of(name, column.type) if column.type.is_frame else None
         self._root = name.partition("/")[0]
         self.is_content = self._root in ("observation", "action")
         self.is_number = column.type.numpy_dtype.kind in "biuf"
@@ -195,11 +198,11 @@ class _ColumnScanner:
     def _signals(self, block: Array, both: Array, is_last: bool) -> Iterator[tuple[str, Array]]:
         name, type = self.name, self.column.type
         is_float = block.dtype.kind == "f"
-        holds_depth = type.is_frame and is_depth(name)
+        holds_depth = self._role == DEPTH
         if is_float and not holds_depth:  # A depth camera marks what it cannot see that way.
             yield "non-finite", values.non_finite(block)
         if type.is_frame:
-            is_photo = not must_stay_exact(name) and (len(type.shape or ()) == 3 or type.dtype == "uint8")
+            is_photo = self._role not in (DEPTH, MASK) and (len(type.shape or ()) == 3 or type.dtype == "uint8")
             if (is_photo or holds_depth) and not np.ma.is_masked(both):
                 yield "black-camera", cameras.black(block)
                 if self._video_novelty:

@@ -63,19 +63,17 @@ class Roles:
 
     def renamed(self, new_names: Mapping[str, str]) -> Roles:
         """The same statements, for after some columns or groups have been renamed."""
-        stated, moved = {}, {}
-        for old, new in new_names.items():
-            role = rule_for(old, self.stated)
-            if role:
-                moved[new] = role
+        stated = {}
         for pattern, role in self.stated.items():
-            old = max((old for old in new_names if is_under(pattern, old)), key=len, default="")
-            if old:
-                moved[new_names[old] + pattern[len(old) :]] = role
-            else:
+            prefix = max((old for old in new_names if is_under(pattern, old)), key=len, default=None)
+            if prefix is None:
                 stated[pattern] = role
-        # What was stated under a new name stands.
-        return Roles(stated | {pattern: role for pattern, role in moved.items() if pattern not in stated})
+            else:
+                stated[new_names[prefix] + pattern[len(prefix) :]] = role
+            for old, new in new_names.items():  # What leaves a pattern takes its role along.
+                if old != pattern and matches(old, pattern) and new not in self.stated:
+                    stated[new] = rule_for(old, self.stated) or role
+        return Roles(stated)
 
     def unmatched(self, names: list[str]) -> Iterator[str]:
         """A warning for each pattern that names none of these columns."""

@@ -11,7 +11,7 @@ from ..corpus.reading.placements import Placements
 from ..errors import UsageError
 from ..model.columns import Array
 from ..model.patterns import rule_for
-from ..model.schema import ColumnType, must_stay_exact
+from ..model.schema import ColumnType
 from .normalizer import Normalizer, Scaling
 from .statistics import Statistics, numeric_types
 
@@ -81,7 +81,7 @@ def fit(
     if not len(placements):
         raise UsageError("Cannot fit a normalizer: the selection has no steps. Select other episodes.")
     types = numeric_types(placements, list(rules))
-    chosen = {name: _mode(name, type, rule_for(name, rules)) for name, type in types.items()}
+    chosen = {name: _mode(placements, name, type, rule_for(name, rules)) for name, type in types.items()}
     found = statistics({name: type for name, type in types.items() if chosen[name] in _FITTED}, (_LOW, _HIGH))
 
     def scaling(name: str, mode: str) -> Scaling:
@@ -111,7 +111,7 @@ def _check_mode(mode: str) -> None:
         raise UsageError(f"Unknown normalizer {mode!r}. Expected one of {', '.join(known)}.")
 
 
-def _mode(name: str, type: ColumnType, mode: str | None) -> str:
+def _mode(placements: Placements, name: str, type: ColumnType, mode: str | None) -> str:
     assert mode is not None
     shape = type.shape or ()
     if mode == "absolute_action" and (len(shape) != 1 or all(shape[0] % width for width in _ARM_WIDTHS)):
@@ -119,6 +119,6 @@ def _mode(name: str, type: ColumnType, mode: str | None) -> str:
             f"{name!r} is {type}, and absolute_action needs arms of 7, 8 or 10 values side by side, each with its "
             "position first. Use range."
         )
-    if mode == "range" and type.is_picture and type.dtype == "uint8" and not must_stay_exact(name):
+    if mode == "range" and placements.holds_brightness(name, type):
         return "image"  # The range of 8-bit pictures is known without reading them.
     return mode

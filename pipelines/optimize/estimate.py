@@ -20,7 +20,7 @@ from ...operators.model.columns import Column
 from ...operators.model.episode import EpisodeData
 from ...operators.storage import Location, ScratchFolder
 from ..reports.maintaining import ExpectedColumn, TriedStorage
-from .plan import OldShard, RewritePiece
+from .plan import OldShard, RewritePiece, dataset_layout
 from .rewrite import live_rows
 
 _SAMPLED_SHARDS, _SAMPLED_EPISODES, _SAMPLED_BYTES = 3, 12, 8 * 2**20
@@ -37,10 +37,15 @@ class _StorageChange:
 def estimate(index: Index, layout: Layout, pieces: list[RewritePiece]) -> list[ExpectedColumn]:
     """For each column whose storage would change: its size, read speed and PSNR before and after."""
     changes: dict[_StorageChange, list[OldShard]] = defaultdict(list)
-    for old in (old for piece in pieces for old in piece.shards):
-        for name in old.recoded:
-            changes[_StorageChange(name, old.shard.columns[name].storage, old.targets[name])].append(old)
-    return [_try_out(index, layout, change, shards) for change, shards in changes.items()]
+    layouts: dict[_StorageChange, Layout] = {}  # One that leads to each change.
+    for piece in pieces:
+        for old in piece.shards:
+            for name in old.recoded:
+                change = _StorageChange(name, old.shard.columns[name].storage, old.targets[name])
+                changes[change].append(old)
+                if change not in layouts:
+                    layouts[change] = dataset_layout(index, layout, piece.dataset)
+    return [_try_out(index, layouts[change], change, shards) for change, shards in changes.items()]
 
 
 def _try_out(index: Index, layout: Layout, change: _StorageChange, shards: list[OldShard]) -> ExpectedColumn:

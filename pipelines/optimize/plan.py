@@ -108,11 +108,18 @@ class RewritePlan:
 def plan(index: Index, layout: Layout, among: set[str] | None = None) -> RewritePlan:
     result = RewritePlan([], set(), set())
     candidates: dict[int, dict[str, OldShard]] = defaultdict(dict)
-    target = cache(lambda name, storage, gaps: layout.storage_for(name, _column_like(storage, gaps)))
+    layout_of = cache(lambda dataset: dataset_layout(index, layout, dataset))
+
+    @cache
+    def target(dataset: int, name: str, storage: ColumnStorage, gaps: bool) -> ColumnStorage:
+        return layout_of(dataset).storage_for(name, _column_like(storage, gaps))
+
     for row in index.shard_rows():
         if among is None or row["id"] in among:
             shard = Shard.from_row(row)
-            targets = {name: target(name, c.storage, "gaps" in c.details) for name, c in shard.columns.items()}
+            targets = {
+                name: target(row["dataset"], name, c.storage, "gaps" in c.details) for name, c in shard.columns.items()
+            }
             old = OldShard(shard, row["live"], targets, fullness(layout, *shard.fill, shard.episodes))
             result.shards.add(shard.id)
             result.columns.update(targets.items())
@@ -121,6 +128,13 @@ def plan(index: Index, layout: Layout, among: set[str] | None = None) -> Rewrite
     for dataset, shards in sorted(candidates.items()):
         result.pieces += _pack(dataset, _measured(index, dataset, shards))
     return result
+
+
+def dataset_layout(index: Index, layout: Layout, dataset: int) -> Layout:
+    """The layout with a dataset's roles. Only `images` heeds them, so without it no record is read."""
+    if not layout.images:
+        return layout
+    return layout.for_dataset(index.datasets[dataset].record(index.store).metadata)
 
 
 def _column_like(storage: ColumnStorage, gaps: bool) -> Column:

@@ -72,7 +72,8 @@ class Rewriter:
         store, shards = self.index.store, {old.shard.id: old for old in piece.shards}
         meter = QualityMeter(check=False)
         sources: dict[str, tuple[OldShard, int]] = {}
-        with BatchWriter(store, self.layout, self.index.datasets[piece.dataset].record(store).shapes) as writer:
+        record = self.index.datasets[piece.dataset].record(store)
+        with BatchWriter(store, self.layout.for_dataset(record.metadata), record.shapes) as writer:
             for row in live_rows(self.index, piece.shards).to_pylist():
                 if should_stop():
                     break

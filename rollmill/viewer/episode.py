@@ -12,13 +12,14 @@ import imagecodecs
 import numpy as np
 import simplejpeg
 
-from ..operators.corpus.reading.episode import Episode, episode_data
-from ..operators.display.colours import DEPTH, DEPTH_COLOURS, LABELS, Display
+from ..operators.corpus.reading.episode import Episode, episode_data, episode_roles
+from ..operators.display.colours import DEPTH_COLOURS, LABELS, Display
 from ..operators.display.video import cameras, frame_rate
 from ..operators.errors import NotFoundError
 from ..operators.lint.finding import choose_rules
 from ..operators.lint.scan import Expectations, scan_episode
 from ..operators.model.columns import Array, Column, as_column
+from ..operators.model.roles import DEPTH
 from ..operators.model.schema import TEXT
 from . import listing
 from .session import Query, View, ViewerSession
@@ -64,7 +65,7 @@ def _as_text(value: object) -> str:
 
 def _display(view: View, episode: Episode, name: str, column: Column) -> Display:
     key = ("display", view.index.snapshot.version, episode.id, name)
-    return view.index.store.cached(key, lambda: Display.of(name, column), lambda _: 200)
+    return view.index.store.cached(key, lambda: Display.of(name, column, episode_roles(episode)), lambda _: 200)
 
 
 def _camera(name: str, rows: int, display: Display) -> dict[str, Any]:

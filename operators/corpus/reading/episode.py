@@ -12,8 +12,9 @@ from ...display import video
 from ...errors import CorpusError, EpisodeError, NotFoundError, UsageError, reworded
 from ...model.columns import Column
 from ...model.episode import EpisodeData, nest
+from ...model.roles import Roles
 from ...model.schema import is_under
-from ...options import Place, StorageOptions, listed
+from ...options import Place, StorageOptions
 from ...storage import Location
 from ..index.index import Index
 from .locator import column_lengths, large_metadata, locate
@@ -42,7 +43,11 @@ class Episode:
     def _repr_html_(self) -> str:
         from ...display.notebook import episode_html
 
-        return episode_html(self.id, episode_data(self), self.total_reward)
+        return episode_html(self.id, episode_data(self), self.total_reward, episode_roles(self))
+
+    @property
+    def _dataset_metadata(self) -> dict[str, Any]:
+        return self._index.datasets[self._row["dataset"]].record(self._index.store).metadata
 
     @cached_property
     def _lengths(self) -> dict[str, int]:
@@ -96,10 +101,12 @@ class Episode:
         storage_options: StorageOptions | None = None,
     ) -> None:
         """Write an MP4 of these cameras, or of all, side by side and with depth in colour, at the dataset's rate."""
-        metadata = self._index.datasets[self._row["dataset"]].record(self._index.store).metadata
-        names = listed(cameras)
-        rate = video.frame_rate(metadata) if fps is None else fps
-        video.save_video(episode_data(self), Location.parse(path, storage_options), names, rate)
+        if isinstance(cameras, str):
+            cameras = [cameras]
+        if fps is None:
+            fps = video.frame_rate(self._dataset_metadata)
+        target = Location.parse(path, storage_options)
+        video.save_video(episode_data(self), target, list(cameras or ()), fps, episode_roles(self))
 
     def _column(self, name: str) -> Column:
         if name not in self._lengths:
@@ -110,6 +117,10 @@ class Episode:
             raise NotFoundError(f"Episode {self.id!r} has no column {name!r}. {hint}")
         reader, slot = locate(self._index, self._row, name)
         return reader.column(slot, name)
+
+
+def episode_roles(episode: Episode) -> Roles:
+    return Roles.in_metadata(episode._dataset_metadata)
 
 
 def episode_data(episode: Episode) -> EpisodeData:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from ...errors import NotFoundError, UsageError
 from ...model.columns import Array
 from ...model.patterns import matches
+from ...model.roles import Roles
 from ...model.rows import groups
 from ...model.schema import ColumnType, common_type
 from ...options import ColumnPatterns
@@ -179,6 +181,25 @@ class Placements:
                 f"{lines}Ask for other columns, or select episodes that agree, as with \"dataset = '…'\"."
             )
         return types
+
+    @cached_property
+    def roles(self) -> dict[str, Roles]:
+        """Those of each dataset that takes part, by its name."""
+        entries = [self.selection.index.datasets[id] for id in np.unique(self.dataset_of).tolist()]
+        records = self.for_shards(lambda entry: entry.record(self.store), entries)
+        return {entry.name: Roles.in_metadata(record.metadata) for entry, record in zip(entries, records, strict=True)}
+
+    def holds_brightness(self, name: str, type: ColumnType) -> bool:
+        """Whether a column is 8-bit pictures to be scaled, not depth or a mask. The datasets must agree."""
+        if not type.is_picture or type.dtype != "uint8":
+            return False
+        datasets = {roles.must_stay_exact(name, type): dataset for dataset, roles in self.roles.items()}
+        if len(datasets) > 1:
+            raise UsageError(
+                f"{name!r} is depth or a mask in dataset {datasets[True]!r}, but not in {datasets[False]!r}, so it "
+                "cannot be scaled one way. State the same role for both with roles=, or select one of them."
+            )
+        return True not in datasets
 
     def numeric(self) -> list[str]:
         """The columns that hold real numbers of a fixed shape, in whichever episodes have them."""
