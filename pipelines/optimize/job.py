@@ -15,7 +15,7 @@ from ...operators.corpus.shards.description import TABLE
 from ...operators.corpus.shards.layout import Layout
 from ...operators.errors import RollmillError, UsageError
 from ...operators.model.json_values import to_json
-from ...operators.model.patterns import matches, rule_for
+from ...operators.model.patterns import matches
 from ...operators.units import counted
 from ..options.maintaining import OptimizeOptions
 from ..reports.maintaining import CorpusSize, ExpectedLayout, OptimizeReport, PlannedRewrite, RewriteResults
@@ -180,5 +180,4 @@ def _warnings(layout: Layout, work: RewritePlan) -> Iterator[str]:
                     kind += " or pictures"
                 yield f"{flag} changes nothing for {pattern!r}: those columns are {kind}, not compressed arrays."
     for name, storage in columns:
-        if rule_for(name, layout.images):
-            yield from (note for note in layout.unmet_image_options({name: storage}) if "matches no" not in note)
+        yield from layout.unmet_image_codecs({name: storage})

@@ -174,6 +174,10 @@ class Layout:
         for pattern in _specific(self.images):
             if not any(matches(name, pattern) for name in columns):
                 yield f"The --images pattern {pattern!r} matches no column."
+        yield from self.unmet_image_codecs(columns)
+
+    def unmet_image_codecs(self, columns: Mapping[str, ColumnStorage]) -> Iterator[str]:
+        """The pictures that are not stored as `images` asks."""
         for name, storage in columns.items():
             asked = rule_for(name, self.images)
             stored = storage.codec and storage.codec.name
