@@ -27,7 +27,11 @@ class Account:
 
     def map(self, source_field: str, target: str, transformed: str = "") -> None:
         """Note where a field went. `transformed` says how its values changed, if they did."""
-        fate: Fate = "transformed" if transformed else "kept" if source_field == target else "renamed"
+        fate: Fate = "renamed"
+        if transformed:
+            fate = "transformed"
+        elif source_field == target:
+            fate = "kept"
         self.fields[source_field] = FieldFate(fate, target, transformed)
 
     def drop(self, source_field: str, why: str) -> None:
@@ -47,5 +51,9 @@ class Account:
             self.warn(message)
 
     def _add(self, messages: list[str], message: str) -> None:
-        if message not in messages and len(messages) <= self.MAX_MESSAGES:
-            messages.append(message if len(messages) < self.MAX_MESSAGES else "Further messages are not listed.")
+        if message in messages:
+            return
+        if len(messages) < self.MAX_MESSAGES:
+            messages.append(message)
+        elif len(messages) == self.MAX_MESSAGES:
+            messages.append("Further messages are not listed.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from .account import Account
 # Columns up to this size are read at once: a lazy one would cost more than it saves.
 SMALL_BYTES = 64 * 2**10
 MAX_METADATA_BYTES = 8 * 2**20
-_LARGEST_FORCED_TASK = 512 * 2**20
 _LARGEST_BAND_BYTES = 128 * 2**20
 
 
@@ -41,7 +40,9 @@ class BandedColumn(Column):
             start += len(blocks[-1])
         if stop == self.rows and len(self._held) * self.type.row_bytes > BLOCK_BYTES:
             self._values = None  # Otherwise every camera of an episode would keep its last band.
-        return join(blocks) if blocks else empty(self.type)
+        if not blocks:
+            return empty(self.type)
+        return join(blocks)
 
 
 def take(column: ColumnLike, start: int, stop: int) -> ColumnLike:
@@ -73,11 +74,10 @@ def text_if_possible(strings: Array) -> Array:
     if any(isinstance(item, bytes) and item.endswith(b"\0") for item in items):
         return strings.astype(object)
     try:
-        return np.array([item.decode() if isinstance(item, bytes) else item for item in items], str).reshape(
-            strings.shape
-        )
+        texts = [item.decode() if isinstance(item, bytes) else item for item in items]
     except UnicodeDecodeError:
         return strings.astype(object)
+    return np.array(texts, str).reshape(strings.shape)
 
 
 def fit_metadata(sizes: Mapping[str, int], account: Account, target: str) -> Iterator[str]:
@@ -94,16 +94,3 @@ def fit_metadata(sizes: Mapping[str, int], account: Account, target: str) -> Ite
             room -= size
             account.map(path, target)
             yield path
-
-
-def followers(starts: Iterable[int], row_bytes: int, shared_bytes: int, ratio: int) -> Iterator[bool]:
-    """`Entry.follows` for episodes that start at these rows.
-
-    Neighbouring tasks both handle the `shared_bytes` of chunks at their border, so a task is `ratio` times as large.
-    """
-    least = min(ratio * shared_bytes, _LARGEST_FORCED_TASK) if shared_bytes > SMALL_BYTES else 0
-    border = 0
-    for start in starts:
-        if (start - border) * row_bytes >= least:
-            border = start
-        yield start != border

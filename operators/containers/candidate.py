@@ -15,6 +15,8 @@ _HEAD_BYTES = 1024
 
 
 class Candidate:
+    """What `Source.detect` is shown. Each part of it is fetched once, when a format first asks."""
+
     def __init__(self, location: Location, info: FileInfo) -> None:
         self.location = location
         self.info = info
@@ -30,9 +32,13 @@ class Candidate:
     @cached_property
     def children(self) -> dict[str, FileInfo]:
         """What a folder holds directly, by name. Empty for a file."""
-        return {child.name: child for child in self.location.children()} if self.info.is_folder else {}
+        if not self.info.is_folder:
+            return {}
+        return {child.name: child for child in self.location.children()}
 
     @cached_property
     def head(self) -> bytes:
         """A file's first bytes. Empty for a folder."""
-        return b"" if self.info.is_folder else self.location.read(0, min(self.info.size, _HEAD_BYTES))
+        if self.info.is_folder:
+            return b""
+        return self.location.read(0, min(self.info.size, _HEAD_BYTES))

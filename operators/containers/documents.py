@@ -1,17 +1,20 @@
 """The JSON and the names that sources describe themselves with."""
 
-import codecs
+import io
 import json
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
-from ..errors import SourceError, describe
+from ..errors import SourceError, bad_source, describe
 from ..storage import Location
 from ..storage.lfs import refuse_lfs_pointer
 from ..units import format_size
 
+T = TypeVar("T")
+
 MAX_JSON_BYTES = 64 * 2**20
+_MAX_LIST_BYTES = 4 * MAX_JSON_BYTES
 _RATE_NAMES = ("control_freq", "control_hz", "control_frequency", "fps", "frame_rate", "frequency")
 # robomimic's, robosuite's and Minari's arguments of the environment, between the top level and RLDS's metadata.json.
 _RATE_PLACES = ((), ("env_args", "env_kwargs"), ("env_info",), ("env_spec", "kwargs"), ("metadata",))
@@ -41,22 +44,33 @@ def _fault(error: Exception) -> str:
         return describe(error)
     if not error.doc.strip():
         return "it is empty"
-    line = f"line {error.lineno}, " if "\n" in error.doc else ""
+    place = f"column {error.colno}"
+    if "\n" in error.doc:
+        place = f"line {error.lineno}, {place}"
     near = error.doc[max(0, error.pos - 20) : error.pos + 20]
-    return f"{error.msg.removesuffix(' at')} at {line}column {error.colno}, around {near!r}"
-
-
-def read_text(file: Location, limit: int = MAX_JSON_BYTES + 1) -> bytes:
-    """Up to `limit` bytes, as UTF-8. Windows tools add a byte-order mark, or write UTF-16."""
-    content = file.read(0, limit)
-    refuse_lfs_pointer(file, content)
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and len(content) < limit:
-        return content.decode("utf-16", "replace").encode()
-    return content if len(content) == limit else content.removeprefix(codecs.BOM_UTF8)
+    return f"{error.msg.removesuffix(' at')} at {place}, around {near!r}"
 
 
 def read_object(file: Location) -> dict[str, Any]:
-    return parse_object(read_text(file), file)
+    content = file.read(0, MAX_JSON_BYTES + 1)
+    refuse_lfs_pointer(file, content)
+    return parse_object(content, file)
+
+
+def read_lines(file: Location) -> dict[int, str]:
+    """The lines of a JSON Lines file that are not blank, by their numbers. It is decoded as `json.loads` would."""
+    content = file.read(0, _MAX_LIST_BYTES + 1)
+    refuse_lfs_pointer(file, content)
+    if len(content) > _MAX_LIST_BYTES:
+        raise bad_source(file, f"is over {_MAX_LIST_BYTES:,} bytes, the limit for a list", "Split the dataset.")
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        reason = f"is not valid JSON: {_fault(error)}"
+        raise SourceError(f"Line {line} of {file} {reason}. Correct or restore it.", file=file, reason=reason) from None
+    lines = io.StringIO(text, newline=None)  # `splitlines` would also cut at separators that JSON text may hold.
+    return {number: line.rstrip("\n") for number, line in enumerate(lines, 1) if line.strip()}
 
 
 def lookup(document: Any, *path: str) -> Any:
@@ -73,9 +87,24 @@ def lookup(document: Any, *path: str) -> Any:
     return document
 
 
+def first_of(kind: type[T], *candidates: object) -> T | None:
+    """The first candidate of a type. A source's own fields may hold anything."""
+    return next((value for value in candidates if isinstance(value, kind)), None)
+
+
+def as_seed(value: object) -> int | None:
+    """The value, if a corpus can store it as a seed."""
+    if type(value) is int and 0 <= value < 2**64:
+        return value
+    return None
+
+
 def step_rate(*candidates: Any) -> dict[str, float]:
     """`fps` for a dataset's metadata, from the first candidate that is a rate. Empty if none is."""
-    return next(({"fps": rate} for rate in candidates if type(rate) in (int, float) and 0 < rate < 1e9), {})
+    for rate in candidates:
+        if type(rate) in (int, float) and 0 < rate < 1e9:
+            return {"fps": rate}
+    return {}
 
 
 def stated_rate(metadata: Mapping[str, Any]) -> dict[str, float]:
@@ -94,4 +123,6 @@ def stated_rate(metadata: Mapping[str, Any]) -> dict[str, float]:
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """A sort key that puts `demo_2` before `demo_10`."""
-    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]{1,30})", name))], name
+    parts: list[str | int] = [*re.split(r"([0-9]{1,30})", name)]
+    parts[1::2] = map(int, parts[1::2])
+    return parts, name

@@ -25,7 +25,10 @@ def find_files(root: Location, paths: Sequence[str]) -> list[FileInfo | None]:
         found = dict(zip(located, in_parallel(Location.info, located.values()), strict=True))
     else:
         folders = list({location.parent for location in located.values()})
-        listings = map(Location.children, folders) if root.is_local else in_parallel(Location.children, folders)
+        if root.is_local:
+            listings = [folder.children() for folder in folders]
+        else:
+            listings = in_parallel(Location.children, folders)
         listed = {
             posixpath.join(folder.path, child.name): child
             for folder, children in zip(folders, listings, strict=True)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,12 @@ _FILES_TO_TRY = 3
 _IMAGES = "observations/images/"
 
 
-class AlohaSource(Source):
+class _AlohaLocator(NamedTuple):
+    file: FileInfo
+    in_folder: bool  # Else the source is the file itself.
+
+
+class AlohaSource(Source[_AlohaLocator]):
     """A folder of `episode_<n>.hdf5`, or one such file."""
 
     format = "aloha"
@@ -43,7 +48,9 @@ class AlohaSource(Source):
     def detect(cls, candidate: Candidate) -> Location | None:
         if not candidate.info.is_folder:
             file = look_inside(candidate)
-            return candidate.location if file and _is_episode(file) else None
+            if file and _is_episode(file):
+                return candidate.location
+            return None
         files = _episode_files(candidate.children.values())
         # Files that are named otherwise are one dataset only if they differ by a number alone.
         if len({re.sub("[0-9]+", "", file.name) for file in files}) > 1:
@@ -56,7 +63,7 @@ class AlohaSource(Source):
                 continue  # It fails as an episode, if the others show that this is a dataset.
         return None
 
-    def plan(self) -> Plan:
+    def plan(self) -> Plan[_AlohaLocator]:
         info = self.location.info()
         if info and not info.is_folder:
             folder, files = self.location.parent, [info]
@@ -67,10 +74,10 @@ class AlohaSource(Source):
                 f"Expected files such as episode_0.hdf5 in {self.location}, found none. Check the path.",
                 file=self.location,
             )
-        entries = [
-            Entry(re.sub(r"(?i)\.hdf5$", "", file.name), file.version, file.size, (file, folder == self.location))
-            for file in files
-        ]
+        entries = []
+        for file in files:
+            key = re.sub(r"(?i)\.hdf5$", "", file.name)
+            entries.append(Entry(key, file.version, file.size, _AlohaLocator(file, folder == self.location)))
         return Plan(entries, {"task": folder.name} | self._rate(folder, files))
 
     def _rate(self, folder: Location, files: Sequence[FileInfo]) -> dict[str, float]:
@@ -80,26 +87,27 @@ class AlohaSource(Source):
                 return stated_rate(hdf5_values.attributes(file, file.root))
         return {}
 
-    def _file_of(self, info: FileInfo, in_folder: bool) -> Location:
-        return self.location / info.name if in_folder else self.location
+    def _file_of(self, locator: _AlohaLocator) -> Location:
+        if locator.in_folder:
+            return self.location / locator.file.name
+        return self.location
 
     @cached_property
     def _fetcher(self) -> FileFetcher:
-        self.resources.callback((fetcher := FileFetcher()).close)
-        return fetcher
+        return self.resources.enter_context(closing(FileFetcher()))
 
     @cached_property
     def _ahead(self) -> LookAhead[Location]:
         """Small remote files are fetched whole. The columns of large ones fetch their own rows."""
-        small = {self._file_of(*entry.locator): entry.size for entry in self.expected if entry.size <= WINDOW_BYTES}
+        small = {self._file_of(entry.locator): entry.size for entry in self.expected if entry.size <= WINDOW_BYTES}
         return LookAhead(small, self._fetcher.start)
 
     @cached_property
     def _current(self) -> ExitStack:
         return self.resources.enter_context(ExitStack())
 
-    def read(self, entry: Entry) -> EpisodeData:
-        location, info = self._file_of(*entry.locator), entry.locator[0]
+    def read(self, entry: Entry[_AlohaLocator]) -> EpisodeData:
+        location, info = self._file_of(entry.locator), entry.locator.file
         self._current.close()
         content = None
         if not location.is_local and info.size <= WINDOW_BYTES:
@@ -107,7 +115,8 @@ class AlohaSource(Source):
             content = self._fetcher.take(location)
         file = self._current.enter_context(Hdf5File(location, info, content))
         members = file.members(file.root)
-        if not is_dataset(action := members.get("action")) or (steps := hdf5_values.row_count(action)) is None:
+        steps = hdf5_values.required_rows(members, "action")
+        if steps is None:
             raise SourceError(
                 f"Expected a dataset 'action' in {location}, found none. Move the file away, or skip it.", file=location
             )
@@ -172,7 +181,9 @@ def _files(column: Column, start: int, stop: int) -> list[bytes]:
 def _column_name(path: str) -> str:
     if path.startswith("observations/"):
         return f"observation/{path.removeprefix('observations/')}"
-    return path if path == "action" else f"info/{path}"
+    if path == "action":
+        return path
+    return f"info/{path}"
 
 
 def _episode_files(children: Iterable[FileInfo]) -> list[FileInfo]:

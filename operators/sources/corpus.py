@@ -21,6 +21,8 @@ _CONTENT = ("num_steps", "instruction", "metadata", "shard_metadata", "success",
 
 
 class CorpusSource(Source):
+    """One dataset of a corpus. A locator is the snapshot's version and the episode's row in the ledger."""
+
     format = "rollmill"
     reads_planned_version = True
 
@@ -31,8 +33,9 @@ class CorpusSource(Source):
     @classmethod
     def detect(cls, candidate: Candidate) -> Location | None:
         if candidate.info.is_folder and not candidate.children:
-            return candidate.location if names_a_snapshot(candidate.location) else None
-        found = "manifest" in candidate.children and history.newest_version(CorpusFiles(candidate.location)) >= 0
+            found = names_a_snapshot(candidate.location)
+        else:
+            found = "manifest" in candidate.children and history.newest_version(CorpusFiles(candidate.location)) >= 0
         return candidate.location if found else None
 
     @classmethod
@@ -51,7 +54,7 @@ class CorpusSource(Source):
             for row in live(rows).to_pylist()
         ]
         pairs = [
-            _pair(row, None if row["dataset_2"] == dataset.id else index.datasets[row["dataset_2"]].name)
+            _pair(row, index)
             for rows in index.table(PAIRS).scan()
             for row in rows.to_pylist()
             if row["dataset"] == dataset.id
@@ -84,7 +87,10 @@ def _version(row: dict[str, Any]) -> str:
     return checksum(to_json(content).encode())
 
 
-def _pair(row: dict[str, Any], other_member: str | None) -> Pair:
+def _pair(row: dict[str, Any], index: Index) -> Pair:
+    other_member = None
+    if row["dataset_2"] != row["dataset"]:
+        other_member = index.datasets[row["dataset_2"]].name
     return Pair(
         (row["key"], row["key_2"]),
         (row["votes"], row["votes_2"]),

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..containers.bands import differing_rows, followers, parts_in, take
+from ..containers.bands import differing_rows, parts_in, take
 from ..containers.candidate import Candidate
 from ..containers.documents import stated_rate
 from ..containers.hdf5 import values as hdf5_values
@@ -17,7 +18,7 @@ from ..model.columns import BLOCK_BYTES, Array, Column, ColumnLike, LazyColumn, 
 from ..model.episode import EpisodeData
 from ..model.schema import ColumnType
 from ..storage import FileInfo, Location
-from .source import Entry, Plan, Source
+from .source import Entry, Plan, Source, spaced_by_bands
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
 _FLAGS = {"terminals": "terminated", "timeouts": "truncated"}
@@ -36,7 +37,7 @@ class _D4rlLocator(NamedTuple):
     unwritten: dict[str, range]
 
 
-class D4rlSource(Source):
+class D4rlSource(Source[_D4rlLocator]):
     """One file with all episodes end to end, a row per step."""
 
     format = "d4rl"
@@ -50,9 +51,11 @@ class D4rlSource(Source):
     @classmethod
     def detect(cls, candidate: Candidate) -> Location | None:
         file = look_inside(candidate)
-        return candidate.location if file and all(map(file.has, _REQUIRED)) else None
+        if file and all(map(file.has, _REQUIRED)):
+            return candidate.location
+        return None
 
-    def plan(self) -> Plan:
+    def plan(self) -> Plan[_D4rlLocator]:
         file = self.resources.enter_context(Hdf5File(self.location))
         members = file.members(file.root, skip=("virtual",))
         datasets = {path: node for path, node in members.items() if not is_group(node)}
@@ -64,36 +67,40 @@ class D4rlSource(Source):
         others = {path: dataset for path, dataset in datasets.items() if path not in per_step}
         metadata = hdf5_values.member_attributes(file, {"": file.root} | members, self.account, "dataset metadata")
         metadata |= hdf5_values.metadata(file, others, self.account, "dataset metadata")
-
-        ends, paths = dict(self._ends(file, per_step)), tuple(per_step)
-        starts = [0, *ends][:-1]
-        read = [dataset for path, dataset in per_step.items() if path != _NEXT]
-        row_bytes = sum(map(hdf5_values.decoded_bytes, read)) // max(1, len(per_step["rewards"]))
-        # Planning has spent most of what may be fetched twice, so borders in a bucket are far apart.
-        follows = followers(starts, row_bytes, sum(map(hdf5_values.band_bytes, read)), 64 if file.stream else 4)
-        unwritten = hdf5_values.unwritten_parts(file, per_step, self.account)
-        entries: list[Entry] = []
-        for start, stop, follower in zip(starts, ends, follows, strict=True):
-            size, rows = (stop - start) * row_bytes, _D4rlLocator(start, stop, ends[stop], file.info, paths, unwritten)
-            entries.append(Entry(f"episode_{len(entries)}", file.info.version, size, rows, follower))
-        if (short := sum(entry.locator.stop - entry.locator.start == 1 for entry in entries)) > max(
-            2, len(entries) / 2
-        ):
+        entries = self._entries(file, per_step)
+        short = sum(entry.locator.stop - entry.locator.start == 1 for entry in entries)
+        if short > max(2, len(entries) / 2):
             self.account.warn(
                 f"{short:,} of {len(entries):,} episodes have one step. Either the rows are shuffled transitions, or "
                 "terminals stays set near a goal, as in AntMaze, where the option cut=timeouts helps."
             )
         return Plan(entries, {"file": self.location.name} | stated_rate(metadata) | metadata, positional_keys=True)
 
+    def _entries(self, file: Hdf5File, per_step: Mapping[str, Any]) -> list[Entry[_D4rlLocator]]:
+        ends = dict(self._ends(file, per_step))
+        paths = tuple(per_step)
+        read = [dataset for path, dataset in per_step.items() if path != _NEXT]
+        row_bytes = sum(map(hdf5_values.decoded_bytes, read)) // max(1, len(per_step["rewards"]))
+        unwritten = hdf5_values.unwritten_parts(file, per_step, self.account)
+        entries = []
+        for number, (start, stop) in enumerate(pairwise([0, *ends])):
+            locator = _D4rlLocator(start, stop, ends[stop], file.info, paths, unwritten)
+            entries.append(Entry(f"episode_{number}", file.info.version, (stop - start) * row_bytes, locator))
+        band_bytes = sum(map(hdf5_values.band_bytes, read))
+        if file.stream:  # Planning has spent most of what may be fetched twice, so borders in a bucket are far apart.
+            return spaced_by_bands(entries, band_bytes, ratio=64)
+        return spaced_by_bands(entries, band_bytes)
+
     def _per_step(self, file: Hdf5File, datasets: Mapping[str, Any]) -> dict[str, Any]:
-        rows = hdf5_values.row_count(datasets["rewards"]) if "rewards" in datasets else None
-        for path in (*_REQUIRED, *(path for path in ("timeouts", _NEXT) if path in datasets)):
-            found = datasets[path].shape if path in datasets else None
-            if not found or found[0] != rows or (path in _FLAGS and found[1:] not in ((), (1,))):
+        rows = hdf5_values.required_rows(datasets, "rewards")
+        optional = [path for path in ("timeouts", _NEXT) if path in datasets]
+        for path in (*_REQUIRED, *optional):
+            shape = getattr(datasets.get(path), "shape", None)
+            if not shape or shape[0] != rows or (path in _FLAGS and shape[1:] not in ((), (1,))):
+                found = f"the shape {shape}" if shape else "none"
                 raise bad_content(
                     self.location,
-                    f"expected a dataset {path!r} with a row for each of {rows or 'the'} rewards, found "
-                    f"{f'the shape {found}' if found else 'none'}",
+                    f"expected a dataset {path!r} with a row for each of {rows or 'the'} rewards, found {found}",
                     "Check --format, or cut them to one length.",
                 )
         if _NEXT in datasets and datasets[_NEXT].shape != datasets["observations"].shape:
@@ -109,16 +116,23 @@ class D4rlSource(Source):
 
     def _ends(self, file: Hdf5File, datasets: Mapping[str, Any]) -> Iterator[tuple[int, bytes | None]]:
         """The row after each episode, and its final observation where that is kept."""
-        cut_at = ["timeouts"] if self.choice("cut", ("flags", "timeouts")) == "timeouts" else list(_FLAGS)
-        flags, limit = [path for path in cut_at if path in datasets], self._max_steps()
+        cut_at = list(_FLAGS)
+        if self.choice("cut", ("flags", "timeouts")) == "timeouts":
+            cut_at = ["timeouts"]
+        flags = [path for path in cut_at if path in datasets]
+        limit = self._max_steps()
         if "timeouts" not in datasets and _NEXT not in datasets and not limit:
             self.account.guess(
                 "The file records no time limit, so none ends an episode. The option max_steps sets one."
             )
-        needed = [*flags, *(("observations", _NEXT) if _NEXT in datasets else ())]
+        needed = list(flags)
+        if _NEXT in datasets:
+            needed += ["observations", _NEXT]
         shared = hdf5_values.shared_columns(file, {path: datasets[path] for path in needed})
         columns = {path: as_column(column) for path, column in shared.items()}
-        rows, previous, room = len(datasets["rewards"]), 0, _KEPT_FINAL_BYTES
+        rows = len(datasets["rewards"])
+        previous = 0
+        room = _KEPT_FINAL_BYTES
         step = max(1, BLOCK_BYTES // max([8, *(column.type.row_bytes for column in columns.values())]))
         for start in range(0, rows, step):
             stop = min(start + step, rows)
@@ -130,7 +144,8 @@ class D4rlSource(Source):
             if _NEXT in columns:
                 seen = np.asarray(columns["observations"].read(start + 1, min(stop + 1, rows)))
                 following = np.asarray(columns[_NEXT].read(start, stop))
-                if (resets := differing_rows(seen, following[: len(seen)]) & ~ended[: len(seen)]).any():
+                resets = differing_rows(seen, following[: len(seen)]) & ~ended[: len(seen)]
+                if resets.any():
                     self.account.guess(f"Where {_NEXT} is not the next row's observation, an episode ends unflagged.")
                     ended[: len(seen)] |= resets
             for end in _limited((np.flatnonzero(ended) + start + 1).tolist(), previous, stop, limit):
@@ -138,15 +153,18 @@ class D4rlSource(Source):
                 if following is not None and columns["observations"].type.is_fixed_size and room > 0:
                     final = np.asarray(following[end - 1 - start], seen.dtype).tobytes()
                     room -= len(final)
-                yield (previous := end), final
+                yield end, final
+                previous = end
 
     def _max_steps(self) -> int | None:
         value = self.options.get("max_steps")
-        if value is not None and not (str(value).isdecimal() and int(value) > 0):
+        if value is None:
+            return None
+        if not (str(value).isdecimal() and int(value) > 0):
             raise UsageError(f"The d4rl option max_steps takes a whole number above zero, found {value!r}.")
-        return None if value is None else int(value)
+        return int(value)
 
-    def read(self, entry: Entry) -> EpisodeData:
+    def read(self, entry: Entry[_D4rlLocator]) -> EpisodeData:
         start, stop, final, info, paths, unwritten = entry.locator
         self.absent_parts = parts_in(unwritten, start, stop)
         if self._columns is None:
@@ -165,29 +183,40 @@ class D4rlSource(Source):
             else:
                 last = np.frombuffer(final, type.numpy_dtype).reshape(1, *(type.shape or ()))
             seen = columns["observation"]
-            columns["observation"] = (
-                concatenate([seen, as_column(last)]) if isinstance(seen, Column) else np.concatenate([seen, last])
-            )
+            if isinstance(seen, Column):
+                columns["observation"] = concatenate([seen, as_column(last)])
+            else:
+                columns["observation"] = np.concatenate([seen, last])
         return EpisodeData(entry.key, columns, stop - start, metadata={"first_row": start})
 
 
 def _limited(ends: list[int], previous: int, stop: int, limit: int | None) -> Iterator[int]:
     """A block's episode ends, with more wherever an episode would pass `limit` steps."""
+    if not limit:
+        yield from ends
+        return
     for end in ends:
-        yield from range(previous + limit, end, limit) if limit else ()
-        yield (previous := end)
-    yield from range(previous + limit, stop + 1, limit) if limit else ()
+        yield from range(previous + limit, end, limit)
+        yield end
+        previous = end
+    yield from range(previous + limit, stop + 1, limit)
 
 
 def _column_name(path: str) -> str:
-    return "observation" if path == _NEXT else _RENAMED.get(path) or f"info/{path.removeprefix('infos/')}"
+    if path == _NEXT:
+        return "observation"
+    return _RENAMED.get(path, f"info/{path.removeprefix('infos/')}")
 
 
 def _change(path: str, dataset: Any) -> str:
     if path == _NEXT:
         return "each episode's last row is appended, in the dtype of observations; the others repeat them"
-    changes = ["true where not zero"] if path in _FLAGS and dataset.dtype != bool else []
-    return ", ".join(changes + ["N × 1 becomes N"] * (path in (*_FLAGS, "rewards") and dataset.shape[1:] == (1,)))
+    changes = []
+    if path in _FLAGS and dataset.dtype != bool:
+        changes.append("true where not zero")
+    if path in (*_FLAGS, "rewards") and dataset.shape[1:] == (1,):
+        changes.append("N × 1 becomes N")
+    return ", ".join(changes)
 
 
 def _tidied(path: str, values: ColumnLike) -> ColumnLike:
@@ -196,8 +225,11 @@ def _tidied(path: str, values: ColumnLike) -> ColumnLike:
         return values
 
     def tidy(rows: Array) -> Array:
-        rows = rows[:, 0] if rows.shape[1:] == (1,) else rows
-        return rows != 0 if path in _FLAGS else rows
+        if rows.shape[1:] == (1,):
+            rows = rows[:, 0]
+        if path in _FLAGS:
+            rows = rows != 0
+        return rows
 
     if not isinstance(values, Column):
         return tidy(values)

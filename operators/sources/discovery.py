@@ -36,6 +36,8 @@ _Sighting: TypeAlias = tuple[Location, FileInfo | None]
 
 @dataclass(frozen=True)
 class FoundDataset:
+    """A dataset that the search recognised."""
+
     location: Location
     format: str
     name: str  # Its path below the source, else the source's last part.
@@ -43,11 +45,15 @@ class FoundDataset:
 
     @property
     def identity(self) -> str:
-        return str(self.location) if self.member is None else f"{self.location}#{self.member}"
+        if self.member is None:
+            return str(self.location)
+        return f"{self.location}#{self.member}"
 
 
 @dataclass
 class Discovery:
+    """All that the search of one source found."""
+
     datasets: list[FoundDataset] = field(default_factory=list)
     broken: dict[str, str] = field(default_factory=dict)  # Why each place that looks like data cannot be read.
     ignored: list[str] = field(default_factory=list)  # Files that are part of no dataset.
@@ -56,47 +62,60 @@ class Discovery:
 def discover(source: Location, format: str | None, skip: Location, spread: Spread | None = None) -> Discovery:
     """Search a source. `skip` is the destination, which may lie inside it."""
     search = _Search([format] if format else format_names(), {_Search.real(skip)}, spread)
-    pattern = _GLOB.search(source.path) if source.scheme not in ("http", "https") else None
-    if info := source.info() or (FileInfo(source.name, True) if names_a_snapshot(source) else None):
+    pattern = _GLOB.search(source.path)
+    info = source.info()
+    if info is None and names_a_snapshot(source):
+        info = FileInfo(source.name, True)
+    if info:
         search.visit(source, info, source, 0)
-    elif pattern:
+    elif pattern and source.scheme not in ("http", "https"):
         top = Location(source.scheme, posixpath.dirname(source.path[: pattern.start()]), source.options)
         matches = sorted(source.glob(), key=lambda match: natural_order(match.path))
         search.visit_all([(match, None) for match in matches], top, 0)
-        info = matches[-1].info() if matches else None
+        if matches:
+            info = matches[-1].info()
     findings = search.findings
     if not findings.datasets and not findings.broken:
         source.children()  # A missing bucket or a refusal shows only here.
-        found = "nothing is there" if info is None else "it is empty" if not findings.ignored else None
-        findings.broken[str(source)] = (
-            f"{source}: {found}. Check the path."
-            if found
-            else f"{source}: found no dataset, only other files such as {findings.ignored[0]}. {search.expected}"
-        )
-    if info and not findings.datasets and source.is_local and (hint := _hint(source, format)):
-        findings.broken = {str(source): f"{next(iter(findings.broken.values()))} {hint}"}
+        if info is None:
+            reason = "nothing is there. Check the path."
+        elif not findings.ignored:
+            reason = "it is empty. Check the path."
+        else:
+            reason = f"found no dataset, only other files such as {findings.ignored[0]}. {search.expected}"
+        findings.broken[str(source)] = f"{source}: {reason}"
+    if info and not findings.datasets and source.is_local:
+        hint = _hint(source, format)
+        if hint:
+            findings.broken = {str(source): f"{next(iter(findings.broken.values()))} {hint}"}
     return findings
 
 
 def _hint(source: Location, format: str | None) -> str | None:
     """For a source without datasets: the dataset that it is a part of, or the format that it is really in."""
+    if format:
+        for name in format_names():
+            if _detect(name, source):
+                return f"It looks like {name}: leave out --format."
     place = source
-    for _ in range(_LEVELS_ABOVE + 1):
-        for name in format_names() if place != source or format else ():
-            if (place != source and load_format(name).own_folders == ()) or not (root := _detect(name, place)):
-                continue
-            if place != source:
-                return f"It lies inside the {name} dataset {root}, which may be the source to give."
-            return f"It looks like {name}: leave out --format."
+    for _ in range(_LEVELS_ABOVE):
         place = place.parent
+        for name in format_names():
+            if load_format(name).own_folders == ():
+                continue
+            root = _detect(name, place)
+            if root:
+                return f"It lies inside the {name} dataset {root}, which may be the source to give."
     return None
 
 
 def _detect(format: str, place: Location) -> Location | None:
     try:
-        if (info := place.info()) is None:
+        info = place.info()
+        if info is None:
             return None
-        with (candidate := Candidate(place, info)).resources:
+        candidate = Candidate(place, info)
+        with candidate.resources:
             return load_format(format).detect(candidate)
     except RollmillError:
         return None
@@ -119,6 +138,15 @@ def _search_group(formats: list[str], seen: set[str], top: Location, depth: int,
     return search.findings
 
 
+def _dataset_name(root: Location, top: Location, member: str | None) -> str:
+    name = root.relative_to(top) or root.name
+    if member is None:
+        return name
+    if root == top:
+        return member
+    return f"{name}/{member}"
+
+
 def _lacks_its_end(candidate: Candidate) -> bool:
     """Parquet and Arrow files end as they begin. HDF5 and zip files that are cut short fail when they are opened."""
     size = candidate.info.size
@@ -129,15 +157,20 @@ def _lacks_its_end(candidate: Candidate) -> bool:
 
 
 class _Search:
+    """Walks folders and asks each format about each place. `seen` holds the real paths not to visit."""
+
     def __init__(self, formats: list[str], seen: set[str], spread: Spread | None) -> None:
         self.findings = Discovery()
-        self.expected = f"Expected {'one of ' * (len(formats) > 1)}{', '.join(formats)}."
+        self.expected = f"Expected {formats[0]}."
+        if len(formats) > 1:
+            self.expected = f"Expected one of {', '.join(formats)}."
         self._formats = {name: load_format(name) for name in formats}
         self._seen, self._spread = set(seen), spread
         self._roots: set[str] = set()
 
     def visit(self, location: Location, info: FileInfo, top: Location, depth: int) -> None:
-        if (real := self.real(location)) in self._seen:
+        real = self.real(location)
+        if real in self._seen:
             return
         self._seen.add(real)
         candidate = Candidate(location, info)
@@ -183,7 +216,8 @@ class _Search:
         """Each costs a few requests, so many are looked at in groups, side by side."""
         if not self._spread or len(places) <= _PLACES_PER_GROUP:
             for location, known in places:
-                if info := known or location.info():
+                info = known or location.info()
+                if info:
                     self.visit(location, info, top, depth)
             return
         groups = [places[start : start + _PLACES_PER_GROUP] for start in range(0, len(places), _PLACES_PER_GROUP)]
@@ -198,14 +232,14 @@ class _Search:
 
     def _recognise(self, candidate: Candidate, top: Location) -> type[Source] | None:
         for format, source in self._formats.items():
-            if root := source.detect(candidate):
-                if self.real(root) not in self._roots:
-                    self._roots.add(self.real(root))
-                    name = root.relative_to(top) or root.name
-                    for member in source.members(root):
-                        full = name if member is None else member if root == top else f"{name}/{member}"
-                        self.findings.datasets.append(FoundDataset(root, format, full, member))
-                return source
+            root = source.detect(candidate)
+            if not root:
+                continue
+            if self.real(root) not in self._roots:
+                self._roots.add(self.real(root))
+                for member in source.members(root):
+                    self.findings.datasets.append(FoundDataset(root, format, _dataset_name(root, top, member), member))
+            return source
         return None
 
     def _reject_file(self, candidate: Candidate, named: bool) -> None:
@@ -232,4 +266,6 @@ class _Search:
 
     @staticmethod
     def real(location: Location) -> str:
-        return os.path.realpath(location.path) if location.is_local else str(location)
+        if location.is_local:
+            return os.path.realpath(location.path)
+        return str(location)

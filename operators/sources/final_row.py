@@ -35,20 +35,25 @@ def with_final_row(seen: ColumnLike, following: ColumnLike, names: tuple[str, st
     if type(seen) is np.ndarray and type(following) is np.ndarray:
         compare(seen[1:], following[:-1])
         return np.concatenate([seen, following[-1:]])
-    if first.type == second.type and (encoded := _join_encoded(first, second)) is not None:
-        return encoded
+    if first.type == second.type:
+        encoded = _join_encoded(first, second)
+        if encoded is not None:
+            return encoded
     is_exact = first.codec is None and second.codec is None
     both = first.type
     if both != second.type:
         both = both.of(np.result_type(both.numpy_dtype, second.type.numpy_dtype), both.shape)
 
     def widened(values: Values) -> Values:
-        return np.asarray(values, both.numpy_dtype) if both.is_fixed_size else values
+        if both.is_fixed_size:
+            return np.asarray(values, both.numpy_dtype)
+        return values
 
     def read(start: int, stop: int) -> Values:
         rows = first.read(start, stop)
         if is_exact:
-            compare(rows[0 if start else 1 :], second.read(max(start - 1, 0), stop - 1))
+            repeated = max(start, 1)  # Row 0 follows no step.
+            compare(rows[repeated - start :], second.read(repeated - 1, stop - 1))
         return widened(rows)
 
     last = LazyColumn(both, 1, lambda *_: widened(second.read(steps - 1, steps)))
@@ -63,6 +68,9 @@ def _join_encoded(first: Column, second: Column) -> Column | None:
         return None
 
     def fetch(start: int, stop: int) -> Sequence[Bytes]:
-        return [*first.chunks(start, min(stop, steps)), *second.chunks(steps - 1, steps if stop > steps else 0)]
+        chunks = list(first.chunks(start, min(stop, steps)))
+        if stop > steps:
+            chunks += second.chunks(steps - 1, steps)
+        return chunks
 
     return EncodedColumn(first.type, steps + 1, first.codec, fetch)

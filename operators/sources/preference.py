@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..containers.bands import followers, parts_in
+from ..containers.bands import parts_in
 from ..containers.candidate import Candidate
 from ..containers.documents import stated_rate
 from ..containers.hdf5 import file as hdf5
@@ -21,7 +21,7 @@ from ..errors import SourceError, bad_content, bad_source
 from ..model.columns import Array, ColumnLike, as_column, read_all
 from ..model.episode import EpisodeData
 from ..storage import FileInfo, Location
-from .source import Entry, Pair, Plan
+from .source import Entry, Pair, Plan, spaced_by_bands
 from .zarr_source import ZarrSource, require_whole
 
 _SUFFIXES = ("", "_2")
@@ -54,7 +54,7 @@ class _PairListing(NamedTuple):
     metadata: dict[str, Any]
 
 
-class PreferenceSource(ZarrSource):
+class PreferenceSource(ZarrSource[_PreferenceLocator]):
     """Each pair becomes two episodes and a row of `corpus.pairs`."""
 
     format = "preference"
@@ -63,19 +63,25 @@ class PreferenceSource(ZarrSource):
 
     @classmethod
     def detect(cls, candidate: Candidate) -> Location | None:
-        if file := hdf5.look_inside(candidate):
+        file = hdf5.look_inside(candidate)
+        if file:
             found = file.has("obs_2") and file.has("votes")
         else:
             store = zarr_store.look_inside(candidate)
             found = store is not None and store.has_array("meta/votes") and store.has_array("data/obs_2")
         return candidate.location if found else None
 
-    def plan(self) -> Plan:
+    def plan(self) -> Plan[_PreferenceLocator]:
         info = self.location.info()
-        is_zarr = info is None or info.is_folder or self.location.read(0, 2) == b"PK"
-        contents = self._zarr_contents() if is_zarr else self._hdf5_contents()
-        lengths, votes = self._both(contents, "length", 1), self._both(contents, "votes", 1)
-        priors = self._both(contents, "beta_priori", 2) if "beta_priori" in contents.per_pair else None
+        if info is None or info.is_folder or self.location.read(0, 2) == b"PK":
+            contents = self._zarr_contents()
+        else:
+            contents = self._hdf5_contents()
+        lengths = self._both(contents, "length", 1)
+        votes = self._both(contents, "votes", 1)
+        priors = None
+        if "beta_priori" in contents.per_pair:
+            priors = self._both(contents, "beta_priori", 2)
         if len(votes) != len(lengths) or (priors is not None and len(priors) != len(lengths)):
             raise bad_content(self.location, "the votes, priors and lengths count different pairs", "Restore it.")
         for name in contents.buffer.slots:
@@ -83,16 +89,18 @@ class PreferenceSource(ZarrSource):
         for name in contents.per_pair:
             self.account.map(name, _PER_PAIR_NAMES[name])
         entries, pairs = [], []
-        follows = list(followers(range(len(votes)), contents.pair_bytes, contents.band_bytes, 4))
-        for pair, (((first,), (second,)), ((vote,), (vote_2,))) in enumerate(zip(lengths, votes, strict=True)):
+        for pair in range(len(votes)):
+            (first,), (second,) = lengths[pair]
+            (vote,), (vote_2,) = votes[pair]
             keys = f"pair_{pair}_a", f"pair_{pair}_b"
             for side, key in enumerate(keys):
                 locator = _PreferenceLocator(pair, side, (first, second), contents.buffer)
-                entries.append(
-                    Entry(key, contents.version, contents.pair_bytes // 2, locator, follows[pair] or side == 1)
-                )
-            both = None if priors is None else (tuple(priors[pair][0]), tuple(priors[pair][1]))
+                entries.append(Entry(key, contents.version, contents.pair_bytes // 2, locator, follows=side == 1))
+            both = None
+            if priors is not None:
+                both = tuple(priors[pair][0]), tuple(priors[pair][1])
             pairs.append(Pair(keys, (vote, vote_2), both))
+        entries = spaced_by_bands(entries, contents.band_bytes)
         return Plan(entries, stated_rate(contents.metadata) | contents.metadata, pairs, positional_keys=True)
 
     def _both(self, contents: _PairListing, name: str, width: int) -> list[Any]:
@@ -160,12 +168,13 @@ class PreferenceSource(ZarrSource):
         columns = self.open_reader(buffer.info).columns([buffer.arrays[name] for name in buffer.slots], pairs)
         return dict(zip(buffer.slots, columns.values(), strict=True))
 
-    def read(self, entry: Entry) -> EpisodeData:
+    def read(self, entry: Entry[_PreferenceLocator]) -> EpisodeData:
         pair, side, lengths, buffer = entry.locator
         absent_keys = [key for listed in buffer.arrays.values() for key in listed.absent_keys(pair, pair + 1)]
         self.absent_parts = absent_keys + parts_in(buffer.unwritten, pair, pair + 1)
         if self._slots is None:
-            self._slots = self._open(buffer, range(pair, (self.expected or [entry])[-1].locator.pair + 1))
+            last = (self.expected or [entry])[-1]
+            self._slots = self._open(buffer, range(pair, last.locator.pair + 1))
         slots: dict[str, Array] = {}
         for name, column in self._slots.items():
             if name.endswith("_2") == bool(side):

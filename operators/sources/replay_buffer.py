@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from ..containers.bands import followers, take
+from ..containers.bands import take
 from ..containers.candidate import Candidate
 from ..containers.documents import stated_rate
 from ..containers.zarr.array import Document, ZarrArray
@@ -20,7 +20,7 @@ from ..errors import SourceError, StorageError, bad_content
 from ..model.columns import Array, ColumnLike
 from ..model.episode import EpisodeData
 from ..storage import FileInfo, Location
-from .source import Entry, Plan
+from .source import Entry, Plan, spaced_by_bands
 from .zarr_source import ZarrSource, require_whole
 
 _ENDS = "meta/episode_ends"
@@ -33,7 +33,7 @@ class _ReplayBufferLocator(NamedTuple):
     arrays: tuple[ListedArray, ...]  # The same object in every entry.
 
 
-class ReplayBufferSource(ZarrSource):
+class ReplayBufferSource(ZarrSource[_ReplayBufferLocator]):
     """A Zarr group, as a folder or a zip, with `data/` and `meta/episode_ends`."""
 
     format = "replay-buffer"
@@ -47,7 +47,7 @@ class ReplayBufferSource(ZarrSource):
             return candidate.location
         return None
 
-    def plan(self) -> Plan:
+    def plan(self) -> Plan[_ReplayBufferLocator]:
         hierarchy, reader = self.open_hierarchy()
         data = {path: array for path, array in hierarchy.arrays.items() if path.startswith("data/") and array.shape}
         if _ENDS not in hierarchy.arrays or not data:
@@ -94,7 +94,7 @@ class ReplayBufferSource(ZarrSource):
             "Restore it.",
         )
 
-    def read(self, entry: Entry) -> EpisodeData:
+    def read(self, entry: Entry[_ReplayBufferLocator]) -> EpisodeData:
         start, stop, info, arrays = entry.locator
         self.absent_parts = [key for listed in arrays for key in listed.absent_keys(start, stop)]
         if self._columns is None:
@@ -114,16 +114,15 @@ def _column_name(path: str) -> str:
     return f"observation/{name}"
 
 
-def _entries(hierarchy: Hierarchy, arrays: list[ZarrArray], bounds: Array) -> list[Entry]:
+def _entries(hierarchy: Hierarchy, arrays: list[ZarrArray], bounds: Array) -> list[Entry[_ReplayBufferLocator]]:
     listed = tuple(map(hierarchy.listed, arrays))
     row_bytes = sum(array.row_bytes for array in arrays)
-    follows = followers(bounds[:-1].tolist(), row_bytes, sum(map(band_bytes, arrays)), 4)
-    episodes = zip(pairwise(bounds.tolist()), _versions(hierarchy, arrays, bounds), follows, strict=True)
+    episodes = zip(pairwise(bounds.tolist()), _versions(hierarchy, arrays, bounds), strict=True)
     entries = []
-    for number, ((start, stop), version, follower) in enumerate(episodes):
+    for number, ((start, stop), version) in enumerate(episodes):
         rows = _ReplayBufferLocator(start, stop, hierarchy.store.info, listed)
-        entries.append(Entry(f"episode_{number}", version, (stop - start) * row_bytes, rows, follower))
-    return entries
+        entries.append(Entry(f"episode_{number}", version, (stop - start) * row_bytes, rows))
+    return spaced_by_bands(entries, sum(map(band_bytes, arrays)))
 
 
 def _versions(hierarchy: Hierarchy, arrays: list[ZarrArray], bounds: Array) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..containers.bands import text_if_possible
 from ..containers.candidate import Candidate
-from ..containers.documents import lookup, natural_order, stated_rate
+from ..containers.documents import as_seed, first_of, lookup, natural_order, stated_rate
 from ..containers.hdf5 import groups
 from ..containers.hdf5 import values as hdf5_values
 from ..containers.hdf5.file import Hdf5File, is_dataset, is_group, look_inside
@@ -36,7 +36,7 @@ class _Demo(NamedTuple):
     instruction: str | None  # The file's, which the demo's own overrides.
 
 
-class RobomimicSource(Source):
+class RobomimicSource(Source[_Demo]):
     """The groups `data/demo_<n>` of one file."""
 
     format = "robomimic"
@@ -46,7 +46,10 @@ class RobomimicSource(Source):
     @classmethod
     def detect(cls, candidate: Candidate) -> Location | None:
         file = look_inside(candidate)
-        if file is None or not file.has("data") or not is_group(data := file.get("data")):
+        if file is None or not file.has("data"):
+            return None
+        data = file.get("data")
+        if not is_group(data):
             return None
         # Listing thousands of demos is slow in a bucket, and the first ones are usually there.
         if any(map(data.id.links.exists, (b"demo_0", b"demo_1"))) or any(map(_DEMO.fullmatch, file.links(data))):
@@ -63,9 +66,10 @@ class RobomimicSource(Source):
     def _ahead(self) -> LookAhead[ByteSpan]:
         return groups.fetching_ahead(self._file, [entry.locator.span for entry in self.expected])
 
-    def plan(self) -> Plan:
+    def plan(self) -> Plan[_Demo]:
         file = self._file
-        if not is_group(data := file.get("data")):
+        data = file.get("data")
+        if not is_group(data):
             raise bad_source(self.location, "has no group 'data', where robomimic keeps its demos", "Check --format.")
         links = file.links(data)
         names = sorted(filter(_DEMO.fullmatch, links), key=natural_order)
@@ -102,26 +106,31 @@ class RobomimicSource(Source):
 
     def _filter_keys(self, demos: Collection[str]) -> dict[str, tuple[str, ...]]:
         """The filter keys that list each demo. Empty if the file has none."""
-        if not is_group(masks := self._file.get("mask")):
+        masks = self._file.get("mask")
+        if not is_group(masks):
             return {}
         splits: dict[str, tuple[str, ...]] = dict.fromkeys(demos, ())
         for key, dataset in self._file.datasets(masks).items():
-            listed = np.asarray(read_all(hdf5_values.column(self._file, dataset))) if dataset.size else np.empty(0, str)
+            self.account.map(f"mask/{key}", "splits")
+            if not dataset.size:
+                continue
+            listed = np.asarray(read_all(hdf5_values.column(self._file, dataset)))
             names = set(map(str, text_if_possible(listed).flat))
             for name in names & splits.keys():
                 splits[name] += (key,)
-            if stale := sorted(names - splits.keys(), key=natural_order):
+            stale = sorted(names - splits.keys(), key=natural_order)
+            if stale:
                 self.account.warn(f"The filter key {key!r} lists {len(stale)} absent demos, such as {stale[0]!r}.")
-            self.account.map(f"mask/{key}", "splits")
         return splits
 
-    def read(self, entry: Entry) -> EpisodeData:
+    def read(self, entry: Entry[_Demo]) -> EpisodeData:
         self._info, span, splits, instruction = entry.locator
         file = self._file
         self._ahead.reach(span)
         demo = file.get(f"data/{entry.key}")
         members = file.members(demo) if is_group(demo) else {}
-        if not is_dataset(actions := members.get("actions")) or (steps := hdf5_values.row_count(actions)) is None:
+        steps = hdf5_values.required_rows(members, "actions")
+        if steps is None:
             raise SourceError(
                 "Expected a dataset 'actions' with a row per step, found none. Remove the demo, or skip it."
             )
@@ -129,15 +138,17 @@ class RobomimicSource(Source):
         metadata = hdf5_values.member_attributes(file, {"": demo} | members, self.account, "episode metadata")
         metadata |= hdf5_values.metadata(file, others, self.account, "episode metadata")
         self.absent_parts = list(hdf5_values.unwritten_parts(file, members, self.account))
-        said = (lookup(metadata, "ep_meta", "lang"), instruction)
+        success = None
+        if isinstance(metadata.get("success"), int):
+            success = bool(metadata["success"])
         return EpisodeData(
             entry.key,
             columns,
             steps,
-            seed=seed if type(seed := metadata.get("seed")) is int and 0 <= seed < 2**64 else None,
-            instruction=next((text for text in said if isinstance(text, str)), None),
+            seed=as_seed(metadata.get("seed")),
+            instruction=first_of(str, lookup(metadata, "ep_meta", "lang"), instruction),
             metadata={"name": entry.key} | metadata,
-            success=bool(metadata["success"]) if isinstance(metadata.get("success"), int) else None,
+            success=success,
             splits=splits,
         )
 
@@ -152,12 +163,14 @@ class RobomimicSource(Source):
             if path not in _RENAMED and top != "obs" and not (is_per_step and dataset.size):
                 others[path] = dataset
                 continue
-            name = f"observation{path.removeprefix(top)}" if top == "obs" else _RENAMED.get(path, f"info/{path}")
+            name = _RENAMED.get(path, f"info/{path}")
+            if top == "obs":
+                name = f"observation{path.removeprefix(top)}"
             values, how = hdf5_values.column(self._file, dataset), ""
             if path == "dones" and dataset.dtype != bool:
                 values, how = np.asarray(read_all(values)) != 0, "true where not zero"
-            elif top == "obs" and (following := datasets.get(f"next_{path}")) is not None:
-                after = hdf5_values.column(self._file, following)
+            elif top == "obs" and f"next_{path}" in datasets:
+                after = hdf5_values.column(self._file, datasets[f"next_{path}"])
                 values = with_final_row(values, after, (path, f"next_{path}"), self.account)
                 self.account.map(f"next_{path}", name, "its last row is appended; the others repeat obs")
             columns[name] = values

@@ -6,27 +6,39 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
 
 from ..containers.account import Account
+from ..containers.bands import SMALL_BYTES
 from ..errors import UsageError
 from ..model.episode import EpisodeData
 from ..storage import FileInfo, Location
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
     from ..containers.candidate import Candidate
 
+    Locator = TypeVar("Locator", default=Any)  # A format need not name its own.
+else:
+    from typing import TypeVar
+
+    Locator = TypeVar("Locator")
+
 _CHEAP_TO_FETCH_AGAIN = 2 * 2**20
+_LARGEST_BANDED_TASK = 512 * 2**20
+_TASK_PER_SHARED_BYTE = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(Generic[Locator]):
     """One episode of a source, as small plain data."""
 
     key: str  # The source's own name for it, the same in every run.
     version: str  # Changes when its content may have. Built from the versions of the files that hold it.
     size: int  # Roughly the bytes to handle: decoded where data is decoded, stored where it is copied.
-    locator: Any = None  # Whatever else `read` needs to find it without planning again.
+    # Whatever else `read` needs to find it without planning again.
+    locator: Locator = None  # type: ignore[assignment]
     follows: bool = False  # Cheap only right after the entry before it, so no task should start here.
 
 
@@ -42,10 +54,10 @@ class Pair:
 
 
 @dataclass
-class Plan:
+class Plan(Generic[Locator]):
     """A source's episodes in their natural order, and what it says about itself."""
 
-    entries: list[Entry]
+    entries: list[Entry[Locator]]
     metadata: dict[str, Any] = field(default_factory=dict)
     pairs: list[Pair] = field(default_factory=list)
     positional_keys: bool = False  # Keys are only places, so after a change they may mean other episodes.
@@ -60,7 +72,7 @@ class NoSteps(Exception):
     """
 
 
-class Source(ABC):
+class Source(ABC, Generic[Locator]):
     """One dataset in an outside format, read in place.
 
     The driver calls `plan` once. Each task makes a new instance and calls `read` for a run of adjacent entries, so an
@@ -93,7 +105,8 @@ class Source(ABC):
         self.location = location
         self.options = options or {}
         self.account = Account()
-        self.expected: Sequence[Entry] = ()  # A task's entries, set before it reads, to fetch their bytes early.
+        # A task's entries, set before it reads, to fetch their bytes early.
+        self.expected: Sequence[Entry[Locator]] = ()
         self.resources = ExitStack()  # Closed with the source.
 
     @classmethod
@@ -127,11 +140,11 @@ class Source(ABC):
         return versions
 
     @abstractmethod
-    def plan(self) -> Plan:
+    def plan(self) -> Plan[Locator]:
         """List the episodes, reading no frames. A damaged episode is listed too, and fails in `read`."""
 
     @abstractmethod
-    def read(self, entry: Entry) -> EpisodeData:
+    def read(self, entry: Entry[Locator]) -> EpisodeData:
         """One episode, the same on every attempt. Large columns are lazy, and last until the next `read`.
 
         A source that can lack parts of an episode sets `absent_parts` here, for every episode, before it returns.
@@ -151,14 +164,31 @@ class Source(ABC):
         self.resources.close()
 
 
-def spaced(entries: Iterable[Entry], shared: Iterable[int]) -> list[Entry]:
+def spaced(entries: Iterable[Entry[Locator]], shared: Iterable[int]) -> list[Entry[Locator]]:
     """Keep tasks from starting where it is dear. One that starts at an entry fetches its `shared` bytes again."""
-    result, since = [], 0
-    for entry, cost in zip(entries, shared, strict=True):
-        if cost > _CHEAP_TO_FETCH_AGAIN and since < 4 * cost:
-            since += entry.size
-            result.append(replace(entry, follows=True))
-        else:
-            since = entry.size
-            result.append(entry)
-    return result
+    least = [_TASK_PER_SHARED_BYTE * cost if cost > _CHEAP_TO_FETCH_AGAIN else 0 for cost in shared]
+    return _mark_followers(entries, least)
+
+
+def spaced_by_bands(
+    entries: Sequence[Entry[Locator]], band_bytes: int, ratio: int = _TASK_PER_SHARED_BYTE
+) -> list[Entry[Locator]]:
+    """`spaced` for episodes cut from chunked arrays, where the tasks at any border both decode a band of chunks."""
+    least = 0
+    if band_bytes > SMALL_BYTES:
+        least = min(ratio * band_bytes, _LARGEST_BANDED_TASK)
+    return _mark_followers(entries, [least] * len(entries))
+
+
+def _mark_followers(entries: Iterable[Entry[Locator]], least: Iterable[int]) -> list[Entry[Locator]]:
+    """A task may start at an entry once the task before it holds that entry's `least` bytes."""
+    marked: list[Entry[Locator]] = []
+    task_bytes = 0
+    for entry, needed in zip(entries, least, strict=True):
+        if marked and task_bytes < needed:
+            entry = replace(entry, follows=True)
+        if not entry.follows:
+            task_bytes = 0
+        task_bytes += entry.size
+        marked.append(entry)
+    return marked

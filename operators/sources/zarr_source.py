@@ -16,10 +16,12 @@ from ..model.json_values import to_plain
 from ..model.schema import MAX_ROW_BYTES
 from ..storage import FileInfo
 from ..units import format_size
-from .source import Source
+from .source import Locator, Source
 
 
-class ZarrSource(Source):
+class ZarrSource(Source[Locator]):
+    """A format whose arrays lie in a Zarr group."""
+
     known_options = {  # noqa: RUF012
         "absent_chunks": "warn (default): read the fill value and say so; fill: do so silently; error: fail the episode"
     }

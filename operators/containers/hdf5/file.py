@@ -1,7 +1,7 @@
 """An HDF5 file on disk or in a bucket, opened so that nothing in it leads anywhere else.
 
 Take members through `Hdf5File`, never by indexing an h5py group: h5py follows links into other files on disk, and
-silently looks them up in the wrong file when it reads from a bucket. `hdf5_values` turns datasets into columns.
+silently looks them up in the wrong file when it reads from a bucket. `values` turns datasets into columns.
 """
 
 from __future__ import annotations
@@ -39,13 +39,21 @@ class Link:
 
 
 class Hdf5File:
+    """Gives the groups and datasets that one file itself holds."""
+
     def __init__(self, location: Location, info: FileInfo | None = None, content: bytes | None = None) -> None:
         """`info` saves a request, and `content`, the whole file, saves them all."""
         self.location = location
-        if content is None and (info := info or location.info()) is None:
+        if content is None:
+            info = info or location.info()
+        else:
+            info = info or FileInfo(location.name, False, len(content))
+        if info is None:
             raise no_such_file(location)
-        self.info = info or FileInfo(location.name, False, len(content or b""))
-        self.stream = None if location.is_local or content is not None else Hdf5Stream(location, self.info)
+        self.info: FileInfo = info
+        self.stream: Hdf5Stream | None = None
+        if content is None and not location.is_local:
+            self.stream = Hdf5Stream(location, info)
         with ExitStack() as resources:
             if self.stream:
                 resources.enter_context(self.stream)
@@ -99,7 +107,9 @@ class Hdf5File:
 
     def get(self, path: str, group: Any = None, _hops: int = 0) -> Any:
         """The h5py group or dataset at a path below `group` or the root, or None."""
-        node = self.root if group is None or path.startswith("/") else group
+        node = group
+        if group is None or path.startswith("/"):
+            node = self.root
         with self.reading(path):
             for part in path.split("/"):
                 if part in ("", "."):
@@ -122,7 +132,7 @@ class Hdf5File:
         if self.stream:
             self.stream.collect_garbage()
             with self.reading(group):
-                self.stream.prefetch(span for node in found.values() if (span := _small_span(node)))
+                self.stream.prefetch(_small_spans(found.values()))
         return found
 
     def _walk(self, group: Any, prefix: str, skip: Collection[str], found: dict[str, Any]) -> None:
@@ -130,7 +140,10 @@ class Hdf5File:
         group.id.links.iterate(lambda name, link: links.append((name, link.type)), info=True)
         for name, kind in links:
             path = prefix + _text(name)
-            if path in skip or (node := self._open(group, name, kind, 0)) is None:
+            if path in skip:
+                continue
+            node = self._open(group, name, kind, 0)
+            if node is None:
                 continue
             if path.count("/") >= MAX_NESTING or len(found) >= MAX_MEMBERS:
                 raise bad_source(
@@ -146,8 +159,10 @@ class Hdf5File:
     def _open(self, group: Any, name: bytes, kind: int, hops: int) -> Any:
         if kind == h5l.TYPE_SOFT:
             target = _text(group.id.links.get_val(name))
-            if hops < MAX_NESTING // 2 and (node := self.get(target, group, hops + 1)) is not None:
-                return node
+            if hops < MAX_NESTING // 2:
+                node = self.get(target, group, hops + 1)
+                if node is not None:
+                    return node
             raise self._refusal(group, name, f"a link to {target!r}, which leads nowhere")
         if kind != h5l.TYPE_HARD:
             raise self._refusal(group, name, f"a link into another file, {_text(group.id.links.get_val(name)[0])!r}")
@@ -199,18 +214,24 @@ def _open_on_disk(path: str) -> Any:
         return h5py.File(path, "r")
 
 
-def _small_span(node: Any) -> ByteSpan | None:
-    """Where a small dataset that is stored in one piece lies. Those of a group are worth fetching side by side."""
-    if not is_dataset(node) or (start := node.id.get_offset()) is None:
-        return None
-    return (start, start + size) if (size := node.id.get_storage_size()) <= SMALL_BYTES else None
+def _small_spans(nodes: Iterable[Any]) -> Iterator[ByteSpan]:
+    """Where the small datasets that are stored in one piece lie. Those of a group are worth fetching side by side."""
+    for dataset in filter(is_dataset, nodes):
+        start = dataset.id.get_offset()
+        if start is None:
+            continue
+        size = dataset.id.get_storage_size()
+        if size <= SMALL_BYTES:
+            yield start, start + size
 
 
 def _link(group: Any, name: bytes, kind: int, address: int) -> Link:
     if kind == h5l.TYPE_EXTERNAL:
         file, path = group.id.links.get_val(name)
         return Link(external=(_text(file), _text(path)))
-    return Link(address if kind == h5l.TYPE_HARD else None)
+    if kind == h5l.TYPE_HARD:
+        return Link(address)
+    return Link()
 
 
 def _text(name: bytes) -> str:

@@ -23,9 +23,11 @@ def extents(file: Hdf5File, links: Mapping[str, Link]) -> dict[str, ByteSpan]:
     """
     starts = sorted({link.address for link in links.values() if link.address is not None})
     stops = dict(zip(starts, [*starts[1:], file.info.size], strict=False))
-    return {
-        name: NOWHERE if link.address is None else (link.address, stops[link.address]) for name, link in links.items()
-    }
+    spans = dict.fromkeys(links, NOWHERE)
+    for name, link in links.items():
+        if link.address is not None:
+            spans[name] = link.address, stops[link.address]
+    return spans
 
 
 def estimate_sizes(file: Hdf5File, parent: str, spans: Mapping[str, ByteSpan]) -> dict[str, int]:
@@ -33,19 +35,19 @@ def estimate_sizes(file: Hdf5File, parent: str, spans: Mapping[str, ByteSpan]) -
     stored = {name: max(1, stop - start) for name, (start, stop) in spans.items()}
     if not stored:
         return {}
-    if len(stored) > 2 and stored[max(spans, key=spans.__getitem__)] > file.info.size // 2:
-        # The groups were made first, and filled later.
-        stored = dict.fromkeys(stored, max(1, file.info.size // len(stored)))
     sample = sorted(stored, key=stored.__getitem__)[len(stored) // 2]
     if stored[sample] <= _SMALL_GROUP_BYTES and len(stored) > 10:
         file.prefetch([spans[sample]])
+    if max(stored.values()) > 100 * min(stored.values()):
+        # Some headers lie side by side and away from their data, so only the sum means something.
+        stored = dict.fromkeys(stored, sum(stored.values()) // len(stored))
     ratio = 1.0
     with suppress(SourceError):  # A damaged episode fails when it is read.
-        if is_group(group := file.get(f"{parent}/{sample}")):
+        group = file.get(f"{parent}/{sample}")
+        if is_group(group):
             ratio = sum(map(decoded_bytes, file.datasets(group).values())) / stored[sample]
-    if min(stored.values()) < stored[sample] // 100:  # Headers share blocks, so only the sum means something.
-        stored = dict.fromkeys(stored, sum(stored.values()) // len(stored))
-    return {name: int(size * min(max(ratio, 1), _LARGEST_RATIO)) for name, size in stored.items()}
+    ratio = min(max(ratio, 1), _LARGEST_RATIO)
+    return {name: int(size * ratio) for name, size in stored.items()}
 
 
 def fetching_ahead(file: Hdf5File, spans: Sequence[ByteSpan]) -> LookAhead[ByteSpan]:

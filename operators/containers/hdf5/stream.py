@@ -22,7 +22,7 @@ _NODE_BYTES = 544  # Of a group's index node with HDF5's usual settings. Its lea
 
 
 class Hdf5Stream(RangeFile):
-    """While one is entered, only `collect_garbage` collects cycles.
+    """A remote file for h5py. While one is entered, only `collect_garbage` collects cycles.
 
     h5py holds its lock while it waits for bytes, and takes the same lock to free an object. A collection that began on
     a network thread could therefore wait for h5py, which waits for that thread.
@@ -64,7 +64,10 @@ class Hdf5Stream(RangeFile):
 
     def readinto(self, buffer: Any) -> int:
         size = super().readinto(buffer)
-        if self._listing and size >= 24 and (node := bytes(memoryview(buffer)[:size])).startswith(_GROUP_NODE):
+        if not self._listing or size < 24:
+            return size
+        node = bytes(memoryview(buffer)[:size])
+        if node.startswith(_GROUP_NODE):
             count = min(int.from_bytes(node[6:8], "little"), (size - 24) // 16)
             children = struct.iter_unpack("<8xQ", node[24 : 24 + 16 * count])
             self.prefetch((address, address + _NODE_BYTES) for (address,) in children)
@@ -92,7 +95,8 @@ class RowFetcher:
     def _ahead(self) -> LookAhead[int]:
         stream, spans = self._stream, self._spans()
         sizes = {step: sum(stop - start for start, stop in spans[step]) for step in sorted(spans)}
-        last, run_on = max(sizes, default=None), min(sum(sizes.values()) // 8, WINDOW_BYTES // 2)
+        last = max(sizes, default=None)
+        run_on = min(sum(sizes.values()) // 8, WINDOW_BYTES // 2)
 
         def start(steps: list[int]) -> None:
             stream.prefetch(span for step in steps if sizes.get(step, 0) <= WINDOW_BYTES for span in spans[step])
@@ -108,13 +112,16 @@ class RowFetcher:
         spans: dict[int, list[ByteSpan]] = defaultdict(list)
 
         def note(chunk: Any) -> bool | None:
-            if (step := chunk.chunk_offset[0] // self._step) in steps:
+            step = chunk.chunk_offset[0] // self._step
+            if step in steps:
                 spans[step].append((chunk.byte_offset, chunk.byte_offset + chunk.size))
             return step >= steps.stop or None  # Anything but None ends the walk.
 
         if self._dataset.chunks:
             self._dataset.id.chunk_iter(note)
-        elif (offset := self._dataset.id.get_offset()) is not None:
+            return spans
+        offset = self._dataset.id.get_offset()
+        if offset is not None:
             for step in steps:
                 first, last = step * self._step, min((step + 1) * self._step, len(self._dataset))
                 spans[step].append((offset + first * self._row_bytes, offset + last * self._row_bytes))

@@ -29,11 +29,22 @@ _SHARED_BAND_BYTES = 256 * 2**10
 
 def row_count(dataset: Any) -> int | None:
     """None for a scalar, or a dataset with no shape at all."""
-    return int(dataset.shape[0]) if dataset.shape else None
+    if not dataset.shape:
+        return None
+    return int(dataset.shape[0])
+
+
+def required_rows(members: Mapping[str, Any], path: str) -> int | None:
+    """The rows of the member that tells an episode's steps. None if it is absent, or no dataset with rows."""
+    if not is_dataset(members.get(path)):
+        return None
+    return row_count(members[path])
 
 
 def decoded_bytes(dataset: Any) -> int:
-    return 0 if dataset.shape is None else int(math.prod(dataset.shape) * dataset.id.dtype.itemsize)
+    if dataset.shape is None:
+        return 0
+    return int(math.prod(dataset.shape) * dataset.id.dtype.itemsize)
 
 
 def band_bytes(dataset: Any) -> int:
@@ -45,8 +56,10 @@ def column(file: Hdf5File, dataset: Any) -> ColumnLike:
     """A dataset that belongs to one episode: an array if it is small, else read on demand."""
     shape, dtype = dataset.shape, dataset.id.dtype
     if shape and dtype.kind in "biufc" and math.prod(shape) * dtype.itemsize <= SMALL_BYTES:
+        if not dtype.isnative:
+            dtype = dtype.newbyteorder("=")
         # Zeros, because HDF5 may leave the parts that were never written untouched.
-        values = np.zeros(shape, dtype if dtype.isnative else dtype.newbyteorder("="))
+        values = np.zeros(shape, dtype)
         _check_chunks(file, dataset)
         with file.reading(dataset):
             dataset.id.read(h5s.ALL, h5s.ALL, values)
@@ -55,7 +68,7 @@ def column(file: Hdf5File, dataset: Any) -> ColumnLike:
 
 
 def shared_columns(file: Hdf5File, datasets: Mapping[str, Any], wanted: range | None = None) -> dict[str, ColumnLike]:
-    """Datasets that hold many episodes, to cut with `rows.take`. Only the `wanted` rows are fetched ahead."""
+    """Datasets that hold many episodes, to cut with `bands.take`. Only the `wanted` rows are fetched ahead."""
     total = max(1, sum(map(decoded_bytes, datasets.values())))
     return {
         name: _column(file, dataset, _SHARED_BAND_BYTES, wanted, WINDOW_BYTES * decoded_bytes(dataset) // total)
@@ -72,7 +85,8 @@ def _column(file: Hdf5File, dataset: Any, smallest_band: int, wanted: range | No
         with file.reading(dataset):
             return text_if_possible(dataset[()])
     item = h5py.check_vlen_dtype(dtype)
-    if dtype.kind == "V" or (dtype.kind == "O" and (item is None or (item not in (str, bytes) and dataset.ndim > 1))):
+    is_text_or_list = item is not None and (item in (str, bytes) or dataset.ndim == 1)
+    if dtype.kind == "V" or (dtype.kind == "O" and not is_text_or_list):
         raise bad_content(
             file.location,
             f"{dataset.name!r} holds records, references or nested lists ({dtype}); expected numbers or text",
@@ -85,10 +99,15 @@ def _column(file: Hdf5File, dataset: Any, smallest_band: int, wanted: range | No
         with file.reading(dataset):
             if ahead:
                 ahead.reach(start, stop)
-            values: Array = _stored_rows(dataset, start, stop) if is_one_piece else dataset[start:stop]
+            if is_one_piece:
+                values = _stored_rows(dataset, start, stop)
+            else:
+                values = dataset[start:stop]
         if values.dtype.kind == "S":
             return values.astype(object)
-        return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
+        if not values.dtype.isnative:
+            return values.astype(values.dtype.newbyteorder("="))
+        return values
 
     if isinstance(item, np.dtype):
         return LazyColumn(ColumnType.of(item, None), rows, lambda a, b: list(read(a, b)))
@@ -115,7 +134,8 @@ def _stored_rows(dataset: Any, start: int, stop: int) -> Array:
 def check_size(file: Hdf5File, dataset: Any) -> None:
     """Refuse a dataset that declares far more than the file holds, before any memory is taken for it."""
     _check_chunks(file, dataset)
-    if (declared := decoded_bytes(dataset)) <= _MOST_UNWRITTEN_BYTES:
+    declared = decoded_bytes(dataset)
+    if declared <= _MOST_UNWRITTEN_BYTES:
         return
     with file.reading(dataset):
         if dataset.chunks:
@@ -160,7 +180,10 @@ def unwritten_parts(file: Hdf5File, members: Mapping[str, Any], account: Account
 
 
 def _check_chunks(file: Hdf5File, dataset: Any) -> None:
-    if dataset.chunks and (size := math.prod(dataset.chunks) * dataset.id.dtype.itemsize) > _LARGEST_CHUNK_BYTES:
+    if not dataset.chunks:
+        return
+    size = math.prod(dataset.chunks) * dataset.id.dtype.itemsize
+    if size > _LARGEST_CHUNK_BYTES:
         raise bad_content(
             file.location,
             f"{dataset.name!r} has chunks of {format_size(size)}, and the limit is {format_size(_LARGEST_CHUNK_BYTES)}",
@@ -192,8 +215,12 @@ def member_attributes(file: Hdf5File, members: Mapping[str, Any], account: Accou
     found = {}
     for path, node in members.items():
         for name, value in attributes(file, node).items():
-            found[f"{path}@{name}" if path else name] = value
-            account.map(f"{path}@{name}", target)
+            field = f"{path}@{name}"
+            account.map(field, target)
+            if path:
+                found[field] = value
+            else:
+                found[name] = value
     return found
 
 
@@ -206,4 +233,6 @@ def _plain(value: Any) -> Any:
         return to_plain(value.encode(errors="surrogateescape"))
     if isinstance(value, np.ndarray | np.void) and value.dtype.hasobject:
         value = value.tolist()
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else to_plain(value)
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return to_plain(value)

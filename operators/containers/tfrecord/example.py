@@ -16,6 +16,7 @@ from ...model.columns import Array
 BYTES, FLOATS, INTEGERS = "bytes", "floats", "integers"
 _KINDS = {1: BYTES, 2: FLOATS, 3: INTEGERS}
 _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
+_FIXED_BYTES = {_FIXED_32: 4, _FIXED_64: 8}
 _UNPACKED = {BYTES: _DELIMITED, FLOATS: _FIXED_32, INTEGERS: _VARINT}
 _LONGEST_VARINT = 10
 _LONGEST_KEY = 4096
@@ -25,6 +26,8 @@ _PIECE_BYTES = 2**20
 
 
 class Sliceable(Protocol):
+    """A record's bytes, in memory or on disk."""
+
     def __len__(self) -> int: ...
 
     def __getitem__(self, span: slice, /) -> bytes | memoryview: ...
@@ -55,12 +58,13 @@ def _fields(data: Sliceable, start: int, stop: int) -> Iterator[tuple[int, int, 
             size, first = _varint(head, first)
         elif wire == _VARINT:
             size = _varint(head, first)[1] - first
-        elif wire in (_FIXED_32, _FIXED_64):
-            size = 4 if wire == _FIXED_32 else 8
+        elif wire in _FIXED_BYTES:
+            size = _FIXED_BYTES[wire]
         else:
             raise _malformed(f"a field has the wire type {wire}")
         first += start
-        if (start := first + size) > stop:
+        start = first + size
+        if start > stop:
             raise _malformed("a field is longer than its message")
         yield tag >> 3, wire, first, start
 
@@ -68,7 +72,9 @@ def _fields(data: Sliceable, start: int, stop: int) -> Iterator[tuple[int, int, 
 def parse_example(data: Sliceable) -> dict[str, ExampleFeature]:
     features = {}
     for number, wire, start, stop in _fields(data, 0, len(data)):
-        for inner, inner_wire, first, last in _fields(data, start, stop) if (number, wire) == (1, _DELIMITED) else ():
+        if (number, wire) != (1, _DELIMITED):
+            continue
+        for inner, inner_wire, first, last in _fields(data, start, stop):
             if (inner, inner_wire) == (1, _DELIMITED):
                 key, feature = _entry(data, first, last)
                 features[key] = feature
@@ -85,7 +91,8 @@ def _entry(data: Sliceable, start: int, stop: int) -> tuple[str, ExampleFeature]
         elif (number, wire) == (2, _DELIMITED):
             for kind, kind_wire, *span in _fields(data, first, last):
                 if kind in _KINDS and kind_wire == _DELIMITED:
-                    feature = feature if feature.kind == _KINDS[kind] else ExampleFeature(data, _KINDS[kind])
+                    if feature.kind != _KINDS[kind]:
+                        feature = ExampleFeature(data, _KINDS[kind])
                     feature.lists.extend(span)
     return key, feature
 
@@ -133,7 +140,10 @@ class ExampleFeature:
         return spans, counts
 
     def __len__(self) -> int:
-        return self._pieces[1][-1] if self.kind in (FLOATS, INTEGERS) else len(self._values) // 2
+        if self.kind in (FLOATS, INTEGERS):
+            _, counts = self._pieces
+            return counts[-1]
+        return len(self._values) // 2
 
     def strings(self, start: int, stop: int, longest: int = 2**63) -> list[bytes | memoryview]:
         """Byte strings `start:stop`, or the first `longest` bytes of each."""
@@ -146,7 +156,10 @@ class ExampleFeature:
         blocks = [np.empty(0, np.float32 if self.kind == FLOATS else np.int64)]
         for place in range(bisect.bisect_right(counts, start) - 1, bisect.bisect_left(counts, stop)):
             piece = self._data[spans[2 * place] : spans[2 * place + 1]]
-            values = np.frombuffer(piece, "<f4") if self.kind == FLOATS else _varints(np.frombuffer(piece, np.uint8))
+            if self.kind == FLOATS:
+                values = np.frombuffer(piece, "<f4")
+            else:
+                values = _varints(np.frombuffer(piece, np.uint8))
             blocks.append(values[max(0, start - counts[place]) : stop - counts[place]])
         return np.concatenate(blocks)
 
@@ -156,7 +169,8 @@ def _varints(data: Array) -> Array:
     values = data[ends].astype(np.uint64)
     if len(ends) < len(data):
         lengths = np.diff(ends, prepend=-1)
-        if (longest := int(lengths.max())) > _LONGEST_VARINT:
+        longest = int(lengths.max())
+        if longest > _LONGEST_VARINT:
             raise _malformed("a number does not end")
         for back in range(1, longest):  # From the most significant group of seven bits to the least.
             longer = np.flatnonzero(lengths > back)

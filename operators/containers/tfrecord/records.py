@@ -63,18 +63,23 @@ class RecordFile:
         start, stop = self._span(number)
         size = stop - start - OVERHEAD_BYTES
         self._drop_spool()
-        self._file.seek(start := start + _HEADER.size)
+        start += _HEADER.size
+        self._file.seek(start)
         record: Sliceable
         if size <= LARGEST_IN_MEMORY:
             self._fetch_ahead(start, stop, stop + bytes_to_come)
             payload = self._file.read(size)
             record, crc = memoryview(payload), google_crc32c.value(payload)
         else:
-            self._spool = None if self.location.is_local else tempfile.TemporaryFile()  # noqa: SIM115
-            record, crc = _OnDisk(self._spool or self._file, 0 if self._spool else start, size), 0
+            record = _OnDisk(self._file, start, size)
+            if not self.location.is_local:
+                self._spool = tempfile.TemporaryFile()  # noqa: SIM115
+                record = _OnDisk(self._spool, 0, size)
+            crc = 0
             for first in range(start, start + size, BLOCK_BYTES):
                 self._fetch_ahead(first, first + BLOCK_BYTES, stop + bytes_to_come)
-                crc = google_crc32c.extend(crc, block := self._file.read(min(BLOCK_BYTES, start + size - first)))
+                block = self._file.read(min(BLOCK_BYTES, start + size - first))
+                crc = google_crc32c.extend(crc, block)
                 if self._spool:
                     self._spool.write(block)
                     self._spool.flush()
@@ -84,7 +89,8 @@ class RecordFile:
 
     def _fetch_ahead(self, start: int, needed: int, wanted: int) -> None:
         if isinstance(self._file, RangeFile) and self._fetched < min(wanted, needed + WINDOW_BYTES // 2):
-            first, self._fetched = max(start, self._fetched), min(wanted, needed + WINDOW_BYTES)
+            first = max(start, self._fetched)
+            self._fetched = min(wanted, needed + WINDOW_BYTES)
             self._file.prefetch([(first, self._fetched)])
 
     def _span(self, number: int) -> tuple[int, int]:
@@ -96,8 +102,10 @@ class RecordFile:
                 raise self._damage(f"it ends after {found} records, so record {number} is missing")
             size, checksum = _HEADER.unpack(header)
             if masked(google_crc32c.value(header[:8])) != checksum:
-                hint = ", as if it were a Git LFS pointer" if header.startswith(b"version ") else ""
-                raise self._damage(f"the length of record {found} does not match its checksum{hint}")
+                fault = f"the length of record {found} does not match its checksum"
+                if header.startswith(b"version "):
+                    fault += ", as if it were a Git LFS pointer"
+                raise self._damage(fault)
             if start + size + OVERHEAD_BYTES > self._size:
                 raise self._damage(f"it is cut short in record {found}, which declares {size:,} bytes")
             self._starts.append(start + size + OVERHEAD_BYTES)

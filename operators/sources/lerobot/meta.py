@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ...containers.account import Account
-from ...containers.documents import MAX_JSON_BYTES, parse_object, read_object, read_text
+from ...containers.documents import parse_object, read_lines, read_object
 from ...containers.parquet.file import ParquetFile
 from ...errors import MissingFileError, SourceError, bad_source
 from ...storage import FileInfo, Location
@@ -128,11 +128,11 @@ def _episode_tables(folder: Location) -> tuple[list[MetaRow], dict[str, str]]:
 
 def _episode_lines(file: Location) -> tuple[list[MetaRow], dict[str, str]]:
     try:
-        lines = _numbered_lines(file)
+        lines = read_lines(file)
     except MissingFileError:
         return [], {}
     records, faults = [], {}
-    for number, line in lines:
+    for number, line in lines.items():
         try:
             records.append(parse_object(line, file, f"Line {number} of"))
         except SourceError as error:
@@ -167,15 +167,8 @@ def parquet_records(location: Location, info: FileInfo) -> list[MetaRow]:
 
 
 def json_lines(file: Location) -> Iterator[MetaRow]:
-    for number, line in _numbered_lines(file):
+    for number, line in read_lines(file).items():
         yield parse_object(line, file, f"Line {number} of")
-
-
-def _numbered_lines(file: Location) -> list[tuple[int, bytes]]:
-    content = read_text(file, 4 * MAX_JSON_BYTES + 1)
-    if len(content) > 4 * MAX_JSON_BYTES:
-        raise bad_source(file, f"is over {4 * MAX_JSON_BYTES:,} bytes, the limit for a list", "Split the dataset.")
-    return [(number, line) for number, line in enumerate(content.splitlines(), 1) if line.strip()]
 
 
 def splits_of(info: Info, indices: list[int]) -> dict[int, tuple[str, ...]] | None:

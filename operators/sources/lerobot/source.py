@@ -41,7 +41,9 @@ class _LeRobotLocator(NamedTuple):
     presumed_episodes: int | None  # How many there are, where planning took the list's word for it.
 
 
-class LeRobotSource(Source):
+class LeRobotSource(Source[_LeRobotLocator | str]):
+    """A folder with `meta/info.json`. A locator that is text says why its entry cannot be read."""
+
     format = "lerobot"
     own_folders = ("data", "meta", "meta_data", "videos", "images")
     later_metadata = (INDEX_TEXTS, SOURCE_INSTRUCTION)
@@ -103,7 +105,7 @@ class LeRobotSource(Source):
     def _follows_list(self) -> bool:
         return self.choice("episode_list", ("check", "follow")) == "follow"
 
-    def plan(self) -> Plan:
+    def plan(self) -> Plan[_LeRobotLocator | str]:
         info = self._info
         records, faults = meta.read_episodes(self.location, info, self.account)
         # An episode whose entry cannot be read is not unlisted: it would lose what the entry says.
@@ -153,7 +155,7 @@ class LeRobotSource(Source):
             locators.append(_LeRobotLocator(episode, tasks, has_task_column, splits.get(episode.index), presumed))
         return locators
 
-    def _entries(self, locators: list[_LeRobotLocator]) -> list[Entry]:
+    def _entries(self, locators: list[_LeRobotLocator]) -> list[Entry[_LeRobotLocator | str]]:
         rows_in: Counter[str] = Counter()
         for locator in locators:
             rows_in.update({file.name: locator.episode.length or 1 for file in locator.episode.files})
@@ -222,8 +224,8 @@ class LeRobotSource(Source):
     def _pictures(self) -> set[str]:
         return {key for key, feature in self._info.features.items() if feature.get("dtype") in ("image", "video")}
 
-    def read(self, entry: Entry) -> EpisodeData:
-        locator: _LeRobotLocator | str = entry.locator
+    def read(self, entry: Entry[_LeRobotLocator | str]) -> EpisodeData:
+        locator = entry.locator
         if isinstance(locator, str):
             raise SourceError(locator)
         episode = locator.episode

@@ -22,7 +22,7 @@ from ...storage import FileInfo, Location, ScratchFolder, open_file
 from ...storage.lfs import refuse_lfs_pointer
 from ...storage.read_ahead import WINDOW_BYTES, FileFetcher, LookAhead
 from ..source import Source
-from .layout import METADATA_FILE, PER_ACTION, MinariLayout, SpaceLeaf, column_name
+from .layout import METADATA_FILE, PER_ACTION, MinariLayout, MinariLocator, SpaceLeaf, column_name
 
 _FILE = re.compile(r"(0|[1-9][0-9]{0,17})/(metadata\.json|part-[0-9]+\.(?:arrow|parquet))")
 _LARGEST_IN_MEMORY = 128 * 2**20
@@ -37,9 +37,10 @@ class _ArrowPlace(NamedTuple):
 
 
 class ArrowLayout(MinariLayout):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source[MinariLocator]) -> None:
         super().__init__(source)
-        fetcher = self._fetcher = FileFetcher()
+        fetcher = FileFetcher()
+        self._fetcher = fetcher
         self._ahead: LookAhead[_ArrowPlace] = LookAhead(
             {place: sum(file.size for file in place.files) for place in self.expected},
             lambda places: fetcher.start(file for place in places for file in place.small_files()),
@@ -50,16 +51,14 @@ class ArrowLayout(MinariLayout):
     def plan(self, data: Location) -> tuple[dict[int, tuple[str, int, Any]], dict[str, Any]]:
         found: dict[int, list[FileInfo]] = defaultdict(list)
         for file in data.files():
-            if match := _FILE.fullmatch(file.name):
+            match = _FILE.fullmatch(file.name)
+            if match:
                 found[int(match[1])].append(file)
-        return {
-            number: (
-                ",".join(file.version for file in files),
-                sum(f.size for f in files),
-                _ArrowPlace(data, tuple(files)),
-            )
-            for number, files in found.items()
-        }, {}
+        episodes = {}
+        for number, files in found.items():
+            version = ",".join(file.version for file in files)
+            episodes[number] = version, sum(file.size for file in files), _ArrowPlace(data, tuple(files))
+        return episodes, {}
 
     def read(self, place: _ArrowPlace, leaves: Mapping[str, SpaceLeaf]) -> tuple[dict[str, ColumnLike], dict[str, Any]]:
         self._ahead.reach(place)
@@ -71,16 +70,17 @@ class ArrowLayout(MinariLayout):
                 f"{', '.join(file.name for file in place.files)}. Copy the dataset again."
             )
         metadata = parse_object(self._fetcher.take(described[0]), described[0])
-        for key in metadata:
-            self.account.map(f"episode@{key}", "seed" if key == "seed" else "episode metadata")
+        self._account_for(metadata)
         location = place.folder / parts[0].name
         fields = {}
         with arrow.reading(location):
             table = self._table(location, parts[0])
             for path, field, array in _members("", table.schema, table.columns):
-                padded = path.partition("/")[0] in PER_ACTION
-                fields[path] = self._field(array[:-1] if padded else array, leaves.get(path), field.metadata or {})
-                self.account.map(path, column_name(path), "the last row, which is padding, is left out" * padded)
+                how = ""
+                if path.partition("/")[0] in PER_ACTION:
+                    array, how = array[:-1], "the last row, which is padding, is left out"
+                fields[path] = self._field(array, leaves.get(path), field.metadata or {})
+                self.account.map(path, column_name(path), how)
         if "rewards" not in fields:
             raise SourceError(
                 f"Expected a column 'rewards' in {location}, found {', '.join(table.column_names)}.", file=location
@@ -90,8 +90,10 @@ class ArrowLayout(MinariLayout):
     def _table(self, location: Location, info: FileInfo) -> Any:
         """The table in memory if it is small, else mapped from an Arrow file on disk."""
         self._mapped = None
-        content = self._fetcher.take(location) if info.size <= WINDOW_BYTES else None
-        refuse_lfs_pointer(location, content or b"")
+        content = None
+        if info.size <= WINDOW_BYTES:
+            content = self._fetcher.take(location)
+            refuse_lfs_pointer(location, content)
         if location.name.endswith(".parquet"):
             table = self._parquet(location, info, content)
         elif content is not None:
@@ -109,7 +111,11 @@ class ArrowLayout(MinariLayout):
     def _parquet(self, location: Location, info: FileInfo, content: bytes | None) -> Any:
         import pyarrow.parquet as pq
 
-        with open_file(location, 2**20, info) if content is None else pa.BufferReader(content) as stream:
+        if content is None:
+            stream = open_file(location, 2**20, info)
+        else:
+            stream = pa.BufferReader(content)
+        with stream:
             file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
             groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
             chunks = [group.column(number) for group in groups for number in range(group.num_columns)]
@@ -157,7 +163,9 @@ class ArrowLayout(MinariLayout):
             first = np.asarray(read(0, 1))
             return LazyColumn(ColumnType.of(first.dtype, first.shape[1:]), len(array), read)
         values = read(0, len(array))
-        return as_column(values) if isinstance(values, list) else values
+        if isinstance(values, list):
+            return as_column(values)
+        return values
 
 
 def _members(prefix: str, fields: Sequence[Any], arrays: Sequence[Any]) -> Iterator[tuple[str, Any, Any]]:

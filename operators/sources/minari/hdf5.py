@@ -17,7 +17,7 @@ from ...storage import FileInfo, Location
 from ...storage.ranges import ByteSpan
 from ...storage.read_ahead import LookAhead
 from ..source import Source
-from .layout import MAIN_FILE, PER_ACTION, MinariLayout, SpaceLeaf, column_name, without_tuple_marks
+from .layout import MAIN_FILE, PER_ACTION, MinariLayout, MinariLocator, SpaceLeaf, column_name, without_tuple_marks
 
 _EPISODE = re.compile(r"episode_(0|[1-9][0-9]{0,17})")
 _MOST_LINKS = 16
@@ -40,7 +40,7 @@ class _GroupListing(NamedTuple):
 
 
 class Hdf5Layout(MinariLayout):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source[MinariLocator]) -> None:
         super().__init__(source)
         self._listings: dict[Location, _GroupListing] = {}
         self._open: tuple[Hdf5File, LookAhead[ByteSpan]] | None = None
@@ -50,7 +50,8 @@ class Hdf5Layout(MinariLayout):
         main = self._listing(data / MAIN_FILE)
         episodes: dict[int, tuple[str, int, Any]] = {}
         for name in main.links:
-            if not (match := _EPISODE.fullmatch(name)):
+            match = _EPISODE.fullmatch(name)
+            if not match:
                 self.account.drop(name, "it is not named episode_<n>")
                 continue
             try:
@@ -91,7 +92,8 @@ class Hdf5Layout(MinariLayout):
                 raise SourceError(
                     f"It is a link to {name!r} in {file}, which has no such group. Restore that file.", file=file
                 )
-            if (target := listing.links[name].external) is None:
+            target = listing.links[name].external
+            if target is None:
                 place = _GroupPlace(file, listing.info, name, listing.spans[name])
                 return f"{listing.info.version}:{name}", listing.sizes.get(name, 1), place
             file, name = _linked_file(file, target[0]), target[1].strip("/")
@@ -103,7 +105,8 @@ class Hdf5Layout(MinariLayout):
         file = self._reach(place)
         group = file.get(place.group)
         members = file.members(group) if is_group(group) else {}
-        if not is_dataset(rewards := members.get("rewards")) or (steps := hdf5_values.row_count(rewards)) is None:
+        steps = hdf5_values.required_rows(members, "rewards")
+        if steps is None:
             raise SourceError(
                 f"Expected a dataset 'rewards' with a row per step in {place.file}, found none.", file=place.file
             )
@@ -119,9 +122,8 @@ class Hdf5Layout(MinariLayout):
                 others[path] = dataset
         metadata = hdf5_values.attributes(file, group)
         # Early versions hang these on the rewards.
-        metadata |= {f"rewards_{key}": value for key, value in hdf5_values.attributes(file, rewards).items()}
-        for key in metadata:
-            self.account.map(f"episode@{key}", "seed" if key == "seed" else "episode metadata")
+        metadata |= {f"rewards_{key}": value for key, value in hdf5_values.attributes(file, members["rewards"]).items()}
+        self._account_for(metadata)
         self.absent_parts = list(hdf5_values.unwritten_parts(file, members, self.account))
         del members["rewards"]
         metadata |= hdf5_values.member_attributes(file, members, self.account, "episode metadata")

@@ -39,9 +39,11 @@ class MinariLocator(NamedTuple):
 
 
 class MinariLayout(ABC):
+    """One way of storing episodes, read on behalf of a `MinariSource`."""
+
     absent_parts: Sequence[str] = ()  # Of the episode last read.
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source[MinariLocator]) -> None:
         self.account = source.account
         self.resources = source.resources
         self.expected = [entry.locator.place for entry in source.expected if entry.locator.place is not None]
@@ -53,6 +55,10 @@ class MinariLayout(ABC):
     @abstractmethod
     def read(self, place: Any, leaves: Mapping[str, SpaceLeaf]) -> tuple[dict[str, ColumnLike], dict[str, Any]]:
         """An episode's per-step fields by path, `rewards` among them, and its metadata."""
+
+    def _account_for(self, metadata: Mapping[str, Any]) -> None:
+        for key in metadata:
+            self.account.map(f"episode@{key}", "seed" if key == "seed" else "episode metadata")
 
 
 def without_tuple_marks(path: str) -> str:

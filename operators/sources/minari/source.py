@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...containers.candidate import Candidate
-from ...containers.documents import parse_object, read_object, stated_rate
+from ...containers.documents import as_seed, first_of, parse_object, read_object, stated_rate
 from ...errors import SourceError, bad_source
 from ...model.columns import ColumnLike, as_column
 from ...model.episode import EpisodeData
@@ -25,7 +25,7 @@ _LONGEST_BOUND = 1000
 _MOST_MISSING = 10_000
 
 
-class MinariSource(Source):
+class MinariSource(Source[MinariLocator]):
     """A folder with `data/` in it."""
 
     format = "minari"
@@ -33,13 +33,14 @@ class MinariSource(Source):
     @classmethod
     def detect(cls, candidate: Candidate) -> Location | None:
         location = candidate.location
-        if not candidate.info.is_folder:
-            return _dataset_of(location.parent) if location.name == MAIN_FILE else None
+        if not candidate.info.is_folder and location.name == MAIN_FILE:
+            return _dataset_of(location.parent)
         if _holds_data(location, set(candidate.children)):
             return _dataset_of(location)
         if "data" in candidate.children and candidate.children["data"].is_folder:
             data = location / "data"
-            return location if _holds_data(data, {child.name for child in data.children()}) else None
+            if _holds_data(data, {child.name for child in data.children()}):
+                return location
         return None
 
     @cached_property
@@ -52,15 +53,28 @@ class MinariSource(Source):
 
         return ArrowLayout(self)
 
-    def plan(self) -> Plan:
-        data = self.location.parent if self.location.name == MAIN_FILE else self.location
-        data = data / "data" if (data / "data").exists() else data
-        described = (data / METADATA_FILE).exists()
-        metadata = read_object(data / METADATA_FILE) if described else {}
+    def _layout(self, is_hdf5: bool) -> MinariLayout:
+        if is_hdf5:
+            return self._hdf5
+        return self._arrow
+
+    def _data_folder(self) -> Location:
+        folder = self.location
+        if folder.name == MAIN_FILE:
+            folder = folder.parent
+        if (folder / "data").exists():
+            return folder / "data"
+        return folder
+
+    def plan(self) -> Plan[MinariLocator]:
+        data = self._data_folder()
+        metadata = {}
+        if (data / METADATA_FILE).exists():
+            metadata = read_object(data / METADATA_FILE)
         kind = metadata.get("data_format", "hdf5")
         if kind not in ("hdf5", "arrow", "parquet"):
             raise bad_source(data / METADATA_FILE, f"has the data_format {kind!r}; expected hdf5, arrow or parquet")
-        found, attributes = (self._hdf5 if kind == "hdf5" else self._arrow).plan(data)
+        found, attributes = self._layout(kind == "hdf5").plan(data)
         metadata = attributes | metadata
         for key in metadata:
             self.account.map(f"@{key}", "dataset metadata")
@@ -86,30 +100,34 @@ class MinariSource(Source):
             raise bad_source(data, f"declares {total:,} episodes, but holds {len(found):,}", "Copy it again.")
         if len(found) > total:
             self.account.warn(f"total_episodes is {total}, but there are {len(found)}. All are read.")
-        return sorted(found if len(found) >= total else found | set(range(total)))
+        if len(found) < total:
+            return sorted(found.union(range(total)))
+        return sorted(found)
 
-    def read(self, entry: Entry) -> EpisodeData:
+    def read(self, entry: Entry[MinariLocator]) -> EpisodeData:
         place, is_hdf5, leaves = entry.locator
         if place is None:
             raise SourceError("total_episodes counts this episode, but it is not there. Copy the dataset again.")
-        layout = self._hdf5 if is_hdf5 else self._arrow
+        layout = self._layout(is_hdf5)
         fields, metadata = layout.read(place, leaves)
         self.absent_parts = layout.absent_parts
         columns: dict[str, ColumnLike] = {}
         for path, values in fields.items():
-            if (name := column_name(path)) in columns:
+            name = column_name(path)
+            if name in columns:
                 raise SourceError(f"{path!r} and another field would both become {name!r}. Rename one of them.")
             columns[name] = values
-        seed, said, success = map(metadata.get, ("seed", "instruction", "success"))
-        seed = int(seed) if isinstance(seed, str) and seed.isdecimal() and len(seed) <= 20 else seed
+        seed = metadata.get("seed")
+        if isinstance(seed, str) and seed.isdecimal() and len(seed) <= 20:
+            seed = int(seed)
         return EpisodeData(
             entry.key,
             columns,
             len(fields["rewards"]),
-            seed=seed if type(seed) is int and 0 <= seed < 2**64 else None,
-            instruction=_mission(columns.get("observation/mission")) or (said if isinstance(said, str) else None),
+            seed=as_seed(seed),
+            instruction=_mission(columns.get("observation/mission")) or first_of(str, metadata.get("instruction")),
             metadata=metadata,
-            success=success if isinstance(success, bool) else None,
+            success=first_of(bool, metadata.get("success")),
         )
 
 
@@ -125,7 +143,19 @@ def _holds_data(folder: Location, names: set[str]) -> bool:
 
 
 def _dataset_of(data: Location) -> Location:
-    return data.parent if data.name == "data" else data
+    if data.name == "data":
+        return data.parent
+    return data
+
+
+def _subspaces(space: dict[str, Any]) -> dict[Any, Any]:
+    """The members of a Dict space by name, or of a Tuple space by place."""
+    members = space.get("subspaces")
+    if isinstance(members, dict):
+        return members
+    if isinstance(members, list):
+        return dict(enumerate(members))
+    return {}
 
 
 def _leaves(path: str, space: Any, depth: int = 0) -> Iterator[tuple[str, SpaceLeaf]]:
@@ -134,11 +164,10 @@ def _leaves(path: str, space: Any, depth: int = 0) -> Iterator[tuple[str, SpaceL
         return
     if depth > MAX_NESTING:
         raise SourceError(f"The space of {path[:100]!r} is nested more than {MAX_NESTING} levels deep. Flatten it.")
-    kind, members = space.get("type"), space.get("subspaces")
-    if isinstance(members, dict | list):
-        for key, member in members.items() if isinstance(members, dict) else enumerate(members):
-            yield from _leaves(f"{path}/{key}", member, depth + 1)
-    elif kind == "Box":
+    for key, member in _subspaces(space).items():
+        yield from _leaves(f"{path}/{key}", member, depth + 1)
+    kind = space.get("type")
+    if kind == "Box":
         shape = tuple(space["shape"])
         yield path, SpaceLeaf(shape, space.get("dtype") == "uint8" and len(shape) in (2, 3))
     elif kind == "MultiDiscrete":
@@ -153,11 +182,12 @@ def _shorten_bounds(space: Any) -> bool:
     spaces = [space]
     for each in spaces:
         if isinstance(each, dict):
-            members = each.get("subspaces") or ()
-            spaces.extend(members.values() if isinstance(members, dict) else members)
+            spaces.extend(_subspaces(each).values())
             for side in ("low", "high"):
-                if (bound := np.asarray(each.get(side))).size > _LONGEST_BOUND and (bound == bound.flat[0]).all():
-                    each[side], shortened = bound.flat[0].item(), True
+                bound = np.asarray(each.get(side))
+                if bound.size > _LONGEST_BOUND and (bound == bound.flat[0]).all():
+                    each[side] = bound.flat[0].item()
+                    shortened = True
     return shortened
 
 
@@ -165,4 +195,6 @@ def _mission(values: ColumnLike | None) -> str | None:
     if values is None or not len(values):
         return None
     first = as_column(values).read(0, 1)[0]
-    return str(first) if isinstance(first, str) else None
+    if isinstance(first, str):
+        return str(first)
+    return None

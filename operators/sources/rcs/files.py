@@ -29,10 +29,17 @@ class FileRows(NamedTuple):
     rows: RowNumbers
 
 
+class RowTime(NamedTuple):
+    step: int
+    timestamp: float | None
+
+
 class FoundRows(NamedTuple):
+    """What planning learns of one episode in one file."""
+
     piece: FileRows
-    first: tuple[int, float | None]  # Step and timestamp.
-    last: tuple[int, float | None]
+    first: RowTime
+    last: RowTime
     size: int
     groups: dict[int, int]  # The stored bytes of each row group that it touches.
 
@@ -46,11 +53,14 @@ def is_recording(file: ParquetFile) -> bool:
 
 
 class Fault(NamedTuple):
+    """Why a file gives no episodes."""
+
     reason: str
     hides_rows: bool  # False for a file that is readable and no recording.
 
 
 def scan(file: ParquetFile, info: FileInfo) -> dict[str, FoundRows]:
+    """The episodes in a file, by uuid."""
     if not is_recording(file):
         raise bad_source(file.location, "lacks the columns of an RCS recording", "Move it out of the folder.")
     named = NAMED_BY_UUID.fullmatch(info.name)
@@ -63,8 +73,9 @@ def scan(file: ParquetFile, info: FileInfo) -> dict[str, FoundRows]:
     if step is None or not pa.types.is_integer(step.type) or step.null_count or (uuid is not None and uuid.null_count):
         raise bad_content(file.location, "every row should have a uuid and a whole number as step", "Restore it.")
     steps = step.to_numpy().astype(np.int64)
-    is_timed = stamp is not None and (pa.types.is_floating(stamp.type) or pa.types.is_integer(stamp.type))
-    stamps = np.ma.filled(np.asanyarray(to_numpy(stamp)).astype(float), np.nan) if is_timed else steps * np.nan
+    stamps = np.full(len(steps), np.nan)
+    if stamp is not None and (pa.types.is_floating(stamp.type) or pa.types.is_integer(stamp.type)):
+        stamps = np.ma.filled(np.asanyarray(to_numpy(stamp)).astype(float), np.nan)
     if uuid is None:
         uuids, owners = [named and named[1]], np.zeros(file.rows, int)
     else:
@@ -72,8 +83,10 @@ def scan(file: ParquetFile, info: FileInfo) -> dict[str, FoundRows]:
         uuids, owners = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
     sizes = [file.stored_bytes(group) for group in range(len(file.starts) - 1)]
 
-    def moment(row: int) -> tuple[int, float | None]:
-        return int(steps[row]), float(stamps[row]) if np.isfinite(stamps[row]) else None
+    def moment(row: int) -> RowTime:
+        if np.isfinite(stamps[row]):
+            return RowTime(int(steps[row]), float(stamps[row]))
+        return RowTime(int(steps[row]), None)
 
     def found(rows: Array) -> FoundRows:
         groups = np.unique(np.searchsorted(file.starts, rows, "right") - 1).tolist()
@@ -89,16 +102,19 @@ def scan(file: ParquetFile, info: FileInfo) -> dict[str, FoundRows]:
 def open_ended(episodes: Mapping[str, Sequence[FoundRows]]) -> Iterator[tuple[str, str]]:
     """Each episode after which no other begins in its last file, with that file's name."""
 
-    def when(part: FoundRows, end: int) -> float:
-        stamp = (part.first, part.last)[end][1]
-        return part.piece.rows[end] if stamp is None else stamp
+    def when(time: RowTime, row: int) -> float:
+        if time.timestamp is None:
+            return row
+        return time.timestamp
 
     latest: dict[str, float] = {}
-    for part in (part for parts in episodes.values() for part in parts):
-        latest[part.piece.file.name] = max(when(part, 0), latest.get(part.piece.file.name, -np.inf))
+    for parts in episodes.values():
+        for part in parts:
+            name = part.piece.file.name
+            latest[name] = max(when(part.first, part.piece.rows[0]), latest.get(name, -np.inf))
     for uuid, parts in episodes.items():
-        last = max(parts, key=lambda part: part.last[0])
-        if latest[last.piece.file.name] <= when(last, -1):
+        last = max(parts, key=lambda part: part.last.step)
+        if latest[last.piece.file.name] <= when(last.last, last.piece.rows[-1]):
             yield uuid, last.piece.file.name
 
 

@@ -9,14 +9,16 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import closing
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ...codecs.chunk import Bytes
 from ...codecs.pictures import picture_column, picture_kind
 from ...containers.candidate import Candidate
+from ...containers.documents import first_of
 from ...containers.listing import fingerprint
 from ...containers.parquet.arrow import binary_rows, is_binary, to_numpy
 from ...containers.parquet.file import ParquetFile, Path
@@ -45,8 +47,10 @@ _GROUPS = {"obs": "observation", "info": "info/env"}
 _FILES_TO_TRY = 4
 _DECODED_PER_STORED = 2  # JPEG is copied, and depth grows.
 
+_RcsLocator: TypeAlias = list[FileRows] | str  # An episode's rows, or why it cannot be read.
 
-class RcsSource(Source):
+
+class RcsSource(Source[_RcsLocator]):
     """A folder of Parquet files, or one of them."""
 
     format = "rcs"
@@ -58,38 +62,52 @@ class RcsSource(Source):
 
     @classmethod
     def detect(cls, candidate: Candidate) -> Location | None:
-        is_folder = candidate.info.is_folder
-        files = recordings(list(candidate.children.values()) if is_folder else [candidate.info])
+        if candidate.info.is_folder:
+            files = recordings(list(candidate.children.values()))
+        else:
+            files = recordings([candidate.info])
         for file in files[:_FILES_TO_TRY]:
+            location = candidate.location
+            if candidate.info.is_folder:
+                location /= file.name
             try:
-                found = ParquetFile(candidate.location / file.name if is_folder else candidate.location, file)
+                found = ParquetFile(location, file)
             except SourceError:
                 continue
             return candidate.location if is_recording(found) else None
-        is_named_so = any(NAMED_BY_UUID.fullmatch(file.name) or DATED.fullmatch(file.name) for file in files)
-        return candidate.location if is_named_so else None
+        if any(NAMED_BY_UUID.fullmatch(file.name) or DATED.fullmatch(file.name) for file in files):
+            return candidate.location
+        return None
 
     @cached_property
-    def _info(self) -> FileInfo | None:
-        return self.location.info()
+    def _lone_file(self) -> FileInfo | None:
+        """None where the source is a folder."""
+        info = self.location.info()
+        if info and not info.is_folder:
+            return info
+        return None
 
     @cached_property
     def _folder(self) -> Location:
-        return self.location.parent if self._info and not self._info.is_folder else self.location
+        if self._lone_file:
+            return self.location.parent
+        return self.location
 
     @cached_property
     def _parquet(self) -> ParquetCache:
-        self.resources.callback((cache := ParquetCache()).close)
-        return cache
+        return self.resources.enter_context(closing(ParquetCache()))
 
-    def plan(self) -> Plan:
-        files = recordings(self.location.children()) if self._folder is self.location else [self._info]
+    def plan(self) -> Plan[_RcsLocator]:
+        if self._lone_file:
+            files = [self._lone_file]
+        else:
+            files = recordings(self.location.children())
         if not files:
             raise bad_source(self.location, "has no Parquet file, which RCS records to", "Check the path.")
         episodes: dict[str, list[FoundRows]] = defaultdict(list)
-        damaged, unreadable = {}, []
-        for file, found in zip(files, in_parallel(self._scan, filter(None, files)), strict=True):
-            assert file is not None
+        damaged: dict[str, Entry[_RcsLocator]] = {}
+        unreadable = []
+        for file, found in zip(files, in_parallel(self._scan, files), strict=True):
             if isinstance(found, Fault):
                 named = NAMED_BY_UUID.fullmatch(file.name)
                 key = named[1] if named else file.name
@@ -99,13 +117,16 @@ class RcsSource(Source):
             else:
                 for uuid, part in found.items():
                     episodes[uuid].append(part)
-        starts = {uuid: min((part.first for part in parts), key=lambda at: at[0]) for uuid, parts in episodes.items()}
-        order = sorted(episodes.keys() - damaged.keys(), key=lambda uuid: (starts[uuid][1] or -math.inf, uuid))
+        for parts in episodes.values():
+            parts.sort(key=lambda part: part.first.step)
+        starts = {uuid: parts[0].first.timestamp or -math.inf for uuid, parts in episodes.items()}
+        order = sorted(episodes.keys() - damaged.keys(), key=lambda uuid: (starts[uuid], uuid))
         doubts = self._doubts(episodes, unreadable)
-        entries, shared = [], []
+        entries: list[Entry[_RcsLocator]] = []
+        shared = []
         touched: set[tuple[str, int]] = set()
         for uuid in order:
-            parts = sorted(episodes[uuid], key=lambda part: part.first[0])
+            parts = episodes[uuid]
             version = fingerprint([(part.piece.file.name, part.piece.file.version) for part in parts])
             size = _DECODED_PER_STORED * sum(part.size for part in parts)
             entries.append(Entry(uuid, version, max(1, size), doubts.get(uuid) or [part.piece for part in parts]))
@@ -117,13 +138,15 @@ class RcsSource(Source):
 
     def _doubts(self, episodes: dict[str, list[FoundRows]], unreadable: list[str]) -> dict[str, str]:
         """Why each episode that may go on in an unreadable file fails. No row says that it is an episode's last."""
-        is_alone = self._folder is not self.location
-        if is_alone and self.location.is_local and len(recordings(self._folder.children())) > 1:
+        if self._lone_file and self.location.is_local and len(recordings(self._folder.children())) > 1:
             self.account.warn(f"Its last episode may go on in a file beside it. Give {self._folder} to read them all.")
+        if not unreadable:
+            return {}
         doubts = {}
-        for uuid, last_file in open_ended(episodes) if unreadable else ():
+        for uuid, last_file in open_ended(episodes):
             for name in unreadable:
-                if (days := days_between(last_file, name)) == 0:
+                days = days_between(last_file, name)
+                if days == 0:
                     doubts[uuid] = (
                         f"Its last rows may be in {self._folder / name}, which cannot be read. Restore that file, or "
                         "move it out of the folder to convert the episode as it is."
@@ -135,70 +158,81 @@ class RcsSource(Source):
     def _scan(self, info: FileInfo) -> dict[str, FoundRows] | Fault:
         file = None
         try:
-            return scan(file := ParquetFile(self._folder / info.name, info), info)
+            file = ParquetFile(self._folder / info.name, info)
+            return scan(file, info)
         except SourceError as error:
             return Fault(str(error), hides_rows=file is None or is_recording(file))
 
     def _rate(self, episodes: list[list[FoundRows]]) -> dict[str, Any]:
         ends = [(part.first, part.last) for parts in episodes for part in parts]
-        rates = [
-            (b[0] - a[0]) / (b[1] - a[1]) for a, b in ends if a[1] is not None and b[1] is not None and b[1] > a[1]
-        ]
+        rates = []
+        for first, last in ends:
+            if first.timestamp is not None and last.timestamp is not None and last.timestamp > first.timestamp:
+                rates.append((last.step - first.step) / (last.timestamp - first.timestamp))
         if not rates:
             return {}
         fps = float(f"{np.median(rates):.3g}")
         self.account.guess(f"RCS records no rate. By the timestamps it is about {fps:g} steps a second.")
         return {"fps": fps}
 
-    def read(self, entry: Entry) -> EpisodeData:
+    def read(self, entry: Entry[_RcsLocator]) -> EpisodeData:
         if isinstance(entry.locator, str):
             raise SourceError(entry.locator)
-        pieces: list[FileRows] = entry.locator
+        pieces = entry.locator
         files = self._parquet.files([(self._folder / piece.file.name, piece.file) for piece in pieces])
         rows = _by_step(
             ParquetRows.of(self._parquet, [(file, piece.rows) for file, piece in zip(files, pieces, strict=True)])
         )
         has_env_action = any(path[0] == "env_action" and not _is_null(rows, path) for path in rows.types)
-        usable = len(rows) if has_env_action else len(rows) - 1
+        usable = len(rows)
+        if not has_env_action:
+            usable -= 1
         if usable < 2:
             raise NoSteps(f"its {len(rows)} rows are too few to pair an observation with the action that followed it")
         columns = self._columns(rows, usable, has_env_action)
         said = rows.arrow(("instruction",)).to_pylist()
         success = any(rows.arrow(("success",)).to_pylist())
         metadata: dict[str, Any] = {"uuid": entry.key, "success": success}
-        if dated := DATED.fullmatch(pieces[0].file.name):
+        dated = DATED.fullmatch(pieces[0].file.name)
+        if dated:
             metadata["date"] = dated[1]
-        if changes := [
-            {"row": row, "instruction": said[row]} for row in range(1, len(said)) if said[row] != said[row - 1]
-        ]:
+        changes = [{"row": row, "instruction": said[row]} for row in range(1, len(said)) if said[row] != said[row - 1]]
+        if changes:
             metadata["instruction_changes"] = changes
         if not has_env_action:
             metadata["last_row"] = self._last_row(rows)
         self.account.map("instruction", "instruction")
         self.account.drop("step", "it only numbers the rows")
-        instruction = said[0] if isinstance(said[0], str) else None
+        instruction = first_of(str, said[0])
         return EpisodeData(entry.key, columns, usable - 1, instruction=instruction, metadata=metadata, success=success)
 
     def _columns(self, rows: ParquetRows, usable: int, has_env_action: bool) -> dict[str, ColumnLike]:
-        seen = rows.reordered(np.arange(usable)) if usable < len(rows) else rows
-        acted = seen if has_env_action else rows.reordered(np.arange(1, len(rows)))
+        if has_env_action:
+            seen = acted = rows
+            action, why_unused = "env_action", "it repeats env_action a row later"
+        else:
+            seen, acted = rows.reordered(np.arange(usable)), rows.reordered(np.arange(1, len(rows)))
+            action, why_unused = "action", "it is null"
         columns: dict[str, ColumnLike] = {}
         for path in rows.types:
             top, field = path[0], ".".join(path)
-            is_action = top == ("env_action" if has_env_action else "action")
             if top in ("step", "instruction"):
                 continue
             if top == "uuid":
                 self.account.map(field, "key")
-            elif top in ("action", "env_action") and not is_action:
-                self.account.drop(field, "it repeats env_action a row later" if has_env_action else "it is null")
-            elif path[-1].endswith("_shape") and (*path[:-1], path[-1].removesuffix("_shape")) in rows.types:
+                continue
+            if top in ("action", "env_action") and top != action:
+                self.account.drop(field, why_unused)
+                continue
+            if path[-1].endswith("_shape") and (*path[:-1], path[-1].removesuffix("_shape")) in rows.types:
                 self.account.drop(field, f"it became the shape of {field.removesuffix('_shape')}")
-            elif (column := self._column(acted if is_action else seen, path)) is None:
+                continue
+            column = self._column(acted if top == action else seen, path)
+            if column is None:
                 if field not in self.account.fields:
                     self.account.drop(field, "it is null in every row")
-            elif is_action or top == "reward":
-                name = "/".join(["action" if is_action else "reward", *path[1:]])
+            elif top in (action, "reward"):
+                name = "/".join([top.removeprefix("env_"), *path[1:]])
                 columns[name] = column.slice(1, usable) if isinstance(column, Column) else column[1:]
                 columns[f"info/prior_{name}"] = column
                 self.account.map(field, name, "moved to the step whose observation came before it")
@@ -216,7 +250,8 @@ class RcsSource(Source):
 
         def fetch(start: int, stop: int) -> Sequence[Bytes]:
             files = binary_rows(rows.arrow(path, start, stop))
-            if missing := [row for row, file in enumerate(files, start) if file is None]:
+            missing = [row for row, file in enumerate(files, start) if file is None]
+            if missing:
                 raise bad_content(
                     rows.where(missing[0]),
                     f"{field!r} is null at step {missing[0]}, but not at every step",
@@ -227,7 +262,7 @@ class RcsSource(Source):
         if is_binary(rows.types[path]) and picture_kind(fetch(0, 1)[0]):
             return picture_column(len(rows), fetch, channel_axis=True)
         column = rows.column(path, _shape(rows, path))
-        if column.gaps if isinstance(column, Column) else np.ma.is_masked(column):
+        if np.ma.is_masked(column) or (isinstance(column, Column) and column.gaps):
             self.account.warn(f"{field!r} is null in only some rows, which become gaps.")
         return column
 
@@ -251,18 +286,20 @@ class RcsSource(Source):
 def _by_step(rows: ParquetRows) -> ParquetRows:
     steps = np.asarray(rows.values(("step",)))
     order = np.argsort(steps, kind="stable")
-    if len(wrong := np.flatnonzero(steps[order] != np.arange(len(steps)))):
+    wrong = np.flatnonzero(steps[order] != np.arange(len(steps)))
+    if len(wrong):
         step, found = int(wrong[0]), int(steps[order[wrong[0]]])
-        fault = (
-            f"step {step} is missing: a file is lost"
-            if found > step
-            else f"step {found} is there twice: a file is a copy"
-        )
+        if found > step:
+            fault = f"step {step} is missing: a file is lost"
+        else:
+            fault = f"step {found} is there twice: a file is a copy"
         raise SourceError(
             f"In {rows.where(order[step])} and the episode's other files, {fault}. Mend that, or skip the episode.",
             file=rows.where(order[step]),
         )
-    return rows.reordered(order) if (np.diff(order) < 0).any() else rows
+    if (np.diff(order) < 0).any():
+        return rows.reordered(order)
+    return rows
 
 
 def _is_null(rows: ParquetRows, path: Path) -> bool:
@@ -275,7 +312,10 @@ def _is_null(rows: ParquetRows, path: Path) -> bool:
 def _shape(rows: ParquetRows, path: Path) -> list[int] | None:
     """The shape that a flattened field had."""
     sibling = (*path[:-1], f"{path[-1]}_shape")
-    if sibling not in rows.types or not len(shapes := rows.arrow(sibling).drop_null()):
+    if sibling not in rows.types:
+        return None
+    shapes = rows.arrow(sibling).drop_null()
+    if not len(shapes):
         return None
     values = to_numpy(shapes)
     if isinstance(values, list) or values.ndim != 2 or values.dtype.kind not in "iu" or (values != values[0]).any():

@@ -11,10 +11,14 @@ from ...model.schema import MAX_NESTING, TEXT
 
 _NUMBERS = {"bool", "float16", "float32", "float64"} | {f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
 _NOT_KINDS = ("pythonClassName", "description")
+_SCALAR_DTYPES = {"text": TEXT, "classLabel": "int64"}
+_DEFAULT_DTYPES = {"tensor": "", "image": "uint8"}
 
 
 @dataclass(frozen=True)
 class FeatureLeaf:
+    """One array that every record declares."""
+
     key: str  # As in a record: `steps/observation/image`.
     kind: str  # `tensor`, `image`, or what was found instead.
     dtype: str = ""
@@ -33,7 +37,9 @@ class FeatureLeaf:
             return f"it has the dtype {self.dtype!r} and the encoding {self.encoding!r}"
         if len(self.shape) > MAX_NESTING // 2 or min(self.shape, default=0) < -1:
             return f"it declares the shape {self.shape}"
-        return f"it is an image of the shape {self.shape}" if self.kind == "image" and len(self.shape) != 3 else None
+        if self.kind == "image" and len(self.shape) != 3:
+            return f"it is an image of the shape {self.shape}"
+        return None
 
 
 def parse_features(document: Mapping[str, Any], where: object) -> list[FeatureLeaf]:
@@ -65,15 +71,14 @@ def _leaves(key: str, node: Mapping[str, Any], sequences: int, where: object) ->
         yield from _leaves(key, {"description": node.get("description", "")} | body["feature"], sequences + 1, where)
         return
     common: dict[str, Any] = {"sequences": sequences, "description": str(node.get("description", ""))}
-    if kind in ("text", "classLabel"):
-        yield FeatureLeaf(
-            key, "tensor", TEXT if kind == "text" else "int64", optional=bool(body.get("optional")), **common
-        )
-    elif kind in ("tensor", "image"):
-        dtype = str(body.get("dtype", "uint8" if kind == "image" else ""))
+    if kind in _SCALAR_DTYPES:
+        yield FeatureLeaf(key, "tensor", _SCALAR_DTYPES[kind], optional=bool(body.get("optional")), **common)
+    elif kind in _DEFAULT_DTYPES:
+        dtype = str(body.get("dtype", _DEFAULT_DTYPES[kind]))
+        if dtype in ("string", "object"):
+            dtype = TEXT
         shape = tuple(int(size) for size in body.get("shape", {}).get("dimensions", ()))
         encoding = str(body.get("encoding") or "none").lower()
-        dtype = TEXT if dtype in ("string", "object") else dtype
         yield FeatureLeaf(key, kind, dtype, shape, encoding, optional=bool(body.get("optional")), **common)
     else:
         yield FeatureLeaf(key, kind, **common)

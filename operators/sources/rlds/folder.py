@@ -27,6 +27,14 @@ class TfdsShard(NamedTuple):
     records: int
     file: FileInfo | None  # None if it is missing.
 
+    @property
+    def absent_records(self) -> int:
+        """How many more it is said to hold than its size allows."""
+        room = 0
+        if self.file:
+            room = self.file.size // OVERHEAD_BYTES
+        return max(0, self.records - room)
+
 
 def is_dataset(children: Mapping[str, FileInfo]) -> bool:
     """Also envlogger's own layout, so that it is refused by name."""
@@ -36,7 +44,9 @@ def is_dataset(children: Mapping[str, FileInfo]) -> bool:
 def newest_version(children: Mapping[str, FileInfo]) -> str | None:
     """The highest among folders that are all versions."""
     folders = _folders(children)
-    return max(folders, key=natural_order) if folders and all(map(_VERSION.fullmatch, folders)) else None
+    if not all(map(_VERSION.fullmatch, folders)):
+        return None
+    return max(folders, key=natural_order, default=None)
 
 
 def _folders(children: Mapping[str, FileInfo]) -> list[str]:
@@ -56,9 +66,11 @@ def find_dataset(top: Location, account: Account) -> tuple[str, dict[str, FileIn
             yield path, children
         elif levels:
             folders = _folders(children)
-            if (newest := newest_version(children)) and len(folders) > 1:
+            newest = newest_version(children)
+            if newest and len(folders) > 1:
                 account.guess(f"Of the versions {', '.join(sorted(folders, key=natural_order))}, {newest} is read.")
-            for name in [newest] if newest else folders:
+                folders = [newest]
+            for name in folders:
                 yield from search(f"{path}{name}/", levels - 1)
 
     found = list(search("", _LEVELS))
@@ -77,7 +89,8 @@ def find_dataset(top: Location, account: Account) -> tuple[str, dict[str, FileIn
 
 def list_shards(folder: Location, info: Mapping[str, Any], files: Mapping[str, FileInfo]) -> list[TfdsShard]:
     """In the order of their episodes."""
-    if (kind := info.get("fileFormat", "tfrecord")) != "tfrecord":
+    kind = info.get("fileFormat", "tfrecord")
+    if kind != "tfrecord":
         raise bad_source(folder, f"is stored as {kind!r}, and only tfrecord is read", "Build it again as tfrecord.")
     shards = []
     try:
@@ -87,11 +100,13 @@ def list_shards(folder: Location, info: Mapping[str, Any], files: Mapping[str, F
                 raise ValueError(f"the split {split['name']!r} has no shardLengths")
             for number, records in enumerate(lengths):
                 name = _file_name(split.get("filepathTemplate") or _TEMPLATE, info, split["name"], number, len(lengths))
-                file = (folder / name).info() if "/" in name else files.get(name)
+                file = files.get(name)
+                if "/" in name:
+                    file = (folder / name).info()
                 shards.append(TfdsShard(str(split["name"]), number, name, records, file))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise bad_source(folder / INFO_FILE, f"does not list its shards ({describe(error)})", "Restore it.") from error
-    absent = sum(max(0, shard.records - (shard.file.size if shard.file else 0) // OVERHEAD_BYTES) for shard in shards)
+    absent = sum(shard.absent_records for shard in shards)
     if absent > _MOST_ABSENT_RECORDS:
         raise bad_source(
             folder / INFO_FILE, f"declares {absent:,} more episodes than the shard files could hold", "Copy them all."

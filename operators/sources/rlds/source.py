@@ -12,7 +12,7 @@ import numpy as np
 
 from ...containers.bands import fit_metadata, take
 from ...containers.candidate import Candidate
-from ...containers.documents import MAX_JSON_BYTES, read_object, stated_rate
+from ...containers.documents import MAX_JSON_BYTES, first_of, read_object, stated_rate
 from ...containers.tfrecord.example import parse_example
 from ...containers.tfrecord.records import RecordFile
 from ...errors import SourceError, bad_source
@@ -47,7 +47,7 @@ class _RldsLocator(NamedTuple):
     leaves: tuple[FeatureLeaf, ...]  # The same object in every entry.
 
 
-class RldsSource(Source):
+class RldsSource(Source[_RldsLocator]):
     """A record is an episode."""
 
     format = "rlds"
@@ -60,16 +60,19 @@ class RldsSource(Source):
     @classmethod
     def detect(cls, candidate: Candidate) -> Location | None:
         children = candidate.children
-        if newest := rlds_folder.newest_version(children):
+        newest = rlds_folder.newest_version(children)
+        if newest:
             children = rlds_folder.list_folder(candidate.location / newest)
         is_finished = "incomplete" not in candidate.location.name or not candidate.location.name[0].isdigit()
-        return candidate.location if rlds_folder.is_dataset(children) and is_finished else None
+        if rlds_folder.is_dataset(children) and is_finished:
+            return candidate.location
+        return None
 
     @cached_property
     def _ends_with_observation(self) -> bool:
         return self.choice("final_observation", ("false", "true")) == "true"
 
-    def plan(self) -> Plan:
+    def plan(self) -> Plan[_RldsLocator]:
         path, files = rlds_folder.find_dataset(self.location, self.account)
         folder = self.location / path
         info = read_object(folder / INFO_FILE)
@@ -122,7 +125,7 @@ class RldsSource(Source):
     def _records_left(self) -> Counter[str]:
         return Counter(entry.locator.shard.name for entry in self.expected)
 
-    def read(self, entry: Entry) -> EpisodeData:
+    def read(self, entry: Entry[_RldsLocator]) -> EpisodeData:
         folder, shard, number, leaves = entry.locator
         location = self.location / folder / shard.name
         if shard.file is None:
@@ -148,10 +151,13 @@ class RldsSource(Source):
         leaves = [leaf for leaf in leaves if not record.lacks(leaf)]
         per_step = [leaf for leaf in leaves if leaf.key.startswith(_STEPS)]
         counts = map(record.count, sorted(per_step, key=lambda leaf: leaf.key != "steps/is_first"))
-        if (rows := next((count for count in counts if count is not None), None)) is None:
+        rows = next((count for count in counts if count is not None), None)
+        if rows is None:
             raise SourceError("No feature of a fixed shape tells how many steps it has. Add steps/is_first.")
-        if rows <= self._ends_with_observation:
-            raise NoSteps("it has only a final observation" if rows else "it has no rows")
+        if not rows:
+            raise NoSteps("it has no rows")
+        if rows == 1 and self._ends_with_observation:
+            raise NoSteps("it has only a final observation")
         columns = {_column_name(leaf): record.column(leaf, rows) for leaf in per_step}
         for leaf in per_step:
             self.account.map(leaf.key, _column_name(leaf), self._change(_column_name(leaf)))
@@ -161,44 +167,61 @@ class RldsSource(Source):
             self.account.warn(
                 "is_last is false on the last row of some records. Each record is an episode all the same."
             )
-        texts = (as_column(columns[name]) for name in INSTRUCTION_COLUMNS if name in columns)
-        said = next((text.read(0, 1)[0] for text in texts if text.type.dtype == TEXT and not text.type.shape), None)
+        instruction = _instruction(columns)
         metadata = self._episode_metadata(record, [leaf for leaf in leaves if not leaf.key.startswith(_STEPS)])
         for unknown in record.unused_keys():
             self.account.drop(unknown, f"{FEATURES_FILE} does not describe it as anything that is read")
-        success = metadata.get("episode_metadata/success", metadata.get("success"))
-        return EpisodeData(
-            key,
-            _without_last_step(columns, rows) if self._ends_with_observation else columns,
-            rows - self._ends_with_observation,
-            instruction=None if said is None else str(said),
-            metadata=metadata,
-            success=success if isinstance(success, bool) else None,
-        )
+        success = first_of(bool, metadata.get("episode_metadata/success", metadata.get("success")))
+        if self._ends_with_observation:
+            columns = _without_last_step(columns, rows)
+            rows -= 1
+        return EpisodeData(key, columns, rows, instruction=instruction, metadata=metadata, success=success)
 
     def _change(self, column: str) -> str:
         if not self._ends_with_observation or column.startswith(("observation", "info")):
             return ""
-        return "moved one step earlier" if column == "terminated" else "the last row, which is padding, is left out"
+        if column == "terminated":
+            return "moved one step earlier"
+        return "the last row, which is padding, is left out"
 
     def _episode_metadata(self, record: RldsRecord, leaves: Iterable[FeatureLeaf]) -> dict[str, Any]:
-        columns, listed = {}, {}
+        columns = {}
+        sequences = set()
         for leaf in leaves:
-            if (rows := record.count(leaf) if leaf.sequences else 1) is None or leaf.unsupported:
-                self.account.drop(leaf.key, why := leaf.unsupported or "it is a sequence of unknown length")
+            rows: int | None = 1
+            if leaf.sequences:
+                rows = record.count(leaf)
+                sequences.add(leaf.key)
+            if rows is None or leaf.unsupported:
+                why = leaf.unsupported or "it is a sequence of unknown length"
+                self.account.drop(leaf.key, why)
                 self.account.warn(f"{leaf.key!r} is left out of the episode metadata: {why}.")
             else:
-                columns[leaf.key], listed[leaf.key] = as_column(record.column(leaf, rows)), leaf.sequences
+                columns[leaf.key] = as_column(record.column(leaf, rows))
         sizes = {key: max(1, len(column) * column.type.row_bytes) for key, column in columns.items()}
-        values = {key: read_all(columns[key]) for key in fit_metadata(sizes, self.account, "episode metadata")}
-        return {key: to_plain(rows if listed[key] else rows[0]) for key, rows in values.items()}
+        metadata = {}
+        for key in fit_metadata(sizes, self.account, "episode metadata"):
+            values = read_all(columns[key])
+            metadata[key] = to_plain(values if key in sequences else values[0])
+        return metadata
+
+
+def _instruction(columns: dict[str, ColumnLike]) -> str | None:
+    for name in INSTRUCTION_COLUMNS:
+        if name in columns:
+            column = as_column(columns[name])
+            if column.type.dtype == TEXT and not column.type.shape:
+                return str(column.read(0, 1)[0])
+    return None
 
 
 def _column_name(leaf: FeatureLeaf) -> str:
     path = leaf.key.removeprefix(_STEPS)
     if path.partition("/")[0] in ("observation", "action", "reward"):
         return path
-    return "terminated" if path == "is_terminal" else f"info/{path}"
+    if path == "is_terminal":
+        return "terminated"
+    return f"info/{path}"
 
 
 def _flags(column: ColumnLike) -> Array:
@@ -208,10 +231,10 @@ def _flags(column: ColumnLike) -> Array:
 
 def _without_last_step(columns: dict[str, ColumnLike], rows: int) -> dict[str, ColumnLike]:
     """RLDS flags the row of the final observation; a corpus flags the step that led to it."""
-    moved = {
-        name: column if name.startswith(("observation", "info")) else take(column, 0, rows - 1)
-        for name, column in columns.items()
-    }
+    moved = dict(columns)
+    for name, column in columns.items():
+        if not name.startswith(("observation", "info")):
+            moved[name] = take(column, 0, rows - 1)
     terminal = np.zeros(rows - 1, bool)
     if "terminated" in columns:
         moved["terminated"] = terminal = _flags(columns["terminated"])[1:]

@@ -33,7 +33,8 @@ class RldsRecord:
     def lacks(self, leaf: FeatureLeaf) -> bool:
         """Whether this is an optional feature that the record does without."""
         stored = [self._features.get(leaf.key + part) for part in ("", "/value", "/ragged_flat_values")]
-        if absent := leaf.optional and not any(stored):
+        absent = leaf.optional and not any(stored)
+        if absent:
             self._used.add(leaf.key)
         return absent
 
@@ -43,14 +44,19 @@ class RldsRecord:
             return None
         if leaf.kind == "image" or leaf.encoding != "none":
             return len(self._features[leaf.key])
-        return len(self._features[leaf.key]) // math.prod(leaf.shape) if min(leaf.shape, default=1) > 0 else None
+        if any(size <= 0 for size in leaf.shape):
+            return None
+        return len(self._features[leaf.key]) // math.prod(leaf.shape)
 
     def column(self, leaf: FeatureLeaf, rows: int) -> ColumnLike:
-        """If it cannot be imported, a column that says so when it is read, so that it can still be dropped."""
+        """A feature's values. One that cannot be imported says so only when it is read, so that it can be dropped."""
         try:
-            if why := leaf.unsupported:
-                raise EpisodeError(f"Only tensors, text, labels and images are read, but {why}.")
-            values = self._nested(leaf, rows) if leaf.sequences > 1 else self._items(leaf, leaf.key, rows)
+            if leaf.unsupported:
+                raise EpisodeError(f"Only tensors, text, labels and images are read, but {leaf.unsupported}.")
+            if leaf.sequences > 1:
+                values = self._nested(leaf, rows)
+            else:
+                values = self._items(leaf, leaf.key, rows)
             if isinstance(values, LazyColumn) and rows * values.type.row_bytes <= SMALL_BYTES:
                 return np.asarray(values.read(0, rows))
             return values
@@ -60,7 +66,8 @@ class RldsRecord:
 
     def _feature(self, key: str, kind: str, count: int | None = None) -> ExampleFeature:
         self._used.add(key)
-        if (feature := self._features.get(key)) is None:
+        feature = self._features.get(key)
+        if feature is None:
             raise EpisodeError(f"The record has no {key!r}.")
         if feature.kind not in (kind, None) or count not in (None, len(feature)):
             expected = kind if count is None else f"{count} {kind}"
@@ -90,10 +97,15 @@ class RldsRecord:
             return _images(leaf, self._feature(key, BYTES, count))
         if leaf.encoding != "none":
             return self._encoded(leaf, key, count)
-        kind = BYTES if leaf.dtype == TEXT else FLOATS if leaf.dtype.startswith("float") else INTEGERS
+        kind = INTEGERS
+        if leaf.dtype == TEXT:
+            kind = BYTES
+        elif leaf.dtype.startswith("float"):
+            kind = FLOATS
         feature = self._feature(key, kind)
         shape = _resolved(leaf.shape, len(feature) // max(1, count))
-        if count * (each := math.prod(shape)) != len(feature):
+        each = math.prod(shape)
+        if count * each != len(feature):
             raise EpisodeError(f"Expected {count} rows of the shape {leaf.shape}, found {len(feature)} values.")
         if kind == BYTES:
             strings = np.array([bytes(string) for string in feature.strings(0, len(feature))], object)
@@ -115,15 +127,19 @@ class RldsRecord:
             shapes, key = sizes.reshape(count, len(shape)), f"{key}/value"
             if (shapes != shapes[:1]).any() or (shapes < 0).any():
                 raise EpisodeError("Its shape varies between steps.")
-            shape = tuple(shapes[0].tolist()) if count else shape
+            if count:
+                shape = tuple(shapes[0].tolist())
         strings = self._feature(key, BYTES, count)
         if -1 in shape:
-            first = _inflated(leaf, strings.strings(0, 1)[0], MAX_ROW_BYTES) if count else b""
-            shape = _resolved(shape, len(first) // dtype.itemsize)
+            item_bytes = 0
+            if count:
+                item_bytes = len(_inflated(leaf, strings.strings(0, 1)[0], MAX_ROW_BYTES))
+            shape = _resolved(shape, item_bytes // dtype.itemsize)
         type = ColumnType(leaf.dtype, shape)
 
         def item(string: Bytes) -> Array:
-            if len(raw := _inflated(leaf, string, type.row_bytes)) != type.row_bytes:
+            raw = _inflated(leaf, string, type.row_bytes)
+            if len(raw) != type.row_bytes:
                 raise EpisodeError(f"Expected {type.row_bytes} bytes in each step for {type}, but they vary or differ.")
             return np.frombuffer(raw, dtype).reshape(shape)
 
@@ -152,8 +168,9 @@ def _resolved(shape: tuple[int, ...], values: int) -> tuple[int, ...]:
 def _inflated(leaf: FeatureLeaf, string: Bytes, limit: int) -> Bytes:
     if leaf.encoding != "zlib":
         return string
+    stream = zlib.decompressobj()
     try:
-        raw = (stream := zlib.decompressobj()).decompress(string, limit + 1)
+        raw = stream.decompress(string, limit + 1)
     except zlib.error as error:
         raise EpisodeError(f"It does not decompress ({error}).") from error
     if not stream.eof:
@@ -184,7 +201,8 @@ def _images(leaf: FeatureLeaf, files: ExampleFeature) -> ColumnLike:
     type = ColumnType(leaf.dtype, _pixels(leaf, files.strings(0, 1)[0]).shape)
 
     def item(file: Bytes) -> Array:
-        if (pixels := _pixels(leaf, file)).shape != type.shape:
+        pixels = _pixels(leaf, file)
+        if pixels.shape != type.shape:
             raise EpisodeError(f"Its size varies between steps: {type.shape}, then {pixels.shape}.")
         return pixels
 
@@ -195,6 +213,24 @@ def _fits(shape: tuple[int, ...], declared: tuple[int, ...]) -> bool:
     return all(wanted in (size, -1) for size, wanted in zip(shape, declared, strict=True))
 
 
+def _with_channels(pixels: Array, wanted: int) -> Array:
+    """Between grey, grey with alpha, RGB and RGBA, which have one to four channels."""
+    found = pixels.shape[2]
+    colour = pixels[..., :1]
+    if found >= 3:
+        colour = pixels[..., :3]
+    if wanted >= 3:
+        colour = np.broadcast_to(colour, (*pixels.shape[:2], 3))
+    elif found >= 3:
+        colour = np.rint(colour @ _LUMA).astype(pixels.dtype)[..., None]
+    if wanted in (1, 3):
+        return colour.copy()
+    alpha = pixels[..., -1:]
+    if found in (1, 3):
+        alpha = np.full_like(alpha, np.iinfo(pixels.dtype).max)
+    return np.concatenate([colour, alpha], axis=2)
+
+
 def _pixels(leaf: FeatureLeaf, file: Bytes) -> Array:
     """A picture with the declared channels, which a ready-made file need not have."""
     pixels = np.atleast_3d(decode_picture(file, "A frame"))
@@ -202,14 +238,7 @@ def _pixels(leaf: FeatureLeaf, file: Bytes) -> Array:
     if leaf.dtype == "float32" and pixels.dtype == np.uint8 and found == 4:
         pixels = np.ascontiguousarray(pixels).view("<f4")
     elif wanted in (1, 2, 3, 4) and wanted != found and pixels.dtype.kind == "u":
-        colour = pixels[..., : 3 if found >= 3 else 1]
-        if wanted >= 3:
-            colour = np.broadcast_to(colour, (*pixels.shape[:2], 3))
-        elif found >= 3:
-            colour = np.rint(colour @ _LUMA).astype(pixels.dtype)[..., None]
-        opaque = np.full_like(pixels[..., :1], np.iinfo(pixels.dtype).max)
-        alpha = [] if wanted % 2 else [opaque if found % 2 else pixels[..., -1:]]
-        pixels = np.concatenate([colour, *alpha], axis=2)
+        pixels = _with_channels(pixels, wanted)
     if pixels.dtype != leaf.dtype or not _fits(pixels.shape, leaf.shape):
         raise EpisodeError(f"Expected pictures of {leaf.dtype} {leaf.shape}, found {pixels.dtype} {pixels.shape}.")
     return pixels

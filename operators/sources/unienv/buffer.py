@@ -22,6 +22,8 @@ MAX_ROWS = 100_000_000
 
 
 class RingBuffer:
+    """One saved buffer. Rows count from the oldest; slots are their places in the storages."""
+
     def __init__(self, location: Location, resources: ExitStack) -> None:
         self.location = location
         self._file = location / "metadata.json"
@@ -31,7 +33,9 @@ class RingBuffer:
         self.document = read_object(self._file)
         self.count = self._number("count", MAX_ROWS)
         self.offset = self._number("offset", 2**62)
-        self.capacity = None if self.document.get("capacity") is None else self._number("capacity", 2**62)
+        self.capacity: int | None = None
+        if self.document.get("capacity") is not None:
+            self.capacity = self._number("capacity", 2**62)
         if self.capacity is not None and self.count > self.capacity:
             raise bad_source(self._file, f"counts {self.count:,} rows in a ring of {self.capacity:,}", "Correct it.")
         self.leaves = dict(self._leaves(self.document.get("single_instance_space"), ()))
@@ -46,7 +50,9 @@ class RingBuffer:
 
     def _leaves(self, space: Any, path: Path) -> Iterator[tuple[Path, ColumnType]]:
         which = f"the space {'/'.join(path) or 'of a row'!r}"
-        kind = space.get("type") if isinstance(space, dict) else None
+        kind = None
+        if isinstance(space, dict):
+            kind = space.get("type")
         if len(path) > MAX_NESTING:
             raise bad_content(self._file, f"{which} is nested more than {MAX_NESTING} levels deep", "Flatten it.")
         if kind == "DictSpace" and isinstance(space.get("spaces"), dict):
@@ -104,10 +110,14 @@ class RingBuffer:
             yield from self._storages(location, children[key], keys[key], share, depth + 1)
 
     def slots(self, rows: Array) -> Array:
-        return (rows + self.offset) % self.capacity if self.capacity else rows
+        if self.capacity:
+            return (rows + self.offset) % self.capacity
+        return rows
 
     def row_at(self, slot: int) -> int:
-        return (slot - self.offset) % self.capacity if self.capacity else slot
+        if self.capacity:
+            return (slot - self.offset) % self.capacity
+        return slot
 
     def locate(self, rows: Array) -> list[StoragePart]:
         slots = self.slots(rows)

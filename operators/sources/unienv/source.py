@@ -35,7 +35,9 @@ class _UnienvLocator(NamedTuple):
     data: tuple[int, list[StoragePart]] | None = None  # Its row of `episode_data`.
 
 
-class UnienvSource(Source):
+class UnienvSource(Source[_UnienvLocator]):
+    """A folder that holds a `ReplayBuffer` or a `TrajectoryReplayBuffer`."""
+
     format = "unienv"
 
     @classmethod
@@ -45,19 +47,24 @@ class UnienvSource(Source):
             return None
         content = (candidate.location / file.name).read()
         is_buffer = any(f'"{kind}"'.encode() in content for kind in (_PLAIN, _TRAJECTORIES))
-        return candidate.location if is_buffer and b'"type"' in content else None
+        if is_buffer and b'"type"' in content:
+            return candidate.location
+        return None
 
     @cached_property
     def _document(self) -> dict[str, Any]:
-        document = read_object(file := self.location / "metadata.json")
+        file = self.location / "metadata.json"
+        document = read_object(file)
         if document.get("type") not in (_PLAIN, _TRAJECTORIES):
             raise bad_source(file, f"has the type {document.get('type')!r}; expected {_PLAIN} or {_TRAJECTORIES}")
         return document
 
     @cached_property
     def _steps(self) -> RingBuffer:
-        is_nested = self._document["type"] == _TRAJECTORIES
-        buffer = RingBuffer(self.location / "step_data" if is_nested else self.location, self.resources)
+        folder = self.location
+        if self._document["type"] == _TRAJECTORIES:
+            folder /= "step_data"
+        buffer = RingBuffer(folder, self.resources)
         if self.expected:
             episodes = [buffer.slots(expand(entry.locator.rows)) for entry in self.expected]
             wanted = range(min(int(slots.min()) for slots in episodes), max(int(slots.max()) for slots in episodes) + 1)
@@ -68,17 +75,20 @@ class UnienvSource(Source):
 
     @cached_property
     def _episode_data(self) -> RingBuffer | None:
-        is_there = self._document["type"] == _TRAJECTORIES and (self.location / "episode_data/metadata.json").exists()
-        return RingBuffer(self.location / "episode_data", self.resources) if is_there else None
+        if self._document["type"] == _TRAJECTORIES and (self.location / "episode_data/metadata.json").exists():
+            return RingBuffer(self.location / "episode_data", self.resources)
+        return None
 
-    def plan(self) -> Plan:
+    def plan(self) -> Plan[_UnienvLocator]:
         steps = self._steps
         entries, shared = [], []
         before: set[FileInfo] = set()
         reached = 0  # The row after the last of any episode so far.
         for number, (id, rows) in enumerate(sorted(self._cut(), key=lambda cut: int(cut[1][0]))):
             episode = _UnienvLocator(compact(rows), steps.locate(rows), id, self._locate_data(id))
-            parts = episode.parts + (episode.data[1] if episode.data else [])
+            parts = list(episode.parts)
+            if episode.data:
+                parts += episode.data[1]
             version = fingerprint(steps.slots(rows).tobytes(), [part.version for part in parts], steps.leaves)
             size = max(1, sum(part.size for part in parts))
             entries.append(Entry(f"episode_{number if id is None else id}", version, size, episode))
@@ -107,19 +117,34 @@ class UnienvSource(Source):
             ids = buffer.scan(())
             self.account.map("step_episode_ids", "key")
             return [(int(ids[rows[0]]), rows) for rows in _grouped(ids)]
-        if (segments := steps.document.get("physical_segments")) is not None:
-            return [(None, rows) for rows in self._segments(segments)]
-        if flags := [steps.scan((name,)).astype(bool) for name in _ENDS if (name,) in steps.leaves]:
-            ends = np.logical_or.reduce(flags)
-            lanes = _grouped(steps.scan(("env_index",))) if ("env_index",) in steps.leaves else [np.arange(steps.count)]
-            return [(None, rows) for lane in lanes for rows in np.split(lane, np.flatnonzero(ends[lane[:-1]]) + 1)]
+        segments = steps.document.get("physical_segments")
+        flags = [(name,) for name in _ENDS if (name,) in steps.leaves]
+        if segments is not None:
+            episodes = self._segments(segments)
+        elif flags:
+            episodes = self._cut_at_flags(flags)
+        else:
+            episodes = self._cut_unmarked()
+        return [(None, rows) for rows in episodes]
+
+    def _cut_at_flags(self, flags: list[tuple[str]]) -> list[Array]:
+        steps = self._steps
+        ends = np.logical_or.reduce([steps.scan(flag).astype(bool) for flag in flags])
+        environments = [np.arange(steps.count)]
+        if ("env_index",) in steps.leaves:
+            environments = _grouped(steps.scan(("env_index",)))
+        return [episode for rows in environments for episode in np.split(rows, np.flatnonzero(ends[rows[:-1]]) + 1)]
+
+    def _cut_unmarked(self) -> list[Array]:
+        steps = self._steps
+        rows = np.arange(steps.count)
         videos = [storage for storage in steps.storages if isinstance(storage, VideoStorage)]
-        what = "each video file is" if videos else "the whole buffer is"
-        self.account.guess(f"Nothing marks where episodes end, so {what} taken as one episode.")
-        starts = {steps.row_at(first) for _, first in videos[0].files} if videos else set()
-        return [
-            (None, rows) for rows in np.split(np.arange(steps.count), sorted(s for s in starts if 0 < s < steps.count))
-        ]
+        if not videos:
+            self.account.guess("Nothing marks where episodes end, so the whole buffer is taken as one episode.")
+            return [rows]
+        self.account.guess("Nothing marks where episodes end, so each video file is taken as one episode.")
+        starts = {steps.row_at(first) for _, first in videos[0].files}
+        return np.split(rows, sorted(start for start in starts if 0 < start < steps.count))
 
     def _segments(self, segments: Any) -> list[Array]:
         steps = self._steps
@@ -142,8 +167,9 @@ class UnienvSource(Source):
 
     def _locate_data(self, id: int | None) -> tuple[int, list[StoragePart]] | None:
         row = lookup(self._document, "episode_id_to_index_map", str(id))
-        if row is None or (buffer := self._episode_data) is None:
+        if row is None or self._episode_data is None:
             return None
+        buffer = self._episode_data
         if type(row) is not int or not 0 <= row < buffer.count:
             raise bad_source(buffer.location, f"has {buffer.count:,} rows, but episode {id} is said to be row {row!r}")
         return row, buffer.locate(np.array([row]))
@@ -165,30 +191,37 @@ class UnienvSource(Source):
         rate = step_rate(*(video["fps"] for video in videos.values()))
         if rate:
             self.account.guess(f"Steps carry no times, so the videos' frame rate, {rate['fps']:g}, is taken as theirs.")
-        return metadata | rate | ({"videos": videos} if videos else {})
+        metadata |= rate
+        if videos:
+            metadata["videos"] = videos
+        return metadata
 
-    def read(self, entry: Entry) -> EpisodeData:
-        episode: _UnienvLocator = entry.locator
+    def read(self, entry: Entry[_UnienvLocator]) -> EpisodeData:
+        episode = entry.locator
         self.absent_parts = ()
         leaves = self._steps.read(expand(episode.rows), episode.parts)
         tops = {path[0] for path in leaves if path}
-        observed, following = (
-            next((name for name in names if name in tops), None) for names in (_OBSERVED, _FOLLOWING)
-        )
+        observed = next((name for name in _OBSERVED if name in tops), None)
+        following = next((name for name in _FOLLOWING if name in tops), None)
         columns: dict[str, ColumnLike] = {}
         for path, column in leaves.items():
-            top, field, rest = (*path, observed)[0], "/".join(path) or "data", path[1:]
+            top = next(iter(path), observed)  # A row that is one array is the observation.
+            rest = path[1:]
+            field = "/".join(path) or "data"
             if top == observed:
                 name = "/".join(["observation", *rest])
-                if following and (after := (following, *rest)) in leaves:
+                if following and (following, *rest) in leaves:
+                    after = (following, *rest)
                     column = with_final_row(column, leaves[after], (field, "/".join(after)), self.account)
                     self.account.map(
                         "/".join(after), name, "its last row is appended; the others repeat the observation"
                     )
             elif top == following and (observed, *rest) in leaves:
                 continue
+            elif top in _KEPT:
+                name = field
             else:
-                name = field if top in _KEPT else f"info/{field}"
+                name = f"info/{field}"
             how = ""
             if name in _ENDS and isinstance(column, np.ndarray) and column.dtype != bool:
                 column, how = column != 0, "true where not zero"

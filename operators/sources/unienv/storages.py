@@ -49,6 +49,8 @@ class StoragePart(NamedTuple):
 
 @dataclass
 class Storage(ABC):
+    """A file or folder that holds some of a buffer's leaves."""
+
     location: Location
     leaves: dict[Path, ColumnType]
     names: dict[Path, str]  # Inside the storage.
@@ -60,7 +62,7 @@ class Storage(ABC):
 
     @abstractmethod
     def locate(self, slots: Array) -> StoragePart:
-        """Never raises for what only some episodes lack."""
+        """What it holds of an episode, for planning. Never raises for what only some episodes lack."""
 
     @abstractmethod
     def read(self, slots: Array, part: StoragePart) -> dict[Path, ColumnLike]: ...
@@ -93,10 +95,12 @@ def _runs(values: Array, breaks: Array) -> list[Array]:
 
 
 def _small_or_lazy(type: ColumnType, rows: int, read: Callable[[int, int], Values]) -> ColumnLike:
-    """Text is read at once, as only its bytes tell whether it is text."""
+    """An array if it is small, else read on demand. Text is read at once, as only its bytes tell whether it is text."""
     if type.dtype == TEXT:
         return text_if_possible(np.asarray(read(0, rows)))
-    return np.asarray(read(0, rows)) if rows * type.row_bytes <= SMALL_BYTES else LazyColumn(type, rows, read)
+    if rows * type.row_bytes <= SMALL_BYTES:
+        return np.asarray(read(0, rows))
+    return LazyColumn(type, rows, read)
 
 
 class Hdf5Storage(Storage):
@@ -126,7 +130,9 @@ class Hdf5Storage(Storage):
     @cached_property
     def _banded(self) -> list[Path]:
         """The leaves of a remote file that are fetched several rows at a time."""
-        columns = {} if self.location.is_local else self._open(list(self.leaves), range(0))
+        if self.location.is_local:
+            return []
+        columns = self._open(list(self.leaves), range(0))
         return [
             path
             for path, column in columns.items()
@@ -134,7 +140,9 @@ class Hdf5Storage(Storage):
         ]
 
     def shared_bytes(self, rows: int) -> int:
-        return rows and rows * sum(self.leaves[path].row_bytes for path in self._banded)
+        if not rows:
+            return 0
+        return rows * sum(self.leaves[path].row_bytes for path in self._banded)
 
     @cached_property
     def _unwritten(self) -> dict[str, Array]:
@@ -179,10 +187,17 @@ class Hdf5Storage(Storage):
                     column.fetch(run[0], run[-1] + 1)
             steps = np.diff(slots[start:stop])
             runs = _runs(slots[start:stop], (steps < 0) | ((steps - 1) * column.type.row_bytes > _SKIP_BYTES))
-            blocks = [(np.asarray(column.read(run[0], run[-1] + 1)), run - run[0]) for run in runs]
-            return join([block if len(block) == len(rows) else block[rows] for block, rows in blocks])
+            blocks = []
+            for run in runs:
+                block = np.asarray(column.read(run[0], run[-1] + 1))
+                if len(block) != len(run):
+                    block = block[run - run[0]]
+                blocks.append(block)
+            return join(blocks)
 
-        return _small_or_lazy(self.leaves[path] if self.leaves[path].dtype == TEXT else column.type, len(slots), read)
+        if self.leaves[path].dtype == TEXT:
+            return _small_or_lazy(self.leaves[path], len(slots), read)
+        return _small_or_lazy(column.type, len(slots), read)
 
 
 class ParquetStorage(Storage):
@@ -199,7 +214,9 @@ class ParquetStorage(Storage):
         return np.cumsum([0, *(file.rows for _, file in self._pieces)])
 
     def locate(self, slots: Array) -> StoragePart:
-        numbers = np.unique(np.searchsorted(self._starts[:-1], slots, "right") - 1).tolist() if self._pieces else []
+        numbers = []
+        if self._pieces:
+            numbers = np.unique(np.searchsorted(self._starts[:-1], slots, "right") - 1).tolist()
         files = tuple((self._pieces[number][0], int(self._starts[number])) for number in numbers)
         return StoragePart(fingerprint([file.version for file, _ in files]), len(slots) * self.row_bytes, files)
 
@@ -236,18 +253,23 @@ class _FilePerSlot(Storage):
 
     def locate(self, slots: Array) -> StoragePart:
         files = [self.children.get(f"{slot}.{self.suffix}") for slot in slots.tolist()]
-        size = sum(file.size for file in files if file) if self.suffix == "jpeg" else len(slots) * self.row_bytes
+        size = len(slots) * self.row_bytes
+        if self.suffix == "jpeg":  # These are copied, not decoded.
+            size = sum(file.size for file in files if file)
         return StoragePart(fingerprint([file and file.version for file in files]), size)
 
     def fetch(self, slots: Array) -> list[bytes]:
-        """UniEnv itself reads a missing file as zeros. Here it raises."""
+        """Each slot's file. A missing one raises, though UniEnv itself reads it as zeros."""
 
         def read(slot: int) -> bytes:
             file = self.location / f"{slot}.{self.suffix}"
-            refuse_lfs_pointer(file, content := file.read())
+            content = file.read()
+            refuse_lfs_pointer(file, content)
             return content
 
-        return list(map(read, slots.tolist())) if self.location.is_local else in_parallel(read, slots.tolist())
+        if self.location.is_local:
+            return list(map(read, slots.tolist()))
+        return in_parallel(read, slots.tolist())
 
 
 class ImageStorage(_FilePerSlot):
@@ -260,7 +282,9 @@ class ImageStorage(_FilePerSlot):
         first = self.fetch(slots[:1])
 
         def fetch(start: int, stop: int) -> list[bytes]:
-            return self.fetch(slots[start:stop]) if start else first + self.fetch(slots[1:stop])
+            if start == 0:
+                return first + self.fetch(slots[1:stop])
+            return self.fetch(slots[start:stop])
 
         return {self.only_leaf: picture_column(len(slots), fetch, channel_axis=has_channels)}
 
@@ -270,11 +294,13 @@ class NpzStorage(_FilePerSlot):
 
     def read(self, slots: Array, part: StoragePart) -> dict[Path, ColumnLike]:
         # Several leaves share each file, so a small episode's files are fetched only once.
-        kept = self.fetch(slots) if len(slots) * self.row_bytes <= 4 * BLOCK_BYTES else None
+        kept = []
+        if len(slots) * self.row_bytes <= 4 * BLOCK_BYTES:
+            kept = self.fetch(slots)
 
         def column(path: Path) -> ColumnLike:
             def read(start: int, stop: int) -> Array:
-                files = kept[start:stop] if kept else self.fetch(slots[start:stop])
+                files = kept[start:stop] or self.fetch(slots[start:stop])
                 return np.stack([self._load(path, *pair) for pair in zip(slots[start:stop], files, strict=True)])
 
             first = read(0, 1)
@@ -284,12 +310,13 @@ class NpzStorage(_FilePerSlot):
         return {path: column(path) for path in self.leaves}
 
     def _load(self, path: Path, slot: int, content: bytes) -> Array:
-        """Not `np.load`, which takes the memory that a header asks for."""
+        """One leaf of one file. Not by `np.load`, which takes the memory that a header asks for."""
         try:
             with zipfile.ZipFile(io.BytesIO(content)) as archive, archive.open(f"{self.names[path]}.npy") as member:
-                npy: Any = np.lib.format
-                is_short = npy.read_magic(member)[0] == 1
-                shape, by_column, dtype = (npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0)(member)
+                if np.lib.format.read_magic(member)[0] == 1:
+                    shape, by_column, dtype = np.lib.format.read_array_header_1_0(member)
+                else:
+                    shape, by_column, dtype = np.lib.format.read_array_header_2_0(member)
                 size = math.prod(shape) * dtype.itemsize
                 if shape != self.leaves[path].shape or dtype.kind in "OV" or size > MAX_ROW_BYTES:
                     raise ValueError(f"it holds {dtype}{list(shape)}; expected {self.leaves[path]}")
@@ -308,8 +335,10 @@ class VideoStorage(Storage):
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        name = "video_metadata.json" if (self.location / "video_metadata.json").exists() else "image_metadata.json"
-        return read_object(self.location / name)
+        file = self.location / "video_metadata.json"
+        if not file.exists():
+            file = self.location / "image_metadata.json"
+        return read_object(file)
 
     @cached_property
     def files(self) -> list[tuple[FileInfo, int]]:
@@ -319,10 +348,15 @@ class VideoStorage(Storage):
 
     def _ends(self, file: FileInfo) -> tuple[int, int] | None:
         match = re.fullmatch(r"(\d{1,18})_(\d{1,18})\.(\w+)", file.name)
-        return (int(match[1]), int(match[2])) if match and match[3] == self.settings.get("file_ext", match[3]) else None
+        if match and match[3] == self.settings.get("file_ext", match[3]):
+            return int(match[1]), int(match[2])
+        return None
 
-    def _frame(self, slot: Any, first: Any) -> Any:
-        return (slot - first) % self.capacity if self.capacity else slot - first
+    def _frame(self, slot: Any, first: int) -> Any:
+        """The place of a slot, or of an array of them, in the file that starts at `first`."""
+        if self.capacity:
+            return (slot - first) % self.capacity
+        return slot - first
 
     @cached_property
     def _firsts(self) -> Array:
@@ -346,7 +380,8 @@ class VideoStorage(Storage):
         if self._last is None or self._last[0] != info:
             self._last = info, open_video(self.location / info.name, info.size)
         video = self._last[1]
-        if (found := int((video.table.times >= 0).sum())) != self._length(info):
+        found = int((video.table.times >= 0).sum())
+        if found != self._length(info):
             raise SourceError(
                 f"The video {video.name} has {found:,} frames for its {self._length(info):,} rows. "
                 "Restore it, or skip the episode."
@@ -357,18 +392,22 @@ class VideoStorage(Storage):
         type, pixels = self.leaves[self.only_leaf], str(self.settings.get("buffer_pixel_format") or "rgb24")
         if _VIDEO_ROWS.get(pixels) != type.dtype:
             raise bad_source(self.location, f"holds {type} as {pixels}; expected {', '.join(_VIDEO_ROWS)}")
+        if not part.files:
+            raise self._no_file(slots[0])
         owners = np.searchsorted([first for _, first in part.files], slots, "right") - 1
         parts = []
         for rows in _runs(np.arange(len(slots)), np.diff(owners) != 0):
-            info, first = part.files[owners[rows[0]]] if part.files else (FileInfo("", False), -1)
+            info, first = part.files[owners[rows[0]]]
             frames = self._frame(slots[rows], first)
-            if len(lost := slots[rows][(frames < 0) | (frames >= self._length(info)) | (first < 0)]):
-                raise bad_source(
-                    self.location, f"has no video file for slot {lost[0]}", "Restore it, or skip the episode."
-                )
+            lost = slots[rows][(frames < 0) | (frames >= self._length(info))]
+            if len(lost):
+                raise self._no_file(lost[0])
             video = self._open(info)
             parts.append((video, frames + len(video.table) - self._length(info)))
         return {self.only_leaf: VideoColumn.of(parts, type.dtype, (type.shape or ())[2:])}
+
+    def _no_file(self, slot: int) -> SourceError:
+        return bad_source(self.location, f"has no video file for slot {slot}", "Restore it, or skip the episode.")
 
 
 STORAGES: dict[str, Callable[..., Storage]] = {
