@@ -8,15 +8,18 @@ from support.sources import assert_same_values, convert
 
 import rollmill
 
+needs_samples = pytest.mark.skipif(not SAMPLES, reason="there are no sample datasets: set ROLLMILL_TEST_DATA")
 
-@pytest.mark.parametrize("name", SAMPLES)
+
+@needs_samples
+@pytest.mark.parametrize("name", list(SAMPLES) or ["absent"])
 def test_a_sample_converts_to_its_expected_values(name, url):
     assert_expected(SAMPLES[name], *convert(SAMPLES[name].path, url))
 
 
-@pytest.mark.parametrize("prefix", [SHARED / "datasets"] * bool(SAMPLES), ids=["all"] * bool(SAMPLES))
-def test_one_command_converts_a_bucket_prefix_that_holds_every_sample(prefix, s3, bucket, url):
-    report = run_json("convert", s3.upload(prefix, f"{bucket}/all"), url, "--workers", 0)
+@needs_samples
+def test_one_command_converts_a_bucket_prefix_that_holds_every_sample(s3, bucket, url):
+    report = run_json("convert", s3.upload(SHARED / "datasets", f"{bucket}/all"), url, "--workers", 0)
 
     corpus = rollmill.open(url)
     for name, sample in SAMPLES.items():
