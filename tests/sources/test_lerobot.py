@@ -107,7 +107,7 @@ def test_wrong_totals_and_splits_and_a_camera_without_files_only_warn(root, orig
     assert "counts 100 episodes, but the episode list has 3" in " ".join(receipt["warnings"])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
 def test_meta_files_as_windows_tools_save_them(root, url, encoding):
     with editing(root / "meta/info.json") as info:
         info["chunks_size"] = 2.0

@@ -4,9 +4,11 @@ import json
 import random
 import re
 import shutil
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
@@ -186,13 +188,15 @@ def change_rows(path, change):
     pq.write_table(change(pq.read_table(path)), path)
 
 
-def test_a_sound_dataset_gets_no_note_and_planning_opens_no_data_or_video(sample, s3, proxy, bucket, url):
+def test_a_sound_dataset_gets_no_note_and_planning_reads_no_rows_or_video(sample, s3, proxy, bucket, url, monkeypatch):
     s3.upload(sample.path, f"{bucket}/arm")
     assert not notes_of(convert(bucket, url)[1])
     proxy.requests.clear()
+    monkeypatch.delattr("rollmill.operators.sources.lerobot.episodes.count_all_rows")
     assert convert(bucket, url)[1]["already_there"] == 5
     assert any("info.json" in request.path for request in proxy.requests)
-    assert not [request.path for request in proxy.requests if re.search(r"(data|videos)/.*file-", request.path)]
+    opened = Counter(request.path for request in proxy.requests if re.search(r"(data|videos)/.*file-", request.path))
+    assert all("/data/" in path and count <= 2 for path, count in opened.items())  # A footer's length, then itself.
 
 
 def test_stale_files_lengths_and_times_are_each_told_once_and_packets_stay_copied(sample, root, tmp_path, url):
@@ -235,16 +239,67 @@ def test_unlisted_episodes_are_read_unless_the_list_is_to_be_followed(originals,
     assert_same_episodes(corpus, sample.episodes[:1] + sample.episodes[2:])
 
 
-def test_rows_that_nothing_in_meta_hints_at_are_named_with_the_way_to_read_them(tmp_path, url):
-    sample = write_lerobot(tmp_path, lengths=(4, 5, 3, 4), per_file=(4, 4), frames=small_frames)
+def make_agree(root):
+    """Give the list and the totals the numbers that follow from the listed lengths."""
+    with episode_list(root) as records:
+        rows = 0
+        for number, record in enumerate(records):
+            record |= {"episode_index": number, "dataset_from_index": rows, "dataset_to_index": rows + record["length"]}
+            rows += record["length"]
+    with editing(root / "meta/info.json") as info:
+        info |= {"total_episodes": len(records), "total_frames": rows}
+
+
+def change_numbers(root, change):
+    """`change` takes the rows' `episode_index` and `frame_index`, and gives their new `episode_index`."""
+    for path in root.glob("data/*/*.parquet"):
+        rows = pq.read_table(path)
+        numbers = change(rows["episode_index"].to_numpy(), rows["frame_index"].to_numpy())
+        pq.write_table(rows.drop_columns("episode_index").append_column("episode_index", pa.array(numbers)), path)
+
+
+@pytest.mark.parametrize("in_first_file", [False, True])
+def test_rows_that_nothing_in_meta_hints_at_are_read(tmp_path, url, in_first_file):
+    sample = write_lerobot(tmp_path, lengths=(4, 5, 3, 4), per_file=(2, 4), frames=small_frames)
+    if in_first_file:
+        first, second = sorted(sample.path.glob("data/*/*.parquet"))
+        change_rows(first, lambda rows: pa.concat_tables([rows, pq.read_table(second)[3:]]))
+        change_rows(second, lambda rows: rows[:3])
     with episode_list(sample.path) as records:
         del records[3]
-    with editing(sample.path / "meta/info.json") as info:
-        info |= {"total_episodes": 3, "total_frames": 12}
-    assert "raise total_episodes" in " ".join(convert(sample.path, url)[1]["warnings"])
-    with editing(sample.path / "meta/info.json") as info:
-        info["total_episodes"] = 4
-    assert_same_episodes(convert(sample.path, url)[0], sample.episodes)
+    make_agree(sample.path)
+    corpus, receipt = convert(sample.path, url)
+    assert_same_episodes(corpus, sample.episodes)
+    assert sum("lacks episode 3," in note for note in notes_of(receipt)) == 1
+    corpus, _ = convert(sample.path, tmp_path / "listed", format_options={"episode_list": "follow"})
+    assert_same_episodes(corpus, sample.episodes[:3])
+
+
+@pytest.mark.parametrize("name", ["v3.0", "v3.0-equal", "v3.0-spare"])
+def test_rows_numbered_from_one_under_a_sound_list_keep_their_own_frames(originals, tmp_path, url, name):
+    root = shutil.copytree(originals[name].path, tmp_path / "arm")
+    change_numbers(root, lambda episodes, _: episodes + 1)
+    corpus, receipt = convert(root, url)
+    assert_same_episodes(corpus, originals[name].episodes)
+    assert any("unlike the rows" in note for note in notes_of(receipt))
+
+
+@pytest.mark.parametrize("name", ["v3.0", "v3.0-equal"])
+def test_an_episode_deleted_by_a_tool_that_renumbers_only_the_list_shifts_no_frames(originals, tmp_path, url, name):
+    sample = originals[name]
+    root = shutil.copytree(sample.path, tmp_path / "arm")
+    change_rows(root / "data/chunk-000/file-000.parquet", lambda rows: rows.filter(pc.field("episode_index") != 1))
+    with episode_list(root) as records:
+        del records[1]
+    make_agree(root)
+    assert_same_episodes(convert(root, url)[0], sample.episodes[:1] + sample.episodes[2:])
+
+
+def test_an_episode_with_a_row_of_no_number_fails_alone(sample, root, url):
+    change_numbers(root, lambda episodes, frames: np.ma.array(episodes, mask=(episodes == 1) & (frames == 2)))
+    corpus, receipt = convert(root, url, on_error="skip")
+    assert_same_episodes(corpus, sample.episodes[:1] + sample.episodes[2:])
+    assert "1 rows have no episode_index" in receipt["failures"][0]["reason"]
 
 
 def test_what_a_killed_recorder_left_unlisted_and_unfinished_is_only_named(originals, tmp_path, url):
@@ -346,9 +401,9 @@ def test_one_frame_a_row_pairs_by_number_whatever_the_clock(sample, root, url, r
 
 
 @pytest.mark.parametrize("container", [{}, {"use_editlist": "0"}])
-@pytest.mark.parametrize("is_listed", [False, True])
-def test_rows_trimmed_from_a_shared_file_keep_the_frames_of_their_timestamps(root, url, container, is_listed):
-    frames = read_video(write_video(root / FIRST_VIDEO, small_frames(15), "h264-b-frames", FPS, container=container))
+@pytest.mark.parametrize(("is_listed", "rate"), [(False, FPS), (True, FPS), (False, 25), (True, 60)])
+def test_rows_trimmed_from_a_shared_file_keep_the_frames_of_their_timestamps(root, url, container, is_listed, rate):
+    frames = read_video(write_video(root / FIRST_VIDEO, small_frames(15), "h264-b-frames", rate, container=container))
     change_rows(root / "data/chunk-000/file-000.parquet", lambda rows: rows.take([0, 1, 2, 3, 6, 7, 9]))
     with episode_list(root) as records:
         records[1]["length"] -= 3 * is_listed

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -10,13 +10,16 @@ import numpy as np
 from ...containers.parquet.arrow import to_numpy
 from ...containers.parquet.file import ParquetFile
 from ...containers.parquet.rows import MAX_EPISODE_ROWS, ParquetCache, ParquetRows, RowNumbers, compact
-from ...errors import SourceError
+from ...errors import SourceError, bad_content
 from ...model.columns import Array
 from ...model.rows import groups
 from ...storage import FileInfo, Location
 from ...storage.location import in_parallel
 
 RowCounts: TypeAlias = dict[FileInfo, int]  # Of one episode, in each file that has some.
+
+_EPISODE_INDEX = ("episode_index",)
+_UNNUMBERED = -1  # Stands for the episode of rows whose `episode_index` is null or negative.
 
 STALE_FILE = "The episode list names the wrong data file for some episodes. Their rows were found in other files."
 STALE_LENGTH = "The episode list gives some episodes another length than they have rows. The rows were believed."
@@ -28,7 +31,6 @@ class RowFinder:
     def __init__(self, root: Location, cache: ParquetCache, all_files: Callable[[], list[FileInfo]]) -> None:
         self._root, self._cache, self._all_files = root, cache, all_files
         self._contents: dict[FileInfo, dict[int, RowNumbers]] = {}
-        self.highest_episode = -1  # In the files opened so far.
 
     def rows(self, episode: int, counts: RowCounts) -> ParquetRows:
         files = self._cache.files([(self._root / info.name, info) for info in counts])
@@ -51,6 +53,15 @@ class RowFinder:
             counts = self._count(episode, files[max(0, min(places) - 1) : max(places) + 2])
         return choose_files(episode, counts, listed[0], length)
 
+    def refuse_unnumbered(self, episode: int, files: Sequence[FileInfo]) -> None:
+        """For an episode with fewer rows than listed: those of no episode may be the rest."""
+        for file, rows in self._count(_UNNUMBERED, files).items():
+            raise bad_content(
+                self._root / file.name,
+                f"{rows:,} rows have no episode_index, and episode {episode} has fewer rows than are listed",
+                "Number them, or skip the episode.",
+            )
+
     def _search(self, episode: int, files: list[FileInfo], start: int) -> RowCounts:
         for place in sorted(range(len(files)), key=lambda place: abs(place - start)):
             try:
@@ -68,8 +79,24 @@ class RowFinder:
         if info not in self._contents:
             (file,) = self._cache.files([(self._root / info.name, info)])
             self._contents[info] = _rows_by_episode(file)
-            self.highest_episode = max([self.highest_episode, *self._contents[info]])
         return self._contents[info]
+
+
+def footers_agree(root: Location, listed: Mapping[FileInfo, Mapping[int, int]]) -> bool:
+    """Whether each file has as many rows as the lengths listed for it, and only of those episodes. No row is read."""
+
+    def agrees(info: FileInfo) -> bool:
+        try:
+            file = ParquetFile(root / info.name, info)
+        except SourceError:
+            return True  # That is the failure of the episodes listed in it.
+        if _EPISODE_INDEX not in file.types:
+            return True  # So is this.
+        bounds = (file.bounds(group, _EPISODE_INDEX) for group in range(len(file.starts) - 1))
+        episodes = {episode for pair in bounds if pair for episode in pair}
+        return file.rows == sum(listed[info].values()) and episodes.issubset(listed[info])
+
+    return all(in_parallel(agrees, list(listed)))
 
 
 def count_all_rows(root: Location, files: Sequence[FileInfo]) -> tuple[dict[int, RowCounts], dict[FileInfo, str]]:
@@ -78,7 +105,7 @@ def count_all_rows(root: Location, files: Sequence[FileInfo]) -> tuple[dict[int,
     def count(info: FileInfo) -> dict[int, int] | SourceError:
         try:
             file = ParquetFile(root / info.name, info)
-            return {episode: len(rows) for episode, rows in _rows_by_episode(file).items()}
+            return {episode: len(rows) for episode, rows in _rows_by_episode(file).items() if episode != _UNNUMBERED}
         except SourceError as error:
             return error
 
@@ -124,18 +151,19 @@ def check_one_recording(rows: ParquetRows, episode: int, length: object) -> None
 
 
 def _rows_by_episode(file: ParquetFile) -> dict[int, RowNumbers]:
-    return {episode: compact(rows) for episode, rows in groups(_episode_of_each_row(file)) if episode >= 0}
+    episodes = np.maximum(_episode_of_each_row(file), _UNNUMBERED)
+    return {episode: compact(rows) for episode, rows in groups(episodes)}
 
 
 def _episode_of_each_row(file: ParquetFile) -> Array:
     """Each row's `episode_index`. Only row groups of several episodes are read: for the others, the footer tells."""
-    path = ("episode_index",)
+    path = _EPISODE_INDEX
     if path not in file.types:
         raise SourceError(f"{file.location} has no column 'episode_index'. Restore it.")
     if file.rows > 5 * MAX_EPISODE_ROWS:
         raise SourceError(f"{file.location} has {file.rows:,} rows; the limit is {5 * MAX_EPISODE_ROWS:,}. Split it.")
     counts = np.diff(file.starts)
-    known = np.full(len(counts), -1)
+    known = np.full(len(counts), _UNNUMBERED)
     for group in range(len(counts)):
         least, greatest = file.bounds(group, path) or (None, None)
         if type(least) is int and least == greatest:
@@ -143,7 +171,7 @@ def _episode_of_each_row(file: ParquetFile) -> Array:
     episodes = np.repeat(known, counts)
     mixed = np.flatnonzero((known < 0) & (counts > 0)).tolist()
     if mixed:
-        values = np.ma.filled(np.asanyarray(to_numpy(file.read((path,), mixed)[path])), -1)
+        values = np.ma.filled(np.asanyarray(to_numpy(file.read((path,), mixed)[path])), _UNNUMBERED)
         if values.size != (episodes < 0).sum() or values.dtype.kind not in "iuf":
             raise SourceError(f"In {file.location}, 'episode_index' should hold one number a row. Restore it.")
         episodes[episodes < 0] = values.ravel()

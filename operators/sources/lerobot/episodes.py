@@ -1,6 +1,6 @@
 """The episodes of a dataset and their files: the episode list, checked against the files that there are.
 
-A list that agrees with itself, with `meta/info.json` and with the names of the files is not checked further here.
+A list that agrees with itself, `meta/info.json`, the files' names and the data's footers is not checked further here.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from ...containers.account import Account
 from ...errors import SourceError
 from ...storage import FileInfo, Location
 from ...storage.location import in_parallel
-from .data import STALE_FILE, RowCounts, choose_files, count_all_rows
+from .data import STALE_FILE, RowCounts, choose_files, count_all_rows, footers_agree
 from .frames import Footage, VideoSpan, end_to_end, overlaps, shown_frames
 from .meta import Info, MetaRow, as_whole_number
 from .paths import PathTemplate
@@ -48,7 +48,6 @@ class EpisodeFinder:
         self._root, self._info, self._data, self._account = root, info, data, account
         self._add_unlisted = add_unlisted
         self.is_partial = False  # A data file that cannot be read may hold further episodes.
-        self.has_counted_rows = False
 
     def find(self, records: list[MetaRow]) -> list[PlannedEpisode]:
         episodes = [PlannedEpisode(record, as_whole_number(record.get("length"))) for record in records]
@@ -78,13 +77,15 @@ class EpisodeFinder:
         totals = {"total_episodes": len(episodes), "total_frames": sum(lengths)}
         if any(self._info.document.get(name, total) != total for name, total in totals.items()):
             return False
-        return {episode.data[0] for episode in episodes}.issuperset(self._data.present())
+        listed: dict[FileInfo, dict[int, int]] = {}
+        for episode, length in zip(episodes, lengths, strict=True):
+            listed.setdefault(episode.data[0], {})[episode.index] = length
+        return listed.keys() >= set(self._data.present()) and footers_agree(self._root, listed)
 
     def _count_rows(self, episodes: list[PlannedEpisode]) -> None:
         """Take the files and lengths from the rows themselves."""
         listed = dict.fromkeys(file for episode in episodes for file in episode.data)
         found, faults = count_all_rows(self._root, list(dict.fromkeys([*self._data.present(), *listed])))
-        self.has_counted_rows = True
         for file in faults.keys() - listed.keys():
             self._account.warn(f"No listed episode is in {file.name}, and any other is left out: {faults[file]}")
             self.is_partial = True
@@ -107,7 +108,7 @@ class EpisodeFinder:
             episode.data = tuple(counts)
 
     def _renumber(self, episodes: list[PlannedEpisode], found: dict[int, RowCounts]) -> None:
-        """Go by the rows' numbers where every entry's file, offset and length are those of a neighbouring number."""
+        """Go by the rows' numbers where every entry's file, offset and length are those of another numbering."""
         lengths = {index: sum(found[index].values()) for index in sorted(found)}
         offsets = dict(zip(lengths, accumulate(lengths.values(), initial=0), strict=False))
 
@@ -115,11 +116,13 @@ class EpisodeFinder:
             listed = episode.data, episode.record.get("dataset_from_index"), episode.length
             return index in found and listed == (tuple(found[index]), offsets[index], lengths[index])
 
-        for shift in (-1, 1):
-            if episodes and all(describes(episode, episode.index + shift) for episode in episodes):
-                self._account.warn("The episode list numbers its episodes one off from the rows, which were believed.")
-                for episode in episodes:
-                    episode.record["episode_index"] += shift
+        listed = [episode.index for episode in episodes]
+        # One off, or in the rows' order, as after a tool deleted an episode and renumbered only the list.
+        for numbers in ([index - 1 for index in listed], [index + 1 for index in listed], sorted(found)):
+            if len(numbers) == len(listed) and numbers != listed and all(map(describes, episodes, numbers)):
+                self._account.warn("The episode list numbers its episodes unlike the rows, which were believed.")
+                for episode, number in zip(episodes, numbers, strict=True):
+                    episode.record["episode_index"] = number
                 return
 
     def _add_cameras(self, episodes: list[PlannedEpisode], listed: set[str]) -> None:

@@ -152,14 +152,31 @@ class FrameMatcher:
         by_dataset = (span.stop - span.start) * self._fps
         return len(self._listed_frames(span)) in lengths or any(abs(by_dataset - length) < 0.5 for length in lengths)
 
-    def _listed_frames(self, span: VideoSpan) -> range:
+    @cached_property
+    def _choosing_times(self) -> Array:
+        """Each frame's time for the rows to choose by.
+
+        Where the listed times add up to exactly the file's frames but its clock ends elsewhere, the clock is wrong.
+        By it, episodes would take their neighbours' frames.
+        """
+        if self._chain and not self._reaches_end and round(self._chain[-1].stop * self._fps) == len(self._shown):
+            self._account.warn(
+                f"The clock of {self._camera!r} does not fit the listed times, but its number of frames does. "
+                "So they are timed by the dataset's fps."
+            )
+            return (np.arange(len(self.file.table)) - self._shown.start) / self._fps
+        return self.file.table.times
+
+    def _listed_frames(self, span: VideoSpan, times: Array | None = None) -> range:
+        if times is None:
+            times = self.file.table.times
         if math.isnan(span.start):
             return range(0)
         stop = span.stop
         if math.isnan(stop):
             stop = min((other.start for other in self._spans.values() if other.start > span.start), default=math.inf)
         limits = [max(span.start - self._period / 2, _FIRST_SHOWN), stop - self._period / 4]
-        return range(*np.searchsorted(self.file.table.times, limits).tolist())
+        return range(*np.searchsorted(times, limits).tolist())
 
     @cached_property
     def _rivals(self) -> dict[int, int]:
@@ -185,7 +202,7 @@ class FrameMatcher:
                 f"{self._rivals[span.episode]}. Correct meta/episodes, or skip the episode. If they do share them, "
                 "use --format-option episode_list=follow."
             )
-        frames = self._listed_frames(span)
+        frames = self._listed_frames(span, self._choosing_times)
         if len(frames) == steps:
             return np.arange(frames.start, frames.stop)
         nearest = self._nearest(frames, span.start + offsets())
@@ -199,7 +216,7 @@ class FrameMatcher:
 
     def _nearest(self, frames: range, wanted: Array) -> Array:
         """The frames nearest to the wanted times. A neighbour's never stand in for missing ones."""
-        times = self.file.table.times[frames.start : frames.stop]
+        times = self._choosing_times[frames.start : frames.stop]
         row = 0
         if len(times):
             period = 1 / self._fps

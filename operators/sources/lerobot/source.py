@@ -38,7 +38,6 @@ class _LeRobotLocator(NamedTuple):
     tasks: dict[int, str]  # Those that its entry in the list names.
     has_task_column: bool
     splits: tuple[str, ...] | None
-    presumed_episodes: int | None  # How many there are, where planning took the list's word for it.
 
 
 class LeRobotSource(Source[_LeRobotLocator | str]):
@@ -124,14 +123,11 @@ class LeRobotSource(Source[_LeRobotLocator | str]):
                 f"meta/info.json counts {total!r} episodes, but the episode list has {len(records):,}. "
                 "Check that the dataset is whole."
             )
-        presumed = None
-        if info.is_v3 and add_unlisted and not finder.has_counted_rows:
-            presumed = len(episodes)
-        damaged = [Entry(name, fingerprint(fault), 0, fault) for name, fault in faults.items()]
-        entries = self._entries(self._locators(episodes, presumed))
-        return Plan(entries + damaged, self._metadata(), is_partial=bool(damaged) or finder.is_partial)
+        entries = self._entries(self._locators(episodes))
+        entries += [Entry(name, fingerprint(fault), 0, fault) for name, fault in faults.items()]
+        return Plan(entries, self._metadata(), is_partial=bool(faults) or finder.is_partial)
 
-    def _locators(self, episodes: list[PlannedEpisode], presumed: int | None) -> list[_LeRobotLocator]:
+    def _locators(self, episodes: list[PlannedEpisode]) -> list[_LeRobotLocator]:
         numbers: dict[str, list[int]] = {}
         for number, text in self._tasks.items():
             numbers.setdefault(text, []).append(number)
@@ -152,7 +148,7 @@ class LeRobotSource(Source[_LeRobotLocator | str]):
         locators = []
         for episode, texts in zip(episodes, listed_tasks, strict=True):
             tasks = {number: text for text in texts for number in numbers.get(text, ())}
-            locators.append(_LeRobotLocator(episode, tasks, has_task_column, splits.get(episode.index), presumed))
+            locators.append(_LeRobotLocator(episode, tasks, has_task_column, splits.get(episode.index)))
         return locators
 
     def _entries(self, locators: list[_LeRobotLocator]) -> list[Entry[_LeRobotLocator | str]]:
@@ -160,7 +156,8 @@ class LeRobotSource(Source[_LeRobotLocator | str]):
         for locator in locators:
             rows_in.update({file.name: locator.episode.length or 1 for file in locator.episode.files})
         decoded = sum(_declared_bytes(f) for f in self._info.features.values() if f.get("dtype") == "image")
-        entries, shared = [], []
+        entries: list[Entry[_LeRobotLocator | str]] = []
+        shared = []
         previous_data: tuple[FileInfo, ...] = ()
         for locator, version in zip(locators, self._versions(locators), strict=True):
             episode, length = locator.episode, locator.episode.length or 1
@@ -177,7 +174,7 @@ class LeRobotSource(Source[_LeRobotLocator | str]):
         splits = meta.splits_of(self._info, [each.episode.index for each in locators if each.episode.is_listed]) or {}
         all_tasks = fingerprint(self._tasks)
         versions = []
-        for episode, tasks, has_task_column, own_splits, _ in locators:
+        for episode, tasks, has_task_column, own_splits in locators:
             record = {key: value for key, value in episode.record.items() if not key.startswith(("meta/", "dataset_"))}
             files = [file.version for file in episode.files]
             if record.get("length") == 0:
@@ -233,8 +230,6 @@ class LeRobotSource(Source[_LeRobotLocator | str]):
         if episode.fault:
             raise SourceError(episode.fault)
         self._check_length(episode, rows)
-        if locator.presumed_episodes is not None:
-            self._name_uncounted(locator.presumed_episodes)
         stored = dict.fromkeys(path[0] for path in rows.types)
         names = self._column_names(self._info.features | stored)
         columns = self._stored_columns(rows, names)
@@ -273,6 +268,8 @@ class LeRobotSource(Source[_LeRobotLocator | str]):
             raise SourceError(episode.fault)
         if self._info.is_v3:
             counts = self._row_finder.find(episode.index, episode.data, episode.length)
+            if sum(counts.values()) < (meta.as_whole_number(episode.record.get("length")) or 0):
+                self._row_finder.refuse_unnumbered(episode.index, list(counts))
             if counts:
                 if tuple(counts) != episode.data:
                     self.account.warn(STALE_FILE)
@@ -296,14 +293,6 @@ class LeRobotSource(Source[_LeRobotLocator | str]):
             check_one_recording(rows, episode.index, length)
             if episode.is_listed:
                 self.account.warn(STALE_LENGTH)
-
-    def _name_uncounted(self, presumed: int) -> None:
-        """Planning opens no data file of a dataset whose `meta/` agrees with itself, though all of it may be stale."""
-        if self._row_finder.highest_episode >= presumed:
-            self.account.warn(
-                f"The data has rows of more episodes than the {presumed:,} that meta/ lists and counts, and they are "
-                "left out. To read them, raise total_episodes in meta/info.json."
-            )
 
     def _note_absent_parts(self, episode: PlannedEpisode, steps: int) -> None:
         self.absent_cameras = [f"the video of {name}" for name in self._info.cameras if name not in episode.footage]

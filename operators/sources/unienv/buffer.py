@@ -111,7 +111,7 @@ class RingBuffer:
 
     def slots(self, rows: Array) -> Array:
         if self.capacity:
-            return (rows + self.offset) % self.capacity
+            rows = (rows + self.offset) % self.capacity
         return rows
 
     def row_at(self, slot: int) -> int:
