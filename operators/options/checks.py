@@ -1,8 +1,7 @@
 """Checks of the values that users give, which many options share."""
 
 import operator
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from ..errors import UsageError
@@ -31,9 +30,9 @@ def whole_number(name: str, value: Any, lowest: int | None = 0, highest: int | N
 
 
 def listed(given: object) -> list[Any]:
-    """The values of an option that takes one or several. Text, a path, a dict and code are each one value."""
+    """The values of an option that takes one or several. Text, or code, is one value."""
     if given is None:
         return []
-    if isinstance(given, Iterable) and not isinstance(given, str | os.PathLike | Mapping) and not callable(given):
+    if isinstance(given, Iterable) and not isinstance(given, str) and not callable(given):
         return list(given)
     return [given]

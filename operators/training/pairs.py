@@ -17,6 +17,7 @@ from ..corpus.reading.selection import Selection
 from ..errors import NotFoundError, UsageError
 from ..model.columns import Array, as_column
 from ..model.schema import is_under
+from ..options import listed
 
 _UNIFORM_PRIOR = (1.0, 1.0)
 
@@ -39,9 +40,7 @@ class Pairs:
 
     def with_columns(self, columns: Sequence[str]) -> Pairs:
         """The same pairs, reading only these columns or groups of columns."""
-        if isinstance(columns, str):
-            columns = [columns]
-        return Pairs(self._selection, list(columns))
+        return Pairs(self._selection, listed(columns))
 
     @cached_property
     def _rows(self) -> pa.Table:

@@ -10,7 +10,6 @@ import numpy as np
 from ..corpus.files.held_bytes import HeldBytes
 from ..corpus.reading.flat_index import FlatIndex
 from ..corpus.reading.placements import Placements
-from ..errors import UsageError
 from ..model.columns import Array
 from ..model.schema import ColumnType
 from .gather import column_readers
@@ -21,13 +20,6 @@ Prepare: TypeAlias = Callable[[str, Array], Array]  # Changes a column's values,
 
 def _unchanged(name: str, values: Array) -> Array:
     return values
-
-
-def whole_number(name: str, value: Any, lowest: int | None = 0) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or (lowest is not None and value < lowest):
-        bound = "" if lowest is None else f" of at least {lowest}"
-        raise UsageError(f"Expected a whole number{bound} for {name}, found {value!r:.80}.")
-    return int(value)
 
 
 class Samples:

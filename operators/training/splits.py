@@ -11,7 +11,7 @@ import xxhash
 from ..corpus.reading.selection import Selection
 from ..errors import UsageError
 from ..model.columns import Array
-from .samples import whole_number
+from ..options import whole_number
 
 
 def split(

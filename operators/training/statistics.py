@@ -15,7 +15,7 @@ from ..corpus.reading.selection import Selection
 from ..errors import NotFoundError, UsageError
 from ..model.columns import BLOCK_BYTES, Array
 from ..model.schema import ColumnType
-from ..options import ColumnPatterns
+from ..options import ColumnPatterns, listed
 from ..records import ColumnFigures
 from .samples import Samples
 from .sketch import Sketch, weighted_quantiles
@@ -188,7 +188,7 @@ def numeric_types(placements: Placements, columns: ColumnPatterns) -> dict[str, 
     numeric = placements.numeric()
     if columns is None:
         return placements.chosen(None, numeric)
-    named = [columns] if isinstance(columns, str) else columns
+    named = listed(columns)
     types = placements.types([name for name in placements.matching(columns) if name in numeric or name in named])
     for name, type in types.items():
         if not is_numeric(type):

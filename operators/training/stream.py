@@ -16,8 +16,9 @@ import xxhash
 from ..corpus.files.held_bytes import HeldBytes
 from ..errors import UsageError
 from ..model.columns import Array
+from ..options import whole_number
 from ..units import parse_size
-from .samples import Samples, whole_number
+from .samples import Samples
 from .stream_order import EpochOrder, Settings, WeightedGroup
 
 Share: TypeAlias = tuple[int | None, int | None]  # Which of how many.

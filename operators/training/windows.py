@@ -12,8 +12,8 @@ from ..corpus.reading.selection import Selection
 from ..errors import UsageError
 from ..model.columns import Array
 from ..model.patterns import matches, rule_for
-from ..options import ColumnPatterns
-from .samples import SampleBatch, Samples, whole_number
+from ..options import ColumnPatterns, whole_number
+from .samples import SampleBatch, Samples
 
 _LONGEST_HORIZON = 10_000_000
 

@@ -41,6 +41,8 @@ def _check(options: SourceOptions) -> None:
 def parse_sources(job: ConvertOptions) -> list[tuple[Location, SourceOptions]]:
     """Each source, with the job's options unless it has its own."""
     sources: list[SourceLike] = listed(job.source)
+    if isinstance(job.source, Mapping):  # One source, with options of its own.
+        sources = [job.source]
     shared = {option.name: getattr(job, option.name) for option in fields(SourceOptions)}
     parsed = []
     for source in sources:
