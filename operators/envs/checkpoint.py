@@ -23,20 +23,24 @@ class Checkpoint:
 
     def fetch(self, scratch: ScratchFolder) -> str:
         """A local path with the content that the job was planned with. Training may be overwriting the original."""
-        copy = None if self.location.is_local else scratch.path / self.location.name
+        copy = None
+        if not self.location.is_local:
+            copy = scratch.path / self.location.name
         if _read(self.location, copy) != self.sha256:
             raise SourceError(
                 f"The checkpoint {self.location} changed while the job ran. What was finished is committed. Collect "
                 "from a copy that stays as it is.",
                 file=self.location,
+                reason="changed while the job ran",
             )
         return str(copy or self.location.path)
 
 
 def _read(location: Location, copy: Path | None) -> str:
     """The SHA-256 of a file; or of a folder's paths and files. It is copied on the way."""
-    if (info := location.info()) is None:
-        raise SourceError(f"There is no checkpoint at {location}. Check the path.", file=location)
+    info = location.info()
+    if info is None:
+        raise SourceError(f"There is no checkpoint at {location}. Check the path.", file=location, reason="is missing")
     if not info.is_folder:
         return _read_file(location, info.size, copy)
     digest = hashlib.sha256()
@@ -52,7 +56,8 @@ def _read_file(location: Location, size: int, copy: Path | None) -> str:
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(b"")
     for start in range(0, size, _BLOCK_BYTES):
-        digest.update(block := location.read(start, min(size, start + _BLOCK_BYTES)))
+        block = location.read(start, min(size, start + _BLOCK_BYTES))
+        digest.update(block)
         if copy:
             with copy.open("ab") as file:
                 file.write(block)

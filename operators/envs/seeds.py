@@ -29,18 +29,18 @@ def seed_global_generators(seed: int) -> None:
     """For policies and environments that draw from them."""
     random.seed(seed)
     np.random.seed(seed)
-    if torch := sys.modules.get("torch"):
+    torch = sys.modules.get("torch")
+    if torch:
         torch.manual_seed(seed)
 
 
 @contextlib.contextmanager
 def keeping_global_generators() -> Iterator[None]:
-    """For a job that runs in the user's own process."""
-    python, numpy = random.getstate(), np.random.get_state()
-    torch = sys.modules.get("torch")
-    with torch.random.fork_rng(devices=[]) if torch else contextlib.nullcontext():
-        try:
-            yield
-        finally:
-            random.setstate(python)
-            np.random.set_state(numpy)
+    """Put the global generators back afterwards, for a job that runs in the user's own process."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        torch = sys.modules.get("torch")
+        if torch:
+            stack.enter_context(torch.random.fork_rng(devices=[]))
+        yield

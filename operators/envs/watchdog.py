@@ -15,11 +15,11 @@ _GRACE_SECONDS = 3.0
 
 
 class Hung(BaseException):
-    """Not an Exception, so that the code which it interrupts does not swallow it."""
+    """Raised in code that has hung. It is not an Exception, so that this code does not swallow it."""
 
 
 class Watchdog:
-    """The watched code adds to `beats` as it makes progress.
+    """Interrupts code that has hung. The watched code adds to `beats` as it makes progress.
 
     When that stops, `Hung` is raised in it. Native code may never let that happen; with `may_exit`, the process then
     ends, from a thread of C that needs no interpreter lock.
@@ -38,7 +38,9 @@ class Watchdog:
         if not self.seconds or not (can_interrupt or self._may_exit):
             yield
             return
-        before = signal.signal(_SIGNAL, self._interrupt) if can_interrupt else None
+        before = None
+        if can_interrupt:
+            before = signal.signal(_SIGNAL, self._interrupt)
         done = threading.Event()
         thread = threading.Thread(target=self._watch, args=(done, can_interrupt), name="rollmill-watchdog", daemon=True)
         thread.start()

@@ -49,6 +49,8 @@ def codec_name(parameters: bytes) -> str:
 
 
 class _Decoder:
+    """One of FFmpeg's decoders, and its place in the file that it read last."""
+
     def __init__(self, table: PacketTable) -> None:
         self.kind = (table.parameters, table.delay)
         self.pixels = table.size[0] * table.size[1]
@@ -76,7 +78,9 @@ class _Decoder:
     def frames(self, file: VideoFile, table: PacketTable, key: int, start: int, stop: int) -> Iterator[Any]:
         if not self.can_continue(table, key, start):
             self._context.flush_buffers()
-            self._table, self._key, self._next_packet, self._held = table, key, key, []
+            self._table = table
+            self._key = self._next_packet = key
+            self._held = []
         self._next_frame = start
         for batch in self._batches(file, table, table.end_of(key, stop)):
             for frame in batch:
@@ -141,17 +145,27 @@ class _DecoderPool:
         decoders = self._idle + more
         return len(decoders) > _MAX_IDLE or sum(decoder.pixels for decoder in decoders) > _MAX_IDLE_PIXELS
 
+    def _best_idle(self, table: PacketTable, key: int, start: int) -> _Decoder | None:
+        """One that can go on from its place; or one whose place is cheap to lose; or any, if a new one has no room."""
+        alike = [decoder for decoder in self._idle if decoder.kind == (table.parameters, table.delay)]
+        for decoder in alike:
+            if decoder.can_continue(table, key, start):
+                return decoder
+        for decoder in alike:
+            if decoder.is_spare:
+                return decoder
+        if alike and self._overflows(alike[:1]):
+            return alike[0]
+        return None
+
     @contextmanager
     def borrow(self, table: PacketTable, key: int, start: int) -> Iterator[_Decoder]:
         """A decoder that raises is not taken back."""
         with self._lock:
-            alike = [decoder for decoder in self._idle if decoder.kind == (table.parameters, table.delay)]
-            fit = [decoder for decoder in alike if decoder.can_continue(table, key, start)]
-            fit = fit or [decoder for decoder in alike if decoder.is_spare]
-            fit = fit or (alike if self._overflows(alike[:1]) else [])
-            if fit:
-                self._idle.remove(fit[0])
-        decoder = fit[0] if fit else _Decoder(table)
+            decoder = self._best_idle(table, key, start)
+            if decoder:
+                self._idle.remove(decoder)
+        decoder = decoder or _Decoder(table)
         yield decoder
         with self._lock:
             while self._idle and self._overflows([decoder]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -61,7 +61,9 @@ def can_encode(codec: Codec, type: ColumnType) -> bool:
     """Lossy codecs take 8-bit grey and colour. FFV1 also takes alpha and 16-bit grey."""
     if codec.variant == "hevc" and type.is_picture and (type.shape or ())[1] <= _SMALLEST_HEVC_BLOCK:
         return False
-    return can_be_lossy(type) if codec.is_lossy else type.is_picture and pixel_format_of(type) is not None
+    if codec.is_lossy:
+        return can_be_lossy(type)
+    return type.is_picture and pixel_format_of(type) is not None
 
 
 class VideoEncoder:
@@ -109,8 +111,9 @@ class VideoEncoder:
             options = {**options, option: options.get(option, "") + value}
         elif codec.is_lossy:
             self._color_range = LIMITED_RANGE
-            needs_even = codec.variant in ("h264", "hevc")
-            pixels = "yuv444p" if needs_even and (height % 2 or width % 2) else "yuv420p"
+            pixels = "yuv420p"
+            if codec.variant in ("h264", "hevc") and (height % 2 or width % 2):  # For 4:2:0 they need even sides.
+                pixels = "yuv444p"
             settings = {"pix_fmt": pixels, "colorspace": _BT601, "color_range": LIMITED_RANGE, "gop_size": GOP}
             options = {**options, "crf": str(codec.level)}
         if codec.variant == "hevc" and width <= _LARGEST_HEVC_BLOCK:
@@ -129,14 +132,19 @@ class VideoEncoder:
     def add(self, frame: Array) -> None:
         import av
 
-        if (found := ColumnType.of(frame.dtype, frame.shape)) != self.type or np.ma.is_masked(frame):
+        found = ColumnType.of(frame.dtype, frame.shape)
+        if found != self.type or np.ma.is_masked(frame):
             raise EpisodeError(f"Frame {self.rows} of a video is a gap or {found}; expected {self.type}.")
         pixels = np.ascontiguousarray(frame, self.type.dtype)
-        pixels = pixels.reshape(pixels.shape[:2]) if self._format.startswith("gray") else pixels
+        if self._format.startswith("gray"):
+            pixels = pixels.reshape(pixels.shape[:2])
         self.add_picture(av.VideoFrame.from_ndarray(pixels, self._format))
 
     def add_picture(self, picture: VideoFrame) -> None:
-        with self._explained(), nullcontext() if self.rows else keeping_priority():  # The first frame opens it.
+        opening: AbstractContextManager[None] = nullcontext()
+        if not self.rows:  # The first frame opens the encoder.
+            opening = keeping_priority()
+        with self._explained(), opening:
             picture = self._converter.convert(picture, self._stored_format, self._color_range)
             picture.pts, picture.time_base = self.rows, self._period
             self._container.mux(self._stream.encode(picture))
@@ -161,7 +169,8 @@ class VideoEncoder:
         try:
             yield
         except OSError as error:
-            raise StorageError(f"Cannot write {self.path}: {error.strerror}. Check the disk and its space.") from error
+            message = f"Cannot write {self.path}: {error.strerror}. Check the disk and its space."
+            raise StorageError(message, file=self.path, reason=error.strerror) from error
         except av.FFmpegError as error:
             raise EpisodeError(
                 f"{self.codec} cannot encode rows of {self.type} ({error.strerror}). Choose another codec."

@@ -60,7 +60,9 @@ class Draft(Index):
         if not any(each is not None and len(each) for each in (rows, remove)):
             return
         table = self.table(kind).changed(rows, remove)
-        self._keep(table.saved() if sum(t.nbytes for t in table.unsaved.values()) > _MOST_UNSAVED_BYTES else table)
+        if sum(part.nbytes for part in table.unsaved.values()) > _MOST_UNSAVED_BYTES:
+            table = table.saved()
+        self._keep(table)
 
     def split(self, kind: TableKind, key: tuple[Any, ...]) -> None:
         self._keep(self.table(kind).split_after(key))
@@ -68,7 +70,10 @@ class Draft(Index):
     def save(self) -> None:
         """Write the index files that the snapshot names. Until then, changes cost no requests."""
         tables = list(self._changed.values())
-        saved = map(SortedTable.saved, tables) if self.store.root.is_local else in_parallel(SortedTable.saved, tables)
+        if self.store.root.is_local:
+            saved = [table.saved() for table in tables]
+        else:
+            saved = in_parallel(SortedTable.saved, tables)
         for table in saved:
             self._keep(table)
         folded = {
@@ -93,7 +98,9 @@ class Draft(Index):
         """Exchange ledger rows. `shards` are those that `new` brings. A shard left with no live episode is dropped."""
         change: Counter[str] = Counter()
         owners = {}
-        for rows, sign in ((live(old), -1), (live(old[:0] if new is None else new), 1)):
+        if new is None:
+            new = old[:0]
+        for rows, sign in ((live(old), -1), (live(new), 1)):
             for (shard, dataset), count in Counter(
                 zip(rows["shard"].to_pylist(), rows["dataset"].to_pylist(), strict=True)
             ).items():
@@ -103,7 +110,8 @@ class Draft(Index):
         updated = []
         for id, difference in change.items():
             if difference:
-                if (row := self.table(SHARDS).get(id)) is None:
+                row = self.table(SHARDS).get(id)
+                if row is None:
                     row = brought[id].to_row(owners[id])
                     self.new_shards.append(brought[id])
                 updated.append(row | {"live": row["live"] + difference})
@@ -160,7 +168,8 @@ class Draft(Index):
         """The entry that a job adds to, for `put_datasets`. One that holds work done with other settings is refused."""
         entry = self.dataset_named(check_dataset_name(name))
         if entry and not overwrite:
-            if conflict := conflict_with(self, entry, record.settings, source):
+            conflict = conflict_with(self, entry, record.settings, source)
+            if conflict:
                 raise conflict
             entry = self._with_code_of(entry, record)
             stored = entry.record(self.store)
@@ -187,8 +196,9 @@ class Draft(Index):
         return self.with_record(entry, replace(stored, settings=settings))
 
     def with_record(self, entry: DatasetEntry, record: DatasetRecord) -> DatasetEntry:
-        same = to_json(vars(record), sort_keys=True) == to_json(vars(entry.record(self.store)), sort_keys=True)
-        return entry if same else replace(entry, file=record.write(self.store))
+        if to_json(vars(record), sort_keys=True) == to_json(vars(entry.record(self.store)), sort_keys=True):
+            return entry
+        return replace(entry, file=record.write(self.store))
 
     def remove_dataset(self, entry: DatasetEntry) -> None:
         for rows in self.ledger(entry.id):
@@ -214,7 +224,9 @@ def conflict_with(
     if code_settings.has_named_code(settings) and code_settings.has_failed(index.run(entry.id)):
         settings = code_settings.without_named_code(settings)
     conflict = _differences(entry, entry.record(index.store), settings, source)
-    return conflict if conflict and has_settled_rows(index, entry) else None
+    if conflict and has_settled_rows(index, entry):
+        return conflict
+    return None
 
 
 def _differences(

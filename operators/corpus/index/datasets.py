@@ -21,6 +21,8 @@ UNFINISHED = "unfinished_overwrite"
 
 @dataclass(frozen=True)
 class DatasetRecord:
+    """What a dataset is. It lies in a file of its own, as it may be large and rarely changes."""
+
     metadata: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)  # What a job must repeat to add to the dataset.
     shapes: Shapes = field(default_factory=dict)  # Of observations and actions.
@@ -31,6 +33,8 @@ class DatasetRecord:
 
 @dataclass(frozen=True)
 class DatasetEntry:
+    """A dataset's row in the index."""
+
     id: int  # Never changes, and gives the dataset's place in the order.
     name: str
     source: str | None

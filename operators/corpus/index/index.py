@@ -21,6 +21,8 @@ from .sorted_table import SortedTable, TableKind
 
 
 class Index:
+    """The tables of one snapshot."""
+
     def __init__(self, store: CorpusFiles, snapshot: Snapshot) -> None:
         self.store = store
         self.snapshot = snapshot
@@ -52,7 +54,8 @@ class Index:
         return next((entry for entry in self.datasets.values() if entry.name == name), None)
 
     def require_dataset(self, name: str) -> DatasetEntry:
-        if entry := self.dataset_named(name):
+        entry = self.dataset_named(name)
+        if entry:
             return entry
         names = [entry.name for entry in self.datasets.values()]
         raise NotFoundError(f"{self.store.root} has no dataset {name!r}. Its first ones are {names[:10]}.")
@@ -69,7 +72,9 @@ class Index:
 
     def run(self, dataset: int) -> dict[str, Any] | None:
         row = self.table(RUNS).get(dataset)
-        return None if row is None else dict(json.loads(row["report"]))
+        if row is None:
+            return None
+        return dict(json.loads(row["report"]))
 
     def ledger(self, dataset: int) -> Iterator[pa.Table]:
         """A dataset's rows in every state, in order."""
@@ -78,7 +83,9 @@ class Index:
     def find(self, dataset: int, keys: Sequence[str]) -> pa.Table:
         """The ledger's rows for these keys, where it has them."""
         table, wanted = self.table(EPISODES), pa.array(keys, pa.string())
-        parts = self._parts_with_keys(dataset, min(keys, key=key_rank), max(keys, key=key_rank)) if keys else []
+        if not keys:
+            return table.concat([])
+        parts = self._parts_with_keys(dataset, min(keys, key=key_rank), max(keys, key=key_rank))
         return table.concat(
             [
                 rows.filter(pc.and_(pc.equal(rows["dataset"], dataset), pc.is_in(rows["key"], wanted)))
@@ -117,18 +124,23 @@ class Index:
 
     def next_position(self, dataset: int) -> int:
         table = self.table(EPISODES)
-        for part in table.parts_with(dataset)[-1:]:
-            if part.last[0] == dataset:
-                return int(part.last[1]) + 1
-            rows = table.load(part)
-            if (last := pc.max(rows["position"].filter(pc.equal(rows["dataset"], dataset))).as_py()) is not None:
-                return int(last) + 1
-        return 0
+        parts = table.parts_with(dataset)
+        if not parts:
+            return 0
+        last_dataset, last_position, _ = parts[-1].last
+        if last_dataset != dataset:
+            rows = table.load(parts[-1])
+            last_position = pc.max(rows["position"].filter(pc.equal(rows["dataset"], dataset))).as_py()
+        if last_position is None:
+            return 0
+        return int(last_position) + 1
 
     def shard(self, id: str) -> Shard:
         def load() -> Shard:
-            if (row := self.table(SHARDS).get(id)) is None:
-                raise CorpusError(f"The index of {self.store.root} names a shard {id} that its shard list lacks.")
+            row = self.table(SHARDS).get(id)
+            if row is None:
+                reason = f"names a shard {id} that its shard list lacks"
+                raise CorpusError(f"The index of {self.store.root} {reason}.", file=self.store.root, reason=reason)
             return Shard.from_row(row)
 
         return self.store.cached(("shard", id), load, lambda shard: 1000 * len(shard.columns))

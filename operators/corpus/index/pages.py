@@ -23,7 +23,14 @@ def is_page(entry: TablePart) -> bool:
 
 
 def unfold(store: CorpusFiles, entries: Sequence[TablePart]) -> tuple[TablePart, ...]:
-    return tuple(part for entry in entries for part in (_listed(store, entry) if is_page(entry) else (entry,)))
+    """The parts that a snapshot's entries stand for."""
+    parts: list[TablePart] = []
+    for entry in entries:
+        if is_page(entry):
+            parts += _listed(store, entry)
+        else:
+            parts.append(entry)
+    return tuple(parts)
 
 
 def _listed(store: CorpusFiles, page: TablePart) -> list[TablePart]:
@@ -42,25 +49,34 @@ def fold(store: CorpusFiles, parts: Sequence[TablePart], before: Sequence[TableP
         return tuple(entries)
     # What has just changed is likely to change again, so it stays out of the pages, unless that is a lot.
     hot = {part.file.path for part in parts} - {part.file.path for part in unfold(store, before)}
-    hot = hot if len(hot) <= _SPARE_ENTRIES // 2 else set()
+    if len(hot) > _SPARE_ENTRIES // 2:
+        hot = set()
     full = [page for page in pages if len(_listed(store, page)) == _PARTS_PER_PAGE]
     entries = []
     for stays, group in groupby(_reusing(store, parts, full), lambda entry: is_page(entry) or entry.file.path in hot):
         run = list(group)
-        starts = range(0, len(run), _PARTS_PER_PAGE)
-        entries += run if stays else [_page(store, run[start : start + _PARTS_PER_PAGE]) for start in starts]
+        if stays:
+            entries += run
+            continue
+        for start in range(0, len(run), _PARTS_PER_PAGE):
+            entries.append(_page(store, run[start : start + _PARTS_PER_PAGE]))
     return tuple(entries)
 
 
 def _reusing(store: CorpusFiles, parts: Sequence[TablePart], pages: Sequence[TablePart]) -> Iterator[TablePart]:
+    """The parts, with a page in place of each run that it lists unchanged."""
     by_first = {_listed(store, page)[0].file.path: page for page in pages}
     at = 0
     while at < len(parts):
         page = by_first.get(parts[at].file.path)
-        listed = _listed(store, page) if page else []
-        is_intact = page is not None and list(parts[at : at + len(listed)]) == listed
-        yield page if page and is_intact else parts[at]
-        at += len(listed) if is_intact else 1
+        if page:
+            listed = _listed(store, page)
+            if list(parts[at : at + len(listed)]) == listed:
+                yield page
+                at += len(listed)
+                continue
+        yield parts[at]
+        at += 1
 
 
 def _page(store: CorpusFiles, parts: list[TablePart]) -> TablePart:

@@ -28,7 +28,9 @@ DESCRIPTION = pa.schema(
 
 def live(rows: pa.Table) -> pa.Table:
     is_live = pc.equal(rows["state"], LIVE)
-    return rows if pc.all(is_live).as_py() else rows.filter(is_live)
+    if pc.all(is_live).as_py():
+        return rows
+    return rows.filter(is_live)
 
 
 def with_values(rows: pa.Table, **values: Any) -> pa.Table:

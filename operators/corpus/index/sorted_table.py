@@ -27,6 +27,8 @@ _TIER_RATIO = 2
 
 @dataclass(frozen=True)
 class TableKind:
+    """One of the index's tables: its columns, its order, and what a snapshot notes about each part."""
+
     name: str
     schema: pa.Schema
     order: tuple[str, ...]  # The sort key, which is unique.
@@ -41,6 +43,8 @@ class TableKind:
 
 @dataclass(frozen=True)
 class SortedTable:
+    """The rows of one table at one version. A change gives another `SortedTable`."""
+
     store: CorpusFiles
     kind: TableKind
     parts: tuple[TablePart, ...]
@@ -60,7 +64,9 @@ class SortedTable:
         return self.concat(list(self.scan()))
 
     def concat(self, tables: Sequence[pa.Table]) -> pa.Table:
-        return pa.concat_tables(tables) if tables else self.kind.schema.empty_table()
+        if not tables:
+            return self.kind.schema.empty_table()
+        return pa.concat_tables(tables)
 
     def parts_with(self, leading: Any) -> list[TablePart]:
         """The parts that may hold rows whose first key column is `leading`."""
@@ -85,7 +91,8 @@ class SortedTable:
             return self.kind.key_at(changes, number)
 
         result = _Parts(self)
-        numbers, done = range(len(changes)), 0
+        numbers = range(len(changes))
+        done = 0
         for part in self.parts:
             start = bisect.bisect_left(numbers, part.first, lo=done, key=key_at)
             stop = bisect.bisect_right(numbers, part.last, lo=start, key=key_at)
@@ -120,7 +127,8 @@ class SortedTable:
         """The same table with every part in a file."""
 
         def save(part: TablePart) -> TablePart:
-            if (rows := self.unsaved.get(part.file.path)) is None:
+            rows = self.unsaved.get(part.file.path)
+            if rows is None:
                 return part
             file = self.store.write(part.file.path, to_parquet(rows))
             self.store.cached(file.path, lambda: rows, lambda rows: int(rows.get_total_buffer_size()))
@@ -172,7 +180,8 @@ class _Parts:
         if len(self._table.kind.order) == 1:
             return
         inside = pc.sum(pc.less_equal(self._open[self._table.kind.order[0]], leading)).as_py() or 0
-        if _size(rest := self._open[inside:]) > _TINY_PART_BYTES:
+        rest = self._open[inside:]
+        if _size(rest) > _TINY_PART_BYTES:
             self._open = self._open[:inside]
             self._close()
             self._open, self._absorbs = rest, False

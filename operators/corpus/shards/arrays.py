@@ -51,7 +51,7 @@ def _crc(data: bytes) -> bytes:
 
 
 class ArraySink:
-    """Each episode starts a new chunk, so that its chunks can move to another shard as they are."""
+    """Writes one column of a shard. Each episode starts a new chunk, so its chunks can move to another as they are."""
 
     placement_field = "start"
     placement_type = pa.int64()
@@ -92,7 +92,8 @@ class ArraySink:
         return first
 
     def _write(self, chunks: Sequence[Bytes], rows: int) -> None:
-        if len(chunks) != (expected := -(-rows // self._grid.band_rows) * len(self._grid.cells)):
+        expected = -(-rows // self._grid.band_rows) * len(self._grid.cells)
+        if len(chunks) != expected:
             raise EpisodeError(f"{self._name!r} gave {len(chunks)} chunks where {expected} were expected.")
         for chunk in map(bytes, chunks):
             self._append(chunk)
@@ -131,6 +132,9 @@ class ArraySink:
             "index_codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}],
             "index_location": "end",
         }
+        attributes = {"column": self._name}
+        if self._codec.bgr:
+            attributes["channel_order"] = "bgr"
         return {
             "zarr_format": 3,
             "node_type": "array",
@@ -140,7 +144,7 @@ class ArraySink:
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
             "fill_value": {"b": False, "c": [0, 0]}.get(self._grid.dtype.kind, 0),
             "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
-            "attributes": {"column": self._name, **({"channel_order": "bgr"} if self._codec.bgr else {})},
+            "attributes": attributes,
         }
 
 
@@ -166,7 +170,9 @@ class StoredArray:
     def blocks(self, chunks: range) -> Iterator[tuple[memoryview, list[int]]]:
         """Runs of chunks as they are stored, CRCs included, with their sizes. Each is checked, and none is copied."""
         offsets, crcs = self.offsets(), array("I")
-        limit = _DISK_BLOCK_BYTES if self._store.root.is_local else _BUCKET_BLOCK_BYTES
+        limit = _BUCKET_BLOCK_BYTES
+        if self._store.root.is_local:
+            limit = _DISK_BLOCK_BYTES
         start = chunks.start
         while start < chunks.stop:
             stop = min(int(offsets.searchsorted(offsets[start] + limit)), chunks.stop)
@@ -202,14 +208,18 @@ class StoredArray:
             return
         offsets = self.offsets()
         targets = dict(zip(rows.tolist(), positions.tolist(), strict=True))  # Each row once.
-        distinct = rows if len(targets) == len(rows) else np.array(list(targets))
+        has_repeats = len(targets) < len(rows)
+        distinct = rows
+        if has_repeats:
+            distinct = np.array(list(targets))
         spans = list(zip(offsets[distinct].tolist(), offsets[distinct + 1].tolist(), strict=True))
         # All are checked first, as decoding flushes the CPU's caches.
         checked = list(map(self.unwrap, self._store.read_ranges(self.file, spans)))
         decode_rows(self._codec, zip(checked, targets.values(), strict=True), out)
-        for row, position in zip(rows.tolist(), positions.tolist(), strict=True) if distinct is not rows else ():
-            if position != targets[row]:
-                out[position] = out[targets[row]]
+        if has_repeats:
+            for row, position in zip(rows.tolist(), positions.tolist(), strict=True):
+                if position != targets[row]:
+                    out[position] = out[targets[row]]
 
     def byte_ranges(self, placements: pa.Array, starts: Array, stops: Array) -> Iterator[ByteRanges]:
         firsts, offsets = np.asarray(placements), self.offsets()

@@ -30,26 +30,38 @@ class ColumnStorage:
 
     def describe(self) -> StoredAs:
         """For reports."""
-        codec = str(self.codec) if self.codec else "parquet"
-        lossy = bool(self.codec and self.codec.is_lossy)
-        shape = None if self.type.shape is None else list(self.type.shape)
-        chunk = None if self.chunk is None else list(self.chunk)
-        return {"dtype": self.type.dtype, "shape": shape, "codec": codec, "lossy": lossy, "chunk": chunk}
+        stored: StoredAs = {"dtype": self.type.dtype, "shape": None, "codec": "parquet", "lossy": False, "chunk": None}
+        if self.type.shape is not None:
+            stored["shape"] = list(self.type.shape)
+        if self.codec:
+            stored["codec"] = str(self.codec)
+            stored["lossy"] = self.codec.is_lossy
+        if self.chunk is not None:
+            stored["chunk"] = list(self.chunk)
+        return stored
 
     def to_plain(self) -> dict[str, Any]:
-        stored: dict[str, Any] = {"codec": self.codec and asdict(self.codec), "chunk": self.chunk}
-        stored["depth"] = self.depth and asdict(self.depth)
-        return {**asdict(self.type), "kind": self.kind, **{key: value for key, value in stored.items() if value}}
+        plain = {**asdict(self.type), "kind": self.kind}
+        if self.codec:
+            plain["codec"] = asdict(self.codec)
+        if self.chunk:
+            plain["chunk"] = self.chunk
+        if self.depth:
+            plain["depth"] = asdict(self.depth)
+        return plain
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> ColumnStorage:
-        return cls(
-            ColumnType(plain["dtype"], None if plain["shape"] is None else tuple(plain["shape"])),
-            plain["kind"],
-            Codec(**plain["codec"]) if "codec" in plain else None,
-            tuple(plain["chunk"]) if "chunk" in plain else None,
-            DepthScale(**plain["depth"]) if "depth" in plain else None,
-        )
+        shape = codec = chunk = depth = None
+        if plain["shape"] is not None:
+            shape = tuple(plain["shape"])
+        if "codec" in plain:
+            codec = Codec(**plain["codec"])
+        if "chunk" in plain:
+            chunk = tuple(plain["chunk"])
+        if "depth" in plain:
+            depth = DepthScale(**plain["depth"])
+        return cls(ColumnType(plain["dtype"], shape), plain["kind"], codec, chunk, depth)
 
 
 @dataclass(frozen=True)
@@ -61,6 +73,8 @@ class ShardColumn:
 
 @dataclass(frozen=True)
 class Shard:
+    """A folder of immutable files that holds some episodes, with all that a reader must know of it."""
+
     id: str
     episodes: int
     columns: dict[str, ShardColumn]

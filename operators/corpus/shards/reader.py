@@ -21,6 +21,8 @@ from .videos import StoredVideo, VideoSink
 
 
 class StoredColumn(Protocol):
+    """A column of a shard that lies outside its steps table."""
+
     def column(self, placement: Any, rows: int, /) -> Column: ...
 
     def byte_ranges(self, placements: pa.Array, starts: Array, stops: Array, /) -> Iterator[ByteRanges]: ...
@@ -64,7 +66,8 @@ class ShardReader:
 
     def stored(self, name: str) -> StoredColumn:
         if name not in self._stored:
-            self._stored[name] = _READERS[self.shard.columns[name].storage.kind][1](self._store, self.shard, name)
+            _, reader = _READERS[self.shard.columns[name].storage.kind]
+            self._stored[name] = reader(self._store, self.shard, name)
         return self._stored[name]
 
     def all_lengths(self, name: str) -> Array:
@@ -74,7 +77,10 @@ class ShardReader:
     def placements(self, name: str) -> pa.Array:
         """For each slot, the row at which a column starts, or its clips."""
         kind = self.shard.columns[name].storage.kind
-        return self._fields["row" if kind == TABLE else f"{_READERS[kind][0]}:{name}"]
+        if kind == TABLE:
+            return self._fields["row"]
+        field, _ = _READERS[kind]
+        return self._fields[f"{field}:{name}"]
 
     def byte_ranges(self, name: str, slots: Array, starts: Array, stops: Array) -> list[ByteRanges]:
         """What reading rows `starts:stops` of these episodes will ask the store for."""
@@ -88,7 +94,8 @@ class ShardReader:
         return whole_steps_file(self.shard) or self.steps.byte_ranges(name, starts, stops)
 
     def column(self, slot: int, name: str) -> Column:
-        storage, rows = self.shard.columns[name].storage, self._fields[f"length:{name}"][slot].as_py()
+        storage = self.shard.columns[name].storage
+        rows = self._fields[f"length:{name}"][slot].as_py()
         first = self.placements(name)[slot].as_py()
         if storage.kind != TABLE:
             return self.stored(name).column(first, rows)
