@@ -16,6 +16,8 @@ from .draft import Draft
 
 def refuse_shared(draft: Draft) -> None:
     """Refuse a draft that gives two live episodes one id. Those that already shared one may stay."""
+    if draft.snapshot.tables == draft.base.tables:  # As for a tag, which then reads no index file.
+        return
     before = Index(draft.store, draft.base)
     for outer, inner in draft.nested_datasets():
         prefix = inner.name[len(outer.name) + 1 :] + "/"
