@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..corpus.index.provenance import Provenance
 from ..corpus.reading.episode import episode_data
 from ..corpus.reading.placements import Placements, is_numeric
 from ..corpus.reading.selection import Selection
@@ -23,6 +24,7 @@ from ..model.schema import BYTES, TEXT, ColumnType, common_type, is_under
 from .instructions import follow_in_dataset, follow_relabel
 
 DESCRIPTIONS = ("seed", "instruction", "success", "splits", "metadata")
+_REWARD_STATISTICS = ("rewards_sum", "rewards_mean", "rewards_std", "rewards_min", "rewards_max")
 _MOST_AXES = 60  # Of a row. NumPy allows 64, and formats add some.
 _BYTES_PER_EPISODE = 500_000  # Opening and writing one costs about as much as this much data.
 
@@ -85,6 +87,9 @@ class Contents:
             if all(repr(record.metadata.get(key)) == repr(value) for record in records[1:])
         }
         differing = {key for record in records for key in record.metadata} - set(self.metadata)
+        totals = {"total_episodes": len(self), "total_steps": int(self.num_steps.sum())}  # As Minari states them.
+        if "minari_version" in self.metadata:
+            self.metadata |= {key: total for key, total in totals.items() if key in self.metadata}
         if differing:
             notes.left_out["dataset metadata"] = f"the datasets differ in {', '.join(sorted(differing))}"
         if "problem_info" in self.metadata:
@@ -172,9 +177,11 @@ class Contents:
     def episodes(self, places: range, notes: Notes | None = None) -> Iterator[tuple[int, EpisodeData]]:
         """Episodes with their places. A relabelled one has its instruction wherever it had the former."""
         chosen = self.selection.take(slice(places.start, places.stop))
-        rows = chosen.rows().select(["dataset", "edited"]).to_pylist()
+        rows = chosen.rows().drop_columns("added_at").to_pylist()
         for place, episode, row in zip(places, map(episode_data, chosen), rows, strict=True):
-            changed = follow_relabel(episode, self.records[row["dataset"]], is_edited=bool(row["edited"]))
+            changed = follow_relabel(episode, self.records[row["dataset"]], Provenance.of(row))
+            if "minari_version" in self.records[row["dataset"]].metadata:
+                changed |= _recount_episode(episode)
             if notes:
                 notes.changed |= changed
             yield place, episode
@@ -184,6 +191,15 @@ class Contents:
         costs = self.num_steps * bytes_per_step + _BYTES_PER_EPISODE
         starts = np.flatnonzero(np.diff((np.cumsum(costs) - costs) // piece_bytes)) + 1
         return [range(*ends) for ends in pairwise([0, *starts.tolist(), len(self)])]
+
+
+def _recount_episode(episode: EpisodeData) -> dict[str, str]:
+    """Make what Minari counted of an episode agree with the steps that are left. Returns a note if it did not."""
+    if episode.metadata.get("total_steps", episode.num_steps) == episode.num_steps:
+        return {}
+    kept = {key: value for key, value in episode.metadata.items() if key not in _REWARD_STATISTICS}
+    episode.metadata = kept | {"total_steps": episode.num_steps}
+    return {"episode metadata": "shortened episodes have their own total_steps, and no statistics of their rewards"}
 
 
 def _any(values: Any) -> bool:

@@ -6,13 +6,14 @@ A relabel changes only the index, and leaves no record of the old text. So that 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 
 from ..containers.documents import lookup
 from ..corpus.index.datasets import DatasetRecord
+from ..corpus.index.provenance import Provenance
 from ..model.columns import Array, Column, LazyColumn, Values, as_column
 from ..model.episode import EpisodeData
 from ..model.schema import TEXT, ColumnType
@@ -24,9 +25,9 @@ _COLUMNS = (*INSTRUCTION_COLUMNS, _MISSION, TASK_COLUMN)
 _METADATA_KEYS = ("instruction", "language_instruction", "natural_language_instruction", "lang", SOURCE_INSTRUCTION)
 
 
-def follow_relabel(episode: EpisodeData, dataset: DatasetRecord, *, is_edited: bool) -> dict[str, str]:
+def follow_relabel(episode: EpisodeData, dataset: DatasetRecord, edits: Provenance) -> dict[str, str]:
     """Put the episode's instruction wherever its former one is. Returns a note for each column that this concerns."""
-    old, origin = _former_instruction(episode, dataset, is_edited)
+    old, origin = _former_instruction(episode, dataset, edits)
     new = episode.instruction or ""
     if old is None or old == new:
         return {}
@@ -44,33 +45,64 @@ def follow_relabel(episode: EpisodeData, dataset: DatasetRecord, *, is_edited: b
     return notes
 
 
-def _former_instruction(episode: EpisodeData, dataset: DatasetRecord, is_edited: bool) -> tuple[str | None, str | None]:
+def _former_instruction(
+    episode: EpisodeData, dataset: DatasetRecord, edits: Provenance
+) -> tuple[str | None, str | None]:
     """The instruction that the episode came with, if anything tells; and the column that it came from."""
-    if SOURCE_INSTRUCTION in episode.metadata:
-        return str(episode.metadata[SOURCE_INSTRUCTION] or ""), TASK_COLUMN
-    format = dataset.settings.get("format")
-    origins: tuple[str, ...] = ()
-    if "codebase_version" in dataset.metadata:
-        origins = (TASK_COLUMN,)
-    elif format == "minari" or "minari_version" in dataset.metadata:
-        origins = (_MISSION,)
-    elif format in ("rlds", "rollmill"):
-        origins = INSTRUCTION_COLUMNS
     texts = {name: as_column(episode.columns[name]) for name in _COLUMNS if name in episode.columns}
     texts = {name: column for name, column in texts.items() if column.type == ColumnType(TEXT, ())}
-    for name in origins:
-        if name in texts:
-            return str(np.ma.filled(np.asanyarray(texts[name].read(0, 1)), "")[0]), name
+    is_relabelled = "instruction" in edits.labels
+    if SOURCE_INSTRUCTION in episode.metadata:
+        old = str(episode.metadata[SOURCE_INSTRUCTION] or "")
+        tasks = texts.get(TASK_COLUMN)
+        if is_relabelled and old != episode.instruction and tasks is not None and old not in _distinct(tasks):
+            old = _first(tasks)  # The steps that had it were cut away.
+        return old, TASK_COLUMN
+    origin = _origin(dataset, texts)
+    if origin:
+        may_differ = is_relabelled or _may_be_relabelled_unseen(episode, dataset)
+        if edits.steps and not may_differ:  # A cut may leave another text first, which is no relabel.
+            return None, None
+        return _first(texts[origin]), origin
     for said in (lookup(episode.metadata, "ep_meta", "lang"), episode.metadata.get("instruction")):
-        if format and isinstance(said, str):
+        if dataset.settings.get("format") and isinstance(said, str):
             return said, None
-    # Users' own columns may differ from the instruction on purpose. It takes an edit, and one text for all steps.
-    if is_edited and episode.instruction is not None:
+    # Users' own columns may differ from the instruction on purpose. It takes a relabel, and one text for all steps.
+    if is_relabelled and episode.instruction is not None:
         for name, column in texts.items():
-            distinct = {text for block in column.blocks() for text in np.ma.compressed(np.asanyarray(block)).tolist()}
+            distinct = _distinct(column)
             if len(distinct) == 1:
                 return distinct.pop(), name
     return None, None
+
+
+def _origin(dataset: DatasetRecord, texts: Mapping[str, Column]) -> str | None:
+    """The column whose first row the source gave as the instruction."""
+    format = dataset.settings.get("format")
+    candidates: Sequence[str] = ()
+    if "codebase_version" in dataset.metadata:
+        candidates = [TASK_COLUMN]
+    elif format == "minari" or "minari_version" in dataset.metadata:
+        candidates = [_MISSION]
+    elif format == "rlds":
+        candidates = INSTRUCTION_COLUMNS
+    elif format == "rollmill":  # A copy does not tell RLDS's columns from users' own.
+        candidates = [name for name in INSTRUCTION_COLUMNS if name in texts and len(_distinct(texts[name])) == 1]
+    return next((name for name in candidates if name in texts), None)
+
+
+def _may_be_relabelled_unseen(episode: EpisodeData, dataset: DatasetRecord) -> bool:
+    """Whether it may have been relabelled with no record: by a transform, before a copy, or to no text at all."""
+    is_copy = dataset.settings.get("format") == "rollmill"
+    return is_copy or bool(lookup(dataset.settings, "transforms", "transform")) or episode.instruction is None
+
+
+def _first(column: Column) -> str:
+    return str(np.ma.filled(np.asanyarray(column.read(0, 1)), "")[0])
+
+
+def _distinct(column: Column) -> set[str]:
+    return {text for block in column.blocks() for text in np.ma.compressed(np.asanyarray(block)).tolist()}
 
 
 def _differ(first: Values, second: Values) -> bool:

@@ -24,7 +24,7 @@ _SAMPLES_AT_ONCE = 32
 
 
 class SampleDataset:
-    """An int gives one sample: a dict of arrays. Any other index gives a batch, stacked along a first axis."""
+    """Samples by index. An int gives one, as a dict of arrays; any other index a batch, stacked along a first axis."""
 
     def __init__(
         self, samples: Samples, normalizer: Normalizer | None, channels_first: bool, transform: Transform | None
@@ -34,7 +34,8 @@ class SampleDataset:
         if not (transform is None or callable(transform)):
             raise UsageError(f"Expected a function of one sample as the transform, found {transform!r:.80}.")
         self._samples, self._transform = samples, transform
-        self._normalizer, self._channels_first = dict(normalizer or {}), channels_first
+        self._normalizer = dict(normalizer or {})
+        self._channels_first = channels_first
         scaled = [name for name in samples.readers if name in self._normalizer]
         if self._normalizer and samples.readers and not scaled:
             raise UsageError(
@@ -63,7 +64,9 @@ class SampleDataset:
         numbers = self._samples.index.numbers(index)
         if numbers.ndim > 1:
             raise IndexError(f"Expected an index with one axis, found shape {numbers.shape}.")
-        return self._batch(numbers) if numbers.ndim else self._separate(numbers.reshape(1))[0]
+        if numbers.ndim:
+            return self._batch(numbers)
+        return self._separate(numbers.reshape(1))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """PyTorch's batched fetch."""
@@ -128,14 +131,22 @@ class SampleDataset:
     def _separate(self, numbers: Array, held: HeldBytes | None = None) -> list[Any]:
         batch = self._samples.read(numbers, held, self._prepare)
         samples: list[SampleBatch] = [dict(zip(batch, each, strict=True)) for each in zip(*batch.values(), strict=True)]
-        return samples if self._transform is None else list(map(self._transform, samples))
+        if self._transform is None:
+            return samples
+        return list(map(self._transform, samples))
 
     def _prepare(self, name: str, values: Array) -> Array:
         if name in self._normalizer:
             values = self._normalizer[name].normalize(values)
-        if not (self._channels_first and (type := self._samples.readers[name].type).is_picture):
+        if not self._channels_first:
             return values
-        moved = np.moveaxis(values, -1, -3) if len(type.shape or ()) == 3 else values[..., None, :, :]
+        type = self._samples.readers[name].type
+        if not type.is_picture:
+            return values
+        if len(type.shape or ()) == 3:
+            moved = np.moveaxis(values, -1, -3)
+        else:
+            moved = values[..., None, :, :]
         moved = moved.copy(order="C")  # Before widening, while there are fewest bytes to move.
         if values.dtype == np.uint8 and not must_stay_exact(name):
             scaled: Array = np.divide(moved, 255, dtype=np.float32)
@@ -153,5 +164,7 @@ def _stack(samples: Sequence[Any]) -> Any:
     if isinstance(first, int | float) or hasattr(first, "__array__"):
         arrays = list(map(np.asanyarray, samples))
         if len({array.shape for array in arrays}) == 1:
-            return (np.ma.stack if any(map(np.ma.isMaskedArray, arrays)) else np.stack)(arrays)
+            if any(map(np.ma.isMaskedArray, arrays)):
+                return np.ma.stack(arrays)
+            return np.stack(arrays)
     return list(samples)

@@ -248,6 +248,76 @@ def test_a_users_own_column_follows_a_relabel_and_nothing_else(url, tmp_path):
     assert "episode instruction" in report["left_out"]
 
 
+def test_a_label_of_success_or_a_cut_leaves_a_users_own_tasks(url, out):
+    with rollmill.Writer(url) as writer:
+        for task in ("id 1", "id 2"):
+            writer.add({"action": [0, 1], "info/task": [task, task]}, instruction="go")
+    with rollmill.edit(url) as edit:
+        edit.relabel([rollmill.open(url)[0].id], success=True)
+        edit.remove_steps(3, 4)
+
+    export(url, out)
+
+    assert texts_of(out, "task_index") == ["id 1", "id 1", "id 2"]
+
+
+def test_a_copy_keeps_a_users_own_changing_texts(url, tmp_path, out):
+    with rollmill.Writer(tmp_path / "original") as writer:
+        writer.add({"action": [0, 1], "info/language_instruction": ["left", "right"]}, instruction="tidy")
+    convert(tmp_path / "original", url)
+
+    export(url, out)
+
+    assert rows_of(out)["language_instruction"].to_pylist() == ["left", "right"]
+
+
+@pytest.fixture
+def missions(tmp_path):
+    """A Minari dataset whose first episode changes its mission half way."""
+    with rollmill.Writer(tmp_path / "written") as writer:
+        for texts in ("aabbb", "ccccc"):
+            columns = {"observation/mission": list(texts), "action": [0, 1, 0, 1], "reward": [1.0] * 4}
+            writer.add(columns, metadata={"rewards_sum": 4.0})
+    export(tmp_path / "written", tmp_path / "missions-v0", "minari")
+    return tmp_path / "missions-v0"
+
+
+def test_a_cut_that_leaves_another_mission_first_is_no_relabel(missions, url, out):
+    convert(missions, url)
+    with rollmill.edit(url) as edit:
+        edit.remove_steps(0, 2)
+
+    export(url, out)
+
+    assert rows_of(out)["observation.mission"].to_pylist() == list("bbcccc")
+
+
+def test_a_relabel_reaches_an_episode_whose_first_task_was_cut_away(tmp_path, url, out):
+    convert(write_groot(tmp_path / "groot", ["pear", "valid", "meat"], [["pear", "pear", "meat", "meat"]]), url)
+    with rollmill.edit(url) as edit:
+        edit.remove_steps(0, 2)
+    relabel(url, "plum")
+
+    export(url, out)
+
+    assert texts_of(out, "task_index") == texts_of(out, SAID) == ["plum", "plum"]
+
+
+def test_minaris_totals_describe_what_was_exported(missions, url, out):
+    convert(missions, url)
+    with rollmill.edit(url) as edit:
+        edit.remove_steps(0, 1)
+
+    assert "episode metadata" in export(url, out, "robomimic")["changed"]
+    export(url, out.with_name("one"), "replay-buffer", where="instruction = 'c'")
+
+    with h5py.File(out) as file:
+        found = [(demo.attrs["total_steps"], demo.attrs.get("rewards_sum")) for demo in file["data"].values()]
+        assert (found, file["data"].attrs["total_steps"]) == ([(3, None), (4, 4.0)], 7)
+    stated = json.loads((out.with_name("one") / ".zattrs").read_text())
+    assert (stated["total_episodes"], stated["total_steps"]) == (1, 4)
+
+
 def test_messages_are_lists_again_and_start_at_the_rows_that_they_started_at(tmp_path, url, out):
     row = [{"role": "user", "content": text, "timestamp": time} for text, time in [("a", 0.0), ("b", 0.2)]]
     source = write_groot(tmp_path / "groot", ["pear", "valid"], ["pear"], language_persistent=[row] * STEPS)
