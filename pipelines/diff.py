@@ -53,20 +53,19 @@ def diff(options: DiffOptions) -> DiffReport:
         runtime.run(_compare, pieces(), receive, total=len(costs), seconds=costs.sum() / _BYTES_PER_SECOND)
         same_pairs = _pairs(first) == _pairs(second)
         equal = same_order and same_pairs and not (changed.total or len(only_a) or len(only_b))
-        return runtime.finish(
-            {
-                "status": status_of(faults=not equal),
-                "equal": equal,
-                "same": shared - changed.total,
-                "changed": changed.total,
-                "only_in_a": len(only_a),
-                "only_in_b": len(only_b),
-                "same_order": same_order,
-                "same_pairs": same_pairs,
-                "differences": changed.items + _only_in("first", only_a) + _only_in("second", only_b),
-                **runtime.usage(),
-            }
-        )
+        report: DiffReport = {
+            "status": status_of(faults=not equal),
+            "equal": equal,
+            "same": shared - changed.total,
+            "changed": changed.total,
+            "only_in_a": len(only_a),
+            "only_in_b": len(only_b),
+            "same_order": same_order,
+            "same_pairs": same_pairs,
+            "differences": changed.items + _only_in("first", only_a) + _only_in("second", only_b),
+            **runtime.usage(),
+        }
+        return runtime.finish(report)
 
 
 def _match(a: pa.Table, b: pa.Table) -> tuple[Array, Array, pa.Array, pa.Array]:

@@ -1,8 +1,9 @@
 """The table of jobs. Each is a function of `rollmill`, a command, and a step of job files, under one name."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_type_hints
 
 ADD, LOOK, CHECK, EDIT, MAINTAIN, HAND_OVER = "Add data", "Look", "Check", "Edit", "Maintain", "For other tools"
 
@@ -41,6 +42,12 @@ JOBS = {
 }
 
 
-def function_of(job: str) -> Callable[..., dict[str, Any]]:
-    function: Callable[..., dict[str, Any]] = getattr(import_module(JOBS[job].module, __package__), job)
+def function_of(job: str) -> Callable[..., Mapping[str, Any]]:
+    function: Callable[..., Mapping[str, Any]] = getattr(import_module(JOBS[job].module, __package__), job)
     return function
+
+
+def report_type_of(job: str) -> type:
+    """The `TypedDict` that a job's function is declared to return."""
+    report: type = get_type_hints(inspect.unwrap(function_of(job)))["return"]
+    return report

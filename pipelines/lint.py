@@ -85,19 +85,18 @@ def lint_selection(selection: Selection, rules: frozenset[str], options: RunOpti
         is_whole = total.episodes == len(costs)
         found = _conclude(total, selection.table(), rules, is_whole)
         counts = Counter(finding.rule for finding in found)
-        return runtime.finish(
-            {
-                "status": status_of(faults=found, remaining=not is_whole),
-                "corpus": str(selection.index.store.root),
-                "version": selection.index.snapshot.version,
-                "episodes": total.episodes,
-                "remaining": len(costs) - total.episodes,
-                "flagged": len({finding.episode for finding in found} - {None}),
-                "counts": {rule: counts[rule] for rule in RULES if rule in counts},
-                "findings": [_describe(finding) for finding in found],
-                **runtime.usage(),
-            }
-        )
+        report: LintReport = {
+            "status": status_of(faults=found, remaining=not is_whole),
+            "corpus": str(selection.index.store.root),
+            "version": selection.index.snapshot.version,
+            "episodes": total.episodes,
+            "remaining": len(costs) - total.episodes,
+            "flagged": len({finding.episode for finding in found} - {None}),
+            "counts": {rule: counts[rule] for rule in RULES if rule in counts},
+            "findings": [_describe(finding) for finding in found],
+            **runtime.usage(),
+        }
+        return runtime.finish(report)
 
 
 def _scan(rules: frozenset[str], piece: _LintPiece) -> _Scanned:

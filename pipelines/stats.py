@@ -40,17 +40,16 @@ def stats(options: StatsOptions) -> StatsReport:
     }
     with Runtime("stats", options) as runtime:
         found, covered = _run(runtime, placements, types, quantiles)
-        return runtime.finish(
-            {
-                "status": status_of(remaining=len(placements) - covered),
-                "version": selection.index.snapshot.version,
-                "episodes": covered,
-                "steps": int(placements.num_steps[:covered].sum()),
-                "columns": {name: statistics.to_plain() for name, statistics in found.items()},
-                "left_out": left_out,
-                **runtime.usage(),
-            }
-        )
+        report: StatsReport = {
+            "status": status_of(remaining=len(placements) - covered),
+            "version": selection.index.snapshot.version,
+            "episodes": covered,
+            "steps": int(placements.num_steps[:covered].sum()),
+            "columns": {name: statistics.to_plain() for name, statistics in found.items()},
+            "left_out": left_out,
+            **runtime.usage(),
+        }
+        return runtime.finish(report)
 
 
 def statistics_of(

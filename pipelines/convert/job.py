@@ -1,8 +1,8 @@
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from ...operators.corpus.commits.chain import Chain
 from ...operators.corpus.index import history
@@ -14,12 +14,13 @@ from ...operators.options.layout import ShardOptions
 from ...operators.sources.discovery import Discovery
 from ...operators.units import parse_size
 from ..options.adding import ConvertOptions
+from ..reports.adding import ConvertCounts, ConvertReport
 from ..runtime import Runtime, status_of
 from ..runtime.job import job
 from .departures import foresee
 from .piece import BYTES_PER_SECOND, Converter, ConvertPiece, cost, cut
 from .publish import ConvertPublisher, allow_mending
-from .receipt import COUNTS, Receipt
+from .receipt import Receipt
 from .recipe import ConvertRecipe
 from .sources import find_recipes, parse_sources
 from .survey import Survey, survey
@@ -30,7 +31,7 @@ _LISTED_FILES = 20
 
 
 @job(ConvertOptions)
-def convert(options: ConvertOptions) -> dict[str, Any]:
+def convert(options: ConvertOptions) -> ConvertReport:
     """Convert the datasets found in each source into the corpus at `url`, and return the receipt.
 
     A source is a file, folder, glob or bucket prefix; or a dict with that as `path` and options of its own.
@@ -81,9 +82,23 @@ def convert(options: ConvertOptions) -> dict[str, Any]:
                 chain.refresh()
             snapshot = chain.snapshot
 
-        report = _report(list(receipts.values()), findings, dry_run, unplanned=len(recipes) - len(surveys))
-        where_it_is = {"corpus": str(store.root), "version": snapshot and snapshot.version}
-        return runtime.finish(where_it_is | report, error)
+        datasets = [receipt.to_plain(receipt.effect) for receipt in receipts.values()]
+        totals = _sum_of(datasets)
+        stopped = len(surveys) < len(recipes) or (totals["remaining"] and not dry_run)
+        skipped = totals["failed"] or findings.broken or (totals["outdated"] and not stopped)
+        report: ConvertReport = {
+            "corpus": str(store.root),
+            "version": snapshot.version if snapshot else None,
+            "status": status_of(faults=findings.broken and not datasets, skipped=skipped, remaining=stopped),
+            "dry_run": dry_run,
+            **totals,
+            "datasets": datasets,
+            "unreadable": [{"source": source, "reason": reason} for source, reason in findings.broken.items()],
+            "ignored_files": len(findings.ignored),
+            "ignored": findings.ignored[:_LISTED_FILES],
+            **runtime.usage(),
+        }
+        return runtime.finish(report, error)
 
 
 def _run(
@@ -152,18 +167,8 @@ def _survey_all(
     return [surveys[recipe.name] for recipe in recipes if recipe.name in surveys]
 
 
-def _report(receipts: list[Receipt], findings: Discovery, dry_run: bool, unplanned: int) -> dict[str, Any]:
-    datasets = [receipt.to_plain(receipt.effect) for receipt in receipts]
-    totals: dict[str, Any] = {name: sum(dataset[name] for dataset in datasets) for name in (*COUNTS, "bytes", "tasks")}
-    stopped = unplanned or (totals["remaining"] and not dry_run)
-    totals["curation_lost"] = {name: sum(dataset["curation_lost"][name] for dataset in datasets) for name in LOSSES}
-    skipped = totals["failed"] or findings.broken or (totals["outdated"] and not stopped)
-    return {
-        "status": status_of(faults=findings.broken and not datasets, skipped=skipped, remaining=stopped),
-        "dry_run": dry_run,
-        **totals,
-        "datasets": datasets,
-        "unreadable": [{"source": source, "reason": reason} for source, reason in findings.broken.items()],
-        "ignored_files": len(findings.ignored),
-        "ignored": findings.ignored[:_LISTED_FILES],
-    }
+def _sum_of(datasets: Sequence[Mapping[str, Any]]) -> ConvertCounts:
+    names = [name for name in ConvertCounts.__annotations__ if name != "curation_lost"]
+    counts = {name: sum(dataset[name] for dataset in datasets) for name in names}
+    losses = {name: sum(dataset["curation_lost"][name] for dataset in datasets) for name in LOSSES}
+    return cast(ConvertCounts, {**counts, "curation_lost": losses})

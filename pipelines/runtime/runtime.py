@@ -265,7 +265,6 @@ class Runtime:
 
     def finish(self, report: Report, error: RollmillError | None = None) -> Report:
         """Return a job's report; or raise, with the report, what ended the job."""
-        report.update(self.usage())  # type: ignore[attr-defined]
         failed = report.get("failed")
         if isinstance(failed, int):
             self._metrics.add(failures=failed)

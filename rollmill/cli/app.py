@@ -12,7 +12,7 @@ from .. import __version__
 from ..operators.errors import RollmillError, describe
 from ..operators.options import OptionGroup, Switch
 from ..pipelines.jobs import function_of
-from .commands.declaration import COMMANDS, Command, Render, Report
+from .commands.declaration import COMMANDS, AnyReport, Command, Render
 from .commands.output import logging_to_stderr, print_json, print_lines
 from .help import PlainCommand, SectionedGroup
 from .options import keywords_of, parameters_of
@@ -58,14 +58,17 @@ def _register(name: str, command: Command) -> None:
             # Users' environments and policies print too.
             with contextlib.redirect_stdout(sys.stderr), logging_to_stderr(verbose):
                 keywords = keywords_of(options, typed)
-                report = call(as_json=as_json, **keywords) if call else function_of(name)(**keywords)
+                if call:
+                    report = call(as_json=as_json, **keywords)
+                else:
+                    report = function_of(name)(**keywords)
         except (Exception, KeyboardInterrupt) as error:
             _fail(error, render, as_json, debug)
         if as_json:
             print_json(report)
         else:
             print_lines(render(report))
-        raise typer.Exit(_EXIT_STATUSES.get(report.get("status", ""), 0))
+        raise typer.Exit(_EXIT_STATUSES.get(report["status"], 0))
 
     parameters = [*parameters_of(options), *parameters_of(_EveryCommand)]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -77,7 +80,7 @@ for _name, _command in COMMANDS.items():
     _register(_name, _command)
 
 
-def _fail(error: BaseException, render: Render, as_json: bool, debug: bool) -> NoReturn:
+def _fail(error: BaseException, render: Render[Any], as_json: bool, debug: bool) -> NoReturn:
     if debug:
         print_lines("".join(traceback.format_exception(error)).rstrip("\n").split("\n"), sys.stderr)
     if isinstance(error, RollmillError):
@@ -93,7 +96,7 @@ def _fail(error: BaseException, render: Render, as_json: bool, debug: bool) -> N
     raise typer.Exit(status)
 
 
-def _print_error(code: str, message: str, report: Report | None, as_json: bool, error: BaseException) -> None:
+def _print_error(code: str, message: str, report: AnyReport | None, as_json: bool, error: BaseException) -> None:
     if as_json:
         fields: dict[str, str | None] = {"code": code, "message": message, "file": None, "reason": None}
         if isinstance(error, RollmillError):

@@ -11,6 +11,8 @@ SECTIONS[LOOK].insert(1, "view")  # It serves until it is stopped, so it is no j
 
 
 class SectionedGroup(TyperGroup):
+    """Lists the commands under the headings that the table of jobs gives them."""
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         for title, names in SECTIONS.items():
             with formatter.section(title):

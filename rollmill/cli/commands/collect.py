@@ -1,48 +1,66 @@
 """The `collect`, `status` and `replay` commands."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from ...operators.units import counted, format_duration, format_size
 from ...pipelines.options.adding import CollectOptions
 from ...pipelines.options.checking import ReplayOptions
 from ...pipelines.options.looking import StatusOptions
-from .declaration import Report, add_command, was_stopped
+from ...pipelines.reports.adding import Averages, CollectReport, FailedEpisode, Prediction
+from ...pipelines.reports.checking import ReplayDifference, ReplayReport
+from ...pipelines.reports.looking import DatasetProgress, StatusReport
+from .declaration import add_command
 from .output import table
-
-_LISTED = 10
-
-
-def _averages(totals: Report) -> str:
-    formats = {
-        "mean_steps": "mean length {:,.1f}",
-        "mean_return": "mean return {:,.4g}",
-        "success_rate": "success {:.1%}",
-    }
-    return ", ".join(text.format(totals[key]) for key, text in formats.items() if totals[key] is not None)
+from .phrases import MOST_LISTED, STOPPED, was_stopped
 
 
-def _failures(failures: list[Report], count: int) -> Iterator[str]:
-    for failure in failures[:_LISTED]:
+def _averages(averages: Averages) -> str:
+    parts = [
+        _shown(averages["mean_steps"], "mean length {:,.1f}"),
+        _shown(averages["mean_return"], "mean return {:,.4g}"),
+        _shown(averages["success_rate"], "success {:.1%}"),
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def _shown(value: float | None, template: str) -> str:
+    if value is None:
+        return ""
+    return template.format(value)
+
+
+def _failures(failures: list[FailedEpisode], count: int) -> Iterator[str]:
+    for failure in failures[:MOST_LISTED]:
         yield f"  failed: episode {failure['episode']}, seed {failure['seed']}: {failure['reason']}"
-    if count > _LISTED:
-        yield f"  failed: {count - _LISTED:,} more; --json lists up to 100"
+    if count > MOST_LISTED:
+        yield f"  failed: {count - MOST_LISTED:,} more; --json lists up to 100"
 
 
-def render_collect(report: Report) -> Iterator[str]:
+def _render_prediction(prediction: Prediction) -> Iterator[str]:
+    yield f"  tried {prediction['tried']:,}: {_averages(prediction)}"
+    yield f"  time: about {format_duration(prediction['seconds'])} on {counted(prediction['workers'], 'worker')}"
+    yield f"  size: about {format_size(prediction['bytes'])} for {counted(prediction['kept'], 'kept episode')}"
+    yield f"  memory: about {format_size(prediction['memory_per_worker'])} for each worker"
+
+
+def render_collect(report: CollectReport) -> Iterator[str]:
     yield from (f"warning: {warning}" for warning in report["warnings"])
-    if prediction := report.get("prediction"):
+    if "prediction" in report:
         yield f"{report['name']}: {report['remaining']:,} of {counted(report['episodes'], 'episode')} to play"
-        yield f"  tried {prediction['tried']:,}: {_averages(prediction)}"
-        yield f"  time: about {format_duration(prediction['seconds'])} on {counted(prediction['workers'], 'worker')}"
-        yield f"  size: about {format_size(prediction['bytes'])} for {counted(prediction['kept'], 'kept episode')}"
-        yield f"  memory: about {format_size(prediction['memory_per_worker'])} for each worker"
+        yield from _render_prediction(report["prediction"])
         yield "Dry run: nothing changed."
         return
-    terms = {"already_there": "already there", "filtered": "filtered", "failed": "failed", "remaining": "not reached"}
-    others = "".join(f" + {report[key]:,} {text}" for key, text in terms.items() if report[key])
+    terms = {
+        "already there": report["already_there"],
+        "filtered": report["filtered"],
+        "failed": report["failed"],
+        "not reached": report["remaining"],
+    }
+    others = "".join(f" + {count:,} {text}" for text, count in terms.items() if count)
     yield f"{report['name']}: {counted(report['episodes'], 'episode')} = {report['collected']:,} collected{others}"
-    if averages := _averages(totals := report["dataset"]):
+    totals = report["dataset"]
+    averages = _averages(totals)
+    if averages:
         yield f"  {totals['kept']:,} kept, with {counted(totals['steps'], 'step')}; {averages}"
     if report["status"] != "failed" or report["failed"] > 1:
         yield from _failures(report["failures"], totals["failed"])
@@ -51,7 +69,7 @@ def render_collect(report: Report) -> Iterator[str]:
     elif report["version"] is not None:
         yield f"{report['corpus']} is at version {report['version']}, after {format_duration(report['seconds'])}."
     if was_stopped(report):
-        yield "Stopped at the time limit. The same command does the rest."
+        yield STOPPED
 
 
 add_command(
@@ -62,27 +80,34 @@ add_command(
 )
 
 
-def render_status(report: Report) -> Iterator[str]:
-    def shown(value: Any, text: str) -> str:
-        return "" if value is None else text.format(value)
+def _status_row(run: DatasetProgress) -> tuple[object, ...]:
+    left = updated = ""
+    if run["seconds_left"] is not None:
+        left = format_duration(run["seconds_left"])
+    if run["seconds_since_update"] is not None:
+        updated = f"{format_duration(run['seconds_since_update'])} ago"
+    rate = _shown(run["rate"], "{:.2g}")
+    if run["rate"] and run["rate"] >= 1:
+        rate = f"{run['rate']:,.1f}"
+    return (
+        run["name"],
+        run["state"] or "",
+        f"{run['done']:,}{_shown(run['episodes'], '/{:,}')}",
+        run["kept"],
+        run["filtered"],
+        run["failed"],
+        rate,
+        left,
+        _shown(run["mean_return"], "{:,.4g}"),
+        _shown(run["success_rate"], "{:.1%}"),
+        updated,
+    )
 
-    def row(run: Report) -> tuple[Any, ...]:
-        left, silence = run["seconds_left"], run["seconds_since_update"]
-        return (
-            run["name"],
-            run["state"] or "",
-            f"{run['done']:,}{shown(run['episodes'], '/{:,}')}",
-            *(run[key] for key in ("kept", "filtered", "failed")),
-            shown(run["rate"], "{:,.1f}" if (run["rate"] or 0) >= 1 else "{:.2g}"),
-            "" if left is None else format_duration(left),
-            shown(run["mean_return"], "{:,.4g}"),
-            shown(run["success_rate"], "{:.1%}"),
-            "" if silence is None else f"{format_duration(silence)} ago",
-        )
 
+def render_status(report: StatusReport) -> Iterator[str]:
     yield f"{report['corpus']} is at version {report['version']}, with {counted(len(report['runs']), 'dataset')}."
     header = ("dataset", "state", "played", "kept", "filtered", "failed", "episodes/s", "left", "return", "success")
-    yield from table((*header, "updated"), map(row, report["runs"]))
+    yield from table((*header, "updated"), map(_status_row, report["runs"]))
     for run in report["runs"]:
         if run["failed"] and run["state"]:
             yield f"{run['name']}:"
@@ -92,14 +117,22 @@ def render_status(report: Report) -> Iterator[str]:
 add_command("status", StatusOptions, render_status, "status s3://lab/my-corpus")
 
 
-def render_replay(report: Report) -> Iterator[str]:
-    for difference in report["differences"][:_LISTED]:
-        when = "the reset" if difference["step"] is None else f"step {difference['step']}"
-        what = f"{difference['column']}: " if difference["column"] else ""
-        unseeded = " It had no seed, so the cause may be unrecorded randomness." if difference["seed"] is None else ""
-        yield f"{difference['id']} first differs at {when}: {what}{difference['reason']}.{unseeded}"
+def _difference_line(difference: ReplayDifference) -> str:
+    when, what = "the reset", difference["reason"]
+    if difference["step"] is not None:
+        when = f"step {difference['step']}"
+    if difference["column"]:
+        what = f"{difference['column']}: {what}"
+    line = f"{difference['id']} first differs at {when}: {what}."
+    if difference["seed"] is None:
+        line += " It had no seed, so the cause may be unrecorded randomness."
+    return line
+
+
+def render_replay(report: ReplayReport) -> Iterator[str]:
+    yield from map(_difference_line, report["differences"][:MOST_LISTED])
     yield from (f"{count:,} skipped: {reason}" for reason, count in report["skipped_because"].items())
-    outcomes = " + ".join(f"{report[key]:,} {key}" for key in ("identical", "different", "skipped"))
+    outcomes = f"{report['identical']:,} identical + {report['different']:,} different + {report['skipped']:,} skipped"
     yield f"{counted(report['episodes'], 'episode')} = {outcomes}"
 
 

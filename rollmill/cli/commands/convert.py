@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 from ...operators.units import counted, format_duration, format_size
 from ...pipelines.options.adding import ConvertOptions
-from .declaration import Report, add_command, was_stopped
-from .output import table, type_text
+from ...pipelines.reports.adding import ConvertCounts, ConvertReport, DatasetReceipt
+from .declaration import add_command
+from .output import table
+from .phrases import MOST_LISTED, STOPPED, quality_line, type_text, was_stopped
 
-_LISTED = 10
 _DETAILED_DATASETS = 5
 
 
-def render(report: Report) -> Iterator[str]:
+def render(report: ConvertReport) -> Iterator[str]:
     for dataset in report["datasets"]:
         brief = len(report["datasets"]) > _DETAILED_DATASETS and not report["dry_run"]
         yield f"{dataset['name']} ({dataset['format']}): {_sum(dataset, report['dry_run'])}"
@@ -32,41 +33,48 @@ def render(report: Report) -> Iterator[str]:
     elif report["version"] is not None:
         yield f"{report['corpus']} is at version {report['version']}, after {format_duration(report['seconds'])}."
     if was_stopped(report):
-        yield "Stopped at the time limit. The same command does the rest."
+        yield STOPPED
 
 
-def _has_news(counts: Report) -> bool:
+def _has_news(counts: ConvertCounts) -> bool:
     """Whether a run that had nothing to read still has something to tell."""
-    return any(counts[name] for name in ("removed", "dropped", "kept", "outdated", "pairs_brought", "pairs_disputed"))
+    lost_or_kept = counts["removed"] or counts["dropped"] or counts["kept"] or counts["outdated"]
+    return bool(lost_or_kept or counts["pairs_brought"] or counts["pairs_disputed"])
 
 
-def _sum(counts: Report, dry_run: bool) -> str:
-    terms = {
-        "converted": None if dry_run else counts["converted"],
-        "already there": counts["already_there"],
-        "filtered": counts["filtered"],
-        "failed": None if dry_run else counts["failed"],
-        "to convert" if dry_run else "not reached": counts["remaining"] or None,
-    }
+def _sum(counts: ConvertCounts, dry_run: bool) -> str:
+    """The episodes that were found, as the sum of what became of them."""
+    terms = [f"{counts['already_there']:,} already there", f"{counts['filtered']:,} filtered"]
+    if not dry_run:
+        terms = [f"{counts['converted']:,} converted", *terms, f"{counts['failed']:,} failed"]
+    if counts["remaining"] and dry_run:
+        terms.append(f"{counts['remaining']:,} to convert")
+    elif counts["remaining"]:
+        terms.append(f"{counts['remaining']:,} not reached")
     notes = {
-        "replaced": "changed in the source",
-        "deleted": "deleted earlier",
-        "removed": "gone from the source, removed",
-        "kept": "kept although the source differs",
-        "overwritten": "overwritten",
-        "dropped": "dropped by the overwrite",
-        "outdated": "not yet overwritten",
-        "pairs_brought": "pairs added or updated",
+        "changed in the source": counts["replaced"],
+        "deleted earlier": counts["deleted"],
+        "gone from the source, removed": counts["removed"],
+        "kept although the source differs": counts["kept"],
+        "overwritten": counts["overwritten"],
+        "dropped by the overwrite": counts["dropped"],
+        "not yet overwritten": counts["outdated"],
+        "pairs added or updated": counts["pairs_brought"],
     }
-    extra = "; ".join(f"{counts[name]:,} {text}" for name, text in notes.items() if counts[name])
-    total = " + ".join(f"{count:,} {name}" for name, count in terms.items() if count is not None)
-    return f"{counted(counts['found'], 'episode')} found = {total}{f' ({extra})' if extra else ''}"
+    line = f"{counted(counts['found'], 'episode')} found = {' + '.join(terms)}"
+    extra = "; ".join(f"{count:,} {text}" for text, count in notes.items() if count)
+    if extra:
+        line += f" ({extra})"
+    return line
 
 
-def _details(dataset: Report, dry_run: bool, brief: bool) -> Iterator[str]:
+def _details(dataset: DatasetReceipt, dry_run: bool, brief: bool) -> Iterator[str]:
     if dry_run:
         yield f"  {format_size(dataset['bytes'])} in {counted(dataset['tasks'], 'task')}, from {dataset['source']}"
-        columns = ((name, type_text(column), column["codec"]) for name, column in dataset["columns"].items())
+        columns = (
+            (name, type_text(column["dtype"], column["shape"]), column["codec"])
+            for name, column in dataset["columns"].items()
+        )
         yield from table(("column", "type", "stored as"), columns, "  ")
     fields = (
         (name, field["fate"], field["target"] or "", field["why"])
@@ -75,17 +83,16 @@ def _details(dataset: Report, dry_run: bool, brief: bool) -> Iterator[str]:
     )
     yield from table(("source field", "fate", "as", "why"), fields, "  ")
     for name, quality in dataset["quality"].items():
-        psnr = "no loss" if quality["psnr"] is None else f"PSNR {quality['psnr']:.1f} dB"
-        yield f"  {name}: {psnr} on {counted(quality['frames'], 'sampled frame')}"
+        yield quality_line(name, quality)
     if dataset["frames_checked"]:
         yield f"  {counted(dataset['frames_checked'], 'frame')} decoded as a check"
 
 
-def _messages(dataset: Report) -> Iterator[str]:
+def _messages(dataset: DatasetReceipt) -> Iterator[str]:
     reasons = [failure["reason"] for failure in dataset["failures"]]
     for label, messages in (("guess", dataset["guesses"]), ("warning", dataset["warnings"]), ("failed", reasons)):
-        yield from (f"  {label}: {message}" for message in messages[:_LISTED])
-        if len(messages) > _LISTED:
+        yield from (f"  {label}: {message}" for message in messages[:MOST_LISTED])
+        if len(messages) > MOST_LISTED:
             yield f"  {label}: and more, which --json lists"
 
 

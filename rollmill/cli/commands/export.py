@@ -4,12 +4,17 @@ from collections.abc import Iterator
 
 from ...operators.units import counted
 from ...pipelines.options.handing_over import ExportOptions
-from .declaration import Report, add_command
+from ...pipelines.reports.handing_over import ExportReport
+from .declaration import add_command
 
 
-def render(report: Report) -> Iterator[str]:
-    for kind in ("left_out", "filled", "changed"):
-        yield from (f"{kind.replace('_', ' ')}: {what}: {why}" for what, why in report[kind].items())
+def render(report: ExportReport) -> Iterator[str]:
+    for label, notes in (
+        ("left out", report["left_out"]),
+        ("filled", report["filled"]),
+        ("changed", report["changed"]),
+    ):
+        yield from (f"{label}: {what}: {why}" for what, why in notes.items())
     what = f"{counted(report['episodes'], 'episode')} ({counted(report['steps'], 'step')}) as {report['format']}"
     place = report["destination"]
     if report["dry_run"] and report["replaces"]:

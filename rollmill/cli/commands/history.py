@@ -4,17 +4,22 @@ from collections.abc import Iterator
 
 from ...operators.units import counted, format_size
 from ...pipelines.options.maintaining import GcOptions, RollbackOptions, TagOptions
-from .declaration import Report, add_command
+from ...pipelines.reports.maintaining import GcReport, RollbackReport, TagReport
+from .declaration import add_command
+from .phrases import STOPPED
 
 
-def render_tag(report: Report) -> Iterator[str]:
-    yield f"{report['tag']} {'no longer tags' if report['deleted'] else 'tags'} version {report['tagged']}."
+def render_tag(report: TagReport) -> Iterator[str]:
+    if report["deleted"]:
+        yield f"{report['tag']} no longer tags version {report['tagged']}."
+    else:
+        yield f"{report['tag']} tags version {report['tagged']}."
 
 
 add_command("tag", TagOptions, render_tag, "tag my-corpus paper-v1")
 
 
-def render_rollback(report: Report) -> Iterator[str]:
+def render_rollback(report: RollbackReport) -> Iterator[str]:
     episodes = f"{counted(report['episodes'], 'episode')} in place of {report['episodes_before']:,}"
     if report["dry_run"]:
         yield f"Would go back to version {report['restored']}: {episodes}. Nothing changed."
@@ -25,9 +30,9 @@ def render_rollback(report: Report) -> Iterator[str]:
 add_command("rollback", RollbackOptions, render_rollback, "rollback my-corpus 41")
 
 
-def render_gc(report: Report) -> Iterator[str]:
-    versions, files = counted(report["expired_versions"], "version"), counted(report["removed_files"], "file")
-    files += f" ({format_size(report['removed_bytes'])})"
+def render_gc(report: GcReport) -> Iterator[str]:
+    versions = counted(report["expired_versions"], "version")
+    files = f"{counted(report['removed_files'], 'file')} ({format_size(report['removed_bytes'])})"
     if report["warnings"]:
         yield from report["warnings"]
     elif report["status"] == "done" and not report["removed_files"]:
@@ -40,7 +45,7 @@ def render_gc(report: Report) -> Iterator[str]:
         foreign = counted(report["foreign_files"], "file")
         yield f"Not rollmill's, and left alone: {foreign}, such as {report['foreign'][0]}"
     if report["status"] == "stopped":
-        yield "Stopped at the time limit. The same command does the rest."
+        yield STOPPED
 
 
 add_command("gc", GcOptions, render_gc, "gc s3://lab/corpus --older-than 14d")

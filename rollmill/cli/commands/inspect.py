@@ -1,68 +1,93 @@
 """Commands that look at a corpus: `info`, `log`, `diff` and `verify`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from ...operators.units import counted, format_size
 from ...pipelines.options.checking import DiffOptions, VerifyOptions
 from ...pipelines.options.looking import InfoOptions
 from ...pipelines.options.maintaining import LogOptions
-from .declaration import Report, add_command
-from .output import table, type_text
+from ...pipelines.reports.checking import ComparedSources, DiffReport, Repaired, VerifyReport
+from ...pipelines.reports.looking import DatasetInfo, InfoReport, Totals
+from ...pipelines.reports.maintaining import LoggedCommit, LogReport
+from .declaration import add_command
+from .output import table
+from .phrases import type_text
 
 
-def _totals(counts: Report) -> str:
-    numbers = (counted(counts[f"{noun}s"], noun) for noun in ("episode", "step", "shard"))
-    return f"{', '.join(numbers)}, {format_size(counts['bytes'])}"
+def _totals(totals: Totals) -> str:
+    return (
+        f"{counted(totals['episodes'], 'episode')}, {counted(totals['steps'], 'step')}, "
+        f"{counted(totals['shards'], 'shard')}, {format_size(totals['bytes'])}"
+    )
 
 
-def _listed(values: Report) -> str:
-    texts = {name: " ".join(value) if isinstance(value, list) else value for name, value in values.items()}
-    return ", ".join(f"{name.replace('_', ' ')} {text}" for name, text in texts.items())
+def _listed(values: Mapping[str, object]) -> str:
+    parts = []
+    for name, value in values.items():
+        text = " ".join(value) if isinstance(value, list) else value
+        parts.append(f"{name.replace('_', ' ')} {text}")
+    return ", ".join(parts)
 
 
 def _unfinished(episodes: int) -> str:
     return f"An overwrite has yet to replace {counted(episodes, 'episode')}. Run that convert again."
 
 
-def render_info(report: Report) -> Iterator[str]:
-    pairs = f", {counted(report['pairs'], 'preference pair')}" if report["pairs"] else ""
-    yield f"{report['corpus']}@{report['version']}: {_totals(report)}{pairs}"
-    for title in ("layout", "capacity"):
-        if report[title]:
-            yield f"{title}: {_listed(report[title])}"
+def render_info(report: InfoReport) -> Iterator[str]:
+    heading = f"{report['corpus']}@{report['version']}: {_totals(report)}"
+    if report["pairs"]:
+        heading += f", {counted(report['pairs'], 'preference pair')}"
+    yield heading
+    if report["layout"]:
+        yield f"layout: {_listed(report['layout'])}"
+    if report["capacity"]:
+        yield f"capacity: {_listed(report['capacity'])}"
     for dataset in report["datasets"]:
-        others = ", ".join(f"{count:,} {state}" for state, count in dataset["not_live"].items())
         yield ""
-        yield f"{dataset['name']}: {_totals(dataset)}{f' (and {others})' if others else ''}"
-        if dataset["outdated"]:
-            yield f"  {_unfinished(dataset['outdated'])}"
-        rows = ((c["name"], type_text(c), c["codec"], format_size(c["bytes"])) for c in dataset["columns"])
-        yield from table(("column", "type", "stored as", "size"), rows, "  ")
+        yield from _render_dataset(dataset)
+
+
+def _render_dataset(dataset: DatasetInfo) -> Iterator[str]:
+    heading = f"{dataset['name']}: {_totals(dataset)}"
+    if dataset["not_live"]:
+        others = ", ".join(f"{count:,} {state}" for state, count in dataset["not_live"].items())
+        heading += f" (and {others})"
+    yield heading
+    if dataset["outdated"]:
+        yield f"  {_unfinished(dataset['outdated'])}"
+    rows = (
+        (column["name"], type_text(column["dtype"], column["shape"]), column["codec"], format_size(column["bytes"]))
+        for column in dataset["columns"]
+    )
+    yield from table(("column", "type", "stored as", "size"), rows, "  ")
 
 
 add_command("info", InfoOptions, render_info, "info s3://lab/corpus")
 
 
-def render_log(report: Report) -> Iterator[str]:
-    def marks(commit: Report) -> str:
-        return "(expired)" if commit["expired"] else " ".join(commit["tags"])
+def _commit_row(commit: LoggedCommit) -> tuple[object, ...]:
+    marks = " ".join(commit["tags"])
+    if commit["expired"]:
+        marks = "(expired)"
+    return commit["version"], commit["time"], commit["operation"], commit["episodes"], marks, _listed(commit["summary"])
 
-    rows = (
-        (c["version"], c["time"], c["operation"], c["episodes"], marks(c), _listed(c["summary"]))
-        for c in report["commits"]
-    )
-    yield from table(("version", "time", "operation", "episodes", "tags", "changes"), rows)
+
+def render_log(report: LogReport) -> Iterator[str]:
+    header = ("version", "time", "operation", "episodes", "tags", "changes")
+    yield from table(header, map(_commit_row, report["commits"]))
     shown = {commit["version"] for commit in report["commits"]}
-    if others := [f"{tag} ({version})" for tag, version in report["tags"].items() if version not in shown]:
+    others = [f"{tag} ({version})" for tag, version in report["tags"].items() if version not in shown]
+    if others:
         yield f"other tags: {', '.join(others)}"
-    if earlier := report["version"] + 1 - len(report["commits"]):
+    earlier = report["version"] + 1 - len(report["commits"])
+    if earlier:
         yield f"and {earlier:,} earlier; raise --limit to see them"
 
 
 add_command("log", LogOptions, render_log, "log my-corpus --limit 10")
 
 
-def render_diff(report: Report) -> Iterator[str]:
+def render_diff(report: DiffReport) -> Iterator[str]:
     for episode in report["differences"]:
         yield f"{episode['id']}: {'; '.join(episode['differences'])}"
     if not report["same_order"]:
@@ -81,35 +106,46 @@ def render_diff(report: Report) -> Iterator[str]:
 add_command("diff", DiffOptions, render_diff, "diff my-corpus@3 my-corpus")
 
 
-def render_verify(report: Report) -> Iterator[str]:
+def render_verify(report: VerifyReport) -> Iterator[str]:
     for problem in report["problems"]:
-        yield problem["message"] + (
-            f" It affects {counted(problem['episodes'], 'episode')}." * bool(problem["episodes"])
-        )
-    yield from _render_sources(report["sources"]) if report.get("sources") else ()
+        if problem["episodes"]:
+            yield f"{problem['message']} It affects {counted(problem['episodes'], 'episode')}."
+        else:
+            yield problem["message"]
+    sources, repaired = report.get("sources"), report.get("repaired")
+    if sources:
+        yield from _render_sources(sources)
     yield from (f"{name}: {_unfinished(episodes)}" for name, episodes in report["outdated"].items())
     checked = f"{counted(report['episodes'], 'episode')} in {counted(report['shards'], 'shard')}"
-    verdict = counted(len(report["problems"]), "problem") if report["problems"] else "no problems"
+    verdict = "no problems"
+    if report["problems"]:
+        verdict = counted(len(report["problems"]), "problem")
     yield f"Checked {checked} ({format_size(report['bytes'])}) of version {report['version']}: {verdict}."
-    if repaired := report.get("repaired"):
-        pairs = f" and {counted(repaired['pairs_dropped'], 'preference pair')}" if repaired["pairs_dropped"] else ""
-        yield (
-            f"Dropped {counted(repaired['lost'], 'episode')}{pairs} in version {repaired['version']}. "
-            "Run the convert or collect that made them again, to restore them."
-        )
+    if repaired:
+        yield _repair_line(repaired)
     if report["status"] == "stopped":
         yield "Stopped at the time limit, before the end."
 
 
-def _render_sources(sources: Report) -> Iterator[str]:
-    notes = {
-        "differing": "differing",
-        "edited": "edited since, and so not compared",
-        "left_out": "filtered or deleted",
-        "not_converted": "not converted",
-    }
+def _repair_line(repaired: Repaired) -> str:
+    lost = counted(repaired["lost"], "episode")
+    if repaired["pairs_dropped"]:
+        lost += f" and {counted(repaired['pairs_dropped'], 'preference pair')}"
+    return (
+        f"Dropped {lost} in version {repaired['version']}. "
+        "Run the convert or collect that made them again, to restore them."
+    )
+
+
+def _render_sources(sources: ComparedSources) -> Iterator[str]:
     for dataset in sources["datasets"]:
-        others = "".join(f"; {dataset[name]:,} {text}" for name, text in notes.items() if dataset[name])
+        counts = {
+            "differing": dataset["differing"],
+            "edited since, and so not compared": dataset["edited"],
+            "filtered or deleted": dataset["left_out"],
+            "not converted": dataset["not_converted"],
+        }
+        others = "".join(f"; {count:,} {text}" for text, count in counts.items() if count)
         yield f"{dataset['name']}: {counted(dataset['compared'], 'episode')} compared with {dataset['source']}{others}"
         for name, psnr in dataset["lowest_psnr"].items():
             yield f"  {name}: lossy, with {psnr:.1f} dB in its worst frame"

@@ -11,25 +11,26 @@ from ...pipelines.options.editing import (
     RemoveOptions,
     RenameOptions,
 )
-from .declaration import Report, add_command
-
-_EFFECTS = {
-    "relabelled": ("relabel", "Relabelled", "episode"),
-    "steps_removed": ("remove", "Removed", "step"),
-    "deleted": ("delete", "Deleted", "episode"),
-    "pieces": ("keep", "Kept", "piece"),
-    "removed": ("remove", "Removed", "episode"),
-    "evicted": ("evict", "Evicted", "episode"),
-    "pairs_dropped": ("drop", "Dropped", "preference pair"),
-}
+from ...pipelines.reports.editing import EditReport
+from .declaration import add_command
 
 
-def render(report: Report) -> Iterator[str]:
-    sentences = [
-        f"{f'Would {verb}' if report['dry_run'] else done} {counted(report[name], noun)}."
-        for name, (verb, done, noun) in _EFFECTS.items()
-        if report.get(name)
+def render(report: EditReport) -> Iterator[str]:
+    effects = [
+        (report.get("relabelled"), "Would relabel", "Relabelled", "episode"),
+        (report.get("steps_removed"), "Would remove", "Removed", "step"),
+        (report["deleted"], "Would delete", "Deleted", "episode"),
+        (report.get("pieces"), "Would keep", "Kept", "piece"),
+        (report.get("removed"), "Would remove", "Removed", "episode"),
+        (report["evicted"], "Would evict", "Evicted", "episode"),
+        (report["pairs_dropped"], "Would drop", "Dropped", "preference pair"),
     ]
+    sentences = []
+    for count, would, did, noun in effects:
+        if count and report["dry_run"]:
+            sentences.append(f"{would} {counted(count, noun)}.")
+        elif count:
+            sentences.append(f"{did} {counted(count, noun)}.")
     if not report["changed"]:
         sentences.append("Nothing to change.")
     elif report["dry_run"]:
@@ -38,23 +39,13 @@ def render(report: Report) -> Iterator[str]:
 
 
 add_command("delete", DeleteOptions, render, 'delete my-corpus --where "num_steps < 10"')
-
-
 add_command(
     "relabel",
     RelabelOptions,
     render,
     'relabel my-corpus --id lift/demo_3 --instruction "lift the cube" --metadata operator=2',
 )
-
-
 add_command("rename", RenameOptions, render, "rename my-corpus low_dim lift")
-
-
 add_command("remove", RemoveOptions, render, "remove my-corpus CartPole-v1")
-
-
 add_command("cut", CutOptions, render, "cut my-corpus --start 1200 --stop 1250")
-
-
 add_command("capacity", CapacityOptions, render, "capacity my-corpus --steps 1000000")

@@ -5,7 +5,7 @@ import logging
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TextIO
+from typing import TextIO
 
 from ...operators.strict_json import to_strict_json
 from ...operators.units import printable
@@ -40,21 +40,29 @@ def logging_to_stderr(is_wanted: bool) -> Iterator[None]:
         logger.setLevel(level)
 
 
-def print_json(report: Mapping[str, Any]) -> None:
+def print_json(report: Mapping[str, object]) -> None:
     print(to_strict_json(report))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Any]], indent: str = "") -> Iterator[str]:
-    """Aligned lines. Columns of numbers go to the right."""
-    cells = [[f"{cell:,}" if type(cell) is int else printable(str(cell)) for cell in row] for row in rows]
-    columns = list(zip(header, *cells, strict=True))
-    widths = [max(map(len, column)) for column in columns]
-    numeric = [all(_NUMERIC.fullmatch(cell) for cell in column[1:] if cell) for column in columns]
-    for row in (header, *cells) if cells else ():
-        aligned = (c.rjust(w) if right else c.ljust(w) for c, w, right in zip(row, widths, numeric, strict=True))
-        yield indent + "  ".join(aligned).rstrip()
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> Iterator[str]:
+    """Aligned lines, or none without rows. Columns of numbers go to the right."""
+    cells = [[_cell_text(cell) for cell in row] for row in rows]
+    if not cells:
+        return
+    columns = [_aligned(column) for column in zip(header, *cells, strict=True)]
+    for row in zip(*columns, strict=True):
+        yield indent + "  ".join(row).rstrip()
 
 
-def type_text(column: Mapping[str, Any]) -> str:
-    shape = column["shape"]
-    return str(column["dtype"]) + ("[varies]" if shape is None else str(shape) if shape else "")
+def _cell_text(cell: object) -> str:
+    if type(cell) is int:
+        return f"{cell:,}"
+    return printable(str(cell))
+
+
+def _aligned(column: Sequence[str]) -> list[str]:
+    """A heading and its cells, padded to one width."""
+    width = max(map(len, column))
+    if all(_NUMERIC.fullmatch(cell) for cell in column[1:] if cell):
+        return [cell.rjust(width) for cell in column]
+    return [cell.ljust(width) for cell in column]

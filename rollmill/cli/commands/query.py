@@ -12,27 +12,36 @@ import rollmill
 from ...operators.errors import UsageError
 from ...operators.units import counted
 from ...pipelines.options.looking import TABLE_ROWS, QueryOptions
-from .declaration import Report, add_command
+from ...pipelines.reports.looking import QueryReport
+from .declaration import add_command
 from .output import print_lines, table
 
 _CELL_WIDTH = 60
 
 
-def render(report: Report) -> Iterator[str]:
+def render(report: QueryReport) -> Iterator[str]:
     if "output" in report:
         yield f"Wrote {counted(report['count'], 'row')} to {report['output']}."
     elif "rows" in report:
         rows = [[_shortened(value, len(row)) for value in row.values()] for row in report["rows"]]
-        yield from table(report["columns"], rows) if rows else ["No rows."]
+        yield from table(report["columns"], rows)
+        if not rows:
+            yield "No rows."
         if report["truncated"]:
             yield f"These are the first {report['count']:,} rows. Raise --limit, or use --format csv for all."
 
 
-def _shortened(text: str | None, columns: int) -> str:
-    return text[: _CELL_WIDTH - 1] + "…" if text and columns > 1 and len(text) > _CELL_WIDTH else text or ""
+def _shortened(value: object, columns: int) -> str:
+    """A cell's text. The command asks for text, but a step of a job file has the values themselves."""
+    if value is None:
+        return ""
+    text = str(value)
+    if columns > 1 and len(text) > _CELL_WIDTH:
+        return text[: _CELL_WIDTH - 1] + "…"
+    return text
 
 
-def _query(as_json: bool, format: str | None = None, **keywords: Any) -> Report:
+def _query(as_json: bool, format: str | None = None, **keywords: Any) -> QueryReport:
     """Without a file to write, the rows go to the standard output."""
     if keywords.get("output"):
         return rollmill.query(format=format, **keywords)
@@ -47,7 +56,7 @@ def _query(as_json: bool, format: str | None = None, **keywords: Any) -> Report:
     with contextlib.suppress(BrokenPipeError), _standard_output(format) as stream:
         return rollmill.query(output=stream, format=format, **keywords)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The reader, such as `head`, has had enough.
-    return {}
+    sys.exit(0)
 
 
 @contextlib.contextmanager
@@ -65,6 +74,8 @@ def _standard_output(format: str) -> Iterator[IO[bytes]]:
 
 
 class _Terminal(io.BytesIO):
+    """Prints what is written to it, line by line and without control characters."""
+
     _unfinished = b""
 
     def write(self, data: Any) -> int:

@@ -6,12 +6,12 @@ import signal
 import sys
 import threading
 import webbrowser
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 from ...operators.options import Flag, Switch
 from ...operators.strict_json import to_strict_json
 from ...pipelines.options.shared import CorpusAccess, SnapshotUrl
-from .declaration import Report, add_command
+from .declaration import add_command
 from .output import print_lines
 
 
@@ -29,7 +29,7 @@ class _ViewOptions(CorpusAccess):
     ] = True
 
 
-def _view(as_json: bool, url: str, edit: bool, browser: bool, **keywords: Any) -> Report:
+def _view(as_json: bool, url: str, edit: bool, browser: bool, **keywords: Any) -> NoReturn:
     from ...viewer import Viewer
 
     with Viewer(url, edit=edit, **keywords) as viewer:
@@ -45,13 +45,18 @@ def _view(as_json: bool, url: str, edit: bool, browser: bool, **keywords: Any) -
 def _announce(url: str, edit: bool, as_json: bool) -> None:
     stdout = sys.__stdout__
     assert stdout is not None
-    sentence = f"The viewer is at {url} ({'edits allowed' if edit else 'read-only'}). Ctrl-C stops it."
-    print_lines([to_strict_json({"url": url, "edit": edit}) if as_json else sentence], stdout)
+    if as_json:
+        line = to_strict_json({"url": url, "edit": edit})
+    elif edit:
+        line = f"The viewer is at {url} (edits allowed). Ctrl-C stops it."
+    else:
+        line = f"The viewer is at {url} (read-only). Ctrl-C stops it."
+    print_lines([line], stdout)
     stdout.flush()
 
 
 def _has_desktop() -> bool:
-    """Elsewhere a text browser would take over the terminal."""
+    """Whether a page can open in a window. Elsewhere a text browser would take over the terminal."""
     has_screen = sys.platform == "darwin" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
     return has_screen and sys.stderr.isatty() and "SSH_CONNECTION" not in os.environ
 
