@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import rollmill
+import rollmill.errors
 from rollmill.cli.commands.declaration import COMMANDS
 from rollmill.pipelines.jobs import JOBS, function_of, report_type_of
 
@@ -66,7 +67,7 @@ def write_demos(path, count):
             demo = file.create_group(f"data/demo_{number}")
             demo["actions"] = random.random((6, 2))
             demo["obs/front_image"] = random.integers(256, size=(6, 16, 16, 3), dtype=np.uint8)
-            demo["obs/stuck"] = np.zeros((6, 1))
+            demo["obs/force"] = np.array([0, 1, np.nan, 3, 4, 5])
 
 
 def every_kind_of_report(folder):
@@ -126,7 +127,7 @@ def every_kind_of_report(folder):
         table.write_bytes(b"damaged")
     yield call("verify", demos, repair=True)
     yield call("run", {"corpus": played, "steps": ["info", "log", "verify"]})
-    with pytest.raises(rollmill.UserCodeError) as failure:
+    with pytest.raises(rollmill.errors.UserCodeError) as failure:
         call("collect", "CartPole-v1", folder / "failed", 2, policy=fails_once)
     yield "collect", failure.value.report
 

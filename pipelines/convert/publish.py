@@ -114,7 +114,7 @@ class ConvertPublisher:
                     effect.pairs_brought, effect.pairs_disputed, marks = pairs.brought, pairs.disputed, pairs.marks
                 did_work = effect.outcomes.total() > effect.outcomes[KNOWN]
                 if did_work or draft.snapshot != before or stored is None:
-                    reports[dataset.id] = sync.receipt.to_plain(effect) | {SOURCE_PAIRS: marks}
+                    reports[dataset.id] = {**sync.receipt.to_plain(effect), SOURCE_PAIRS: marks}
                 elif marks != known_marks:
                     reports[dataset.id] = stored | {SOURCE_PAIRS: marks}
                 effects.append(effect)

@@ -4,34 +4,19 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
 from ...operators.containers.account import FieldFate
 from ...operators.corpus.comparing.distortion import Distortion
 from ...operators.corpus.index.schemas import DELETED, FAILED, FILTERED
 from ...operators.corpus.writing.append import ADDED, KNOWN, REPLACED
-from ...operators.corpus.writing.replacement import LOSSES, Kept, loss_warnings
+from ...operators.corpus.writing.replacement import Kept, loss_warnings
 from ...operators.transforms import Changes
 from ...operators.units import counted
+from ..reports.adding import DatasetReceipt
 from .piece import ConvertOutcome
 from .survey import Survey, already_there
 
-# found = converted + already_there + filtered + failed + remaining. The others are part of those, or stand apart.
-COUNTS = (
-    *("found", "converted", "already_there", "filtered", "failed", "remaining"),
-    *(
-        "replaced",
-        "deleted",
-        "removed",
-        "kept",
-        "overwritten",
-        "dropped",
-        "outdated",
-        "pairs_brought",
-        "pairs_disputed",
-    ),
-)
 _LISTED = 100
 
 _log = logging.getLogger(__name__)
@@ -99,7 +84,7 @@ class Receipt:
         for name, distortion in outcome.distortions.items():
             self._distortions[name] = self._distortions.get(name, Distortion()) + distortion
 
-    def to_plain(self, effect: Effect) -> dict[str, Any]:
+    def to_plain(self, effect: Effect) -> DatasetReceipt:
         survey, outcomes, account = self.survey, effect.outcomes, self.survey.account
         replaced, overwritten, removed, dropped = outcomes[REPLACED], 0, len(effect.removed), 0
         if survey.overwrites:
@@ -126,11 +111,19 @@ class Receipt:
             "outdated": effect.outdated,
             "pairs_brought": effect.pairs_brought,
             "pairs_disputed": effect.pairs_disputed,
-            "curation_lost": {name: effect.lost[name] for name in LOSSES},
+            "curation_lost": {
+                "deletions": effect.lost["deletions"],
+                "labels": effect.lost["labels"],
+                "pairs": effect.lost["pairs"],
+                "edits": effect.lost["edits"],
+            },
             "bytes": sum(entry.size for _, entry in (*survey.to_confirm, *survey.todo)),
             "tasks": self.tasks,
             "columns": {name: storage.describe() for name, storage in survey.columns.items()},
-            "fields": {name: asdict(fate) for name, fate in _transformed(account.fields, survey.changes).items()},
+            "fields": {
+                name: {"fate": fate.fate, "target": fate.target, "why": fate.why}
+                for name, fate in _transformed(account.fields, survey.changes).items()
+            },
             "guesses": account.guesses,
             "warnings": [
                 *self._warnings(effect),
