@@ -95,7 +95,10 @@ def plan_array(tree: Tree, path: str, rules: Rules, *, in_place: bool) -> ArrayP
     plan = ArrayPlan(path, tree.arrays[path], tree.files[path], LEFT)
     if swap.is_locked(plan.document):
         if not in_place:
-            raise SourceError(f"A rechunk of {tree.store.location} in place is unfinished. Run that again first.")
+            raise SourceError(
+                f"A rechunk of {tree.store.location} in place is unfinished. Run that again first.",
+                file=tree.store.location,
+            )
         return replace(plan, outcome=REMAINING, why="an interrupted swap is finished first")
     try:
         plan.old = old = ZarrArray.parse(path, plan.document)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...errors import EpisodeError, SourceError, describe
+from ...errors import EpisodeError, bad_source, describe
 from ...model.columns import Array, Values
 from ...model.rows import with_gaps
 from ...model.schema import MAX_NESTING, refuse_trailing_nul
@@ -32,11 +32,13 @@ def open_parquet(location: Location, info: FileInfo | None = None) -> Any:
             head = file.read(64)
         refuse_lfs_pointer(location, head)
         if b"PAR1".startswith(head[:4]):
-            raise SourceError(
-                f"{location} is a Parquet file without a readable footer: it is cut short, or its writer was stopped "
-                "before it closed the file. Restore the file, or skip its episodes."
+            raise bad_source(
+                location,
+                "is a Parquet file without a readable footer: it is cut short, or its writer was stopped before it "
+                "closed the file",
+                "Restore the file, or skip its episodes.",
             ) from error
-        raise SourceError(f"{location} is not a Parquet file: it starts with {head[:8]!r}. Restore it.") from error
+        raise bad_source(location, f"is not a Parquet file: it starts with {head[:8]!r}", "Restore it.") from error
 
 
 @contextmanager
@@ -45,7 +47,7 @@ def reading(location: Location) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError) as error:
-        raise SourceError(f"{location} is damaged ({describe(error)}). Restore the file.") from error
+        raise bad_source(location, f"is damaged ({describe(error)})", "Restore the file.") from error
 
 
 def leaves(name: str, array: Any, separator: str = "/", depth: int = 0) -> Iterator[tuple[str, Any]]:

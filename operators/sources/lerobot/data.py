@@ -10,7 +10,7 @@ import numpy as np
 from ...containers.parquet.arrow import to_numpy
 from ...containers.parquet.file import ParquetFile
 from ...containers.parquet.rows import MAX_EPISODE_ROWS, ParquetCache, ParquetRows, RowNumbers, compact
-from ...errors import SourceError, bad_content
+from ...errors import SourceError, bad_content, bad_source
 from ...model.columns import Array
 from ...model.rows import groups
 from ...storage import FileInfo, Location
@@ -143,9 +143,11 @@ def check_one_recording(rows: ParquetRows, episode: int, length: object) -> None
             continue
         values = np.ravel(np.asanyarray(rows.values(path)))
         if values.dtype.kind in "iuf" and (values[1:] < values[:-1]).any():
-            raise SourceError(
-                f"{rows.where()} has {len(rows):,} rows of episode {episode}, whose listed length is {length}, and "
-                f"their {path[0]} starts again. Remove the stale rows, or skip the episode."
+            raise bad_source(
+                rows.where(),
+                f"has {len(rows):,} rows of episode {episode}, whose listed length is {length}, and their {path[0]} "
+                "starts again",
+                "Remove the stale rows, or skip the episode.",
             )
         return
 
@@ -159,9 +161,9 @@ def _episode_of_each_row(file: ParquetFile) -> Array:
     """Each row's `episode_index`. Only row groups of several episodes are read: for the others, the footer tells."""
     path = _EPISODE_INDEX
     if path not in file.types:
-        raise SourceError(f"{file.location} has no column 'episode_index'. Restore it.")
+        raise bad_source(file.location, "has no column 'episode_index'", "Restore it.")
     if file.rows > 5 * MAX_EPISODE_ROWS:
-        raise SourceError(f"{file.location} has {file.rows:,} rows; the limit is {5 * MAX_EPISODE_ROWS:,}. Split it.")
+        raise bad_source(file.location, f"has {file.rows:,} rows; the limit is {5 * MAX_EPISODE_ROWS:,}", "Split it.")
     counts = np.diff(file.starts)
     known = np.full(len(counts), _UNNUMBERED)
     for group in range(len(counts)):
@@ -173,6 +175,6 @@ def _episode_of_each_row(file: ParquetFile) -> Array:
     if mixed:
         values = np.ma.filled(np.asanyarray(to_numpy(file.read((path,), mixed)[path])), _UNNUMBERED)
         if values.size != (episodes < 0).sum() or values.dtype.kind not in "iuf":
-            raise SourceError(f"In {file.location}, 'episode_index' should hold one number a row. Restore it.")
+            raise bad_content(file.location, "'episode_index' should hold one number a row", "Restore it.")
         episodes[episodes < 0] = values.ravel()
     return episodes

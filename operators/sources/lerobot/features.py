@@ -14,7 +14,7 @@ from ...codecs.video import DepthScale, VideoColumn, VideoFile
 from ...containers.documents import lookup
 from ...containers.parquet.arrow import binary_rows, is_list
 from ...containers.parquet.rows import ParquetRows
-from ...errors import SourceError
+from ...errors import SourceError, bad_content
 from ...model.columns import Array, Column, ColumnLike
 from ...model.schema import MAX_ROW_BYTES, is_under
 from ...storage import Location
@@ -92,7 +92,7 @@ def image_column(rows: ParquetRows, key: str, root: Location) -> Column:
         if (key, "path") in rows.types:
             name = rows.arrow((key, "path"), row, row + 1)[0].as_py()
         if not isinstance(name, str):
-            raise SourceError(f"In {rows.where(row)}, row {row} of {key!r} has neither a picture nor a path.")
+            raise bad_content(rows.where(row), f"row {row} of {key!r} has neither a picture nor a path")
         content = (root / name).read(0, MAX_ROW_BYTES)
         refuse_lfs_pointer(root / name, content)
         return content

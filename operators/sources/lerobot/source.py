@@ -15,7 +15,7 @@ from ...containers.candidate import Candidate
 from ...containers.documents import read_object
 from ...containers.listing import fingerprint
 from ...containers.parquet.rows import ParquetCache, ParquetRows
-from ...errors import SourceError
+from ...errors import SourceError, bad_source
 from ...model.columns import Array, ColumnLike
 from ...model.episode import EpisodeData
 from ...model.json_values import to_plain
@@ -331,7 +331,7 @@ class LeRobotSource(Source[_LeRobotLocator | str]):
             tasks = self._tasks
         unknown = used - tasks.keys()
         if unknown:
-            raise SourceError(f"{rows.where()} has the task_index {unknown.pop()}, which is not among the tasks.")
+            raise bad_source(rows.where(), f"has the task_index {unknown.pop()}, which is not among the tasks")
         if locator.has_task_column:
             self.account.map("task_index", "instruction and info/task", "replaced by the task's text")
             return [tasks[number] for number in numbers]

@@ -95,7 +95,9 @@ class SourceTexts:
         for record in records:
             text = record.pop(table.text_field, record.pop("__index_level_0__", None))
             if not isinstance(text, str):
-                raise SourceError(f"Expected text for every {table.text_field} in {file}, found {text!r}. Restore it.")
+                raise SourceError(
+                    f"Expected text for every {table.text_field} in {file}, found {text!r}. Restore it.", file=file
+                )
             texts[meta.whole_number(record, table.number_field)] = text
             for name in record.keys() - {table.number_field}:
                 self._account.drop(f"meta/{file.name}:{name}", "only the text of each number is kept")
