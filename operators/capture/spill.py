@@ -34,7 +34,7 @@ def _shared_folder() -> ScratchFolder:
 
 
 class Spill:
-    """Numbered byte strings. They move to a file once they take room; no file stays open, as there may be thousands."""
+    """Keeps numbered byte strings, in a file once they take room. No file stays open, as there may be thousands."""
 
     def __init__(self, in_memory: int) -> None:
         self._in_memory = in_memory
@@ -65,7 +65,8 @@ class Spill:
         self._recent = []
 
     def read(self, start: int, stop: int) -> list[bytes]:
-        written, items = len(self) - len(self._recent), []
+        written = len(self) - len(self._recent)
+        items = []
         if self._path and start < written:
             with self._path.open("rb", buffering=2**18) as file:
                 file.seek(self._ends[start])
@@ -74,7 +75,8 @@ class Spill:
 
     def keep(self, values: Values) -> Column:
         """Rows of any kind, as a column that reads them back from here."""
-        column, number = as_column(values), len(self)
+        column = as_column(values)
+        number = len(self)
         type, rows = column.type, len(column)
         schema = pa.schema([("rows", arrow_type(type))])
         self.append(pa.record_batch([to_arrow(type, values, np.arange(rows), rows)], schema).serialize().to_pybytes())

@@ -27,7 +27,8 @@ def rebuild(
     The stored id must be registered, and a stored wrapper must be a Wrapper class of a module that is imported
     already. `env` and `wrappers` name others.
     """
-    kwargs, max_steps = dict(kwargs or {}), settings.get("max_steps")
+    kwargs = dict(kwargs or {})
+    max_steps = settings.get("max_steps")
     stored = metadata.get("env_spec")
     if not isinstance(stored, dict):
         stored = {}

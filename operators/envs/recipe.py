@@ -88,12 +88,15 @@ class EnvRecipe:
     def name(self) -> str:
         if self.spec:
             return self.spec.id
-        return loading.name_of(getattr(self.env, "func", self.env)).rpartition(":")[2].rpartition(".")[2]
+        factory = getattr(self.env, "func", self.env)  # That of a `partial`.
+        attribute = loading.name_of(factory).rpartition(":")[2]
+        return attribute.rpartition(".")[2]
 
     @property
     def has_step_limit(self) -> bool:
         """Whether its episodes are cut off, as far as is known without making it."""
-        return bool(self.max_steps or self.kwargs.get("max_episode_steps", self.spec and self.spec.max_episode_steps))
+        registered = self.spec and self.spec.max_episode_steps
+        return bool(self.max_steps or self.kwargs.get("max_episode_steps", registered))
 
     def checked(self) -> EnvRecipe:
         """Find everything that it names, without making the environment."""

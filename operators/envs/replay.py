@@ -33,6 +33,8 @@ class Difference:
 
 @dataclass(frozen=True)
 class Recording:
+    """What a replay needs of a stored episode."""
+
     columns: Mapping[str, Column]
     lossy: frozenset[str]
     num_steps: int
@@ -44,7 +46,8 @@ def first_difference(env: AnyEnv, recording: Recording, tolerance: float) -> Dif
     """Replay an episode until it departs. Infos are not compared, as they often hold timings."""
     rows = {name: _rows(column) for name, column in recording.columns.items() if name.split("/")[0] in _COMPARED}
     actions = {name: _rows(column) for name, column in recording.columns.items() if is_under(name, "action")}
-    forms, step = {"observation": form_of(env.observation_space)}, None
+    forms = {"observation": form_of(env.observation_space)}
+    step = None
 
     def compare(outcome: Mapping[str, Any]) -> Difference | None:
         leaves: dict[str, Any] = {}
@@ -101,7 +104,8 @@ def _rows(column: Column) -> Iterator[Any]:
         raise _Unreadable(error) from error
 
 
-def _as_given(action: Any, space: Any) -> Any:
+def _as_given(action: Any, space: spaces.Space[Any]) -> Any:
+    """A stored action in the form that its space takes."""
     if isinstance(space, spaces.Dict):
         if not isinstance(action, dict):
             action = {str(place): member for place, member in enumerate(action)}

@@ -16,7 +16,8 @@ def keeping_priority() -> Iterator[None]:
     if not os.path.isdir(_THREADS):
         yield
         return
-    policy, priority, before = os.sched_getscheduler(0), os.sched_getparam(0), set(os.listdir(_THREADS))
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    before = set(os.listdir(_THREADS))
     try:
         yield
     finally:

@@ -82,7 +82,8 @@ class Mp4Writer:
             table, key, _ = _span(clip)
             if self._run and table.parameters != self._run.table.parameters:
                 raise EpisodeError(f"The video {clip.file.name} has other codec parameters than {self.path}.")
-            run, first = self._run_for(table, key), clip.first_frame
+            run = self._run_for(table, key)
+            first = clip.first_frame
             end = table.end_of(run.key, first + clip.count)  # No frame before the clip is left out, so numbers hold.
             with self.path.open("r+b", buffering=_BUFFER_BYTES) as file:
                 for packets, contents in clip.file.fetch(table, table.decodable(run.key, run.end, end)):
@@ -95,7 +96,8 @@ class Mp4Writer:
                     self._packets.append(np.stack([table.sizes[packets], order, is_key, sums], 1))
                     self.size += int(table.sizes[packets].sum())
                     self.frames += len(packets)
-                    self._run, run.end = run, int(packets[-1]) + 1
+                    run.end = int(packets[-1]) + 1
+                    self._run = run
             # Only packets of its own GOP can have been left out of the run.
             next_key = min(key, table.next_key(run.key + 1))
             packet = run.position + len(table.decodable(run.key, run.key, next_key)) + key - next_key
@@ -116,7 +118,8 @@ class Mp4Writer:
             raise EpisodeError(f"A video needs at least one frame, and {self.path} would have none.")
         sizes, order, is_key, sums = np.concatenate(self._packets).T
         frames = np.argsort(np.argsort(order, kind="stable"), kind="stable")
-        parameters, shown = self._run.table.parameters, shown or range(self.frames)
+        parameters = self._run.table.parameters
+        shown = shown or range(self.frames)
         header = build_header(parameters, self._fps, sizes, frames, np.flatnonzero(is_key), sums, shown)
         with self.path.open("r+b") as file:
             file.write(file_start(self.size - FIRST_PACKET_OFFSET))
