@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from ..model.columns import Array, Column, LazyColumn, as_column
 from ..model.episode import EpisodeData
 from ..model.patterns import matches
 from ..model.schema import BYTES, TEXT, ColumnType, common_type, is_under
+from ..pieces import cut
 from .instructions import follow_in_dataset, follow_relabel
 
 DESCRIPTIONS = ("seed", "instruction", "success", "splits", "metadata")
@@ -188,9 +188,7 @@ class Contents:
 
     def cut(self, bytes_per_step: float, piece_bytes: int) -> list[range]:
         """Runs of adjacent episodes of about `piece_bytes`."""
-        costs = self.num_steps * bytes_per_step + _BYTES_PER_EPISODE
-        starts = np.flatnonzero(np.diff((np.cumsum(costs) - costs) // piece_bytes)) + 1
-        return [range(*ends) for ends in pairwise([0, *starts.tolist(), len(self)])]
+        return cut(self.num_steps * bytes_per_step + _BYTES_PER_EPISODE, piece_bytes)
 
 
 def _recount_episode(episode: EpisodeData) -> dict[str, str]:

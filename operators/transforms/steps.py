@@ -7,6 +7,7 @@ import numpy as np
 from ..errors import EpisodeError
 from ..model.columns import Array, ColumnLike, as_column, read_all, slice_rows
 from ..model.episode import EpisodeData
+from ..model.rows import has_final_row, rows_for
 from ..units import counted
 from .changes import Changes, Dropped
 from .edit import holds_numbers
@@ -47,14 +48,14 @@ def subsample(episode: EpisodeData, every: int, changes: Changes) -> None:
         if group == "reward":
             episode.columns[name] = _combine(name, column, firsts, np.add)
             changes.note(name, f"summed over each {every} steps")
-        elif group in _END_FLAGS or (name in _SUCCESS and len(column) == steps):
+        elif group in _END_FLAGS or (name in _SUCCESS and not has_final_row(column, steps)):
             episode.columns[name] = _combine(name, column, firsts, np.maximum)
             changes.note(name, f"any of each {every} steps")
         else:
-            rows = firsts
-            if len(column) != steps:
-                rows = np.append(firsts, steps)  # The last observation.
-            episode.columns[name] = take_rows(column, rows)
+            kept = firsts
+            if has_final_row(column, steps):
+                kept = np.append(firsts, steps)
+            episode.columns[name] = take_rows(column, rows_for(column, kept))
             changes.note(name, f"one row in {every}")
     episode.num_steps = len(firsts)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
@@ -15,7 +15,7 @@ from ...model.patterns import matches
 from ...model.roles import Roles
 from ...model.rows import groups
 from ...model.schema import ColumnType, common_type
-from ...options import ColumnPatterns
+from ...options import ColumnPatterns, listed
 from ...storage.location import in_parallel
 from ..files.store import ByteRanges
 from ..shards.reader import ShardReader
@@ -125,9 +125,7 @@ class Placements:
         """The columns that any of the episodes has; with patterns, those that match them."""
         if columns is None or not len(self):
             return list(self._holders)
-        if isinstance(columns, str) or not isinstance(columns, Iterable):
-            columns = [columns]
-        return list(dict.fromkeys(name for pattern in columns for name in self._matched_by(pattern)))
+        return list(dict.fromkeys(name for pattern in listed(columns) for name in self._matched_by(pattern)))
 
     def _matched_by(self, pattern: object) -> list[str]:
         if not isinstance(pattern, str):
