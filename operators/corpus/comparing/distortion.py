@@ -13,6 +13,8 @@ from ...records import Quality
 
 @dataclass(frozen=True)
 class Distortion:
+    """The error of some 8-bit frames, as sums that add up across samples."""
+
     frames: int = 0
     squared_error: float = 0.0
     values: int = 0
@@ -27,7 +29,12 @@ class Distortion:
             self.frames + other.frames, self.squared_error + other.squared_error, self.values + other.values
         )
 
+    @property
+    def psnr(self) -> float | None:
+        """In dB, and None where nothing was lost."""
+        if not self.squared_error:
+            return None
+        return round(10 * math.log10(255**2 * self.values / self.squared_error), 2)
+
     def to_plain(self) -> Quality:
-        """The PSNR in dB, which is None where nothing was lost."""
-        psnr = round(10 * math.log10(255**2 * self.values / self.squared_error), 2) if self.squared_error else None
-        return {"psnr": psnr, "frames": self.frames}
+        return {"psnr": self.psnr, "frames": self.frames}

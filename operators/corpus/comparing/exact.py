@@ -10,6 +10,7 @@ from ...codecs.video import VideoColumn
 from ...model.columns import Array, Column, Values, as_column
 from ...model.episode import EpisodeData
 from ...model.json_values import to_json
+from ...model.rows import unequal
 from ..shards.arrays import StoredChunks
 
 _FIELDS = ("num_steps", "seed", "instruction", "metadata", "splits")
@@ -22,10 +23,14 @@ def episode_differences(a: EpisodeData, b: EpisodeData) -> list[str]:
     texts = {name: [to_json(value, sort_keys=True) for value in pair] for name, pair in values.items()}
     found = [f"{name}: {first:.80} and {second:.80}" for name, (first, second) in texts.items() if first != second]
     for name in {**a.columns, **b.columns}:
-        if name not in a.columns or name not in b.columns:
-            found.append(f"{name}: only in the {'first' if name in a.columns else 'second'}")
-        elif difference := column_difference(as_column(a.columns[name]), as_column(b.columns[name])):
-            found.append(f"{name}: {difference}")
+        if name not in b.columns:
+            found.append(f"{name}: only in the first")
+        elif name not in a.columns:
+            found.append(f"{name}: only in the second")
+        else:
+            difference = column_difference(as_column(a.columns[name]), as_column(b.columns[name]))
+            if difference:
+                found.append(f"{name}: {difference}")
     return found
 
 
@@ -75,20 +80,13 @@ def first_different_row(a: Values, b: Values) -> int | None:
     """For blocks of the same type and length."""
     if isinstance(a, list) or isinstance(b, list):
         return next((row for row, (x, y) in enumerate(zip(a, b, strict=True)) if not _same_row(x, y)), None)
-    differs = _differs(a, b)
-    return int(np.unravel_index(differs.argmax(), differs.shape)[0]) if differs.any() else None
+    differs = unequal(a, b)
+    if not differs.any():
+        return None
+    return int(np.unravel_index(differs.argmax(), differs.shape)[0])
 
 
 def _same_row(a: Array | None, b: Array | None) -> bool:
-    return a is b if a is None or b is None else a.shape == b.shape and not _differs(a, b).any()
-
-
-def _differs(a: Array, b: Array) -> Array:
-    x, y = np.ma.getdata(a), np.ma.getdata(b)
-    differs = np.asarray(x != y)
-    if x.dtype.kind in "fcmM" and differs.any():
-        differs = differs & ~(np.isnan(x) & np.isnan(y))
-    if np.ma.is_masked(a) or np.ma.is_masked(b):
-        gaps = np.ma.getmaskarray(a)
-        differs = (differs & ~gaps) | (gaps != np.ma.getmaskarray(b))
-    return differs
+    if a is None or b is None:
+        return a is b
+    return a.shape == b.shape and not unequal(a, b).any()

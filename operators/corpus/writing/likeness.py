@@ -83,7 +83,7 @@ def _to_encode_lossily(episode: EpisodeData, layout: Layout) -> set[str]:
     names = set()
     for name, column in episode.columns.items():
         codec = layout.storage_for(name, as_column(column)).codec
-        if codec and codec.is_lossy and codec != getattr(column, "codec", None):
+        if codec and codec.is_lossy and codec != as_column(column).codec:
             names.add(name)
     return names
 
