@@ -63,8 +63,7 @@ def differing_rows(ours: Array, theirs: Array) -> Array:
     """For each row, whether the two differ in the dtype of `ours`. NaN equals NaN."""
     if ours.dtype.kind in "biufc":
         theirs = theirs.astype(ours.dtype, copy=False)
-    differ: Array = unequal(ours, theirs).any(axis=tuple(range(1, ours.ndim)))
-    return differ
+    return np.asarray(unequal(ours, theirs).any(axis=tuple(range(1, ours.ndim))))
 
 
 def text_if_possible(strings: Array) -> Array:

@@ -115,7 +115,7 @@ def join(blocks: Sequence[Values]) -> Values:
     if np.ma.MaskedArray in set(map(type, blocks)):
         masked: Array = np.ma.concatenate(blocks)  # type: ignore[arg-type]
         return masked
-    return np.concatenate(blocks)  # type: ignore[arg-type]
+    return np.concatenate(blocks)
 
 
 def concatenate(parts: Sequence[Column]) -> Column:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,10 @@ class EpisodeData:
                     f"{name!r} has {rows} rows, but an episode of {steps} steps needs {expected}. "
                     "Give one row per action; observations and infos may have one more."
                 )
+
+    def without(self, names: Container[str]) -> EpisodeData:
+        """The same episode, less these columns."""
+        return replace(self, columns={name: column for name, column in self.columns.items() if name not in names})
 
     def total_reward(self) -> float | None:
         blocks = self._numbers("reward")

@@ -132,7 +132,7 @@ class _ShardRun:
 
 def _runs(*labels: Array) -> Iterator[tuple[int, int]]:
     """The ranges in which no label changes."""
-    return runs(np.diff(labels).any(axis=0))
+    return runs(np.asarray(np.diff(labels).any(axis=0)))
 
 
 def _common_type(types: set[ColumnType]) -> pa.DataType:

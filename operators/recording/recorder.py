@@ -40,6 +40,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         render: Store `env.render()` with each observation, as `info/render`.
         timestamps: Store the wall-clock time of each observation, as `info/timestamp`.
         images: `lossless`, `jpeg[:Q]` or `video[:CODEC[:CRF]]`, or a dict of those by column.
+        roles: `colour`, `depth` or `mask` by column, where the name does not tell. The dataset keeps them.
         fps: Steps a second. By default, the environment's `render_fps`.
         metadata: Describes the dataset.
         commit_interval: The longest that a finished episode waits for its commit to start.

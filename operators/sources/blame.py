@@ -36,7 +36,7 @@ def is_source_fault(error: BaseException) -> bool:
     return isinstance(error, Exception)
 
 
-def locate(location: Location, error: BaseException) -> str:
+def why_unreadable(location: Location, error: BaseException) -> str:
     return str(unreadable(location, error))
 
 

@@ -16,7 +16,7 @@ from ..errors import RollmillError, SourceError, bad_source
 from ..model.schema import MAX_NESTING
 from ..storage import FileInfo, Location
 from ..storage.lfs import refuse_lfs_pointer
-from .blame import is_source_fault, locate
+from .blame import is_source_fault, why_unreadable
 from .corpus import names_a_snapshot
 from .registry import format_names, load_format
 from .source import Source
@@ -188,7 +188,7 @@ class _Search:
         except Exception as error:
             if not is_source_fault(error):
                 raise
-            self.findings.broken[str(location)] = locate(location, error)
+            self.findings.broken[str(location)] = why_unreadable(location, error)
             return
         inside: list[_Sighting] = [
             (location / name, candidate.children[name])

@@ -13,7 +13,7 @@ from ..corpus.reading.flat_index import StepIndex
 from ..corpus.writing.replacement import unfinished_note
 from ..errors import UsageError
 from ..model.columns import Array
-from ..model.schema import ColumnType, must_stay_exact
+from ..model.schema import ColumnType
 from .normalizer import Normalizer
 from .samples import SampleBatch, Samples
 from .stream import Stream
@@ -48,6 +48,11 @@ class SampleDataset:
         note = unfinished_note(selection.index, selection.rows())
         if note:
             warnings.warn(note, stacklevel=3)
+        self._brightness = {
+            name
+            for name, type in self.columns.items()
+            if channels_first and samples.placements.holds_brightness(name, type)
+        }
 
     def __repr__(self) -> str:
         return f"<{len(self):,} {self._samples.index.noun}s of {', '.join(self.columns) or 'no columns'}>"
@@ -148,7 +153,7 @@ class SampleDataset:
         else:
             moved = values[..., None, :, :]
         moved = moved.copy(order="C")  # Before widening, while there are fewest bytes to move.
-        if values.dtype == np.uint8 and not must_stay_exact(name):
+        if values.dtype == np.uint8 and name in self._brightness:
             scaled: Array = np.divide(moved, 255, dtype=np.float32)
             return scaled
         return moved.astype(np.float32, copy=False)

@@ -11,7 +11,8 @@ from ..errors import EpisodeError, UsageError
 from ..model.columns import Column, ColumnLike, as_column
 from ..model.episode import EpisodeData
 from ..model.patterns import ALL, matches, parse_rules, rule_for
-from ..model.schema import check_names, is_under, must_stay_exact
+from ..model.roles import Roles
+from ..model.schema import check_names, is_under
 from ..options import UserCode, declared, is_whole_number, listed
 from ..options.transforms import TransformOptions
 from . import steps
@@ -44,6 +45,7 @@ class Transforms:
     shift_actions: int = 0
     subsample: int = 1
     functions: tuple[UserTransform, ...] = ()
+    roles: Roles = field(default_factory=Roles, compare=False)  # By the names that columns are stored under.
 
     @classmethod
     def parse(cls, options: TransformOptions) -> Self:
@@ -133,7 +135,7 @@ class Transforms:
             if why:
                 changes.columns[name] = ColumnChange(None, [why])
                 continue
-            new_name = self._new_name(name, changes)
+            new_name = self._new_name(name, column, changes)
             if new_name in columns:
                 raise EpisodeError(f"After --rename, two columns would be called {new_name!r}. Drop or rename one.")
             if self.edits:
@@ -153,19 +155,21 @@ class Transforms:
             return "not in --keep"
         return None
 
-    def _new_name(self, name: str, changes: Changes) -> str:
+    def _new_name(self, name: str, column: ColumnLike, changes: Changes) -> str:
         old = max((old for old in self.rename if is_under(name, old)), key=len, default=None)
         if old is None:
             return name
         new_name = changes.columns[name].name = self.rename[old] + name[len(old) :]
         changes.matched.add(f"--rename {old}")
-        if must_stay_exact(name) and not must_stay_exact(new_name):
+        type = as_column(column).type
+        if Roles().must_stay_exact(name, type) and self.roles.of(new_name, type) is None:
             changes.warnings.append(f"{new_name!r} no longer looks like depth or a mask, so --images applies to it.")
         return new_name
 
     def _edited(self, name: str, new_name: str, values: ColumnLike, changes: Changes) -> ColumnLike:
         column = original = as_column(values)
-        subject, change = Subject(name, new_name, column.type), changes.columns[name]
+        role = self.roles.of(new_name, column.type) or Roles().of(name, column.type)
+        subject, change = Subject(name, column.type, role), changes.columns[name]
         for option, rules in self.edits.items():
             pattern = rule_for(name, {pattern: pattern for pattern in rules})
             if pattern is None:

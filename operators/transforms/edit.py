@@ -8,7 +8,8 @@ from enum import Enum, auto
 from typing import Self
 
 from ..model.columns import Column
-from ..model.schema import ColumnType, must_stay_exact
+from ..model.roles import DEPTH, MASK
+from ..model.schema import ColumnType
 
 
 class Chosen(Enum):
@@ -24,8 +25,8 @@ class Subject:
     """A column as it arrived, before any edit."""
 
     name: str
-    new_name: str
     type: ColumnType
+    role: str | None
 
     @property
     def is_picture(self) -> bool:
@@ -35,7 +36,7 @@ class Subject:
 
     @property
     def must_stay_exact(self) -> bool:
-        return must_stay_exact(self.name) or must_stay_exact(self.new_name)
+        return self.role in (DEPTH, MASK)
 
 
 class ColumnTransform(ABC):

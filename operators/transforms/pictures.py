@@ -12,6 +12,7 @@ import numpy as np
 from ..codecs.encoded import EncodedColumn
 from ..errors import EpisodeError, UsageError
 from ..model.columns import Array, Column
+from ..model.roles import COLOUR
 from ..model.schema import ColumnType
 from . import resample
 from .edit import Chosen, ColumnTransform, Subject, holds_numbers
@@ -127,8 +128,9 @@ class Resize(_PictureEdit):
         *size, channels = _dimensions(column.type)
         if tuple(size) == self.size:
             return column, ""
-        # Wide integers are ids or depths, and so is a single channel of floats, whatever they are called.
+        # Wide integers are ids or depths, and so is a single channel of floats, unless they are said to be colour.
         is_light = subject.type.dtype == "uint8" or (subject.type.numpy_dtype.kind == "f" and channels > 1)
+        is_light = is_light or (subject.role == COLOUR and subject.type.dtype != "bool")
         how = "resized to {}x{}".format(*self.size)
         method = resample.blend
         if self.nearest or subject.must_stay_exact or not is_light:

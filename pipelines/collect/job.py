@@ -3,6 +3,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 
@@ -22,6 +23,7 @@ from ...operators.envs.checkpoint import Checkpoint
 from ...operators.envs.recipe import EnvRecipe
 from ...operators.envs.seeds import MAX_EPISODES
 from ...operators.errors import RollmillError, UsageError
+from ...operators.model.roles import Roles
 from ...operators.options import UserCode, listed, whole_number
 from ...operators.storage import Location
 from ...operators.units import parse_duration, parse_size
@@ -54,9 +56,13 @@ def collect(options: CollectOptions) -> CollectReport:
         snapshot = history.latest_or_none(store)
         recipe = _recipe(options, env, Layout.of(snapshot))
         index = dataset = None
+        stored: dict[str, Any] = {}
         if snapshot:
             index = Index(store, snapshot)
             dataset = _dataset_to_continue(index, recipe, options.overwrite)
+        if dataset:
+            stored = dataset.record(store).metadata
+        recipe = replace(recipe, layout=recipe.layout.for_dataset(stored, Roles.parse(options.roles).as_metadata()))
         backlog = Backlog(unsettled_ranges(_ledger(index, dataset), options.episodes), options.envs_per_worker)
         run = CollectRun(runtime, _collector(options, recipe, store), backlog, options.gpus_per_worker)
 
@@ -108,6 +114,7 @@ def _check(options: CollectOptions) -> None:
         raise UsageError("--policy-kwargs and --checkpoint are for a policy, but none is given. Add --policy.")
     if options.where is not None:
         Where(options.where)
+    Roles.parse(options.roles)
 
 
 def _environment(options: CollectOptions) -> EnvRecipe:

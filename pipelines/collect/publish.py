@@ -151,6 +151,7 @@ class CollectPublisher:
 
     def _claim(self, draft: Draft) -> DatasetEntry:
         recipe, metadata = self._recipe, dict(self._description)
+        metadata |= recipe.layout.roles.as_metadata()
         if recipe.checkpoint:
             metadata["checkpoint"] = str(recipe.checkpoint.location)
         overwrite = self._overwrite and self.dataset is None

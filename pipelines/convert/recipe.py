@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...operators.codecs.video import VideoColumn
@@ -17,6 +17,8 @@ from ...operators.corpus.writing.batch import describe_episode
 from ...operators.corpus.writing.likeness import without_metadata
 from ...operators.model.episode import EpisodeData
 from ...operators.model.json_values import to_plain
+from ...operators.model.roles import DEPTH, Roles, names_colour_of_depth_camera
+from ...operators.model.schema import Shapes
 from ...operators.sources.discovery import FoundDataset
 from ...operators.sources.registry import load_format
 from ...operators.sources.source import Entry, Source
@@ -37,6 +39,7 @@ class ConvertRecipe:
     namesake: str | None = None  # The source that already has the name which this new one would have got.
     fingerprints: dict[str, None] = field(default_factory=dict)  # Taken on the driver, before the code has run.
     stored_metadata: Mapping[str, Any] = field(default_factory=dict)  # Of the dataset that is added to.
+    roles: Roles = field(default_factory=Roles)  # As this run states them.
 
     def __post_init__(self) -> None:
         if self.fingerprints:
@@ -54,8 +57,20 @@ class ConvertRecipe:
             "images": self.layout.image_settings(),
             "where": self.where,
             "transforms": self.transforms.settings,
+            "roles": self.transforms.edits and self.roles.stated,  # They decide how pictures are edited.
         }
         return {name: to_plain(value) for name, value in settings.items() if value} | self.fingerprints
+
+    def with_roles(self, source_metadata: Mapping[str, Any], stored_shapes: Shapes) -> ConvertRecipe:
+        """The recipe with all that is known of roles: from the source, the stored dataset, and lastly this run."""
+        rename = self.transforms.rename
+        roles = Roles.in_metadata(source_metadata).renamed(rename)
+        roles |= Roles.in_metadata(self.stored_metadata)
+        roles |= self.roles.renamed(rename)
+        # Stored without a role, these were edited as depth by an earlier version. The rest must match them.
+        edited_as_depth = Roles({name: DEPTH for name in stored_shapes if names_colour_of_depth_camera(name)})
+        transforms = replace(self.transforms, roles=edited_as_depth | roles)
+        return replace(self, layout=replace(self.layout, roles=roles), transforms=transforms)
 
     def selects(self, where: Where, episode: EpisodeData) -> bool:
         return bool(where.test(index_columns(EPISODES.rows([describe_episode(episode)[0]]), self.name))[0])

@@ -13,6 +13,7 @@ from ...operators.corpus.index.index import Index
 from ...operators.corpus.reading.where import Where
 from ...operators.corpus.shards.layout import Layout
 from ...operators.errors import UsageError
+from ...operators.model.roles import Roles
 from ...operators.model.schema import is_storable_text
 from ...operators.options import is_whole_number, listed
 from ...operators.sources.discovery import Discovery, FoundDataset, Spread, discover, whole_folder
@@ -35,6 +36,7 @@ def _check(options: SourceOptions) -> None:
     if options.where is not None:
         Where(options.where)
     Layout().updated(options)
+    Roles.parse(options.roles)
     Transforms.parse(options)
 
 
@@ -92,6 +94,7 @@ def find_recipes(
             options.where,
             options.limit,
             Transforms.parse(options),
+            roles=Roles.parse(options.roles),
             namesake=namesake,
         )
         recipes.append(recipe)

@@ -21,8 +21,9 @@ from ...operators.corpus.writing.replacement import Terms, as_outdated, is_outda
 from ...operators.errors import ConflictError, SourceError
 from ...operators.model.columns import as_column
 from ...operators.model.json_values import to_plain
+from ...operators.model.roles import Roles, names_colour_of_depth_camera
 from ...operators.model.schema import Shapes, shapes_of
-from ...operators.sources.blame import is_source_fault, locate
+from ...operators.sources.blame import is_source_fault, why_unreadable
 from ...operators.sources.corpus import CorpusSource
 from ...operators.sources.source import Entry, NoSteps, Pair, Plan, Source
 from ...operators.sources.watch import Watch
@@ -92,15 +93,18 @@ def survey(index: Index | None, overwrite: bool, prune: bool, recipe: ConvertRec
                 return Survey(recipe, is_left_out=True, found=result.found, settled=Counter({FILTERED: result.found}))
             ledger = _ledger(result, index, plan, overwrite)
             _reconcile(result, plan, ledger)
+            stored_shapes = {} if result.starts_overwrite else result.shapes
+            result.recipe = result.recipe.with_roles(result.metadata, stored_shapes)
             _sample(result, source, ledger)
             _follow_transforms(result)
+            _record_roles(result, stored_shapes)
     except NoSteps as reason:
         failure = f"{recipe.found.location} holds no episodes: {reason}. Check the path."
         return Survey(recipe, failure, is_blank=not result.dataset)
     except Exception as error:
         if isinstance(error, ConflictError) or not is_source_fault(error):
             raise
-        return Survey(recipe, locate(recipe.found.location, error))
+        return Survey(recipe, why_unreadable(recipe.found.location, error))
     return result
 
 
@@ -305,6 +309,20 @@ def _follow_transforms(result: Survey) -> None:
         replace(pair, spans=pair.spans and (transforms.span(*pair.spans[0]), transforms.span(*pair.spans[1])))
         for pair in result.pairs
     ]
+
+
+def _record_roles(result: Survey, stored_shapes: Shapes) -> None:
+    recipe = result.recipe
+    roles = recipe.layout.roles
+    if recipe.transforms.edits:  # See `with_roles`, which would take these for an earlier version's next time.
+        for name, storage in result.columns.items():
+            role = roles.of(name, storage.type)
+            if role and name not in stored_shapes and names_colour_of_depth_camera(name):
+                roles |= Roles({name: role})
+    result.metadata |= roles.as_metadata()
+    if result.columns:
+        for warning in recipe.roles.unmatched([*result.columns, *result.changes.columns]):
+            result.account.warn(warning)
 
 
 def already_there(result: Survey) -> int:

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY
 from typing import Annotated, Any, TypeAlias
 
 from ...operators.options import Argument, Flag, KeyValues, Place, Size, StorageOptions, Switch, Time, UserCode
-from ...operators.options.layout import ImageOptions, ShardOptions
+from ...operators.options.layout import ImageOptions, RoleOptions, ShardOptions
 from ...operators.options.transforms import TransformOptions
 from .shared import Condition, CorpusAccess, CorpusUrl, DryRun, Overwrite, RunOptions, SourceAccess
 
@@ -16,7 +16,7 @@ EnvKwargs: TypeAlias = Annotated[Mapping[str, Any] | None, KeyValues("Arguments 
 SourceLike: TypeAlias = Place | Mapping[str, Any]
 
 
-class CollectOptions(ImageOptions, ShardOptions, CorpusAccess, RunOptions):
+class CollectOptions(ImageOptions, RoleOptions, ShardOptions, CorpusAccess, RunOptions):
     """Play episodes of an environment into a corpus. A second run plays only what is missing."""
 
     env: Annotated[UserCode, Argument("ENV", ENV_HELP)]
@@ -48,7 +48,7 @@ class CollectOptions(ImageOptions, ShardOptions, CorpusAccess, RunOptions):
     dry_run: Annotated[bool, Switch("Play a few episodes, and predict time, size and memory.")] = False
 
 
-class SourceOptions(ImageOptions, TransformOptions, SourceAccess):
+class SourceOptions(ImageOptions, RoleOptions, TransformOptions, SourceAccess):
     """The options of `convert` that may differ from source to source."""
 
     _: KW_ONLY

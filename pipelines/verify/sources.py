@@ -18,7 +18,7 @@ from ...operators.corpus.shards.layout import Layout
 from ...operators.corpus.writing.replacement import is_outdated
 from ...operators.errors import SourceError, UsageError
 from ...operators.options import StorageOptions, UserCode, listed
-from ...operators.sources.blame import blame, is_source_fault, locate
+from ...operators.sources.blame import blame, is_source_fault, why_unreadable
 from ...operators.sources.corpus import names_a_snapshot
 from ...operators.sources.discovery import FoundDataset
 from ...operators.sources.source import Entry, NoSteps
@@ -81,7 +81,7 @@ class SourceCheck:
             except Exception as error:
                 if not is_source_fault(error):
                     raise
-                tallies[dataset.id].messages.append(locate(Location.parse(dataset.source or ""), error))
+                tallies[dataset.id].messages.append(why_unreadable(Location.parse(dataset.source or ""), error))
         runtime.require(reads=[piece.recipe.found.location for piece in todo])
         total_cost = sum(cost(entry) for piece in todo for entry in piece.entries)
         seconds = total_cost / BYTES_PER_SECOND
@@ -161,6 +161,7 @@ class SourceCheck:
             transforms=self._transforms(dataset),
             stored_metadata=record.metadata,
         )
+        recipe = recipe.with_roles({}, record.shapes)
         with recipe.open() as source:
             entries = {entry.key: entry for entry in source.plan().entries}
         wanted, unknown = set(), len(entries)

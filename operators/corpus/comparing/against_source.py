@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -19,35 +18,41 @@ def compare_with_original(
     original: EpisodeData, stored: EpisodeData, min_psnr: float
 ) -> tuple[list[str], dict[str, float]]:
     """A phrase for each difference, and the lowest PSNR of a frame in each column that was encoded lossily."""
-    lossy = {
-        name: (as_column(original.columns[name]), column)
+    lossy = [
+        name
         for name, column in stored.columns.items()
-        if name in original.columns
-        and isinstance(column, Column)
-        and _was_reencoded(as_column(original.columns[name]), column)
-    }
-    exact = (replace(e, columns={n: c for n, c in e.columns.items() if n not in lossy}) for e in (original, stored))
-    differences = episode_differences(*exact)
+        if name in original.columns and _was_reencoded(as_column(original.columns[name]), as_column(column))
+    ]
+    differences = episode_differences(original.without(lossy), stored.without(lossy))
     lowest: dict[str, float] = {}
-    for name, (before, after) in lossy.items():
-        worst, fault = math.inf, None
-        for start, stop in before.spans():
-            frames = zip(np.asarray(before.read(start, stop)), after.read(start, stop), strict=True)
-            for row, (frame, kept) in enumerate(frames, start):
-                psnr = Distortion.between(frame, np.asarray(kept)).to_plain()["psnr"]
-                psnr = math.inf if psnr is None else psnr
-                worst = min(worst, psnr)
-                if psnr < min_psnr and not fault and not _encodes_to(frame, after, row):
-                    fault = f"{name}: row {row} has a PSNR of {psnr:.1f} dB, and --min-psnr is {min_psnr:g}"
-        differences += [fault] if fault else []
-        lowest |= {name: worst} if worst < math.inf else {}
+    for name in lossy:
+        worst, fault = _compare_frames(as_column(original.columns[name]), as_column(stored.columns[name]), min_psnr)
+        if fault:
+            differences.append(f"{name}: {fault}")
+        if worst < math.inf:
+            lowest[name] = worst
     return differences, lowest
 
 
+def _compare_frames(before: Column, after: Column, min_psnr: float) -> tuple[float, str | None]:
+    """The lowest PSNR of a frame, and a phrase for the first frame that is too far off."""
+    worst = math.inf
+    fault = None
+    for start, stop in before.spans():
+        frames = zip(np.asarray(before.read(start, stop)), after.read(start, stop), strict=True)
+        for row, (frame, kept) in enumerate(frames, start):
+            psnr = Distortion.between(frame, np.asarray(kept)).psnr
+            if psnr is None:
+                continue
+            worst = min(worst, psnr)
+            if psnr < min_psnr and not fault and not _encodes_to(frame, after, row):
+                fault = f"row {row} has a PSNR of {psnr:.1f} dB, and --min-psnr is {min_psnr:g}"
+    return worst, fault
+
+
 def _was_reencoded(before: Column, after: Column) -> bool:
-    codec = getattr(after, "codec", None)
     is_alike = (before.type, len(before)) == (after.type, len(after))
-    return is_alike and codec is not None and codec.is_lossy and codec != getattr(before, "codec", None)
+    return is_alike and after.codec is not None and after.codec.is_lossy and after.codec != before.codec
 
 
 def _encodes_to(frame: Array, stored: Column, row: int) -> bool:

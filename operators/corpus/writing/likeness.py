@@ -67,12 +67,12 @@ def _likeness(stored: EpisodeData, provenance: Provenance, episode: EpisodeData,
     if stored.columns.keys() > episode.columns.keys():
         return Likeness.LESS
     lossy = _to_encode_lossily(episode, layout)
-    if episode.num_steps < stored.num_steps and _is_beginning(_without(episode, lossy), stored):
+    if episode.num_steps < stored.num_steps and _is_beginning(episode.without(lossy), stored):
         return Likeness.LESS
     episode = replace(episode, **{name: getattr(stored, name) for name in provenance.labels})
     episode = without_metadata(episode, provenance.metadata)
     stored = without_metadata(stored, provenance.metadata)
-    if episode_differences(_without(episode, lossy), _without(stored, lossy)):
+    if episode_differences(episode.without(lossy), stored.without(lossy)):
         return Likeness.DIFFERENT
     if lossy and not _encodes_to(stored, episode, lossy, layout):
         return Likeness.DIFFERENT
@@ -86,10 +86,6 @@ def _to_encode_lossily(episode: EpisodeData, layout: Layout) -> set[str]:
         if codec and codec.is_lossy and codec != as_column(column).codec:
             names.add(name)
     return names
-
-
-def _without(episode: EpisodeData, names: set[str]) -> EpisodeData:
-    return replace(episode, columns={name: column for name, column in episode.columns.items() if name not in names})
 
 
 def without_metadata(episode: EpisodeData, keys: Container[str]) -> EpisodeData:
@@ -114,7 +110,7 @@ def _encodes_to(stored: EpisodeData, episode: EpisodeData, names: set[str], layo
     try:
         store = CorpusFiles(Location.parse(scratch.path))
         with BatchWriter(store, layout) as writer:
-            writer.add(_without(episode, episode.columns.keys() - names), 0)
+            writer.add(episode.without(episode.columns.keys() - names), 0)
             (shard,) = writer.finish().shards
         reader = ShardReader.of(store, shard)
         return not any(column_difference(reader.column(0, name), as_column(stored.columns[name])) for name in names)

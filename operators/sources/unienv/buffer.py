@@ -119,9 +119,9 @@ class RingBuffer:
             return (slot - self.offset) % self.capacity
         return slot
 
-    def locate(self, rows: Array) -> list[StoragePart]:
+    def parts_for(self, rows: Array) -> list[StoragePart]:
         slots = self.slots(rows)
-        return [storage.locate(slots) for storage in self.storages]
+        return [storage.part_for(slots) for storage in self.storages]
 
     def read(self, rows: Array, parts: list[StoragePart]) -> dict[Path, ColumnLike]:
         slots = self.slots(rows)

@@ -85,7 +85,7 @@ class UnienvSource(Source[_UnienvLocator]):
         before: set[FileInfo] = set()
         reached = 0  # The row after the last of any episode so far.
         for number, (id, rows) in enumerate(sorted(self._cut(), key=lambda cut: int(cut[1][0]))):
-            episode = _UnienvLocator(compact(rows), steps.locate(rows), id, self._locate_data(id))
+            episode = _UnienvLocator(compact(rows), steps.parts_for(rows), id, self._locate_data(id))
             parts = list(episode.parts)
             if episode.data:
                 parts += episode.data[1]
@@ -172,7 +172,7 @@ class UnienvSource(Source[_UnienvLocator]):
         buffer = self._episode_data
         if type(row) is not int or not 0 <= row < buffer.count:
             raise bad_source(buffer.location, f"has {buffer.count:,} rows, but episode {id} is said to be row {row!r}")
-        return row, buffer.locate(np.array([row]))
+        return row, buffer.parts_for(np.array([row]))
 
     def _metadata(self) -> dict[str, Any]:
         steps = self._steps

@@ -61,7 +61,7 @@ class Storage(ABC):
     is_interleaved: bool = False  # Whether its episodes have others' rows between their own.
 
     @abstractmethod
-    def locate(self, slots: Array) -> StoragePart:
+    def part_for(self, slots: Array) -> StoragePart:
         """What it holds of an episode, for planning. Never raises for what only some episodes lack."""
 
     @abstractmethod
@@ -69,7 +69,7 @@ class Storage(ABC):
 
     def scan(self, path: Path, slots: Array) -> ColumnLike:
         """One narrow leaf, for planning."""
-        return self.read(slots, self.locate(slots))[path]
+        return self.read(slots, self.part_for(slots))[path]
 
     def shared_bytes(self, rows: int) -> int:
         """What two tasks both fetch, besides whole files, if their episodes interleave over so many rows."""
@@ -155,7 +155,7 @@ class Hdf5Storage(Storage):
                 edges[name] = np.array([(rows.start, rows.stop) for rows in bands]).reshape(-1)
         return edges
 
-    def locate(self, slots: Array) -> StoragePart:
+    def part_for(self, slots: Array) -> StoragePart:
         part = StoragePart(self._file.info.version, len(slots) * self.row_bytes)
         for name, edges in self._unwritten.items():
             lost = slots[np.searchsorted(edges, slots, "right") % 2 == 1]
@@ -213,7 +213,7 @@ class ParquetStorage(Storage):
     def _starts(self) -> Array:
         return np.cumsum([0, *(file.rows for _, file in self._pieces)])
 
-    def locate(self, slots: Array) -> StoragePart:
+    def part_for(self, slots: Array) -> StoragePart:
         numbers = []
         if self._pieces:
             numbers = np.unique(np.searchsorted(self._starts[:-1], slots, "right") - 1).tolist()
@@ -251,7 +251,7 @@ class _FilePerSlot(Storage):
     @abstractmethod
     def suffix(self) -> str: ...
 
-    def locate(self, slots: Array) -> StoragePart:
+    def part_for(self, slots: Array) -> StoragePart:
         files = [self.children.get(f"{slot}.{self.suffix}") for slot in slots.tolist()]
         size = len(slots) * self.row_bytes
         if self.suffix == "jpeg":  # These are copied, not decoded.
@@ -366,7 +366,7 @@ class VideoStorage(Storage):
         first, last = self._ends(file) or (0, 0)
         return int(self._frame(last, first)) + 1
 
-    def locate(self, slots: Array) -> StoragePart:
+    def part_for(self, slots: Array) -> StoragePart:
         # A slot before every file's first is in the last file, if that runs over the end.
         numbers, counts = np.unique(np.searchsorted(self._firsts, slots, "right") - 1, return_counts=True)
         shares = [(self.files[number], count) for number, count in zip(numbers, counts, strict=True) if self.files]
