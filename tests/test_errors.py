@@ -53,3 +53,27 @@ def test_a_place_that_cannot_be_written_is_named(tmp_path):
         write_corpus(tmp_path / "file/corpus")
     assert caught.value.file.startswith(str(tmp_path / "file/corpus"))
     assert "is a file, not a folder" in caught.value.reason
+
+
+def test_convert_names_the_file_of_a_source_that_cannot_be_read(url, tmp_path):
+    file = tmp_path / "demos/cut.hdf5"
+    file.parent.mkdir()
+    file.write_bytes(b"\x89HDF\r\n\x1a\n" + bytes(100))
+
+    with pytest.raises(errors.SourceError) as caught:
+        rollmill.convert(file.parent, url, workers=0, progress=False)
+
+    assert caught.value.file == str(file)
+    assert caught.value.reason.startswith("is not a readable HDF5 file")
+    assert str(caught.value).count(str(file)) == 1
+
+
+def test_convert_names_the_file_of_an_episode_that_cannot_be_read(url, tmp_path):
+    write_corpus(tmp_path / "source", [0], picture=16)
+    (file,) = tmp_path.glob("source/shards/*/arrays.zarr/**/c.0*")
+    file.write_bytes(b"?" + file.read_bytes()[1:])
+
+    with pytest.raises(errors.SourceError) as caught:
+        rollmill.convert(tmp_path / "source", url, workers=0, progress=False)
+
+    assert (caught.value.file, caught.value.reason) == (str(file), "is damaged: a chunk does not match its checksum")

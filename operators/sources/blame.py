@@ -36,11 +36,7 @@ def is_source_fault(error: BaseException) -> bool:
     return isinstance(error, Exception)
 
 
-def why_unreadable(location: Location, error: BaseException) -> str:
-    return str(unreadable(location, error))
-
-
-def unreadable(location: Location, error: BaseException) -> SourceError:
+def why_unreadable(location: Location, error: BaseException) -> SourceError:
     """Why a source cannot be read at all, as an error that names the source or one of its files."""
     text = _diagnose(error, is_from_source=True)[1]
     file, reason = _fields(location, error, text)

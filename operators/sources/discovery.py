@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from ..containers.candidate import Candidate
 from ..containers.documents import natural_order
-from ..errors import RollmillError, SourceError, bad_source
+from ..errors import RollmillError, SourceError, bad_source, reworded
 from ..model.schema import MAX_NESTING
 from ..storage import FileInfo, Location
 from ..storage.lfs import refuse_lfs_pointer
@@ -55,7 +55,7 @@ class Discovery:
     """All that the search of one source found."""
 
     datasets: list[FoundDataset] = field(default_factory=list)
-    broken: dict[str, str] = field(default_factory=dict)  # Why each place that looks like data cannot be read.
+    broken: dict[str, SourceError] = field(default_factory=dict)  # Why each place that looks like data cannot be read.
     ignored: list[str] = field(default_factory=list)  # Files that are part of no dataset.
 
 
@@ -78,16 +78,17 @@ def discover(source: Location, format: str | None, skip: Location, spread: Sprea
     if not findings.datasets and not findings.broken:
         source.children()  # A missing bucket or a refusal shows only here.
         if info is None:
-            reason = "nothing is there. Check the path."
+            reason, advice = "nothing is there", "Check the path."
         elif not findings.ignored:
-            reason = "it is empty. Check the path."
+            reason, advice = "it is empty", "Check the path."
         else:
-            reason = f"found no dataset, only other files such as {findings.ignored[0]}. {search.expected}"
-        findings.broken[str(source)] = f"{source}: {reason}"
+            reason, advice = f"found no dataset, only other files such as {findings.ignored[0]}", search.expected
+        findings.broken[str(source)] = SourceError(f"{source}: {reason}. {advice}", file=source, reason=reason)
     if info and not findings.datasets and source.is_local:
         hint = _hint(source, format)
         if hint:
-            findings.broken = {str(source): f"{next(iter(findings.broken.values()))} {hint}"}
+            first = next(iter(findings.broken.values()))
+            findings.broken = {str(source): reworded(first, f"{first} {hint}")}
     return findings
 
 

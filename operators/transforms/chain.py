@@ -231,7 +231,7 @@ class Transforms:
         if change.name != name:
             feature["renamed_to"] = change.name  # None once it is dropped.
         is_rotated = change.has_new_values and rule_for(name, self.edits.get("rotation", {})) is not None
-        if is_rotated or any(f"changed by {function}" in change.notes for function in self.functions):
+        if is_rotated or change.is_by_user_code:
             feature["rewritten"] = True
         return feature
 

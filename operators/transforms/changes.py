@@ -20,6 +20,7 @@ class ColumnChange:
     name: str | None  # None once it is dropped.
     notes: list[str] = field(default_factory=list)
     has_new_values: bool = False
+    is_by_user_code: bool = False
 
 
 @dataclass
@@ -35,12 +36,13 @@ class Changes:
     def none(cls, names: Iterable[str]) -> Changes:
         return cls({name: ColumnChange(name) for name in names})
 
-    def note(self, name: str, how: str) -> None:
+    def note(self, name: str, how: str, *, is_by_user_code: bool = False) -> None:
         """The column that is now called `name` has other values."""
         change = self._called(name)
         if change:
             change.notes.append(how)
             change.has_new_values = True
+            change.is_by_user_code |= is_by_user_code
 
     def drop(self, name: str, why: str) -> None:
         self.added.pop(name, None)

@@ -168,7 +168,7 @@ class UserTransform:
             elif _is_unchanged(old[name], column):
                 new[name] = old[name]
             else:
-                changes.note(name, f"changed by {self}")
+                changes.note(name, f"changed by {self}", is_by_user_code=True)
 
 
 def _is_unchanged(old: ColumnLike, new: ColumnLike) -> bool:

@@ -9,7 +9,7 @@ from ...operators.corpus.index import history
 from ...operators.corpus.index.index import Index
 from ...operators.corpus.shards.layout import Layout
 from ...operators.corpus.writing.replacement import LOSSES
-from ...operators.errors import RollmillError, SourceError, UsageError, UserCodeError
+from ...operators.errors import RollmillError, SourceError, UsageError, UserCodeError, reworded
 from ...operators.options.layout import ShardOptions
 from ...operators.sources.discovery import Discovery
 from ...operators.units import parse_size
@@ -93,7 +93,7 @@ def convert(options: ConvertOptions) -> ConvertReport:
             "dry_run": dry_run,
             **totals,
             "datasets": datasets,
-            "unreadable": [{"source": source, "reason": reason} for source, reason in findings.broken.items()],
+            "unreadable": [{"source": source, "reason": str(error)} for source, error in findings.broken.items()],
             "ignored_files": len(findings.ignored),
             "ignored": findings.ignored[:_LISTED_FILES],
             **runtime.usage(),
@@ -143,7 +143,8 @@ def _survey_all(
         if findings.broken and not tolerant:
             others = len(recipes) + len(findings.broken) > 1 + len([s for s in surveys.values() if s.failure])
             advice = " To convert the rest all the same, use --on-error skip." if others else ""
-            raise SourceError(f"{next(iter(findings.broken.values()))}\nNothing was converted.{advice}")
+            first = next(iter(findings.broken.values()))
+            raise reworded(first, f"{first}\nNothing was converted.{advice}")
 
     def receive(recipe: ConvertRecipe, result: Survey) -> int:
         surveys[recipe.name] = result

@@ -18,7 +18,7 @@ from ...operators.corpus.index.snapshot import Snapshot
 from ...operators.corpus.reading.where import Where, index_columns
 from ...operators.corpus.shards.description import ColumnStorage
 from ...operators.corpus.writing.replacement import Terms, as_outdated, is_outdated, version_of
-from ...operators.errors import ConflictError, SourceError
+from ...operators.errors import ConflictError, SourceError, bad_source
 from ...operators.model.columns import as_column
 from ...operators.model.json_values import to_plain
 from ...operators.model.roles import Roles, names_colour_of_depth_camera
@@ -40,7 +40,7 @@ class Survey:
     """The plan for one dataset: which entries to read, and what becomes of the stored rows."""
 
     recipe: ConvertRecipe
-    failure: str | None = None  # Why the source cannot be read at all.
+    failure: SourceError | None = None  # Why the source cannot be read at all.
     is_blank: bool = False  # The failure is only that nothing has been recorded in it yet.
     snapshot: Snapshot = field(default_factory=Snapshot)  # That the source was held against.
     dataset: DatasetEntry | None = None  # As the corpus has it, if it holds any work.
@@ -99,7 +99,7 @@ def survey(index: Index | None, overwrite: bool, prune: bool, recipe: ConvertRec
             _follow_transforms(result)
             _record_roles(result, stored_shapes)
     except NoSteps as reason:
-        failure = f"{recipe.found.location} holds no episodes: {reason}. Check the path."
+        failure = bad_source(recipe.found.location, f"holds no episodes: {reason}", "Check the path.")
         return Survey(recipe, failure, is_blank=not result.dataset)
     except Exception as error:
         if isinstance(error, ConflictError) or not is_source_fault(error):

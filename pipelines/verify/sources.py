@@ -81,7 +81,7 @@ class SourceCheck:
             except Exception as error:
                 if not is_source_fault(error):
                     raise
-                tallies[dataset.id].messages.append(why_unreadable(Location.parse(dataset.source or ""), error))
+                tallies[dataset.id].messages.append(str(why_unreadable(Location.parse(dataset.source or ""), error)))
         runtime.require(reads=[piece.recipe.found.location for piece in todo])
         total_cost = sum(cost(entry) for piece in todo for entry in piece.entries)
         seconds = total_cost / BYTES_PER_SECOND
