@@ -295,6 +295,25 @@ def test_an_episode_deleted_by_a_tool_that_renumbers_only_the_list_shifts_no_fra
     assert_same_episodes(convert(root, url)[0], sample.episodes[:1] + sample.episodes[2:])
 
 
+@pytest.mark.parametrize("is_renumbered", [False, True])
+def test_an_episode_deleted_from_rows_and_video_but_still_listed_shifts_no_frames(sample, root, url, is_renumbered):
+    change_rows(root / "data/chunk-000/file-000.parquet", lambda rows: rows.filter(pc.field("episode_index") != 0))
+    change_numbers(root, lambda episodes, _: episodes - is_renumbered)
+    frames = read_video(write_video(root / FIRST_VIDEO, small_frames(11, 4), fps=FPS))
+    corpus, receipt = convert(root, url, on_error="skip")
+    expected = [sample.episodes[1] | {TOP: frames[:6]}, sample.episodes[2] | {TOP: frames[6:]}, *sample.episodes[3:]]
+    assert_same_episodes(corpus, expected)
+    assert ["No data file has rows" in failure["reason"] for failure in receipt["failures"]] == [True]
+
+
+def test_rows_renumbered_under_an_old_list_and_old_videos_take_no_other_episodes_frames(sample, root, url):
+    change_rows(root / "data/chunk-000/file-000.parquet", lambda rows: rows.filter(pc.field("episode_index") != 1))
+    change_numbers(root, lambda episodes, _: episodes - (episodes > 1))
+    corpus, receipt = convert(root, url, on_error="skip")
+    assert_same_episodes(corpus, sample.episodes[:1])
+    assert sum("rows were renumbered" in failure["reason"] for failure in receipt["failures"]) == 3
+
+
 def test_an_episode_with_a_row_of_no_number_fails_alone(sample, root, url):
     change_numbers(root, lambda episodes, frames: np.ma.array(episodes, mask=(episodes == 1) & (frames == 2)))
     corpus, receipt = convert(root, url, on_error="skip")

@@ -48,6 +48,7 @@ class EpisodeFinder:
         self._root, self._info, self._data, self._account = root, info, data, account
         self._add_unlisted = add_unlisted
         self.is_partial = False  # A data file that cannot be read may hold further episodes.
+        self._moved_up: set[int] = set()  # Episodes whose rows may be those of a later entry.
 
     def find(self, records: list[MetaRow]) -> list[PlannedEpisode]:
         episodes = [PlannedEpisode(record, as_whole_number(record.get("length"))) for record in records]
@@ -90,6 +91,9 @@ class EpisodeFinder:
             self._account.warn(f"No listed episode is in {file.name}, and any other is left out: {faults[file]}")
             self.is_partial = True
         self._renumber(episodes, found)
+        if sorted(found) == list(range(len(found))):
+            counted = [sum(found[index].values()) for index in range(len(found))]
+            self._moved_up = _moved_up([episode.length for episode in episodes], counted)
         if self._add_unlisted:
             episodes += _unlisted(set(found), episodes)
         for episode in episodes:
@@ -152,12 +156,15 @@ class EpisodeFinder:
                 spans.setdefault(file, []).append(self._span(episode, camera))
         if self._info.is_v3:
             lacks_files = any(e.data and isinstance(file, str) for e, file in zip(episodes, listed, strict=True))
-            if lacks_files or not all(self._are_in_order(each) for each in spans.values()):
+            lacks_rows = any(episode.length and not episode.data for episode in episodes)
+            if lacks_files or lacks_rows or not all(self._are_in_order(each) for each in spans.values()):
                 dealt = self._fill_files(episodes, camera, videos.present(camera), spans)
                 named = [file for episode, file in zip(episodes, listed, strict=True) if episode.is_listed]
                 if not dealt and _are_one_file_off(named, videos.present(camera)):
                     fault = f"Every videos/{camera}/file_index in the episode list seems one off. Correct them."
                     listed, spans = [fault] * len(episodes), {}
+                if not dealt and spans:
+                    self._refuse_moved_up(episodes, camera)
                 spans = dealt or spans
         if not spans and not videos.present(camera):
             return
@@ -168,6 +175,14 @@ class EpisodeFinder:
                 episode.footage[camera] = by_episode[episode.index]
             elif episode.data and isinstance(file, str):
                 episode.fault = episode.fault or file
+
+    def _refuse_moved_up(self, episodes: list[PlannedEpisode], camera: str) -> None:
+        for episode in episodes:
+            if episode.index in self._moved_up:
+                episode.fault = (
+                    "By their lengths, the rows were renumbered after an episode was deleted, and the episode list was "
+                    f"not. So its times for {camera!r} may be another episode's. Correct meta/episodes."
+                )
 
     def _are_in_order(self, spans: list[VideoSpan]) -> bool:
         falls = any(first.start > second.start for first, second in pairwise(spans))
@@ -246,6 +261,23 @@ class EpisodeFinder:
 def _unlisted(found: set[int], listed: list[PlannedEpisode]) -> list[PlannedEpisode]:
     indices = sorted(found - {episode.index for episode in listed})
     return [PlannedEpisode({"episode_index": index}, None, is_listed=False) for index in indices]
+
+
+def _moved_up(listed: list[int | None], counted: list[int]) -> set[int]:
+    """The episodes that may have moved up, if the counted lengths are the listed ones without some before the end."""
+    if counted == listed[: len(counted)]:
+        return set()
+    moved = set()
+    place = len(listed) - 1
+    for episode in reversed(range(len(counted))):
+        while place >= episode and listed[place] != counted[episode]:
+            place -= 1
+        if place < episode:
+            return set()
+        if place > episode:
+            moved.add(episode)
+        place -= 1
+    return moved
 
 
 def _are_one_file_off(listed: list[FileInfo | str], present: list[FileInfo]) -> bool:
