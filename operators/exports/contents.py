@@ -19,6 +19,7 @@ from ..errors import UsageError
 from ..model.columns import Array, Column, LazyColumn, as_column
 from ..model.episode import EpisodeData
 from ..model.patterns import matches
+from ..model.roles import DEPTH
 from ..model.schema import BYTES, TEXT, ColumnType, common_type, is_under
 from ..pieces import cut
 from .instructions import follow_in_dataset, follow_relabel
@@ -79,6 +80,7 @@ class Contents:
             notes.changed["settings"] = unfinished
         self.records = {id: index.datasets[id].record(index.store) for id in np.unique(placements.dataset_of).tolist()}
         records = list(self.records.values())
+        self._roles = list(placements.roles.values())
         self.formats = {record.settings.get("format") for record in records}  # That the datasets were converted from.
         # What all the datasets agree on.
         self.metadata: dict[str, Any] = {
@@ -100,6 +102,14 @@ class Contents:
 
     def __len__(self) -> int:
         return len(self.num_steps)
+
+    def is_depth(self, name: str, type: ColumnType) -> bool:
+        """Whether any of the datasets has a column as depth."""
+        return any(roles.of(name, type) == DEPTH for roles in self._roles)
+
+    def must_stay_exact(self, name: str, type: ColumnType) -> bool:
+        """Whether any of the datasets has a column as depth or a mask."""
+        return any(roles.must_stay_exact(name, type) for roles in self._roles)
 
     def under(self, prefix: str) -> list[str]:
         return [name for name in self.columns if is_under(name, prefix)]

@@ -20,7 +20,7 @@ from ..corpus.shards.layout import DEFAULT_CHUNK_BYTES, LOSSLESS, check_axes, ch
 from ..errors import UsageError
 from ..model.columns import Array, Column, as_column, concatenate
 from ..model.patterns import rule_for
-from ..model.schema import ColumnType, must_stay_exact
+from ..model.schema import ColumnType
 from ..storage import Location
 from ..storage.location import in_parallel
 from ..storage.zips import pack_zip
@@ -108,7 +108,7 @@ class ZarrTarget(Target):
             asked
             and asked.name != LOSSLESS
             and can_be_lossy(type)
-            and (column in layout.images or not must_stay_exact(column))
+            and (column in layout.images or not self.contents.must_stay_exact(column, type))
         ):
             return PlannedArray(type, rows, (1, *shape), asked.with_defaults())
         check_axes(column, (rows, *shape), layout.chunks)

@@ -18,9 +18,9 @@ from ...corpus.shards.layout import LOSSLESS
 from ...errors import UsageError
 from ...model.columns import Array, Column
 from ...model.patterns import rule_for
-from ...model.schema import TEXT, ColumnType, must_stay_exact
+from ...model.schema import TEXT, ColumnType
 from ...sources.lerobot.texts import TASK_COLUMN
-from ..contents import ColumnFacts, Contents, Notes, cast_hint, unique_names
+from ..contents import Contents, Notes, cast_hint, unique_names
 from .language import LANGUAGE, messages
 
 # What LeRobot adds to every row.
@@ -154,7 +154,7 @@ def choose_features(
             notes.left_out[name] = f"the format has no place for {type}"
             continue
         keys[name], names = _key_and_names(name, type, [dataset.get(name) for dataset in datasets])
-        features[name] = _feature(name, type, contents.columns[name], rule_for(name, images), has_depth, names)
+        features[name] = _feature(contents, name, type, rule_for(name, images), has_depth, names)
         if type.shape == (1,):
             notes.changed[name] = "a vector of one is stored as a scalar"
         elif type.is_picture and features[name].kind not in (IMAGE, VIDEO):
@@ -198,16 +198,20 @@ def _key(name: str, type: ColumnType) -> str:
 
 
 def _feature(
-    name: str, type: ColumnType, facts: ColumnFacts, asked: Codec | None, has_depth: bool, names: object
+    contents: Contents, name: str, type: ColumnType, asked: Codec | None, has_depth: bool, names: object
 ) -> ExportedFeature:
     if asked and asked.name not in (LOSSLESS, VIDEO):
         raise UsageError(f"LeRobot takes --images lossless or video[:CODEC[:CRF]]; found {asked}.")
-    shape = type.shape or ()
+    shape, facts = type.shape or (), contents.columns[name]
     is_colour = (
         type.dtype == "uint8" and len(shape) == 3 and shape[2] == 3 and (type.is_picture or facts.is_encoded_as(VIDEO))
     )
     is_depth = (
-        has_depth and type.dtype in _DEPTH_UNITS and type.is_picture and shape[2:] == (1,) and must_stay_exact(name)
+        has_depth
+        and type.dtype in _DEPTH_UNITS
+        and type.is_picture
+        and shape[2:] == (1,)
+        and contents.is_depth(name, type)
     )
     if type.dtype == TEXT:
         return ExportedFeature(name, type, "string", names=names)
@@ -220,7 +224,7 @@ def _feature(
         is_wanted = asked is None or (asked.name == VIDEO and (is_depth or codec.satisfies(asked)))
         if is_wanted and variant != "ffv1" and is_depth == bool(depth):
             return ExportedFeature(name, type, VIDEO, codec, depth)
-    if asked and asked.name == VIDEO and can_be_lossy(type) and not must_stay_exact(name):
+    if asked and asked.name == VIDEO and can_be_lossy(type) and not contents.must_stay_exact(name, type):
         if asked.variant == "ffv1" or shape[0] % 2 or shape[1] % 2:
             raise UsageError(f"LeRobot's video is yuv420p of an even size; {name!r} is {type}, asked as {asked}.")
         return ExportedFeature(name, type, VIDEO, asked.with_defaults())
