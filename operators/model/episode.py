@@ -150,7 +150,10 @@ def to_rows(name: str, values: Any) -> ColumnLike:
     if isinstance(values, Column):
         return values
     if not isinstance(values, list):
-        array: Array = values.copy() if np.ma.isMaskedArray(values) else np.array(np.asarray(values))
+        if np.ma.isMaskedArray(values):
+            array: Array = values.copy()
+        else:
+            array = np.array(np.asarray(values))
         if array.ndim == 0:
             raise EpisodeError(
                 f"{name!r} is one {type(values).__name__}; expected a list or array with a row per step. "
@@ -162,8 +165,8 @@ def to_rows(name: str, values: Any) -> ColumnLike:
             return array
         values = array.tolist()
     rows = [None if row is None else _to_row(name, row) for row in values]
-    present = [row for row in rows if row is not None]
-    if len({"number" if row.dtype.kind in "biufc" else row.dtype.kind for row in present}) > 1:
+    kinds = {row.dtype.kind for row in rows if row is not None}
+    if len(kinds) > 1 and not kinds <= set("biufc"):
         raise EpisodeError(f"{name!r} mixes numbers, text or bytes. Give every row the same kind.")
     stacked = stack_rows(rows)
     if isinstance(stacked, list):

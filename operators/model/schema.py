@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +20,6 @@ RESERVED_NAMES = ("_episode", "_step")
 
 _SMALLEST_PICTURE = 16  # Below this, arrays such as MiniGrid's 7×7×3 are codes rather than pixels.
 _TYPICAL_VARIABLE_ROW = 64
-_EXACT_NAMES = re.compile(r"depth|mask|segment|label|(?<![a-z])seg(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -103,15 +101,6 @@ def common_type(types: Collection[ColumnType]) -> ColumnType | None:
 def is_under(name: str, prefix: str) -> bool:
     """Whether a column is `prefix` itself or nested in it."""
     return name == prefix or name.startswith(prefix + "/")
-
-
-def must_stay_exact(name: str) -> bool:
-    """Whether the name suggests depth or a mask, which no blanket option may make lossy."""
-    return bool(_EXACT_NAMES.search(name))
-
-
-def is_depth(name: str) -> bool:
-    return "depth" in name.lower()
 
 
 def check_names(names: Iterable[str]) -> None:

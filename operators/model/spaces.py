@@ -41,9 +41,10 @@ def space_to_plain(space: AnySpace, *, compact: bool = True) -> dict[str, Any]:
             return {"type": "Text", **lengths, "charset": space.characters}
         case spaces.Dict():
             return {"type": "Dict", "subspaces": {str(key): plain(member) for key, member in space.spaces.items()}}
-        case spaces.Tuple() | spaces.OneOf():
-            kind = "Tuple" if isinstance(space, spaces.Tuple) else "OneOf"
-            return {"type": kind, "subspaces": [plain(member) for member in space.spaces]}
+        case spaces.Tuple():
+            return {"type": "Tuple", "subspaces": [plain(member) for member in space.spaces]}
+        case spaces.OneOf():
+            return {"type": "OneOf", "subspaces": [plain(member) for member in space.spaces]}
         case spaces.Sequence():
             return {"type": "Sequence", "feature_space": plain(space.feature_space), "stack": space.stack}
         case spaces.Graph():

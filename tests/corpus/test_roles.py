@@ -172,3 +172,14 @@ def test_lint_and_display_heed_a_role(tmp_path):
 
     assert pages[0] != pages[1] == pages[2]
     assert ["non-finite" in found for found in rules] == [True, False, False]
+
+
+def test_an_export_heeds_roles(tmp_path):
+    columns = {RANGE: GREY.astype(np.uint16)[..., None], "observation/ids": RGB, "observation/front": RGB}
+    write(tmp_path / "c", columns, roles={RANGE: "depth", "observation/ids": "mask"})
+
+    rollmill.export(tmp_path / "c", tmp_path / "out", format="lerobot", fps=10, images="video", workers=0)
+
+    features = json.loads((tmp_path / "out/meta/info.json").read_text())["features"]
+    assert features["observation.range"]["info"]["is_depth_map"]
+    assert (features["observation.ids"]["dtype"], features["observation.front"]["dtype"]) == ("image", "video")
