@@ -33,7 +33,9 @@ def map_episodes(selection: Selection, function: Callable[[Episode], T], options
         seconds = total * _SECONDS_PER_EPISODE
         runtime.require(reads=[selection.index.store.root], user_code=True)
         size = min(max(1, total // (_PIECES_PER_WORKER * runtime.expected_workers(seconds))), _LARGEST_PIECE)
-        work = partial(_apply, selection.unloaded() if runtime.uses_ray(seconds) else selection, function)
+        if runtime.uses_ray(seconds):
+            selection = selection.unloaded()
+        work = partial(_apply, selection, function)
         pieces = (slice(start, start + size) for start in range(0, total, size))
         runtime.run(work, pieces, receive, total=total, seconds=seconds)
         runtime.finish({})

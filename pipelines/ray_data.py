@@ -56,6 +56,7 @@ def _read(
     placements = Placements(selection.take(slice(places[0], places[-1] + 1)))
     batch = Samples(placements, types, FlatIndex(placements.num_steps)).read(numbers - index.starts[places[0]])
     ids = np.asarray(placements.selection.table()["id"])
-    # A tensor has no gaps, so a column that has some becomes lists with None in them.
-    values = {name: each.tolist() if np.ma.isMaskedArray(each) else each for name, each in batch.items()}
-    return {"_episode": ids[places - places[0]], "_step": rows, **values}
+    for name, values in batch.items():
+        if np.ma.isMaskedArray(values):  # A tensor has no gaps, so this becomes lists with None in them.
+            batch[name] = values.tolist()
+    return {"_episode": ids[places - places[0]], "_step": rows, **batch}

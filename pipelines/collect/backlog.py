@@ -30,12 +30,14 @@ def numbered(rows: pa.Table, episodes: int) -> pa.Table:
 
 
 def unsettled_ranges(ledger: Iterable[pa.Table], episodes: int) -> Iterator[range]:
+    """The episode numbers that are still to play: those that the ledger lacks, or has as failed or lost."""
     start = 0
     for rows in ledger:
         rows = numbered(rows, episodes)
         settled = rows["position"].filter(pc.invert(is_unsettled(rows))).to_numpy()
         yield from gaps(settled, start)
-        start = int(settled[-1]) + 1 if len(settled) else start
+        if len(settled):
+            start = int(settled[-1]) + 1
     if start < episodes:
         yield range(start, episodes)
 
@@ -65,15 +67,18 @@ class Backlog:
         if not self._ranges:
             raise StopIteration
         start, stop, is_suspect = heapq.heappop(self._ranges)
-        end = stop if is_suspect else min(stop, start + self._piece_size())
+        end = stop
+        if not is_suspect:
+            end = min(stop, start + self._piece_size())
         if end < stop:
             heapq.heappush(self._ranges, (end, stop, False))
         self.size -= end - start
         return CollectPiece(range(start, end), 2 * self._seconds, self.failures_allowed, is_suspect)
 
     def _piece_size(self) -> int:
-        """Smaller towards the end, so that the workers finish together."""
-        if (workers := self.workers()) == 1:
+        """The episodes of the next piece: fewer towards the end, so that the workers finish together."""
+        workers = self.workers()
+        if workers == 1:
             return self.size  # Its time limit ends the piece, and nobody waits for the rest.
         share = math.ceil(self.size / (2 * workers))
         if self.seconds_each is None:

@@ -36,6 +36,8 @@ _KEPT_OF_FILTERED = ("num_steps", "seed", "total_reward", "success", "complete")
 
 @dataclass(frozen=True)
 class CollectPiece:
+    """Some episode numbers for one worker to play."""
+
     numbers: range
     seconds: float  # No episode begins after this long. The rest of the numbers go back to the job.
     failures_allowed: int
@@ -47,6 +49,8 @@ class CollectPiece:
 
 @dataclass
 class CollectOutcome:
+    """What came of a piece."""
+
     batch: Batch
     description: dict[str, Any]  # The dataset's metadata.
     seconds: float
@@ -62,7 +66,7 @@ class _Aborted(BaseException):
 
 @dataclass
 class Collector:
-    """Lives as long as its actor, and so do the environments and the policy."""
+    """Plays pieces into shards. It lives as long as its actor, and so do the environments and the policy."""
 
     recipe: CollectRecipe
     store: CorpusFiles | None  # None for a trial, whose shards are only measured.
@@ -78,25 +82,18 @@ class Collector:
             raise WornOut
         if self._player is None:
             self._watchdog = Watchdog(self.step_timeout, may_exit=self.is_on_actor)
-        scratch = None if self.store else ScratchFolder()
-        store = CorpusFiles(Location.parse(scratch.path)) if scratch else self.store
-        assert store is not None
+        store = self.store
+        if store is None:
+            scratch = ScratchFolder()
+            store = CorpusFiles(Location.parse(scratch.path))
         with BatchWriter(store, self.recipe.layout) as writer:
             try:
                 with self._watchdog.watching():
-                    player = self._player = self._player or self._set_up()
+                    if self._player is None:
+                        self._player = self._set_up()
                     started = time.monotonic()
-                    assembler = Assembler(
-                        player.spaces,
-                        self.recipe.layout,
-                        self._description.get("fps"),
-                        self._warnings.setdefault,
-                        block_bytes=player.block_bytes,
-                    )
-                    receiver = _PieceReceiver(
-                        piece, player.slots, self.recipe, assembler, writer, self._where, self._watchdog
-                    )
-                    player.play(receiver)
+                    receiver = self._receiver(piece, self._player, writer)
+                    self._player.play(receiver)
             except _Aborted as aborted:
                 raise aborted.args[0] from aborted.args[0].__cause__
             except Hung:
@@ -114,10 +111,17 @@ class Collector:
             batch, self._description, seconds, self._memory, self._warnings, receiver.failures, receiver.trace
         )
 
+    def _receiver(self, piece: CollectPiece, player: Player, writer: BatchWriter) -> _PieceReceiver:
+        fps, warn = self._description.get("fps"), self._warnings.setdefault
+        assembler = Assembler(player.spaces, self.recipe.layout, fps, warn, block_bytes=player.block_bytes)
+        return _PieceReceiver(piece, player.slots, self.recipe, assembler, writer, self._where, self._watchdog)
+
     def _set_up(self) -> Player:
         self._warnings: dict[str, str] = {}
         player = Player(self.recipe, self.slots, self._watchdog, self._warnings.setdefault)
-        self._where = None if self.recipe.where is None else Where(self.recipe.where)
+        self._where: Where | None = None
+        if self.recipe.where is not None:
+            self._where = Where(self.recipe.where)
         self._description = describe_environment(player.spaces, describe_spec(player.env.spec), player.env.metadata)
         self._description["versions"] = self.recipe.versions(player.env)
         return player
@@ -131,8 +135,9 @@ class Collector:
 
 
 def _memory_in_use() -> int:
-    """With that of child processes, in which some simulators run."""
-    me, total = psutil.Process(), 0
+    """The bytes that this process takes, with its children, in which some simulators run."""
+    me = psutil.Process()
+    total = 0
     for process in (me, *me.children(recursive=True)):
         with contextlib.suppress(psutil.Error):
             total += process.memory_info().rss
@@ -157,7 +162,8 @@ class _PieceReceiver:
         self._piece, self._recipe, self._assembler = piece, recipe, assembler
         self._writer, self._where, self._watchdog = writer, where, watchdog
         self._numbers = iter(piece.numbers)
-        self._empty_slots, self._deadline = slots, 0.0
+        self._empty_slots = slots
+        self._deadline = 0.0
         self._held: deque[EpisodeData] = deque()
         self._held_bytes = 0
 
@@ -167,16 +173,19 @@ class _PieceReceiver:
             self._deadline = time.monotonic() + self._piece.seconds
         elif time.monotonic() > self._deadline:
             return None
-        return None if self.should_abandon() else next(self._numbers, None)
+        if self.should_abandon():
+            return None
+        return next(self._numbers, None)
 
     def should_abandon(self) -> bool:
-        """An episode that is given up here is played from its start by the next run, so none is favoured."""
+        """Whether to give up the episodes in play. The next run plays them from their start, so none is favoured."""
         return should_stop() or len(self.failures) > self._piece.failures_allowed
 
     def add(self, block: Block) -> None:
         self._watchdog.is_paused = True
         try:
-            if episode := self._assembler.add(block):
+            episode = self._assembler.add(block)
+            if episode:
                 self._keep(episode, block.bytes)
         except EpisodeError as error:
             raise _Aborted(EpisodeError(f"Episode {block.take.key} of {self._recipe.name!r}: {error}")) from error
@@ -196,12 +205,12 @@ class _PieceReceiver:
             self.store_held()
 
     def store_held(self) -> None:
+        """Test the episodes that wait for the condition, and write those that meet it."""
         if not self._where or not self._held:
             return
         rows = [describe_episode(episode)[0] for episode in self._held]
-        for row, meets in zip(
-            rows, self._where.test(index_columns(EPISODES.rows(rows), self._recipe.name)), strict=True
-        ):
+        verdicts = self._where.test(index_columns(EPISODES.rows(rows), self._recipe.name))
+        for row, meets in zip(rows, verdicts, strict=True):
             episode = self._held.popleft()
             if meets:
                 self._writer.add(episode, int(episode.key))
@@ -210,9 +219,9 @@ class _PieceReceiver:
                 self._writer.set_aside(episode.key, int(episode.key), FILTERED, "--where", **known)
         self._held_bytes = 0
 
-    def fail(self, number: int, take: EpisodeBuffer | None, reason: str, cause: BaseException) -> None:
-        if take:
-            self._assembler.drop(take)
+    def fail(self, number: int, buffer: EpisodeBuffer | None, reason: str, cause: BaseException) -> None:
+        if buffer:
+            self._assembler.drop(buffer)
         self.failures[number] = reason
         self.trace = self.trace or "".join(traceback.format_exception(cause))
         seed = Seeds(self._recipe.seed, "environment")[number]

@@ -24,7 +24,7 @@ from ...operators.user_code import loading
 from .recipe import CollectRecipe
 
 _ENVIRONMENT, _POLICY = "The environment", "The policy"
-_MISHAPS = (Exception, SystemExit, Hung)  # Some simulators call `sys.exit` on an error.
+_USER_ERRORS = (Exception, SystemExit, Hung)  # Some simulators call `sys.exit` on an error.
 
 
 class Receiver(Protocol):
@@ -34,19 +34,23 @@ class Receiver(Protocol):
 
     def add(self, block: Block) -> None: ...
 
-    def fail(self, number: int, take: EpisodeBuffer | None, reason: str, cause: BaseException) -> None: ...
+    def fail(self, number: int, buffer: EpisodeBuffer | None, reason: str, cause: BaseException) -> None: ...
 
     def should_abandon(self) -> bool: ...
 
 
 @dataclass(slots=True)
-class _Game:
+class _Playing:
+    """An episode that is being played."""
+
     number: int
-    take: EpisodeBuffer | None = None
+    buffer: EpisodeBuffer | None = None
     observation: Any = None
 
 
 class Player:
+    """Holds the environments and the policy, and plays the episodes that a receiver asks for."""
+
     def __init__(self, recipe: CollectRecipe, slots: int, watchdog: Watchdog, warn: Warn) -> None:
         self._recipe, self._watchdog, self.warn = recipe, watchdog, warn
         self._env_seeds, self._space_seeds, self._policy_seeds = (
@@ -67,7 +71,9 @@ class Player:
                 "The policy has `reset` but no `act`, so it is called as a function and never reset: its state carries "
                 "over between episodes. Give it reset(slots, seeds) and act(observations, slots).",
             )
-        self.slots = slots if self._is_batched else 1
+        self.slots = 1
+        if self._is_batched:
+            self.slots = slots
         self.block_bytes = max(2**16, min(BLOCK_BYTES, 16 * BLOCK_BYTES // self.slots))
 
     def _env(self, slot: int) -> AnyEnv:
@@ -108,42 +114,43 @@ class Player:
         if self._is_batched:
             _Batches(self, receiver).run()
             return
-        while (number := receiver.next_number()) is not None:
+        for number in iter(receiver.next_number, None):
             self.play_alone(number, receiver)
 
     def play_alone(self, number: int, receiver: Receiver, *, may_retry: bool = True) -> bool:
-        """Returns whether it went well at the first attempt."""
-        game = _Game(number)
+        """Play one episode by itself, and return whether it went well at the first attempt."""
+        episode = _Playing(number)
         try:
             if self._is_batched:
-                self.begin(0, game, receiver)
-                while not self.step_together({0: game}) and not receiver.should_abandon():
+                self.begin(0, episode, receiver)
+                while not self.step_together({0: episode}) and not receiver.should_abandon():
                     pass
             else:
-                self._play(game, receiver)
-        except _MISHAPS as error:
-            self._lose(game, error, receiver, may_retry=may_retry)
+                self._play(episode, receiver)
+        except _USER_ERRORS as error:
+            self._fail(episode, error, receiver, may_retry=may_retry)
             return False
         return True
 
-    def _play(self, game: _Game, receiver: Receiver) -> None:
-        take = self.begin(0, game, receiver)
-        step, policy, watchdog, observation = self._stepper(0), self._policy, self._watchdog, game.observation
+    def _play(self, episode: _Playing, receiver: Receiver) -> None:
+        buffer = self.begin(0, episode, receiver)
+        step, policy, watchdog, observation = self._stepper(0), self._policy, self._watchdog, episode.observation
         while True:
             self._culprit = _POLICY
-            action, extras = policy(observation), None
-            kept = action
+            kept = action = policy(observation)
+            extras = None
             if type(action) not in IMMUTABLE:
                 if type(action) is PolicyOutput:
-                    action, extras = action.action, take.copy(action.extras)
-                action = action if type(action) is np.ndarray else on_host(action)
-                kept = take.copy(action)
+                    action, extras = action.action, buffer.copy(action.extras)
+                if type(action) is not np.ndarray:
+                    action = on_host(action)
+                kept = buffer.copy(action)
             self._culprit = _ENVIRONMENT
             outcome = step(action)
-            take.add(kept, outcome, extras)
+            buffer.add(kept, outcome, extras)
             watchdog.beats += 1
             if outcome[2] or outcome[3]:
-                take.end(complete=True)
+                buffer.end(complete=True)
                 return
             if not watchdog.beats % 16 and receiver.should_abandon():
                 return
@@ -160,114 +167,132 @@ class Player:
 
         return step
 
-    def begin(self, slot: int, game: _Game, receiver: Receiver) -> EpisodeBuffer:
+    def begin(self, slot: int, episode: _Playing, receiver: Receiver) -> EpisodeBuffer:
         self._culprit = _ENVIRONMENT
-        env, number, recipe = self._env(slot), game.number, self._recipe
-        seed_global_generators(self._env_seeds[number])
+        env, number, recipe = self._env(slot), episode.number, self._recipe
+        seed = self._env_seeds[number]
+        seed_global_generators(seed)
         self.spaces[1].seed(self._space_seeds[number])
-        game.observation, info = env.reset(seed=(seed := self._env_seeds[number]))
-        info = with_extras(info, env.render(), False) if recipe.render else info
-        take = EpisodeBuffer(
-            receiver.add, str(number), game.observation, info, seed, recipe.instruction, self.block_bytes
+        episode.observation, info = env.reset(seed=seed)
+        if recipe.render:
+            info = with_extras(info, env.render(), False)
+        buffer = EpisodeBuffer(
+            receiver.add, str(number), episode.observation, info, seed, recipe.instruction, self.block_bytes
         )
-        game.take = take
+        episode.buffer = buffer
         if self._is_batched and hasattr(self._policy, "reset"):
             self._culprit = _POLICY
             self._policy.reset([slot], [self._policy_seeds[number]])
         self._watchdog.beats += 1
-        return take
+        return buffer
 
-    def step_together(self, games: dict[int, _Game]) -> list[int]:
-        """One step of every game. Returns the slots of those that ended."""
+    def step_together(self, episodes: dict[int, _Playing]) -> list[int]:
+        """One step of every episode. Returns the slots of those that ended."""
         self._culprit = _POLICY
-        slots = list(games)
-        actions, extras = self._policy.act(_batched([game.observation for game in games.values()]), slots), None
+        slots = list(episodes)
+        actions = self._policy.act(_batched([episode.observation for episode in episodes.values()]), slots)
+        extras = None
         if type(actions) is PolicyOutput:
             actions, extras = actions.action, on_host(actions.extras)
-        actions, ended = on_host(actions), []
+        actions = on_host(actions)
         if type(actions) not in (dict, tuple) and len(actions) != len(slots):
             raise ValueError(f"act gave {len(actions)} actions for {len(slots)} observations")
         chosen = [
             (row_of(actions, row, self.spaces[1]), extras and row_of(extras, row, None)) for row in range(len(slots))
         ]
         self._culprit = _ENVIRONMENT
+        ended = []
         for slot, (action, extra) in zip(slots, chosen, strict=True):
-            game, action = games[slot], on_host(action)
-            assert game.take is not None
-            kept, extra = game.take.copy(action), game.take.copy(extra)
+            episode, action = episodes[slot], on_host(action)
+            assert episode.buffer is not None
+            kept, extra = episode.buffer.copy(action), episode.buffer.copy(extra)
             outcome = self._stepper(slot)(action)
-            game.take.add(kept, outcome, extra)
-            game.observation = outcome[0]
+            episode.buffer.add(kept, outcome, extra)
+            episode.observation = outcome[0]
             self._watchdog.beats += 1
             if outcome[2] or outcome[3]:
-                game.take.end(complete=True)
+                episode.buffer.end(complete=True)
                 ended.append(slot)
         return ended
 
-    def _lose(self, game: _Game, error: BaseException, receiver: Receiver, *, may_retry: bool) -> None:
-        """An environment that raised or hung may be broken, so it is made anew. A hang gets a second chance."""
+    def _fail(self, episode: _Playing, error: BaseException, receiver: Receiver, *, may_retry: bool) -> None:
+        """Fail an episode, though a hang gets a second chance. An environment to blame is made anew."""
         self._watchdog.beats += 1
-        culprit, step = self._culprit, f"at step {game.take.num_steps}" if game.take else "at the reset"
+        culprit = self._culprit
+        step = "at the reset"
+        if episode.buffer:
+            step = f"at step {episode.buffer.num_steps}"
         if culprit == _ENVIRONMENT:
             self.close()
         if not isinstance(error, Hung):
-            receiver.fail(game.number, game.take, f"{culprit} raised {describe(error)} {step}", error)
+            receiver.fail(episode.number, episode.buffer, f"{culprit} raised {describe(error)} {step}", error)
         elif may_retry:
-            self.play_alone(game.number, receiver, may_retry=False)
+            self.play_alone(episode.number, receiver, may_retry=False)
         else:
             reason = f"{culprit} hung for {format_duration(self._watchdog.seconds)} {step}, twice"
-            receiver.fail(game.number, game.take, reason, error)
+            receiver.fail(episode.number, episode.buffer, reason, error)
 
     def close(self) -> None:
         while self._envs:
             self._watchdog.beats += 1
-            with contextlib.suppress(*_MISHAPS):
+            with contextlib.suppress(*_USER_ERRORS):
                 self._envs.popitem()[1].close()
         self._watchdog.beats += 1
 
 
 class _Batches:
-    """Keeps every slot playing. After an error, the games in play are repeated one by one, which finds the culprit."""
+    """Keeps every slot playing. After an error, their episodes are repeated one by one, to find the culprit."""
 
     def __init__(self, player: Player, receiver: Receiver) -> None:
         self._player, self._receiver = player, receiver
-        self._games: dict[int, _Game] = {}
+        self._episodes: dict[int, _Playing] = {}
 
     def run(self) -> None:
-        player, games = self._player, self._games
+        player, episodes = self._player, self._episodes
         while not self._receiver.should_abandon():
             try:
                 self._fill()
-                if not games:
+                if not episodes:
                     return
-                for slot in player.step_together(games):
-                    del games[slot]
-            except _MISHAPS as error:
+                for slot in player.step_together(episodes):
+                    del episodes[slot]
+            except _USER_ERRORS as error:
                 self._repeat_alone(error)
 
     def _repeat_alone(self, error: BaseException) -> None:
-        player, receiver, hung = self._player, self._receiver, isinstance(error, Hung)
+        player, receiver = self._player, self._receiver
+        hung = isinstance(error, Hung)
         player.close()
-        numbers = sorted(game.number for game in self._games.values() if not game.take or game.take.complete is None)
-        self._games.clear()
+        numbers = sorted(
+            episode.number
+            for episode in self._episodes.values()
+            if not episode.buffer or episode.buffer.complete is None
+        )
+        self._episodes.clear()
         went_well = [
             not receiver.should_abandon() and player.play_alone(number, receiver, may_retry=not hung)
             for number in numbers
         ]
         if all(went_well):
+            what = "hung"
+            if not hung:
+                what = f"raised {describe(error)}"
             player.warn(
                 "batch",
-                f"A batch of {len(numbers)} {'hung' if hung else f'raised {describe(error)}'}, and its episodes went "
+                f"A batch of {len(numbers)} {what}, and its episodes went "
                 "well one by one. If that keeps happening the run is slow: mend it, or lower --envs-per-worker.",
             )
 
     def _fill(self) -> None:
-        for slot in range(self._player.slots) if len(self._games) < self._player.slots else ():
-            if slot not in self._games:
-                if (number := self._receiver.next_number()) is None:
+        if len(self._episodes) == self._player.slots:
+            return
+        for slot in range(self._player.slots):
+            if slot not in self._episodes:
+                number = self._receiver.next_number()
+                if number is None:
                     return
-                self._games[slot] = _Game(number)
-                self._player.begin(slot, self._games[slot], self._receiver)
+                self._episodes[slot] = _Playing(number)
+                self._player.begin(slot, self._episodes[slot], self._receiver)
 
 
 def _batched(observations: Sequence[Any]) -> Any:

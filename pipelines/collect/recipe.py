@@ -24,6 +24,8 @@ _PACKAGES = ("gymnasium", "numpy", "mujoco", "ale_py", "pymunk", "Box2D", "pybul
 
 @dataclass(frozen=True)
 class CollectRecipe:
+    """All that a worker needs to play and store any episode of a run."""
+
     name: str
     env: EnvRecipe
     seed: int
@@ -60,7 +62,7 @@ class CollectRecipe:
         return {"seed": self.seed} | {name: value for name, value in settings.items() if value} | self.fingerprints
 
     def _code_settings(self) -> dict[str, None]:
-        """A name does not say what a callable does, nor does JSON hold every argument."""
+        """Fingerprints of the user's code, since a name does not say what it does, nor JSON hold every argument."""
         env = self.env
         settings: dict[str, None] = {}
         named: dict[str, Any] = {f"wrapper #{number}": wrapper for number, wrapper in enumerate(env.wrappers, 1)}
@@ -84,7 +86,7 @@ class CollectRecipe:
         return settings
 
     def versions(self, env: AnyEnv) -> dict[str, str]:
-        """Of the packages in this process that may decide what an episode holds."""
+        """The versions of the packages in this process that may decide what an episode holds."""
         code = (type(env.unwrapped).__module__, name_of(self.policy or ""))
         names = [*_PACKAGES, *(name.partition(":")[0].partition(".")[0] for name in code)]
         found = {name: getattr(sys.modules.get(name), "__version__", None) for name in names}

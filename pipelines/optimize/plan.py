@@ -28,6 +28,8 @@ _COPIED_BYTES_PER_SECOND, _RECODED_BYTES_PER_SECOND, _EPISODES_PER_SECOND = 400e
 
 @dataclass
 class OldShard:
+    """A stored shard, with how its columns ought to be stored."""
+
     shard: Shard
     live: int
     targets: dict[str, ColumnStorage]
@@ -47,16 +49,24 @@ class OldShard:
 
     @property
     def live_fullness(self) -> float:
-        return self.fullness * (self.bytes / self.shard.bytes if self.dead else 1)
+        if not self.dead:
+            return self.fullness
+        return self.fullness * (self.bytes / self.shard.bytes)
 
     @property
     def is_too_large(self) -> bool:
-        """A writer finishes the episode that fills a shard, so one large episode is no fault."""
+        """Whether it is too large even without its largest episode, which a writer had to finish."""
         return self.fullness * (self.bytes - self.largest) / self.shard.bytes > _LARGE
 
     @property
     def reason(self) -> str:
-        return "layout" if self.recoded else "deleted" if self.dead else "large" if self.is_too_large else "small"
+        if self.recoded:
+            return "layout"
+        if self.dead:
+            return "deleted"
+        if self.is_too_large:
+            return "large"
+        return "small"
 
 
 @dataclass
@@ -100,12 +110,15 @@ class RewritePiece:
 
 @dataclass
 class RewritePlan:
+    """The work of one pass."""
+
     pieces: list[RewritePiece]
     shards: set[str]  # All that were looked at.
     columns: set[tuple[str, ColumnStorage]]  # As they will be stored.
 
 
 def plan(index: Index, layout: Layout, among: set[str] | None = None) -> RewritePlan:
+    """What to rewrite, of all shards or of those whose ids are `among` these."""
     result = RewritePlan([], set(), set())
     candidates: dict[int, dict[str, OldShard]] = defaultdict(dict)
     layout_of = cache(lambda dataset: dataset_layout(index, layout, dataset))
@@ -148,7 +161,9 @@ def _column_like(storage: ColumnStorage, gaps: bool) -> Column:
 
 def _measured(index: Index, dataset: int, shards: dict[str, OldShard]) -> list[OldShard]:
     """The shards with their live contents counted, in the order of their episodes."""
-    table, ids, ordered = index.table(EPISODES), pa.array(list(shards)), {}
+    table = index.table(EPISODES)
+    ids = pa.array(list(shards))
+    ordered = {}
     for part in table.parts_with(dataset):
         rows = table.load(part).select(["shard", "num_steps", "bytes"])
         groups = rows.filter(pc.is_in(rows["shard"], ids)).group_by("shard", use_threads=False)
@@ -162,7 +177,7 @@ def _measured(index: Index, dataset: int, shards: dict[str, OldShard]) -> list[O
 
 
 def _pack(dataset: int, shards: Iterable[OldShard]) -> Iterator[RewritePiece]:
-    """Neighbours go together, so that reading in order stays within one shard for long."""
+    """Group shards into pieces. Neighbours go together, so that reading in order stays within one shard for long."""
     pieces: list[RewritePiece] = []
     unfilled: list[RewritePiece] = []
     for old in shards:
@@ -171,7 +186,8 @@ def _pack(dataset: int, shards: Iterable[OldShard]) -> Iterator[RewritePiece]:
         piece = next((piece for piece in unfilled if piece.takes(old)), None)
         if piece is None:
             unfilled = [piece for piece in unfilled if piece.fullness < _SMALL or not piece.agrees_with(old)]
-            pieces.append(piece := RewritePiece(dataset))
+            piece = RewritePiece(dataset)
+            pieces.append(piece)
             unfilled.append(piece)
         piece.add(old)
     return (piece for piece in pieces if len(piece.shards) > 1 or piece.shards[0].reason != "small")

@@ -19,6 +19,8 @@ OPERATION = "optimize"
 
 
 class OptimizePublisher:
+    """Takes the rewritten shards from the workers, and commits their episodes' moves."""
+
     def __init__(self, chain: Chain) -> None:
         self.counts: Counter[str] = Counter()
         self.distortions: dict[str, Distortion] = defaultdict(Distortion)
@@ -30,7 +32,8 @@ class OptimizePublisher:
         self._waiting: list[tuple[RewritePiece, RewriteOutcome]] = []
 
     def receive(self, piece: RewritePiece, outcome: RewriteOutcome) -> int:
-        self.finished += not outcome.stopped
+        if not outcome.stopped:
+            self.finished += 1
         if outcome.moves is not None:
             self._waiting.append((piece, outcome))
             for name, distortion in outcome.distortions.items():
@@ -38,7 +41,10 @@ class OptimizePublisher:
             return len(outcome.moves)
         if outcome.failure:
             self.failures.append(outcome.failure)
-            self.left_alone.update([outcome.damaged] if outcome.damaged else (old.shard.id for old in piece.shards))
+            if outcome.damaged:
+                self.left_alone.add(outcome.damaged)
+            else:
+                self.left_alone.update(old.shard.id for old in piece.shards)
         return piece.episodes
 
     def commit(self) -> None:
@@ -58,7 +64,8 @@ def _move(draft: Draft, finished: list[tuple[RewritePiece, RewriteOutcome]]) -> 
     in_place = pc.equal(old["shard"], moves["old_shard"]).fill_null(False)
     old, moves = old.filter(in_place), moves.filter(in_place)
     new = with_values(old, shard=moves["shard"], slot=moves["slot"], bytes=moves["bytes"])
-    if lossy := pc.sum(moves["lossy"]).as_py():
+    lossy = pc.sum(moves["lossy"]).as_py()
+    if lossy:
         edited = as_edited(new.filter(moves["lossy"]), old.filter(moves["lossy"]), draft.time, steps=True)
         new = pa.concat_tables([new.filter(pc.invert(moves["lossy"])), edited])
         codecs = {

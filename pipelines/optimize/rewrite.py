@@ -30,7 +30,7 @@ _SMALL_FILE_BYTES, _MOST_HELD_BYTES = 2**20, 64 * 2**20
 
 @dataclass
 class RewriteOutcome:
-    """`moves` has each episode's `dataset`, `key`, `shard`, `slot` and `bytes`, its `old_shard`, and `lossy`."""
+    """What came of a piece. `moves` has each episode's `dataset`, `key`, `old_shard`, new place, size and `lossy`."""
 
     moves: pa.Table | None = None
     shards: list[Shard] = field(default_factory=list)
@@ -55,6 +55,8 @@ def loses_detail(old: OldShard, name: str) -> bool:
 
 @dataclass(frozen=True)
 class Rewriter:
+    """Rewrites a piece on a worker."""
+
     index: Index
     layout: Layout
 
@@ -87,12 +89,10 @@ class Rewriter:
             batch = writer.finish()
         lossy = list(self._check(batch, sources))
         moves = batch.rows.select(["key", "shard", "slot", "bytes"])
-        for name, values in {
-            "dataset": pa.array([piece.dataset] * len(moves), pa.int32()),
-            "old_shard": pa.array([sources[key][0].shard.id for key in moves["key"].to_pylist()], pa.string()),
-            "lossy": pa.array(lossy, pa.bool_()),
-        }.items():
-            moves = moves.append_column(name, values)
+        old_shards = [sources[key][0].shard.id for key in moves["key"].to_pylist()]
+        moves = moves.append_column("dataset", pa.array([piece.dataset] * len(moves), pa.int32()))
+        moves = moves.append_column("old_shard", pa.array(old_shards, pa.string()))
+        moves = moves.append_column("lossy", pa.array(lossy, pa.bool_()))
         return RewriteOutcome(moves, batch.shards, meter.measure(store, batch)[0], stopped=len(moves) < piece.episodes)
 
     def _check(self, batch: Batch, sources: dict[str, tuple[OldShard, int]]) -> Iterator[bool]:
@@ -107,8 +107,12 @@ class Rewriter:
             if (before.num_steps, set(before.columns), metadata) != (after.num_steps, set(after.columns), new_metadata):
                 differences.append("its steps, columns or metadata")
             for name in before.columns.keys() & after.columns.keys():
-                compare = _difference_in_form if name in lossy else column_difference
-                if difference := compare(as_column(before.columns[name]), as_column(after.columns[name])):
+                original, copy = as_column(before.columns[name]), as_column(after.columns[name])
+                if name in lossy:
+                    difference = _difference_in_form(original, copy)
+                else:
+                    difference = column_difference(original, copy)
+                if difference:
                     differences.append(f"{name!r}, {difference}")
             if differences:
                 raise CorpusError(
@@ -120,13 +124,17 @@ class Rewriter:
 
 def _difference_in_form(before: Column, after: Column) -> str | None:
     decoded = sum(map(len, after.blocks()))
-    return None if (before.type, len(before)) == (after.type, decoded) else f"{decoded} rows of {after.type}"
+    if (before.type, len(before)) == (after.type, decoded):
+        return None
+    return f"{decoded} rows of {after.type}"
 
 
 def _small_files_held(store: CorpusFiles, piece: RewritePiece) -> HeldBytes:
-    """Merging many small shards would otherwise wait for each request in turn."""
+    """Fetch a piece's small files from a bucket all at once, rather than wait for each in turn."""
+    if store.root.is_local:
+        return HeldBytes()
     try:
-        return store.hold([] if store.root.is_local else _small_files(piece))
+        return store.hold(_small_files(piece))
     except CorpusError:
         return HeldBytes()  # Reading one by one tells which shard is damaged.
 
