@@ -35,6 +35,8 @@ def _dataset_names(index: Index) -> dict[int, str]:
 
 
 class EpisodesTable:
+    """One row per episode, from the index."""
+
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
         self.schema: pa.Schema = index_columns(EPISODES.rows([]), "").schema
@@ -50,22 +52,16 @@ class StepsTable:
 
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
-        found: dict[str, set[ColumnType]] = defaultdict(set)
-        datasets = None if selection.is_whole else set(selection.rows()["dataset"].unique().to_pylist())
-        for row in selection.index.shard_rows():
-            if datasets is None or row["dataset"] in datasets:
-                for name, column in Shard.from_row(row).columns.items():
-                    if not column.storage.type.is_frame:
-                        found[name].add(column.storage.type)
         self._stored_names: dict[str, str] = {}
         self._row_bytes: dict[str, int] = {}
         fields, taken = list(_KEYS), set(_KEYS.names)
-        for stored, types in found.items():
+        for stored, types in _stored_types(selection).items():
             name = stored
             while name.lower() in taken:  # SQL ignores case.
                 name += "_"
             taken.add(name.lower())
-            self._stored_names[name], self._row_bytes[name] = stored, max(type.row_bytes for type in types)
+            self._stored_names[name] = stored
+            self._row_bytes[name] = max(type.row_bytes for type in types)
             fields.append(pa.field(name, _common_type(types)))
         self.schema: pa.Schema = pa.schema(fields)
 
@@ -86,11 +82,28 @@ class StepsTable:
         def read(name: str) -> pa.Array:
             if name == "step":
                 return pa.array(steps, pa.int64())
-            if name in _KEYS.names:
-                return run.described["id" if name == "episode" else name].take(places)
+            if name == "episode":
+                return run.described["id"].take(places)
+            if name == "dataset":
+                return run.described["dataset"].take(places)
             return run.read(self._stored_names[name], places, steps, self.schema.field(name).type)
 
         return read
+
+
+def _stored_types(selection: Selection) -> dict[str, set[ColumnType]]:
+    """The types that each column but the pictures has in the selected datasets."""
+    datasets = set(selection.index.datasets)
+    if not selection.is_whole:
+        datasets = set(selection.rows()["dataset"].unique().to_pylist())
+    found: dict[str, set[ColumnType]] = defaultdict(set)
+    for row in selection.index.shard_rows():
+        if row["dataset"] not in datasets:
+            continue
+        for name, column in Shard.from_row(row).columns.items():
+            if not column.storage.type.is_frame:
+                found[name].add(column.storage.type)
+    return found
 
 
 class _ShardRun:
@@ -145,7 +158,9 @@ def _common_type(types: set[ColumnType]) -> pa.DataType:
     else:
         dtype = np.result_type(*(type.numpy_dtype for type in types))
         leaf = pa.float32() if dtype == np.float16 else pa.from_numpy_dtype(dtype)
-    return leaf if all(type.shape == () for type in types) else pa.list_(leaf)
+    if all(type.shape == () for type in types):
+        return leaf
+    return pa.list_(leaf)
 
 
 def _cast(values: pa.Array, type: pa.DataType) -> pa.Array:
