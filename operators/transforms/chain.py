@@ -90,9 +90,11 @@ class Transforms:
             **{option: [f"{p}={edit}" for p, edit in rules.items()] for option, rules in self.edits.items()},
             "rename": sorted(f"{old}={new}" for old, new in self.rename.items()),
             "shift_actions": self.shift_actions,
-            "subsample": self.subsample > 1 and self.subsample,
+            "subsample": self.subsample,
             "transform": list(map(str, self.functions)),
         }
+        if self.subsample == 1:
+            del settings["subsample"]
         return {name: value for name, value in settings.items() if value}
 
     def apply(self, episode: EpisodeData, changes: Changes) -> EpisodeData:

@@ -18,7 +18,7 @@ from ..reports.adding import ConvertCounts, ConvertReport
 from ..runtime import Runtime, status_of
 from ..runtime.job import job
 from .departures import foresee
-from .piece import BYTES_PER_SECOND, Converter, ConvertPiece, cost, cut
+from .piece import BYTES_PER_SECOND, Converter, ConvertPiece, cost, plan_pieces
 from .publish import ConvertPublisher, allow_mending
 from .receipt import Receipt
 from .recipe import ConvertRecipe
@@ -65,7 +65,7 @@ def convert(options: ConvertOptions) -> ConvertReport:
         receipts = {each.recipe.name: Receipt(each, dry_run=dry_run) for each in surveys if not each.failure}
 
         seconds = sum(cost(entry) for each in surveys for _, entry in (*each.to_confirm, *each.todo)) / BYTES_PER_SECOND
-        pieces = cut(surveys, task_bytes, runtime.expected_workers(seconds))
+        pieces = plan_pieces(surveys, task_bytes, runtime.expected_workers(seconds))
         for piece in pieces:
             receipts[piece.recipe.name].tasks += 1
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ from ...operators.errors import EpisodeError, RollmillError
 from ...operators.model.columns import as_column
 from ...operators.model.episode import EpisodeData
 from ...operators.model.schema import Shapes
+from ...operators.pieces import cut
 from ...operators.sources.blame import blame, is_source_fault
 from ...operators.sources.source import Entry, NoSteps, Source
 from ...operators.transforms import Changes, Dropped
@@ -99,19 +100,14 @@ def task_size_for(total_cost: int, workers: int) -> int:
     return min(max(share, _SMALLEST_TASK), _LARGEST_TASK)
 
 
-def runs(entries: Sequence[Entry], task_size: int) -> Iterator[slice]:
+def runs(entries: Sequence[Entry], task_size: int) -> list[slice]:
     """Adjacent entries in tasks of about equal size."""
-    total = sum(map(cost, entries))
-    share = total / max(1, math.ceil(total / task_size))
-    start, spent, tasks = 0, 0, 1
-    for stop, entry in enumerate(entries, start=1):
-        spent += cost(entry)
-        if stop == len(entries) or (spent >= tasks * share and not entries[stop].follows):
-            yield slice(start, stop)
-            start, tasks = stop, int(spent / share) + 1
+    costs = [cost(entry) for entry in entries]
+    share = sum(costs) / max(1, math.ceil(sum(costs) / task_size))
+    return [slice(run.start, run.stop) for run in cut(costs, share, follows=[entry.follows for entry in entries])]
 
 
-def cut(surveys: Sequence[Survey], task_size: int | None, workers: int) -> list[ConvertPiece]:
+def plan_pieces(surveys: Sequence[Survey], task_size: int | None, workers: int) -> list[ConvertPiece]:
     """Unless a size is asked for, each worker's last task is halved, so that they finish closer together."""
 
     def split(pieces: Sequence[ConvertPiece], size: int) -> list[ConvertPiece]:

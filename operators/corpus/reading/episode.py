@@ -14,7 +14,7 @@ from ...model.columns import Column
 from ...model.episode import EpisodeData, nest
 from ...model.roles import Roles
 from ...model.schema import is_under
-from ...options import Place, StorageOptions
+from ...options import Place, StorageOptions, listed
 from ...storage import Location
 from ..index.index import Index
 from .locator import column_lengths, large_metadata, locate
@@ -101,12 +101,10 @@ class Episode:
         storage_options: StorageOptions | None = None,
     ) -> None:
         """Write an MP4 of these cameras, or of all, side by side and with depth in colour, at the dataset's rate."""
-        if isinstance(cameras, str):
-            cameras = [cameras]
         if fps is None:
             fps = video.frame_rate(self._dataset_metadata)
         target = Location.parse(path, storage_options)
-        video.save_video(episode_data(self), target, list(cameras or ()), fps, episode_roles(self))
+        video.save_video(episode_data(self), target, listed(cameras), fps, episode_roles(self))
 
     def _column(self, name: str) -> Column:
         if name not in self._lengths:

@@ -19,7 +19,7 @@ from ...model.episode import EpisodeData, count_steps, flatten
 from ...model.json_values import to_plain
 from ...model.roles import Roles, merged_metadata
 from ...model.schema import Shapes
-from ...options import Place, StorageOptions, Time, method_takes
+from ...options import Place, StorageOptions, Time, listed, method_takes
 from ...options.layout import ImageOptions, RoleOptions, ShardOptions
 from ...units import counted, parse_duration
 from ..commits.chain import Chain
@@ -86,10 +86,8 @@ def _episode(
         if np.ndim(success):
             raise EpisodeError("Expected one value for `success`. Give one per step as 'info/success'.")
         success = bool(success)
-    if isinstance(splits, str):
-        splits = [splits]
     if splits is not None:
-        splits = tuple(map(str, splits))
+        splits = tuple(map(str, listed(splits)))
     return EpisodeData(
         str(key), flat, count_steps(flat), seed, instruction, dict(metadata or {}), success=success, splits=splits
     )
