@@ -113,9 +113,9 @@ def join(blocks: Sequence[Values]) -> Values:
     if isinstance(blocks[0], list):
         return [row for block in blocks for row in block]
     if np.ma.MaskedArray in set(map(type, blocks)):
-        masked: Array = np.ma.concatenate(blocks)  # type: ignore[arg-type]
+        masked: Array = np.ma.concatenate(blocks)
         return masked
-    return np.concatenate(blocks)
+    return np.concatenate(blocks)  # type: ignore[arg-type]
 
 
 def concatenate(parts: Sequence[Column]) -> Column:
