@@ -171,7 +171,7 @@ class Transforms:
     def _edited(self, name: str, new_name: str, values: ColumnLike, changes: Changes) -> ColumnLike:
         column = original = as_column(values)
         role = self.roles.of(new_name, column.type) or Roles().of(name, column.type)
-        subject, change = Subject(name, column.type, role), changes.columns[name]
+        subject, change = Subject(name, new_name, column.type, role), changes.columns[name]
         for option, rules in self.edits.items():
             pattern = rule_for(name, {pattern: pattern for pattern in rules})
             if pattern is None:

@@ -25,6 +25,7 @@ class Subject:
     """A column as it arrived, before any edit."""
 
     name: str
+    new_name: str
     type: ColumnType
     role: str | None
 
