@@ -70,10 +70,12 @@ class CollectPublisher:
         return len(rows)
 
     def take_back(self, piece: CollectPiece, why: str) -> None:
+        """Narrow down a piece that keeps killing its worker, until one episode is to blame."""
         if len(piece.numbers) > 1 or not piece.is_suspect:
             self._backlog.split(piece)
             return
-        number, reason = piece.numbers[0], f"Its worker crashed, or hung past --step-timeout, four times ({why})"
+        number = piece.numbers[0]
+        reason = f"Its worker crashed, or hung past --step-timeout, four times ({why})"
         row = {"key": str(number), "position": number, "state": FAILED, "reason": reason, "seed": self._seed(number)}
         self._take(Batch(EPISODES.rows([row]), [], {}), {number: reason}, None)
 
@@ -91,10 +93,12 @@ class CollectPublisher:
         if not failures or self._failures <= self._max_failures:
             return
         number, reason = next(iter(failures.items()))
-        budget = f" That makes {counted(self._failures, 'failure')}, and {self._max_failures} allowed."
+        budget = ""
+        if self._max_failures:
+            budget = f" That makes {counted(self._failures, 'failure')}, and {self._max_failures} allowed."
         error = UserCodeError(
             f"Episode {number} (seed {self._seed(number)}) of {self._recipe.name!r} failed. "
-            f"{reason[:_MAX_REASON_LENGTH]}.{budget if self._max_failures else ''}\nWhat was finished is committed. "
+            f"{reason[:_MAX_REASON_LENGTH]}.{budget}\nWhat was finished is committed. "
             "Mend it and run again (--debug shows the traceback), or allow failed episodes with --max-failures N."
         )
         if trace:
@@ -129,9 +133,13 @@ class CollectPublisher:
 
     def _commit(self, status: str) -> None:
         def add(draft: Draft) -> tuple[DatasetEntry, Counter[str]]:
-            dataset = draft.still_there(self.dataset) if self.dataset and self._is_described else self._claim(draft)
-            outcomes = append(draft, dataset, waiting) if waiting else Counter()
-            settled = self.outcomes + outcomes
+            if self.dataset and self._is_described:
+                dataset = draft.still_there(self.dataset)
+            else:
+                dataset = self._claim(draft)
+            settled = self.outcomes.copy()
+            if waiting:
+                settled += append(draft, dataset, waiting)
             seconds = time.time() - self._started
             progress = {
                 "job": _OPERATION,
