@@ -90,8 +90,11 @@ def test_the_next_demo_is_requested_before_a_large_one_is_done(tmp_path, s3, buc
     assert 1.1 * size <= proxy.downloaded < 1.2 * size
 
 
-def test_equal_demos_are_sized_alike_wherever_their_headers_lie(tmp_path):
+@pytest.mark.parametrize("made_first", [0, 12])
+def test_equal_demos_are_sized_alike_wherever_their_headers_lie(tmp_path, made_first):
     with h5py.File(path := tmp_path / "even.hdf5", "w") as file:
+        for number in range(made_first):
+            file.create_group(f"data/demo_{number}")
         for number in range(12):
             file[f"data/demo_{number}/actions"] = np.zeros((100, 14), "float32")
             file[f"data/demo_{number}/obs/camera"] = np.zeros((100, 64, 64, 3), np.uint8)
