@@ -6,6 +6,7 @@ Add a line when the interface grows, and never change or remove one. Run as a sc
 import dataclasses
 import inspect
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -44,6 +45,8 @@ ONLY = {
     },
     "Scaling": {"mode", "scale", "offset", "normalize", "denormalize"},
 }
+# By these the built-in formats keep to what earlier releases stored. They are not for other formats.
+INTERNAL = {"Source": {"absent_cameras", "later_metadata", "stored_metadata", "stored_shapes"}}
 
 
 def function_lines(path, function):
@@ -71,6 +74,7 @@ def class_lines(path, kind):
         yield from function_lines(path, kind.__init__ if inspect.isfunction(kind.__init__) else kind)
     names = {name for base in kind.__mro__ if base.__module__.startswith("rollmill") for name in vars(base)}
     names |= {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
+    names -= INTERNAL.get(kind.__name__, set())
     for name in ONLY.get(kind.__name__, {name for name in names if name[0] != "_" or name in PROTOCOLS}):
         if name not in PROTOCOLS and callable(member := getattr(kind, name, None)):
             yield from function_lines(f"{path}.{name}", member)
@@ -116,6 +120,11 @@ def test_the_api_reference_names_everything():
 def test_the_command_reference_is_current():
     written = subprocess.check_output([sys.executable, ROOT / "scripts/cli_reference.py"], encoding="utf-8")
     assert (ROOT / "docs/cli.md").read_text() == written
+
+
+def test_the_signatures_in_the_api_reference_are_current():
+    page = runpy.run_path(str(ROOT / "scripts/api_reference.py"))["page"]
+    assert (ROOT / "docs/api.md").read_text() == page()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Each module declares some commands, and how their reports read. The work is in `pipelines`."""
 
-from . import collect, convert, export, history, inspect, lint, maintain, optimize, query, rechunk, run, stats, view
+from . import collect, convert, export, history, inspect, maintain, optimize, query, rechunk, run, stats, view
 
 __all__ = [
     "collect",
@@ -8,7 +8,6 @@ __all__ = [
     "export",
     "history",
     "inspect",
-    "lint",
     "maintain",
     "optimize",
     "query",

@@ -1,17 +1,17 @@
-"""Commands that look at a corpus: `info`, `log`, `diff` and `verify`."""
+"""Commands that look at a corpus or check it: `info`, `log`, `diff`, `verify` and `lint`."""
 
 from collections.abc import Iterator, Mapping
 
 from ...operators.units import counted, format_size
-from ...pipelines.options.checking import DiffOptions, VerifyOptions
+from ...pipelines.options.checking import DiffOptions, LintOptions, VerifyOptions
 from ...pipelines.options.looking import InfoOptions
 from ...pipelines.options.maintaining import LogOptions
-from ...pipelines.reports.checking import ComparedSources, DiffReport, Repaired, VerifyReport
+from ...pipelines.reports.checking import ComparedSources, DiffReport, LintReport, Repaired, VerifyReport
 from ...pipelines.reports.looking import DatasetInfo, InfoReport, Totals
 from ...pipelines.reports.maintaining import LoggedCommit, LogReport
 from .declaration import add_command
 from .output import table
-from .phrases import type_text
+from .phrases import MOST_LISTED, type_text
 
 
 def _totals(totals: Totals) -> str:
@@ -153,3 +153,26 @@ def _render_sources(sources: ComparedSources) -> Iterator[str]:
 
 
 add_command("verify", VerifyOptions, render_verify, "verify s3://lab/corpus")
+
+
+def render_lint(report: LintReport) -> Iterator[str]:
+    for rule, count in report["counts"].items():
+        yield f"{rule}: {counted(count, 'finding')}"
+        for finding in [finding for finding in report["findings"] if finding["rule"] == rule][:MOST_LISTED]:
+            yield f"  {finding['episode'] or 'dataset ' + finding['dataset']}: {finding['message']}"
+        if count > MOST_LISTED:
+            yield f"  and {count - MOST_LISTED:,} more"
+        yield ""
+    verdict = "no findings"
+    if report["findings"]:
+        verdict = counted(len(report["findings"]), "finding")
+    if report["flagged"]:
+        verdict += f", naming {counted(report['flagged'], 'episode')}"
+    yield f"Scanned {counted(report['episodes'], 'episode')} of version {report['version']}: {verdict}."
+    if report["remaining"]:
+        yield f"Stopped early, with {counted(report['remaining'], 'episode')} left."
+    if report["findings"]:
+        yield "A report saved with --output FILE can be passed to `view` and `delete` as --findings FILE."
+
+
+add_command("lint", LintOptions, render_lint, "lint my-corpus --skip state-jump --output findings.json")
