@@ -11,7 +11,6 @@ from support.videos import moving_frames, write_video
 
 from rollmill.errors import RollmillError, SourceError
 from rollmill.operators.containers.hdf5 import values as hdf5_values
-from rollmill.operators.containers.parquet import rows
 from rollmill.operators.storage import range_file
 
 FRAMES = moving_frames(10, 32, 48) // 4 + 90
@@ -144,7 +143,7 @@ def test_interleaved_rows_in_a_bucket_are_fetched_about_once(tmp_path, s3, proxy
     monkeypatch.setattr(hdf5_values, "WINDOW_BYTES", 100_000)
     monkeypatch.setattr(hdf5_values, "_SHARED_BAND_BYTES", 50_000)
     monkeypatch.setattr("rollmill.operators.containers.hdf5.stream._STEP_BYTES", 50_000)
-    monkeypatch.setattr(rows, "_SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr("rollmill.operators.sources.source._CHEAP_TO_FETCH_AGAIN", 0)
     sample = write_unienv_vector(tmp_path, "HDF5", steps=180, row_shape=(32, 32), period=30)
 
     corpus, receipt = convert(s3.upload(sample.path, f"{bucket}/vector"), url, task_size=1)
