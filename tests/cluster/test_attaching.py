@@ -139,4 +139,4 @@ def test_a_job_says_what_it_waits_for_and_uses_the_node_that_joins(cluster, url)
 
     assert job.returncode == 0, out + err
     assert cli.committed(url) == 5
-    assert list(Path(url).glob(".*")) == []
+    assert [file.name for file in Path(url).glob(".*")] == [".reserve"]

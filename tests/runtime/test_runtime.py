@@ -101,10 +101,19 @@ def test_a_piece_whose_worker_dies_is_received_once(job, actors, is_first_try):
 
 
 @on_ray
-def test_a_piece_that_always_kills_its_worker_fails_the_job_and_the_rest_is_kept(job, monkeypatch):
+def test_a_piece_that_always_kills_its_worker_fails_the_job_and_the_rest_is_kept(job, tmp_path, monkeypatch):
     monkeypatch.setattr(schedule, "MAX_ATTEMPTS", 2)
+
+    def work(piece):
+        if piece < 7:
+            (tmp_path / str(piece)).touch()
+            return piece
+        while len(list(tmp_path.iterdir())) < 7:  # The other worker may be slow to start.
+            time.sleep(0.05)
+        os._exit(1)
+
     with pytest.raises(WorkerError, match="for 7 died 2 times"):
-        job.run(lambda piece: piece if piece < 7 else os._exit(1), range(8), 8)
+        job.run(work, range(8), 8)
 
     assert sorted(job.committed) == list(range(7))
 

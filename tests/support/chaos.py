@@ -21,8 +21,9 @@ _STORE_FAULT_RATE = 0.08
 # The command line, with less patience for a dead head or a straggler, so that a quick run does not sit those out.
 _IMPATIENT = """
 from rollmill.cli import main
-from rollmill.pipelines.runtime import capacity, schedule
-capacity.HEAD_PATIENCE_SECONDS = schedule.LEAST_STRAGGLER_SECONDS = 5
+from rollmill.pipelines.runtime.ray import room
+from rollmill.pipelines.runtime.scheduling import schedule
+room.HEAD_PATIENCE_SECONDS = schedule.LEAST_STRAGGLER_SECONDS = 5
 main()
 """
 
