@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from ..storage import FileInfo, Location
 
@@ -21,7 +21,7 @@ class Candidate:
         self.location = location
         self.info = info
         self.resources = ExitStack()  # Closed when detection is over.
-        self._opened: dict[object, Any] = {}
+        self._opened: dict[object, object] = {}
 
     def shared(self, open: Callable[[Candidate], T]) -> T:
         """`open(self)`, called once however many formats ask."""

@@ -73,7 +73,7 @@ def read_lines(file: Location) -> dict[int, str]:
     return {number: line.rstrip("\n") for number, line in enumerate(lines, 1) if line.strip()}
 
 
-def lookup(document: Any, *path: str) -> Any:
+def lookup(document: object, *path: str) -> Any:
     """An optional nested value, through objects and text that holds one. None if the way is missing."""
     for key in path:
         if isinstance(document, str):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ..corpus.index.provenance import Provenance
 from ..corpus.reading.episode import episode_data
@@ -210,7 +211,7 @@ def _recount_episode(episode: EpisodeData) -> dict[str, str]:
     return {"episode metadata": "shortened episodes have their own total_steps, and no statistics of their rewards"}
 
 
-def _any(values: Any) -> bool:
+def _any(values: pa.ChunkedArray) -> bool:
     return bool(values.null_count < len(values))
 
 

@@ -139,7 +139,7 @@ def free_paths(paths: Mapping[str, str], taken: Iterable[str], notes: Notes) -> 
     return free
 
 
-def as_array(value: Any) -> Array | None:
+def as_array(value: object) -> Array | None:
     """A number or a rectangular list of numbers as an array, else None."""
     try:
         array = np.asarray(value)
@@ -150,7 +150,7 @@ def as_array(value: Any) -> Array | None:
     return array
 
 
-def set_attributes(node: h5py.Group, values: Mapping[str, Any]) -> None:
+def set_attributes(node: h5py.Group, values: Mapping[str, object]) -> None:
     """What HDF5 has no type for becomes JSON text."""
     for name, value in to_plain(values).items():
         array = as_array(value)

@@ -176,7 +176,7 @@ def _stored_space(metadata: Mapping[str, Any], top: str) -> AnySpace | None:
         return None
 
 
-def _is_spec(spec: Any) -> bool:
+def _is_spec(spec: object) -> bool:
     """Minari refuses to open a dataset whose spec Gymnasium cannot parse."""
     return isinstance(spec, dict) and "id" in spec and isinstance(spec.get("additional_wrappers"), list)
 
@@ -218,7 +218,7 @@ def _fill_steps(group: h5py.Group, steps: int, notes: Notes) -> None:
     fill("truncations", is_last & ~np.any(group["terminations"][-1]), "true on a last step that is no termination")
 
 
-def _flattened(metadata: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flattened(metadata: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
     """Minari nests attributes by `/` in their names."""
     for key, value in metadata.items():
         if isinstance(value, dict) and value:

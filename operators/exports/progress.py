@@ -76,7 +76,7 @@ def _encode_array(array: Array) -> dict[str, str]:
     return {_ARRAY: base64.b64encode(buffer.getvalue()).decode()}
 
 
-def _decode_array(value: dict[str, Any]) -> Any:
+def _decode_array(value: dict[str, Any]) -> object:
     if _ARRAY not in value:
         return value
     return np.load(io.BytesIO(base64.b64decode(value[_ARRAY])), allow_pickle=False)

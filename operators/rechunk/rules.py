@@ -26,7 +26,7 @@ _SHOWN_ARRAYS = 20
 _WAYS_TO_CHUNK = ("chunks", "chunk_length", "chunk_size")
 
 
-def _parse_length(text: Any) -> int:
+def _parse_length(text: str | int) -> int:
     if not str(text).strip().isdecimal() or not int(text):
         raise UsageError(f"Expected a chunk length of one row or more, found {text!r}.")
     return int(text)

@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import h5py
 import numpy as np
 
 from ..codecs.pictures import picture_column, picture_kind
@@ -140,7 +141,7 @@ class AlohaSource(Source[_AlohaLocator]):
         self.absent_parts = list(hdf5_values.unwritten_parts(file, members, self.account))
         return EpisodeData(entry.key, columns, steps, metadata={"file": location.name} | metadata)
 
-    def _column(self, file: Hdf5File, path: str, name: str, dataset: Any) -> ColumnLike:
+    def _column(self, file: Hdf5File, path: str, name: str, dataset: h5py.Dataset) -> ColumnLike:
         values = hdf5_values.column(file, dataset)
         are_pictures = _holds_picture_files(path, values)
         if are_pictures and name in self.stored_shapes and len(self.stored_shapes[name] or ()) < 2:

@@ -10,6 +10,7 @@ from ..corpus.files.file_ref import checksum
 from ..corpus.files.store import CorpusFiles
 from ..corpus.index import history
 from ..corpus.index.index import Index, is_unsettled
+from ..corpus.index.provenance import Row
 from ..corpus.index.schemas import PAIRS, live
 from ..corpus.reading.episode import Episode, episode_data
 from ..model.episode import EpisodeData
@@ -81,13 +82,13 @@ def _index(root: Location, version: int | None = None) -> Index:
     return Index(store, history.resolve(store, label if version is None else version))
 
 
-def _version(row: dict[str, Any]) -> str:
+def _version(row: Row) -> str:
     """Compaction moves an episode without changing it, so its place does not count."""
     content = [row["added_at"], row["revision"], *(row[name] for name in _CONTENT)]
     return checksum(to_json(content).encode())
 
 
-def _pair(row: dict[str, Any], index: Index) -> Pair:
+def _pair(row: Row, index: Index) -> Pair:
     other_member = None
     if row["dataset_2"] != row["dataset"]:
         other_member = index.datasets[row["dataset_2"]].name

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import h5py
 import numpy as np
 
 from ..containers.bands import differing_rows, parts_in, take
@@ -76,7 +77,7 @@ class D4rlSource(Source[_D4rlLocator]):
             )
         return Plan(entries, {"file": self.location.name} | stated_rate(metadata) | metadata, positional_keys=True)
 
-    def _entries(self, file: Hdf5File, per_step: Mapping[str, Any]) -> list[Entry[_D4rlLocator]]:
+    def _entries(self, file: Hdf5File, per_step: Mapping[str, h5py.Dataset]) -> list[Entry[_D4rlLocator]]:
         ends = dict(self._ends(file, per_step))
         paths = tuple(per_step)
         read = [dataset for path, dataset in per_step.items() if path != _NEXT]
@@ -91,7 +92,7 @@ class D4rlSource(Source[_D4rlLocator]):
             return spaced_by_bands(entries, band_bytes, ratio=64)
         return spaced_by_bands(entries, band_bytes)
 
-    def _per_step(self, file: Hdf5File, datasets: Mapping[str, Any]) -> dict[str, Any]:
+    def _per_step(self, file: Hdf5File, datasets: Mapping[str, h5py.Dataset]) -> dict[str, h5py.Dataset]:
         rows = hdf5_values.required_rows(datasets, "rewards")
         optional = [path for path in ("timeouts", _NEXT) if path in datasets]
         for path in (*_REQUIRED, *optional):
@@ -114,7 +115,7 @@ class D4rlSource(Source[_D4rlLocator]):
             hdf5_values.check_size(file, dataset)
         return per_step
 
-    def _ends(self, file: Hdf5File, datasets: Mapping[str, Any]) -> Iterator[tuple[int, bytes | None]]:
+    def _ends(self, file: Hdf5File, datasets: Mapping[str, h5py.Dataset]) -> Iterator[tuple[int, bytes | None]]:
         """The row after each episode, and its final observation where that is kept."""
         cut_at = list(_FLAGS)
         if self.choice("cut", ("flags", "timeouts")) == "timeouts":
@@ -208,7 +209,7 @@ def _column_name(path: str) -> str:
     return _RENAMED.get(path, f"info/{path.removeprefix('infos/')}")
 
 
-def _change(path: str, dataset: Any) -> str:
+def _change(path: str, dataset: h5py.Dataset) -> str:
     if path == _NEXT:
         return "each episode's last row is appended, in the dtype of observations; the others repeat them"
     changes = []

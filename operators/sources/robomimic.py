@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from h5py import Dataset, Group
 
 from ..containers.bands import text_if_possible
 from ..containers.candidate import Candidate
@@ -91,7 +92,7 @@ class RobomimicSource(Source[_Demo]):
         ]
         return Plan(entries, metadata)
 
-    def _dataset_metadata(self, data: Any) -> dict[str, Any]:
+    def _dataset_metadata(self, data: Group) -> dict[str, Any]:
         file = self._file
         metadata = hdf5_values.attributes(file, file.root) | hdf5_values.attributes(file, data)
         for name in metadata:
@@ -152,7 +153,7 @@ class RobomimicSource(Source[_Demo]):
             splits=splits,
         )
 
-    def _columns(self, datasets: dict[str, Any], steps: int) -> tuple[dict[str, ColumnLike], dict[str, Any]]:
+    def _columns(self, datasets: dict[str, Dataset], steps: int) -> tuple[dict[str, ColumnLike], dict[str, Dataset]]:
         """The demo's columns, and the datasets that are none."""
         columns, others = {}, {}
         for path, dataset in datasets.items():

@@ -20,7 +20,7 @@ from .pyav import PixelConverter
 from .table import PacketTable
 
 if TYPE_CHECKING:
-    from av import VideoFrame
+    from av import Packet, VideoCodecContext, VideoFrame
 
 _MAX_IDLE = 16
 _MAX_IDLE_PIXELS = 8 * 2**20
@@ -29,7 +29,7 @@ _MAX_DELAY = 16
 _USUAL_DELAY = 2  # What encoders declare once B-frames are allowed, even if they then use none.
 
 
-def _new_context(parameters: bytes) -> Any:
+def _new_context(parameters: bytes) -> VideoCodecContext:
     import av
 
     try:
@@ -66,7 +66,7 @@ class _Decoder:
         self._parameter_sets = parameter_sets(table.parameters)
         self._table: PacketTable | None = None  # None where the next read has to start again.
         self._key = self._next_packet = self._next_frame = 0
-        self._held: list[Any] = []
+        self._held: list[VideoFrame] = []
 
     def can_continue(self, table: PacketTable, key: int, start: int) -> bool:
         return self._table is table and key < self._next_packet and self._next_frame <= start
@@ -75,7 +75,7 @@ class _Decoder:
     def is_spare(self) -> bool:
         return self._table is None or self._next_packet - self._key <= _CHEAP_RESTART
 
-    def frames(self, file: VideoFile, table: PacketTable, key: int, start: int, stop: int) -> Iterator[Any]:
+    def frames(self, file: VideoFile, table: PacketTable, key: int, start: int, stop: int) -> Iterator[VideoFrame]:
         if not self.can_continue(table, key, start):
             self._context.flush_buffers()
             self._table = table
@@ -108,7 +108,7 @@ class _Decoder:
         self._table = None
         yield self._decode(None)
 
-    def _packet(self, content: memoryview, frame: int, is_first: bool) -> Any:
+    def _packet(self, content: memoryview, frame: int, is_first: bool) -> Packet[Any]:
         import av
 
         if not content:
@@ -121,7 +121,7 @@ class _Decoder:
         packet.pts = frame
         return packet
 
-    def _decode(self, packet: Any) -> list[Any]:
+    def _decode(self, packet: Packet[Any] | None) -> list[VideoFrame]:
         import av
 
         try:

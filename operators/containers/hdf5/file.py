@@ -11,7 +11,7 @@ import posixpath
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import h5py
 import hdf5plugin  # noqa: F401  Registers Zstandard, Blosc, LZ4 and other filters.
@@ -26,6 +26,7 @@ from ..bands import SMALL_BYTES
 from ..candidate import Candidate
 from .stream import Hdf5Stream
 
+Node: TypeAlias = h5py.Group | h5py.Dataset
 MAX_MEMBERS = 10_000
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
@@ -79,7 +80,7 @@ class Hdf5File:
         self.close()
 
     @contextmanager
-    def reading(self, node: Any) -> Iterator[None]:
+    def reading(self, node: Node | str) -> Iterator[None]:
         """Name the file, and the member or path, in whatever HDF5 raises."""
         try:
             yield
@@ -91,7 +92,7 @@ class Hdf5File:
         if self.stream:
             self.stream.prefetch(spans)
 
-    def links(self, group: Any) -> dict[str, Link]:
+    def links(self, group: h5py.Group) -> dict[str, Link]:
         """The names in a group, without opening its members."""
         found: list[tuple[bytes, int, int]] = []
         with self.reading(group), ExitStack() as listing:
@@ -120,13 +121,13 @@ class Hdf5File:
                 node = self._open(node, name, node.id.links.get_info(name).type, _hops)
         return node
 
-    def datasets(self, group: Any, skip: Collection[str] = ()) -> dict[str, Any]:
+    def datasets(self, group: h5py.Group, skip: Collection[str] = ()) -> dict[str, h5py.Dataset]:
         """Every dataset below a group by its path, leaving out the paths in `skip`."""
         return {path: node for path, node in self.members(group, skip).items() if not is_group(node)}
 
-    def members(self, group: Any, skip: Collection[str] = ()) -> dict[str, Any]:
+    def members(self, group: h5py.Group, skip: Collection[str] = ()) -> dict[str, Node]:
         """Like `datasets`, with the groups too."""
-        found: dict[str, Any] = {}
+        found: dict[str, Node] = {}
         with self.reading(group):
             self._walk(group, "", skip, found)
         if self.stream:
@@ -135,7 +136,7 @@ class Hdf5File:
                 self.stream.prefetch(_small_spans(found.values()))
         return found
 
-    def _walk(self, group: Any, prefix: str, skip: Collection[str], found: dict[str, Any]) -> None:
+    def _walk(self, group: h5py.Group, prefix: str, skip: Collection[str], found: dict[str, Node]) -> None:
         links: list[tuple[bytes, int]] = []
         group.id.links.iterate(lambda name, link: links.append((name, link.type)), info=True)
         for name, kind in links:
@@ -156,7 +157,7 @@ class Hdf5File:
             if is_group(node):
                 self._walk(node, path + "/", skip, found)
 
-    def _open(self, group: Any, name: bytes, kind: int, hops: int) -> Any:
+    def _open(self, group: h5py.Group, name: bytes, kind: int, hops: int) -> Node | None:
         if kind == h5l.TYPE_SOFT:
             target = _text(group.id.links.get_val(name))
             if hops < MAX_NESTING // 2:
@@ -177,7 +178,7 @@ class Hdf5File:
             raise self._refusal(group, name, "a dataset whose values lie elsewhere (virtual, or external storage)")
         return dataset
 
-    def _refusal(self, group: Any, name: bytes, what: str) -> SourceError:
+    def _refusal(self, group: h5py.Group, name: bytes, what: str) -> SourceError:
         return bad_content(
             self.location,
             f"{posixpath.join(group.name, _text(name))!r} is {what}",
@@ -185,11 +186,11 @@ class Hdf5File:
         )
 
 
-def is_group(node: Any) -> bool:
+def is_group(node: object) -> bool:
     return isinstance(node, h5py.Group)
 
 
-def is_dataset(node: Any) -> bool:
+def is_dataset(node: object) -> bool:
     return isinstance(node, h5py.Dataset)
 
 
@@ -204,7 +205,7 @@ def _open_candidate(candidate: Candidate) -> Hdf5File | None:
     return candidate.resources.enter_context(Hdf5File(candidate.location, candidate.info))
 
 
-def _open_on_disk(path: str) -> Any:
+def _open_on_disk(path: str) -> h5py.File:
     """Without a lock, which network disks often refuse, unless this process already holds the file with one."""
     try:
         return h5py.File(path, "r", locking=False)
@@ -214,7 +215,7 @@ def _open_on_disk(path: str) -> Any:
         return h5py.File(path, "r")
 
 
-def _small_spans(nodes: Iterable[Any]) -> Iterator[ByteSpan]:
+def _small_spans(nodes: Iterable[Node]) -> Iterator[ByteSpan]:
     """Where the small datasets that are stored in one piece lie. Those of a group are worth fetching side by side."""
     for dataset in filter(is_dataset, nodes):
         start = dataset.id.get_offset()
@@ -225,7 +226,7 @@ def _small_spans(nodes: Iterable[Any]) -> Iterator[ByteSpan]:
             yield start, start + size
 
 
-def _link(group: Any, name: bytes, kind: int, address: int) -> Link:
+def _link(group: h5py.Group, name: bytes, kind: int, address: int) -> Link:
     if kind == h5l.TYPE_EXTERNAL:
         file, path = group.id.links.get_val(name)
         return Link(external=(_text(file), _text(path)))

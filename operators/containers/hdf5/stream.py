@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+import h5py
+
 from ...storage.range_file import RangeFile
 from ...storage.ranges import ByteSpan
 from ...storage.read_ahead import WINDOW_BYTES, LookAhead
@@ -77,7 +79,7 @@ class Hdf5Stream(RangeFile):
 class RowFetcher:
     """Fetches exactly the chunks of a dataset's rows, side by side and `window` bytes ahead."""
 
-    def __init__(self, stream: Hdf5Stream, dataset: Any, wanted: range, window: int) -> None:
+    def __init__(self, stream: Hdf5Stream, dataset: h5py.Dataset, wanted: range, window: int) -> None:
         self._stream = stream
         self._dataset = dataset
         self._wanted = wanted
@@ -111,7 +113,7 @@ class RowFetcher:
         steps = range(self._wanted.start // self._step, -(-self._wanted.stop // self._step))
         spans: dict[int, list[ByteSpan]] = defaultdict(list)
 
-        def note(chunk: Any) -> bool | None:
+        def note(chunk: h5py.h5d.StoreInfo) -> bool | None:
             step = chunk.chunk_offset[0] // self._step
             if step in steps:
                 spans[step].append((chunk.byte_offset, chunk.byte_offset + chunk.size))

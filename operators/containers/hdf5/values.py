@@ -9,7 +9,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5d, h5s
+from h5py import Dataset, h5d, h5s
 
 from ...errors import bad_content
 from ...model.columns import BLOCK_BYTES, Array, ColumnLike, LazyColumn
@@ -19,7 +19,7 @@ from ...storage.read_ahead import WINDOW_BYTES
 from ...units import format_size
 from ..account import Account
 from ..bands import SMALL_BYTES, BandedColumn, fit_metadata, text_if_possible
-from .file import Hdf5File, is_dataset
+from .file import Hdf5File, Node, is_dataset
 from .stream import RowFetcher
 
 _LARGEST_CHUNK_BYTES = 2 * MAX_ROW_BYTES
@@ -27,32 +27,32 @@ _MOST_UNWRITTEN_BYTES = 64 * 2**20
 _SHARED_BAND_BYTES = 256 * 2**10
 
 
-def row_count(dataset: Any) -> int | None:
+def row_count(dataset: Dataset) -> int | None:
     """None for a scalar, or a dataset with no shape at all."""
     if not dataset.shape:
         return None
     return int(dataset.shape[0])
 
 
-def required_rows(members: Mapping[str, Any], path: str) -> int | None:
+def required_rows(members: Mapping[str, Node], path: str) -> int | None:
     """The rows of the member that tells an episode's steps. None if it is absent, or no dataset with rows."""
     if not is_dataset(members.get(path)):
         return None
     return row_count(members[path])
 
 
-def decoded_bytes(dataset: Any) -> int:
+def decoded_bytes(dataset: Dataset) -> int:
     if dataset.shape is None:
         return 0
     return int(math.prod(dataset.shape) * dataset.id.dtype.itemsize)
 
 
-def band_bytes(dataset: Any) -> int:
+def band_bytes(dataset: Dataset) -> int:
     """The decoded size of the chunks that hold one row."""
     return decoded_bytes(dataset) // max(1, len(dataset)) * min(len(dataset), int((dataset.chunks or (1,))[0]))
 
 
-def column(file: Hdf5File, dataset: Any) -> ColumnLike:
+def column(file: Hdf5File, dataset: Dataset) -> ColumnLike:
     """A dataset that belongs to one episode: an array if it is small, else read on demand."""
     shape, dtype = dataset.shape, dataset.id.dtype
     if shape and dtype.kind in "biufc" and math.prod(shape) * dtype.itemsize <= SMALL_BYTES:
@@ -67,7 +67,7 @@ def column(file: Hdf5File, dataset: Any) -> ColumnLike:
     return _column(file, dataset, 1, None, WINDOW_BYTES)
 
 
-def shared_columns(file: Hdf5File, datasets: Mapping[str, Any], wanted: range | None = None) -> dict[str, ColumnLike]:
+def shared_columns(file: Hdf5File, datasets: Mapping[str, Node], wanted: range | None = None) -> dict[str, ColumnLike]:
     """Datasets that hold many episodes, to cut with `bands.take`. Only the `wanted` rows are fetched ahead."""
     total = max(1, sum(map(decoded_bytes, datasets.values())))
     return {
@@ -76,7 +76,7 @@ def shared_columns(file: Hdf5File, datasets: Mapping[str, Any], wanted: range | 
     }
 
 
-def _column(file: Hdf5File, dataset: Any, smallest_band: int, wanted: range | None, window: int) -> ColumnLike:
+def _column(file: Hdf5File, dataset: Dataset, smallest_band: int, wanted: range | None, window: int) -> ColumnLike:
     if not dataset.shape:
         raise bad_content(file.location, f"{dataset.name!r} is one value; expected a row per step")
     check_size(file, dataset)
@@ -121,7 +121,7 @@ def _column(file: Hdf5File, dataset: Any, smallest_band: int, wanted: range | No
     return BandedColumn(type, rows, read, band_rows)
 
 
-def _stored_rows(dataset: Any, start: int, stop: int) -> Array:
+def _stored_rows(dataset: Dataset, start: int, stop: int) -> Array:
     """Rows that are all stored. Slicing would first fill them with zeros."""
     values = np.empty((stop - start, *dataset.shape[1:]), dataset.dtype)
     if values.size:
@@ -131,7 +131,7 @@ def _stored_rows(dataset: Any, start: int, stop: int) -> Array:
     return values
 
 
-def check_size(file: Hdf5File, dataset: Any) -> None:
+def check_size(file: Hdf5File, dataset: Dataset) -> None:
     """Refuse a dataset that declares far more than the file holds, before any memory is taken for it."""
     _check_chunks(file, dataset)
     declared = decoded_bytes(dataset)
@@ -151,7 +151,7 @@ def check_size(file: Hdf5File, dataset: Any) -> None:
         )
 
 
-def unwritten_rows(file: Hdf5File, dataset: Any) -> list[range]:
+def unwritten_rows(file: Hdf5File, dataset: Dataset) -> list[range]:
     """The rows of each band of chunks that was not written in full. HDF5 reads them as the fill value."""
     with file.reading(dataset):
         if dataset.id.get_space_status() == h5d.SPACE_STATUS_ALLOCATED or not decoded_bytes(dataset):
@@ -166,7 +166,7 @@ def unwritten_rows(file: Hdf5File, dataset: Any) -> list[range]:
     return [range(start, min(start + step, rows)) for start in range(0, rows, step) if written[start] < per_band]
 
 
-def unwritten_parts(file: Hdf5File, members: Mapping[str, Any], account: Account) -> dict[str, range]:
+def unwritten_parts(file: Hdf5File, members: Mapping[str, Node], account: Account) -> dict[str, range]:
     """The rows that were never written, by their names for `Source.absent_parts`. Each such dataset is a warning."""
     parts: dict[str, range] = {}
     for path, member in members.items():
@@ -179,7 +179,7 @@ def unwritten_parts(file: Hdf5File, members: Mapping[str, Any], account: Account
     return parts
 
 
-def _check_chunks(file: Hdf5File, dataset: Any) -> None:
+def _check_chunks(file: Hdf5File, dataset: Dataset) -> None:
     if not dataset.chunks:
         return
     size = math.prod(dataset.chunks) * dataset.id.dtype.itemsize
@@ -191,7 +191,7 @@ def _check_chunks(file: Hdf5File, dataset: Any) -> None:
         )
 
 
-def attributes(file: Hdf5File, node: Any) -> dict[str, Any]:
+def attributes(file: Hdf5File, node: Node) -> dict[str, Any]:
     """A group's or dataset's attributes as plain values."""
     if not h5py.h5a.get_num_attrs(node.id):
         return {}
@@ -199,7 +199,7 @@ def attributes(file: Hdf5File, node: Any) -> dict[str, Any]:
         return {_plain(name): _plain(value) for name, value in node.attrs.items()}
 
 
-def metadata(file: Hdf5File, datasets: Mapping[str, Any], account: Account, target: str) -> dict[str, Any]:
+def metadata(file: Hdf5File, datasets: Mapping[str, Dataset], account: Account, target: str) -> dict[str, Any]:
     """Datasets that are no columns as plain values by path, each one accounted for."""
     values = {}
     for dataset in datasets.values():
@@ -210,7 +210,7 @@ def metadata(file: Hdf5File, datasets: Mapping[str, Any], account: Account, targ
     return values
 
 
-def member_attributes(file: Hdf5File, members: Mapping[str, Any], account: Account, target: str) -> dict[str, Any]:
+def member_attributes(file: Hdf5File, members: Mapping[str, Node], account: Account, target: str) -> dict[str, Any]:
     """The attributes of members by path, under `<path>@<name>`. Those of the path "" go by their names alone."""
     found = {}
     for path, node in members.items():

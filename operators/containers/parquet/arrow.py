@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from ...model.schema import MAX_NESTING, refuse_trailing_nul
 from ...storage import FileInfo, Location, open_file
 from ...storage.lfs import refuse_lfs_pointer
 
+ArrowArray: TypeAlias = pa.Array | pa.ChunkedArray
 _BLOCK_BYTES = 16 * 2**10  # Parquet asks for whole column chunks, so larger blocks would only fetch what is not used.
 
 
@@ -50,7 +51,7 @@ def reading(location: Location) -> Iterator[None]:
         raise bad_source(location, f"is damaged ({describe(error)})", "Restore the file.") from error
 
 
-def leaves(name: str, array: Any, separator: str = "/", depth: int = 0) -> Iterator[tuple[str, Any]]:
+def leaves(name: str, array: ArrowArray, separator: str = "/", depth: int = 0) -> Iterator[tuple[str, pa.Array]]:
     """The members of nested structs, by path. Where a struct is null, so are its members."""
     if depth > MAX_NESTING:
         raise EpisodeError(f"{name!r} is nested more than {MAX_NESTING} levels deep. Flatten it.")
@@ -62,7 +63,7 @@ def leaves(name: str, array: Any, separator: str = "/", depth: int = 0) -> Itera
         yield from leaves(f"{name}{separator}{field.name}", member, separator, depth + 1)
 
 
-def to_numpy(array: Any) -> Values:
+def to_numpy(array: ArrowArray) -> Values:
     """Rows of numbers, text or bytes, or of lists of them. Null rows are gaps; lists of unequal length give a list."""
     array = _plain(array)
     present = array.drop_null() if array.null_count else array
@@ -74,20 +75,20 @@ def to_numpy(array: Any) -> Values:
     return with_gaps(stacked, array.is_valid().to_numpy(zero_copy_only=False))
 
 
-def binary_rows(array: Any) -> Sequence[memoryview | None]:
+def binary_rows(array: ArrowArray) -> Sequence[memoryview | None]:
     """The values of a binary array, without copying them."""
     return [memoryview(item.as_buffer()).cast("B") if item.is_valid else None for item in _plain(array)]
 
 
-def is_list(type: Any) -> bool:
+def is_list(type: pa.DataType) -> bool:
     return bool(pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type))
 
 
-def is_binary(type: Any) -> bool:
+def is_binary(type: pa.DataType) -> bool:
     return type in (pa.binary(), pa.large_binary(), pa.binary_view()) or bool(pa.types.is_fixed_size_binary(type))
 
 
-def _plain(array: Any) -> Any:
+def _plain(array: ArrowArray) -> pa.Array:
     """One array, without extension types or a dictionary."""
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
@@ -96,14 +97,14 @@ def _plain(array: Any) -> Any:
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
-def _one_row(array: Any) -> Array:
+def _one_row(array: pa.Array) -> Array:
     if (stacked := _stack(array)) is None:
         raise EpisodeError("A row holds lists of unequal length. Pad them, or drop the column.")
     row: Array = stacked[0]
     return row
 
 
-def _stack(array: Any) -> Array | None:
+def _stack(array: pa.Array) -> Array | None:
     """An array without null rows as one block, or None if its lists are of unequal length."""
     shape = [len(array)]
     while is_list(array.type):
@@ -120,7 +121,7 @@ def _stack(array: Any) -> Array | None:
     return _scalars(array).reshape(shape)
 
 
-def _scalars(array: Any) -> Array:
+def _scalars(array: pa.Array) -> Array:
     type = array.type
     if type in (pa.string(), pa.large_string(), pa.string_view()):
         texts = array.to_pylist()

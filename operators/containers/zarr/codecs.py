@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...codecs.chunk import PICTURES_BY_ZARR_NAME
+from ...model.columns import Array
 
 TEXT_FILTERS = ("vlen-utf8", "vlen-bytes")
 CHECKSUMS = ("adler32", "crc32", "crc32c", "fletcher32")
@@ -68,7 +69,7 @@ def is_picture(config: Mapping[str, Any]) -> bool:
     return bool(config["id"].startswith("imagecodecs_"))
 
 
-def decode_picture(config: Mapping[str, Any], data: bytes, out: Any) -> None:
+def decode_picture(config: Mapping[str, Any], data: bytes, out: Array) -> None:
     """Fill `out`. Given an array, the decoders refuse a picture of another size before they take memory."""
     import imagecodecs
 

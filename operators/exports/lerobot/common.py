@@ -134,13 +134,13 @@ class LeRobotTarget(Target):
             merge_summaries(written[0].details[1], written[-1].details[1])
             written[-1].details[1].clear()
 
-    def pause(self, details: list[Any]) -> list[Any]:
+    def pause(self, details: list[tuple[pa.Table, dict[str, Summary]]]) -> list[Any]:
         return [
             (entries.to_pylist(), {key: summary.state() for key, summary in summaries.items()})
             for entries, summaries in details
         ]
 
-    def resume(self, saved: list[Any]) -> list[Any]:
+    def resume(self, saved: list[Any]) -> list[tuple[pa.Table, dict[str, Summary]]]:
         return [
             (pa.Table.from_pylist(entries), {key: Summary.from_state(state) for key, state in states.items()})
             for entries, states in saved

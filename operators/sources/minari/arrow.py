@@ -48,13 +48,13 @@ class ArrowLayout(MinariLayout):
         self._mapped: mmap.mmap | None = None
         self.resources.callback(fetcher.close)
 
-    def plan(self, data: Location) -> tuple[dict[int, tuple[str, int, Any]], dict[str, Any]]:
+    def plan(self, data: Location) -> tuple[dict[int, tuple[str, int, object]], dict[str, Any]]:
         found: dict[int, list[FileInfo]] = defaultdict(list)
         for file in data.files():
             match = _FILE.fullmatch(file.name)
             if match:
                 found[int(match[1])].append(file)
-        episodes = {}
+        episodes: dict[int, tuple[str, int, object]] = {}
         for number, files in found.items():
             version = ",".join(file.version for file in files)
             episodes[number] = version, sum(file.size for file in files), _ArrowPlace(data, tuple(files))
@@ -87,7 +87,7 @@ class ArrowLayout(MinariLayout):
             )
         return fields, metadata
 
-    def _table(self, location: Location, info: FileInfo) -> Any:
+    def _table(self, location: Location, info: FileInfo) -> pa.Table:
         """The table in memory if it is small, else mapped from an Arrow file on disk."""
         self._mapped = None
         content = None
@@ -108,7 +108,7 @@ class ArrowLayout(MinariLayout):
         table.validate(full=True)
         return table
 
-    def _parquet(self, location: Location, info: FileInfo, content: bytes | None) -> Any:
+    def _parquet(self, location: Location, info: FileInfo, content: bytes | None) -> pa.Table:
         import pyarrow.parquet as pq
 
         if content is None:
@@ -129,16 +129,16 @@ class ArrowLayout(MinariLayout):
                     writer.write_batch(batch)
         return self._map(str(scratch.path / "table"))
 
-    def _map(self, path: str) -> Any:
+    def _map(self, path: str) -> pa.Table:
         """The mapping outlives a scratch file's name."""
         with open(path, "rb") as file:
             self._mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return pa.ipc.open_file(pa.py_buffer(self._mapped)).read_all()
 
-    def _field(self, array: Any, leaf: SpaceLeaf | None, notes: Mapping[bytes, bytes]) -> ColumnLike:
+    def _field(self, array: arrow.ArrowArray, leaf: SpaceLeaf | None, notes: Mapping[bytes, bytes]) -> ColumnLike:
         mapped = self._mapped
 
-        def rows(start: int, stop: int) -> Any:
+        def rows(start: int, stop: int) -> arrow.ArrowArray:
             if mapped is not None:
                 mapped.madvise(mmap.MADV_DONTNEED)  # Pages that were read would count as our memory.
             return array[start:stop]
@@ -168,7 +168,7 @@ class ArrowLayout(MinariLayout):
         return values
 
 
-def _members(prefix: str, fields: Sequence[Any], arrays: Sequence[Any]) -> Iterator[tuple[str, Any, Any]]:
+def _members(prefix: str, fields: Sequence[pa.Field], arrays: Sequence[Any]) -> Iterator[tuple[str, pa.Field, Any]]:
     """The path, field and values of each member of nested structs."""
     if prefix.count("/") > MAX_NESTING:
         raise SourceError(f"{prefix[:100]!r} is nested more than {MAX_NESTING} levels deep. Flatten it.")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import h5py
 import numpy as np
 
 from ...containers.hdf5 import groups
@@ -46,9 +47,9 @@ class Hdf5Layout(MinariLayout):
         self._open: tuple[Hdf5File, LookAhead[ByteSpan]] | None = None
         self.resources.callback(self._close)
 
-    def plan(self, data: Location) -> tuple[dict[int, tuple[str, int, Any]], dict[str, Any]]:
+    def plan(self, data: Location) -> tuple[dict[int, tuple[str, int, object]], dict[str, Any]]:
         main = self._listing(data / MAIN_FILE)
-        episodes: dict[int, tuple[str, int, Any]] = {}
+        episodes: dict[int, tuple[str, int, object]] = {}
         for name in main.links:
             match = _EPISODE.fullmatch(name)
             if not match:
@@ -159,7 +160,7 @@ def _linked_file(holder: Location, written: str) -> Location:
     )
 
 
-def _field(file: Hdf5File, dataset: Any, leaf: SpaceLeaf | None) -> ColumnLike:
+def _field(file: Hdf5File, dataset: h5py.Dataset, leaf: SpaceLeaf | None) -> ColumnLike:
     values = hdf5_values.column(file, dataset)
     if not leaf or not leaf.may_be_jpeg or dataset.ndim > 2:
         return values

@@ -49,14 +49,14 @@ class MinariLayout(ABC):
         self.expected = [entry.locator.place for entry in source.expected if entry.locator.place is not None]
 
     @abstractmethod
-    def plan(self, data: Location) -> tuple[dict[int, tuple[str, int, Any]], dict[str, Any]]:
+    def plan(self, data: Location) -> tuple[dict[int, tuple[str, int, object]], dict[str, Any]]:
         """Each episode's version, size and place by its number, and the dataset metadata that the layout holds."""
 
     @abstractmethod
     def read(self, place: Any, leaves: Mapping[str, SpaceLeaf]) -> tuple[dict[str, ColumnLike], dict[str, Any]]:
         """An episode's per-step fields by path, `rewards` among them, and its metadata."""
 
-    def _account_for(self, metadata: Mapping[str, Any]) -> None:
+    def _account_for(self, metadata: Mapping[str, object]) -> None:
         for key in metadata:
             self.account.map(f"episode@{key}", "seed" if key == "seed" else "episode metadata")
 

@@ -92,7 +92,7 @@ class MinariSource(Source[MinariLocator]):
             entries.append(Entry(f"episode_{number}", version, size, MinariLocator(place, kind == "hdf5", leaves)))
         return Plan(entries, stated_rate(metadata) | metadata)
 
-    def _numbers(self, found: set[int], total: Any, data: Location) -> list[int]:
+    def _numbers(self, found: set[int], total: object, data: Location) -> list[int]:
         """The episodes that are there, and those that should be."""
         if not isinstance(total, int):
             return sorted(found)
@@ -158,7 +158,7 @@ def _subspaces(space: dict[str, Any]) -> dict[Any, Any]:
     return {}
 
 
-def _leaves(path: str, space: Any, depth: int = 0) -> Iterator[tuple[str, SpaceLeaf]]:
+def _leaves(path: str, space: object, depth: int = 0) -> Iterator[tuple[str, SpaceLeaf]]:
     """The row shape of each array in a space, and whether it may be stored as JPEG."""
     if not isinstance(space, dict):
         return
@@ -176,7 +176,7 @@ def _leaves(path: str, space: Any, depth: int = 0) -> Iterator[tuple[str, SpaceL
         yield path, SpaceLeaf(tuple(np.atleast_1d(space["n"]).tolist()), False)
 
 
-def _shorten_bounds(space: Any) -> bool:
+def _shorten_bounds(space: object) -> bool:
     """Minari lists a bound for every pixel, which would take megabytes of metadata. Says whether any was shortened."""
     shortened = False
     spaces = [space]

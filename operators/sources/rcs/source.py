@@ -163,7 +163,7 @@ class RcsSource(Source[_RcsLocator]):
         except SourceError as error:
             return Fault(str(error), hides_rows=file is None or is_recording(file))
 
-    def _rate(self, episodes: list[list[FoundRows]]) -> dict[str, Any]:
+    def _rate(self, episodes: list[list[FoundRows]]) -> dict[str, float]:
         ends = [(part.first, part.last) for parts in episodes for part in parts]
         rates = []
         for first, last in ends:
