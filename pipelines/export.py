@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import xxhash
@@ -147,7 +146,7 @@ class _Writing:
                 raise _Stopped
             target.finish(written, self._notes)
 
-    def _receive(self, piece: Any, result: Written) -> int:
+    def _receive(self, piece: object, result: Written) -> int:
         self._written.append(result)
         self._notes.merge(result.notes)
         self._target.condense(self._written)

@@ -33,7 +33,7 @@ def encode_in_turn(jobs: Sequence[EncodingTask]) -> None:
         stream.add(rows)
 
 
-def _float_if_int(reward: Any) -> Any:
+def _float_if_int(reward: object) -> object:
     if type(reward) is int:
         return float(reward)
     return reward
@@ -147,7 +147,7 @@ class Assembler:
         """Whether a column has a row from the reset, and then one after each step."""
         return name.startswith(("observation", "info")) and name not in self._extras
 
-    def _stream(self, name: str, row: Any) -> SpillEncoder | None:
+    def _stream(self, name: str, row: object) -> SpillEncoder | None:
         if type(row) is not np.ndarray or row.dtype.kind not in "biufc":
             return None
         storage = self._layout.storage_for(name, as_column(row[np.newaxis]))

@@ -25,7 +25,7 @@ class Unstorable:
     what: str
 
 
-def is_tensor(value: Any) -> bool:
+def is_tensor(value: object) -> bool:
     """An array of another library, such as torch, JAX or CuPy."""
     return not isinstance(value, np.ndarray | np.generic) and any(
         hasattr(value, name) for name in ("detach", "__array__", "__cuda_array_interface__", "__dlpack__")
@@ -99,7 +99,7 @@ class Copier:
         return self.copy(simpler, depth + 1)
 
 
-def _simplified(value: Any) -> Any:
+def _simplified(value: object) -> object:
     if type(value) is Unstorable:
         return value
     if isinstance(value, np.ndarray):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -54,8 +54,8 @@ class EpisodeBuffer(Copier):
         self,
         hand_on: Callable[[Block], object],
         key: str,
-        observation: Any,
-        info: Any,
+        observation: object,
+        info: object,
         seed: int | None = None,
         instruction: str | None = None,
         block_bytes: int = BLOCK_BYTES,
@@ -81,7 +81,7 @@ class EpisodeBuffer(Copier):
             return self._steps[-1][5:]
         return self._latest
 
-    def add(self, action: Any, outcome: tuple[Any, Any, Any, Any, Any], extras: Any = None) -> None:
+    def add(self, action: object, outcome: tuple[Any, Any, Any, Any, Any], extras: object = None) -> None:
         """Add what `env.step` returned. The action and extras are copies, made before the environment saw them."""
         observation, reward, terminated, truncated, info = outcome
         if type(observation) is np.ndarray:
@@ -129,7 +129,7 @@ def check_renders(env: Any) -> None:
         )
 
 
-def with_extras(info: Any, frame: Any, timestamp: bool) -> dict[str, Any]:
+def with_extras(info: Mapping[str, object] | None, frame: object, timestamp: bool) -> dict[str, Any]:
     """`info` with a rendered frame and the time. The environment's own keys of those names move aside."""
     extras = {}
     if frame is not None:

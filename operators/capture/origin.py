@@ -15,7 +15,7 @@ from .episode_buffer import EpisodeBuffer
 OPTIONS, RANDOM_STATE, NO_RESET = "reset_options", "random_state", "began_without_reset"
 
 # The seed and options of a reset; and if it had no seed, the state of the environment's generator before it.
-Origin: TypeAlias = tuple[int | None, Any, str | None]
+Origin: TypeAlias = tuple[int | None, object, str | None]
 
 
 def random_state(env: Any) -> str | None:

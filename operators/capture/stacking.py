@@ -12,6 +12,7 @@ from gymnasium import spaces
 from ..model.columns import Array, Values
 from ..model.rows import stack_rows, with_gaps
 from ..model.schema import Shapes, is_storable_text
+from ..model.spaces import AnySpace
 from .copying import NUMBERS, Unstorable
 
 # What a space says about nesting: the forms of its members, a leaf's shape, or None to go by the values.
@@ -24,7 +25,7 @@ _NUMERIC = NUMBERS | {np.ndarray}
 _DTYPE_OF_EMPTY = {"text": str, "bytes": object}  # NumPy takes an empty list for numbers.
 
 
-def form_of(space: spaces.Space[Any]) -> Nesting:
+def form_of(space: AnySpace) -> Nesting:
     if isinstance(space, spaces.Dict):
         return {str(key): form_of(member) for key, member in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
@@ -36,7 +37,7 @@ def form_of(space: spaces.Space[Any]) -> Nesting:
     return None
 
 
-def declared_shapes(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> Shapes:
+def declared_shapes(observation_space: AnySpace, action_space: AnySpace) -> Shapes:
     """The row shape of each column whose space fixes one."""
 
     def shapes(name: str, form: Nesting) -> Shapes:
@@ -70,7 +71,7 @@ def split(name: str, rows: Sequence[Any], form: Nesting, leaves: dict[str, Seque
         split(f"{name}/{key}", [group.get(key) for group in groups], members.get(str(key)), leaves, refuse)
 
 
-def _is_record(row: Any) -> bool:
+def _is_record(row: object) -> bool:
     """A tuple of unlike things, which nests. One of like things, such as a position, is an array."""
     return type(row) is tuple and _as_array(row) is None
 
@@ -85,7 +86,7 @@ def _as_dict(name: str, row: Any, refuse: Refuse) -> dict[Any, Any]:
     return {}
 
 
-def stack(name: str, rows: Sequence[Any], refuse: Refuse) -> Values | None:
+def stack(name: str, rows: Sequence[object], refuse: Refuse) -> Values | None:
     """One leaf's rows as an array, masked at gaps; as a list if their shape varies; None if there is nothing."""
     kinds = set(map(type, rows))
     if kinds <= _NUMERIC:
@@ -102,7 +103,7 @@ def stack(name: str, rows: Sequence[Any], refuse: Refuse) -> Values | None:
     return stack_rows(arrays)
 
 
-def _numbers(rows: Sequence[Any]) -> Array | None:
+def _numbers(rows: Sequence[object]) -> Array | None:
     try:
         values = np.array(rows)
     except (ValueError, TypeError):
@@ -112,7 +113,7 @@ def _numbers(rows: Sequence[Any]) -> Array | None:
     return values
 
 
-def kind_of(dtype: np.dtype[Any]) -> str:
+def kind_of(dtype: np.dtype[np.generic]) -> str:
     if dtype.kind in "biufc":
         return "numbers"
     if dtype.kind == "U":
@@ -120,7 +121,7 @@ def kind_of(dtype: np.dtype[Any]) -> str:
     return "bytes"
 
 
-def _arrays(name: str, rows: Sequence[Any], refuse: Refuse) -> list[Array | None]:
+def _arrays(name: str, rows: Sequence[object], refuse: Refuse) -> list[Array | None]:
     arrays: list[Array | None] = []
     kind = None
     for row in rows:
@@ -142,11 +143,11 @@ def _arrays(name: str, rows: Sequence[Any], refuse: Refuse) -> list[Array | None
     return arrays
 
 
-def _is_plain_text(item: Any) -> bool:
+def _is_plain_text(item: object) -> bool:
     return isinstance(item, str) and is_storable_text(item) and not item.endswith("\0")  # An array would drop it.
 
 
-def _as_array(value: Any) -> Array | None:
+def _as_array(value: object) -> Array | None:
     if value is None or type(value) is Unstorable:
         return None
     if type(value) is bytes:

@@ -6,7 +6,7 @@ import copy
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import gymnasium
 import numpy as np
@@ -14,7 +14,10 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from ..capture.copying import Copier
 from ..errors import UsageError
-from .recipe import describe_spec
+from .recipe import AnyVectorEnv, describe_spec
+
+T = TypeVar("T")
+_Variables: TypeAlias = Mapping[str, Any]
 
 _MAKE_VEC_ARGUMENTS = ("num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
 
@@ -23,13 +26,13 @@ _MAKE_VEC_ARGUMENTS = ("num_envs", "vectorization_mode", "vector_kwargs", "wrapp
 class _InWorker:
     """Calls a function with the variables of an async worker, which offers no way to be handed its environment."""
 
-    function: Callable[[Mapping[str, Any]], Any]
+    function: Callable[[_Variables], object]
 
-    def __call__(self) -> Any:
+    def __call__(self) -> object:
         return self.function(sys._getframe(1).f_locals)
 
 
-def check_private_parts(base: Any) -> None:
+def check_private_parts(base: AnyVectorEnv) -> None:
     """Refuse an environment that lacks what this module relies on. Call it before the rest."""
     if isinstance(base, SyncVectorEnv):
         missing = [name for name in ("_add_info", "envs") if not hasattr(base, name)]
@@ -50,7 +53,7 @@ def check_private_parts(base: Any) -> None:
         )
 
 
-def _in_each(base: Any, function: Callable[[Mapping[str, Any]], Any]) -> list[Any]:
+def _in_each(base: AnyVectorEnv, function: Callable[[_Variables], T]) -> list[T]:
     """Call a function with the variables around each sub-environment, which is `env`. Native ones have none."""
     if isinstance(base, AsyncVectorEnv):
         base.set_attr("_rollmill_call", _InWorker(function))
@@ -60,12 +63,11 @@ def _in_each(base: Any, function: Callable[[Mapping[str, Any]], Any]) -> list[An
     return []
 
 
-def single_spec(env: Any) -> dict[str, Any] | None:
+def single_spec(env: AnyVectorEnv) -> dict[str, Any] | None:
     """The spec of one sub-environment, for making it alone."""
     specs = _in_each(env.unwrapped, _spec)
     if specs:
-        found: dict[str, Any] | None = specs[0]
-        return found
+        return specs[0]
     spec = describe_spec(env.spec)
     if spec is not None:
         spec["max_episode_steps"] = spec["kwargs"].pop("max_episode_steps", spec["max_episode_steps"])
@@ -73,11 +75,11 @@ def single_spec(env: Any) -> dict[str, Any] | None:
     return spec
 
 
-def _spec(variables: Mapping[str, Any]) -> dict[str, Any] | None:
+def _spec(variables: _Variables) -> dict[str, Any] | None:
     return describe_spec(variables["env"].spec)
 
 
-def resetting_again(base: Any) -> set[int]:
+def resetting_again(base: AnyVectorEnv) -> set[int]:
     """The slots whose next step is a reset, although they were just reset.
 
     Without shared memory, that happens to a worker that is reset by hand after its episode ended.
@@ -87,14 +89,14 @@ def resetting_again(base: Any) -> set[int]:
     return {slot for slot, will in enumerate(_in_each(base, _will_reset)) if will}
 
 
-def _will_reset(variables: Mapping[str, Any]) -> bool:
+def _will_reset(variables: _Variables) -> bool:
     return bool(variables["autoreset"])
 
 
 class ExactInfos:
     """Sees each info before Gymnasium batches it, which casts all values to the type of the first: 0.7 to 0."""
 
-    def __init__(self, base: Any) -> None:
+    def __init__(self, base: AnyVectorEnv) -> None:
         self.infos: dict[int, dict[Any, Any]] = {}
         self._copier = Copier()
         self._is_nested = False
@@ -112,16 +114,16 @@ class ExactInfos:
             self._is_nested = False
 
 
-def protect_final_steps(base: Any) -> None:
+def protect_final_steps(base: AnyVectorEnv) -> None:
     """Have each episode's last step copied. In SAME_STEP mode Gymnasium resets first, which changes a reused array."""
     _in_each(base, _copy_final_steps)
 
 
-def _copy_final_steps(variables: Mapping[str, Any]) -> None:
+def _copy_final_steps(variables: _Variables) -> None:
     env = variables["env"]
     step = env.step
 
-    def copying_step(action: Any) -> Any:
+    def copying_step(action: object) -> Any:
         result = step(action)
         if not (result[2] or result[3]):
             return result
@@ -130,7 +132,7 @@ def _copy_final_steps(variables: Mapping[str, Any]) -> None:
     env.step = copying_step
 
 
-def _with_arrays_copied(info: Any) -> Any:
+def _with_arrays_copied(info: object) -> object:
     if isinstance(info, dict):
         return {key: _with_arrays_copied(value) for key, value in info.items()}
     if isinstance(info, np.ndarray | list):

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import gymnasium as gym
 import numpy as np
@@ -20,6 +20,7 @@ from ..options import UserCode
 from ..user_code import loading
 
 AnyEnv = gym.Env[Any, Any]
+AnyVectorEnv: TypeAlias = "gym.vector.VectorEnv[Any, Any, Any]"
 
 
 def describe_environment(
@@ -56,7 +57,7 @@ def describe_spec(spec: EnvSpec | None) -> dict[str, Any] | None:
     }
 
 
-def plain_arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+def plain_arguments(kwargs: Mapping[str, object]) -> dict[str, Any]:
     """The arguments that are JSON and hold no secret, and the names of the others."""
     stored = {}
     for key, value in kwargs.items():
@@ -70,7 +71,7 @@ def plain_arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     return {"kwargs": stored}
 
 
-def holds_hidden(plain: Any) -> bool:
+def holds_hidden(plain: object) -> bool:
     return loading.HIDDEN in json.dumps(plain)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from ..errors import describe
 from ..model.columns import Column
 from ..model.episode import nest
 from ..model.schema import is_under
+from ..model.spaces import AnySpace
 from .recipe import AnyEnv
 
 _COMPARED = ("observation", "reward", "terminated", "truncated")
@@ -49,8 +50,8 @@ def first_difference(env: AnyEnv, recording: Recording, tolerance: float) -> Dif
     forms = {"observation": form_of(env.observation_space)}
     step = None
 
-    def compare(outcome: Mapping[str, Any]) -> Difference | None:
-        leaves: dict[str, Any] = {}
+    def compare(outcome: Mapping[str, object]) -> Difference | None:
+        leaves: dict[str, Sequence[object]] = {}
         for name, value in outcome.items():
             split(name, [Copier().copy(value)], forms.get(name), leaves, lambda *_: None)
         for name, stored in rows.items():
@@ -104,7 +105,7 @@ def _rows(column: Column) -> Iterator[Any]:
         raise _Unreadable(error) from error
 
 
-def _as_given(action: Any, space: spaces.Space[Any]) -> Any:
+def _as_given(action: Any, space: AnySpace) -> Any:
     """A stored action in the form that its space takes."""
     if isinstance(space, spaces.Dict):
         if not isinstance(action, dict):

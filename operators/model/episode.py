@@ -118,7 +118,7 @@ def flatten(tree: Mapping[str, Any]) -> dict[str, ColumnLike]:
     """Copy a user's flat or nested columns. Dicts and tuples nest; a list holds the rows."""
     columns: dict[str, ColumnLike] = {}
 
-    def visit(name: str, node: Any, depth: int) -> None:
+    def visit(name: str, node: object, depth: int) -> None:
         if depth > MAX_NESTING:
             raise EpisodeError(f"{name!r} is nested more than {MAX_NESTING} levels deep. Flatten it.")
         if isinstance(node, list) and any(isinstance(row, Mapping) for row in node):
@@ -174,7 +174,7 @@ def to_rows(name: str, values: Any) -> ColumnLike:
     return stacked
 
 
-def exact_array(name: str, values: Any) -> Array:
+def exact_array(name: str, values: object) -> Array:
     """As `np.asarray`, whose types for text and bytes drop NULs at the end. Bytes keep theirs, and text is refused."""
     array = np.asarray(values)
     if array.dtype.kind in "UT":
@@ -184,7 +184,7 @@ def exact_array(name: str, values: Any) -> Array:
     return array
 
 
-def _to_row(name: str, value: Any) -> Array:
+def _to_row(name: str, value: object) -> Array:
     try:
         row = np.array(exact_array(name, value))
     except EpisodeError:

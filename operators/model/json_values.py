@@ -14,7 +14,7 @@ from ..errors import EpisodeError
 from .schema import MAX_NESTING
 
 
-def to_plain(value: Any, depth: int = 0) -> Any:
+def to_plain(value: object, depth: int = 0) -> Any:
     """A copy made of dicts, lists, text, numbers and None. Bytes that are not UTF-8 become `{"base64": …}`."""
     if value is None or type(value) in (str, int, float, bool):
         return value
@@ -43,5 +43,5 @@ def to_plain(value: Any, depth: int = 0) -> Any:
     )
 
 
-def to_json(value: Any, *, sort_keys: bool = False) -> str:
+def to_json(value: object, *, sort_keys: bool = False) -> str:
     return json.dumps(to_plain(value), sort_keys=sort_keys, separators=(",", ":"))

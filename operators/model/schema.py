@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..errors import EpisodeError
 
@@ -30,7 +31,7 @@ class ColumnType:
     shape: tuple[int, ...] | None  # None where it varies from row to row.
 
     @classmethod
-    def of(cls, dtype: Any, shape: Iterable[int] | None) -> ColumnType:
+    def of(cls, dtype: DTypeLike, shape: Iterable[int] | None) -> ColumnType:
         """The type for a NumPy dtype, in native byte order. Object arrays hold bytes."""
         dtype = np.dtype(dtype)
         if dtype.kind == "V":

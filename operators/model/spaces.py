@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ..errors import CorpusError, describe
+from .columns import Array
 from .schema import MAX_NESTING, MAX_ROW_BYTES
 
 AnySpace = spaces.Space[Any]
@@ -20,7 +21,7 @@ def space_to_plain(space: AnySpace, *, compact: bool = True) -> dict[str, Any]:
     def plain(member: AnySpace) -> dict[str, Any]:
         return space_to_plain(member, compact=compact)
 
-    def bound(values: Any) -> Any:
+    def bound(values: Array) -> object:
         if compact and values.size and (values == values.flat[0]).all():
             return values.flat[0].tolist()
         return values.tolist()

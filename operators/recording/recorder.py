@@ -14,7 +14,7 @@ from .. import shutdown
 from ..capture.copying import IMMUTABLE, Copier
 from ..capture.episode_buffer import EpisodeBuffer, check_instruction, check_renders, with_extras
 from ..capture.origin import Origin, note_origin, random_state
-from ..envs.recipe import describe_spec
+from ..envs.recipe import AnyEnv, describe_spec
 from ..errors import UsageError
 from ..options import Place, method_takes
 from .session import RecorderStats, RecordingOptions, RecordingSession
@@ -119,7 +119,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         self._after_reset(*result, origin)
         return result
 
-    def _after_reset(self, observation: Any, info: Any, origin: Origin) -> None:
+    def _after_reset(self, observation: object, info: dict[str, Any], origin: Origin) -> None:
         if self._has_extras:
             info = self._with_extras(info)
         with self._lock:
@@ -159,7 +159,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         self._after_reset(result[0], result[4], origin)
         return result
 
-    def _pass(self, outcome: tuple[Any, Any, Any, Any, Any]) -> None:
+    def _pass(self, outcome: tuple[object, object, object, object, object]) -> None:
         if not self._paused and (self._is_over or self._last is None):
             self._session.warn(
                 "unrecorded", "Steps outside an episode are not recorded. Call `reset`, or `start` to go on from here."
@@ -167,13 +167,13 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         self._is_over = self._is_over or bool(outcome[2] or outcome[3])
         self._latest = self._copier.copy((outcome[0], outcome[4]))
 
-    def _with_extras(self, info: Any) -> dict[str, Any]:
-        frame: Any = None
+    def _with_extras(self, info: dict[str, Any]) -> dict[str, Any]:
+        frame: object = None
         if self._renders:
             frame = self.env.render()
         return with_extras(info, frame, self._timestamps)
 
-    def _begin(self, observation: Any, info: Any) -> None:
+    def _begin(self, observation: object, info: dict[str, Any]) -> None:
         seed = None
         if self._origin:
             seed = self._origin[0]
@@ -250,5 +250,5 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
                 self._session.close()
 
 
-def _has_autoreset(env: gym.Env[Any, Any]) -> bool:
+def _has_autoreset(env: AnyEnv) -> bool:
     return isinstance(env, gym.wrappers.Autoreset) or (isinstance(env, gym.Wrapper) and _has_autoreset(env.env))

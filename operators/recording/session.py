@@ -17,7 +17,7 @@ from ..corpus.index.datasets import DatasetRecord, check_dataset_name
 from ..corpus.shards.layout import Layout
 from ..corpus.writing.batch import BatchWriter
 from ..corpus.writing.writer import Keys, WritingOptions
-from ..envs.recipe import describe_environment
+from ..envs.recipe import AnyEnv, AnyVectorEnv, describe_environment
 from ..errors import ConflictError, EpisodeError, RecordingWarning, StorageError, UsageError
 from ..model.json_values import to_json, to_plain
 from ..model.schema import Shapes, merge_shapes
@@ -65,7 +65,7 @@ class RecordingSession:
 
     def __init__(
         self,
-        env: Any,
+        env: AnyEnv | AnyVectorEnv,
         spaces: tuple[AnySpace, AnySpace],
         spec: dict[str, Any] | None,
         url: Place,
@@ -156,7 +156,7 @@ class RecordingSession:
                 f"The recorder for {self.name!r} is closed, or belongs to another process. Make a new one."
             )
 
-    def begin(self, observation: Any, info: Any, seed: int | None, instruction: str | None) -> EpisodeBuffer:
+    def begin(self, observation: object, info: object, seed: int | None, instruction: str | None) -> EpisodeBuffer:
         if seed is not None and not is_whole_number(seed, 0, 2**64 - 1):
             self.warn("seed", f"The seed {seed!r:.80} is left out: one must be a whole number from 0 to 2**64 - 1.")
             seed = None

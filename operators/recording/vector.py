@@ -175,7 +175,7 @@ class VectorRecorder(VectorWrapper):
         return info
 
     def _begin(
-        self, slot: int, observations: Any, info: Any, frames: Any, seed: int | None = None, options: Any = None
+        self, slot: int, observations: Any, info: Any, frames: Any, seed: int | None = None, options: object = None
     ) -> None:
         observation, info = row_of(observations, slot, self._spaces[0]), self._with_extras(info, frames, slot)
         take = self._takes[slot] = self._session.begin(observation, info, seed, self._instruction)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import NotFoundError, UsageError, describe
 from ..model.columns import Array
@@ -39,17 +40,17 @@ class Scaling:
                 "Fit it to this data."
             )
 
-    def normalize(self, values: Any) -> Array:
+    def normalize(self, values: ArrayLike) -> Array:
         scaled: Array = np.multiply(values, self.scale, dtype=np.float32)
         scaled += self.offset
         return scaled
 
-    def denormalize(self, values: Any) -> Array:
+    def denormalize(self, values: ArrayLike) -> Array:
         restored: Array = np.subtract(values, self.offset, dtype=np.float32) / self.scale
         return restored
 
 
-_Operation: TypeAlias = Callable[[Scaling, Any], Array]
+_Operation: TypeAlias = Callable[[Scaling, ArrayLike], Array]
 
 
 class Normalizer(Mapping[str, Scaling]):

@@ -48,7 +48,7 @@ class Pages:
         self._kept = 0
         self._lock = threading.Lock()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Pages, (self._placements, self._name, self._type, self._capacity)
 
     def _first_rows(self, reader: ShardReader) -> Array:

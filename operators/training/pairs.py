@@ -32,7 +32,7 @@ class Pairs:
     def __init__(self, selection: Selection, columns: Sequence[str] | None = None) -> None:
         self._selection, self._columns = selection, columns
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Pairs, (self._selection, self._columns)
 
     def __repr__(self) -> str:

@@ -104,7 +104,7 @@ class Stream:
         self._epoch = whole_number("epoch", state.get("epoch"))
         self._start = self._position = whole_number("position", state.get("position"))
 
-    def _identity(self) -> dict[str, Any]:
+    def _identity(self) -> dict[str, object]:
         layout = xxhash.xxh3_64_hexdigest(self._samples.index.starts.tobytes())
         return {**asdict(self._settings), "samples_by_episode": layout, "worker": list(self._worker or _torch_worker())}
 

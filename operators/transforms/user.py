@@ -57,7 +57,7 @@ class EditableEpisode(MutableMapping[str, Any]):
             self._copies[name] = copy.deepcopy(read_all(self._columns[name]))
         return self._copies[name]
 
-    def __setitem__(self, name: str, values: Any) -> None:
+    def __setitem__(self, name: str, values: object) -> None:
         columns = flatten({name: values})
         for old in [column for column in self._columns if is_under(column, name)]:
             self._copies.pop(old, None)
@@ -177,7 +177,7 @@ def _is_unchanged(old: ColumnLike, new: ColumnLike) -> bool:
     return new is old or column_difference(as_column(old), as_column(new)) is None
 
 
-def _call(name: str, function: Callable[..., Any], argument: Any) -> Any:
+def _call(name: str, function: Callable[..., Any], argument: object) -> Any:
     try:
         return function(argument)
     except (Exception, SystemExit) as error:

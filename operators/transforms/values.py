@@ -121,7 +121,7 @@ class Rotate(ColumnTransform):
     at: tuple[int, ...] | None
 
     @classmethod
-    def parse(cls, value: Any) -> Self:
+    def parse(cls, value: object) -> Self:
         forms, has_places, places = str(value).strip().partition("@")
         source, _, target = forms.partition(":")
         if not target or (has_places and not all(place.isdecimal() for place in places.split(","))):

@@ -33,7 +33,7 @@ _NAMESPACES = (ModuleType, SimpleNamespace, argparse.Namespace)
 _OF_THE_PROCESS = (os.environ, vars(random)["_inst"], vars(np.random.mtrand)["_rand"])
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 
-_running: dict[object, dict[int, tuple[Any, str]]] = {}  # For each job, its code and fingerprints by `id`.
+_running: dict[object, dict[int, tuple[object, str]]] = {}  # For each job, its code and fingerprints by `id`.
 _origins: dict[str, str] = {}  # For each state that a job left some code in, the fingerprint that it began with.
 
 
@@ -50,7 +50,7 @@ def pinned() -> Iterator[None]:
                 _origins[_digest(code)] = before
 
 
-def fingerprint(code: Any) -> str:
+def fingerprint(code: object) -> str:
     """A short digest of a callable or an argument, with all that it holds and refers to, other than secrets."""
     declared = _declared(code)
     if declared is not None:
@@ -66,7 +66,7 @@ def fingerprint(code: Any) -> str:
     return digest
 
 
-def _declared(code: Any) -> str | None:
+def _declared(code: object) -> str | None:
     for holder in (code, getattr(code, "__self__", None)):
         declared = getattr(holder, OVERRIDE, None)
         if isinstance(declared, str):
@@ -74,7 +74,7 @@ def _declared(code: Any) -> str | None:
     return None
 
 
-def _digest(code: Any) -> str:
+def _digest(code: object) -> str:
     return _Walk().digest(code).hex()[:12]
 
 
@@ -109,7 +109,7 @@ class _Names:
             if isinstance(inner, CodeType):
                 self._add(inner)
 
-    def used_part(self, name: str, value: Any, depth: int = 3) -> Any:
+    def used_part(self, name: str, value: object, depth: int = 3) -> object:
         """Of a module or of parsed arguments, only the members that the code can reach."""
         if not depth or not isinstance(value, _NAMESPACES):
             return value
@@ -126,10 +126,10 @@ class _Walk:
     """Digests what is reachable from a value. Addresses, line numbers, files and the order of sets play no part."""
 
     def __init__(self) -> None:
-        self._seen: dict[tuple[int, str], tuple[Any, bytes]] = {}  # Holds each value, so that its id is not reused.
+        self._seen: dict[tuple[int, str], tuple[object, bytes]] = {}  # Holds each value, so that its id is not reused.
         self._depth = 0
 
-    def digest(self, value: Any, name: str = "") -> bytes:
+    def digest(self, value: object, name: str = "") -> bytes:
         """`name` is what the value is called, which tells a secret."""
         if type(value) is str:
             return xxhash.xxh3_128_digest(ascii(hide_secrets(value, name)).encode())
@@ -165,12 +165,12 @@ class _Walk:
             return [value.__name__.encode()]
         if any(value is shared for shared in _OF_THE_PROCESS):
             return []
-        contents: list[Any] = []
+        contents: list[object] = []
         with contextlib.suppress(Exception):  # A lock or a socket has no state to tell, and counts by its type.
             contents.extend(self._contents(value))
         return map(self.digest, contents)
 
-    def _members(self, members: Mapping[Any, Any]) -> list[bytes]:
+    def _members(self, members: Mapping[Any, object]) -> list[bytes]:
         pairs = sorted(((self.digest(key), key) for key in list(members)), key=lambda pair: pair[0])
         parts = []
         for digest, key in pairs:
@@ -180,7 +180,7 @@ class _Walk:
             parts.append(digest + self.digest(members[key], name))
         return parts
 
-    def _contents(self, value: Any) -> Iterator[Any]:
+    def _contents(self, value: Any) -> Iterator[object]:
         declared = getattr(value, "__dict__", {}).get(OVERRIDE)
         if declared is not None:
             yield declared
@@ -211,7 +211,7 @@ class _Walk:
             yield from _object_contents(value)
 
 
-def _function_contents(function: FunctionType) -> Iterator[Any]:
+def _function_contents(function: FunctionType) -> Iterator[object]:
     code = function.__code__
     names = _Names(code)
     read = names.globals
@@ -233,7 +233,7 @@ def _function_contents(function: FunctionType) -> Iterator[Any]:
     yield vars(function)
 
 
-def _class_contents(kind: type) -> Iterator[Any]:
+def _class_contents(kind: type) -> Iterator[object]:
     yield kind.__qualname__
     if _is_library(kind.__module__):
         yield kind.__module__.partition(".")[0]
@@ -247,7 +247,7 @@ def _class_contents(kind: type) -> Iterator[Any]:
     yield members
 
 
-def _object_contents(value: Any) -> Iterator[Any]:
+def _object_contents(value: object) -> Iterator[object]:
     """What a copy of it would be made from. Nothing is pickled."""
     yield type(value)
     try:

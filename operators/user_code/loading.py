@@ -11,6 +11,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from ..errors import UserCodeError, describe
@@ -26,7 +27,7 @@ _SECRET_NAME = re.compile(
 )
 
 
-def import_module(name: str, folder: str | None = None) -> Any:
+def import_module(name: str, folder: str | None = None) -> ModuleType:
     """Import an installed module, else one from `folder` (by default the current one).
 
     The folder goes last on the path, so that a stray `types.py` or `ray/` there shadows nothing.
@@ -90,7 +91,7 @@ def name_of(code: UserCode) -> str:
     return f"{getattr(named, '__module__', None) or 'builtins'}:{named.__qualname__}"
 
 
-def named_arguments(code: functools.partial[Any]) -> list[tuple[str, Any]]:
+def named_arguments(code: functools.partial[object]) -> list[tuple[str, object]]:
     """A partial's positional arguments, each with its parameter's name where that is known."""
     names: list[str] = []
     with contextlib.suppress(ValueError, TypeError):
@@ -99,7 +100,7 @@ def named_arguments(code: functools.partial[Any]) -> list[tuple[str, Any]]:
     return list(zip(itertools.chain(names, itertools.repeat("")), code.args, strict=False))
 
 
-def _argument(value: Any, name: str) -> str:
+def _argument(value: object, name: str) -> str:
     try:
         if callable(value):
             return name_of(value)
@@ -108,7 +109,7 @@ def _argument(value: Any, name: str) -> str:
         return f"<{type(value).__name__}>"
 
 
-def hide_secrets(plain: Any, name: str) -> Any:
+def hide_secrets(plain: object, name: str) -> Any:
     """An argument of the user's code as it may be stored: a robot's password or a model server's key is not."""
     if isinstance(plain, dict):
         return {key: hide_secrets(value, key) for key, value in plain.items()}

@@ -156,12 +156,12 @@ class Player:
                 return
             observation = outcome[0]
 
-    def _stepper(self, slot: int) -> Callable[[Any], Any]:
+    def _stepper(self, slot: int) -> Callable[[object], Any]:
         env = self._envs[slot]
         if not self._recipe.render:
             return env.step
 
-        def step(action: Any) -> Any:
+        def step(action: object) -> Any:
             *outcome, info = env.step(action)
             return *outcome, with_extras(info, env.render(), False)
 

@@ -65,7 +65,7 @@ class CollectRecipe:
         """Fingerprints of the user's code, since a name does not say what it does, nor JSON hold every argument."""
         env = self.env
         settings: dict[str, None] = {}
-        named: dict[str, Any] = {f"wrapper #{number}": wrapper for number, wrapper in enumerate(env.wrappers, 1)}
+        named: dict[str, object] = {f"wrapper #{number}": wrapper for number, wrapper in enumerate(env.wrappers, 1)}
         if self.policy is not None:
             named["policy"] = self.policy
         if env.spec is None:

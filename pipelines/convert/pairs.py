@@ -70,7 +70,7 @@ def _as_rows(
         episodes = (dataset, pair.keys[0]), (members.get(pair.other_member), pair.keys[1])
         if not all(episode in steps for episode in episodes):
             continue
-        row: dict[str, Any] = {}
+        row: dict[str, object] = {}
         for n, side in enumerate(PAIR_SIDES):
             length = steps[episodes[n]]
             start, stop = 0, length
@@ -83,7 +83,7 @@ def _as_rows(
     return list(PAIRS.rows(found).to_pylist())  # With the types of stored pairs.
 
 
-def _identity(pair: dict[str, Any]) -> tuple[Any, ...]:
+def _identity(pair: dict[str, object]) -> tuple[object, ...]:
     return tuple(pair[name + side] for side in PAIR_SIDES for name in ("dataset", "key", "start", "stop"))
 
 

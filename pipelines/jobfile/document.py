@@ -31,7 +31,7 @@ class Value:
     text: str | None = None  # A scalar as it was typed.
 
     @classmethod
-    def of(cls, plain: Any, where: str) -> Value:
+    def of(cls, plain: object, where: str) -> Value:
         if isinstance(plain, Mapping):
             return cls({key: cls.of(item, where) for key, item in plain.items()}, where)
         if isinstance(plain, list):
@@ -194,7 +194,7 @@ def _substitute(match: re.Match[str], where: str) -> str:
     return default
 
 
-def _scalar(text: str) -> Any:
+def _scalar(text: str) -> object:
     """As YAML 1.2 reads it: `no`, `1:30`, `007` and `2024-05-01` stay text."""
     if _INTEGER.fullmatch(text):
         return int(text)

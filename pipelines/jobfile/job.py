@@ -98,7 +98,7 @@ def _run_steps(job: JobFile, progress: bool) -> JobFileReport:
     return summary()
 
 
-def _keywords(step: JobStep, seconds_left: float | None, dry_run: bool, progress: bool) -> dict[str, Any]:
+def _keywords(step: JobStep, seconds_left: float | None, dry_run: bool, progress: bool) -> dict[str, object]:
     keywords, known = dict(step.options), options_of(step.job)
     if seconds_left is not None and "time_limit" in known:
         own = keywords.get("time_limit")

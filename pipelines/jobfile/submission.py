@@ -16,7 +16,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from ...operators.errors import RollmillError, UsageError, WorkerError, describe
 from ...operators.storage.failures import without_secrets
@@ -26,6 +26,9 @@ from ..runtime.ray.session import JOB_CONFIG_VARIABLE
 from ..runtime.ray.user_folder import packed
 from ..runtime.ray.worker import environment, storage_variables
 from .steps import JobFile, JobStep
+
+if TYPE_CHECKING:
+    from ray.job_submission import JobSubmissionClient
 
 SUBMISSION_FILE = ".rollmill-submitted.json"
 _REPORT_START = '{"status": '
@@ -95,7 +98,7 @@ def _refuse_relative_places(job: JobFile) -> None:
 
 
 @contextlib.contextmanager
-def _client(url: str) -> Iterator[Any]:
+def _client(url: str) -> Iterator[JobSubmissionClient]:
     disabled = logging.root.manager.disable
     logging.disable(logging.INFO)
     try:
@@ -112,7 +115,7 @@ def _client(url: str) -> Iterator[Any]:
         logging.disable(disabled)
 
 
-def _follow(client: Any, id: str, progress: bool) -> tuple[list[str], str]:
+def _follow(client: JobSubmissionClient, id: str, progress: bool) -> tuple[list[str], str]:
     """The job's log and Ray's last word on it, once it has ended."""
     shown, answered = 0, time.monotonic()
     while True:

@@ -237,11 +237,11 @@ class Runtime:
             self._has_ray = True
             _log.info("Connected to Ray at %s", self._address or "this machine")
 
-    def _assignment(self, work: Callable[[Any], Any]) -> Assignment:
+    def _assignment(self, work: Callable[[Piece], object]) -> Assignment:
         requirements = preflight.Requirements(preflight.this_build(), tuple(self._needs))
         return Assignment.here(work, self._stop.deadline, requirements, None if self._sent_folder else os.getcwd())
 
-    def _on_ray(self, work: Callable[[Any], Any], actors: bool, resources: Mapping[str, Any]) -> Executor:
+    def _on_ray(self, work: Callable[[Piece], object], actors: bool, resources: Mapping[str, Any]) -> Executor:
         self._connect(max(1, resources.get("num_cpus", 1)))
         from .ray.executors import RayActors, RayTasks
 

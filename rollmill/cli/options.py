@@ -25,7 +25,7 @@ def parameters_of(group: type[OptionGroup]) -> Iterator[inspect.Parameter]:
             )
 
 
-def keywords_of(group: type[OptionGroup], typed: Mapping[str, Any]) -> dict[str, Any]:
+def keywords_of(group: type[OptionGroup], typed: Mapping[str, Any]) -> dict[str, object]:
     """The keywords for a job's function. What was not typed is left to its default."""
     keywords = {}
     for option in declared(group):
@@ -49,7 +49,7 @@ def _flags(option: Declared) -> list[str]:
     return (option.form.names or "--" + option.name.replace("_", "-")).split()
 
 
-def _typer_form(option: Declared) -> tuple[Any, Any]:
+def _typer_form(option: Declared) -> tuple[object, object]:
     """The annotation and the default."""
     form, default = option.form, option.parameter.default
     kind: Any = _value_type(option.parameter.annotation)
@@ -71,7 +71,7 @@ def _typer_form(option: Declared) -> tuple[Any, Any]:
     return Annotated[kind, typer.Option(*_flags(option), metavar=form.metavar, help=form.help, **limits)], default
 
 
-def _value_type(hint: Any) -> type:
+def _value_type(hint: object) -> type:
     """A number where an option takes nothing else, and otherwise text for the job to read."""
     members = set(get_args(hint) or [hint]) - {NoneType}
     if members == {int}:

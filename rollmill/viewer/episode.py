@@ -32,7 +32,7 @@ _MOST_POINTS = 2000
 _LONGEST_TEXT = 20_000
 
 
-def describe(session: ViewerSession, query: Query) -> dict[str, Any]:
+def describe(session: ViewerSession, query: Query) -> dict[str, object]:
     view = session.latest()
     episode = view.selection.find(query.text("id"))
     data = episode_data(episode)
@@ -68,7 +68,7 @@ def _display(view: View, episode: Episode, name: str, column: Column) -> Display
     return view.index.store.cached(key, lambda: Display.of(name, column, episode_roles(episode)), lambda _: 200)
 
 
-def _camera(name: str, rows: int, display: Display) -> dict[str, Any]:
+def _camera(name: str, rows: int, display: Display) -> dict[str, object]:
     camera = {"name": name, "rows": rows, **asdict(display), "colours": None}
     if display.kind == DEPTH:
         camera["colours"] = DEPTH_COLOURS
@@ -81,7 +81,7 @@ def _can_plot(column: Column) -> bool:
     return len(column) > 0 and (is_numbers or (type.dtype == TEXT and type.shape == ()))
 
 
-def _plot(name: str, column: Column, dataset: dict[str, Any]) -> dict[str, Any]:
+def _plot(name: str, column: Column, dataset: dict[str, Any]) -> dict[str, object]:
     shape = column.type.shape or ()
     size = math.prod(shape)
     labels = _stated_names(name, size, dataset.get("features"))
@@ -113,7 +113,7 @@ def _stated_names(column: str, size: int, features: object) -> list[str]:
     return []
 
 
-def findings(session: ViewerSession, query: Query) -> list[dict[str, Any]]:
+def findings(session: ViewerSession, query: Query) -> list[dict[str, object]]:
     """What lint found. Before any scan, what the rules that need no pictures find now."""
     view = session.view
     episode = view.selection.find(query.text("id"))
@@ -124,7 +124,7 @@ def findings(session: ViewerSession, query: Query) -> list[dict[str, Any]]:
     return [asdict(finding) for finding in scan_episode(episode, expected, rules, frames=False).findings]
 
 
-def series(session: ViewerSession, query: Query) -> dict[str, Any]:
+def series(session: ViewerSession, query: Query) -> dict[str, object]:
     """A column's lines, or its one `row`. A long column gives the least and the greatest of every `stride` rows."""
     episode = session.view.selection.find(query.text("id"))
     name = query.text("column")
@@ -138,7 +138,7 @@ def series(session: ViewerSession, query: Query) -> dict[str, Any]:
     stride = 1
     if len(column) > _MOST_POINTS:
         stride = math.ceil(2 * len(column) / _MOST_POINTS)
-    lines: list[list[Any]] = [[] for _ in range(min(math.prod(column.type.shape or ()), _MOST_LINES))]
+    lines: list[list[object]] = [[] for _ in range(min(math.prod(column.type.shape or ()), _MOST_LINES))]
     for start, stop in column.spans(stride):
         block = np.asanyarray(column.read(start, stop)).reshape(stop - start, -1)[:, :_MOST_LINES]
         for line, values in zip(lines, _points(block, stride), strict=True):
@@ -146,7 +146,7 @@ def series(session: ViewerSession, query: Query) -> dict[str, Any]:
     return {"rows": rows, "stride": stride, "lines": lines}
 
 
-def _points(block: Array, stride: int) -> list[list[Any]]:
+def _points(block: Array, stride: int) -> list[list[object]]:
     """A block's lines. A gap is None, and NaN and infinity, which JSON lacks, go as JavaScript spells them."""
     if block.dtype.kind == "U":
         return [[text and text[:_LONGEST_TEXT] for text in block[::stride, 0].tolist()]]
@@ -154,7 +154,7 @@ def _points(block: Array, stride: int) -> list[list[Any]]:
     if stride > 1:
         filled, starts = np.ma.filled(numbers, np.nan), np.arange(0, len(block), stride)
         numbers = np.stack([end.reduceat(filled, starts) for end in (np.fmin, np.fmax)], 1).reshape(-1, block.shape[1])
-    lines: list[list[Any]] = numbers.T.tolist()
+    lines: list[list[float | None]] = numbers.T.tolist()
     return [[x if x is None or math.isfinite(x) else json.dumps(x) for x in line] for line in lines]
 
 

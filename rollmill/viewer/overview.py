@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +19,7 @@ _BINS = 30
 _COMMITS = 12
 
 
-def identity(session: ViewerSession, query: Query) -> dict[str, Any]:
+def identity(session: ViewerSession, query: Query) -> dict[str, object]:
     index = session.latest().index
     return {
         "name": index.store.root.name,
@@ -30,7 +29,7 @@ def identity(session: ViewerSession, query: Query) -> dict[str, Any]:
     }
 
 
-def overview(session: ViewerSession, query: Query) -> dict[str, Any]:
+def overview(session: ViewerSession, query: Query) -> dict[str, object]:
     view = session.latest()
     commits = log(session.url, limit=_COMMITS, storage_options=session.options)["commits"]
     return view.remember("overview", lambda: _figures(view)) | {"commits": commits}
@@ -44,7 +43,7 @@ def runs(session: ViewerSession, query: Query) -> list[DatasetProgress]:
     return known
 
 
-def _figures(view: View) -> dict[str, Any]:
+def _figures(view: View) -> dict[str, object]:
     info, table = describe_corpus(view.index), view.table
     means = table.group_by("dataset", use_threads=False).aggregate([("success", "mean"), ("total_reward", "mean")])
     by_name = {row["dataset"]: row for row in means.to_pylist()}
@@ -78,7 +77,7 @@ def _bin_width(low: float, high: float, is_whole: bool) -> float:
     return next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
 
 
-def _histogram(column: pa.ChunkedArray) -> dict[str, Any] | None:
+def _histogram(column: pa.ChunkedArray) -> dict[str, object] | None:
     """Bins of a round width, each from its edge to before the next."""
     values = column.drop_null().to_numpy()
     values = values[abs(values) < 1e300]

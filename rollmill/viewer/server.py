@@ -12,7 +12,7 @@ from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 from urllib.parse import parse_qsl, urlsplit
 
 from ..operators.errors import ConflictError, NotFoundError, RollmillError, UsageError, describe
@@ -26,7 +26,7 @@ DEFAULT_PORT = 8750
 _STATIC = Path(__file__).parent / "static"
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _PAGES = ("/", "/episodes", "/episode", "/compare", "/findings")
-_READS: dict[str, Callable[[ViewerSession, Query], Any]] = {
+_READS: dict[str, Callable[[ViewerSession, Query], object]] = {
     "/api/corpus": overview.identity,
     "/api/overview": overview.overview,
     "/api/runs": overview.runs,
@@ -39,7 +39,7 @@ _READS: dict[str, Callable[[ViewerSession, Query], Any]] = {
     "/api/frames": episode.frames,
     "/api/votes": editing.votes,
 }
-_ACTIONS: dict[str, Callable[[ViewerSession, Query], Any]] = {
+_ACTIONS: dict[str, Callable[[ViewerSession, Query], object]] = {
     "/api/lint": lambda session, _: session.start_lint(),
     "/api/success": editing.mark_success,
     "/api/delete": editing.delete,
@@ -116,7 +116,7 @@ class _Handler(BaseHTTPRequestHandler):
         except ConnectionError:  # The page has moved on.
             self.close_connection = True
 
-    def log_message(self, format: str, *args: Any) -> None:
+    def log_message(self, format: str, *args: object) -> None:
         """Requests are not news."""
 
     def do_GET(self) -> None:
@@ -155,7 +155,7 @@ class _Handler(BaseHTTPRequestHandler):
         is_ours = self.headers.get("Sec-Fetch-Site", "none") in ("same-origin", "none")
         return bool(_LOOPBACK.fullmatch(host)) and origin in (None, f"http://{host}") and (is_ours or is_page)
 
-    def _answer(self, handler: Callable[[ViewerSession, Query], Any], query: Query) -> None:
+    def _answer(self, handler: Callable[[ViewerSession, Query], object], query: Query) -> None:
         try:
             result = handler(self.server.session, query)
         except Exception as error:

@@ -99,7 +99,7 @@ class ViewerSession:
                 self.view = View(Index(history.pin(index.store, snapshot.version), snapshot))
             return self.view
 
-    def start_lint(self) -> dict[str, Any]:
+    def start_lint(self) -> dict[str, object]:
         selection = self.latest().selection
 
         def scan() -> None:

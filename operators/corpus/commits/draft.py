@@ -64,7 +64,7 @@ class Draft(Index):
             table = table.saved()
         self._keep(table)
 
-    def split(self, kind: TableKind, key: tuple[Any, ...]) -> None:
+    def split(self, kind: TableKind, key: tuple[int | str, ...]) -> None:
         self._keep(self.table(kind).split_after(key))
 
     def save(self) -> None:
@@ -156,7 +156,7 @@ class Draft(Index):
         self.counts["pairs_added"] += len(pairs)
         return range(first, first + len(pairs))
 
-    def put_runs(self, reports: Mapping[int, Mapping[str, Any]]) -> None:
+    def put_runs(self, reports: Mapping[int, Mapping[str, object]]) -> None:
         self.put(RUNS, RUNS.rows([{"dataset": id, "report": to_json(report)} for id, report in reports.items()]))
 
     def put_datasets(self, entries: Iterable[DatasetEntry]) -> None:

@@ -53,7 +53,7 @@ class CorpusFiles:
         self._locations: LRUCache[str, Location] = LRUCache(4096)
         self.when_missing: Callable[[CorpusFiles], None] | None = None  # May raise a better error for a missing file.
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return CorpusFiles, (self.root, self.disk_cache, self.loaded), {"when_missing": self.when_missing}
 
     def cached(self, key: Hashable, load: Callable[[], T], size: Callable[[T], int]) -> T:

@@ -14,7 +14,7 @@ FAILED = "code_failed"  # In the report of a conversion.
 _GIVEN, _NAMED = "fingerprint:given:", "fingerprint:named:"
 
 
-def setting_for(role: str, code: Any, *, is_named: bool = False) -> dict[str, None]:
+def setting_for(role: str, code: object, *, is_named: bool = False) -> dict[str, None]:
     """`role` tells the code apart within its job, as "policy" does. `is_named` if it came as `module:attribute`.
 
     Code that a module names, unlike a closure or an object, may be mended after it has failed.

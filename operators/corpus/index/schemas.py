@@ -33,7 +33,7 @@ def live(rows: pa.Table) -> pa.Table:
     return rows.filter(is_live)
 
 
-def with_values(rows: pa.Table, **values: Any) -> pa.Table:
+def with_values(rows: pa.Table, **values: object) -> pa.Table:
     """The rows with some columns replaced, each by an array or by one value for all."""
     for name, value in values.items():
         field = rows.schema.field(name)

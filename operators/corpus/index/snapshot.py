@@ -81,5 +81,5 @@ class Snapshot:
             raise file_error(CorpusError, where, reason, advice) from error
 
 
-def _canonical(content: dict[str, Any]) -> bytes:
+def _canonical(content: dict[str, object]) -> bytes:
     return json.dumps(content, sort_keys=True, separators=(",", ":")).encode()

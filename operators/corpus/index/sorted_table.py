@@ -68,15 +68,15 @@ class SortedTable:
             return self.kind.schema.empty_table()
         return pa.concat_tables(tables)
 
-    def parts_with(self, leading: Any) -> list[TablePart]:
+    def parts_with(self, leading: int | str) -> list[TablePart]:
         """The parts that may hold rows whose first key column is `leading`."""
         return [part for part in self.parts if part.first[0] <= leading <= part.last[0]]
 
-    def scan_with(self, leading: Any) -> Iterator[pa.Table]:
+    def scan_with(self, leading: int | str) -> Iterator[pa.Table]:
         for rows in map(self.load, self.parts_with(leading)):
             yield rows.filter(pc.equal(rows[self.kind.order[0]], leading))
 
-    def get(self, leading: Any) -> dict[str, Any] | None:
+    def get(self, leading: int | str) -> dict[str, Any] | None:
         """The row with this key, in a table sorted by one column."""
         return next((row for rows in self.scan_with(leading) for row in rows.to_pylist()), None)
 
@@ -175,7 +175,7 @@ class _Parts:
             self._close()
         self._open = pa.concat_tables([self._open, rows])
 
-    def cut_after_group(self, leading: Any) -> None:
+    def cut_after_group(self, leading: int | str) -> None:
         """End a part where the changed group (a dataset, say) ends, so that its next rows fall between parts."""
         if len(self._table.kind.order) == 1:
             return

@@ -5,7 +5,6 @@ No reader takes those from the ledger itself, so only this module knows that all
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +15,7 @@ from ...model.columns import Array
 from ...model.episode import EpisodeData
 from ...model.rows import groups
 from ..index.index import Index
+from ..index.provenance import Row
 from ..shards.description import Shard
 from ..shards.reader import ShardReader
 
@@ -57,28 +57,28 @@ class Locator:
         return self.all_slots[0]
 
 
-def locate(index: Index, row: Mapping[str, Any], column: str) -> tuple[ShardReader, int]:
+def locate(index: Index, row: Row, column: str) -> tuple[ShardReader, int]:
     """The shard and slot of a column of one episode, given its ledger row."""
     return _written_to(index, row)
 
 
-def column_lengths(index: Index, row: Mapping[str, Any]) -> dict[str, int]:
+def column_lengths(index: Index, row: Row) -> dict[str, int]:
     """The columns that an episode has, with their rows."""
     reader, slot = _written_to(index, row)
     return reader.lengths(slot)
 
 
-def large_metadata(index: Index, row: Mapping[str, Any]) -> dict[str, Any]:
+def large_metadata(index: Index, row: Row) -> dict[str, Any]:
     """The part of an episode's metadata that is too large for the ledger."""
     reader, slot = _written_to(index, row)
     return reader.metadata(slot)
 
 
-def stored_data(index: Index, row: Mapping[str, Any]) -> tuple[EpisodeData, str | None]:
+def stored_data(index: Index, row: Row) -> tuple[EpisodeData, str | None]:
     """All that shards know of an episode: its columns, and the JSON of its large metadata."""
     reader, slot = _written_to(index, row)
     return reader.data(slot)
 
 
-def _written_to(index: Index, row: Mapping[str, Any]) -> tuple[ShardReader, int]:
+def _written_to(index: Index, row: Row) -> tuple[ShardReader, int]:
     return ShardReader.of(index.store, index.shard(row["shard"])), row["slot"]

@@ -123,7 +123,7 @@ class ArraySink:
     def close(self) -> None:
         self._file.close()
 
-    def _metadata(self) -> dict[str, Any]:
+    def _metadata(self) -> dict[str, object]:
         shape, chunk = (self._rows, *self._grid.row_shape), self._grid.chunk
         whole = [max(1, -(-size // step)) * step for size, step in zip(shape, chunk, strict=True)]
         sharding = {

@@ -152,7 +152,7 @@ class BatchWriter:
         return plan
 
     def set_aside(
-        self, key: str, position: int, state: str, reason: str | None, version: str | None = None, **description: Any
+        self, key: str, position: int, state: str, reason: str | None, version: str | None = None, **description: object
     ) -> None:
         """Note a key that was filtered or failed, with any index columns that are known of it."""
         reason = reason and reason[:_MAX_REASON_LENGTH].encode(errors="replace").decode()

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from ...errors import ConflictError, UsageError
 from ..commits.draft import Draft
-from ..index.provenance import as_edited, merged_metadata
+from ..index.provenance import Row, as_edited, merged_metadata
 from ..index.schemas import DELETED, EPISODES, LIVE, PAIR_SIDES, PAIRS, qualified_keys, with_values
 
 MAX_RELABELLED_METADATA_BYTES = 64 * 2**10
@@ -53,7 +53,7 @@ def delete(draft: Draft, seen: pa.Table) -> None:
 
 
 def relabel(
-    draft: Draft, seen: pa.Table, labels: Mapping[str, Any], metadata: Mapping[str, Any], revision: int
+    draft: Draft, seen: pa.Table, labels: Mapping[str, object], metadata: Mapping[str, object], revision: int
 ) -> None:
     """Set index columns, and merge `metadata`, in which None removes a key."""
     old = unchanged(draft, seen)
@@ -70,7 +70,7 @@ def relabel(
         draft.counts["relabelled"] += len(new)
 
 
-def _merged(row: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def _merged(row: Row, changes: Mapping[str, Any]) -> dict[str, Any]:
     merged = merged_metadata(row, changes)
     size = len(merged["metadata"] or "")
     if size > MAX_RELABELLED_METADATA_BYTES:
@@ -81,9 +81,9 @@ def _merged(row: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return merged
 
 
-def judgement(votes: Sequence[float] | None, priors: Sequence[Sequence[float]] | None) -> dict[str, Any]:
+def judgement(votes: Sequence[float] | None, priors: Sequence[Sequence[float]] | None) -> dict[str, object]:
     """Columns of the pairs table, for whichever of the two is given."""
-    columns: dict[str, Any] = {}
+    columns: dict[str, object] = {}
     if votes is not None:
         if not _is_two_amounts(votes):
             raise UsageError(f"Expected two vote counts of zero or more, such as (1, 0); found {votes!r:.80}.")
@@ -108,7 +108,7 @@ def add_pairs(draft: Draft, episodes: pa.Table, pairs: list[dict[str, Any]]) -> 
     draft.add_pairs(pairs)
 
 
-def update_pair(draft: Draft, seen: dict[str, Any], columns: Mapping[str, Any]) -> None:
+def update_pair(draft: Draft, seen: dict[str, Any], columns: Mapping[str, object]) -> None:
     if draft.table(PAIRS).get(seen["id"]) != seen:
         raise conflict(draft, f"Pair {seen['id']} was changed or dropped")
     pair = {**seen, **columns}

@@ -147,7 +147,7 @@ def _remainder(whole: EpisodeData, row: dict[str, Any], start: int, stop: int) -
         end = stop + 1 if has_final_row(column, steps) else stop
         columns[name] = as_column(column).slice(start, end)
     piece = EpisodeData(key, dict(columns), stop - start)
-    facts: dict[str, Any] = {name: summary(piece) for name, summary in _SUMMARIES.items()}
+    facts: dict[str, object] = {name: summary(piece) for name, summary in _SUMMARIES.items()}
     if stop == steps:  # Labels that the steps did not give describe how the episode ended.
         facts |= {name: row[name] for name in ("success", "complete") if row[name] != _SUMMARIES[name](whole)}
     seed = None if start else row["seed"]  # It leads to the first observation only.

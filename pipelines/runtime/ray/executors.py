@@ -7,7 +7,7 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import ray
 from ray.exceptions import OutOfMemoryError, RayError, RayTaskError, RuntimeEnvSetupError
@@ -25,6 +25,8 @@ from .worker import Assignment, RollmillWorker, probe, run_piece
 # A second piece waits behind each running one, so that workers stay busy while the driver commits.
 PIECES_PER_WORKER = 2
 _PROBE_SECONDS = 45
+
+_Ref: TypeAlias = "ray.ObjectRef[Any]"
 
 _log = logging.getLogger(__name__)
 
@@ -45,7 +47,7 @@ class _OnRay(ABC):
     def __init__(self, assignment: Assignment, capacity: ClusterRoom) -> None:
         self._assignment = ray.put(assignment)
         self._capacity = capacity
-        self._running: dict[Any, Attempt] = {}
+        self._running: dict[_Ref, Attempt] = {}
 
     def __str__(self) -> str:
         return f"on Ray, which has room for {counted(self.workers, 'worker')}"
@@ -61,7 +63,7 @@ class _OnRay(ABC):
         self._capacity.watch()
         return [self._collect(ref) for ref in _ready(list(self._running), seconds)]
 
-    def _collect(self, ref: Any) -> Attempt:
+    def _collect(self, ref: _Ref) -> Attempt:
         attempt = self._running.pop(ref)
         try:
             attempt.result, attempt.traffic, records = ray.get(ref)
@@ -74,11 +76,11 @@ class _OnRay(ABC):
             attempt.lost, attempt.out_of_memory = summary(error), isinstance(error, OutOfMemoryError)
         return attempt
 
-    def _refs_of(self, attempt: Attempt) -> list[Any]:
+    def _refs_of(self, attempt: Attempt) -> list[_Ref]:
         return [ref for ref, other in self._running.items() if other is attempt]
 
 
-def _ready(refs: list[Any], seconds: float) -> list[Any]:
+def _ready(refs: list[_Ref], seconds: float) -> list[_Ref]:
     if not refs:
         time.sleep(seconds)
     if not refs or not ray.wait(refs, timeout=seconds)[0]:
@@ -115,7 +117,7 @@ class RayTasks(_OnRay):
         for ref in list(self._running):
             self._cancel(ref)
 
-    def _cancel(self, ref: Any) -> None:
+    def _cancel(self, ref: _Ref) -> None:
         del self._running[ref]
         with contextlib.suppress(RayError):
             ray.cancel(ref, force=True)
@@ -124,7 +126,7 @@ class RayTasks(_OnRay):
 @dataclass(eq=False)
 class _Actor:
     handle: Any
-    refs: list[Any] = field(default_factory=list)  # The first is running, and any other waits behind it.
+    refs: list[_Ref] = field(default_factory=list)  # The first is running, and any other waits behind it.
 
 
 class RayActors(_OnRay):
@@ -136,9 +138,9 @@ class RayActors(_OnRay):
     def __init__(self, assignment: Assignment, capacity: ClusterRoom) -> None:
         super().__init__(assignment, capacity)
         self._class: Any = ray.remote(**capacity.options)(RollmillWorker)
-        self._starting: dict[Any, _Actor] = {}
+        self._starting: dict[_Ref, _Actor] = {}
         self._actors: list[_Actor] = []
-        self._owners: dict[Any, _Actor] = {}
+        self._owners: dict[_Ref, _Actor] = {}
         self._queue: list[Attempt] = []
         self._failed_starts = 0
 
@@ -205,7 +207,7 @@ class RayActors(_OnRay):
             self._actors.remove(actor)
             self._starting[actor.handle.ping.remote()] = actor
 
-    def _admit(self, ref: Any) -> None:
+    def _admit(self, ref: _Ref) -> None:
         actor = self._starting.pop(ref)
         try:
             ray.get(ref)

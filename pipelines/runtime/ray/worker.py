@@ -55,7 +55,7 @@ class Assignment:
     It travels as an object rather than as a runtime environment, which Ray logs and puts on command lines.
     """
 
-    work: Callable[[Any], Any]
+    work: Callable[[Any], object]
     deadline: float
     requirements: Requirements
     variables: Mapping[str, str | None]
@@ -65,7 +65,7 @@ class Assignment:
 
     @classmethod
     def here(
-        cls, work: Callable[[Any], Any], deadline: float, requirements: Requirements, folder: str | None
+        cls, work: Callable[[Any], object], deadline: float, requirements: Requirements, folder: str | None
     ) -> Assignment:
         variables = storage_variables()
         unset: dict[str, str | None] = {}
@@ -73,7 +73,7 @@ class Assignment:
             unset = dict.fromkeys(_CREDENTIALS)  # Never half of a node's own.
         return cls(work, deadline, requirements, unset | variables, folder, secrets.token_hex(8), worker_logs.level())
 
-    def run(self, piece: Any) -> Delivery:
+    def run(self, piece: object) -> Delivery:
         if self.folder and self.folder not in sys.path and os.path.isdir(self.folder):
             sys.path.append(self.folder)
         # The driver has reached the stores, so silence is an outage and not a mistyped endpoint.
@@ -108,7 +108,7 @@ def environment(values: Mapping[str, str | None]) -> Iterator[None]:
         apply(before)
 
 
-def run_piece(assignment: Assignment, piece: Any) -> Delivery:
+def run_piece(assignment: Assignment, piece: object) -> Delivery:
     return assignment.run(piece)
 
 
@@ -126,5 +126,5 @@ class RollmillWorker:
     def ping(self) -> None:
         pass
 
-    def run(self, piece: Any) -> Delivery:
+    def run(self, piece: object) -> Delivery:
         return self._assignment.run(piece)

@@ -17,7 +17,7 @@ class WornOut(Exception):
 class Ticket:
     """A piece, from when it is first handed out until one attempt's result is received."""
 
-    piece: Any
+    piece: object
     number: int  # Its place among the pieces.
     attempts: list["Attempt"] = field(default_factory=list)  # Those that are running.
     losses: int = 0
@@ -29,14 +29,14 @@ class Attempt:
     ticket: Ticket
     is_backup: bool = False  # Another attempt still runs, but is slow.
     submitted: float = field(default_factory=time.monotonic)
-    result: Any = None
+    result: object = None
     traffic: Counter[str] = field(default_factory=Counter)
     error: BaseException | None = None  # The work raised it.
     lost: str | None = None  # Why the worker vanished, in which case the piece can be tried again.
     out_of_memory: bool = False
 
     @property
-    def piece(self) -> Any:
+    def piece(self) -> object:
         return self.ticket.piece
 
 
@@ -63,7 +63,7 @@ class Executor(Protocol):
 class InProcess:
     workers = 1
 
-    def __init__(self, work: Callable[[Any], Any], stop: Stop) -> None:
+    def __init__(self, work: Callable[[Any], object], stop: Stop) -> None:
         self._work, self._stop = work, stop
         self._ended: list[Attempt] = []
 

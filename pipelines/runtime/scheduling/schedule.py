@@ -32,7 +32,7 @@ class Schedule:
     def __init__(
         self,
         executor: Executor,
-        pieces: Iterable[Any],
+        pieces: Iterable[object],
         seconds: float,
         metrics: Metrics,
         take_back: Callable[[Any, str], None] | None,

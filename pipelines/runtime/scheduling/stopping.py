@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -71,7 +72,7 @@ def interrupting_on_sigterm() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _handling(numbers: Iterable[int], handle: Callable[[int, Any], object]) -> Iterator[None]:
+def _handling(numbers: Iterable[int], handle: Callable[[int, FrameType | None], object]) -> Iterator[None]:
     before = {}
     if threading.current_thread() is threading.main_thread():
         before = {number: signal.signal(number, handle) for number in numbers}
