@@ -16,7 +16,7 @@ names a snapshot. An option marked with * may be repeated. Reports go to stdout,
 | exit status | meaning |
 |---|---|
 | 0 | done, or stopped cleanly at `--time-limit` |
-| 1 | failed, interrupted, or found a fault |
+| 1 | failed, interrupted, found a fault, or left an export unfinished |
 | 2 | wrong usage |
 | 3 | done, but some input was skipped |
 

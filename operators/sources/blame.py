@@ -36,14 +36,14 @@ def is_source_fault(error: BaseException) -> bool:
     return isinstance(error, Exception)
 
 
-def why_unreadable(location: Location, error: BaseException) -> SourceError:
+def why_unreadable(location: Location, error: BaseException) -> RollmillError:
     """Why a source cannot be read at all, as an error that names the source or one of its files."""
-    text = _diagnose(error, is_from_source=True)[1]
+    kind, text = _diagnose(error, is_from_source=True)
     file, reason = _fields(location, error, text)
     names_a_file = isinstance(error, RollmillError) and error.file is not None
     if not (names_a_file and file.startswith(str(location))):
         text = f"{location}: {text}"
-    return SourceError(text, file=file, reason=reason)
+    return kind(text, file=file, reason=reason)
 
 
 def blame(location: Location, error: BaseException, key: str) -> RollmillError:

@@ -55,7 +55,7 @@ class Discovery:
     """All that the search of one source found."""
 
     datasets: list[FoundDataset] = field(default_factory=list)
-    broken: dict[str, SourceError] = field(default_factory=dict)  # Why each place that looks like data cannot be read.
+    broken: dict[str, RollmillError] = field(default_factory=dict)  # Why each likely place cannot be read.
     ignored: list[str] = field(default_factory=list)  # Files that are part of no dataset.
 
 

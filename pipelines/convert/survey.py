@@ -18,7 +18,7 @@ from ...operators.corpus.index.snapshot import Snapshot
 from ...operators.corpus.reading.where import Where, index_columns
 from ...operators.corpus.shards.description import ColumnStorage
 from ...operators.corpus.writing.replacement import Terms, as_outdated, is_outdated, version_of
-from ...operators.errors import ConflictError, SourceError, bad_source
+from ...operators.errors import ConflictError, RollmillError, SourceError, bad_source
 from ...operators.model.columns import as_column
 from ...operators.model.json_values import to_plain
 from ...operators.model.roles import Roles, names_colour_of_depth_camera
@@ -40,7 +40,7 @@ class Survey:
     """The plan for one dataset: which entries to read, and what becomes of the stored rows."""
 
     recipe: ConvertRecipe
-    failure: SourceError | None = None  # Why the source cannot be read at all.
+    failure: RollmillError | None = None  # Why the source cannot be read at all.
     is_blank: bool = False  # The failure is only that nothing has been recorded in it yet.
     snapshot: Snapshot = field(default_factory=Snapshot)  # That the source was held against.
     dataset: DatasetEntry | None = None  # As the corpus has it, if it holds any work.

@@ -17,6 +17,7 @@ from .batches import ArrayRewrite, FolderWork, run_all
 from .plan import REMAINING, REWRITTEN, ArrayPlan, digest
 
 _CLAIM = f"{WORK}/claim"  # Says which job an unfinished destination belongs to.
+_DRAFT = f"{WORK}/new"  # Where the replacement of a store is written, while that stays whole.
 
 
 class RechunkDestination:
@@ -43,6 +44,8 @@ class RechunkDestination:
             raise ConflictError(f"{location} exists and is not a Zarr store. Give a new or empty place.")
         if not overwrite:
             raise ConflictError(f"{location} already holds a store. Replace it with --overwrite, or give a new place.")
+        if not self._is_zip:
+            self._folder = location / _DRAFT
 
     def run(self, runtime: Runtime, tree: Tree, plans: list[ArrayPlan], check: bool) -> bool:
         """Returns whether the store is whole."""
@@ -76,7 +79,10 @@ class RechunkDestination:
         (folder / root[0]).write(root[1])
         if self._is_zip:
             self._zip()
-            self._clear()
+            _clear(folder, keeping=_CLAIM)
+        elif folder != self.location:
+            self._land(root[0])
+            return True
         remove_files(work, [key for key in list_folder(work) if f"{WORK}/{key}" != _CLAIM])
         work.remove_tree()
         if self._is_zip:
@@ -88,19 +94,39 @@ class RechunkDestination:
         claim = self._folder / _CLAIM
         if not claim.exists() or claim.read() != identity.encode():
             claim.write(b"")
-            self._clear()
+            _clear(self._folder, keeping=_CLAIM)
             claim.write(identity.encode())
 
-    def _clear(self) -> None:
-        keys = [key for key in list_folder(self._folder, follow_links=False) if key != _CLAIM]
-        # Documents go first, as an array without its chunks would read as fill values.
-        remove_files(self._folder, [key for key in keys if posixpath.basename(key) in DOCUMENTS])
-        remove_files(self._folder, [key for key in keys if posixpath.basename(key) not in DOCUMENTS])
+    def _land(self, root_document: str) -> None:
+        """Copy the draft over the old store. It stays whole meanwhile, so the next run can do this again."""
+        draft, place = self._folder, self.location
+        keys = [key for key in list_folder(draft) if not key.startswith(f"{WORK}/") and key != root_document]
+        chunks, documents = _chunks_and_documents(keys)
+        _clear(place, keeping=f"{WORK}/")
+        for step in (chunks, documents, [root_document]):
+            draft.for_each(step, lambda key: (draft / key).copy(place / key))
+            place.sync_files(step)
+        (draft / _CLAIM).remove()  # From here on the draft is never used, so it may go in any order.
+        (place / WORK).remove_tree()
 
     def _zip(self) -> None:
         files = sorted(list_folder(self._folder).items())
         sizes = [(key, file.size) for key, file in files if not key.startswith(f"{WORK}/")]
         pack_zip(self._folder, sizes, self.location)
+
+
+def _clear(folder: Location, *, keeping: str) -> None:
+    keys = [key for key in list_folder(folder, follow_links=False) if not key.startswith(keeping)]
+    chunks, documents = _chunks_and_documents(keys)
+    remove_files(folder, documents)  # First, as an array without its chunks would read as fill values.
+    remove_files(folder, chunks)
+
+
+def _chunks_and_documents(keys: list[str]) -> tuple[list[str], list[str]]:
+    return (
+        [key for key in keys if posixpath.basename(key) not in DOCUMENTS],
+        [key for key in keys if posixpath.basename(key) in DOCUMENTS],
+    )
 
 
 def _note(plan: ArrayPlan, sizes: Sizes) -> None:

@@ -1,6 +1,7 @@
 """An error names whoever made it: the source, the user's code, the store or rollmill."""
 
 import errno
+from unittest import mock
 
 import h5py
 import numpy as np
@@ -76,3 +77,10 @@ def test_a_failure_in_storing_is_not_the_sources(demos, monkeypatch, raised, cod
     assert error.code == code
     assert "Mend the source" not in str(error)
     assert "damaged" not in str(error)
+
+
+def test_running_out_of_memory_while_planning_is_not_the_sources_fault(demos, monkeypatch):
+    monkeypatch.setattr(h5py, "File", mock.Mock(side_effect=MemoryError))
+    with pytest.raises(RollmillError) as caught:
+        rollmill.convert(demos, demos.parent / "corpus", workers=0, progress=False)
+    assert caught.value.code == "worker"

@@ -41,7 +41,7 @@ def dying_at(is_fatal):
         return call
 
     with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Killed):
-        for action in ("write", "upload", "move", "remove"):
+        for action in ("write", "upload", "copy", "move", "remove"):
             patch.setattr(Location, action, mortal(action, getattr(Location, action)))
         yield dead
 
@@ -153,3 +153,26 @@ def test_a_process_that_is_really_killed_is_finished_by_the_next(tmp_path):
     rollmill.rechunk(tmp_path, chunks=1, workers=0)
     np.testing.assert_array_equal(zarr.open_array(tmp_path)[...], values)
     assert len(files_of(tmp_path)) == 202
+
+
+@pytest.mark.parametrize("on_s3", [False, True])
+def test_an_overwritten_store_stays_until_its_replacement_is_whole(tmp_path, request, on_s3):
+    source = write_buffer(tmp_path / "source")
+    rollmill.rechunk(source, tmp_path / "new", **OPTIONS)
+    old, new = files_of(write_buffer(tmp_path / "old")), files_of(tmp_path / "new")
+    root, states = Location.parse(request.getfixturevalue("bucket") if on_s3 else tmp_path), []
+    for step in itertools.count(0, 23 if on_s3 else 5):
+        store = root / f"store{step}"
+        in_parallel(lambda key, store=store: (store / key).write(old[key]), old)
+        with dying_at(lambda number, _, step=step: number == step) as dead:
+            rollmill.rechunk(source, store.url, overwrite=True, **OPTIONS)
+        left = contents(store)
+        shown = {key: data for key, data in left.items() if not key.startswith(".rollmill")}
+        if shown not in (old, new):
+            assert all(left.get(f".rollmill-rechunk/new/{key}") == data for key, data in new.items())
+        states.append("old" if shown == old else "new" if shown == new else "landing")
+        rollmill.rechunk(source, store.url, overwrite=True, **OPTIONS)
+        assert contents(store) == new
+        if not dead:
+            break
+    assert [state for state, _ in itertools.groupby(states)] == ["old", "landing", "new"]
