@@ -99,6 +99,7 @@ def test_operators_never_import_ray_and_nothing_imports_a_trainer():
         assert library != "ray" or not module.startswith("rollmill.operators."), module
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "allowed"), [("import rollmill.cli", set()), ("import rollmill; rollmill.open", {"numpy", "pyarrow"})]
 )

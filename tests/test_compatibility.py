@@ -9,6 +9,8 @@ from support.every_feature import QUIET, columns_of_every_kind, write_every_feat
 
 import rollmill
 
+pytestmark = pytest.mark.slow
+
 LOSSY = ("jpeg", "jpeg2000", "h264", "hevc", "av1", "vp9", "camera", "top", "cam_high", "cam_left_wrist", "cam_low")
 DESCRIPTION = ["id", "num_steps", "seed", "instruction", "total_reward", "success", "complete", "splits"]
 

@@ -21,6 +21,7 @@ def runnable(page):
     return [(language, code) for excuse, language, code in BLOCK.findall(page.read_text()) if not excuse]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, tmp_path_factory, request):
     if any("s3://my-bucket/datasets" in code for _, code in runnable(page)):

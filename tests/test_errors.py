@@ -55,6 +55,7 @@ def test_a_place_that_cannot_be_written_is_named(tmp_path):
     assert "is a file, not a folder" in caught.value.reason
 
 
+@pytest.mark.slow
 def test_convert_names_the_file_of_a_source_that_cannot_be_read(url, tmp_path):
     file = tmp_path / "demos/cut.hdf5"
     file.parent.mkdir()

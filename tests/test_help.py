@@ -39,6 +39,7 @@ def test_every_command_and_option_is_described(name):
     assert [parameter.name for parameter in COMMANDS[name].params if not parameter.help] == []
 
 
+@pytest.mark.slow
 def test_bash_completes_commands_options_values_and_paths():
     script = """
         eval "$(rollmill --show-completion)"

@@ -17,6 +17,7 @@ def call(*command, **options):
     subprocess.run(list(map(str, command)), check=True, capture_output=True, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_copy_collects(origin, tmp_path):
     project, site, work = tmp_path / "project", tmp_path / "site", tmp_path / "work"

@@ -11,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import typer
 
 import rollmill
@@ -117,6 +118,7 @@ def test_the_api_reference_names_everything():
     assert [name for name in (*rollmill.__all__, *rollmill.errors.__all__) if f"`{name}" not in page] == []
 
 
+@pytest.mark.slow
 def test_the_command_reference_is_current():
     written = subprocess.check_output([sys.executable, ROOT / "scripts/cli_reference.py"], encoding="utf-8")
     assert (ROOT / "docs/cli.md").read_text() == written

@@ -156,6 +156,7 @@ def test_a_command_renders_the_report_that_its_job_returns(job):
     assert "status" in report_type_of(job).__required_keys__
 
 
+@pytest.mark.slow
 def test_the_report_reference_is_current():
     written = subprocess.check_output([sys.executable, ROOT / "scripts/report_reference.py"], encoding="utf-8")
     assert (ROOT / "docs/reports.md").read_text() == written

@@ -13,6 +13,8 @@ from support.s3 import SECRET
 
 import rollmill
 
+pytestmark = pytest.mark.slow
+
 WORLD = """
 from pathlib import Path
 

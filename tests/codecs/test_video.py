@@ -38,6 +38,7 @@ def video(request, tmp_path_factory):
     return path, read_video(path)
 
 
+@pytest.mark.slow
 def test_any_window_in_any_order_equals_a_plain_decode(video):
     path, expected = video
     column = column_of(path)
@@ -199,6 +200,7 @@ def test_one_flipped_bit_in_our_own_file_raises_and_spares_other_frames(video, t
     assert_array_equal(column_of(path).read(0, 5), video[1][:5])
 
 
+@pytest.mark.slow
 def test_a_mangled_index_gives_frames_or_a_clear_error(tmp_path):
     path = write_video(tmp_path / "fuzz.mp4", moving_frames(12, 16, 16), "h264-open-gop")
     original, rng, refused = path.read_bytes(), random.Random(2), 0

@@ -24,6 +24,7 @@ def seed_of(number):
     return Seeds(0, "environment")[number]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", [None, envs.noisy_policy, "support.envs:BatchPolicy"])
 def test_actions_are_paired_and_an_episode_depends_on_its_number_alone(tmp_path, policy):
     collect(COUNTER, tmp_path / "whole", 12, policy=policy)
@@ -124,6 +125,7 @@ def test_seeds_never_repeat_within_a_run_and_runs_are_unrelated():
     assert [seed_of(number) for number in range(3)] == [726463150, 1063755454, 824268195]
 
 
+@pytest.mark.slow
 def test_a_second_run_makes_no_commit_and_deleted_episodes_stay_deleted(url):
     collect(COUNTER, url, 4)
     version = rollmill.delete(url, "id = 'Counter/1'")["version"]
@@ -180,6 +182,7 @@ def test_a_checkpoint_may_be_a_folder(url, bucket):
     assert (rollmill.open(url)[0]["action"] == 3).all()
 
 
+@pytest.mark.slow
 def test_arguments_wrappers_and_max_steps_from_the_command_line(url):
     wrapper = 'gymnasium.wrappers:FrameStackObservation={"stack_size": 2}'
     options = "--env-kwargs", '{"g": 3}', "--wrapper", wrapper, "--max-steps", 205, "--instruction", "swing"
@@ -194,6 +197,7 @@ def test_arguments_wrappers_and_max_steps_from_the_command_line(url):
     assert rollmill.replay(url)["identical"] == 2
 
 
+@pytest.mark.slow
 def test_where_keeps_some_and_status_describes_all(url):
     collect(COUNTER, url, 30, name="all")
     lengths = [episode.num_steps for episode in rollmill.open(url)]
@@ -208,6 +212,7 @@ def test_where_keeps_some_and_status_describes_all(url):
     assert shown["rate"] > 0
 
 
+@pytest.mark.slow
 def test_status_shows_the_success_rate(url):
     def make():
         env = envs.Scripted(gym.spaces.Discrete(9), int, 1, lambda t: {"success": t and env.np_random.random() < 0.5})
@@ -219,6 +224,7 @@ def test_status_shows_the_success_rate(url):
     assert f"{successes / 20:.1%}" in cli.run("status", url).stdout
 
 
+@pytest.mark.slow
 def test_a_policy_that_raises_stops_the_job_with_one_message(url):
     result = cli.run("collect", COUNTER, url, "--episodes", 50, "--policy", "support.envs:raising_policy", status=1)
     finished = len(rollmill.open(url))
@@ -243,6 +249,7 @@ def test_failed_seeds_are_listed_and_tried_again_within_a_budget(url, batch, mon
     assert [episode.key for episode in rollmill.open(url)] == list(map(str, range(10)))
 
 
+@pytest.mark.slow
 def test_a_hung_simulator_times_out_and_gets_a_second_chance(url, tmp_path):
     hang = {"fault": "hang", "seeds": [seed_of(1)]}
     report = collect(envs.Faulty, url, 3, env_kwargs=hang, step_timeout=0.4, max_failures=1)
@@ -261,6 +268,7 @@ def test_an_endless_episode_is_mentioned_and_the_time_limit_ends_it(url, monkeyp
     assert "give --max-steps" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_dry_run_predicts_and_writes_nothing(url):
     prediction = collect("CartPole-v1", url, 2500, dry_run=True)["prediction"]
     assert not os.path.exists(url)

@@ -20,6 +20,7 @@ ENVIRONMENTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("module", "id", "kwargs"), ENVIRONMENTS, ids=[id for _, id, _ in ENVIRONMENTS])
 def test_real_environments_record_collect_and_replay(url, module, id, kwargs):
     importlib.import_module(module)
@@ -49,6 +50,7 @@ def test_episodes_without_a_seed_replay_from_the_generators_state(url):
     assert (report["identical"], report["skipped"], report["status"]) == (4, 1, "partial")
 
 
+@pytest.mark.slow
 def test_the_first_step_that_differs_is_reported(url):
     rollmill.collect("support.envs:Counter", url, 2, env_kwargs={"length": 6}, workers=0)
 

@@ -59,6 +59,7 @@ def test_a_camera_that_had_files_is_missed_under_any_name(root, url):
     assert convert(root, url, overwrite=True)["kept"] == 2
 
 
+@pytest.mark.slow
 def test_metadata_that_came_later_is_no_difference(root, url):
     change_rows(root, lambda rows: rows.append_column("language", pa.array(["wipe"] * len(rows))))
     with as_in_the_first_release():
@@ -72,6 +73,7 @@ def test_metadata_that_came_later_is_no_difference(root, url):
     assert "source_instruction" in rollmill.open(url)[0].metadata
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("options", "name"), [({}, "info/actions/arm"), ({"rename": "info/actions/arm=x"}, "x")])
 def test_parts_of_the_action_keep_their_names_until_an_overwrite(root, url, options, name):
     change_rows(root, lambda rows: rows.rename_columns({"action": "actions.arm"}))

@@ -18,6 +18,7 @@ def counts(report):
     return {name: report[name] for name in names if report[name]}
 
 
+@pytest.mark.slow
 def test_a_second_run_commits_nothing_and_says_so(demos, url):
     source = demos()
     version = convert(source, url)["version"]
@@ -35,6 +36,7 @@ def test_a_larger_limit_adds_the_rest_and_a_smaller_one_removes_nothing(demos, u
     assert list(actions(url)) == ["demo_1", "demo_2", "demo_10", "demo_11"]
 
 
+@pytest.mark.slow
 def test_a_changed_source_replaces_its_episodes_but_not_deleted_ones(demos, url):
     convert(demos(numbers=[0, 2, 3, 5]), url)
     rollmill.delete(url, "id LIKE '%demo_3'")
@@ -88,6 +90,7 @@ def test_other_settings_are_refused_showing_both(demos, url):
     assert list(rollmill.open(url).datasets) == ["demos.hdf5", "small"]
 
 
+@pytest.mark.slow
 def test_where_filters_once(demos, url):
     source = demos()
     assert counts(convert(source, url, where="total_reward >= 6")) == {"converted": 2, "filtered": 2}
@@ -96,6 +99,7 @@ def test_where_filters_once(demos, url):
     assert list(actions(url)) == ["demo_2", "demo_3"]
 
 
+@pytest.mark.slow
 def test_the_first_bad_episode_stops_the_job_and_keeps_what_was_finished(demos, url):
     source = demos(widths={2: 3})
 
@@ -106,6 +110,7 @@ def test_the_first_bad_episode_stops_the_job_and_keeps_what_was_finished(demos, 
     assert list(actions(url)) == ["demo_0", "demo_1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task_size", [1, "1GB"])
 def test_skipped_episodes_exit_3_and_are_tried_again(demos, url, task_size):
     source = demos(widths={2: 3})
@@ -118,6 +123,7 @@ def test_skipped_episodes_exit_3_and_are_tried_again(demos, url, task_size):
     assert list(actions(url).values()) == [0, 1, 2, 3]
 
 
+@pytest.mark.slow
 def test_a_source_that_breaks_does_not_displace_what_was_good(demos, url):
     convert(demos(), url)
     assert counts(convert(demos(value=100, widths={1: 9}), url, on_error="skip"))["failed"] == 1
@@ -135,6 +141,7 @@ def test_nan_rewards_are_kept_and_reported(demos, url):
     assert np.isnan(rollmill.open(url)[1]["reward"][2])
 
 
+@pytest.mark.slow
 def test_a_dry_run_shows_the_plan_and_writes_nothing(demos, url):
     output = run("convert", demos(picture=32), url, "--images", "jpeg", "--task-size", 1, "--dry-run").stdout
 
@@ -172,6 +179,7 @@ def test_a_time_limit_stops_cleanly(demos, url):
     assert counts(convert(source, url)) == {"converted": 4}
 
 
+@pytest.mark.slow
 def test_a_corpus_is_a_source_whose_bytes_are_copied(tmp_path, url):
     write_corpus(tmp_path / "lab", picture=32, images="jpeg:40", metadata={"fps": 5})
     write_corpus(tmp_path / "lab", range(2), name="other")
@@ -187,6 +195,7 @@ def test_a_corpus_is_a_source_whose_bytes_are_copied(tmp_path, url):
     assert ids(rollmill.open(url))[-1] == "other/e9"
 
 
+@pytest.mark.slow
 def test_a_snapshot_of_a_corpus_is_a_source(tmp_path, url):
     write_corpus(lab := tmp_path / "lab")
     rollmill.tag(lab, "paper")
@@ -219,6 +228,7 @@ BAD_FILES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("message", BAD_FILES)
 def test_a_bad_source_is_named_and_nothing_is_written(demos, url, message):
     BAD_FILES[message](source := demos())

@@ -28,6 +28,7 @@ def stopping_after(monkeypatch, episodes):
         yield
 
 
+@pytest.mark.slow
 def test_curation_and_the_datasets_place_outlive_it_night_after_night(demos, url):
     source = demos(steps=4)
     convert(source, url, name="d")
@@ -55,6 +56,7 @@ def test_one_that_converts_nothing_changes_nothing(demos, url, options):
     assert convert(source, url)["version"] == version
 
 
+@pytest.mark.slow
 def test_one_that_stops_is_noticed_and_finished_by_the_same_command(demos, url, monkeypatch):
     convert(source := demos(numbers=range(5), picture=32), url)
     options = {"cast": "action=float32", "resize": "16x16"}
@@ -88,6 +90,7 @@ def test_one_that_stopped_can_be_turned_back(demos, url, monkeypatch):
     assert dtypes(url) == ["float64"] * 4
 
 
+@pytest.mark.slow
 def test_an_episode_whose_replacement_fails_stays_until_that_is_mended(demos, url):
     convert(demos(), url)
     options = {"overwrite": True, "cast": "float32", "on_error": "skip"}
@@ -112,6 +115,7 @@ def test_a_short_listing_on_the_night_of_an_overwrite_removes_nothing(demos, url
     assert list(actions(url)) == ["demo_0"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"limit": 2}, {"where": "total_reward < 5"}])
 def test_what_new_options_leave_out_goes_and_is_counted_first(demos, url, options):
     convert(source := demos(), url, name="d")
@@ -127,6 +131,7 @@ def test_what_new_options_leave_out_goes_and_is_counted_first(demos, url, option
     assert list(actions(url)) == ["demo_1", "demo_2", "demo_3"]
 
 
+@pytest.mark.slow
 def test_edits_of_steps_go_and_are_counted_but_their_labels_stay(demos, url):
     convert(source := demos(), url, name="d")
     with rollmill.edit(url) as edit:
@@ -142,6 +147,7 @@ def test_edits_of_steps_go_and_are_counted_but_their_labels_stay(demos, url):
     assert rollmill.open(url)[0].instruction == "by hand"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"cast": "float32"}])
 def test_curation_follows_a_moved_source(demos, tmp_path, url, options):
     convert(source := demos(), url, name="d")
@@ -152,6 +158,7 @@ def test_curation_follows_a_moved_source(demos, tmp_path, url, options):
     assert (curation(url), report["curation_lost"]) == (expected, NOTHING_LOST)
 
 
+@pytest.mark.slow
 def test_other_episodes_under_the_same_keys_inherit_nothing(demos, url):
     convert(demos(numbers=range(6)), url, name="d")
     curate(url)
@@ -165,6 +172,7 @@ def test_other_episodes_under_the_same_keys_inherit_nothing(demos, url):
     assert (len(rollmill.open(url).pairs), report["dropped"]) == (0, 2)
 
 
+@pytest.mark.slow
 def test_a_source_without_names_that_changes_again_starts_it_afresh(tmp_path, url, monkeypatch):
     convert(write_d4rl(tmp_path, lengths=(5, 2, 4)).path, url)
     with stopping_after(monkeypatch, 1):
@@ -189,6 +197,7 @@ def test_a_job_with_the_old_settings_commits_nothing_after_it(demos, url, monkey
     assert dtypes(url) == ["float32"] * 4
 
 
+@pytest.mark.slow
 def test_votes_on_some_steps_follow_them_where_that_is_known(demos, url):
     convert(source := demos(steps=8), url, name="d")
     with rollmill.edit(url) as edit:
@@ -207,6 +216,7 @@ def test_votes_on_some_steps_follow_them_where_that_is_known(demos, url):
     assert len(rollmill.open(url).pairs) == 0
 
 
+@pytest.mark.slow
 def test_those_who_use_an_unfinished_one_are_told(demos, tmp_path, url, monkeypatch):
     convert(source := demos(), url)
     with stopping_after(monkeypatch, 1):

@@ -21,6 +21,8 @@ from rollmill.errors import ConflictError, SourceError
 from rollmill.operators.corpus.writing.batch import BatchWriter
 from rollmill.operators.sources.source import Source
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_tenth_may_vanish_and_more_only_with_prune(demos, url):
     convert(demos(numbers=range(20)), url)
@@ -318,7 +320,6 @@ def test_an_emptied_dataset_of_a_source_corpus_blocks_nothing(tmp_path, url):
     assert convert(lab, tmp_path / "new")["converted"] == 4
 
 
-@pytest.mark.slow
 def test_the_command_says_what_stayed_and_a_job_file_can_prune(demos, url):
     convert(demos(), url)
     with h5py.File(source := demos(), "a") as file:

@@ -28,6 +28,7 @@ def names(url):
     return list(rollmill.open(url).datasets)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_s3", [False, True])
 def test_a_prefix_is_searched_and_what_is_broken_is_set_aside(demos, tmp_path, url, request, on_s3):
     for name in ("lab/day10/can.hdf5", "lab/day2/can [1].hdf5", "lab/.trash/old.hdf5"):
@@ -48,6 +49,7 @@ def test_a_prefix_is_searched_and_what_is_broken_is_set_aside(demos, tmp_path, u
     assert [each["source"] for each in report["unreadable"]] == [f"{source}/day3/cut.hdf5"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_s3", [False, True])
 def test_a_glob(demos, tmp_path, url, request, on_s3):
     for name in ("lab/a/low.hdf5", "lab/a/image.hdf5", "lab/b/low.hdf5"):
@@ -61,6 +63,7 @@ def test_a_glob(demos, tmp_path, url, request, on_s3):
     assert names(url) == ["a/low.hdf5", "b/low.hdf5"]
 
 
+@pytest.mark.slow
 def test_two_sources_never_share_a_name_by_accident(demos, url):
     can, lift, square = (demos(f"{task}/low.hdf5") for task in ("can", "lift", "square"))
     convert([can, lift, can], url)
@@ -159,6 +162,7 @@ def https(tmp_path):
     server.server_close()
 
 
+@pytest.mark.slow
 def test_a_signed_https_url_converts_and_its_signature_is_not_kept(demos, url, https):
     address, environment = https
     demos("www/my demos.hdf5", picture=16)
@@ -170,6 +174,7 @@ def test_a_signed_https_url_converts_and_its_signature_is_not_kept(demos, url, h
     assert rollmill.open(url).datasets["my demos.hdf5"].source == f"{address}/my%20demos.hdf5"
 
 
+@pytest.mark.slow
 def test_a_listed_https_folder_converts_like_the_local_one(tmp_path, url, https):
     import zarr
 
@@ -218,6 +223,7 @@ def test_a_dataset_kept_inside_another_is_found(demos, tmp_path, url, write):
     assert (report["converted"], report["ignored_files"]) == (len(sample.episodes) + 4, 1)
 
 
+@pytest.mark.slow
 def test_a_dataset_that_lies_among_the_files_of_another_is_found(demos, tmp_path, url):
     sample = write_rcs(tmp_path)
     demos(sample.path / "can.hdf5")
@@ -233,6 +239,7 @@ def test_upper_case_files_count_and_a_file_beside_its_folder_counts_once(tmp_pat
     assert convert([second, sample.path], url)["converted"] == len(sample.episodes)
 
 
+@pytest.mark.slow
 def test_a_near_miss_says_what_to_give(demos, tmp_path, url):
     root = write_lerobot(tmp_path).path
     (tmp_path / "links").mkdir()

@@ -10,6 +10,8 @@ from rollmill.errors import StorageError
 from rollmill.operators.corpus.index import history, sorted_table
 from rollmill.operators.storage import failures
 
+pytestmark = pytest.mark.slow
+
 
 def append_in_turns(url, worker, barrier):
     barrier.wait()

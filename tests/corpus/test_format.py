@@ -104,6 +104,7 @@ def root(tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 def test_a_second_reader_finds_the_same_episodes(root):
     assert any(root.glob("index/pages/*"))
     assert list(read_episodes(root)) == [

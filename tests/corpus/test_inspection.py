@@ -26,6 +26,7 @@ def test_info_counts_what_is_live_and_what_is_stored(url):
     assert (image["dtype"], image["shape"], image["codec"], image["lossy"]) == ("uint8", [16, 16, 3], "zstd:3", False)
 
 
+@pytest.mark.slow
 def test_delete_is_one_commit_and_a_dry_run_or_no_match_is_none(url):
     write_corpus(url)
     assert rollmill.delete(url, "seed < 2", dry_run=True)["deleted"] == 2
@@ -39,6 +40,7 @@ def test_delete_is_one_commit_and_a_dry_run_or_no_match_is_none(url):
         rollmill.open(url)["demo/e0"]
 
 
+@pytest.mark.slow
 def test_diff_ignores_layout(tmp_path):
     write_corpus(tmp_path / "a", picture=16)
     write_corpus(tmp_path / "b", picture=16, shard_size=1, row_group_size=2)
@@ -102,6 +104,7 @@ def test_verify_checks_counts_against_the_index(url):
     assert "num_steps" in problem["message"]
 
 
+@pytest.mark.slow
 def test_errors_are_one_message_with_the_right_status(url):
     assert invoke("info", url, status=1).stderr.startswith("error[not-found]: There is no corpus")
     assert "Traceback" in invoke("info", url, "--debug", status=1).stderr

@@ -84,6 +84,7 @@ def test_a_condition_is_one_expression_over_the_index(corpus, where):
         corpus.select(where)
 
 
+@pytest.mark.slow
 def test_a_snapshot_never_changes(url):
     before = write_corpus(url, range(3))
     rollmill.delete(url, "seed = 1")
@@ -140,6 +141,7 @@ def test_a_damaged_file_is_named_and_never_read(url, pattern, damage):
     assert [problem["file"] for problem in rollmill.verify(url)["problems"]] == [str(path.relative_to(url))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", ["shards/*/steps.parquet", "shards/*/arrays.zarr/*/*/c.*"])
 def test_random_damage_to_a_shard_never_gives_wrong_values(url, pattern):
     rng = np.random.default_rng(0)
@@ -172,6 +174,7 @@ def test_a_damaged_or_lost_snapshot_is_noticed(url):
         rollmill.open(url)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("images", ["lossless", "jpeg", "jpeg2000"])
 def test_stock_zarr_reads_what_we_read(url, images):
     rng = np.random.default_rng(0)

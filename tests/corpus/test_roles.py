@@ -71,6 +71,7 @@ def test_an_unknown_role_is_refused_before_a_corpus_is_made(tmp_path):
     assert not (tmp_path / "c").exists()
 
 
+@pytest.mark.slow
 def test_optimize_and_training_go_by_each_datasets_roles(tmp_path):
     url = tmp_path / "c"
     write(url, {RANGE: GREY}, "stated")
@@ -98,6 +99,7 @@ def test_a_role_follows_a_copy_and_a_rename(tmp_path, pattern, old, new, name):
     assert rollmill.verify(tmp_path / "b", against_sources=True, workers=0)["status"] == "done"
 
 
+@pytest.mark.slow
 def test_convert_remembers_a_role_and_warns_of_a_slip(tmp_path):
     source, url = tmp_path / "a", tmp_path / "b"
     write(source, {RANGE: GREY})
@@ -119,6 +121,7 @@ def test_a_role_cannot_change_midway_where_it_decides_values(tmp_path):
         rollmill.convert(tmp_path / "a", tmp_path / "b", resize="16x16", roles={RANGE: "depth"}, workers=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("was_taken_for_depth", [False, True])
 def test_a_second_run_edits_a_depth_cameras_colour_as_the_first_did(tmp_path, was_taken_for_depth):
     source, url, name = tmp_path / "a", tmp_path / "b", "observation/depth_camera/color"
@@ -149,6 +152,7 @@ class Rangefinder(gym.Env):
         return {"range": GREY[1]}, 0.0, True, False, {}
 
 
+@pytest.mark.slow
 def test_collect_and_the_recorder_take_roles(tmp_path):
     for episodes, roles in ((1, {RANGE: "depth"}), (2, None)):
         rollmill.collect(Rangefinder, tmp_path / "a", episodes, name="d", images="jpeg:20", roles=roles, workers=0)
@@ -161,6 +165,7 @@ def test_collect_and_the_recorder_take_roles(tmp_path):
         assert stated(url) == {RANGE: "depth"}
 
 
+@pytest.mark.slow
 def test_lint_and_display_heed_a_role(tmp_path):
     holes = GREY.astype(np.float32)
     holes[:, 0] = np.nan

@@ -45,6 +45,7 @@ def test_episodes_cut_between_keyframes_survive_two_moves(tmp_path, any_url, kin
     assert {packet for file in videos_in(tmp_path / "moved") for packet in packets_of(file)} <= set(packets_of(path))
 
 
+@pytest.mark.slow
 def test_stock_tools_find_each_episodes_frames(tmp_path, url):
     crfs = ["20", "35", "20"]
     paths = [
@@ -60,6 +61,7 @@ def test_stock_tools_find_each_episodes_frames(tmp_path, url):
         assert_array_equal(frames[clip["packet"] + clip["skip"] :][: clip["count"]], read_video(path))
 
 
+@pytest.mark.slow
 def test_images_video_encodes_cameras_and_leaves_depth_exact(url):
     frames, depth = moving_frames(12), moving_frames(12)[..., 0]
     with rollmill.Writer(url, name="arm", images="video:h264:15") as writer:
@@ -77,6 +79,7 @@ def test_ffv1_keeps_16_bit_depth(url):
     assert len(videos_in(url)) == 1
 
 
+@pytest.mark.slow
 def test_lossless_decodes_video_and_the_same_codec_copies_it(tmp_path):
     path = write_video(tmp_path / "source.mp4", moving_frames(6), "av1")
     for images, files in [("lossless", []), ("video", [packets_of(path)])]:
@@ -84,6 +87,7 @@ def test_lossless_decodes_video_and_the_same_codec_copies_it(tmp_path):
         assert list(map(packets_of, videos_in(tmp_path / images))) == files
 
 
+@pytest.mark.slow
 def test_each_episode_keeps_its_own_depth_scale(tmp_path, url):
     codes = np.full((2, 16, 16), 4095, np.uint16)
     path = write_video(tmp_path / "codes.mkv", codes, "ffv1", pixels="gray12le", given="gray12le")
@@ -102,6 +106,7 @@ def test_a_flipped_bit_raises(tmp_path, url, position, message):
         rollmill.open(url)[0][CAMERA]
 
 
+@pytest.mark.slow
 def test_a_source_that_fails_while_it_is_copied_spoils_no_other_episode(tmp_path, url):
     good = write_video(tmp_path / "good.mp4", moving_frames(6))
     bad = write_video(tmp_path / "bad.mp4", moving_frames(6), container={"movflags": "faststart"}, crf="40")

@@ -98,6 +98,7 @@ def test_an_episode_may_have_no_steps(url):
     assert rollmill.verify(url)["ok"]
 
 
+@pytest.mark.slow
 def test_an_episode_larger_than_a_block_is_read_in_any_range(url):
     state = np.random.default_rng(0).normal(size=(30_000, 50))
     tensor = np.arange(3 * 700_000, dtype=np.int32).reshape(3, 700, 1000)
@@ -309,6 +310,7 @@ writer.add({"reward": [7.0]}, key="at exit")
 """
 
 
+@pytest.mark.slow
 def test_a_full_disk_says_what_was_lost_and_leaves_the_corpus_valid(url):
     write_corpus(url, range(2))
 

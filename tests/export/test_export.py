@@ -138,6 +138,7 @@ def test_a_replay_buffer_has_the_chunks_and_codecs_asked_for(corpus, tmp_path, m
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
+@pytest.mark.slow
 def test_jpeg_2000_is_only_on_request_and_reports_its_loss(corpus, tmp_path):
     report = export(corpus, tmp_path / "demo.zarr", "replay-buffer", images="jpeg2000:40")
 
@@ -158,6 +159,7 @@ def test_preference_slots_repeat_their_last_row(corpus, tmp_path):
     assert_array_equal(group["data/obs_2"][0, :, :3], corpus[1]["observation/state"][:7])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["lerobot", "lerobot-v2.1"])
 @pytest.mark.parametrize(("stored", "asked"), [(None, None), ("jpeg", None), ("video", None), ("video", "lossless")])
 def test_lerobot_keeps_every_pixel_and_copies_what_is_encoded(url, tmp_path, monkeypatch, format, stored, asked):
@@ -201,6 +203,7 @@ def test_to_s3_on_ray_equals_to_disk_in_process(corpus, tmp_path, bucket, shared
     assert rollmill.diff(tmp_path / "from s3", imported(tmp_path / NAMES[format], tmp_path).url, workers=0)["equal"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", NAMES)
 def test_an_interrupted_export_does_not_open_and_the_same_command_finishes_it(url, tmp_path, format):
     write_varied(url)
@@ -220,6 +223,7 @@ def test_an_interrupted_export_does_not_open_and_the_same_command_finishes_it(ur
     assert not list((tmp_path / "out").rglob("*rollmill*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", NAMES)
 def test_nothing_is_overwritten_unasked_and_nothing_stale_stays(corpus, tmp_path, format):
     destination = tmp_path / NAMES[format]
@@ -262,6 +266,7 @@ def test_what_cannot_be_exported_is_refused_before_anything_is_written(url, tmp_
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_the_command_says_what_is_lost_and_a_dry_run_writes_nothing(corpus, tmp_path):
     output = run("export", f"{corpus.url}@1", tmp_path / "out", "--format", "lerobot", "--dry-run").stdout
 
@@ -307,6 +312,7 @@ def test_what_describes_an_episode_comes_back_or_is_reported(url, tmp_path, form
         assert getattr(episode, name) == (None if f"episode {name}" in left_out else value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("format", "images"), [("replay-buffer", "jpeg2000"), ("lerobot", "video")])
 def test_pictures_that_a_codec_cannot_take_stay_exact_and_the_report_says_why(url, tmp_path, format, images):
     with rollmill.Writer(url) as writer:

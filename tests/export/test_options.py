@@ -81,6 +81,7 @@ def test_nul_in_text_is_replaced_for_hdf5_and_noted(url, tmp_path):
         assert file["episode_0/infos/said"].asstr()[0] == "a\ufffdb"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "image"),
     [
@@ -103,6 +104,7 @@ def test_more_chunk_lengths_than_a_named_column_has_axes_are_refused(corpus, tmp
         rollmill.export(corpus, tmp_path / "out", format="replay-buffer", chunks="action=1,1,1", **QUIET)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("through", ["link", "current folder"])
 def test_an_overwrite_keeps_links_permissions_and_the_current_folder(corpus, tmp_path, monkeypatch, through):
     real, place = tmp_path / "real", tmp_path / "link"
@@ -140,6 +142,7 @@ def test_a_file_that_appears_during_an_overwrite_stays(corpus, tmp_path, monkeyp
     assert (tmp_path / "out/README.md").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_an_overwrite_that_another_overtakes_does_not_land_its_remains(corpus, tmp_path, monkeypatch):
     def export(where):
         rollmill.export(corpus, tmp_path / "out", format="replay-buffer", where=where, overwrite=True, **QUIET)
@@ -152,6 +155,7 @@ def test_an_overwrite_that_another_overtakes_does_not_land_its_remains(corpus, t
     assert zarr.open_group(tmp_path / "out", mode="r")["meta/episode_ends"][:].tolist() == [5]
 
 
+@pytest.mark.slow
 def test_lerobot_is_the_same_to_the_byte_however_often_it_stops(corpus, tmp_path):
     suite, opened = ExportContract(), rollmill.open(corpus)
     suite.format = "lerobot"

@@ -21,6 +21,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "format"), CASES)
 def test_a_sample_survives(name, format, tmp_path):
     exported = tmp_path / EXPORTS[SAMPLES[name].about["format"]]

@@ -89,6 +89,7 @@ def relabel(url, text, episode=0):
         edit.relabel([rollmill.open(url)[episode].id], instruction=text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", VERSIONS)
 def test_texts_survive_a_merge_of_different_tables_a_selection_and_a_round_trip(groot, url, tmp_path, out, format):
     other = write_groot(tmp_path / "other", ["valid", "salt", "pear"], ["salt", "pear"], subtasks=("grip", "reach"))
@@ -108,6 +109,7 @@ def test_texts_survive_a_merge_of_different_tables_a_selection_and_a_round_trip(
         assert document(root, "stats")[SAID]["max"] == [max(rows_of(root)[SAID].to_pylist())]
 
 
+@pytest.mark.slow
 def test_a_table_that_grows_or_is_renumbered_on_the_second_night(groot, url, out):
     convert(groot, url)
     write_groot(groot, ["salt", "meat", "pear", "valid"], ["pear", "meat", "salt"], subtasks=("grip", "reach"))
@@ -149,6 +151,7 @@ def test_numbers_whose_texts_the_corpus_lacks_are_reported_and_point_nowhere(gro
     assert document(out, "modality") == {"state": ARMS, "action": ARMS}
 
 
+@pytest.mark.slow
 def test_an_annotation_that_nothing_calls_a_pointer_stays_a_number(tmp_path, url, out):
     source = write_groot(tmp_path / "groot", ["unused", "pear", "valid"], ["pear"], **{"annotation.stars": [2] * 4})
     (source / "meta/modality.json").unlink()
@@ -164,6 +167,7 @@ def reverse_actions(episode):
     return episode
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [{"drop": "action"}, {"transform": reverse_actions}])
 def test_slices_and_names_of_a_changed_vector_are_left_out_also_after_an_idle_night(groot, url, out, change):
     for _ in range(2):
@@ -175,6 +179,7 @@ def test_slices_and_names_of_a_changed_vector_are_left_out_also_after_an_idle_ni
     assert (features["observation.state"]["names"], features.get("action", {}).get("names")) == (list("xyz"), None)
 
 
+@pytest.mark.slow
 def test_renamed_columns_take_their_slices_and_texts_along(groot, url, out):
     convert(groot, url, rename={"observation/state": "observation/joints", "info/annotation/human/validity": "info/ok"})
     export(url, out)
@@ -185,6 +190,7 @@ def test_renamed_columns_take_their_slices_and_texts_along(groot, url, out):
     assert set(texts_of(out, "ok")) == {"valid"}
 
 
+@pytest.mark.slow
 def test_only_what_all_datasets_agree_on_is_in_the_modality_file(groot, tmp_path, url, out):
     other = write_groot(tmp_path / "other", ["valid", "salt"], ["salt"])
     with editing(other / "meta/modality.json") as modality:
@@ -195,6 +201,7 @@ def test_only_what_all_datasets_agree_on_is_in_the_modality_file(groot, tmp_path
     assert document(out, "modality")["action"] == {"right": ARMS["right"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", VERSIONS)
 def test_a_relabel_reaches_tasks_annotations_and_text_and_spares_other_tasks(tmp_path, url, out, format):
     said = ["pear", ["pear", "pear", "meat", "meat"], ["pear", "meat", "meat", "meat"]]
@@ -211,6 +218,7 @@ def test_a_relabel_reaches_tasks_annotations_and_text_and_spares_other_tasks(tmp
     assert set(texts_of(out, VALID)) == {"valid"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["plum", None])
 @pytest.mark.parametrize("format", ["minari", "robomimic", "lerobot"])
 @pytest.mark.parametrize("source", ["rlds", "libero", "groot"])
@@ -282,6 +290,7 @@ def missions(tmp_path):
     return tmp_path / "missions-v0"
 
 
+@pytest.mark.slow
 def test_a_cut_that_leaves_another_mission_first_is_no_relabel(missions, url, out):
     convert(missions, url)
     with rollmill.edit(url) as edit:
@@ -303,6 +312,7 @@ def test_a_relabel_reaches_an_episode_whose_first_task_was_cut_away(tmp_path, ur
     assert texts_of(out, "task_index") == texts_of(out, SAID) == ["plum", "plum"]
 
 
+@pytest.mark.slow
 def test_minaris_totals_describe_what_was_exported(missions, url, out):
     convert(missions, url)
     with rollmill.edit(url) as edit:
@@ -378,6 +388,7 @@ def test_packets_are_copied_where_they_need_no_other_frames(tmp_path, url, out, 
     assert len(packets(out)) == 27
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_depth", [False, True])
 def test_deep_pixels_stay_exact_in_a_trimmed_video(tmp_path, url, out, is_depth):
     source = write_lerobot(tmp_path, "v2.1", lengths=(9,), kind="h264")

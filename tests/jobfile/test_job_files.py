@@ -45,6 +45,7 @@ def statuses(report):
     return [(step["step"], step["status"]) for step in report["steps"]]
 
 
+@pytest.mark.slow
 def test_steps_run_in_order_with_options_per_source_and_paths_from_the_files_folder(write, tmp_path):
     report = rollmill.run(write(NIGHTLY))
 
@@ -55,6 +56,7 @@ def test_steps_run_in_order_with_options_per_source_and_paths_from_the_files_fol
     assert ["reward" in corpus[number].keys() for number in (0, 3)] == [True, False]  # noqa: SIM118
 
 
+@pytest.mark.slow
 def test_the_command_renders_each_step_and_two_runs_at_once_do_no_harm(write, tmp_path):
     runs = [cli.start("run", write(NIGHTLY)), cli.start("run", tmp_path / "job.yaml", "--json")]
     (text, errors), (as_json, more_errors) = (run.communicate() for run in runs)
@@ -67,6 +69,7 @@ def test_the_command_renders_each_step_and_two_runs_at_once_do_no_harm(write, tm
     assert rollmill.verify(tmp_path / "out")["ok"]
 
 
+@pytest.mark.slow
 def test_the_first_failure_stops_the_job_and_one_report_covers_every_step(write):
     job = write("""
         corpus: a
@@ -88,12 +91,14 @@ def test_gc_never_follows_a_verify_that_found_a_fault(write, tmp_path):
     assert (report["status"], statuses(report)) == ("fault", [("verify", "fault"), ("gc", "not run")])
 
 
+@pytest.mark.slow
 def test_skipped_input_does_not_stop_the_job_but_shows_in_its_status(write):
     report = rollmill.run(write("{corpus: out, steps: [convert: {sources: [a, missing], on-error: skip}, verify]}"))
 
     assert (report["status"], statuses(report)) == ("partial", [("convert", "partial"), ("verify", "done")])
 
 
+@pytest.mark.slow
 def test_a_dry_run_changes_nothing(write, tmp_path):
     report = rollmill.run(write(NIGHTLY), dry_run=True)
 
@@ -101,6 +106,7 @@ def test_a_dry_run_changes_nothing(write, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_the_time_limit_is_for_all_steps_together(url):
     def slowly(episode):
         time.sleep(0.6)
@@ -241,6 +247,7 @@ def test_every_step_has_a_model_and_a_way_to_print_its_report(job):
     assert job in COMMANDS
 
 
+@pytest.mark.slow
 def test_every_command_that_changes_or_checks_a_corpus_is_a_step(write, tmp_path):
     text = """
         corpus: a

@@ -204,6 +204,7 @@ def test_camera_defects_show_through_lossy_codecs(url, images):
     assert (frozen, black) == (("frozen-camera", "d/2", IMAGE, [[10, 30]]), ("black-camera", "d/4", IMAGE, [[5, 8]]))
 
 
+@pytest.mark.slow
 def test_a_frozen_picture_with_fine_detail_shows_through_video(url):
     scene = np.random.default_rng(0).integers(0, 256, (120, 200, 1), np.uint8).repeat(4, 0).repeat(4, 1).repeat(3, 2)
     frames = np.stack([scene[:, 7 * step : 7 * step + 512] for step in np.r_[:10, [10] * 20, 30:41]])
@@ -231,6 +232,7 @@ def test_end_flags_in_mid_episode_are_normal_in_robomimic_data(url):
     assert found(write(url, planted(setting("terminated", 11, True)), {"env_args": {"env_name": "Lift"}})) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("env", "episodes"), [("CartPole-v1", 200), ("FrozenLake-v1", 200), ("Hopper-v5", 40)])
 def test_collected_data_is_healthy(url, env, episodes):
     rollmill.collect(env, url, episodes=episodes, workers=0, progress=False)
@@ -258,6 +260,7 @@ def test_ray_finds_the_same_across_pieces(any_url, shared_ray, monkeypatch):
     assert found(any_url, where="id != 'd/0'", skip="non-finite,duplicate-column") == []
 
 
+@pytest.mark.slow
 def test_the_command_names_episodes_and_steps_and_delete_takes_its_report(url, tmp_path):
     episodes = planted(setting(STATE, slice(7, 10), np.nan))
     episodes[4] = episodes[1]
@@ -274,6 +277,7 @@ def test_the_command_names_episodes_and_steps_and_delete_takes_its_report(url, t
     assert found(url) == []
 
 
+@pytest.mark.slow
 def test_an_old_report_never_deletes_the_last_copy_of_an_episode(url):
     report = rollmill.lint(write(url, [healthy(0)] * 3), workers=0, progress=False)
     rollmill.delete(url, ids="d/0")
@@ -299,6 +303,7 @@ def test_wrong_rules_and_reports_are_refused(url, clean, tmp_path):
     assert len(rollmill.open(clean)) == 6
 
 
+@pytest.mark.slow
 def test_a_scan_that_stops_early_says_so(clean):
     report = rollmill.lint(clean, time_limit=0, workers=0, progress=False)
     assert (report["status"], report["remaining"]) == ("stopped", 6)

@@ -56,6 +56,7 @@ def test_a_bucket_dates_commits_by_its_own_clock(bucket):
     assert added_at(bucket) == pytest.approx([time.time()], abs=120)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("days", [0.5, YEARS])
 def test_the_next_commit_mends_the_dates_of_a_machine_that_was_fast(url, days):
     write_corpus(url, [0])
@@ -109,6 +110,7 @@ def test_one_misdated_snapshot_does_not_shorten_the_grace(url, version, days):
     assert len(rollmill.open(url, 1)[0]["action"]) == 5
 
 
+@pytest.mark.slow
 def test_several_misdated_snapshots_do_not_shorten_the_grace(url):
     write_corpus(url, [0])
     age(url, 30)
@@ -144,6 +146,7 @@ def test_a_mistake_on_a_machine_without_a_clock_has_its_grace(url):
     assert rollmill.gc(url)["removed_files"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("days", [-20_000, YEARS])
 def test_one_misdated_commit_does_not_keep_garbage_for_good(url, days):
     write_corpus(url, [0])
@@ -157,6 +160,7 @@ def test_one_misdated_commit_does_not_keep_garbage_for_good(url, days):
     assert list(Path(url, "shards").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_gc_on_a_fast_machine_does_not_condemn_later_writers(url):
     write_corpus(url, [0])
     write_corpus(url, [1])
@@ -172,6 +176,7 @@ def test_gc_on_a_fast_machine_does_not_condemn_later_writers(url):
     assert len(rollmill.open(url)) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("late", [["000000000[34].json"], ["000000000[34].json", "*.parquet"]])
 def test_gc_leaves_a_corpus_alone_while_it_is_being_copied(url, tmp_path, late):
     source = tmp_path / "source"
@@ -216,6 +221,7 @@ def fill_disk(url, tmp_path, monkeypatch):
     return fill
 
 
+@pytest.mark.slow
 def test_gc_frees_a_full_disk_again_and_again_and_commits_first(url, fill_disk, monkeypatch):
     for number in range(2):
         write_corpus(url, [number], picture=128)
@@ -232,6 +238,7 @@ def test_gc_frees_a_full_disk_again_and_again_and_commits_first(url, fill_disk, 
         monkeypatch.undo()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_tagged_meanwhile", [False, True])
 def test_without_a_reserve_gc_borrows_room_from_another_disk(
     url, tmp_path, fill_disk, monkeypatch, is_tagged_meanwhile
@@ -266,6 +273,7 @@ def test_without_a_reserve_gc_borrows_room_from_another_disk(
         assert list(Path(url, "shards").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_without_a_reserve_gc_uses_what_it_gave_up_before_or_deletes_nothing(url, fill_disk, monkeypatch):
     write_corpus(url, [0], picture=128)
     rollmill.delete(url, "true")

@@ -18,6 +18,7 @@ def keys(url):
     return [episode.key for episode in rollmill.open(url)]
 
 
+@pytest.mark.slow
 def test_index_edits_make_one_commit_and_rewrite_no_shard(url):
     write_corpus(url, name="other")
     before = write_corpus(url)
@@ -306,6 +307,7 @@ def test_an_edit_fails_whole_if_what_it_touches_changed_meanwhile(paired, ours, 
     assert rollmill.open(paired).version == rival.report["version"]
 
 
+@pytest.mark.slow
 def test_the_commands_edit_as_python_does(url):
     write_corpus(url)
     invoke("relabel", url, "--id", "demo/e3", "--instruction", "go", "--failure", "--metadata", "take=2")

@@ -32,6 +32,7 @@ def with_garbage(url):
     rollmill.delete(url, "seed < 2")
 
 
+@pytest.mark.slow
 def test_a_tag_names_a_snapshot_and_the_log_shows_it(url):
     with_garbage(url)
     rollmill.tag(f"{url}@2", "full")
@@ -68,6 +69,7 @@ def test_rollback_restores_the_index_but_not_tags_and_can_be_undone(url):
     assert ids(rollmill.open(url)) == ["demo/e3"]
 
 
+@pytest.mark.slow
 def test_gc_removes_exactly_what_no_kept_version_needs(any_url):
     with_garbage(any_url)
     expected = collect_now(any_url, dry_run=True)
@@ -100,13 +102,15 @@ def test_grace_counts_from_when_a_file_stopped_being_referenced(url):
     assert len(list(Path(url, "manifest").iterdir())) == 4
 
 
+@pytest.mark.slow
 def test_gc_goes_by_the_stores_clock_not_its_own(any_url, monkeypatch):
     with_garbage(any_url)
     now = time.time
-    monkeypatch.setattr("rollmill.pipelines.gc.time.time", lambda: now() + 30 * DAY)
+    monkeypatch.setattr("time.time", lambda: now() + 30 * DAY)
     assert rollmill.gc(any_url)["removed_files"] == 0
 
 
+@pytest.mark.slow
 def test_tags_pin_and_untagging_starts_the_grace(url):
     with_garbage(url)
     rollmill.tag(f"{url}@1", "kept")
@@ -123,6 +127,7 @@ def test_tags_pin_and_untagging_starts_the_grace(url):
     assert len(list(Path(url, "shards").iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_a_short_grace_needs_force(url):
     with_garbage(url)
     before = files(url)
@@ -203,6 +208,7 @@ def test_a_reader_whose_snapshot_expires_in_mid_read_is_told_so(any_url, images)
             read()
 
 
+@pytest.mark.slow
 def test_pages_of_a_large_index_are_kept_while_needed_and_then_collected(url, monkeypatch):
     monkeypatch.setattr("rollmill.operators.corpus.index.sorted_table.MAX_PART_BYTES", 300)
     write_corpus(url, range(40))
@@ -220,6 +226,7 @@ def test_pages_of_a_large_index_are_kept_while_needed_and_then_collected(url, mo
     assert rollmill.log(url)["commits"][-2]["episodes"] == 40
 
 
+@pytest.mark.slow
 def test_repair_drops_damaged_episodes_and_the_next_convert_restores_them(url, tmp_path):
     source = tmp_path / "source"
     write_corpus(source, picture=16)
@@ -257,6 +264,7 @@ def test_a_writer_that_idled_through_gc_goes_on(url):
     assert len(rollmill.open(url)) == 4
 
 
+@pytest.mark.slow
 def test_the_commands_tag_roll_back_and_collect(url):
     with_garbage(url)
     invoke("tag", f"{url}@2", "full")

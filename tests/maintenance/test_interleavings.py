@@ -70,6 +70,7 @@ def corpus(any_url):
     return any_url
 
 
+@pytest.mark.slow
 def test_gc_that_loses_to_a_commit_spares_its_files(corpus, at_next_commit):
     writer = rollmill.Writer(corpus, name="demo")
     writer.add(make_episode(6, picture=16), key="e6")
@@ -81,6 +82,7 @@ def test_gc_that_loses_to_a_commit_spares_its_files(corpus, at_next_commit):
     assert_holds(corpus, range(2, 7))
 
 
+@pytest.mark.slow
 def test_a_commit_that_loses_to_gc_is_refused_and_can_be_repeated(corpus, at_next_commit):
     with rollmill.Writer(corpus, name="demo") as writer:
         writer.add(make_episode(6, picture=16), key="e6")
@@ -92,6 +94,7 @@ def test_a_commit_that_loses_to_gc_is_refused_and_can_be_repeated(corpus, at_nex
     assert_holds(corpus, range(2, 7))
 
 
+@pytest.mark.slow
 def test_an_idle_writer_is_refused_even_before_gc_has_deleted_its_files(corpus, at_next_commit):
     writer = rollmill.Writer(corpus, name="demo")
     writer.add(make_episode(6, picture=16), key="e6")
@@ -122,6 +125,7 @@ def test_an_upload_that_is_repeated_while_gc_deletes_its_first_attempt_survives(
     assert_holds(bucket, [0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["collect", "optimize"])
 def test_a_job_that_is_run_again_while_gc_deletes_its_first_shards_survives(corpus, at_next_commit, job):
     def run():
@@ -161,6 +165,7 @@ def test_a_shard_that_grew_after_gc_listed_it_is_refused(url, at_next_commit):
     assert_holds(url, [])
 
 
+@pytest.mark.slow
 def test_a_commit_whose_files_are_young_enough_survives_gc(corpus, at_next_commit):
     with rollmill.Writer(corpus, name="demo") as writer:
         collect(corpus)
@@ -241,6 +246,7 @@ def test_gc_that_loses_to_a_tag_or_rollback_spares_the_version(corpus, at_next_c
     assert_holds(f"{corpus}@old" if use == "tag" else corpus, [0, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", ["tag", "rollback"])
 def test_a_tag_or_rollback_that_loses_to_gc_is_refused(corpus, at_next_commit, use):
     at_next_commit(before=lambda: collect(corpus))
@@ -252,6 +258,7 @@ def test_a_tag_or_rollback_that_loses_to_gc_is_refused(corpus, at_next_commit, u
     assert_holds(corpus, range(2, 6))
 
 
+@pytest.mark.slow
 def test_deletes_and_appends_during_a_compaction_survive(corpus, at_next_commit):
     at_next_commit(before=lambda: (rollmill.delete(corpus, "seed = 3"), write_corpus(corpus, [6])))
     rollmill.optimize(corpus, **QUIET)
@@ -271,6 +278,7 @@ def assert_changed(url):
     assert corpus[2].instruction == "new"
 
 
+@pytest.mark.slow
 def test_edits_during_a_compaction_survive(corpus, at_next_commit):
     change(edit := rollmill.edit(corpus))
     at_next_commit(before=edit.commit)
@@ -278,6 +286,7 @@ def test_edits_during_a_compaction_survive(corpus, at_next_commit):
     assert_changed(corpus)
 
 
+@pytest.mark.slow
 def test_a_compaction_during_an_edit_does_not_fail_it(corpus):
     with rollmill.edit(corpus) as edit:
         change(edit)
@@ -285,12 +294,14 @@ def test_a_compaction_during_an_edit_does_not_fail_it(corpus):
     assert_changed(corpus)
 
 
+@pytest.mark.slow
 def test_two_compactions_move_each_episode_once(corpus, at_next_commit):
     at_next_commit(before=lambda: rollmill.optimize(corpus, **QUIET))
     assert rollmill.optimize(corpus, **QUIET)["moved"] == 0
     assert_holds(corpus, range(2, 6))
 
 
+@pytest.mark.slow
 def test_a_compaction_whose_shards_gc_took_commits_nothing(corpus, at_next_commit):
     at_next_commit(before=lambda: collect(corpus))
     with pytest.raises(ExpiredError):
@@ -298,6 +309,7 @@ def test_a_compaction_whose_shards_gc_took_commits_nothing(corpus, at_next_commi
     assert_holds(corpus, range(2, 6))
 
 
+@pytest.mark.slow
 def test_a_compaction_whose_plan_expires_plans_again(corpus, at_next_commit):
     at_next_commit(after=lambda: (rollmill.delete(corpus, "seed IN (2, 3)"), collect(corpus)))
     report = rollmill.optimize(corpus, compression="lz4", **QUIET)

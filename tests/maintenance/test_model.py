@@ -283,7 +283,7 @@ class Corpus(source_rules(FAULTS, faulty), RuleBasedStateMachine):
             self.check(version)
 
 
-TestCorpus = Corpus.TestCase
+TestCorpus = pytest.mark.slow(Corpus.TestCase)
 TestCorpus.settings = settings(
     max_examples=12,
     stateful_step_count=20,
@@ -305,5 +305,5 @@ class Sources(source_rules(FAULTS, faulty), RuleBasedStateMachine):
         self.folder.cleanup()
 
 
-TestSources = Sources.TestCase
+TestSources = pytest.mark.slow(Sources.TestCase)
 TestSources.settings = settings(TestCorpus.settings, max_examples=8, stateful_step_count=10)

@@ -49,6 +49,7 @@ def test_small_shards_become_one_and_nothing_else_changes(any_url):
         np.testing.assert_array_equal(old[IMAGE], new[IMAGE])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -89,6 +90,7 @@ def test_deleted_episodes_leave_the_shards(url):
     assert ids(rollmill.open(url)) == ["demo/e3"]
 
 
+@pytest.mark.slow
 def test_datasets_and_dtypes_keep_shards_of_their_own(url):
     for name in ("a", "b"):
         for dtype in ("float32", "float64") * 2:
@@ -101,6 +103,7 @@ def test_datasets_and_dtypes_keep_shards_of_their_own(url):
     assert_same(url, before)
 
 
+@pytest.mark.slow
 def test_gaps_text_ragged_rows_large_metadata_and_empty_episodes_survive(url):
     for number in range(2):
         with rollmill.Writer(url, name="odd") as writer:
@@ -118,6 +121,7 @@ def test_gaps_text_ragged_rows_large_metadata_and_empty_episodes_survive(url):
     assert (stored(url, "info/gap"), stored(url, "action")) == ([("parquet", ())], [("zstd:3", (2,))])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", list(SAMPLES)[::6])
 def test_converted_samples_keep_their_values_and_convert_stays_up_to_date(url, sample):
     rollmill.convert(SAMPLES[sample].path, url, task_size=1, on_error="skip", workers=0, progress=False)
@@ -210,6 +214,7 @@ def test_a_lossy_codec_is_a_logged_edit_and_is_never_remembered(url):
     assert [codec for codec, _ in stored(url, IMAGE)] == ["jpeg:80", "zstd:3"]
 
 
+@pytest.mark.slow
 def test_a_lossless_video_codec_is_remembered_for_raw_frames_only(url):
     before = fragmented(url, 1)
     assert optimize(url, images="video:ffv1")["re_encoded"] == 0
@@ -222,6 +227,7 @@ def test_a_lossless_video_codec_is_remembered_for_raw_frames_only(url):
     assert [codec for codec, _ in stored(url, IMAGE)] == ["jpeg:90", "video:ffv1"]
 
 
+@pytest.mark.slow
 def test_a_dry_run_predicts_size_and_quality_and_writes_nothing(url):
     fragmented(url)
     before = files(url)
@@ -236,6 +242,7 @@ def test_a_dry_run_predicts_size_and_quality_and_writes_nothing(url):
     assert min(expected[side]["windows_per_second"] for side in ("before", "after")) > 0
 
 
+@pytest.mark.slow
 def test_stopping_at_the_time_limit_keeps_what_is_finished(url, monkeypatch):
     before = fragmented(url)
     assert optimize(url, time_limit=0)["status"] == "stopped"
@@ -276,6 +283,7 @@ def test_a_copy_that_the_store_damaged_is_never_committed(url, monkeypatch):
     assert rollmill.open(url).version == before.version
 
 
+@pytest.mark.slow
 def test_a_damaged_shard_is_reported_not_copied_and_holds_up_no_other(url):
     fragmented(url, 3, name="a")
     fragmented(url, 2, name="b")
@@ -312,6 +320,7 @@ def test_options_without_effect_are_pointed_out(url):
     assert ["matches no column" in warnings[0], "Parquet" in warnings[1]] == [True, True]
 
 
+@pytest.mark.slow
 def test_on_ray_the_result_is_the_same(url, tmp_path):
     before = fragmented(url, 6)
     copy = shutil.copytree(url, tmp_path / "copy")

@@ -15,6 +15,8 @@ from rollmill.operators.corpus.files.file_ref import unique_name
 from rollmill.operators.corpus.index import history
 from rollmill.operators.corpus.index.schemas import EPISODES, SHARDS, with_values
 
+pytestmark = pytest.mark.slow
+
 SIZES = (1_000, 1_000_000)
 PER_SHARD = 1_000
 

@@ -40,6 +40,7 @@ def test_steps_has_one_row_per_action_with_the_stored_values(any_url):
         assert steps[name].to_pylist() == np.concatenate([episode[name][:5] for episode in corpus]).tolist()
 
 
+@pytest.mark.slow
 def test_only_live_episodes_of_the_snapshot_and_the_view_are_seen(url):
     before = write_corpus(url)
     rollmill.delete(url, "seed = 1")
@@ -67,6 +68,7 @@ def test_large_tensors_and_rows_that_vary_are_flat_lists(url):
     assert found == [(1999, [1]), (3999, None), (5999, [2, 3])]
 
 
+@pytest.mark.slow
 def test_conditions_agree_with_duckdb_on_a_plain_table(url):
     corpus = write(url, "a", {"reward": [np.nan, 1, 3], "info/a.b": ["x", None, "y"], "action": [4, 5, 6]})
     for condition in ("reward > 2", "\"info/a.b\" = 'y'", '"info/a.b" IS NULL', "action IN (4, 6) AND step > 0"):
@@ -74,6 +76,7 @@ def test_conditions_agree_with_duckdb_on_a_plain_table(url):
         assert rows(corpus, f"SELECT step FROM steps WHERE {condition}") == rows(corpus, plain) != []
 
 
+@pytest.mark.slow
 def test_a_query_reads_only_the_columns_and_episodes_that_it_uses(url, tmp_path):
     write(url, "whole", {"reward": [1.0, 2.0], "info/big": np.zeros((2, 2000))})
     for file in tmp_path.glob("corpus/shards/*/arrays.zarr/**/c.*"):
@@ -91,6 +94,7 @@ def test_a_query_reads_only_the_columns_and_episodes_that_it_uses(url, tmp_path)
             corpus.sql(sql)
 
 
+@pytest.mark.slow
 def test_steps_stream_in_bounded_memory(url, monkeypatch):
     from rollmill.operators.query import tables
 
@@ -120,6 +124,7 @@ def test_bad_queries_and_file_access_are_refused(url, tmp_path, sql):
     assert file.read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_each_file_format_holds_the_rows(url, tmp_path):
     write(url, "a", {"action": [[0.5, 2.0]], "info/text": ['é, "x"\ny'], "reward": [np.nan]})
     sql = 'SELECT action, "info/text" AS t, reward, sum(step) OVER () AS t FROM steps'
@@ -135,6 +140,7 @@ def test_each_file_format_holds_the_rows(url, tmp_path):
         rollmill.query(url, sql, output=tmp_path / "out.csv")
 
 
+@pytest.mark.slow
 def test_the_command_prints_a_table_csv_or_json(url):
     with rollmill.Writer(url, name="demo") as writer:
         writer.add(make_episode(1, steps=60), key="e", instruction="red\x1b[31m")

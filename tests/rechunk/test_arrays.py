@@ -117,6 +117,7 @@ def test_absent_chunks_stay_absent_and_are_counted(tmp_path, shards):
     assert sorted(files_of(tmp_path)) == (["c/2", "zarr.json"] if shards else ["c/4", "c/5", "zarr.json"])
 
 
+@pytest.mark.slow
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)
 @given(
     st.lists(st.tuples(st.integers(1, 9), st.integers(1, 10), st.integers(1, 10)), min_size=1, max_size=2), st.data()
@@ -134,6 +135,7 @@ def test_any_grid_becomes_any_other_in_any_memory(tmp_path_factory, axes, data):
     np.testing.assert_array_equal(zarr.open_array(folder)[...], values)
 
 
+@pytest.mark.slow
 def test_a_finished_piece_frees_its_chunks_without_the_garbage_collector(tmp_path, monkeypatch):
     zarr.create_array(tmp_path, data=np.arange(4000), chunks=(70,))
     monkeypatch.setattr(pieces, "PIECE_BYTES", 4000)
@@ -146,6 +148,7 @@ def test_a_finished_piece_frees_its_chunks_without_the_garbage_collector(tmp_pat
         gc.enable()
 
 
+@pytest.mark.slow
 def test_crossing_grids_take_little_memory_and_are_not_read_over_and_over(tmp_path, monkeypatch):
     values = np.arange(2**22, dtype="u4").reshape(2**11, 2**11)
     zarr.create_array(tmp_path, data=values, chunks=(2**11, 2**6), compressors=None)

@@ -169,6 +169,7 @@ def test_a_chunk_that_is_stored_wrongly_stops_the_swap(buffer, monkeypatch):
     assert_holds_buffer(buffer, 3)
 
 
+@pytest.mark.slow
 def test_the_command_reports_each_array_and_runs_on_ray(buffer):
     printed = cli.run("rechunk", buffer, "--chunks", "data/img=1", "--compression", "zstd", "--workers", "2").stdout
     assert "[3, 4, 4, 3] -> [1, 4, 4, 3]  lz4 -> zstd:3" in printed

@@ -74,6 +74,7 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(pieces, "PIECE_BYTES", 400)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("format", "on_s3"), [(2, False), (3, False), (2, True)])
 def test_a_kill_at_any_step_in_place_loses_nothing_and_the_same_command_finishes(tmp_path, request, format, on_s3):
     write_buffer(tmp_path / "original", format)
@@ -101,6 +102,7 @@ def test_a_kill_at_any_step_in_place_loses_nothing_and_the_same_command_finishes
     assert not list(tmp_path.rglob(".rollmill*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["copy", "copy.zip"])
 def test_a_kill_at_any_step_of_a_copy_leaves_no_array_with_holes(tmp_path, name):
     source = write_buffer(tmp_path / "source")
@@ -144,6 +146,7 @@ def test_an_interrupted_swap_is_finished_whatever_is_asked_next_and_never_guesse
     assert_holds_buffer(store, 2)
 
 
+@pytest.mark.slow
 def test_a_process_that_is_really_killed_is_finished_by_the_next(tmp_path):
     values = np.arange(1, 201)
     zarr.create_array(tmp_path, data=values, chunks=(50,), zarr_format=2)

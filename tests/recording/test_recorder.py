@@ -132,6 +132,7 @@ def picture(t):
     return frame
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("images", ["lossless", "jpeg", "video"])
 def test_cameras_take_the_codec_while_depth_and_tensors_stay_exact(url, blocks, images):
     rng = np.random.default_rng(0)

@@ -51,6 +51,7 @@ def test_episodes_are_committed_at_exit_without_close(bucket, spool):
     assert not files_in(spool)
 
 
+@pytest.mark.slow
 def test_finished_episodes_survive_kill_9(url, spool):
     with subprocess.Popen([sys.executable, "-c", SCRIPT, url, "0.2", "600"], cwd=FOLDER) as process:
         try:
@@ -103,6 +104,7 @@ def test_a_parcel_that_was_committed_but_not_removed_adds_nothing(url, monkeypat
     assert (len(rollmill.open(url)), rollmill.open(url).version) == (1, version)
 
 
+@pytest.mark.slow
 def test_recorders_at_once_leave_each_others_spool_alone(url):
     recorders = [rollmill.Recorder(Counter(), url, commit_interval=0) for _ in range(3)]
     for seed in range(9):
@@ -151,6 +153,7 @@ def small_queue(monkeypatch):
         monkeypatch.setattr(module, "BLOCK_BYTES", 2**18)
 
 
+@pytest.mark.slow
 def test_step_waits_for_a_slow_encoder_and_drops_nothing(url, small_queue, monkeypatch):
     gate, encode = threading.Event(), spill.encode
     monkeypatch.setattr(spill, "encode", lambda *arguments: gate.wait() and encode(*arguments))
@@ -165,6 +168,7 @@ def test_step_waits_for_a_slow_encoder_and_drops_nothing(url, small_queue, monke
     assert rollmill.open(url)[0]["observation"][:, 0, 0, 0].tolist() == [t % 256 for t in range(301)]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::rollmill.errors.RecordingWarning")
 def test_a_long_episode_takes_no_more_memory_than_a_short_one(url, small_queue):
     def peak(length):

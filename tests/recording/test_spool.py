@@ -102,6 +102,7 @@ def flip(file):
     file.write_bytes(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("part", "damage"),
     [
@@ -284,6 +285,7 @@ def test_failed_attempts_pile_up_no_copies(bucket, proxy, refused):
     assert_holds(url, range(2))
 
 
+@pytest.mark.slow
 def test_an_outage_longer_than_the_grace_of_gc_ends_by_itself(url, caplog):
     caplog.set_level(logging.INFO, "rollmill")
     with rollmill.Recorder(Counter(), url, commit_interval=99) as env:

@@ -74,6 +74,7 @@ def test_every_mode_and_kind_gives_the_same_episodes(url, kind, mode):
     assert seeded == ([] if kind == "native" else [(10, 2), (11, 3), (12, 5)])
 
 
+@pytest.mark.slow
 def test_a_withheld_last_observation_is_not_invented(url):
     with pytest.warns(RecordingWarning, match="final_obs"):  # noqa: SIM117
         with rollmill.VectorRecorder(NativeCounter(AutoresetMode.SAME_STEP, gives_final=False), url) as envs:

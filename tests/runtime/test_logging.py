@@ -60,6 +60,7 @@ def test_lost_workers_and_what_workers_log_reach_the_driver(url, tmp_path, caplo
     assert re.search(r"worker \S+:\d+: looking at e0", caplog.text)
 
 
+@pytest.mark.slow
 def test_each_commit_and_each_lost_race_is_logged(url, caplog):
     caplog.set_level(logging.INFO, "rollmill")
     write_corpus(url, [0, 1])

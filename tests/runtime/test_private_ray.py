@@ -30,6 +30,7 @@ def command(tmp_path, url):
     return ["convert", "source", url, "--transform", "gate:wait", "--task-size", "1", "--json"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
 def test_it_stays_on_this_machine_and_ends_with_the_job(command, tmp_path, url, number):
     driver = cli.start(*command, "--workers", 2, cwd=tmp_path, start_new_session=True)
@@ -59,6 +60,7 @@ def test_it_stays_on_this_machine_and_ends_with_the_job(command, tmp_path, url, 
     assert rollmill.diff(tmp_path / "source", url)["equal"]
 
 
+@pytest.mark.slow
 def test_a_piece_killed_for_memory_fails_clearly_and_does_not_loop(command, tmp_path):
     always_full = {"RAY_memory_usage_threshold": "0.001", "RAY_min_memory_free_bytes": "-1"}
     report = cli.run_json(*command[:-1], "--workers", 1, cwd=tmp_path, env=os.environ | always_full, status=1)

@@ -36,7 +36,7 @@ class Job:
     def run(self, work, pieces, total, workers=2, time_limit=None, **options):
         with Runtime("test", RunOptions(workers=workers, time_limit=time_limit)) as runtime:
             runtime.run(work, pieces, self.receive, commit=self.commit, total=total, seconds=0, **options)
-            return runtime.finish({})
+            return runtime.finish(runtime.usage())
 
 
 @pytest.fixture
@@ -292,6 +292,7 @@ def test_a_worker_that_starts_during_an_outage_waits_for_the_store(bucket, proxy
     assert 3 < proxy.faults_fired < 150  # Without backing off, there would be thousands.
 
 
+@pytest.mark.slow
 def test_progress_counts_the_episodes_that_collect_tried_first(url, capsys, monkeypatch):
     monkeypatch.setattr("rollmill.pipelines.collect.backlog._FIRST_SECONDS", 0.001)
     monkeypatch.setattr("rollmill.pipelines.runtime.runtime.is_connected", lambda: False)

@@ -119,6 +119,7 @@ def test_a_chunk_that_vanishes_after_planning_fails_its_episode(tmp_path):
             source.read(entries[0])
 
 
+@pytest.mark.slow
 def test_a_late_chunk_mends_its_episode_and_a_lost_one_spoils_none_among_chunks_that_are_rightly_absent(tmp_path, url):
     path = write_buffer(tmp_path / "b.zarr")
     zarr.open_group(path).create_array("data/reward", data=np.zeros(20), chunks=(4,))

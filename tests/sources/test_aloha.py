@@ -12,6 +12,7 @@ from rollmill.errors import SourceError
 CAMERA = "observation/images/cam_low"
 
 
+@pytest.mark.slow
 def test_red_stays_red_though_the_jpeg_bytes_are_copied(tmp_path, url):
     sample = write_aloha(tmp_path, compressed=True)
 
@@ -26,6 +27,7 @@ def test_red_stays_red_though_the_jpeg_bytes_are_copied(tmp_path, url):
     assert "exchanged" in receipt["guesses"][0]
 
 
+@pytest.mark.slow
 def test_each_dataset_of_each_file_is_judged_by_what_it_stores(tmp_path, url):
     sample = write_aloha(tmp_path, names=["episode_0"], compressed=True)
     raw = write_aloha_file(sample.path / "episode_1.hdf5", 5)
@@ -101,6 +103,7 @@ def test_picture_files_are_pictures_however_their_rows_are_stored(store, tmp_pat
     assert any(jpegs[1] in file.read_bytes() for file in (tmp_path / "corpus").rglob("*") if file.is_file())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", [store_as_strings, store_as_rows_of_their_own_length])
 def test_a_camera_that_the_dataset_has_as_bytes_stays_so_until_it_is_overwritten(store, tmp_path, url):
     def record(number, rows):

@@ -71,6 +71,7 @@ def test_shuffled_transitions_are_kept_with_a_warning(tmp_path, url):
     assert "shuffled" in receipt["warnings"][0]
 
 
+@pytest.mark.slow
 def test_long_episodes_match_whether_or_not_the_plan_kept_their_final_rows(tmp_path, url, monkeypatch):
     monkeypatch.setattr(d4rl, "_KEPT_FINAL_BYTES", 1)
     monkeypatch.setattr(d4rl, "BLOCK_BYTES", 50_000)

@@ -65,6 +65,7 @@ def doubling_groups(demo):
         inner = outer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "message"),
     [

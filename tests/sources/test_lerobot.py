@@ -63,6 +63,7 @@ def set_columns(root, make, features=None, drop=()):
         info["features"] = {key: value for key, value in info["features"].items() if key not in drop} | (features or {})
 
 
+@pytest.mark.slow
 def test_fifty_episodes_in_one_file_keep_exactly_their_frames_and_packets(tmp_path, url):
     sample = write_lerobot(tmp_path, lengths=[6, 7] * 25, per_file=(50, 50))
     corpus, _ = convert(sample.path, url)
@@ -71,6 +72,7 @@ def test_fifty_episodes_in_one_file_keep_exactly_their_frames_and_packets(tmp_pa
     assert packets_of(stored) == packets_of(sample.fragile)
 
 
+@pytest.mark.slow
 def test_a_merge_of_a_merge_still_points_at_the_right_video(tmp_path):
     sample = write_lerobot(tmp_path, kind="h264-open-gop")
     source = sample.path
@@ -230,6 +232,7 @@ def test_depth_video_is_copied_and_read_as_depth(root, tmp_path, url, unit, log)
     assert [packets_of(file) for file in (tmp_path / "corpus").rglob("*.mp4")] == [packets_of(root / VIDEO)]
 
 
+@pytest.mark.slow
 def test_a_picture_without_bytes_is_looked_for_inside_the_dataset_only(root, tmp_path):
     (root / "inside.png").write_bytes(imagecodecs.png_encode(frame := moving_frames(1)[0]))
     shutil.copy(root / "inside.png", tmp_path / "outside.png")
@@ -298,6 +301,7 @@ def test_a_recorder_killed_before_closing_its_episode_list_loses_only_that_part(
     assert receipt["failed"] == 1
 
 
+@pytest.mark.slow
 def test_only_episodes_whose_files_or_task_changed_are_read_again(root, url):
     convert(root, url)
     frames = read_video(write_video(root / VIDEO, moving_frames(6, start=50), fps=30))

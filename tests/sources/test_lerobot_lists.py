@@ -146,6 +146,7 @@ def disturbed_infos(info):
         yield "ghost", info | {"features": info["features"] | {"ghost": {"dtype": dtype}}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["v2.0", "v3.0"])
 def test_each_field_of_info_json_disturbed_in_turn(originals, tmp_path, name):
     sample = originals[name]
@@ -213,6 +214,7 @@ def test_stale_files_lengths_and_times_are_each_told_once_and_packets_stay_copie
     assert convert(root, url)[1]["converted"] == 0
 
 
+@pytest.mark.slow
 def test_a_list_that_is_wrong_throughout_and_agrees_with_itself(sample, root, url):
     with episode_list(root) as records:
         rows = time = 0
@@ -226,6 +228,7 @@ def test_a_list_that_is_wrong_throughout_and_agrees_with_itself(sample, root, ur
     assert_same_episodes(convert(root, url, task_size=1)[0], sample.episodes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["v2.0", "v3.0"])
 def test_unlisted_episodes_are_read_unless_the_list_is_to_be_followed(originals, tmp_path, url, name):
     sample = originals[name]
@@ -258,6 +261,7 @@ def change_numbers(root, change):
         pq.write_table(rows.drop_columns("episode_index").append_column("episode_index", pa.array(numbers)), path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_first_file", [False, True])
 def test_rows_that_nothing_in_meta_hints_at_are_read(tmp_path, url, in_first_file):
     sample = write_lerobot(tmp_path, lengths=(4, 5, 3, 4), per_file=(2, 4), frames=small_frames)
@@ -284,6 +288,7 @@ def test_rows_numbered_from_one_under_a_sound_list_keep_their_own_frames(origina
     assert any("unlike the rows" in note for note in notes_of(receipt))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["v3.0", "v3.0-equal"])
 def test_an_episode_deleted_by_a_tool_that_renumbers_only_the_list_shifts_no_frames(originals, tmp_path, url, name):
     sample = originals[name]
@@ -295,6 +300,7 @@ def test_an_episode_deleted_by_a_tool_that_renumbers_only_the_list_shifts_no_fra
     assert_same_episodes(convert(root, url)[0], sample.episodes[:1] + sample.episodes[2:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_renumbered", [False, True])
 def test_an_episode_deleted_from_rows_and_video_but_still_listed_shifts_no_frames(sample, root, url, is_renumbered):
     change_rows(root / "data/chunk-000/file-000.parquet", lambda rows: rows.filter(pc.field("episode_index") != 0))
@@ -329,6 +335,7 @@ def test_what_a_killed_recorder_left_unlisted_and_unfinished_is_only_named(origi
     assert "neither listed nor complete: episode 3" in receipt["warnings"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["entry", "rows", "videos"])
 def test_a_dataset_that_comes_to_show_less_leaves_its_stored_episodes_whole(sample, root, url, loss):
     with episode_list(root) as records:
@@ -366,6 +373,7 @@ def test_an_episode_that_is_listed_as_empty_and_is_needs_no_video(originals, tmp
     assert receipt["filtered"] == 1
 
 
+@pytest.mark.slow
 def test_a_torn_line_of_the_list_fails_alone(originals, tmp_path, url):
     root = shutil.copytree(originals["v2.0"].path, tmp_path / "arm")
     file = root / "meta/episodes.jsonl"
@@ -419,6 +427,7 @@ def test_one_frame_a_row_pairs_by_number_whatever_the_clock(sample, root, url, r
     assert_array_equal(np.concatenate([corpus[number][TOP] for number in range(3)]), read_video(video))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("container", [{}, {"use_editlist": "0"}])
 @pytest.mark.parametrize(("is_listed", "rate"), [(False, FPS), (True, FPS), (False, 25), (True, 60)])
 def test_rows_trimmed_from_a_shared_file_keep_the_frames_of_their_timestamps(root, url, container, is_listed, rate):
@@ -432,6 +441,7 @@ def test_rows_trimmed_from_a_shared_file_keep_the_frames_of_their_timestamps(roo
     assert "nearest frame" in receipt["guesses"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stamps", [np.zeros(5), 1.7e9 + np.arange(5) / FPS, np.full(5, np.nan)])
 def test_timestamps_that_are_no_times_of_the_episode_choose_no_frames(originals, tmp_path, url, stamps):
     root = shutil.copytree(originals["v2.1"].path, tmp_path / "arm")
@@ -442,6 +452,7 @@ def test_timestamps_that_are_no_times_of_the_episode_choose_no_frames(originals,
     assert "chooses no frames" in receipt["guesses"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("keyframe", "first_frame"), [(4, 4), (3, 3), (99, None)])
 def test_keyframes_decide_where_the_list_and_the_rows_cut_a_video_differently(tmp_path, url, keyframe, first_frame):
     sample = write_lerobot(tmp_path, lengths=(4, 4, 4), per_file=(3, 2), frames=small_frames)
@@ -479,6 +490,7 @@ def test_videos_that_hold_their_episodes_in_another_order_are_read_as_listed(ori
     assert not notes_of(receipt)
 
 
+@pytest.mark.slow
 def test_episodes_that_share_frames_need_the_users_word(originals, tmp_path, url):
     sample = originals["v3.0-spare"]
     root = shutil.copytree(sample.path, tmp_path / "arm")

@@ -101,6 +101,7 @@ def test_raw_pictures_are_told_by_what_is_stored(tmp_path, url):
     assert_same_episodes(convert(sample.path, url)[0], sample.episodes)
 
 
+@pytest.mark.slow
 def test_an_absent_episode_folder_fails_and_is_read_alone_once_it_is_back(tmp_path, url):
     sample = write_minari(tmp_path, "arrow", episodes=11, steps=1)
     (sample.path / "data/2").rename(tmp_path / "away")
@@ -122,6 +123,7 @@ def test_a_table_too_large_to_hold_is_mapped_from_disk(data_format, tmp_path, ur
     assert_same_episodes(convert(s3.upload(sample.path, f"{bucket}/door-v0"), url)[0], sample.episodes)
 
 
+@pytest.mark.slow
 def test_an_edited_metadata_file_is_read_or_named(tmp_path, url):
     sample = write_minari(tmp_path, "parquet")
     document = json.loads((file := sample.path / "data/metadata.json").read_text())

@@ -46,6 +46,7 @@ def test_every_value_comes_back(tmp_path, compression, version, dictionary):
     assert read(tmp_path / "file") == values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checksums", [True, False])
 def test_damage_is_reported_as_such(tmp_path, monkeypatch, checksums):
     monkeypatch.setattr("rollmill.operators.containers.parquet.file.has_large_pages", lambda *_: True)

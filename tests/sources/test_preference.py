@@ -15,6 +15,7 @@ def test_votes_and_priors_belong_to_the_pair(hdf5, tmp_path, url):
     assert "starts with zeros" in receipt["guesses"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [7, 2.5, -1, np.nan])
 def test_a_length_that_does_not_fit_its_slot_is_damage(length, tmp_path, url):
     sample = write_preference(tmp_path, lengths=[(6, 4), (length, 5), (6, 2)])

@@ -88,6 +88,7 @@ def test_a_change_of_instruction_is_kept(write, url):
     )
 
 
+@pytest.mark.slow
 def test_runs_and_files_may_differ_in_their_types(write, url):
     (first, _), (second, _) = record(0, 4), record(1, 3, "no-env-action")
     for row in first[:2] + second:
@@ -122,6 +123,7 @@ def test_a_lost_or_copied_file_is_reported(write, url, second, message):
         convert(write(rows[:2], rows[second]), url)
 
 
+@pytest.mark.slow
 def test_a_footerless_file_costs_only_its_episode_even_if_it_is_the_last_part(tmp_path, url):
     sample = write_rcs(tmp_path, "by-uuid")
     sample.fragile.write_bytes(sample.fragile.read_bytes()[:-4])
@@ -130,6 +132,7 @@ def test_a_footerless_file_costs_only_its_episode_even_if_it_is_the_last_part(tm
     assert receipt["failed"] == 1
 
 
+@pytest.mark.slow
 def test_a_new_file_makes_only_its_episode_new(tmp_path, url):
     sample = write_rcs(tmp_path, "by-uuid")
     shutil.move(sample.fragile, tmp_path / "later")
@@ -152,6 +155,7 @@ def test_shuffled_rows_are_fetched_once_however_little_fits_in_memory(tmp_path, 
     assert np.array_equal(corpus[7][name], sample.episodes[7][name])
 
 
+@pytest.mark.slow
 def test_a_row_group_too_large_for_memory_is_read_in_any_order(tmp_path, url, monkeypatch):
     monkeypatch.setattr(row_group, "GROUP_BYTES", 1000)
     monkeypatch.setattr(row_group, "_BATCH_BYTES", 2000)
@@ -159,6 +163,7 @@ def test_a_row_group_too_large_for_memory_is_read_in_any_order(tmp_path, url, mo
     assert_same_episodes(convert(sample.fragile, url)[0], sample.episodes, sample.lossy)
 
 
+@pytest.mark.slow
 def test_an_episode_that_may_go_on_in_a_footerless_dated_file_fails_until_that_is_back(write, url):
     (first, _), (second, _), (other_day, _) = record(0, 3), record(1, 6), record(2, 3)
     root = write(first + second[:3], second[3:])
@@ -174,6 +179,7 @@ def test_an_episode_that_may_go_on_in_a_footerless_dated_file_fails_until_that_i
     assert [episode.num_steps for episode in convert(root, url)[0]] == [2, 5, 2]
 
 
+@pytest.mark.slow
 def test_later_damage_neither_shortens_nor_removes_converted_episodes(write, url):
     (first, _), (second, _) = record(0, 6), record(1, 3)
     root = write(first[:3], first[3:] + second)

@@ -35,6 +35,7 @@ def damaged(data, rng):
     return bytes(data)
 
 
+@pytest.mark.slow
 def test_integers_written_by_googles_library_parse_in_any_range(monkeypatch):
     monkeypatch.setattr(protobuf, "_PIECE_BYTES", 32)
     file = descriptor_pb2.FileDescriptorProto(name="list.proto", syntax="proto3")
@@ -60,6 +61,7 @@ def test_unpacked_and_split_lists_and_unknown_fields_are_accepted():
     assert values(example({"i": integers}) + unknown + value_before_key) == {"i": [-7, 300, 1, 2], "f": [0.5, 2]}
 
 
+@pytest.mark.slow
 def test_a_damaged_example_parses_or_is_refused_and_nothing_else():
     assert values(VALID) == {"a": INTEGERS.tolist(), "b": [1.5, -2], "c": [b"", b"text"], "d": []}
     rng, refused = random.Random(1), 0
@@ -71,6 +73,7 @@ def test_a_damaged_example_parses_or_is_refused_and_nothing_else():
     assert 1000 < refused < 5000
 
 
+@pytest.mark.slow
 def test_a_damaged_record_file_never_gives_other_bytes(tmp_path):
     payloads, rng, refused = [b"first", b"", bytes(range(90))], random.Random(2), 0
     location = Location.parse(tmp_path / "shard")

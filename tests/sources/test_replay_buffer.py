@@ -93,6 +93,7 @@ def test_depth_in_a_picture_codec_is_decoded_exactly(sample, url):
     assert_same_values(whole(convert(sample.path, url)[0], "observation/depth"), depth)
 
 
+@pytest.mark.slow
 def test_an_absent_chunk_is_the_fill_value_with_a_warning_or_on_request_an_error(sample, tmp_path):
     (sample.path / "data/action/0.0").unlink()
     amend(sample.path / "data/action/.zarray", fill_value="NaN")

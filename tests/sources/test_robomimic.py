@@ -39,6 +39,7 @@ def test_attributes_give_the_rate_instruction_and_success(tmp_path, url):
     assert_same_episodes(corpus, sample.episodes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["eef_pos", "front_image"])
 def test_next_obs_that_is_not_one_step_later_is_reported(key, tmp_path):
     sample = write_robomimic(tmp_path, steps=30)

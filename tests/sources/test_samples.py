@@ -11,6 +11,7 @@ import rollmill
 needs_samples = pytest.mark.skipif(not SAMPLES, reason="there are no sample datasets: set ROLLMILL_TEST_DATA")
 
 
+@pytest.mark.slow
 @needs_samples
 @pytest.mark.parametrize("name", list(SAMPLES) or ["absent"])
 def test_a_sample_converts_to_its_expected_values(name, url):

@@ -120,6 +120,7 @@ def test_what_metadata_json_may_not_say(root, url, change, message):
         convert(root, url)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "damage", "message"),
     [

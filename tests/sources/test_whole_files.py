@@ -60,6 +60,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_file_in_another_layout_is_called_cut_short_only_if_it_is(name, tmp_path, url):
     WRITERS[name](path := tmp_path / name)

@@ -175,6 +175,7 @@ class ExportContract:
         except Interrupted as stop:
             return stop.report
 
+    @pytest.mark.slow
     def test_it_is_written_only_for_real_and_replaced_only_on_request(self, corpus, place, check):
         assert not self.export(corpus, place, NEW, dry_run=True)["replaces"]
         assert not place.parent.exists()
@@ -188,6 +189,7 @@ class ExportContract:
         check(place, OLD)
         assert litter(place) == []
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("store", ["disk", pytest.param("s3", marks=pytest.mark.slow)])
     def test_an_overwrite_that_keeps_stopping_spares_the_old_and_gets_done(self, corpus, place, check, store, request):
         if store == "s3":
@@ -253,6 +255,7 @@ class ExportContract:
         assert seen == sorted(seen)
         assert set(seen) == {0, 1}
 
+    @pytest.mark.slow
     @pytest.mark.filterwarnings("error")
     def test_a_full_disk_gives_one_error_and_spares_the_old(self, corpus, place):
         self.export(corpus, place, NEW)
@@ -265,6 +268,7 @@ class ExportContract:
                 self.export(corpus, place, NEW, overwrite=True)
             assert (files_of(place), litter(place)) == (old, [])
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("top", ["observation", "action", "info"])
     def test_columns_of_any_type_and_name_are_exported_or_noted(self, url, place, top):
         columns = {"observation/state": np.zeros((4, 2)), "action/arm": np.ones((3, 1))}

@@ -76,6 +76,7 @@ class SourceContract:
                 source.expected = [entry]
                 assert_same_episodes([read(source, entry)], [expected], sample.lossy)
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("images", [None, "jpeg"])
     def test_new_file_times_cost_no_episode_and_no_curation(self, sample, folder, url, images):
         first, second, third, *_ = (episode.id for episode in convert(sample.path, url, images=images)[0])
@@ -94,6 +95,7 @@ class SourceContract:
         assert set(os.listdir(f"{url}/shards")) == shards
         assert convert(sample.path, url, images=images)[1]["tasks"] == 0
 
+    @pytest.mark.slow
     def test_a_truncated_file_is_refused_by_name_and_converts_once_restored(self, sample, url):
         whole = sample.fragile.read_bytes()
         sample.fragile.write_bytes(whole[: len(whole) // 2])

@@ -33,6 +33,7 @@ def test_a_warm_cache_leaves_only_the_snapshot_to_fetch(write, noise, bucket, pr
     assert proxy.requests == []
 
 
+@pytest.mark.slow
 def test_a_new_corpus_at_the_same_place_is_not_read_from_the_old_ones_cache(url, tmp_path):
     for number in (1, 2):
         write_corpus(url, [number])
@@ -40,6 +41,7 @@ def test_a_new_corpus_at_the_same_place_is_not_read_from_the_old_ones_cache(url,
         shutil.rmtree(url)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_processes_share_a_cache_within_its_size(write, noise, url, tmp_path):
     episodes, cache = noise(6, 25, size=128), tmp_path / "cache"

@@ -26,6 +26,7 @@ def test_statistics_equal_numpys_over_every_stored_row(corpus):
             assert_allclose(found.quantile(fraction), np.quantile(values, fraction, axis), rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_quantiles_of_unlike_episodes_keep_their_stated_error(write, monkeypatch):
     monkeypatch.setattr(job, "_PIECE_BYTES", 500_000)
     rng = np.random.default_rng(0)
@@ -57,6 +58,7 @@ def test_gaps_and_values_that_are_not_finite_are_counted_and_left_out(write):
         corpus.stats(quantiles=[99])
 
 
+@pytest.mark.slow
 def test_the_command_shows_shared_columns_and_says_what_it_left_out(url):
     write_corpus(url, name="blind")
     corpus = write_corpus(url, name="seeing", picture=16)

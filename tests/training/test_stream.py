@@ -45,6 +45,7 @@ def through_workers(windows, workers, *arguments, **options):
     return [batch for turn in zip_longest(*each) for batch in turn if batch is not None]
 
 
+@pytest.mark.slow
 @settings(max_examples=25, deadline=None, derandomize=True, database=None)
 @given(
     st.sampled_from([9, 37, 111, 333, 2000]),

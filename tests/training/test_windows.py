@@ -27,6 +27,7 @@ def slow_windows(corpus, name, horizon, before=0, after=0, stride=1):
     return np.array(found), np.array(masks)
 
 
+@pytest.mark.slow
 @settings(max_examples=30, deadline=None, derandomize=True, database=None)
 @given(*(st.integers(low, high) for low, high in ((1, 16), (0, 9), (0, 9), (1, 4), (1, 5))))
 def test_windows_repeat_their_edges_and_never_mix_episodes(corpus, horizon, before, after, stride, k):
@@ -75,6 +76,7 @@ def test_a_selection_without_windows_is_an_empty_dataset(corpus):
         assert (len(windows), list(windows), list(windows.stream(4))) == (0, [], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{"images": "jpeg"}, {"images": "video"}, {"chunks": {"observation": "3,20"}}, {"chunks": {"action": 4}}],

@@ -31,6 +31,7 @@ def test_a_sample_of_each_format_equals_its_source(name, url):
     assert (report["problems"], report["sources"]["compared"]) == ([], SAMPLES[name].about["episodes"])
 
 
+@pytest.mark.slow
 def test_the_stored_transforms_are_applied_again_and_every_episode_is_accounted_for(demos, url):
     rollmill.convert(demos, url, resize=16, subsample=2, rename="observation/image=observation/top", limit=2, workers=0)
     rollmill.delete(url, where="id LIKE '%demo_0'")

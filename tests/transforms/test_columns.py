@@ -77,6 +77,7 @@ def test_enlarging_is_linear(converted):
     assert corpus[0]["image"][0, 0].tolist() == [0, *range(2, 120, 4), 120]
 
 
+@pytest.mark.slow
 def test_depth_and_masks_are_never_blended(converted):
     stripes = np.broadcast_to(np.arange(48) % 2 * 200, (3, 32, 48))
     episode = {"seg": stripes.astype("u1"), "range": stripes.astype("u2"), "z": stripes.astype("f4")[..., None]}
@@ -87,6 +88,7 @@ def test_depth_and_masks_are_never_blended(converted):
     assert receipt["fields"]["z"]["why"] == "resized to 20x21 by nearest neighbour"
 
 
+@pytest.mark.slow
 def test_columns_that_no_transform_touches_stay_encoded(converted):
     episode = {"a": FRAMES, "b": FRAMES, "c": FRAMES}
     plain, _ = converted(episode, source_images="jpeg")
@@ -98,6 +100,7 @@ def test_columns_that_no_transform_touches_stay_encoded(converted):
     assert "decoded from jpeg" in receipt["fields"]["b"]["why"]
 
 
+@pytest.mark.slow
 def test_float_pictures_become_bytes_and_other_columns_stay(converted):
     episode = {"image": FRAMES.astype("f4"), "depth": FRAMES[..., 0] / 7, "action": np.full(3, 0.5)}
     for source, cast in ((episode, "uint8"), (episode | {"image": episode["image"] / 255}, "uint8:255")):
@@ -166,6 +169,7 @@ def test_a_second_run_must_mean_the_same_transforms(converted):
     assert rollmill.open(url).datasets["demo"].metadata == {"source_observation_space": "all", "action_space": "two"}
 
 
+@pytest.mark.slow
 def test_each_source_may_have_its_own_transforms(tmp_path, url):
     for name in "ab":
         write_corpus(tmp_path / name, [0], name, picture=32)
@@ -185,6 +189,7 @@ def test_memory_does_not_grow_with_the_episode():
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_the_command_line_has_the_same_transforms(tmp_path, url):
     write_corpus(tmp_path / "source", picture=32)
     (tmp_path / "mine.py").write_text("def odd(episode):\n    return episode if episode.seed % 2 else None\n")

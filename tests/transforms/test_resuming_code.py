@@ -82,6 +82,7 @@ def convert(url, tmp_path):
     return functools.partial(rollmill.convert, tmp_path / "source", url, **QUIET)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
 def test_a_transform_resumes_only_with_its_own_code_and_values(convert, url, make):
     convert(transform=make(2), limit=1)
@@ -91,6 +92,7 @@ def test_a_transform_resumes_only_with_its_own_code_and_values(convert, url, mak
     assert [episode.total_reward for episode in rollmill.open(url)] == [10, 20]
 
 
+@pytest.mark.slow
 def test_what_a_run_did_to_its_code_does_not_stop_it_and_other_state_has_a_way_on(convert):
     transform = Scale(2)
     convert(transform=transform, limit=1)
@@ -136,6 +138,7 @@ def test_collect_resumes_only_with_its_own_code_and_values(url, role):
     assert collect(2, 0)["collected"] == 1
 
 
+@pytest.mark.slow
 def test_a_module_may_be_mended_after_it_failed_but_not_changed_otherwise(convert, url, monkeypatch):
     def run(source, **options):
         monkeypatch.setitem(sys.modules, "lab", types.SimpleNamespace(f=script(source)))
@@ -153,6 +156,7 @@ def test_a_module_may_be_mended_after_it_failed_but_not_changed_otherwise(conver
         run("f = lambda e: scaled(2, e)")
 
 
+@pytest.mark.slow
 def test_a_run_from_before_fingerprints_resumes_and_then_has_them(convert, url, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("rollmill.pipelines.convert.recipe.setting_for", lambda *_, **__: {})

@@ -64,6 +64,7 @@ def test_a_policys_rough_output_for_two_arms_turns_back():
     np.testing.assert_allclose(back, actions, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_other_layouts_say_where_their_rotations_start(converted):
     episode = {"action": np.zeros((2, 7)), "observation": np.array([[5, 0, 0, 0, 1, 6.0]] * 2)}
     with pytest.raises(SourceError, match=r"'observation' is float64\[6\].*Say where each rotation starts"):

@@ -62,6 +62,7 @@ def test_a_negative_shift_keeps_the_end_of_the_episode(converted):
     assert corpus[0].success
 
 
+@pytest.mark.slow
 def test_video_is_shifted_without_decoding_and_subsampled_by_frame(converted):
     frames = np.arange(0, 240, 20, np.uint8).repeat(32 * 32 * 3).reshape(12, 32, 32, 3)
     episode = {"image": frames, "action": np.arange(11)}

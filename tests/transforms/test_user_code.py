@@ -18,6 +18,7 @@ def folder(tmp_path, monkeypatch):
     sys.modules.pop("lab", None)
 
 
+@pytest.mark.slow
 def test_a_function_may_change_add_and_remove_anything(converted):
     def tidy(episode):
         episode["action"][:, 0] = 0
@@ -38,6 +39,7 @@ def test_a_function_may_change_add_and_remove_anything(converted):
     assert fates == changed | {"truncated": "dropped"}
 
 
+@pytest.mark.slow
 def test_a_function_may_return_a_shorter_episode_as_a_dict(converted):
     corpus, _ = converted(make_episode(1), transform=lambda episode: {name: episode[name][2:] for name in episode})
     assert (corpus[0].num_steps, len(corpus[0]["observation/state"]), corpus[0].total_reward) == (3, 4, 3)

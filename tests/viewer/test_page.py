@@ -9,6 +9,8 @@ from support.footage import filmed_episode, red_at, write_filmed
 
 import rollmill
 
+pytestmark = pytest.mark.slow
+
 PIXELS = """([x, y]) => [...document.querySelectorAll('.camera canvas')].map(
     (canvas) => [...canvas.getContext('2d').getImageData(x, y, 1, 1).data])"""
 STATE = """() => [

@@ -96,6 +96,7 @@ def test_a_wrong_request_gets_a_message(serve, filmed, path, body, status):
     assert rollmill.open(filmed).version == version
 
 
+@pytest.mark.slow
 def test_frames_of_video_come_by_number_from_disk_and_s3(serve, any_url):
     address = serve(write_filmed(any_url, images="video"))
     _, data = ask(address, "/api/frames?id=lab/e2&column=observation/front&start=37&count=16")
@@ -130,6 +131,7 @@ def test_the_viewer_follows_new_commits_unless_it_shows_a_snapshot(serve, url):
         serve(url + "-missing")
 
 
+@pytest.mark.slow
 def test_the_command_serves_saved_findings_until_it_is_stopped(url, tmp_path):
     with rollmill.Writer(url, name="lab") as writer:
         writer.add({"action": [1.0, np.inf]}, key="bad")
