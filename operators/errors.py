@@ -4,7 +4,6 @@ Each takes one message that says where, what was expected and found, and what to
 `reason`, never the message. Errors pickle with their fields, so they cross Ray.
 """
 
-import traceback
 from types import UnionType
 from typing import Any, ClassVar, TypeVar
 
@@ -143,4 +142,6 @@ def describe(error: BaseException) -> str:
 
 def raised_within(error: BaseException, kind: type | UnionType) -> bool:
     """Whether a caught error came out of a method of such an object, however deep in other code it was called."""
+    import traceback  # `import rollmill` loads this module, and must stay quick.
+
     return any(isinstance(frame.f_locals.get("self"), kind) for frame, _ in traceback.walk_tb(error.__traceback__))

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from functools import cached_property
 from importlib import import_module
-from importlib.metadata import entry_points
 from typing import Generic, TypeVar
 
 from .errors import UsageError, UserCodeError, describe
@@ -21,6 +20,8 @@ class Registry(Generic[T]):
 
     @cached_property
     def _plugins(self) -> dict[str, str]:
+        from importlib.metadata import entry_points  # Too slow to import for `--help`.
+
         return {entry.name: entry.value for entry in entry_points(group=self.group)}
 
     def names(self) -> list[str]:

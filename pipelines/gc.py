@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import time
 from collections import Counter
@@ -15,6 +14,7 @@ from ..operators.corpus.files import reserve
 from ..operators.corpus.files.store import CorpusFiles
 from ..operators.corpus.index import history
 from ..operators.errors import CorpusError, UsageError, reworded
+from ..operators.logs import logger_for
 from ..operators.storage import FileInfo
 from ..operators.units import counted, format_duration, format_size, parse_duration
 from .options.maintaining import GcOptions
@@ -22,7 +22,7 @@ from .reports.maintaining import GcReport
 from .runtime import status_of
 from .runtime.job import job
 
-_log = logging.getLogger(__name__)
+_log = logger_for(__name__)
 
 _FILES_AT_ONCE = 512
 

@@ -1,6 +1,5 @@
 """The table of jobs. Each is a function of `rollmill`, a command, and a step of job files, under one name."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, NamedTuple, get_type_hints
@@ -49,5 +48,7 @@ def function_of(job: str) -> Callable[..., Mapping[str, Any]]:
 
 def report_type_of(job: str) -> type:
     """The `TypedDict` that a job's function is declared to return."""
+    import inspect  # `import rollmill` loads this module, and must stay quick.
+
     report: type = get_type_hints(inspect.unwrap(function_of(job)))["return"]
     return report

@@ -3,7 +3,6 @@
 Names load on first use, so that importing rollmill costs next to nothing.
 """
 
-import logging
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -51,8 +50,6 @@ if TYPE_CHECKING:
     from .pipelines.versions import tag as tag
 
 __version__ = "0.1.0"
-
-logging.getLogger(__name__).addHandler(logging.NullHandler())  # Silent until a program asks.
 
 _HOMES = {
     "Corpus": ".corpus",

@@ -2,14 +2,28 @@
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Concatenate, ParamSpec, TypeAlias, TypeVar, dataclass_transform, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    Concatenate,
+    ParamSpec,
+    Self,
+    TypeAlias,
+    TypeVar,
+    dataclass_transform,
+    get_args,
+    get_origin,
+)
 
 Keywords = ParamSpec("Keywords")
 Group = TypeVar("Group", bound="OptionGroup")
 Owner = TypeVar("Owner")
 Result = TypeVar("Result")
+
+_making = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -60,8 +74,9 @@ CommandLineForm: TypeAlias = Argument | Switch | Flag | KeyValues
 class OptionGroup:
     """Options that go together. A job inherits the groups that it takes, and declares the rest itself."""
 
-    def __init_subclass__(cls) -> None:
-        dataclass(frozen=True, repr=False)(cls)  # A repr would show credentials.
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        _make_dataclass(cls)
+        return super().__new__(cls)
 
     def narrowed(self, group: type[Group]) -> Group:
         """Those of these options that another group has too."""
@@ -70,6 +85,14 @@ class OptionGroup:
     def values_of(self, group: type["OptionGroup"]) -> dict[str, Any]:
         """Those of these options that another group has too, by keyword."""
         return {option.name: getattr(self, option.name) for option in declared(group) if hasattr(self, option.name)}
+
+
+def _make_dataclass(group: type) -> None:
+    """Done on first use, since doing it for every group would slow the start of each command."""
+    with _making:
+        for kind in reversed(group.__mro__):
+            if issubclass(kind, OptionGroup) and kind is not OptionGroup and "__dataclass_fields__" not in vars(kind):
+                dataclass(frozen=True, repr=False)(kind)  # A repr would show credentials.
 
 
 @dataclass(frozen=True)
@@ -86,7 +109,9 @@ class Declared:
 
 def declared(group: type[OptionGroup]) -> list[Declared]:
     """A group's options: those taken by place, its other own ones, and then the inherited ones."""
-    parameters = inspect.signature(group).parameters
+    _make_dataclass(group)
+    parameters = dict(inspect.signature(group.__init__).parameters)
+    del parameters["self"]
     names = [name for name, parameter in parameters.items() if parameter.kind is not parameter.KEYWORD_ONLY]
     for kind in group.__mro__:
         names += [name for name in inspect.get_annotations(kind) if name in parameters]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import warnings
 from collections import deque
@@ -19,6 +18,7 @@ from ..corpus.writing.batch import BatchWriter
 from ..corpus.writing.writer import Keys, WritingOptions
 from ..envs.recipe import AnyEnv, AnyVectorEnv, describe_environment
 from ..errors import ConflictError, EpisodeError, RecordingWarning, StorageError, UsageError
+from ..logs import logger_for
 from ..model.json_values import to_json, to_plain
 from ..model.schema import Shapes, merge_shapes
 from ..model.spaces import AnySpace, space_from_plain
@@ -29,7 +29,7 @@ from .encoder import QUEUE_BYTES, CameraPool, Encoder
 from .spool import DISCARDED, Spool, spools_for
 from .uploader import Committer, Uploader
 
-_log = logging.getLogger(__name__)
+_log = logger_for(__name__)
 
 _SMALLEST_BLOCK_BYTES = 32 * 2**10
 

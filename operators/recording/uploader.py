@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +21,7 @@ from ..corpus.writing.batch import Batch
 from ..corpus.writing.upload import DamagedFileError, ShardUpload
 from ..corpus.writing.writer import join_dataset
 from ..errors import ExpiredError, RollmillError, StorageError, describe, file_error, reworded
+from ..logs import logger_for
 from ..model.schema import merge_shapes
 from ..options import Place, StorageOptions
 from ..storage import Location, failures
@@ -39,7 +39,7 @@ from .spool import (
     list_spools,
 )
 
-_log = logging.getLogger(__name__)
+_log = logger_for(__name__)
 
 _BATCHES_PER_COMMIT = 16
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 10.0

@@ -193,6 +193,8 @@ class VectorRecorder(VectorWrapper):
 
     def close(self, **kwargs: Any) -> None:
         """Close the environments, and commit what is left. At exit, the commit happens without this."""
+        if "_session" not in vars(self):
+            return  # Older Gymnasium also closes a wrapper that refused its arguments, as it is freed.
         with contextlib.ExitStack() as stack:
             stack.callback(self._finish)
             self.env.close(**kwargs)

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import logging
 import math
 import random
 import re
@@ -12,12 +11,13 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from ..errors import MissingFileError, StorageError, describe
+from ..logs import logger_for
 from . import traffic
 from .outage_log import OutageLog
 
 T = TypeVar("T")
 
-_log = logging.getLogger(__name__)
+_log = logger_for(__name__)
 _retries = OutageLog(_log)
 
 PATIENCE_SECONDS = 120.0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import socket
 import time
 from collections import Counter
@@ -17,6 +16,7 @@ from ...operators.corpus.writing.batch import Batch
 from ...operators.corpus.writing.replacement import curation_of
 from ...operators.envs.seeds import Seeds
 from ...operators.errors import UserCodeError
+from ...operators.logs import logger_for
 from ...operators.units import counted
 from ..runtime import status_of
 from .backlog import Backlog
@@ -26,7 +26,7 @@ from .recipe import CollectRecipe
 _OPERATION = "collect"
 _MAX_REASON_LENGTH = 500
 
-_log = logging.getLogger(__name__)
+_log = logger_for(__name__)
 
 
 class CollectPublisher:

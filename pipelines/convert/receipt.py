@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -11,6 +10,7 @@ from ...operators.corpus.comparing.distortion import Distortion
 from ...operators.corpus.index.schemas import DELETED, FAILED, FILTERED
 from ...operators.corpus.writing.append import ADDED, KNOWN, REPLACED
 from ...operators.corpus.writing.replacement import Kept, loss_warnings
+from ...operators.logs import logger_for
 from ...operators.transforms import Changes
 from ...operators.units import counted
 from ..reports.adding import DatasetReceipt
@@ -19,7 +19,7 @@ from .survey import Survey, already_there
 
 _LISTED = 100
 
-_log = logging.getLogger(__name__)
+_log = logger_for(__name__)
 
 
 @dataclass

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import TypeAlias
 
 from ...operators.corpus.index.datasets import DatasetEntry, check_dataset_name, is_valid_name
@@ -45,7 +45,7 @@ def parse_sources(job: ConvertOptions) -> list[tuple[Location, SourceOptions]]:
     sources: list[SourceLike] = listed(job.source)
     if isinstance(job.source, Mapping):  # One source, with options of its own.
         sources = [job.source]
-    shared = {option.name: getattr(job, option.name) for option in fields(SourceOptions)}
+    shared = job.values_of(SourceOptions)
     parsed = []
     for source in sources:
         own = dict(source) if isinstance(source, Mapping) else {"path": source}

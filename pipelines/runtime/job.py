@@ -1,12 +1,12 @@
 """What makes a function a job: its options become its arguments, and its start and end are logged."""
 
 import functools
-import logging
 import time
 from collections.abc import Callable, Mapping
 from typing import ParamSpec, TypeVar
 
 from ...operators.errors import describe
+from ...operators.logs import logger_for
 from ...operators.options import OptionGroup, takes
 from ...operators.storage.failures import without_secrets
 
@@ -14,7 +14,7 @@ Keywords = ParamSpec("Keywords")
 Options = TypeVar("Options", bound=OptionGroup)
 Report = TypeVar("Report", bound=Mapping[str, object])
 
-_log = logging.getLogger(__name__)
+_log = logger_for(__name__)
 
 
 def job(group: Callable[Keywords, Options]) -> Callable[[Callable[[Options], Report]], Callable[Keywords, Report]]:

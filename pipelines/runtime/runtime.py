@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import logging
 import math
 import os
 import time
@@ -12,6 +11,7 @@ from contextlib import ExitStack, closing
 from typing import Any, Self, TypeVar
 
 from ...operators.errors import RollmillError, UsageError
+from ...operators.logs import logger_for
 from ...operators.storage import Location
 from ...operators.units import parse_duration
 from ...operators.user_code import fingerprint
@@ -36,7 +36,7 @@ _FIRST_COMMIT_SECONDS, _LONGEST_COMMIT_SECONDS = 1.0, 10.0
 _POLL_SECONDS = 0.25
 _INTERRUPTED = "Interrupted. What was finished is committed, and the same command does the rest."
 
-_log = logging.getLogger(__name__)
+_log = logger_for(__name__)
 
 
 class Runtime:

@@ -2,8 +2,10 @@
 
 import contextlib
 import inspect
+import os
 import sys
 import traceback
+from collections.abc import Callable, Container
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -21,20 +23,13 @@ from .options import keywords_of, parameters_of
 _EXIT_STATUSES = {"fault": 1, "partial": 3}
 _USAGE_STATUS = 2
 
+app: typer.Typer  # With every command, for tests and the reference. It is made when first asked for.
+
 
 class _EveryCommand(OptionGroup):
     as_json: Annotated[bool, Switch("Print the report as one JSON object.", "--json")] = False
     debug: Annotated[bool, Switch("Show a traceback on errors.")] = False
     verbose: Annotated[bool, Switch("Log commits, retries and lost workers on stderr.", "--verbose -v")] = False
-
-
-app = typer.Typer(
-    cls=SectionedGroup,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
 
 
 def _show_version(asked: bool) -> None:
@@ -43,15 +38,31 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(epilog="Example: rollmill collect CartPole-v1 my-corpus --episodes 1000")
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Collect, convert and maintain robot-learning and offline-RL data."""
 
 
-def _register(name: str, command: Command) -> None:
-    options, render, example, call = command
+def make_app(runnable: Container[str] = COMMANDS) -> typer.Typer:
+    """The application. Commands that are not `runnable` are only listed, as building their options takes time."""
+    app = typer.Typer(
+        cls=SectionedGroup,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    app.callback(epilog="Example: rollmill collect CartPole-v1 my-corpus --episodes 1000")(_root)
+    for name, command in COMMANDS.items():
+        epilog = f"\b\nExample:\n  rollmill {command.example}"
+        declare = app.command(name, cls=PlainCommand, help=inspect.getdoc(command.options), epilog=epilog)
+        declare(_function_for(name, command) if name in runnable else lambda: None)
+    return app
+
+
+def _function_for(name: str, command: Command) -> Callable[..., None]:
+    options, render, _, call = command
 
     def run(*, as_json: bool, debug: bool, verbose: bool, **typed: Any) -> None:
         try:
@@ -73,11 +84,13 @@ def _register(name: str, command: Command) -> None:
     parameters = [*parameters_of(options), *parameters_of(_EveryCommand)]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    app.command(name, cls=PlainCommand, help=inspect.getdoc(options), epilog=f"\b\nExample:\n  rollmill {example}")(run)
+    return run
 
 
-for _name, _command in COMMANDS.items():
-    _register(_name, _command)
+def __getattr__(name: str) -> typer.Typer:
+    if name != "app":
+        raise AttributeError(name)
+    return make_app()
 
 
 def _fail(error: BaseException, render: Render[Any], as_json: bool, debug: bool) -> NoReturn:
@@ -106,6 +119,8 @@ def _print_error(code: str, message: str, report: AnyReport | None, as_json: boo
 
 
 def main() -> NoReturn:
+    is_completing = "_ROLLMILL_COMPLETE" in os.environ  # A shell then gives the words in variables.
+    app = make_app(COMMANDS if is_completing else sys.argv[1:])
     try:
         sys.exit(app(prog_name="rollmill", standalone_mode=False))
     except typer.TyperException as error:

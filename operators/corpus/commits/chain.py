@@ -1,6 +1,5 @@
 """The commit protocol: publish a snapshot by creating its file only if no one else has."""
 
-import logging
 import secrets
 import time
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from ...errors import ExpiredError, StorageError, reworded
+from ...logs import logger_for
 from ...storage.failures import pauses
 from ...storage.location import in_parallel
 from ..files import reserve
@@ -22,7 +22,7 @@ from .draft import Draft
 
 T = TypeVar("T")
 
-_log = logging.getLogger(__name__)
+_log = logger_for(__name__)
 
 
 class _DatedDraft(Draft):

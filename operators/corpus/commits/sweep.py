@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 from functools import cached_property
 
 from ...capped_list import CappedList
 from ...errors import CorpusError, StorageError, file_error
+from ...logs import logger_for
 from ...storage import FileInfo, clock, failures, local
 from ...units import format_size
 from ..files import reserve
@@ -17,7 +17,7 @@ from . import dates, garbage
 from .chain import Chain
 from .draft import Draft
 
-_log = logging.getLogger(__name__)
+_log = logger_for(__name__)
 
 SAFE_SECONDS = 3600  # No running reader or writer is expected to need a file for longer.
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import logging
 import os
 from pathlib import Path
 
 from ...errors import StorageError, file_error
+from ...logs import logger_for
 from ...storage import Location, failures, local
 from ...storage.location import in_parallel
 from ..commits import garbage
@@ -16,7 +16,7 @@ from ..files.file_ref import FileRef
 from ..files.store import CorpusFiles
 from ..shards.description import Shard
 
-_log = logging.getLogger(__name__)
+_log = logger_for(__name__)
 
 # Other errors, such as too many open files, say nothing about the file.
 _UNREADABLE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EIO)

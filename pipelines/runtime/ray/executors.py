@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from ray.exceptions import OutOfMemoryError, RayError, RayTaskError, RuntimeEnvS
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ....operators.errors import WorkerError
+from ....operators.logs import logger_for
 from ....operators.units import counted
 from ..scheduling.executor import Attempt, WornOut
 from ..scheduling.schedule import MAX_ATTEMPTS
@@ -28,7 +28,7 @@ _PROBE_SECONDS = 45
 
 _Ref: TypeAlias = "ray.ObjectRef[Any]"
 
-_log = logging.getLogger(__name__)
+_log = logger_for(__name__)
 
 
 def summary(error: RayError) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import math
 import os
 import sys
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ....operators.errors import WorkerError
+from ....operators.logs import logger_for
 from ....operators.units import format_duration, parse_duration
 from .session import head_answers, is_private
 
@@ -24,7 +24,7 @@ HEAD_PATIENCE_SECONDS = 30  # After 60, Ray ends the driver without a word.
 _NODE_WAIT_VARIABLE, _NODE_WAIT = "ROLLMILL_NODE_WAIT", "10m"
 _CGROUP = Path("/sys/fs/cgroup")
 
-_log = logging.getLogger(__name__)
+_log = logger_for(__name__)
 
 _Nodes: TypeAlias = list[dict[str, Any]] | None
 

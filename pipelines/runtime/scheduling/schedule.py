@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import logging
 import statistics
 import time
 from collections import deque
@@ -11,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ....operators.errors import WorkerError
+from ....operators.logs import logger_for
 from .executor import Attempt, Executor, Ticket
 from .metrics import Metrics
 
@@ -20,7 +20,7 @@ LEAST_STRAGGLER_SECONDS = 15.0  # A new worker may need this long for its import
 _STRAGGLER_FACTOR = 4
 _MOST_RIVALS = 3  # Attempts at one piece at the same time.
 
-_log = logging.getLogger(__name__)
+_log = logger_for(__name__)
 
 
 class Schedule:
