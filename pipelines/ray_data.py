@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from ..operators.corpus.reading.flat_index import FlatIndex
 from ..operators.corpus.reading.placements import Placements
 from ..operators.corpus.reading.selection import Selection
-from ..operators.errors import UsageError
+from ..operators.extras import require
 from ..operators.model.schema import ColumnType
 from ..operators.options import ColumnPatterns
 from ..operators.training.samples import SampleBatch, Samples
@@ -28,8 +27,7 @@ _BLOCK_BYTES = 16 * 2**20  # Decoded.
 
 def to_ray(selection: Selection, columns: ColumnPatterns, options: RunOptions) -> RayDataset:
     """A row for each step, with its episode's id in `_episode` and its place there in `_step`."""
-    if not find_spec("pandas"):
-        raise UsageError("Ray Data needs more packages. Install them with: pip install 'rollmill[data]'")
+    require("pandas", extra="data", purpose="Ray Data")
     placements = Placements.with_steps(selection)
     types = placements.chosen(columns, placements.matching(None))
     index = FlatIndex(placements.num_steps)
