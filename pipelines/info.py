@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 
 from ..operators.corpus.index.index import Index
 from ..operators.corpus.index.schemas import EPISODES, LIVE, PAIRS, SHARDS
-from ..operators.corpus.index.snapshot import FORMAT_VERSION
 from ..operators.corpus.reading.selection import Selection
 from ..operators.corpus.shards.description import ColumnStorage, Shard
 from ..operators.corpus.writing.replacement import count_outdated
@@ -24,7 +23,7 @@ def describe_corpus(index: Index) -> InfoReport:
         "status": "done",
         "corpus": str(index.store.root),
         "version": index.snapshot.version,
-        "format_version": FORMAT_VERSION,
+        "format_version": index.snapshot.format_version,
         "episodes": index.total("episodes"),
         "steps": index.total("steps"),
         "shards": index.count(SHARDS),

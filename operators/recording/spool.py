@@ -20,7 +20,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..corpus.files.file_ref import FileRef, checksum, unique_name
-from ..corpus.files.parquet import from_parquet, to_parquet
+from ..corpus.files.parquet import from_parquet
 from ..corpus.files.store import CorpusFiles
 from ..corpus.index.schemas import EPISODES
 from ..corpus.shards.description import EPISODES_FILE, Shard
@@ -157,7 +157,7 @@ class Spool:
     def put(self, batch: Batch, verdicts: Verdicts) -> None:
         """Keep a batch whose shards are in `store`. It counts once its JSON file is there."""
         number = self._newest + 1
-        rows = self.store.write(_batch_file(number, "parquet"), to_parquet(batch.rows))
+        rows = self.store.write(_batch_file(number, "parquet"), EPISODES.to_bytes(batch.rows))
         shards = [shard.to_row(0) for shard in batch.shards]
         plain = {"rows": vars(rows), "shards": shards, "shapes": batch.shapes, "verdicts": verdicts}
         self.store.write(_batch_file(number, "json"), json.dumps(plain | {"checksum": _checksum_of(plain)}).encode())
@@ -186,7 +186,7 @@ class Spool:
 
     def rows(self, batch: SpooledBatch) -> pa.Table:
         check_local(self.path / batch.rows.path, batch.rows)
-        return from_parquet(self.store.read(batch.rows)).cast(EPISODES.schema)
+        return EPISODES.from_bytes(self.store.read(batch.rows))
 
     def shard_folder(self, id: str) -> Path:
         return Path((self.store.root / _SHARDS / id).path)

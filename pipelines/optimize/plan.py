@@ -14,8 +14,9 @@ from ...operators.codecs.chunk import VIDEO
 from ...operators.codecs.encoded import EncodedColumn
 from ...operators.codecs.video import VideoColumn
 from ...operators.corpus.index.index import Index
+from ...operators.corpus.index.overlays import overlays_of
 from ...operators.corpus.index.schemas import EPISODES
-from ...operators.corpus.index.snapshot import TablePart
+from ...operators.corpus.index.snapshot import OVERLAYS, TablePart
 from ...operators.corpus.shards.description import ColumnStorage, Shard
 from ...operators.corpus.shards.layout import Layout
 from ...operators.corpus.writing.shard_writer import fullness
@@ -34,6 +35,7 @@ class OldShard:
     live: int
     targets: dict[str, ColumnStorage]
     fullness: float
+    is_overlaid: bool  # Some of its episodes have overlays, which are to be folded in.
     parts: list[TablePart] = field(default_factory=list)  # Of the ledger, which name its episodes.
     steps: int = 0  # These three count live episodes.
     bytes: int = 0
@@ -49,7 +51,7 @@ class OldShard:
 
     @property
     def live_fullness(self) -> float:
-        if not self.dead:
+        if not (self.dead or self.is_overlaid):
             return self.fullness
         return self.fullness * (self.bytes / self.shard.bytes)
 
@@ -64,6 +66,8 @@ class OldShard:
             return "layout"
         if self.dead:
             return "deleted"
+        if self.is_overlaid:
+            return "overlays"
         if self.is_too_large:
             return "large"
         return "small"
@@ -127,20 +131,34 @@ def plan(index: Index, layout: Layout, among: set[str] | None = None) -> Rewrite
     def target(dataset: int, name: str, storage: ColumnStorage, gaps: bool) -> ColumnStorage:
         return layout_of(dataset).storage_for(name, _column_like(storage, gaps))
 
+    overlaid, overlays = _overlaid(index)
     for row in index.shard_rows():
-        if among is None or row["id"] in among:
+        if row["id"] not in overlays and (among is None or row["id"] in among):
             shard = Shard.from_row(row)
             targets = {
                 name: target(row["dataset"], name, c.storage, "gaps" in c.details) for name, c in shard.columns.items()
             }
-            old = OldShard(shard, row["live"], targets, fullness(layout, *shard.fill, shard.episodes))
+            old = OldShard(
+                shard, row["live"], targets, fullness(layout, *shard.fill, shard.episodes), shard.id in overlaid
+            )
             result.shards.add(shard.id)
             result.columns.update(targets.items())
-            if old.dead or old.recoded or not _SMALL <= old.fullness <= _LARGE:
+            if old.dead or old.recoded or old.is_overlaid or not _SMALL <= old.fullness <= _LARGE:
                 candidates[row["dataset"]][shard.id] = old
     for dataset, shards in sorted(candidates.items()):
         result.pieces += _pack(dataset, _measured(index, dataset, shards))
     return result
+
+
+def _overlaid(index: Index) -> tuple[set[str], set[str]]:
+    """The shards whose episodes have overlays, and the shards that hold those."""
+    overlaid: set[str] = set()
+    overlays: set[str] = set()
+    if OVERLAYS in index.snapshot.features:
+        for rows in index.table(EPISODES).scan():
+            overlaid.update(rows["shard"].filter(rows["overlays"].is_valid()).unique().to_pylist())
+            overlays.update(overlays_of(rows)["shard"].unique().to_pylist())
+    return overlaid, overlays
 
 
 def dataset_layout(index: Index, layout: Layout, dataset: int) -> Layout:

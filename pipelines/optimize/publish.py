@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from ...operators.corpus.commits.chain import Chain
 from ...operators.corpus.commits.draft import Draft
 from ...operators.corpus.comparing.distortion import Distortion
+from ...operators.corpus.index.overlays import shards_text
 from ...operators.corpus.index.provenance import as_edited
 from ...operators.corpus.index.schemas import SHARDS, qualified_keys, with_values
 from .plan import RewritePiece
@@ -61,9 +62,9 @@ def _move(draft: Draft, finished: list[tuple[RewritePiece, RewriteOutcome]]) -> 
     moves = pa.concat_tables([outcome.moves for _, outcome in finished])
     old = draft.rows_like(moves)
     moves = moves.take(pc.index_in(qualified_keys(old), qualified_keys(moves).combine_chunks()))
-    in_place = pc.equal(old["shard"], moves["old_shard"]).fill_null(False)
+    in_place = pc.equal(shards_text(old), moves["old_shards"]).fill_null(False)
     old, moves = old.filter(in_place), moves.filter(in_place)
-    new = with_values(old, shard=moves["shard"], slot=moves["slot"], bytes=moves["bytes"])
+    new = with_values(old, shard=moves["shard"], slot=moves["slot"], bytes=moves["bytes"], overlays=None)
     lossy = pc.sum(moves["lossy"]).as_py()
     if lossy:
         edited = as_edited(new.filter(moves["lossy"]), old.filter(moves["lossy"]), draft.time, steps=True)
@@ -73,7 +74,7 @@ def _move(draft: Draft, finished: list[tuple[RewritePiece, RewriteOutcome]]) -> 
             for piece, _ in finished
             for shard in piece.shards
             for name in shard.recoded
-            if loses_detail(shard, name)
+            if loses_detail(shard.shard.columns[name].storage, shard.targets[name])
         }
         draft.counts["re_encoded"] += lossy
         draft.details["lossy"] = " ".join(sorted(codecs))

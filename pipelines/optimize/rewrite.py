@@ -14,8 +14,11 @@ from ...operators.corpus.comparing.exact import column_difference
 from ...operators.corpus.files.held_bytes import HeldBytes
 from ...operators.corpus.files.store import ByteRanges, CorpusFiles
 from ...operators.corpus.index.index import Index
+from ...operators.corpus.index.overlays import shards_text
+from ...operators.corpus.index.provenance import Row
 from ...operators.corpus.index.schemas import EPISODES
-from ...operators.corpus.shards.description import Shard
+from ...operators.corpus.reading.locator import locate, stored_data
+from ...operators.corpus.shards.description import ColumnStorage, Shard
 from ...operators.corpus.shards.layout import Layout
 from ...operators.corpus.shards.reader import ShardReader
 from ...operators.corpus.writing.batch import Batch, BatchWriter
@@ -30,7 +33,7 @@ _SMALL_FILE_BYTES, _MOST_HELD_BYTES = 2**20, 64 * 2**20
 
 @dataclass
 class RewriteOutcome:
-    """What came of a piece. `moves` has each episode's `dataset`, `key`, `old_shard`, new place, size and `lossy`."""
+    """What came of a piece. `moves` has each episode's `dataset`, `key`, `old_shards`, new place, size and `lossy`."""
 
     moves: pa.Table | None = None
     shards: list[Shard] = field(default_factory=list)
@@ -41,16 +44,15 @@ class RewriteOutcome:
 
 
 def live_rows(index: Index, shards: list[OldShard]) -> pa.Table:
-    """The `key`, `shard` and `slot` of the shards' live episodes, in order."""
+    """The `key`, `shard`, `slot` and `overlays` of the shards' live episodes, in order."""
     table, ids = index.table(EPISODES), pa.array([old.shard.id for old in shards])
     parts = sorted({part.file.path: part for old in shards for part in old.parts}.values(), key=lambda part: part.first)
-    loaded = (table.load(part).select(["key", "shard", "slot"]) for part in parts)
+    loaded = (table.load(part).select(["key", "shard", "slot", "overlays"]) for part in parts)
     return pa.concat_tables([rows.filter(pc.is_in(rows["shard"], ids)) for rows in loaded])
 
 
-def loses_detail(old: OldShard, name: str) -> bool:
-    target = old.targets[name]
-    return bool(target.codec and target.codec.is_lossy and target != old.shard.columns[name].storage)
+def loses_detail(before: ColumnStorage, after: ColumnStorage) -> bool:
+    return bool(after.codec and after.codec.is_lossy and after != before)
 
 
 @dataclass(frozen=True)
@@ -71,38 +73,41 @@ class Rewriter:
             return RewriteOutcome(failure=str(error))
 
     def _rewrite(self, piece: RewritePiece) -> RewriteOutcome:
-        store, shards = self.index.store, {old.shard.id: old for old in piece.shards}
+        store, rows = self.index.store, live_rows(self.index, piece.shards)
         meter = QualityMeter(check=False)
-        sources: dict[str, tuple[OldShard, int]] = {}
+        sources: dict[str, Row] = {}
         record = self.index.datasets[piece.dataset].record(store)
         with BatchWriter(store, self.layout.for_dataset(record.metadata), record.shapes) as writer:
-            for row in live_rows(self.index, piece.shards).to_pylist():
+            for row in rows.to_pylist():
                 if should_stop():
                     break
-                old = shards[row["shard"]]
                 try:
-                    episode, metadata = ShardReader.of(store, old.shard).data(row["slot"])
+                    episode, metadata = stored_data(self.index, row)
                     meter.watch(episode, writer.put(episode, {"key": row["key"]}, metadata))
                 except (CorpusError, EpisodeError) as error:
-                    return RewriteOutcome(failure=str(error), damaged=old.shard.id)
-                sources[row["key"]] = old, row["slot"]
+                    return RewriteOutcome(failure=str(error), damaged=row["shard"])
+                sources[row["key"]] = row
             batch = writer.finish()
         lossy = list(self._check(batch, sources))
         moves = batch.rows.select(["key", "shard", "slot", "bytes"])
-        old_shards = [sources[key][0].shard.id for key in moves["key"].to_pylist()]
+        old_shards = shards_text(rows).take(pc.index_in(moves["key"], rows["key"].combine_chunks()))
         moves = moves.append_column("dataset", pa.array([piece.dataset] * len(moves), pa.int32()))
-        moves = moves.append_column("old_shard", pa.array(old_shards, pa.string()))
+        moves = moves.append_column("old_shards", old_shards)
         moves = moves.append_column("lossy", pa.array(lossy, pa.bool_()))
         return RewriteOutcome(moves, batch.shards, meter.measure(store, batch)[0], stopped=len(moves) < piece.episodes)
 
-    def _check(self, batch: Batch, sources: dict[str, tuple[OldShard, int]]) -> Iterator[bool]:
+    def _check(self, batch: Batch, sources: dict[str, Row]) -> Iterator[bool]:
         """Read each episode back from the store, and tell whether a lossy codec changed it."""
         store, shards = self.index.store, {shard.id: shard for shard in batch.shards}
         for row in batch.rows.select(["key", "shard", "slot"]).to_pylist():
-            old, slot = sources[row["key"]]
-            before, metadata = ShardReader.of(store, old.shard).data(slot)
+            old = sources[row["key"]]
+            before, metadata = stored_data(self.index, old)
             after, new_metadata = ShardReader.of(store, shards[row["shard"]]).data(row["slot"])
-            lossy = {name for name in before.columns if loses_detail(old, name)}
+            lossy = {
+                name
+                for name, column in shards[row["shard"]].columns.items()
+                if name in before.columns and loses_detail(self._storage(old, name), column.storage)
+            }
             differences = []
             if (before.num_steps, set(before.columns), metadata) != (after.num_steps, set(after.columns), new_metadata):
                 differences.append("its steps, columns or metadata")
@@ -120,6 +125,10 @@ class Rewriter:
                     f"{differences[0]}. The original stays in use. Check the store and the workers' memory."
                 )
             yield bool(lossy)
+
+    def _storage(self, row: Row, name: str) -> ColumnStorage:
+        reader, _ = locate(self.index, row, name)
+        return reader.shard.columns[name].storage
 
 
 def _difference_in_form(before: Column, after: Column) -> str | None:

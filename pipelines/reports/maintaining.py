@@ -21,7 +21,7 @@ class PlannedRewrite(TypedDict):
     shards: Annotated[int, "Shards to rewrite."]
     episodes: Annotated[int, "Their stored episodes."]
     bytes: Annotated[int, "The size of those episodes."]
-    reasons: Annotated[dict[str, int], "The shards, counted by reason: `small`, `large`, `deleted` or `layout`."]
+    reasons: Annotated[dict[str, int], "The shards, by reason: `small`, `large`, `deleted`, `layout` or `overlays`."]
 
 
 class TriedStorage(StoredAs):

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from ...operators.corpus.files.file_ref import FileRef
 from ...operators.corpus.files.store import CorpusFiles
 from ...operators.corpus.index.index import Index
+from ...operators.corpus.index.overlays import slots_in_use
 from ...operators.corpus.index.schemas import EPISODES, live
 from ...operators.corpus.shards.arrays import StoredArray
 from ...operators.corpus.shards.description import ARRAY, EPISODES_FILE, Shard
@@ -41,8 +42,8 @@ class ShardClaim:
 
 def claims(index: Index, problems: list[Problem]) -> Iterator[ShardClaim]:
     table = index.table(EPISODES)
-    wanted = ["shard", "slot", "key", "num_steps"]
-    rows = pa.concat_tables([live(part).select(wanted) for part in (table.concat([]), *table.scan())]).sort_by("shard")
+    used = [slots_in_use(live(part), "key", "num_steps") for part in (table.concat([]), *table.scan())]
+    rows = pa.concat_tables(used).sort_by("shard")
     counts = pc.value_counts(rows["shard"])
     sizes = counts.field("counts").to_numpy()
     spans = dict(

@@ -13,7 +13,7 @@ from ...operators.corpus.index.code_settings import setting_for
 from ...operators.corpus.index.datasets import DatasetEntry
 from ...operators.corpus.index.index import Index
 from ...operators.corpus.index.schemas import LIVE, UNSETTLED
-from ...operators.corpus.reading.episode import Episode, episode_data
+from ...operators.corpus.reading.episode import Episode, as_converted
 from ...operators.corpus.shards.layout import Layout
 from ...operators.corpus.writing.replacement import is_outdated
 from ...operators.errors import SourceError, UsageError
@@ -217,7 +217,7 @@ def _compare(index: Index, min_psnr: float, piece: _ComparePiece) -> _SourceTall
             stored = Episode(index, rows[entry.key])
             try:
                 original = comparable(recipe.read(source, entry), source, rows[entry.key])
-                differences, psnr = compare_with_original(original, episode_data(stored), min_psnr)
+                differences, psnr = compare_with_original(original, as_converted(stored), min_psnr)
                 tally.note_psnr(psnr)
             except (Dropped, NoSteps) as reason:
                 differences = [f"it would now be left out ({reason})"]

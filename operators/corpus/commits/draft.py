@@ -19,9 +19,10 @@ from ..files.store import CorpusFiles
 from ..index import code_settings, pages
 from ..index.datasets import UNFINISHED, DatasetEntry, DatasetRecord, check_dataset_name, settings_conflict
 from ..index.index import Index, is_unsettled
+from ..index.overlays import has_overlays, slots_in_use
 from ..index.provenance import labels_to_keep
 from ..index.schemas import DATASETS, EPISODES, LOST, PAIR_SIDES, PAIRS, RUNS, SHARDS, live, qualified_keys, with_values
-from ..index.snapshot import Snapshot
+from ..index.snapshot import OVERLAYS, Snapshot
 from ..index.sorted_table import SortedTable, TableKind
 from ..shards.description import Shard
 
@@ -100,7 +101,9 @@ class Draft(Index):
         owners = {}
         if new is None:
             new = old[:0]
-        for rows, sign in ((live(old), -1), (live(new), 1)):
+        if has_overlays(new):
+            self.set(features=tuple(sorted({*self.snapshot.features, OVERLAYS})))
+        for rows, sign in ((slots_in_use(live(old), "dataset"), -1), (slots_in_use(live(new), "dataset"), 1)):
             for (shard, dataset), count in Counter(
                 zip(rows["shard"].to_pylist(), rows["dataset"].to_pylist(), strict=True)
             ).items():
@@ -120,7 +123,7 @@ class Draft(Index):
 
     def retire(self, rows: pa.Table, state: str, reason: str | pa.Array | None = None) -> None:
         """Take live episodes out of the corpus. Their keys stay in the ledger, in `state`."""
-        emptied: dict[str, Any] = dict.fromkeys(("shard", "slot", "bytes", "shard_metadata"))
+        emptied: dict[str, Any] = dict.fromkeys(("shard", "slot", "bytes", "shard_metadata", "overlays"))
         if state == LOST:
             emptied |= labels_to_keep(rows)
         else:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,12 +22,20 @@ Row: TypeAlias = Mapping[str, Any]  # Of the ledger.
 _LABELS = ("instruction", "success", "splits")
 
 
+class Annotation(TypedDict):
+    """What one function has done to an episode."""
+
+    version: str
+    columns: list[str]  # Those that it added, whether they still lie in an overlay or not.
+
+
 @dataclass(frozen=True)
 class Provenance:
     labels: list[str] = field(default_factory=list)  # The index columns that were set by hand.
     metadata: list[str] = field(default_factory=list)  # The keys that were set or removed by hand.
     steps: bool = False  # Its steps were, or may have been, changed in the corpus.
     absent: list[str] = field(default_factory=list)  # Short checksums of the names of the parts that were not there.
+    annotations: dict[str, Annotation] = field(default_factory=dict)  # By name.
 
     @classmethod
     def of(cls, row: Row) -> Provenance:
@@ -38,7 +46,13 @@ class Provenance:
         if noted.pop("revision", None) == row["revision"] and (noted or not row["edited"]):
             return cls(**noted)
         labels = [name for name in _LABELS if row[name] is not None]
-        return cls(labels, list(json.loads(row["metadata"] or "{}")), row["state"] == LIVE, noted.get("absent", []))
+        keys = list(json.loads(row["metadata"] or "{}"))
+        return cls(labels, keys, row["state"] == LIVE, noted.get("absent", []), noted.get("annotations", {}))
+
+    @property
+    def added_columns(self) -> set[str]:
+        """The columns that annotations gave it, and its source did not."""
+        return {name for annotation in self.annotations.values() for name in annotation["columns"]}
 
     @property
     def has_labels(self) -> bool:
@@ -49,7 +63,7 @@ class Provenance:
 
     def to_reason(self, revision: int | None) -> str | None:
         facts = {name: value for name, value in vars(self).items() if value}
-        if not facts:
+        if not facts and revision is None:
             return None
         return to_json(facts | {"revision": revision})
 

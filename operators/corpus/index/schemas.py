@@ -5,6 +5,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .overlays import OVERLAYS_TYPE
 from .sorted_table import TableKind
 
 LIVE, DELETED, EVICTED, FILTERED, FAILED, LOST = "live", "deleted", "evicted", "filtered", "failed", "lost"
@@ -83,10 +84,12 @@ EPISODES = TableKind(
             ("bytes", pa.int64()),
             ("shard_metadata", pa.list_(pa.string())),
             *DESCRIPTION,
+            ("overlays", OVERLAYS_TYPE),
         ]
     ),
     ("dataset", "position", "key"),
     _episode_stats,
+    optional=("overlays",),
 )
 
 SHARDS = TableKind(

@@ -9,7 +9,9 @@ from typing import Any
 from ...errors import CorpusError, FormatVersionError, file_error
 from ..files.file_ref import FileRef, checksum
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # The highest that is read. A snapshot has the lowest that its features allow.
+OVERLAYS = "overlays"
+_FEATURES = (OVERLAYS,)
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,18 @@ class Snapshot:
     capacity: dict[str, int] = field(default_factory=dict)  # The most `episodes`, `steps` and `bytes`.
     tags: dict[str, int] = field(default_factory=dict)
     expiry: Expiry = Expiry()
+    features: tuple[str, ...] = ()  # What the corpus has used beyond version 1. None is ever taken back.
+
+    @property
+    def format_version(self) -> int:
+        if self.features:
+            return FORMAT_VERSION
+        return 1
 
     def to_bytes(self) -> bytes:
-        content = {"format_version": FORMAT_VERSION, **asdict(self)}
+        content = {"format_version": self.format_version, **asdict(self)}
+        if not self.features:
+            del content["features"]
         return _canonical(content | {"checksum": checksum(_canonical(content))})
 
     @classmethod
@@ -67,6 +78,10 @@ class Snapshot:
                 found = content["format_version"]
                 reason = f"has format version {found}, and this rollmill reads up to version {FORMAT_VERSION}"
                 raise file_error(FormatVersionError, where, reason, "Upgrade rollmill.")
+            unknown = [name for name in content.get("features", ()) if name not in _FEATURES]
+            if unknown:
+                reason = f"uses the feature {unknown[0]!r:.80}, which this rollmill does not know"
+                raise file_error(FormatVersionError, where, reason, "Upgrade rollmill.")
             if content.pop("checksum") != checksum(_canonical(content)):
                 raise ValueError("its checksum does not match")
             del content["format_version"]
@@ -74,6 +89,7 @@ class Snapshot:
                 name: tuple(map(TablePart.from_plain, parts)) for name, parts in content["tables"].items()
             }
             content["expiry"] = Expiry(**content["expiry"] | {"spared": tuple(content["expiry"]["spared"])})
+            content["features"] = tuple(content.get("features", ()))
             return cls(**content)
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             reason = f"is damaged, or is no rollmill snapshot ({error})"

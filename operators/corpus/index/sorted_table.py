@@ -33,6 +33,17 @@ class TableKind:
     schema: pa.Schema
     order: tuple[str, ...]  # The sort key, which is unique.
     stats: Callable[[pa.Table], dict[str, Any]] = lambda rows: {}
+    optional: tuple[str, ...] = ()  # The last columns, which version 1 lacks. A file has one only if it holds a value.
+
+    def to_bytes(self, rows: pa.Table) -> bytes:
+        return to_parquet(rows.drop_columns([name for name in self.optional if rows[name].null_count == len(rows)]))
+
+    def from_bytes(self, data: bytes) -> pa.Table:
+        rows = from_parquet(data)
+        for name in self.optional:
+            if name not in rows.column_names:
+                rows = rows.append_column(name, pa.nulls(len(rows), self.schema.field(name).type))
+        return rows.cast(self.schema)
 
     def rows(self, records: Sequence[dict[str, Any]]) -> pa.Table:
         return pa.Table.from_pylist(list(records), self.schema)
@@ -53,9 +64,7 @@ class SortedTable:
     def load(self, part: TablePart) -> pa.Table:
         if part.file.path in self.unsaved:
             return self.unsaved[part.file.path]
-        return self.store.cached(
-            part.file.path, lambda: from_parquet(self.store.read(part.file)).cast(self.kind.schema), _size
-        )
+        return self.store.cached(part.file.path, lambda: self.kind.from_bytes(self.store.read(part.file)), _size)
 
     def scan(self) -> Iterator[pa.Table]:
         return map(self.load, self.parts)
@@ -130,7 +139,7 @@ class SortedTable:
             rows = self.unsaved.get(part.file.path)
             if rows is None:
                 return part
-            file = self.store.write(part.file.path, to_parquet(rows))
+            file = self.store.write(part.file.path, self.kind.to_bytes(rows))
             self.store.cached(file.path, lambda: rows, lambda rows: int(rows.get_total_buffer_size()))
             return replace(part, file=file)
 

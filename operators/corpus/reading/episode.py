@@ -17,6 +17,7 @@ from ...model.schema import is_under
 from ...options import Place, StorageOptions, listed
 from ...storage import Location
 from ..index.index import Index
+from ..index.provenance import Provenance
 from .locator import column_lengths, large_metadata, locate
 
 
@@ -119,6 +120,11 @@ class Episode:
 
 def episode_roles(episode: Episode) -> Roles:
     return Roles.in_metadata(episode._dataset_metadata)
+
+
+def as_converted(episode: Episode) -> EpisodeData:
+    """A stored episode without the columns that annotations added, which no source gives."""
+    return episode_data(episode).without(Provenance.of(episode._row).added_columns)
 
 
 def episode_data(episode: Episode) -> EpisodeData:

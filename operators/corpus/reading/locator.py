@@ -1,6 +1,7 @@
 """Which shard and slot hold an episode's columns.
 
-No reader takes those from the ledger itself, so only this module knows that all columns of an episode share a shard.
+An episode's columns are those of its own shard and of its overlays, and the later one wins. No reader takes shards
+from the ledger itself, so only this module knows that.
 """
 
 from __future__ import annotations
@@ -14,13 +15,15 @@ import pyarrow as pa
 from ...model.columns import Array
 from ...model.episode import EpisodeData
 from ...model.rows import groups
+from ...storage.location import in_parallel
 from ..index.index import Index
+from ..index.overlays import has_overlays, overlays_of
 from ..index.provenance import Row
 from ..shards.description import Shard
 from ..shards.reader import ShardReader
 
-# Ledger rows that agree in these have the same steps, since files never change.
-PLACE_FIELDS = ("shard", "slot")
+# Ledger rows that agree in these have the same steps: files never change, and overlays only with the revision.
+PLACE_FIELDS = ("shard", "slot", "revision")
 
 
 class Slots:
@@ -51,34 +54,78 @@ class Locator:
 
     def __init__(self, index: Index, rows: pa.Table) -> None:
         self.all_slots = [Slots(index, rows["shard"], rows["slot"])]
+        self._overlaid: dict[str, Slots] = {}
+        if has_overlays(rows):
+            self._add_overlays(index, rows)
+
+    def _add_overlays(self, index: Index, rows: pa.Table) -> None:
+        overlays = overlays_of(rows)
+        places = pa.concat_tables([table.select(["shard", "slot"]) for table in (rows, overlays)])
+        episode_of = overlays["row"].to_numpy()
+        shared: dict[bytes, Slots] = {}
+        for column, holders in _holders(index, Slots(index, overlays["shard"], overlays["slot"])).items():
+            chosen = np.arange(len(rows))
+            np.maximum.at(chosen, episode_of[holders], len(rows) + holders)
+            key = chosen.tobytes()
+            if key not in shared:
+                shared[key] = Slots(index, places["shard"].take(chosen), places["slot"].take(chosen))
+            self._overlaid[column] = shared[key]
+        self.all_slots += shared.values()
 
     def locate(self, column: str) -> Slots:
         """Where each episode has a column, if it has it."""
-        return self.all_slots[0]
+        return self._overlaid.get(column, self.all_slots[0])
+
+
+def _holders(index: Index, slots: Slots) -> dict[str, Array]:
+    """For each column that any of these slots has, which of them have it."""
+    shards = range(len(slots.shards))
+    if index.store.root.is_local:
+        readers = list(map(slots.reader, shards))
+    else:
+        readers = in_parallel(slots.reader, shards)
+    found: dict[str, list[Array]] = {}
+    for reader, members in zip(readers, slots.members, strict=True):
+        for column in reader.shard.columns:
+            found.setdefault(column, []).append(members[reader.all_lengths(column)[slots.slot_of[members]] >= 0])
+    return {column: np.concatenate(parts) for column, parts in found.items()}
 
 
 def locate(index: Index, row: Row, column: str) -> tuple[ShardReader, int]:
     """The shard and slot of a column of one episode, given its ledger row."""
-    return _written_to(index, row)
+    for overlay in reversed(row["overlays"] or ()):
+        if column in index.shard(overlay["shard"]).columns:
+            reader, slot = open_slot(index, overlay)
+            if column in reader.lengths(slot):
+                return reader, slot
+    return open_slot(index, row)
 
 
 def column_lengths(index: Index, row: Row) -> dict[str, int]:
     """The columns that an episode has, with their rows."""
-    reader, slot = _written_to(index, row)
-    return reader.lengths(slot)
+    lengths: dict[str, int] = {}
+    for place in (row, *(row["overlays"] or ())):
+        reader, slot = open_slot(index, place)
+        lengths |= reader.lengths(slot)
+    return lengths
 
 
 def large_metadata(index: Index, row: Row) -> dict[str, Any]:
     """The part of an episode's metadata that is too large for the ledger."""
-    reader, slot = _written_to(index, row)
+    reader, slot = open_slot(index, row)
     return reader.metadata(slot)
 
 
 def stored_data(index: Index, row: Row) -> tuple[EpisodeData, str | None]:
     """All that shards know of an episode: its columns, and the JSON of its large metadata."""
-    reader, slot = _written_to(index, row)
-    return reader.data(slot)
+    reader, slot = open_slot(index, row)
+    episode, metadata = reader.data(slot)
+    for overlay in row["overlays"] or ():
+        reader, slot = open_slot(index, overlay)
+        episode.columns |= reader.data(slot)[0].columns
+    return episode, metadata
 
 
-def _written_to(index: Index, row: Row) -> tuple[ShardReader, int]:
-    return ShardReader.of(index.store, index.shard(row["shard"])), row["slot"]
+def open_slot(index: Index, place: Row) -> tuple[ShardReader, int]:
+    """The reader and slot for a ledger row's own shard, or for one of its overlays."""
+    return ShardReader.of(index.store, index.shard(place["shard"])), place["slot"]

@@ -145,6 +145,7 @@ class BatchWriter:
             raise
         self._shapes = shapes
         row["shard"], row["bytes"] = shard.id, shard.bytes - before + 1
+        row.pop("overlays", None)  # The new shard has all of the episode's columns.
         self._open[shard].append(row)
         if shard.is_full:
             self._seal(shard)

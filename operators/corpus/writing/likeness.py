@@ -18,7 +18,7 @@ from ..comparing.exact import column_difference, episode_differences
 from ..files.store import CorpusFiles
 from ..index.index import Index
 from ..index.provenance import Provenance, Row
-from ..reading.episode import Episode, episode_data
+from ..reading.episode import Episode, as_converted
 from ..shards.layout import Layout
 from ..shards.reader import ShardReader
 from .batch import BatchWriter
@@ -47,7 +47,7 @@ def has_same_summary(row: Row, episode: EpisodeData) -> bool:
 def has_fewer_cameras(index: Index, row: Row, episode: EpisodeData) -> bool:
     """Whether the episode has fewer columns of pictures than the stored one, whatever either calls them."""
     try:
-        return _count_cameras(episode) < _count_cameras(episode_data(Episode(index, dict(row))))
+        return _count_cameras(episode) < _count_cameras(as_converted(Episode(index, dict(row))))
     except _UNREADABLE:
         return False
 
@@ -58,7 +58,7 @@ def _count_cameras(episode: EpisodeData) -> int:
 
 def likeness(index: Index, row: Row, episode: EpisodeData, layout: Layout) -> Likeness:
     try:
-        return _likeness(episode_data(Episode(index, dict(row))), Provenance.of(row), episode, layout)
+        return _likeness(as_converted(Episode(index, dict(row))), Provenance.of(row), episode, layout)
     except _UNREADABLE:
         return Likeness.DIFFERENT  # A damaged shard is worth replacing, and a damaged source fails when it is copied.
 

@@ -9,7 +9,13 @@ from .declaration import add_command
 from .output import table
 from .phrases import STOPPED, quality_line
 
-_REASONS = {"small": "small", "large": "too large", "deleted": "with deleted episodes", "layout": "in another layout"}
+_REASONS = {
+    "small": "small",
+    "large": "too large",
+    "deleted": "with deleted episodes",
+    "layout": "in another layout",
+    "overlays": "with added columns to fold in",
+}
 
 
 def render(report: OptimizeReport) -> Iterator[str]:
