@@ -20,21 +20,26 @@ _RATE_NAMES = ("control_freq", "control_hz", "control_frequency", "fps", "frame_
 _RATE_PLACES = ((), ("env_args", "env_kwargs"), ("env_info",), ("env_spec", "kwargs"), ("metadata",))
 
 
-def parse_object(text: str | bytes, file: object, part: str = "") -> dict[str, Any]:
-    """A JSON object, or an error that names the file. `part` comes before that name, as in "Line 3 of"."""
-
-    def refusal(reason: str, advice: str) -> SourceError:
-        return SourceError(f"{part} {file} {reason}. {advice}".lstrip(), file=file, reason=reason)
-
+def parse_json(text: str | bytes, file: object, part: str = "") -> Any:
+    """Any JSON value, or an error that names the file. `part` comes before that name, as in "Line 3 of"."""
     if len(text) > MAX_JSON_BYTES:
-        raise refusal(f"is over {format_size(MAX_JSON_BYTES)}, the limit for JSON", "Check the file.")
+        raise _refusal(file, part, f"is over {format_size(MAX_JSON_BYTES)}, the limit for JSON", "Check the file.")
     try:
-        value = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise refusal(f"is not valid JSON: {_fault(error)}", "Correct or restore it.") from None
+        raise _refusal(file, part, f"is not valid JSON: {_fault(error)}", "Correct or restore it.") from None
+
+
+def parse_object(text: str | bytes, file: object, part: str = "") -> dict[str, Any]:
+    """`parse_json` for what must be an object."""
+    value = parse_json(text, file, part)
     if not isinstance(value, dict):
-        raise refusal(f"should hold a JSON object, found a {type(value).__name__}", "Restore it.")
+        raise _refusal(file, part, f"should hold a JSON object, found a {type(value).__name__}", "Restore it.")
     return value
+
+
+def _refusal(file: object, part: str, reason: str, advice: str) -> SourceError:
+    return SourceError(f"{part} {file} {reason}. {advice}".lstrip(), file=file, reason=reason)
 
 
 def _fault(error: Exception) -> str:
@@ -57,20 +62,32 @@ def read_object(file: Location) -> dict[str, Any]:
     return parse_object(content, file)
 
 
-def read_lines(file: Location) -> dict[int, str]:
-    """The lines of a JSON Lines file that are not blank, by their numbers. It is decoded as `json.loads` would."""
+def read_text(file: Location, kind: str) -> str:
+    """A file of `kind`, such as JSON, decoded as `json.loads` would: UTF-8, unless its start says otherwise."""
     content = file.read(0, _MAX_LIST_BYTES + 1)
     refuse_lfs_pointer(file, content)
     if len(content) > _MAX_LIST_BYTES:
         raise bad_source(file, f"is over {_MAX_LIST_BYTES:,} bytes, the limit for a list", "Split the dataset.")
     try:
-        text = content.decode(json.detect_encoding(content))
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        reason = f"is not valid JSON: {_fault(error)}"
-        raise SourceError(f"Line {line} of {file} {reason}. Correct or restore it.", file=file, reason=reason) from None
+        reason = f"is not valid {kind}: {_fault(error)}"
+        raise _refusal(file, f"Line {line} of", reason, "Save it as UTF-8, or restore it.") from None
+
+
+def read_lines(file: Location) -> dict[int, str]:
+    """The lines of a JSON Lines file that are not blank, by their numbers."""
+    text = read_text(file, "JSON")
     lines = io.StringIO(text, newline=None)  # `splitlines` would also cut at separators that JSON text may hold.
     return {number: line.rstrip("\n") for number, line in enumerate(lines, 1) if line.strip()}
+
+
+def read_json(file: Location) -> Any:
+    """What a JSON file holds, or the list of a JSON Lines file's values. Its name tells which it is."""
+    if file.name.lower().endswith((".jsonl", ".ndjson")):
+        return [parse_json(line, file, f"Line {number} of") for number, line in read_lines(file).items()]
+    return parse_json(read_text(file, "JSON"), file)
 
 
 def lookup(document: object, *path: str) -> Any:

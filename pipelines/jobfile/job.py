@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from ...operators.errors import NotFoundError, UsageError
+from ...operators.options import document
 from ...operators.units import parse_duration
 from ..jobs import function_of
 from ..options.adding import JobFileOptions
@@ -17,7 +18,7 @@ from ..reports.adding import JobFileReport, StepReport
 from ..runtime import Interrupted, worst
 from ..runtime.job import job
 from ..runtime.scheduling.stopping import interrupting_on_sigterm
-from . import document, submission
+from . import submission
 from .steps import JobFile, JobStep, options_of, parse
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import difflib
 import inspect
 import typing
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -14,10 +13,10 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from ...operators.errors import UsageError
 from ...operators.options import declared
+from ...operators.options.document import Value
 from ...operators.units import parse_duration
 from ..jobs import JOBS, function_of
 from ..options.adding import SourceOptions
-from .document import Value
 
 STEPS = [name for name, job in JOBS.items() if job.is_step]
 # At the top of a file, these hold for every step that takes them. `time_limit` is for all steps together.
@@ -87,7 +86,7 @@ def options_of(job: str) -> dict[str, _Key]:
 
 def parse(root: Value, overrides: Mapping[str, Any]) -> JobFile:
     """Check a whole file. `overrides` are shared options that win over the file's."""
-    top = _entries(root, "a job file", ["steps", *SHARED, *STEPS], ignoring="x-")
+    top = root.entries("a job file", ["steps", *SHARED, *STEPS], _SYNONYMS, ignoring="x-")
     shared = {key: top.pop(key) for key in SHARED if key in top}
     if len(top) != 1:
         raise [root, *top.values()][-1].error(
@@ -121,9 +120,9 @@ def _step(item: Value, shared: dict[str, Value], overrides: Mapping[str, Any]) -
         raise extra.error(f"expected one job in each step, found also `{key}`. Indent a job's options below its name.")
     if not item.content:
         raise item.error(f"expected a step, one of {', '.join(STEPS)}.")
-    [(job, body)] = _entries(item, "a step", STEPS).items()
+    [(job, body)] = item.entries("a step", STEPS, _SYNONYMS).items()
     known = options_of(job)
-    given = {key: value for key, value in shared.items() if key in known} | _entries(body, f"`{job}`", known)
+    given = {key: value for key, value in shared.items() if key in known} | body.entries(f"`{job}`", known, _SYNONYMS)
     if missing := [key for key, option in known.items() if option.is_required and key not in given]:
         raise body.error(f"`{job}` needs `{missing[0]}`. Add it.")
     options: dict[str, Any] = {}
@@ -147,31 +146,8 @@ def _sources(value: Value) -> list[Any]:
     for source in value.items():
         own = {"path": source}
         if isinstance(source.content, dict):
-            own = _entries(source, "a source", known)
+            own = source.entries("a source", known, _SYNONYMS)
         if "path" not in own:
             raise source.error("a source needs `path`. Add it.")
         sources.append({key: known[key].parse(key, item) for key, item in own.items()})
     return sources
-
-
-def _entries(value: Value, what: str, known: Collection[str], ignoring: str | None = None) -> dict[str, Value]:
-    """A mapping by valid keys. `on-error` is read as `on_error`."""
-    if value.content is None:
-        return {}
-    if not isinstance(value.content, dict):
-        raise value.error(f"expected {what} to hold `key: value` lines, with a space after each colon.")
-    entries: dict[str, Value] = {}
-    for typed, item in value.content.items():
-        if ignoring and str(typed).startswith(ignoring):
-            continue
-        key = str(typed).replace("-", "_")
-        if key not in known:
-            key = _SYNONYMS.get(key, key)
-        if key not in known:
-            spellings = [*known, *(synonym for synonym, meaning in _SYNONYMS.items() if meaning in known)]
-            [nearest] = difflib.get_close_matches(key.lower(), spellings, n=1, cutoff=0)
-            raise item.error(f"{what} has no key `{typed}`. Did you mean `{nearest}`? It takes {', '.join(known)}.")
-        if key in entries:
-            raise item.error(f"`{key}` is given twice, first at {entries[key].where}. Remove one.")
-        entries[key] = item
-    return entries

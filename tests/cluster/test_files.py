@@ -17,7 +17,8 @@ from support.episodes import write_corpus
 
 import rollmill
 from rollmill.cli.app import app
-from rollmill.pipelines.jobfile import document, steps
+from rollmill.operators.options import document
+from rollmill.pipelines.jobfile import steps
 
 ROOT = Path(__file__).parents[2]
 FILES = sorted(file for file in (ROOT / "cluster").rglob("*") if file.is_file() and file.suffix != ".pyc")

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import difflib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from ...operators.errors import UsageError
-from ...operators.options.kinds import TEXT_KEYS
+from ..errors import UsageError
+from .kinds import TEXT_KEYS
 
-_LARGEST_BYTES, _MOST_VALUES, _DEEPEST = 2**20, 100_000, 32
+LARGEST_BYTES, _MOST_VALUES, _DEEPEST = 2**20, 100_000, 32
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 _BARE_VARIABLE = re.compile(r"(?:^|/)\$([A-Z_][A-Z0-9_]*)(?=/|$)")
 _FENCE = re.compile(r"^```\w*", re.MULTILINE)
@@ -53,6 +54,30 @@ class Value:
             return self.content
         return [self]
 
+    def entries(
+        self, what: str, known: Collection[str], synonyms: Mapping[str, str], ignoring: str | None = None
+    ) -> dict[str, Value]:
+        """A mapping by valid keys. `on-error` is read as `on_error`."""
+        if self.content is None:
+            return {}
+        if not isinstance(self.content, dict):
+            raise self.error(f"expected {what} to hold `key: value` lines, with a space after each colon.")
+        entries: dict[str, Value] = {}
+        for typed, item in self.content.items():
+            if ignoring and str(typed).startswith(ignoring):
+                continue
+            key = str(typed).replace("-", "_")
+            if key not in known:
+                key = synonyms.get(key, key)
+            if key not in known:
+                spellings = [*known, *(synonym for synonym, meaning in synonyms.items() if meaning in known)]
+                [nearest] = difflib.get_close_matches(key.lower(), spellings, n=1, cutoff=0)
+                raise item.error(f"{what} has no key `{typed}`. Did you mean `{nearest}`? It takes {', '.join(known)}.")
+            if key in entries:
+                raise item.error(f"`{key}` is given twice, first at {entries[key].where}. Remove one.")
+            entries[key] = item
+        return entries
+
     def refuse_ambiguous_words(self) -> None:
         """Check a value whose type only its receiver knows, to which the text `no` would be true."""
         if isinstance(self.content, dict):
@@ -72,13 +97,18 @@ class Value:
 def read(path: Path) -> Value:
     try:
         with path.open("rb") as file:
-            data = file.read(_LARGEST_BYTES + 1)
+            data = file.read(LARGEST_BYTES + 1)
     except OSError as error:
         raise UsageError(f"Cannot read the job file {path}: {error.strerror}. Check the path.") from error
-    if len(data) > _LARGEST_BYTES:
-        raise UsageError(f"{path} is larger than 1 MiB, so it is no job file. Check the path.")
+    return parse(data, path, "job", "List what to do under `steps`.")
+
+
+def parse(data: bytes, path: object, what: str, advice: str) -> Value:
+    """One document that holds `what`, such as a job. `advice` is for a file with none, or several."""
+    if len(data) > LARGEST_BYTES:
+        raise UsageError(f"{path} is larger than 1 MiB, so it is no {what} file. Check the path.")
     try:
-        roots = [root for root in yaml.compose_all(data, _Loader) if root.value]
+        roots = [root for root in yaml.compose_all(data, lambda stream: _Loader(stream, what)) if root.value]
     except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a secret.
         raise UsageError(f"{path}, line {_line_of(error)}: not YAML ({error.problem}). {_advice(error)}") from None
     except yaml.reader.ReaderError as error:
@@ -88,7 +118,7 @@ def read(path: Path) -> Value:
         ) from None
     if len(roots) != 1:
         found = f"{len(roots)} documents, parted by ---" if roots else "nothing"
-        raise UsageError(f"{path}: expected one job, found {found}. List what to do under `steps`.")
+        raise UsageError(f"{path}: expected one {what}, found {found}. {advice}")
     return _Builder(path).build(roots[0], 0)
 
 
@@ -111,8 +141,9 @@ def _advice(error: yaml.MarkedYAMLError) -> str:
 class _Loader(yaml.BaseLoader):
     """Parses YAML without tags, so a file cannot make objects, and `where: !success` is not read as no condition."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, what: str) -> None:
         super().__init__(data)
+        self.what = what
         self.depth = 0
         # The syntax of job files allows no-break spaces and a Markdown fence, which come with a pasted example.
         self.buffer: str = _FENCE.sub("", self.buffer.replace("\xa0", " "))
@@ -123,14 +154,14 @@ class _Loader(yaml.BaseLoader):
             raise yaml.MarkedYAMLError(problem=f"nested more than {_DEEPEST} deep", problem_mark=self.get_mark())
         event = self.peek_event()  # type: ignore[no-untyped-call]
         if getattr(event, "tag", None):
-            raise yaml.MarkedYAMLError(problem="a job file cannot have a tag", problem_mark=event.start_mark)
+            raise yaml.MarkedYAMLError(problem=f"a {self.what} file cannot have a tag", problem_mark=event.start_mark)
         node = super().compose_node(parent, index)
         self.depth -= 1
         return node
 
 
 class _Builder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: object) -> None:
         self._path, self._count = path, 0
 
     def _where(self, node: yaml.Node) -> str:
