@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -12,5 +14,9 @@ def to_parquet(rows: pa.Table) -> bytes:
     return bytes(sink.getvalue())
 
 
-def from_parquet(data: bytes) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False).combine_chunks()
+def from_parquet(data: bytes, columns: Container[str] | None = None) -> pa.Table:
+    """The whole table, or those of `columns` that it has."""
+    file = pq.ParquetFile(pa.BufferReader(data))
+    if columns is None:
+        return file.read(use_threads=False).combine_chunks()
+    return file.read([name for name in file.schema_arrow.names if name in columns], use_threads=False).combine_chunks()

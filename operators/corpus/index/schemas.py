@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -10,6 +11,7 @@ from .sorted_table import TableKind
 
 LIVE, DELETED, EVICTED, FILTERED, FAILED, LOST = "live", "deleted", "evicted", "filtered", "failed", "lost"
 UNSETTLED = (FAILED, LOST)  # The states that a job tries again.
+_LENGTHS_LISTED = 64
 
 # What `--where` sees of an episode, besides `id` and `dataset`.
 DESCRIPTION = pa.schema(
@@ -57,11 +59,14 @@ def key_rank(key: str) -> tuple[int, str]:
 def _episode_stats(rows: pa.Table) -> dict[str, Any]:
     keys, alive = rows["key"], live(rows)
     lengths = pc.utf8_length(keys)
+    shortest = np.unique(alive["num_steps"].to_numpy(), return_counts=True)
     return {
         "min_key": pc.min(keys.filter(pc.equal(lengths, pc.min(lengths)))).as_py(),
         "max_key": pc.max(keys.filter(pc.equal(lengths, pc.max(lengths)))).as_py(),
         "episodes": len(alive),
         "steps": pc.sum(alive["num_steps"]).as_py() or 0,
+        # So that windows can be counted without reading the part.
+        "shortest": [values[:_LENGTHS_LISTED].tolist() for values in shortest],
         "bytes": pc.sum(alive["bytes"]).as_py() or 0,
         "oldest": pc.min(alive["added_at"].cast(pa.int64())).as_py(),
     }

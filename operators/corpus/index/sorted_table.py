@@ -38,12 +38,15 @@ class TableKind:
     def to_bytes(self, rows: pa.Table) -> bytes:
         return to_parquet(rows.drop_columns([name for name in self.optional if rows[name].null_count == len(rows)]))
 
-    def from_bytes(self, data: bytes) -> pa.Table:
-        rows = from_parquet(data)
+    def from_bytes(self, data: bytes, columns: Sequence[str] | None = None) -> pa.Table:
+        """All columns, or only some, of which one at least is not optional."""
+        rows, schema = from_parquet(data, columns), self.schema
         for name in self.optional:
             if name not in rows.column_names:
-                rows = rows.append_column(name, pa.nulls(len(rows), self.schema.field(name).type))
-        return rows.cast(self.schema)
+                rows = rows.append_column(name, pa.nulls(len(rows), schema.field(name).type))
+        if columns is not None:
+            rows, schema = rows.select(columns), pa.schema(map(schema.field, columns))
+        return rows.cast(schema)
 
     def rows(self, records: Sequence[dict[str, Any]]) -> pa.Table:
         return pa.Table.from_pylist(list(records), self.schema)

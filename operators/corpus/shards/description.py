@@ -8,6 +8,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from ...codecs.chunk import Codec
 from ...codecs.video import DepthScale
 from ...model.schema import ColumnType
@@ -69,6 +72,19 @@ class ShardColumn:
     storage: ColumnStorage
     bytes: int
     details: dict[str, Any]  # Whatever its kind of storage needs to read it, such as paths.
+
+    @property
+    def extra_rows(self) -> int | None:
+        """The rows that every episode of the shard has beyond its steps. None where only the episode list tells."""
+        return self.details.get("extra_rows")
+
+
+def length_details(episodes: pa.Table, name: str) -> dict[str, int]:
+    """What a column's details can say of its lengths in a shard's episode list, so that readers need not open that."""
+    extra = pc.subtract(episodes[f"length:{name}"], episodes["num_steps"]).unique()
+    if len(extra) > 1 or extra.null_count:
+        return {}
+    return {"extra_rows": extra[0].as_py()}
 
 
 @dataclass(frozen=True)

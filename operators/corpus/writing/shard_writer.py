@@ -23,7 +23,7 @@ from ..files.file_ref import FileRef, unique_name
 from ..files.parquet import to_parquet
 from ..files.store import CorpusFiles
 from ..shards.arrays import ArraySink, safe_path
-from ..shards.description import ARRAY, EPISODES_FILE, TABLE, ColumnStorage, Shard, ShardColumn
+from ..shards.description import ARRAY, EPISODES_FILE, TABLE, ColumnStorage, Shard, ShardColumn, length_details
 from ..shards.layout import Layout
 from ..shards.steps import StepsWriter
 from ..shards.videos import VideoSink
@@ -172,12 +172,14 @@ class ShardWriter:
             details = {name: sink.finish() for name, sink in self._sinks.items()}
             details |= {name: {"gaps": True} for name in self._steps.with_gaps}
             sizes |= {name: sink.bytes for name, sink in self._sinks.items()}
-            (self._folder / EPISODES_FILE).write_bytes(to_parquet(self._episodes_table(stored)))
+            episodes = self._episodes_table(stored)
+            details = {name: details.get(name, {}) | length_details(episodes, name) for name in stored}
+            (self._folder / EPISODES_FILE).write_bytes(to_parquet(episodes))
             paths = sorted(str(path.relative_to(self._folder)) for path in self._folder.rglob("*") if path.is_file())
             arrays = [sink for sink in self._sinks.values() if isinstance(sink, ArraySink)]
             known = {sink.object: FileRef(f"{self._path}/{sink.object}", sink.bytes, sink.checksum) for sink in arrays}
             files = {p: known.get(p) or FileRef.of_local(f"{self._path}/{p}", self._folder / p) for p in paths}
-        columns = {name: ShardColumn(storage, sizes[name], details.get(name, {})) for name, storage in stored.items()}
+        columns = {name: ShardColumn(storage, sizes[name], details[name]) for name, storage in stored.items()}
         return Shard(self.id, len(self._slots), columns, files, footer, (self.bytes, self._metadata_bytes), self._begun)
 
     def _episodes_table(self, stored: Mapping[str, ColumnStorage]) -> pa.Table:
