@@ -109,7 +109,9 @@ def interface():
 def test_the_interface_is_the_pinned_one():
     pinned, present = set((ROOT / "tests/data/interface.txt").read_text().splitlines()), interface()
     with_any_default = {re.sub(r"\((\w+)=.*\)$", r"(\1=...)", line) for line in present}
-    assert sorted(pinned - present - with_any_default) == [], "Programs that use these would break."
+    # What was required may have become optional.
+    as_required = {re.sub(r" = None$", " required", line).replace("=None)", ")") for line in present}
+    assert sorted(pinned - present - with_any_default - as_required) == [], "Programs that use these would break."
     assert sorted(present - pinned) == [], "Pin these, if they are to be public for good."
 
 

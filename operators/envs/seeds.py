@@ -6,9 +6,11 @@ import contextlib
 import random
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import xxhash
+from gymnasium import spaces
 
 MAX_EPISODES = 2**31  # Also the range of a seed, as many simulators take only a signed 32-bit one.
 
@@ -44,3 +46,31 @@ def keeping_global_generators() -> Iterator[None]:
         if torch:
             stack.enter_context(torch.random.fork_rng(devices=[]))
         yield
+
+
+class GeneratorStates:
+    """The global generators and an action space's as they stand, so that episodes can take turns with them."""
+
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        self._python, self._numpy = random.getstate(), np.random.get_state()
+        self._torch = sys.modules.get("torch")
+        if self._torch:
+            self._torch_state = self._torch.get_rng_state()
+        self._of_spaces = [(each.np_random.bit_generator.state, each) for each in _with_members(space)]
+
+    def restore(self) -> None:
+        random.setstate(self._python)
+        np.random.set_state(self._numpy)
+        if self._torch:
+            self._torch.set_rng_state(self._torch_state)
+        for state, space in self._of_spaces:
+            space.np_random.bit_generator.state = state
+
+
+def _with_members(space: spaces.Space[Any]) -> Iterator[spaces.Space[Any]]:
+    yield space
+    members = getattr(space, "spaces", ())
+    if isinstance(members, dict):
+        members = members.values()
+    for member in members:
+        yield from _with_members(member)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -13,13 +14,27 @@ import pyarrow.compute as pc
 
 from ...operators.corpus.index.index import is_unsettled
 from ...operators.model.columns import Array
-from .piece import CollectPiece
 
 # Short pieces at first, for an early commit and a measure of the rate. Then longer ones, for fewer shards.
 _FIRST_SECONDS, _LONGEST_SECONDS = 0.5, 5.0
 _SHORTEST_SECONDS = 0.2
 _FIRST_EPISODES = 16
 _PARTS_OF_A_SUSPECT = 8
+
+
+@dataclass(frozen=True)
+class CollectPiece:
+    """Some episode numbers of one task, for one worker to play."""
+
+    task: int  # Its place among the run's tasks.
+    numbers: range
+    seconds: float  # No episode begins after this long. The rest of the numbers go back to the job.
+    failures_allowed: int
+    is_suspect: bool = False  # It was cut from a piece that kept killing its worker.
+    checks_seed: bool = False  # It is the run's first with its environment.
+
+    def __str__(self) -> str:
+        return f"episodes {self.numbers[0]} to {self.numbers[-1]}"
 
 
 def numbered(rows: pa.Table, episodes: int) -> pa.Table:
@@ -49,16 +64,39 @@ def gaps(numbers: Array, start: int) -> list[range]:
 
 
 class Backlog:
-    """An iterator of pieces, lowest numbers first. It has more again when numbers are given back."""
+    """An iterator of pieces, by task and then by number. It has more again when numbers are added or given back.
 
-    def __init__(self, ranges: Iterable[range], slots: int) -> None:
+    `envs` has for each task a number that tells its environment from others.
+    """
+
+    def __init__(self, slots: int, envs: Sequence[int]) -> None:
         self.workers: Callable[[], int] = lambda: 1
         self.failures_allowed = 0
         self.seconds_each: float | None = None
-        self._slots = slots
-        self._ranges = [(numbers.start, numbers.stop, False) for numbers in ranges]
-        self.size = sum(stop - start for start, stop, _ in self._ranges)
+        self.size = 0
+        self._slots, self._envs = slots, envs
+        self._unchecked_envs = set(envs)
+        self._ranges: list[tuple[int, int, int, bool]] = []
+        self._limits: dict[int, int] = {}
         self._seconds = _FIRST_SECONDS
+
+    @property
+    def capacity(self) -> int:
+        """How many episodes can be in play at once."""
+        return self._slots * self.workers()
+
+    def add(self, task: int, numbers: range, *, is_suspect: bool = False) -> None:
+        stop = min(numbers.stop, self._limits.get(task, numbers.stop))
+        if numbers.start < stop:
+            heapq.heappush(self._ranges, (task, numbers.start, stop, is_suspect))
+            self.size += stop - numbers.start
+
+    def cut(self, task: int, limit: int) -> None:
+        """Hand out none of a task's numbers from `limit` on."""
+        self._limits[task] = limit
+        ranges, self._ranges, self.size = self._ranges, [], 0
+        for each, start, stop, is_suspect in ranges:
+            self.add(each, range(start, stop), is_suspect=is_suspect)
 
     def __iter__(self) -> Self:
         return self
@@ -66,19 +104,21 @@ class Backlog:
     def __next__(self) -> CollectPiece:
         if not self._ranges:
             raise StopIteration
-        start, stop, is_suspect = heapq.heappop(self._ranges)
+        task, start, stop, is_suspect = heapq.heappop(self._ranges)
         end = stop
         if not is_suspect:
             end = min(stop, start + self._piece_size())
         if end < stop:
-            heapq.heappush(self._ranges, (end, stop, False))
+            heapq.heappush(self._ranges, (task, end, stop, False))
         self.size -= end - start
-        return CollectPiece(range(start, end), 2 * self._seconds, self.failures_allowed, is_suspect)
+        checks_seed = self._envs[task] in self._unchecked_envs
+        self._unchecked_envs.discard(self._envs[task])
+        return CollectPiece(task, range(start, end), 2 * self._seconds, self.failures_allowed, is_suspect, checks_seed)
 
     def _piece_size(self) -> int:
         """The episodes of the next piece: fewer towards the end, so that the workers finish together."""
         workers = self.workers()
-        if workers == 1:
+        if workers == 1 and self._slots == 1:
             return self.size  # Its time limit ends the piece, and nobody waits for the rest.
         share = math.ceil(self.size / (2 * workers))
         if self.seconds_each is None:
@@ -92,14 +132,10 @@ class Backlog:
             self.seconds_each = max(seconds / len(finished), 1e-6)
             self._seconds = min(_LONGEST_SECONDS, self._seconds + seconds / self.workers())
         for numbers in gaps(np.append(np.sort(finished), piece.numbers.stop), piece.numbers.start):
-            self._put_back(numbers, False)
+            self.add(piece.task, numbers)
 
     def split(self, piece: CollectPiece) -> None:
         """Narrow down which episode kills its worker."""
         step = math.ceil(len(piece.numbers) / _PARTS_OF_A_SUSPECT)
         for start in range(0, len(piece.numbers), step):
-            self._put_back(piece.numbers[start : start + step], True)
-
-    def _put_back(self, numbers: range, is_suspect: bool) -> None:
-        heapq.heappush(self._ranges, (numbers.start, numbers.stop, is_suspect))
-        self.size += len(numbers)
+            self.add(piece.task, piece.numbers[start : start + step], is_suspect=True)

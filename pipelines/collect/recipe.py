@@ -12,8 +12,9 @@ from typing import Any
 
 from ...operators.corpus.index.code_settings import setting_for
 from ...operators.corpus.shards.layout import Layout
-from ...operators.envs.checkpoint import Checkpoint
-from ...operators.envs.recipe import AnyEnv, EnvRecipe
+from ...operators.envs.playing.script import TaskScript
+from ...operators.envs.policies.recipe import PolicyRecipe
+from ...operators.envs.recipe import AnyEnv
 from ...operators.errors import EpisodeError
 from ...operators.model.json_values import to_json, to_plain
 from ...operators.options import UserCode
@@ -24,16 +25,11 @@ _PACKAGES = ("gymnasium", "numpy", "mujoco", "ale_py", "pymunk", "Box2D", "pybul
 
 @dataclass(frozen=True)
 class CollectRecipe:
-    """All that a worker needs to play and store any episode of a run."""
+    """All that a worker needs to play and store any episode of one task, which has a dataset of its own."""
 
     name: str
-    env: EnvRecipe
-    seed: int
-    policy: UserCode | None
-    policy_kwargs: Mapping[str, Any]
-    checkpoint: Checkpoint | None
-    instruction: str | None
-    render: bool
+    script: TaskScript
+    policy: PolicyRecipe
     where: str | None
     layout: Layout
     fingerprints: dict[str, None] = field(default_factory=dict)  # Taken on the driver, before the code has run.
@@ -45,29 +41,34 @@ class CollectRecipe:
     @property
     def settings(self) -> dict[str, Any]:
         """Everything that decides the stored values, and so must be the same in every run."""
-        env = self.env
+        script, policy = self.script, self.policy
+        env, task = script.env, script.task
         settings = {
             "env": env.spec.id if env.spec else name_of(env.env),
             "env_kwargs": _plain(env.kwargs),
             "wrappers": [_wrapper_name(wrapper) for wrapper in env.wrappers],
             "max_steps": env.max_steps,
-            "policy": self.policy and name_of(self.policy),
-            "policy_kwargs": _plain(self.policy_kwargs),
-            "checkpoint_sha256": self.checkpoint and self.checkpoint.sha256,
-            "instruction": self.instruction,
-            "render": self.render,
+            "policy": policy.factory and name_of(policy.factory),
+            "policy_kwargs": _plain(policy.kwargs),
+            "checkpoint_sha256": policy.checkpoint and policy.checkpoint.sha256,
+            "execute_steps": policy.execute_steps,
+            "task": task.name,
+            "task_options": _plain(task.options),
+            "task_metadata": _plain(task.metadata),
+            "instruction": task.instruction,
+            "render": script.render,
             "images": self.layout.image_settings(),
             "where": self.where,
         }
-        return {"seed": self.seed} | {name: value for name, value in settings.items() if value} | self.fingerprints
+        return {"seed": script.seed} | {name: value for name, value in settings.items() if value} | self.fingerprints
 
     def _code_settings(self) -> dict[str, None]:
         """Fingerprints of the user's code, since a name does not say what it does, nor JSON hold every argument."""
-        env = self.env
+        env, policy = self.script.env, self.policy
         settings: dict[str, None] = {}
         named: dict[str, object] = {f"wrapper #{number}": wrapper for number, wrapper in enumerate(env.wrappers, 1)}
-        if self.policy is not None:
-            named["policy"] = self.policy
+        if policy.factory is not None and not policy.is_outside:
+            named["policy"] = policy.factory
         if env.spec is None:
             named["environment"] = env.env
         elif callable(env.spec.entry_point):
@@ -77,7 +78,8 @@ class CollectRecipe:
                 settings |= setting_for(role, load(code.partition("=")[0], role), is_named=True)
             else:
                 settings |= setting_for(role, code)
-        for owner, arguments in (("environment", env.kwargs), ("policy", self.policy_kwargs)):
+        owners = {"environment": env.kwargs, "policy": policy.kwargs, "reset": self.script.task.options}
+        for owner, arguments in owners.items():
             for key, value in arguments.items():
                 try:
                     to_plain(value)
@@ -87,7 +89,7 @@ class CollectRecipe:
 
     def versions(self, env: AnyEnv) -> dict[str, str]:
         """The versions of the packages in this process that may decide what an episode holds."""
-        code = (type(env.unwrapped).__module__, name_of(self.policy or ""))
+        code = (type(env.unwrapped).__module__, name_of(self.policy.factory or ""))
         names = [*_PACKAGES, *(name.partition(":")[0].partition(".")[0] for name in code)]
         found = {name: getattr(sys.modules.get(name), "__version__", None) for name in names}
         own = {"python": platform.python_version(), "rollmill": metadata.version("rollmill")}

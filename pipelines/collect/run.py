@@ -7,18 +7,21 @@ import itertools
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from ...operators.corpus.files.store import CorpusFiles
+from ...operators.envs.policies.service import PolicyService
 from ...operators.envs.seeds import keeping_global_generators
 from ...operators.errors import UserCodeError
 from ..reports.adding import Prediction
 from ..runtime import Runtime
-from .backlog import Backlog
-from .piece import Collector, CollectOutcome, CollectPiece
+from .backlog import Backlog, CollectPiece
+from .piece import Collector, CollectOutcome, WorkerSetup
 from .publish import CollectPublisher
+from .recipe import CollectRecipe
 from .tally import tally
 
 _TRIAL_SECONDS, _TRIAL_EPISODES = 2.0, 2000
@@ -30,24 +33,46 @@ class CollectRun:
     """Plays a backlog, in this process or on actors."""
 
     runtime: Runtime
-    collector: Collector
+    recipes: Sequence[CollectRecipe]
+    store: CorpusFiles
+    setup: WorkerSetup
     backlog: Backlog
     gpus_per_worker: float
+    replicas: int
+    gpus_per_policy: float
 
     def play(self, publisher: CollectPublisher) -> None:
         """Play everything. Where Ray is optional, a first piece in this process shows whether it is worth starting."""
-        runtime, backlog, collector = self.runtime, self.backlog, self.collector
-        todo = backlog.size
-        run = partial(self._run, receive=publisher.receive, commit=publisher.commit, take_back=publisher.take_back)
-        with keeping_global_generators(), contextlib.closing(collector):
-            if not self._starts_on_ray() and runtime.uses_ray(math.inf):
-                run(collector, itertools.islice(backlog, 1), total=todo, preparatory=True)
-            seconds = self._seconds_left()
-            if runtime.uses_ray(seconds):
-                collector.close()
-                collector = collector.for_actors()
-                backlog.workers = lambda: max(2, runtime.expected_workers(seconds))
-            run(collector, backlog, total=backlog.size, done_before=todo - backlog.size)
+        runtime, backlog, todo = self.runtime, self.backlog, publisher.left
+        run = partial(
+            self._run,
+            receive=publisher.receive,
+            commit=publisher.commit,
+            take_back=publisher.take_back,
+            unit=publisher.unit,
+        )
+        with keeping_global_generators(), self._serving() as setup:
+            collector = Collector(self.recipes, self.store, setup)
+            with contextlib.closing(collector):
+                if not self._starts_on_ray() and runtime.uses_ray(math.inf):
+                    run(collector, itertools.islice(backlog, 1), total=todo, preparatory=True)
+                seconds = self._seconds_left()
+                if runtime.uses_ray(seconds):
+                    collector.close()
+                    collector = Collector(self.recipes, self.store, replace(setup, is_on_actor=True))
+                    backlog.workers = lambda: max(2, runtime.expected_workers(seconds))
+                publisher.fill_workers()
+                run(collector, backlog, total=publisher.left, done_before=todo - publisher.left)
+
+    @contextlib.contextmanager
+    def _serving(self) -> Iterator[WorkerSetup]:
+        """The workers' setup, with the policy's replicas if there are to be any."""
+        if not self.replicas:
+            yield self.setup
+            return
+        make = partial(PolicyService, self.recipes[0].policy, self.setup.max_batch)
+        with self.runtime.services(make, self.replicas, "replica of the policy", self.gpus_per_policy) as replicas:
+            yield replace(self.setup, replicas=replicas)
 
     def _seconds_left(self) -> float:
         """The work on one core, as far as it is known. Only Ray gives out GPUs, so work that needs them is endless."""
@@ -70,12 +95,13 @@ class CollectRun:
             resources["num_gpus"] = self.gpus_per_worker
         seconds = self._seconds_left()
         with self._mentioning_endless_episodes():
-            self.runtime.run(collector, pieces, receive, actors=True, resources=resources, seconds=seconds, **keywords)
+            keywords |= {"actors": True, "overlapping": True, "resources": resources}
+            self.runtime.run(collector, pieces, receive, seconds=seconds, **keywords)
 
     @contextlib.contextmanager
     def _mentioning_endless_episodes(self) -> Iterator[None]:
         def mention() -> None:
-            if self.backlog.seconds_each is None and not self.collector.recipe.env.has_step_limit:
+            if self.backlog.seconds_each is None and not all(each.script.env.has_step_limit for each in self.recipes):
                 print(
                     f"No episode has ended in {_SECONDS_BEFORE_DOUBT} s. If this environment never ends one by itself, "
                     "stop and give --max-steps.",
@@ -90,20 +116,23 @@ class CollectRun:
         finally:
             timer.cancel()
 
-    def try_out(self) -> CollectOutcome | None:
-        """Play a few episodes into a temporary folder. None if the time limit allowed none."""
+    def try_out(self, left: int) -> CollectOutcome | None:
+        """Play a few episodes, at most `left`, into a temporary folder. None if the time limit allowed none."""
         outcomes: list[CollectOutcome] = []
 
         def receive(piece: CollectPiece, outcome: CollectOutcome) -> int:
+            if outcome.error:
+                raise outcome.error
             outcomes.append(outcome)
             return 1
 
         first = next(self.backlog)
-        trial = CollectPiece(first.numbers[:_TRIAL_EPISODES], _TRIAL_SECONDS, 0)
-        on_ray = self._starts_on_ray()
-        collector = replace(self.collector, store=None, is_on_actor=on_ray)
-        with keeping_global_generators(), contextlib.closing(collector):
-            self._run(collector, [trial], receive, total=1, unit="trial", preparatory=not on_ray)
+        numbers = range(first.numbers.start, first.numbers.start + min(left, _TRIAL_EPISODES))
+        trial = CollectPiece(first.task, numbers, _TRIAL_SECONDS, 0, checks_seed=True)
+        with keeping_global_generators(), self._serving() as setup:
+            on_ray = self._starts_on_ray()
+            with contextlib.closing(Collector(self.recipes, None, replace(setup, is_on_actor=on_ray))) as collector:
+                self._run(collector, [trial], receive, total=1, unit="trial", preparatory=not on_ray)
         if not outcomes or not len(outcomes[0].batch.rows):
             return None
         outcome = outcomes[0]

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...operators.capped_list import CappedList
 from ...operators.corpus.index.schemas import FAILED, FILTERED, LIVE, LOST, live
+from ...operators.envs.tasks import TASK
 from ..reports.adding import DatasetTally, FailedEpisode
 
 
@@ -27,8 +30,7 @@ def tally(ledger: Iterable[pa.Table]) -> tuple[DatasetTally, list[FailedEpisode]
             sums[name] += pc.sum(played[name]).as_py() or 0
             counts[name] += pc.count(played[name]).as_py()
         failed = rows.filter(pc.equal(rows["state"], FAILED))[: failures.room]
-        failed = failed.select(["position", "seed", "reason"]).rename_columns(["episode", "seed", "reason"])
-        failures.extend(failed.to_pylist())
+        failures.extend(map(_failure, failed.to_pylist()))
 
     def mean(name: str) -> float | None:
         if not counts[name]:
@@ -46,3 +48,11 @@ def tally(ledger: Iterable[pa.Table]) -> tuple[DatasetTally, list[FailedEpisode]
         "success_rate": mean("success"),
     }
     return totals, failures.items
+
+
+def _failure(row: dict[str, Any]) -> FailedEpisode:
+    failure: FailedEpisode = {"episode": row["position"], "seed": row["seed"], "reason": row["reason"]}
+    task = json.loads(row["metadata"] or "{}").get(TASK)
+    if isinstance(task, str):
+        failure["task"] = task
+    return failure

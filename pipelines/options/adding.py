@@ -21,8 +21,13 @@ class CollectOptions(ImageOptions, RoleOptions, ShardOptions, CorpusAccess, RunO
 
     env: Annotated[UserCode, Argument("ENV", ENV_HELP)]
     url: CorpusUrl
-    episodes: Annotated[int, Flag("N", "How many to play in all, kept or not.")]
+    episodes: Annotated[int | None, Flag("N", "How many to play in all, kept or not.")] = None
     _: KW_ONLY
+    steps: Annotated[int | None, Flag("N", "Play whole episodes until they have this many steps.")] = None
+    keep: Annotated[int | None, Flag("N", "Play until this many episodes have met --where.")] = None
+    tasks: Annotated[
+        Place | Sequence[Mapping[str, Any]] | None, Flag("FILE", "A task on each JSON line. Budgets count for each.")
+    ] = None
     seed: Annotated[int, Flag("S", "Decides every episode's seeds.")] = 0
     name: Annotated[str | None, Flag("D", "The dataset. By default, the environment's id.")] = None
     env_kwargs: EnvKwargs = None
@@ -31,6 +36,10 @@ class CollectOptions(ImageOptions, RoleOptions, ShardOptions, CorpusAccess, RunO
     policy: Annotated[UserCode | None, Flag("MOD:FACTORY", "Makes the policy. By default, random.")] = None
     policy_kwargs: Annotated[Mapping[str, Any] | None, KeyValues("Arguments for the factory.", takes_json=True)] = None
     checkpoint: Annotated[Place | None, Flag("URL", "A file or folder for the factory.")] = None
+    execute_steps: Annotated[int | None, Flag("N", "The policy returns chunks of actions; play N of each.")] = None
+    policy_replicas: Annotated[int, Flag("N", "Run the policy in N actors of its own, for all workers.")] = 0
+    gpus_per_policy: Annotated[float, Flag("X", "GPUs for each replica.")] = 0
+    max_batch: Annotated[int | None, Flag("N", "The largest batch of a replica. By default, 64.")] = None
     instruction: Annotated[str | None, Flag("TEXT", "The task of every episode.")] = None
     render: Annotated[bool, Switch("Store rendered frames as info/render.")] = False
     where: Condition = None
@@ -43,7 +52,7 @@ class CollectOptions(ImageOptions, RoleOptions, ShardOptions, CorpusAccess, RunO
         Size | None, Flag("SIZE", "Replace a worker that takes more. By default, once it grows by 2 GB.")
     ] = None
     source_options: Annotated[
-        StorageOptions | None, KeyValues("An fsspec option for the checkpoint.", "--source-option")
+        StorageOptions | None, KeyValues("An fsspec option for the checkpoint and the tasks.", "--source-option")
     ] = None
     dry_run: Annotated[bool, Switch("Play a few episodes, and predict time, size and memory.")] = False
 

@@ -12,6 +12,7 @@ class FailedEpisode(TypedDict):
     episode: Annotated[int, "Its number in the run."]
     seed: Annotated[int | None, "The seed of its reset."]
     reason: Annotated[str, "What went wrong."]
+    task: NotRequired[Annotated[str, "Its task, in the report of a suite."]]
 
 
 class Averages(TypedDict):
@@ -57,9 +58,9 @@ class CollectReport(CollectProgress, RuntimeReport):
 
     corpus: CorpusPlace
     version: Annotated[int | None, "The newest version. Null if the corpus does not exist yet."]
-    name: Annotated[str, "The dataset."]
+    name: Annotated[str, "The dataset. With tasks, each has the dataset NAME/TASK."]
     dry_run: IsDryRun
-    episodes: Annotated[int, "How many were asked for."]
+    episodes: Annotated[int, "How many were asked for, over all tasks. An estimate until `steps` or `keep` is reached."]
     failures: Annotated[list[FailedEpisode], "The first 100 of the dataset's failed episodes."]
     dataset: Annotated[DatasetTally, "The episodes that were asked for, as they stand now."]
 

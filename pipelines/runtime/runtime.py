@@ -6,8 +6,8 @@ import atexit
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any, Self, TypeVar
 
 from ...operators.errors import RollmillError, UsageError
@@ -114,7 +114,7 @@ class Runtime:
 
     def run(
         self,
-        work: Callable[[Piece], Result],
+        work: Callable[[Piece], Result] | Callable[[Piece | None], Mapping[Piece, Result]],
         pieces: Iterable[Piece],
         receive: Callable[[Piece, Result], int],
         *,
@@ -124,6 +124,7 @@ class Runtime:
         done_before: int = 0,
         commit: Callable[[], object] = lambda: None,
         actors: bool = False,
+        overlapping: bool = False,
         resources: Mapping[str, Any] | None = None,
         preparatory: bool = False,
         ordered: bool = False,
@@ -139,6 +140,8 @@ class Runtime:
             commit: Publishes what was received. It is called every few seconds, and at the end whatever happens.
             seconds: Roughly how long all pieces would take on one core.
             actors: Keep `work` alive on Ray actors, rather than sending it with each task.
+            overlapping: `work`, on actors, may return before its piece is finished, to go on with it beside the next.
+                It returns the results of those that are, by piece. Called with None, it finishes at least one.
             resources: Ray's options for each worker, such as `num_gpus`.
             preparatory: The work is brief, so it stays in this process and shows no progress.
             ordered: Results are received in the order of their pieces, so what is made of them does not depend on
@@ -149,9 +152,9 @@ class Runtime:
         if not total:
             return
         with catching_signals(self._stop):
-            executor: Executor = InProcess(work, self._stop)
+            executor: Executor = InProcess(work, self._stop, overlapping=overlapping)
             if not (preparatory or self._stop.is_due) and self.uses_ray(seconds):
-                executor = self._on_ray(work, actors, resources or {})
+                executor = self._on_ray(work, resources or {}, actors=actors, overlapping=overlapping)
             schedule = Schedule(executor, pieces, seconds, self._metrics, take_back, ordered=ordered)
             _log.info("%s has %d %s to do %s", self._job, total, unit, executor)
             visible = self._options.progress and not preparatory
@@ -169,6 +172,20 @@ class Runtime:
                         self._drive(executor, schedule, take, commit, progress)
                 finally:
                     commit()
+
+    @contextmanager
+    def services(self, make: Callable[[], object], count: int, role: str, gpus_each: float) -> Iterator[Sequence[Any]]:
+        """Handles of `count` actors, for work to call. Each holds what `make` returns, and is replaced if it dies.
+
+        That object's `submit(request)` returns a future, and so does a handle's. The actors reserve no core, so they
+        leave room for as many workers.
+        """
+        self._connect()
+        from .ray.services import running_services
+
+        room = ClusterRoom({"num_cpus": 0, "num_gpus": gpus_each}, None, least=count, role=role)
+        with running_services(self._assignment(lambda _: make()), room, count, lambda: self._stop.is_due) as handles:
+            yield handles
 
     def hand_over(self, work: Callable[[Piece], Result]) -> Callable[[Piece], Result]:
         """`work` for Ray Data to run on its workers later. So Ray is started now, and stays until the process ends."""
@@ -241,14 +258,16 @@ class Runtime:
         requirements = preflight.Requirements(preflight.this_build(), tuple(self._needs))
         return Assignment.here(work, self._stop.deadline, requirements, None if self._sent_folder else os.getcwd())
 
-    def _on_ray(self, work: Callable[[Piece], object], actors: bool, resources: Mapping[str, Any]) -> Executor:
+    def _on_ray(
+        self, work: Callable[[Piece], object], resources: Mapping[str, Any], *, actors: bool, overlapping: bool
+    ) -> Executor:
         self._connect(max(1, resources.get("num_cpus", 1)))
         from .ray.executors import RayActors, RayTasks
 
         room = ClusterRoom(resources, self._options.workers)
         self._capacities.append(room)
         if actors:
-            return RayActors(self._assignment(work), room)
+            return RayActors(self._assignment(work), room, overlapping=overlapping)
         return RayTasks(self._assignment(work), room)
 
     def _export_metrics(self) -> None:

@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ....operators.errors import WorkerError
 from ....operators.logs import logger_for
 from ....operators.units import counted
-from ..scheduling.executor import Attempt, WornOut
+from ..scheduling.executor import Attempt, OpenAttempts, WornOut
 from ..scheduling.schedule import MAX_ATTEMPTS
 from . import worker_logs
 from .room import ClusterRoom
@@ -66,7 +66,8 @@ class _OnRay(ABC):
     def _collect(self, ref: _Ref) -> Attempt:
         attempt = self._running.pop(ref)
         try:
-            attempt.result, attempt.traffic, records = ray.get(ref)
+            attempt.result, traffic, records = ray.get(ref)
+            attempt.traffic += traffic
             worker_logs.replay(records)
         except RayTaskError as error:
             attempt.error = error.cause
@@ -127,6 +128,7 @@ class RayTasks(_OnRay):
 class _Actor:
     handle: Any
     refs: list[_Ref] = field(default_factory=list)  # The first is running, and any other waits behind it.
+    open: OpenAttempts = field(default_factory=OpenAttempts)
 
 
 class RayActors(_OnRay):
@@ -135,8 +137,9 @@ class RayActors(_OnRay):
     Only an actor that has started gets pieces, so none waits for a node that never comes.
     """
 
-    def __init__(self, assignment: Assignment, capacity: ClusterRoom) -> None:
+    def __init__(self, assignment: Assignment, capacity: ClusterRoom, *, overlapping: bool = False) -> None:
         super().__init__(assignment, capacity)
+        self._overlapping = overlapping
         self._class: Any = ray.remote(**capacity.options)(RollmillWorker)
         self._starting: dict[_Ref, _Actor] = {}
         self._actors: list[_Actor] = []
@@ -159,25 +162,33 @@ class RayActors(_OnRay):
         self._dispatch()
 
     def _dispatch(self) -> None:
-        pieces = len(self._running) + len(self._queue)
+        pieces = len(self._running) + len(self._queue) + sum(len(actor.open.attempts) for actor in self._actors)
         while len(self._actors) + len(self._starting) < min(self._wanted(), pieces):
             actor = _Actor(self._class.remote(self._assignment))
             self._starting[actor.handle.ping.remote()] = actor
         while self._queue and self._actors:
-            actor = min(self._actors, key=lambda actor: len(actor.refs))
+            actor = min(self._actors, key=lambda actor: (len(actor.refs), len(actor.open.attempts)))
             # The last pieces are kept for whichever actor is free first.
             last = len(self._queue) <= len(self._starting) and len(self._actors) < self.workers
             needs_idle_actor = last or self._queue[0].is_backup
             if len(actor.refs) >= PIECES_PER_WORKER or (needs_idle_actor and actor.refs):
                 break
+            if self._queue[0].is_backup and actor.open.attempts:
+                break
             attempt = self._queue.pop(0)
-            ref = actor.handle.run.remote(attempt.piece)
-            actor.refs.append(ref)
-            self._running[ref], self._owners[ref] = attempt, actor
+            self._call(actor, attempt, attempt.piece)
+
+    def _call(self, actor: _Actor, attempt: Attempt, piece: object) -> None:
+        ref = actor.handle.run.remote(piece)
+        actor.refs.append(ref)
+        self._running[ref], self._owners[ref] = attempt, actor
 
     def wait(self, seconds: float) -> list[Attempt]:
         self._capacity.watch()
         self._dispatch()
+        for actor in self._actors:
+            if actor.open.attempts and not actor.refs:  # There is no piece to follow those that it has begun.
+                self._call(actor, actor.open.attempts.pop(), None)
         ready = set(_ready([*self._running, *self._starting], seconds))
         for ref in ready & self._starting.keys():
             self._admit(ref)
@@ -193,7 +204,10 @@ class RayActors(_OnRay):
                     self._remove(actor)
                     self._queue.insert(0, attempt)
                     continue
-                ended.append(attempt)
+                if self._overlapping:
+                    ended += actor.open.after_call(attempt)
+                else:
+                    ended.append(attempt)
                 if attempt.lost:
                     self._remove(actor)
         if any(attempt.lost for attempt in ended):
@@ -203,7 +217,7 @@ class RayActors(_OnRay):
 
     def _doubt_idle_actors(self) -> None:
         """Ping them again: they may have gone with the same node, and a piece sent to each would be blamed for it."""
-        for actor in [actor for actor in self._actors if not actor.refs]:
+        for actor in [actor for actor in self._actors if not actor.refs and not actor.open.attempts]:
             self._actors.remove(actor)
             self._starting[actor.handle.ping.remote()] = actor
 
@@ -232,10 +246,13 @@ class RayActors(_OnRay):
             ref = actor.refs.pop()
             del self._owners[ref]
             self._queue.insert(0, self._running.pop(ref))
+        self._queue[:0] = actor.open.attempts
 
     def abandon(self, attempt: Attempt) -> None:
         for ref in self._refs_of(attempt):
             self._remove(self._owners[ref])
+        for actor in [actor for actor in self._actors if attempt in actor.open.attempts]:
+            self._remove(actor)
         if attempt in self._queue:
             self._queue.remove(attempt)
 

@@ -43,11 +43,14 @@ def local_cores() -> int:
 
 
 class ClusterRoom:
-    """Room for workers. `options` are Ray's, for one worker, and `most` is the user's `--workers`."""
+    """Room for workers. `options` are Ray's, for one worker, and `most` is the user's `--workers`.
 
-    def __init__(self, options: Mapping[str, Any], most: int | None) -> None:
+    Work cannot start with room for fewer than `least`. `role` is what messages call a worker.
+    """
+
+    def __init__(self, options: Mapping[str, Any], most: int | None, *, least: int = 1, role: str = "worker") -> None:
         self.options = {"num_cpus": 1, **options}
-        self.most = most
+        self.most, self.role, self._least = most, role, least
         self.peak = 0
         self.largest_cpus = 1.0  # Of any node that fits a worker.
         named = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
@@ -115,7 +118,7 @@ class ClusterRoom:
                 "Start the cluster again, and the same command does the rest."
             )
         now = time.monotonic()
-        if self._slots:
+        if self._slots >= self._least or (self._slots and not self._needs):
             self._had_room, self._noticed = now, -math.inf
             return
         if is_private():
@@ -139,4 +142,7 @@ class ClusterRoom:
             return " and ".join(f"{amount:g} {name}" for name, amount in amounts.items())
 
         most = {name: max((node.get(name, 0) for node in self._nodes), default=0) for name in self._needs}
-        return f"Each worker needs {listed(self._needs)}, which no node can supply: the most on any is {listed(most)}."
+        needs = f"Each {self.role} needs {listed(self._needs)}"
+        if self._slots:
+            return f"{needs}, and the nodes have room for {self._slots} of {self._least}."
+        return f"{needs}, which no node can supply: the most on any is {listed(most)}."

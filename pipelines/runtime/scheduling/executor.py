@@ -40,6 +40,27 @@ class Attempt:
         return self.ticket.piece
 
 
+class OpenAttempts:
+    """The attempts that overlapping work has begun, and has yet to give a result for."""
+
+    def __init__(self) -> None:
+        self.attempts: list[Attempt] = []
+
+    def after_call(self, attempt: Attempt) -> list[Attempt]:
+        """Those that have ended. `attempt` holds what came of the call: results by piece, an error or a loss."""
+        if attempt.error:
+            return [attempt]
+        self.attempts.append(attempt)
+        results: Any = attempt.result
+        ended = [each for each in self.attempts if attempt.lost or each.piece in results]
+        self.attempts = [each for each in self.attempts if each not in ended]
+        for each in ended:
+            each.lost, each.out_of_memory = attempt.lost, attempt.out_of_memory
+            if not attempt.lost:
+                each.result = results[each.piece]
+        return sorted(ended, key=lambda each: each.ticket.number)
+
+
 class Executor(Protocol):
     @property
     def workers(self) -> int:
@@ -63,8 +84,9 @@ class Executor(Protocol):
 class InProcess:
     workers = 1
 
-    def __init__(self, work: Callable[[Any], object], stop: Stop) -> None:
-        self._work, self._stop = work, stop
+    def __init__(self, work: Callable[[Any], object], stop: Stop, *, overlapping: bool = False) -> None:
+        self._work, self._stop, self._overlapping = work, stop, overlapping
+        self._open = OpenAttempts()
         self._ended: list[Attempt] = []
 
     def __str__(self) -> str:
@@ -72,14 +94,22 @@ class InProcess:
 
     @property
     def has_room(self) -> bool:
-        return not self._ended
+        return not self._ended and not self._stop.is_due
 
     def submit(self, attempt: Attempt) -> None:
+        self._call(attempt, attempt.piece)
+
+    def _call(self, attempt: Attempt, piece: object) -> None:
         with obeying(self._stop):
-            attempt.result = self._work(attempt.piece)
-        self._ended.append(attempt)
+            attempt.result = self._work(piece)
+        if self._overlapping:
+            self._ended += self._open.after_call(attempt)
+        else:
+            self._ended.append(attempt)
 
     def wait(self, seconds: float) -> list[Attempt]:
+        if self._open.attempts and (self._stop.is_due or not self._ended):
+            self._call(self._open.attempts.pop(), None)
         ended, self._ended = self._ended, []
         return ended
 

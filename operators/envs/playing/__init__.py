@@ -1,0 +1,1 @@
+"""Playing episodes: the environments of a worker, and the loops that step them."""

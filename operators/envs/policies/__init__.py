@@ -1,0 +1,1 @@
+"""Policies: making them, calling them, and serving one to many workers."""

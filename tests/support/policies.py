@@ -1,0 +1,55 @@
+"""Policies that return chunks of actions, from which a counter's episodes show what was paired with what."""
+
+import os
+import time
+
+import numpy as np
+
+import rollmill
+
+from .envs import FAULTS, assert_paired
+
+HORIZON = 4
+
+
+def chunk_for(t):
+    """Action k of the chunk that was planned at step t is t / 100 + k / 1000."""
+    return (np.asarray(t)[..., None, None] / 100 + np.arange(HORIZON)[:, None] / 1000).astype(np.float32)
+
+
+def assert_chunked(episode, execute_steps):
+    assert_paired(episode)
+    steps = np.arange(episode.num_steps)
+    planned_at = steps - steps % execute_steps
+    np.testing.assert_allclose(episode["action"][:, 0], planned_at / 100 + steps % execute_steps / 1000, atol=1e-6)
+    if "info/policy/calls" in episode:
+        np.testing.assert_array_equal(episode["info/policy/calls"], steps // execute_steps)
+
+
+class Chunks:
+    """Counts each episode's calls. With `fault`, its call number `at` goes wrong: with `once`, until that file exists."""
+
+    def __init__(self, observation_space, action_space, seconds=0, fault=None, at=0, once=None):
+        self.seconds, self.fault, self.at, self.once = seconds, fault, at, once
+        self.calls, self.tasks, self.batches = {}, {}, 0
+
+    def reset(self, slots, seeds, tasks):
+        for slot, task in zip(slots, tasks, strict=True):
+            self.calls[slot], self.tasks[slot] = 0, task
+
+    def act(self, observations, slots):
+        self.batches += 1
+        if self.fault and self.batches > self.at and not (self.once and os.path.exists(self.once)):
+            if self.once:
+                open(self.once, "w").close()
+            FAULTS[self.fault]()
+        time.sleep(self.seconds)
+        extras = {
+            "calls": [self.calls[slot] for slot in slots],
+            "instruction": [self.tasks[slot]["instruction"] or "" for slot in slots],
+            "batch": [len(slots)] * len(slots),
+            "process": [os.getpid()] * len(slots),
+        }
+        for slot in slots:
+            self.calls[slot] += 1
+        return rollmill.PolicyOutput(chunk_for(observations["state"][:, 0]), extras)
