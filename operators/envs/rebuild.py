@@ -32,6 +32,10 @@ def rebuild(
     stored = metadata.get("env_spec")
     if not isinstance(stored, dict):
         stored = {}
+    missing_wrappers = [partial(_with_missing_wrappers, stored.get("additional_wrappers", []))]
+    if env is None and settings.get("env") in gym.registry and stored.get("id", settings["env"]) != settings["env"]:
+        env = settings["env"]  # Its entry point makes another id, whose spec the environment then shows.
+        wrappers = wrappers or missing_wrappers
     if env is None and stored.get("id") not in gym.registry:
         found, hint = "it has no environment spec", ""
         if "id" in stored:
@@ -55,8 +59,7 @@ def rebuild(
     if changed.get("render_mode") == "human":
         del changed["render_mode"]
     if wrappers is None:
-        wrappers = [_stored_wrapper(each) for each in stored.get("additional_wrappers", [])]
-        wrappers = wrappers[len(recipe.spec.additional_wrappers) :]
+        wrappers = missing_wrappers
     spec = replace(recipe.spec, max_episode_steps=stored.get("max_episode_steps"))
     return replace(recipe, kwargs=changed | kwargs, wrappers=wrappers, spec=spec).make()
 
@@ -67,6 +70,14 @@ def _require(recipe: EnvRecipe, missing: set[str]) -> None:
             f"The arguments {sorted(missing)} of {recipe.name!r} were not stored, being secret or not JSON. Give them "
             "(--env-kwargs), or name a function that makes the environment (--env module:factory)."
         )
+
+
+def _with_missing_wrappers(stored: Sequence[Mapping[str, Any]], env: AnyEnv) -> AnyEnv:
+    """The innermost are there already: those that the id registers, and those that its entry point applies."""
+    assert env.spec is not None
+    for wrapper in stored[len(env.spec.additional_wrappers) :]:
+        env = _stored_wrapper(wrapper)(env)
+    return env
 
 
 def _stored_wrapper(stored: Mapping[str, Any]) -> Callable[..., Any]:

@@ -30,7 +30,7 @@ def tally(ledger: Iterable[pa.Table]) -> tuple[DatasetTally, list[FailedEpisode]
             sums[name] += pc.sum(played[name]).as_py() or 0
             counts[name] += pc.count(played[name]).as_py()
         failed = rows.filter(pc.equal(rows["state"], FAILED))[: failures.room]
-        failures.extend(map(_failure, failed.to_pylist()))
+        failures.extend([_failure(row) for row in failed.to_pylist()])
 
     def mean(name: str) -> float | None:
         if not counts[name]:

@@ -63,3 +63,24 @@ def test_after_kill_9_of_the_driver_the_same_command_finishes_each_episode_once(
     assert collect("support.envs:Slow", url, 400, workers=2)["collected"] == 400 - run["done"]
     collect("support.envs:Counter", tmp_path / "calm", 400, workers=0)
     assert contents(url) == contents(tmp_path / "calm")
+
+
+def test_batches_stay_full_from_piece_to_piece_and_budgets_ignore_the_workers(tmp_path):
+    tasks = [{"name": "any"}, {"name": "three", "options": {"length": 3}}]
+    options = {"tasks": tasks, "steps": 600, "policy": "support.policies:Chunks", "execute_steps": 2}
+    stored = []
+    for workers in (0, 1, 2):
+        collect("support.envs:Counter", tmp_path / str(workers), workers=workers, envs_per_worker=8, **options)
+        stored.append(contents(tmp_path / str(workers)))
+        sizes = [size for *_, columns in stored[-1] for size in columns.pop("info/policy/batch")]
+        assert sizes.count(8) > 0.75 * len(sizes)
+        for *_, columns in stored[-1]:
+            del columns["info/policy/process"]
+    assert stored[0] == stored[1] == stored[2]
+
+
+def test_a_seed_that_kills_a_batchs_actor_fails_alone(url):
+    trap = {"fault": "crash", "seeds": [Seeds(0, "environment")[3]]}
+    options = {"policy": "support.envs:BatchPolicy", "envs_per_worker": 2, "max_failures": 1}
+    collect("support.envs:Faulty", url, 5, env_kwargs=trap, workers=1, **options)
+    assert [episode.key for episode in rollmill.open(url)] == list("0124")

@@ -92,3 +92,14 @@ def test_spaces_read_as_minari_writes_them(url):
     rollmill.Writer(url, metadata={"action_space": json.loads(serialize_space(space))}).close()
     dataset = rollmill.open(url).datasets["default"]
     assert (dataset.action_space, dataset.observation_space) == (space, None)
+
+
+@pytest.mark.parametrize("inner", [lambda: gym.make("CartPole-v1").unwrapped, lambda: gym.make("CartPole-v1")])
+def test_wrappers_that_an_entry_point_applies_are_not_applied_again(url, monkeypatch, inner):
+    def make():
+        return gym.wrappers.TransformReward(gym.wrappers.FlattenObservation(inner()), abs)
+
+    monkeypatch.setitem(gym.registry, "Wrapped-v0", gym.envs.registration.EnvSpec("Wrapped-v0", make))
+    stack = 'gymnasium.wrappers:FrameStackObservation={"stack_size": 2}'
+    rollmill.collect("Wrapped-v0", url, 2, wrappers=[stack], workers=0, progress=False)
+    assert rollmill.replay(url, progress=False)["identical"] == 2

@@ -27,7 +27,7 @@ def assert_chunked(episode, execute_steps):
 
 
 class Chunks:
-    """Counts each episode's calls. With `fault`, its call number `at` goes wrong: with `once`, until that file exists."""
+    """Counts each episode's calls. `fault` strikes after `at` batches: with `once`, until that file exists."""
 
     def __init__(self, observation_space, action_space, seconds=0, fault=None, at=0, once=None):
         self.seconds, self.fault, self.at, self.once = seconds, fault, at, once

@@ -18,7 +18,7 @@ _ARRAY_SPACES = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.Mul
 
 
 def check_action(action: Any, space: AnySpace, warn: Warn) -> None:
-    """Refuse an action of the wrong form. The right numbers in another shape, which environments take, get a warning."""
+    """Refuse an action of the wrong form. As many numbers in another shape often work, and get a warning."""
     for name, found, expected in _shapes(action, space, "action"):
         if found == expected:
             continue
