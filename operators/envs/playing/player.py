@@ -16,7 +16,7 @@ from ..recipe import AnyEnv
 from ..watchdog import Watchdog
 from .script import Receiver, TaskScript
 from .separate_envs import USER_ERRORS
-from .slots import Slots
+from .slots import PlayingSlots
 from .stepping import Playing, Stepper
 
 
@@ -64,7 +64,7 @@ class Player:
         self.width = width
         self._policies = policies
         self._stepper = Stepper(watchdog, warn, should_abandon)
-        self._slots: Slots | None = None
+        self._slots: PlayingSlots | None = None
 
     @property
     def block_bytes(self) -> int:
@@ -80,7 +80,7 @@ class Player:
         if self._slots is None:
             if isinstance(client, LocalClient) and not client.hosted.is_batched:
                 self.width = 1
-            self._slots = Slots(self._stepper, self.width, is_served=isinstance(client, ServedClient))
+            self._slots = PlayingSlots(self._stepper, self.width, is_served=isinstance(client, ServedClient))
             self._stepper.block_bytes = max(2**16, min(BLOCK_BYTES, 16 * BLOCK_BYTES // self.width))
         return env, client
 

@@ -25,7 +25,7 @@ _GATHER_SECONDS = 0.005
 _MOST_REPLIES_LOST = 4
 
 
-class Slots:
+class PlayingSlots:
     """The episodes in play. Each is about to begin, has an observation, awaits a reply, or has actions to play."""
 
     def __init__(self, stepper: Stepper, count: int, *, is_served: bool) -> None:
@@ -161,7 +161,7 @@ class Slots:
         stepper, episodes = self._stepper, sorted(self.episodes.values(), key=lambda episode: episode.number)
         self.abandon()
         stepper.envs.close_all()
-        alone, went_well = Slots(stepper, 1, is_served=False), True
+        alone, went_well = PlayingSlots(stepper, 1, is_served=False), True
         for episode in episodes:
             episode.has_hung = isinstance(error, Hung)
             alone.put(0, episode)
