@@ -24,6 +24,16 @@ class Quality(TypedDict):
     frames: Annotated[int, "How many frames were compared."]
 
 
+class StreamFigures(TypedDict):
+    """How a sensor's samples lay on the grid of steps, over the episodes that were read. Times are in seconds."""
+
+    rate: Annotated[float | None, "Samples a second. Null if there was only one."]
+    offset: Annotated[float, "The most by which its first sample came after an episode's first of any stream."]
+    gaps: Annotated[int, "Intervals between its samples that are over 2.5 times the episode's usual one."]
+    longest_interval: Annotated[float, "The longest time between two of its samples."]
+    oldest_held: Annotated[float, "The greatest age that its latest sample had at a step."]
+
+
 class ColumnFigures(TypedDict):
     """A column's statistics. Each figure has the shape of a row, or one value a channel for pictures."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from ..records import Fate
+from ..records import Fate, StreamFigures
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,40 @@ class FieldFate:
     fate: Fate
     target: str | None  # A column, or `metadata`, `instruction` and the like.
     why: str = ""
+
+
+@dataclass(frozen=True)
+class StreamTiming:
+    """How a sensor's samples lay in time, over one or more episodes. Times are in seconds."""
+
+    intervals: int  # Between its samples.
+    seconds: float  # That those add up to.
+    offset: float  # Of its first sample, after the first of any stream.
+    gaps: int
+    longest_interval: float
+    oldest_held: float
+
+    def __add__(self, other: StreamTiming) -> StreamTiming:
+        return StreamTiming(
+            self.intervals + other.intervals,
+            self.seconds + other.seconds,
+            max(self.offset, other.offset, key=abs),
+            self.gaps + other.gaps,
+            max(self.longest_interval, other.longest_interval),
+            max(self.oldest_held, other.oldest_held),
+        )
+
+    def to_plain(self) -> StreamFigures:
+        rate = None
+        if self.seconds:
+            rate = self.intervals / self.seconds
+        return {
+            "rate": rate,
+            "offset": self.offset,
+            "gaps": self.gaps,
+            "longest_interval": self.longest_interval,
+            "oldest_held": self.oldest_held,
+        }
 
 
 @dataclass
@@ -24,6 +58,7 @@ class Account:
     fields: dict[str, FieldFate] = field(default_factory=dict)
     guesses: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    streams: dict[str, StreamTiming] = field(default_factory=dict)
 
     def map(self, source_field: str, target: str, transformed: str = "") -> None:
         """Note where a field went. `transformed` says how its values changed, if they did."""
@@ -43,8 +78,16 @@ class Account:
     def warn(self, message: str) -> None:
         self._add(self.warnings, message)
 
+    def time(self, stream: str, timing: StreamTiming) -> None:
+        """Add an episode's figures of a stream that was put on a grid."""
+        if stream in self.streams:
+            timing += self.streams[stream]
+        self.streams[stream] = timing
+
     def merge(self, other: Account) -> None:
         self.fields |= other.fields
+        for stream, timing in other.streams.items():
+            self.time(stream, timing)
         for message in other.guesses:
             self.guess(message)
         for message in other.warnings:

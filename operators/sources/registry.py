@@ -1,6 +1,8 @@
 """The formats that `convert` knows: those built in, and those of the `rollmill.formats` entry points."""
 
+from ..errors import UserCodeError
 from ..plugins import Registry
+from ..user_code import loading
 from .source import Source
 
 # In order of detection: a format comes before any looser one that would also accept its files.
@@ -20,4 +22,23 @@ _BUILT_IN = {
 
 _SOURCES: Registry[Source] = Registry("rollmill.formats", __package__, _BUILT_IN)
 format_names = _SOURCES.names
-load_format = _SOURCES.load
+
+MAPPING = "mapping"  # The format of files that a user's mapping describes. It is never detected.
+_UNDETECTED: Registry[Source] = Registry("", __package__, {MAPPING: ".mapping.source:MappedSource"})
+
+
+def is_user_code(format: str | None) -> bool:
+    """Whether a format is named as `module:Class`."""
+    return ":" in (format or "")
+
+
+def load_format(name: str, folder: str | None = None) -> type[Source]:
+    """`folder` is where the module of a `module:Class` is looked for, if it is not installed."""
+    if name == MAPPING:
+        return _UNDETECTED.load(name)
+    if not is_user_code(name):
+        return _SOURCES.load(name)
+    found = loading.load(name, "format", folder)
+    if not (isinstance(found, type) and issubclass(found, Source)):
+        raise UserCodeError(f"Expected the format {name!r} to be a subclass of rollmill.formats.Source.")
+    return found

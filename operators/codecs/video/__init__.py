@@ -7,7 +7,7 @@ display order only by reading the packet, and a file in a bucket may be far larg
 from .column import Clip, DepthScale, VideoColumn
 from .encoder import VideoEncoder, can_encode, encode_video
 from .file import VideoFile
-from .opening import open_video
+from .opening import open_video, video_column
 from .standalone import exact_clips, write_mp4
 from .writer import Mp4Writer
 
@@ -22,5 +22,6 @@ __all__ = [
     "encode_video",
     "exact_clips",
     "open_video",
+    "video_column",
     "write_mp4",
 ]

@@ -7,9 +7,12 @@ from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ...storage import Location, ScratchFolder, open_file
 from ...storage.failures import no_such_file
 from ...storage.lfs import refuse_lfs_pointer
+from .column import VideoColumn
 from .ffv1 import Ffv1Container
 from .file import VideoFile
 from .mp4 import ChangingParameters, NotPlainMp4, find_header, parse_header
@@ -76,6 +79,12 @@ def open_video(location: Location, size: int | None = None, scratch: ScratchFold
             raise no_such_file(location)
         size = info.size
     return _SourceFile(location, size, scratch)
+
+
+def video_column(location: Location, size: int | None = None) -> VideoColumn:
+    """The frames that a player shows of a video file, as RGB rows. Its packets are copied, not encoded again."""
+    file = open_video(location, size)
+    return VideoColumn.of([(file, np.flatnonzero(file.table.times >= 0))])
 
 
 def _as_plain_mp4(location: Location, path: Path, may_copy: bool) -> Path:
