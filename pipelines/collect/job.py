@@ -96,6 +96,8 @@ def _run(runtime: Runtime, options: CollectOptions, tasks: Sequence[TaskRun], st
 
 def _require_access(options: CollectOptions, run: CollectRun) -> None:
     policy = run.recipes[0].policy
+    if policy.server:
+        policy.server.check()
     reads, writes = [], []
     if policy.checkpoint:
         reads.append(policy.checkpoint.location)
@@ -103,7 +105,8 @@ def _require_access(options: CollectOptions, run: CollectRun) -> None:
         writes.append(run.store.root)
     envs = [recipe.script.env.env for recipe in run.recipes]
     are_plain_ids = all(isinstance(env, str) and ":" not in env for env in envs)
-    user_code = options.policy is not None or bool(listed(options.wrappers)) or not are_plain_ids
+    has_factory = policy.factory is not None and not policy.server
+    user_code = has_factory or bool(listed(options.wrappers)) or not are_plain_ids
     run.runtime.require(reads=reads, writes=writes, user_code=user_code)
 
 

@@ -14,8 +14,11 @@ from ...operators.corpus.shards.layout import Layout
 from ...operators.envs.checkpoint import Checkpoint
 from ...operators.envs.playing.script import TaskScript
 from ...operators.envs.policies.recipe import PolicyRecipe
+from ...operators.envs.policies.sb3 import is_algorithm
 from ...operators.envs.recipe import EnvRecipe
 from ...operators.envs.seeds import MAX_EPISODES
+from ...operators.envs.servers.address import ServerAddress, is_address
+from ...operators.envs.servers.clients import ServerClients
 from ...operators.envs.tasks import SuiteTask, read_tasks
 from ...operators.errors import RollmillError, UsageError, reworded
 from ...operators.model.roles import Roles
@@ -59,12 +62,15 @@ def check_options(options: CollectOptions) -> None:
 
 def _check_policy_options(options: CollectOptions) -> None:
     if options.policy is None and (options.policy_kwargs or options.checkpoint):
-        raise UsageError("--policy-kwargs and --checkpoint are for a policy, but none is given. Add --policy.")
+        raise UsageError(
+            "--policy-kwargs and --checkpoint are for a policy, but none is given. Add --policy, such as "
+            "my_code:make_policy or stable_baselines3:PPO."
+        )
     if options.policy is None and (options.policy_replicas or options.execute_steps):
         raise UsageError("--policy-replicas and --execute-steps are for a policy, but none is given. Add --policy.")
     if options.gpus_per_policy and not options.policy_replicas:
         raise UsageError("--gpus-per-policy is for replicas. Add --policy-replicas, or use --gpus-per-worker.")
-    if options.max_batch and not options.policy_replicas and "://" not in str(options.policy):
+    if options.max_batch and not options.policy_replicas and not is_address(options.policy):
         raise UsageError("--max-batch is for replicas. Add --policy-replicas, or use --envs-per-worker.")
 
 
@@ -111,13 +117,28 @@ def _environment(options: CollectOptions, task: SuiteTask) -> EnvRecipe:
 
 
 def policy_of(options: CollectOptions) -> PolicyRecipe:
-    if options.policy is not None:
-        loading.load(options.policy, "policy")
+    if is_address(options.policy):
+        return _policy_at(str(options.policy), options)
+    if options.policy is not None and is_algorithm(loading.load(options.policy, "policy")) and not options.checkpoint:
+        raise UsageError(f"{loading.name_of(options.policy)!r} needs a saved model. Add --checkpoint MODEL.zip.")
     checkpoint = None
     if options.checkpoint is not None:
         checkpoint = Checkpoint.at(Location.parse(options.checkpoint, options.source_options))
     kwargs = dict(options.policy_kwargs or {})
     return PolicyRecipe(options.policy, kwargs, checkpoint, int(options.seed), options.execute_steps)
+
+
+def _policy_at(url: str, options: CollectOptions) -> PolicyRecipe:
+    if options.checkpoint is not None:
+        raise UsageError("A server loads its own model, so --checkpoint has no use. Tell runs apart with --name.")
+    arguments = options.policy_kwargs or {}
+    address = ServerAddress.parse(url, arguments)
+    stored = {}  # Only what decides the episodes, and so never the key.
+    if arguments.get("keys"):
+        stored["keys"] = arguments["keys"]
+    return PolicyRecipe(
+        str(address), stored, None, int(options.seed), options.execute_steps or 1, ServerClients(address)
+    )
 
 
 def task_run(

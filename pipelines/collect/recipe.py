@@ -67,7 +67,7 @@ class CollectRecipe:
         env, policy = self.script.env, self.policy
         settings: dict[str, None] = {}
         named: dict[str, object] = {f"wrapper #{number}": wrapper for number, wrapper in enumerate(env.wrappers, 1)}
-        if policy.factory is not None and not policy.is_outside:
+        if policy.factory is not None and not policy.server:
             named["policy"] = policy.factory
         if env.spec is None:
             named["environment"] = env.env

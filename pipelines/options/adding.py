@@ -33,7 +33,10 @@ class CollectOptions(ImageOptions, RoleOptions, ShardOptions, CorpusAccess, RunO
     env_kwargs: EnvKwargs = None
     wrappers: Annotated[Sequence[UserCode], WRAPPER_FLAG] = ()
     max_steps: Annotated[int | None, Flag("N", "Truncate episodes at this length.")] = None
-    policy: Annotated[UserCode | None, Flag("MOD:FACTORY", "Makes the policy. By default, random.")] = None
+    policy: Annotated[
+        UserCode | None,
+        Flag("MOD:FACTORY", "Makes the policy; or openpi://HOST:PORT, gr00t://HOST:PORT. By default, random."),
+    ] = None
     policy_kwargs: Annotated[Mapping[str, Any] | None, KeyValues("Arguments for the factory.", takes_json=True)] = None
     checkpoint: Annotated[Place | None, Flag("URL", "A file or folder for the factory.")] = None
     execute_steps: Annotated[int | None, Flag("N", "The policy returns chunks of actions; play N of each.")] = None

@@ -30,7 +30,7 @@ class PolicyClients:
         self._clients: dict[str, PolicyClient] = {}
         self._scratch: ScratchFolder | None = None
         self._own_service: PolicyService | None = None
-        if recipe.is_outside and not replicas:
+        if recipe.server and not replicas:
             self._own_service = PolicyService(recipe, max_batch)  # Its thread waits for the server while slots step.
             self._replicas = [self._own_service]
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, Protocol, TypeAlias
 
 from ...errors import UserCodeError, describe
 from ...model.spaces import AnySpace
@@ -13,8 +14,19 @@ from ...storage import ScratchFolder
 from ...user_code import loading
 from ..checkpoint import Checkpoint
 from ..seeds import Seeds, seed_global_generators
+from .sb3 import Sb3Policy, is_algorithm
 
 Spaces: TypeAlias = tuple[AnySpace, AnySpace]  # Of observations and of actions.
+
+
+class OutsideServer(Protocol):
+    """A server that the user runs."""
+
+    def check(self) -> None:
+        """Raise unless it answers in its protocol."""
+
+    def policy(self, spaces: Spaces, execute_steps: int) -> Any:
+        """A batched policy that asks it, with `close` and `steps_at_once`, the length of the chunks that it returns."""
 
 
 @dataclass(frozen=True)
@@ -26,11 +38,7 @@ class PolicyRecipe:
     checkpoint: Checkpoint | None
     seed: int  # The run's.
     execute_steps: int | None  # None if the policy returns single actions.
-
-    @property
-    def is_outside(self) -> bool:
-        """Whether the policy runs on a server of the user's."""
-        return isinstance(self.factory, str) and "://" in self.factory
+    server: OutsideServer | None = None  # With it, `factory` is its URL.
 
     def arguments(self, scratch: ScratchFolder) -> dict[str, Any]:
         """The factory's keywords. A checkpoint is fetched for them."""
@@ -43,11 +51,18 @@ class PolicyRecipe:
         if self.factory is None:
             return lambda observation: action_space.sample()
         factory, name = loading.load(self.factory, "policy"), loading.name_of(self.factory)
+        if is_algorithm(factory):
+            factory = partial(Sb3Policy, factory)
         seed_global_generators(Seeds(self.seed, "policy")[-1])
         action_space.seed(Seeds(self.seed, "action space")[-1])
         try:
             policy = factory(*spaces, **arguments)
         except (Exception, SystemExit) as error:
+            if getattr(factory, "func", None) is Sb3Policy:
+                raise UserCodeError(
+                    f"Loading the checkpoint with {name!r} raised {describe(error)}. Check that this algorithm "
+                    "saved it, for this environment with the same wrappers."
+                ) from error
             raise UserCodeError(
                 f"Making the policy {name!r} raised {describe(error)}. It is called as "
                 f"factory(observation_space, action_space{''.join(f', {key}=...' for key in arguments)}), and must "

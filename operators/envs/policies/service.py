@@ -113,7 +113,7 @@ class PolicyService:
                 rows = self._queued_rows  # Those of this batch, and those that came meanwhile.
                 self._answer(batch, choices)
         for policy in self._policies.values():
-            if self._recipe.is_outside:
+            if self._recipe.server:
                 policy.policy.close()
 
     def _gather(self, expected: int, patience: float) -> list[tuple[_QueuedRequest, int]]:
@@ -133,9 +133,14 @@ class PolicyService:
     def _policy_for(self, kind: str) -> HostedPolicy:
         if kind not in self._policies:
             recipe, spaces = self._recipe, self._spaces[kind]
-            policy = recipe.make(spaces, recipe.arguments(self._scratch))
+            steps = recipe.execute_steps
+            if recipe.server:
+                policy = recipe.server.policy(spaces, steps or 1)
+                steps = policy.steps_at_once
+            else:
+                policy = recipe.make(spaces, recipe.arguments(self._scratch))
             warn = self._warnings.setdefault
-            self._policies[kind] = HostedPolicy(policy, spaces, recipe.execute_steps, warn, is_shared=True)
+            self._policies[kind] = HostedPolicy(policy, spaces, steps, warn, is_shared=True)
         return self._policies[kind]
 
     def _answer(self, batch: list[tuple[_QueuedRequest, int]], choices: list[Choice]) -> None:

@@ -1,0 +1,68 @@
+"""Policies in actors of their own."""
+
+from functools import partial
+
+import pytest
+from support.envs import contents
+from support.policies import assert_chunked, chunk_for
+from support.policy_servers import groot_server
+
+import rollmill
+from rollmill.errors import UserCodeError, WorkerError
+
+collect = partial(rollmill.collect, "support.envs:Counter", progress=False, policy_replicas=1, workers=0)
+chunks = partial(collect, policy="support.policies:Chunks", execute_steps=2, envs_per_worker=3)
+pytestmark = pytest.mark.usefixtures("shared_ray")
+
+
+def stored(url, name):
+    return rollmill.open(url).steps.read(f"info/policy/{name}").tolist()
+
+
+def test_a_replica_batches_across_workers_and_each_episode_keeps_its_state(url):
+    tasks = [{"name": name, "instruction": name} for name in "ab"]
+    report = chunks(url, 25, tasks=tasks, workers=2, max_batch=5, policy_kwargs={"seconds": 0.1})
+    assert (report["collected"], report["warnings"]) == (50, [])
+    for episode in rollmill.open(url):
+        assert_chunked(episode, 2)
+        assert set(episode["info/policy/instruction"]) == {episode.metadata["task"]}
+    assert (max(stored(url, "batch")), len(set(stored(url, "process")))) == (5, 1)
+
+
+def test_replicas_give_a_random_function_the_episodes_that_a_worker_gives_it(tmp_path):
+    for replicas in (0, 2):
+        url = tmp_path / str(replicas)
+        collect(url, 8, policy="support.envs:noisy_policy", policy_replicas=replicas, envs_per_worker=4)
+    assert contents(tmp_path / "0") == contents(tmp_path / "2")
+
+
+def test_a_replica_that_dies_is_replaced_and_its_episodes_are_played_again(url, tmp_path):
+    trap = {"fault": "crash", "at": 7, "once": str(tmp_path / "sprung")}
+    report = chunks(url, 15, policy_kwargs=trap)
+    assert (report["status"], report["collected"], len(set(stored(url, "process")))) == ("done", 15, 2)
+    assert "Its episodes were played again" in report["warnings"][0]
+    for episode in rollmill.open(url):
+        assert_chunked(episode, 2)
+
+
+def test_a_replica_that_keeps_raising_ends_the_run_and_fails_no_episode(url):
+    with pytest.raises(UserCodeError, match="The served policy raised ZeroDivisionError") as raised:
+        chunks(url, 50, policy_kwargs={"fault": "raise", "at": 7}, max_failures=50)
+    assert raised.value.report["collected"] == len(rollmill.open(url)) > 0
+    assert raised.value.report["dataset"]["failed"] == 0
+
+
+def test_a_replica_gathers_batches_for_an_outside_server(url):
+    def get_action(observation):
+        return {"push": chunk_for(observation["state"]["count"][:, 0, 0])}
+
+    with groot_server(get_action, {"state": (["count"], [0]), "action": (["push"], [0])}) as policy:
+        assert chunks(url, 6, policy=policy)["collected"] == 6
+    for episode in rollmill.open(url):
+        assert_chunked(episode, 2)
+
+
+def test_replicas_that_no_node_has_the_gpus_for_are_refused(url, monkeypatch):
+    monkeypatch.setenv("ROLLMILL_NODE_WAIT", "0s")
+    with pytest.raises(WorkerError, match="Each replica of the policy needs 64 GPU"):
+        chunks(url, 1, gpus_per_policy=64)
