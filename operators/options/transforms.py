@@ -31,9 +31,7 @@ class TransformOptions(OptionGroup):
     cast: Annotated[
         PerColumn | None, _by_pattern("DTYPE", "Cast, refusing loss. DTYPE:round rounds; DTYPE:255 multiplies first.")
     ] = None
-    resize: Annotated[
-        PerColumn | None, _by_pattern("HxW", "Resize pictures; depth and masks by nearest neighbour.")
-    ] = None
+    resize: Annotated[PerColumn | None, _by_pattern("HxW", "Resize pictures. HxW:pad keeps their shape.")] = None
     flip: Annotated[PerColumn | None, _by_pattern("WAY", "Flip pictures: vertical, horizontal or both.")] = None
     shift_actions: Annotated[int | None, Flag("N", "Pair observation t with action t + N.")] = None
     subsample: Annotated[int | None, Flag("N", "Keep every Nth step, summing the rewards between.")] = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -111,18 +112,17 @@ class Crop(_PictureEdit):
 class Resize(_PictureEdit):
     size: tuple[int, int]
     nearest: bool
+    pads: bool
 
     @classmethod
     def parse(cls, value: object) -> Self:
-        match = re.fullmatch(rf"{_SIZE}(:nearest)?", _text(value))
+        match = re.fullmatch(rf"{_SIZE}((?::nearest|:pad){{0,2}})", _text(value))
         if not match:
-            raise UsageError(f"Expected a size as HEIGHTxWIDTH[:nearest], such as 84x84; found {value!r}.")
-        return cls(_size_in(match), bool(match[3]))
+            raise UsageError(f"Expected a size as HEIGHTxWIDTH[:nearest][:pad], such as 84x84; found {value!r}.")
+        return cls(_size_in(match), "nearest" in match[3], "pad" in match[3])
 
     def __str__(self) -> str:
-        if self.nearest:
-            return "{}x{}:nearest".format(*self.size)
-        return "{}x{}".format(*self.size)
+        return "{}x{}".format(*self.size) + ":nearest" * self.nearest + ":pad" * self.pads
 
     def apply(self, subject: Subject, column: Column) -> tuple[Column, str]:
         *size, channels = _dimensions(column.type)
@@ -132,10 +132,13 @@ class Resize(_PictureEdit):
         is_light = subject.type.dtype == "uint8" or (subject.type.numpy_dtype.kind == "f" and channels > 1)
         is_light = is_light or (subject.role == COLOUR and subject.type.dtype != "bool")
         how = "resized to {}x{}".format(*self.size)
-        method = resample.blend
+        method: Callable[[Array, int, int], Array] = resample.blend
         if self.nearest or subject.must_stay_exact or not is_light:
             method = resample.nearest
             how += " by nearest neighbour"
+        if self.pads:
+            method = partial(resample.with_padding, method=method)
+            how += ", with padding"
         return _map_frames(subject.name, column, self.size, lambda frames: method(frames, *self.size)), how
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -31,6 +32,19 @@ def blend(frames: Array, height: int, width: int) -> Array:
             np.rint(part, out=part)
         resized[start : start + step] = part
     return resized.reshape(count, height, width, channels)
+
+
+def with_padding(frames: Array, height: int, width: int, method: Callable[[Array, int, int], Array] = blend) -> Array:
+    """The whole picture in its own proportions, as large as fits, in the middle of a frame of zeros."""
+    count, old_height, old_width, channels = frames.shape
+    inner_height = max(1, min(height, old_height * width // old_width))
+    inner_width = max(1, min(width, old_width * height // old_height))
+    if (inner_height, inner_width) != (old_height, old_width):
+        frames = method(frames, inner_height, inner_width)
+    top, left = (height - inner_height) // 2, (width - inner_width) // 2
+    padded = np.zeros((count, height, width, channels), frames.dtype)
+    padded[:, top : top + inner_height, left : left + inner_width] = frames
+    return padded
 
 
 def _weigh(values: Array, places: Array, weights: Array, axis: int) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..codecs.taking import take_rows
 from ..errors import EpisodeError
 from ..model.columns import Array, ColumnLike, as_column, read_all, slice_rows
 from ..model.episode import EpisodeData
@@ -11,7 +12,6 @@ from ..model.rows import has_final_row, rows_for
 from ..units import counted
 from .changes import Changes, Dropped
 from .edit import holds_numbers
-from .rows import take_rows
 
 _END_FLAGS = ("terminated", "truncated")
 _SUCCESS = ("info/success", "info/is_success")

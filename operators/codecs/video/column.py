@@ -10,6 +10,7 @@ import numpy as np
 
 from ...errors import EpisodeError
 from ...model.columns import Array, Column
+from ...model.rows import runs
 from ...model.schema import ColumnType
 from ..chunk import VIDEO, Codec
 from .decoder import codec_name, decode_into
@@ -103,8 +104,8 @@ class VideoColumn(Column):
                     f"The video {file.name} is of size {file.table.size}; expected {first.table.size}, "
                     f"as in {first.name}. Give an episode's frames one size."
                 )
-            runs = np.split(np.asarray(frames), np.flatnonzero(np.diff(frames) != 1) + 1)
-            clips += [Clip.of(file, int(run[0]), len(run)) for run in runs if len(run)]
+            stretches = np.split(np.asarray(frames), np.flatnonzero(np.diff(frames) != 1) + 1)
+            clips += [Clip.of(file, int(run[0]), len(run)) for run in stretches if len(run)]
         with first.blamed():
             codec = Codec(VIDEO, None, codec_name(first.table.parameters))
         return cls(ColumnType(dtype, (*first.table.size, *channels)), clips, codec, depth)
@@ -130,6 +131,17 @@ class VideoColumn(Column):
 
     def slice(self, start: int, stop: int) -> VideoColumn:
         return VideoColumn(self.type, list(self._clips(start, stop)), self.codec, self.depth)
+
+    def take(self, rows: Array) -> VideoColumn:
+        """Some rows, in rising order and perhaps repeated, as a clip for each run of them."""
+        starts = np.cumsum([0, *(clip.count for clip in self.clips)])
+        owners = starts.searchsorted(rows, "right") - 1
+        clips = []
+        for first, last in runs((np.diff(rows) != 1) | (np.diff(owners) != 0)):
+            clip = self.clips[owners[first]]
+            skip = clip.skip + int(rows[first] - starts[owners[first]])
+            clips.append(Clip(clip.file, clip.packet, skip, last - first))
+        return VideoColumn(self.type, clips, self.codec, self.depth)
 
     def _clips(self, start: int, stop: int) -> Iterator[Clip]:
         for clip in self.clips:
