@@ -19,6 +19,7 @@ from ..operators.exports.target import Target, TargetOptions, Written
 from ..operators.options.layout import LayoutOptions
 from ..operators.storage import Location, failures
 from ..operators.training.pairs import Pairs
+from ..operators.query.conditions import select
 from .options.handing_over import ExportOptions
 from .reports.handing_over import ExportReport
 from .runtime import Runtime, status_of
@@ -39,7 +40,7 @@ def export(options: ExportOptions) -> ExportReport:
         if value and name not in kind.takes:
             raise UsageError(f"--{name.replace('_', '-')} does not apply to {options.format}. Leave it out.")
     target_options = TargetOptions(Layout().updated(options), options.fps)
-    selection = Selection.open(options.url, options=options.storage_options).where(options.where)
+    selection = select(Selection.open(options.url, options=options.storage_options), options.where)
     corpus = selection.index.store.root
     destination = ExportDestination(kind, Location.parse(options.dest, options.dest_options or options.storage_options))
     destination.check_free(corpus, overwrite=options.overwrite)

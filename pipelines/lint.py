@@ -20,6 +20,7 @@ from ..operators.lint.finding import RULES, Finding, choose_rules
 from ..operators.lint.scan import Expectations, scan_episode
 from ..operators.pieces import cut
 from ..operators.storage import Location
+from ..operators.query.conditions import select
 from .options.checking import LintOptions
 from .reports.checking import LintFinding, LintReport
 from .runtime import RunOptions, Runtime, should_stop, status_of
@@ -52,7 +53,7 @@ class _Scanned:
 def lint(options: LintOptions) -> LintReport:
     """Scan a snapshot with all rules, or only `rules`, except `skip`. The report is also saved to `output`."""
     chosen = choose_rules(options.rules, options.skip)
-    selection = Selection.open(options.url, options=options.storage_options).where(options.where)
+    selection = select(Selection.open(options.url, options=options.storage_options), options.where)
     file = None
     if options.output is not None:
         file = Location.parse(options.output, options.storage_options)

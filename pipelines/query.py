@@ -9,7 +9,7 @@ import pyarrow as pa
 from ..operators.corpus.reading.selection import Selection
 from ..operators.errors import ConflictError, UsageError
 from ..operators.options import whole_number
-from ..operators.query import Database
+from ..operators.query.database import Database
 from ..operators.query.files import write_rows
 from ..operators.storage import Location
 from ..operators.strict_json import strict_value

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from ..operators.capped_list import CappedList
 from ..operators.capture.origin import NO_RESET, RANDOM_STATE
+from ..operators.corpus.index.provenance import Provenance
 from ..operators.corpus.reading.episode import Episode, episode_data
 from ..operators.corpus.reading.selection import Selection
 from ..operators.envs.rebuild import rebuild
@@ -18,6 +19,7 @@ from ..operators.envs.seeds import keeping_global_generators, seed_global_genera
 from ..operators.errors import UsageError, UserCodeError
 from ..operators.model.columns import as_column
 from ..operators.options import listed
+from ..operators.query.conditions import select
 from ..operators.user_code import loading
 from .options.checking import ReplayOptions
 from .reports.checking import ReplayDifference, ReplayReport
@@ -62,7 +64,7 @@ def replay(options: ReplayOptions) -> ReplayReport:
     for module in listed(options.imports):
         loading.import_module(module)
     selection = Selection.open(options.url, options=options.storage_options)
-    selection = selection.where(options.where).take(slice(options.limit))
+    selection = select(selection, options.where).take(slice(options.limit))
     tally = _replay_all(selection, options)
     is_fault = tally.differences.total or (tally.skipped and not tally.identical)
     return {
@@ -102,6 +104,9 @@ def _replay_all(selection: Selection, options: ReplayOptions) -> _ReplayTally:
 def _why_not(episode: Episode) -> str | None:
     if "action" not in episode:
         return "They have no actions."
+    provenance = Provenance.of(episode._row)
+    if provenance.first and provenance.kept != [[0, episode.num_steps]]:
+        return "Steps before their last were trimmed away."
     metadata = episode.metadata
     if metadata.get(NO_RESET):
         return "They did not begin at a reset."

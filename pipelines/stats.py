@@ -12,6 +12,7 @@ from ..operators.model.columns import Array
 from ..operators.model.schema import ColumnType
 from ..operators.pieces import cut
 from ..operators.training.statistics import QUANTILES, Statistics, Summary, check_quantiles, numeric_types, summarise
+from ..operators.query.conditions import select
 from .options.looking import StatsOptions
 from .reports.looking import StatsReport
 from .runtime import RunOptions, Runtime, status_of
@@ -25,7 +26,7 @@ _SECONDS_WORTH_PROGRESS = 3
 @job(StatsOptions)
 def stats(options: StatsOptions) -> StatsReport:
     """Count, min, max, mean, std and quantiles of some columns; by default, of all that the episodes share."""
-    selection = Selection.open(options.url, options=options.storage_options).where(options.where)
+    selection = select(Selection.open(options.url, options=options.storage_options), options.where)
     placements = Placements.with_steps(selection)
     columns, quantiles = options.columns, options.quantiles
     if columns is None:

@@ -18,6 +18,7 @@ from .operators.corpus.reading.selection import Selection
 from .operators.errors import ConflictError, NotFoundError
 from .operators.model.columns import Array
 from .operators.options import ColumnPatterns, Place, StorageOptions
+from .operators.query.conditions import select
 from .operators.training import fitting, splits
 from .operators.training.dataset import SampleDataset, Transform
 from .operators.training.normalizer import Normalizer
@@ -99,8 +100,8 @@ class Corpus:
         return Pairs(self._selection)
 
     def select(self, where: str) -> Corpus:
-        """The episodes that meet a SQL condition over the columns of `episodes`."""
-        return Corpus(self._selection.where(where))
+        """The episodes that meet a SQL condition over the columns of `episodes`, with any subquery of `steps`."""
+        return Corpus(select(self._selection, where))
 
     def sql(self, query: str) -> pa.Table:
         """Run DuckDB SQL over the tables `episodes` and `steps`, which hold these episodes only."""

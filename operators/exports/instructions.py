@@ -61,7 +61,7 @@ def _former_instruction(
     origin = _origin(dataset, texts)
     if origin:
         may_differ = is_relabelled or _may_be_relabelled_unseen(episode, dataset)
-        if edits.steps and not may_differ:  # A cut may leave another text first, which is no relabel.
+        if edits.has_step_edits and not may_differ:  # A cut may leave another text first, which is no relabel.
             return None, None
         return _first(texts[origin]), origin
     for said in (lookup(episode.metadata, "ep_meta", "lang"), episode.metadata.get("instruction")):

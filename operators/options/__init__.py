@@ -5,7 +5,7 @@ Nothing here loads a heavy library, since `--help` reads it all.
 
 from .checks import is_whole_number, listed, whole_number
 from .declaration import Argument, Flag, KeyValues, OptionGroup, Switch, declared, method_takes, takes
-from .kinds import ColumnPatterns, Ids, PerColumn, Place, Size, StorageOptions, Time, UserCode
+from .kinds import ColumnPatterns, Ids, PerColumn, Place, Size, StorageOptions, Time, UserCode, View
 
 __all__ = [
     "Argument",
@@ -21,6 +21,7 @@ __all__ = [
     "Switch",
     "Time",
     "UserCode",
+    "View",
     "declared",
     "is_whole_number",
     "listed",

@@ -1,5 +1,1 @@
 """SQL over the `episodes` and `steps` of a selection."""
-
-from .database import Database
-
-__all__ = ["Database"]

@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.dataset
 
 from ..corpus.reading.selection import Selection
-from ..corpus.reading.where import connect
+from ..corpus.reading.where import Where, connect
 from ..errors import UsageError, describe
+from ..model.columns import Array
 from ..storage import ScratchFolder
 from .tables import ColumnGetter, EpisodesTable, StepsTable
 
@@ -57,6 +58,15 @@ class Database:
                     yield batch.rename_columns(names)
 
         return pa.schema(zip(names, reader.schema.types, strict=True)), batches()
+
+    def meets(self, condition: str, episodes: pa.Table) -> Array:
+        """Whether each row of the index columns meets a condition, which may ask about the steps."""
+        try:
+            return Where(condition, self._connection).test(episodes)
+        except UsageError:
+            if self._failures:
+                raise self._failures.pop() from None
+            raise
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

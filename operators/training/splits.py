@@ -11,13 +11,14 @@ import xxhash
 from ..corpus.reading.selection import Selection
 from ..errors import UsageError
 from ..model.columns import Array
+from ..model.step_runs import PIECE_SUFFIX, parent_key
 from ..options import whole_number
 
 
 def split(
     selection: Selection, validation: float, seed: int, max_train: int | None, by: Literal["position", "id"]
 ) -> tuple[Selection, Selection]:
-    """The training and the validation episodes, each in the selection's order."""
+    """The training and the validation episodes, each in the selection's order. Pieces go where their parent did."""
     if not isinstance(validation, int | float | np.number) or not validation <= 1:
         raise UsageError(
             f"Expected the share of episodes for validation, from 0 to 1; found {validation!r:.80}. "
@@ -32,23 +33,35 @@ def split(
     if by == "id":
         train, held_out = _by_id(selection.table()["id"].to_pylist(), validation, seed, cap)
     else:
-        train, held_out = _by_position(len(selection), validation, seed, cap)
+        train, held_out = _by_position(_takes(selection), validation, seed, cap)
     return selection.take(np.sort(train)), selection.take(held_out)
 
 
 def _by_id(ids: list[str], validation: float, seed: int, cap: int) -> tuple[Array, Array]:
-    held_out = _fractions(ids, f"validation {seed}") < validation
+    held_out = _fractions([parent_key(id) or id for id in ids], f"validation {seed}") < validation
     train = np.flatnonzero(~held_out)
     if len(train) > cap:
         train = train[np.argsort(_fractions(ids, f"cap {seed}")[train])[:cap]]
     return train, held_out
 
 
-def _by_position(total: int, validation: float, seed: int, cap: int) -> tuple[Array, Array]:
-    count = 0
+def _takes(selection: Selection) -> Array:
+    """A number for each episode, counting from 0, which the pieces of one episode share."""
+    if not any(pc.any(pc.ends_with(rows["key"], "]")).as_py() for rows in selection.row_blocks()):
+        return np.arange(len(selection))
+    ids = selection.table()["id"]
+    parents = pc.replace_substring_regex(ids, PIECE_SUFFIX, "")
+    groups = np.asarray(parents.combine_chunks().dictionary_encode().indices)
+    is_piece = np.asarray(pc.not_equal(ids, parents))
+    _, firsts = np.unique(groups, return_index=True)
+    return np.unique(np.where(is_piece, firsts[groups], np.arange(len(ids))), return_inverse=True)[1]
+
+
+def _by_position(takes: Array, validation: float, seed: int, cap: int) -> tuple[Array, Array]:
+    total, count = int(takes.max(initial=-1)) + 1, 0
     if validation > 0 and total > 1:  # Then neither side is empty.
         count = min(max(1, round(total * validation)), total - 1)
-    held_out = np.isin(np.arange(total), _draw(total, count, seed))
+    held_out = np.isin(takes, _draw(total, count, seed))
     train = np.flatnonzero(~held_out)
     if len(train) > cap:
         train = train[_draw(len(train), cap, seed)]

@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import xxhash
 
 from ..errors import EpisodeError, UsageError
 from ..model.columns import Array, ColumnLike, as_column, read_all
@@ -25,7 +26,7 @@ Columns = Mapping[str, ColumnLike]
 
 @dataclass(frozen=True)
 class IdleRule:
-    """Which steps of an episode go. `str` gives a text that is the same for rules that are."""
+    """Which steps of an episode go."""
 
     preset: str
     column: str | None  # What is watched, in place of the preset's choice.
@@ -53,6 +54,8 @@ class IdleRule:
             threshold = own.threshold
         elif not (isinstance(threshold, Real) and 0 < float(threshold) < math.inf):
             raise UsageError(f"Expected a threshold above zero, in the column's own units; found {threshold!r:.80}.")
+        else:
+            threshold = float(threshold)
         if min_steps is None:
             min_steps = own.min_steps
         if throughout is None:
@@ -60,8 +63,10 @@ class IdleRule:
         min_steps, margin = whole_number("min_steps", min_steps, 1), whole_number("margin", margin)
         return cls(preset, column, threshold, min_steps, bool(throughout), margin)
 
-    def __str__(self) -> str:
-        return " ".join(map(str, vars(self).values()))
+    @property
+    def digest(self) -> str:
+        """A short text that is the same for rules that are."""
+        return xxhash.xxh32_hexdigest(ascii(list(vars(self).values())).encode())
 
     def idle(self, columns: Columns, num_steps: int) -> Array:
         """For each step, whether the rule takes it out. Only the columns that it watches are read."""

@@ -30,7 +30,10 @@ def start(draft: Draft, planned: DatasetEntry, survey: Survey) -> DatasetEntry:
     unfinished = {"other_source": terms.other_source, "other_settings": terms.other_settings, "shapes": survey.shapes}
     any_shape = dict.fromkeys(stored.shapes | survey.shapes)  # Maintenance must accept both kinds meanwhile.
     record = DatasetRecord(survey.metadata, recipe.settings | {UNFINISHED: unfinished}, any_shape)
-    dataset = replace(draft.with_record(dataset, record), source=recipe.found.identity)
+    by_hand = stored.edited_metadata
+    if "source_fps" in stored.metadata | survey.metadata and terms.other_settings:
+        by_hand.pop("fps", None)  # It was the rate of other steps than the new ones.
+    dataset = replace(draft.with_record(dataset, record.edited(by_hand)), source=recipe.found.identity)
     draft.put_datasets([dataset])
     return dataset
 

@@ -8,11 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
 from ...operators.corpus.commits.draft import Draft
+from ...operators.corpus.index.provenance import Provenance, Row
 from ...operators.corpus.index.schemas import PAIR_SIDES, PAIRS, live
+from ...operators.model.step_runs import StepRuns
 from ...operators.sources.source import Pair
 
 _MARK_BYTES = 8
@@ -59,28 +62,37 @@ def _as_rows(
     draft: Draft, dataset: int, pairs: Sequence[Pair], members: Mapping[str | None, int]
 ) -> list[dict[str, Any]]:
     members = {**members, None: dataset}
-    steps = {
-        (row["dataset"], row["key"]): row["num_steps"]
+    wanted = pa.array({key for pair in pairs for key in pair.keys}, pa.string())
+    stored = {
+        (row["dataset"], row["key"]): row
         for id in {dataset, *(members.get(pair.other_member, dataset) for pair in pairs)}
         for rows in draft.ledger(id)
-        for row in live(rows).select(["dataset", "key", "num_steps"]).to_pylist()
+        for row in live(rows.filter(pc.is_in(rows["key"], wanted))).drop_columns("added_at").to_pylist()
     }
     found = []
     for pair in pairs:
         episodes = (dataset, pair.keys[0]), (members.get(pair.other_member), pair.keys[1])
-        if not all(episode in steps for episode in episodes):
+        if not all(episode in stored for episode in episodes):
             continue
         row: dict[str, object] = {}
+        is_gone = False  # Whether trims have left a side no step.
         for n, side in enumerate(PAIR_SIDES):
-            length = steps[episodes[n]]
-            start, stop = 0, length
+            start, stop = 0, stored[episodes[n]]["num_steps"]
             if pair.spans:
-                start, stop = (min(step, length) for step in pair.spans[n])  # After transforms.
+                start, stop = (_place_of(step, stored[episodes[n]]) for step in pair.spans[n])
+            is_gone |= start == stop and Provenance.of(stored[episodes[n]]).has_step_edits
             values = {"dataset": episodes[n][0], "key": pair.keys[n], "start": start, "stop": stop}
             values |= {"votes": pair.votes[n], "beta_priori": pair.priors and pair.priors[n]}
             row |= {name + side: value for name, value in values.items()}
-        found.append(row)
+        if not is_gone:
+            found.append(row)
     return list(PAIRS.rows(found).to_pylist())  # With the types of stored pairs.
+
+
+def _place_of(step: int, row: Row) -> int:
+    """Where a step of the transformed source lies in the stored episode."""
+    kept = Provenance.of(row).kept or [[0, row["num_steps"]]]
+    return StepRuns.of(kept).place_of(step)
 
 
 def _identity(pair: dict[str, object]) -> tuple[object, ...]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...operators.errors import UsageError
-from ..options.editing import CapacityOptions, CutOptions, EditOptions, RelabelOptions, RemoveOptions, RenameOptions
+from ..options.editing import AmendOptions, CapacityOptions, CutOptions, EditOptions, RelabelOptions, RemoveOptions, RenameOptions
 from ..reports.editing import EditReport
 from ..runtime.job import job
 from .edit import Edit, edit
@@ -24,6 +24,14 @@ def cut(options: CutOptions) -> EditReport:
     """Remove the steps of `corpus.steps[start:stop]`. An episode that is cut in the middle becomes two."""
     changes = _begin(options)
     changes.remove_steps(options.start, options.stop)
+    return changes.commit()
+
+
+@job(AmendOptions)
+def amend(options: AmendOptions) -> EditReport:
+    """Set values of a dataset's metadata, such as `fps`. None removes a key."""
+    changes = _begin(options)
+    changes.set_metadata(options.dataset, **(options.metadata or {}))
     return changes.commit()
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from ...operators.options import Argument, Flag, Place, Switch, UserCode
 from .adding import ENV_HELP, WRAPPER_FLAG, EnvKwargs
-from .shared import Condition, CorpusAccess, RunOptions, SnapshotUrl, SourceAccess, WorkerOptions
+from .shared import ConditionOrView, CorpusAccess, RunOptions, SnapshotUrl, SourceAccess, WorkerOptions
 
 MIN_PSNR = 25.0
 
@@ -40,7 +40,7 @@ class LintOptions(CorpusAccess, RunOptions):
 
     url: SnapshotUrl
     _: KW_ONLY
-    where: Condition = None
+    where: ConditionOrView = None
     rules: Annotated[
         Iterable[str] | None, Flag("NAME", "Apply only this rule.", "--rule", repeated=True, choices=_rule_names)
     ] = None
@@ -55,7 +55,7 @@ class ReplayOptions(CorpusAccess):
 
     url: SnapshotUrl
     _: KW_ONLY
-    where: Condition = None
+    where: ConditionOrView = None
     limit: Annotated[int | None, Flag("N", "Only the first N episodes.")] = None
     env: Annotated[UserCode | None, Flag("ENV", f"{ENV_HELP} By default, the stored id.")] = None
     env_kwargs: EnvKwargs = None

@@ -6,7 +6,7 @@ from typing import Annotated
 from ...operators.exports.registry import EXPORTS
 from ...operators.options import Argument, Flag, KeyValues, PerColumn, Place, StorageOptions, Switch
 from ...operators.options.layout import ArrayOptions, ChunkOptions
-from .shared import Condition, CorpusAccess, DryRun, Overwrite, RunOptions, SnapshotUrl, SourceAccess
+from .shared import ConditionOrView, CorpusAccess, DryRun, Overwrite, RunOptions, SnapshotUrl, SourceAccess
 
 
 class ExportOptions(ChunkOptions, CorpusAccess, DryRun, RunOptions):
@@ -16,7 +16,7 @@ class ExportOptions(ChunkOptions, CorpusAccess, DryRun, RunOptions):
     dest: Annotated[Place, Argument("DEST", "A file for robomimic or a .zip, else a folder; or a URL.")]
     _: KW_ONLY
     format: Annotated[str, Flag("F", f"One of {', '.join(EXPORTS.built_in)}.", choices=lambda: EXPORTS.names())]
-    where: Condition = None
+    where: ConditionOrView = None
     images: Annotated[
         PerColumn | None,
         Flag("[PATTERN=]CODEC", "lossless; jpeg2000[:LEVEL] for Zarr; video[:CODEC[:CRF]] for LeRobot.", repeated=True),

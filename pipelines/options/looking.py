@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY
 from typing import IO, Annotated
 
 from ...operators.options import Argument, ColumnPatterns, Flag, Place
-from .shared import Condition, CorpusAccess, Overwrite, RunOptions, SnapshotUrl
+from .shared import ConditionOrView, CorpusAccess, Overwrite, RunOptions, SnapshotUrl
 
 FILE_FORMATS = ("csv", "json", "jsonl", "parquet")
 TABLE_ROWS = 50
@@ -53,7 +53,7 @@ class StatsOptions(CorpusAccess, RunOptions):
         Flag("PATTERN", "A column, group or glob. By default, all that are shared.", "--column", repeated=True),
     ] = None
     _: KW_ONLY
-    where: Condition = None
+    where: ConditionOrView = None
     quantiles: Annotated[
         Sequence[float] | None,
         Flag("Q", "From 0 to 1. By default 0.01, 0.1, 0.5, 0.9 and 0.99.", "--quantile", repeated=True),

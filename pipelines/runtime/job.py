@@ -3,11 +3,13 @@
 import functools
 import time
 from collections.abc import Callable, Mapping
-from typing import ParamSpec, TypeVar
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any, ParamSpec, TypeVar, cast
 
 from ...operators.errors import describe
 from ...operators.logs import logger_for
-from ...operators.options import OptionGroup, takes
+from ...operators.options import OptionGroup, View, takes
 from ...operators.storage.failures import without_secrets
 
 Keywords = ParamSpec("Keywords")
@@ -23,6 +25,7 @@ def job(group: Callable[Keywords, Options]) -> Callable[[Callable[[Options], Rep
     def decorate(function: Callable[[Options], Report]) -> Callable[Keywords, Report]:
         @functools.wraps(function)
         def logged(options: Options) -> Report:
+            options = _with_view_as_condition(options)
             name, started = function.__name__, time.monotonic()
             _log.info("%s began%s", name, _place(options))
             try:
@@ -37,6 +40,17 @@ def job(group: Callable[Keywords, Options]) -> Callable[[Callable[[Options], Rep
         return takes(group)(logged)
 
     return decorate
+
+
+def _with_view_as_condition(options: Options) -> Options:
+    """A job that takes `where` may be given a view in place of its corpus."""
+    given: Any = options
+    if not hasattr(given, "where") or not isinstance(getattr(given, "url", None), View):
+        return options
+    from ...operators.query.conditions import select
+
+    selection = select(given.url._selection, given.where)
+    return cast(Options, replace(given, url=selection.index.store.root, where=SimpleNamespace(_selection=selection)))
 
 
 def _place(options: OptionGroup) -> str:

@@ -177,9 +177,8 @@ class Draft(Index):
             entry = self._with_code_of(entry, record)
             stored = entry.record(self.store)
             if has_settled_rows(self, entry) or UNFINISHED in stored.settings:
-                return self.with_record(
-                    entry, replace(stored, metadata=merged_metadata(stored.metadata, record.metadata))
-                )
+                merged = replace(stored, metadata=merged_metadata(stored.metadata, record.metadata))
+                return self.with_record(entry, merged.edited(stored.edited_metadata))
             if not _differences(entry, stored, record.settings, source):
                 return self.with_record(entry, record)
         if entry:

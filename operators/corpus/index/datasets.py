@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ...errors import ConflictError, UsageError
@@ -17,6 +17,7 @@ from .code_settings import code_conflict
 MAX_NAME_LENGTH = 512
 # A setting that a dataset has while an overwrite is unfinished. Its value describes the episodes of both kinds.
 UNFINISHED = "unfinished_overwrite"
+_EDITED = "edited_metadata:"  # With a key, it names a setting whose value is null, which no job must repeat.
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,18 @@ class DatasetRecord:
     metadata: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)  # What a job must repeat to add to the dataset.
     shapes: Shapes = field(default_factory=dict)  # Of observations and actions.
+
+    @property
+    def edited_metadata(self) -> dict[str, Any]:
+        """The metadata that was set by hand, with None for a key that was removed."""
+        keys = [name.removeprefix(_EDITED) for name in self.settings if name.startswith(_EDITED)]
+        return {key: self.metadata.get(key) for key in keys}
+
+    def edited(self, changes: Mapping[str, Any]) -> DatasetRecord:
+        """The record with metadata that is set by hand. None removes a key."""
+        merged = {**self.metadata, **changes}
+        metadata = {key: value for key, value in merged.items() if value is not None or key not in changes}
+        return replace(self, metadata=metadata, settings=self.settings | {_EDITED + key: None for key in changes})
 
     def write(self, store: CorpusFiles) -> FileRef:
         return store.write(f"index/records/{unique_name()}.json", to_json(vars(self)).encode())

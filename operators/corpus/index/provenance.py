@@ -10,16 +10,21 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypedDict
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...model.json_values import to_json
+from ...model.step_runs import StepRuns
 from ..files.file_ref import checksum
 from .schemas import EPISODES, LIVE, with_values
 
 Row: TypeAlias = Mapping[str, Any]  # Of the ledger.
 
 _LABELS = ("instruction", "success", "splits")
+_SUMMARY = ("num_steps", "seed", "total_reward")  # What tells a deleted episode when its source is read again.
+_REVISION = r'.,"revision":(?P<revision>[0-9]+)}$'  # The end of an account that `to_reason` wrote.
+_MOST_SPANS = 200  # With more, the account says only that the steps were changed.
 
 
 class Annotation(TypedDict):
@@ -36,6 +41,9 @@ class Provenance:
     steps: bool = False  # Its steps were, or may have been, changed in the corpus.
     absent: list[str] = field(default_factory=list)  # Short checksums of the names of the parts that were not there.
     annotations: dict[str, Annotation] = field(default_factory=dict)  # By name.
+    kept: list[list[int]] = field(default_factory=list)  # After trims, the spans that it has of the steps first stored.
+    first: list[Any] = field(default_factory=list)  # Before them, its values of `_SUMMARY`.
+    idle: list[str] = field(default_factory=list)  # The digests of the idle rules that have trimmed it.
 
     @classmethod
     def of(cls, row: Row) -> Provenance:
@@ -47,7 +55,24 @@ class Provenance:
             return cls(**noted)
         labels = [name for name in _LABELS if row[name] is not None]
         keys = list(json.loads(row["metadata"] or "{}"))
-        return cls(labels, keys, row["state"] == LIVE, noted.get("absent", []), noted.get("annotations", {}))
+        lasting = {name: value for name, value in noted.items() if name not in ("labels", "metadata", "steps")}
+        return cls(labels, keys, row["state"] == LIVE, **lasting)
+
+    @property
+    def has_step_edits(self) -> bool:
+        return self.steps or bool(self.kept)
+
+    def labelled(self, labels: Iterable[str], metadata: Iterable[str]) -> Provenance:
+        return replace(self, labels=sorted({*self.labels, *labels}), metadata=sorted({*self.metadata, *metadata}))
+
+    def taking(self, runs: StepRuns, row: Row) -> Provenance:
+        """The account of an episode that is made of these steps of the row's."""
+        if self.kept:
+            runs = StepRuns.of(self.kept).then(runs)
+        first = self.first or [row[name] for name in _SUMMARY]
+        if len(runs.spans) > _MOST_SPANS or (self.first and not self.kept):
+            return replace(self, steps=True, kept=[], first=first)
+        return replace(self, kept=[list(span) for span in runs.spans], first=first)
 
     @property
     def added_columns(self) -> set[str]:
@@ -80,15 +105,35 @@ def as_edited(
     """The `new` rows, marked with this edit and with those that the `old` ones, in the same order, have had."""
 
     def reason_after(before: Provenance) -> str | None:
-        names, keys = sorted({*before.labels, *labels}), sorted({*before.metadata, *metadata})
-        return replace(before, labels=names, metadata=keys, steps=before.steps or steps).to_reason(revision)
+        return replace(before.labelled(labels, metadata), steps=before.steps or steps).to_reason(revision)
 
-    has_history = pc.or_(old["edited"].fill_null(False), old["reason"].is_valid()).combine_chunks()
-    described = old.select(["state", "reason", "revision", "edited", "metadata", *_LABELS]).filter(has_history)
+    if not len(old):
+        return new
+    # Rows with one history get one reason. An edit that left no account is told by the row's own labels.
+    revisions = old["revision"].cast(pa.string()).fill_null("null")
+    is_accounted = pc.equal(pc.extract_regex(old["reason"], _REVISION).combine_chunks().field(0), revisions)
+    is_plain = pc.and_(old["reason"].is_null(), pc.invert(old["edited"].fill_null(False)))
+    histories = pc.if_else(pc.or_(is_plain, is_accounted.fill_null(False)), old["reason"].fill_null(""), None)
+    codes = histories.combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()
+    codes = np.where(codes < 0, -1 - np.arange(len(old)), codes)
+    _, samples, places = np.unique(codes, return_index=True, return_inverse=True)
+    described = old.select(["state", "reason", "revision", "edited", "metadata", *_LABELS]).take(samples)
     later = [reason_after(Provenance.of(row)) for rows in described.to_batches(4096) for row in rows.to_pylist()]
-    first = pa.repeat(pa.scalar(reason_after(Provenance()), pa.string()), len(old))
-    reasons = pc.replace_with_mask(first, has_history, pa.array(later, pa.string()))
+    reasons = pa.array(later, pa.string()).take(places)
     return with_values(new, edited=True, revision=revision, reason=reasons)
+
+
+def as_first_stored(rows: pa.Table) -> pa.Table:
+    """Live rows that are about to be deleted, with the summary that they had before any trim."""
+    is_trimmed = pc.match_substring(rows["reason"], '"first":').fill_null(False).combine_chunks()
+    if not pc.any(is_trimmed).as_py():
+        return rows
+    trimmed = rows.filter(is_trimmed).to_pylist()
+    firsts = [Provenance.of(row).first or [row[name] for name in _SUMMARY] for row in trimmed]
+    for name, values in zip(_SUMMARY, zip(*firsts, strict=True), strict=True):
+        column = rows[name].combine_chunks()
+        rows = with_values(rows, **{name: pc.replace_with_mask(column, is_trimmed, pa.array(values, column.type))})
+    return rows
 
 
 def labels_to_keep(rows: pa.Table) -> dict[str, pa.Array]:

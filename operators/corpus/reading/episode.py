@@ -14,6 +14,7 @@ from ...model.columns import Column
 from ...model.episode import EpisodeData, nest
 from ...model.roles import Roles
 from ...model.schema import is_under
+from ...model.step_runs import parent_key
 from ...options import Place, StorageOptions, listed
 from ...storage import Location
 from ..index.index import Index
@@ -37,6 +38,14 @@ class Episode:
         self.success: bool | None = row["success"]
         self.complete: bool | None = row["complete"]
         self.splits: list[str] | None = row["splits"]
+
+    @property
+    def parent(self) -> str | None:
+        """The id of the episode that this one is a piece of, if it is one."""
+        key = parent_key(self.key)
+        if key is None:
+            return None
+        return f"{self.dataset}/{key}"
 
     def __repr__(self) -> str:
         return f"<Episode {self.id!r}: {self.num_steps} steps>"

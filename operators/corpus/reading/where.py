@@ -49,13 +49,16 @@ def connect(**settings: str | int | bool) -> duckdb.DuckDBPyConnection:
 
 
 class Where:
-    """A condition such as `success AND num_steps > 50`, checked when it is made."""
+    """A condition such as `success AND num_steps > 50`, checked when it is made.
 
-    def __init__(self, sql: str) -> None:
+    It may use the other tables of `connection`.
+    """
+
+    def __init__(self, sql: str, connection: duckdb.DuckDBPyConnection | None = None) -> None:
         if not isinstance(sql, str):
             raise UsageError(f"Expected a SQL condition as text, such as 'num_steps > 50'; found {sql!r:.80}.")
         self.sql = sql
-        self._connection = connect()
+        self._connection = connection or connect()
         self.test(index_columns(EPISODES.rows([]), ""))
         self._refuse_numbers()
 
@@ -77,11 +80,14 @@ class Where:
         try:
             self._connection.register("episodes", episodes.append_column("_row", pa.array(np.arange(len(episodes)))))
             chosen = self._connection.table("episodes").filter(duckdb.SQLExpression(self.sql)).select("_row")
+            if not len(episodes):  # It has been checked, and running it might read all steps.
+                return np.zeros(0, bool)
             rows = chosen.fetchnumpy()["_row"]
         except duckdb.Error as error:
             raise UsageError(
                 f"Cannot use the condition {self.sql!r}: {str(error).splitlines()[0]}\n"
-                f"Expected one SQL condition over {', '.join(INDEX_COLUMNS)}. Text goes in single quotes."
+                f"Expected one SQL condition over {', '.join(INDEX_COLUMNS)}. Text goes in single quotes. "
+                "On a corpus, it may use the steps: id IN (SELECT episode FROM steps WHERE reward > 0)."
             ) from error
         meets = np.zeros(len(episodes), bool)
         meets[rows] = True

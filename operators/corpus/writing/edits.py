@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 
 from ...errors import ConflictError, UsageError
 from ..commits.draft import Draft
-from ..index.provenance import Row, as_edited, merged_metadata
+from ..index.datasets import DatasetEntry
+from ..index.provenance import Row, as_edited, as_first_stored, merged_metadata
 from ..index.schemas import DELETED, EPISODES, LIVE, PAIR_SIDES, PAIRS, qualified_keys, with_values
 
 MAX_RELABELLED_METADATA_BYTES = 64 * 2**10
@@ -49,7 +50,7 @@ def conflict(draft: Draft, what: str) -> ConflictError:
 
 
 def delete(draft: Draft, seen: pa.Table) -> None:
-    draft.retire(unchanged(draft, seen, may_be_gone=True), DELETED)
+    draft.retire(as_first_stored(unchanged(draft, seen, may_be_gone=True)), DELETED)
 
 
 def relabel(
@@ -59,7 +60,7 @@ def relabel(
     old = unchanged(draft, seen)
     new = with_values(old, **labels)
     if metadata:
-        merged = [_merged(row, metadata) for row in old.select(["key", "metadata", "shard_metadata"]).to_pylist()]
+        merged = [merged_within_limit(row, metadata) for row in old.select(["key", "metadata", "shard_metadata"]).to_pylist()]
         new = with_values(
             new,
             metadata=pa.array([each["metadata"] for each in merged], pa.string()),
@@ -70,7 +71,7 @@ def relabel(
         draft.counts["relabelled"] += len(new)
 
 
-def _merged(row: Row, changes: Mapping[str, Any]) -> dict[str, Any]:
+def merged_within_limit(row: Row, changes: Mapping[str, Any]) -> dict[str, Any]:
     merged = merged_metadata(row, changes)
     size = len(merged["metadata"] or "")
     if size > MAX_RELABELLED_METADATA_BYTES:
@@ -79,6 +80,13 @@ def _merged(row: Row, changes: Mapping[str, Any]) -> dict[str, Any]:
             f"{MAX_RELABELLED_METADATA_BYTES:,}. Store a reference to the large value instead."
         )
     return merged
+
+
+def set_metadata(draft: Draft, dataset: DatasetEntry, changes: Mapping[str, Any]) -> None:
+    """Merge into a dataset's metadata, where None removes a key. No later job undoes it."""
+    dataset = draft.still_there(dataset)
+    draft.put_datasets([draft.with_record(dataset, dataset.record(draft.store).edited(changes))])
+    draft.details["dataset"] = dataset.name
 
 
 def judgement(votes: Sequence[float] | None, priors: Sequence[Sequence[float]] | None) -> dict[str, object]:

@@ -8,10 +8,12 @@ from enum import Enum, auto
 
 import numpy as np
 
+from ...codecs.taking import take_steps
 from ...errors import CorpusError, EpisodeError, ExpiredError, MissingFileError
 from ...model.columns import as_column
 from ...model.episode import EpisodeData
 from ...model.schema import shapes_of
+from ...model.step_runs import StepRuns
 from ...storage import Location
 from ...storage.scratch import ScratchFolder
 from ..comparing.exact import column_difference, episode_differences
@@ -63,9 +65,22 @@ def likeness(index: Index, row: Row, episode: EpisodeData, layout: Layout) -> Li
         return Likeness.DIFFERENT  # A damaged shard is worth replacing, and a damaged source fails when it is copied.
 
 
+def trimmed_like(original: EpisodeData, stored: EpisodeData, provenance: Provenance) -> EpisodeData | None:
+    """What the trims of a stored episode make of its original. None if that has another length than they began with."""
+    if original.num_steps != provenance.first[0]:
+        return None
+    trimmed = take_steps(original, StepRuns.of(provenance.kept))
+    return replace(trimmed, key=stored.key, complete=stored.complete)
+
+
 def _likeness(stored: EpisodeData, provenance: Provenance, episode: EpisodeData, layout: Layout) -> Likeness:
     if stored.columns.keys() > episode.columns.keys():
         return Likeness.LESS
+    if provenance.kept:
+        trimmed = trimmed_like(episode, stored, provenance)
+        if trimmed is None:
+            return Likeness.DIFFERENT
+        episode = trimmed
     lossy = _to_encode_lossily(episode, layout)
     if episode.num_steps < stored.num_steps and _is_beginning(episode.without(lossy), stored):
         return Likeness.LESS

@@ -179,9 +179,9 @@ class Terms:
             return RereadVerdict.SAME
         if self.spares(old, version, absent, shows_less=found is Likeness.LESS and (trusted or not redone)):
             return Kept.LESS
-        if provenance.steps and not redone:
+        if provenance.has_step_edits and not redone:
             return Kept.EDITED
-        values_tell = found is not None and not provenance.steps
+        values_tell = found is not None and not provenance.has_step_edits
         if trusted or (not values_tell and has_same_summary(old, episode)):
             return RereadVerdict.REPLACE
         return RereadVerdict.OTHER
@@ -223,7 +223,7 @@ class Succession:
             return False
         if is_outdated(old):
             return True
-        if Provenance.of(old).steps:
+        if Provenance.of(old).has_step_edits:
             self.kept[old["key"]] = Kept.EDITED
         elif not self._prune and any(self._moved(pair, old, new) is None for pair in self._pairs_of(old)):
             self.kept[old["key"]] = Kept.VOTED
@@ -236,7 +236,7 @@ class Succession:
             return False
         if old["state"] == LIVE:
             provenance = Provenance.of(old)
-            self.lost["edits"] += provenance.steps
+            self.lost["edits"] += provenance.has_step_edits
             if not is_outdated(old) and (provenance.has_labels or self._pairs_of(old)):
                 self.carried.append(old["key"])
         for pair in self._pairs_of(old):
@@ -254,7 +254,7 @@ class Succession:
         if old["state"] == LIVE:
             provenance = Provenance.of(old)
             self.lost["labels"] += provenance.has_labels
-            self.lost["edits"] += provenance.steps
+            self.lost["edits"] += provenance.has_step_edits
         for pair in self._pairs_of(old):
             self._drop(pair)
 

@@ -1,4 +1,4 @@
-"""Changes to the steps of episodes. Each writes the episodes that it touches into new shards."""
+"""Assigning to the steps of episodes, and writing changed episodes into new shards."""
 
 from __future__ import annotations
 
@@ -8,18 +8,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ...errors import ConflictError, EpisodeError, NotFoundError, UsageError
+from ...errors import EpisodeError, NotFoundError, UsageError
 from ...model.columns import Array, Column, LazyColumn, Values, as_column
 from ...model.episode import EpisodeData, exact_array
-from ...model.rows import has_final_row
 from ...model.schema import TEXT, ColumnType
 from ..commits.draft import Draft
-from ..index.datasets import is_valid_name
 from ..index.index import Index
 from ..index.provenance import as_edited
-from ..index.schemas import DELETED, EPISODES, with_values
+from ..index.schemas import EPISODES, with_values
 from ..reading.flat_index import FlatIndex, StepIndex
 from ..reading.locator import stored_data
 from ..reading.selection import Selection
@@ -68,7 +65,7 @@ def assign(index: Index, steps: StepIndex, columns: Mapping[str, Any]) -> Episod
                     row[name] = value
             yield new, row, metadata
 
-    return _write(index, seen, episodes())
+    return write_episodes(index, seen, episodes())
 
 
 def _fitted(name: str, values: Array, type: ColumnType, shape: tuple[int, ...], positions: Array) -> Array:
@@ -116,47 +113,10 @@ def _patched(column: Column, rows: Array, values: Array) -> Column:
     return LazyColumn(column.type, len(column), read, gaps=column.gaps)
 
 
-def cut(index: Index, start: int | None, stop: int | None) -> EpisodeRewrite:
-    """Take out a range of steps. What is left of an episode before and after it become episodes with new keys."""
-    selection = Selection.all(index)
-    flat = FlatIndex.of(selection)
-    spans = list(flat.spans(*slice(start, stop).indices(len(flat))[:2]))
-    seen = selection.take(np.array([place for place, _, _ in spans], int)).rows()
-
-    def episodes() -> Iterator[tuple[EpisodeData, dict[str, Any], str | None]]:
-        if not spans:
-            return
-        for number in sorted({0, len(spans) - 1}):  # Nothing is left of those between.
-            (row,) = seen.slice(number, 1).to_pylist()
-            _, low, high = spans[number]
-            for first, end in ((0, low), (high, row["num_steps"])):
-                if first < end:
-                    whole, metadata = stored_data(index, row)
-                    yield *_remainder(whole, row, first, end), metadata
-
-    return _write(index, seen, episodes())
-
-
-def _remainder(whole: EpisodeData, row: dict[str, Any], start: int, stop: int) -> tuple[EpisodeData, dict[str, Any]]:
-    steps, digits = whole.num_steps, len(str(whole.num_steps))
-    key = f"{whole.key}[{start:0{digits}}:{stop:0{digits}}]"  # Padded, as pieces share a position and sort by key.
-    if not is_valid_name(key):
-        raise UsageError(f"The key of episode {whole.key!r:.80} is too long to name a piece of it.")
-    columns = {}
-    for name, column in whole.columns.items():
-        end = stop + 1 if has_final_row(column, steps) else stop
-        columns[name] = as_column(column).slice(start, end)
-    piece = EpisodeData(key, dict(columns), stop - start)
-    facts: dict[str, object] = {name: summary(piece) for name, summary in _SUMMARIES.items()}
-    if stop == steps:  # Labels that the steps did not give describe how the episode ended.
-        facts |= {name: row[name] for name in ("success", "complete") if row[name] != _SUMMARIES[name](whole)}
-    seed = None if start else row["seed"]  # It leads to the first observation only.
-    return piece, row | facts | {"key": key, "num_steps": stop - start, "seed": seed, "source_version": None}
-
-
-def _write(
+def write_episodes(
     index: Index, seen: pa.Table, episodes: Iterable[tuple[EpisodeData, dict[str, Any], str | None]]
 ) -> EpisodeRewrite:
+    """Store episodes, each with its ledger row and its large metadata."""
     layout = Layout.of(index.snapshot)
     writers: dict[int, BatchWriter] = {}
     try:
@@ -178,21 +138,3 @@ def apply_assigned(draft: Draft, rewrite: EpisodeRewrite, revision: int) -> None
     new = as_edited(with_values(rewrite.rows, position=old["position"]), old, revision, steps=True)
     draft.replace_episodes(old, new, rewrite.shards)
     draft.counts["assigned"] += len(new)
-
-
-def apply_cut(draft: Draft, rewrite: EpisodeRewrite, revision: int) -> None:
-    old = unchanged(draft, rewrite.seen)
-    taken = draft.rows_like(rewrite.rows)
-    if len(taken):
-        raise ConflictError(
-            f"A piece of a cut episode would get the key {taken['key'][0].as_py()!r}, which {draft.store.root} "
-            "already has. Nothing was changed. Cut at another step."
-        )
-    draft.retire(old, DELETED, "cut")
-    draft.replace_episodes(old[:0], as_edited(rewrite.rows, rewrite.rows, revision, steps=True), rewrite.shards)
-    draft.counts["pieces"] += len(rewrite.rows)
-    draft.counts["steps_removed"] += _steps(old) - _steps(rewrite.rows)
-
-
-def _steps(rows: pa.Table) -> int:
-    return int(pc.sum(rows["num_steps"]).as_py() or 0)
