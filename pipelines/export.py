@@ -17,9 +17,9 @@ from ..operators.exports.progress import SavedProgress
 from ..operators.exports.registry import EXPORTS
 from ..operators.exports.target import Target, TargetOptions, Written
 from ..operators.options.layout import LayoutOptions
+from ..operators.query.conditions import select
 from ..operators.storage import Location, failures
 from ..operators.training.pairs import Pairs
-from ..operators.query.conditions import select
 from .options.handing_over import ExportOptions
 from .reports.handing_over import ExportReport
 from .runtime import Runtime, status_of

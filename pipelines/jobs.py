@@ -26,7 +26,7 @@ JOBS = {
     "replay": Job(CHECK, ".replay"),
     "diff": Job(CHECK, ".diff"),
     "delete": Job(EDIT, ".editing.delete"),
-    "relabel": Job(EDIT, ".editing.single_edits"),
+    "relabel": Job(EDIT, ".editing.relabel"),
     "trim": Job(EDIT, ".editing.trim"),
     "cut": Job(EDIT, ".editing.single_edits"),
     "amend": Job(EDIT, ".editing.single_edits"),

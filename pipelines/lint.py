@@ -19,8 +19,8 @@ from ..operators.lint.dataset_facts import fold
 from ..operators.lint.finding import RULES, Finding, choose_rules
 from ..operators.lint.scan import Expectations, scan_episode
 from ..operators.pieces import cut
-from ..operators.storage import Location
 from ..operators.query.conditions import select
+from ..operators.storage import Location
 from .options.checking import LintOptions
 from .reports.checking import LintFinding, LintReport
 from .runtime import RunOptions, Runtime, should_stop, status_of

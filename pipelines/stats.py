@@ -11,8 +11,8 @@ from ..operators.corpus.reading.selection import Selection
 from ..operators.model.columns import Array
 from ..operators.model.schema import ColumnType
 from ..operators.pieces import cut
-from ..operators.training.statistics import QUANTILES, Statistics, Summary, check_quantiles, numeric_types, summarise
 from ..operators.query.conditions import select
+from ..operators.training.statistics import QUANTILES, Statistics, Summary, check_quantiles, numeric_types, summarise
 from .options.looking import StatsOptions
 from .reports.looking import StatsReport
 from .runtime import RunOptions, Runtime, status_of

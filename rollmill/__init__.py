@@ -28,10 +28,10 @@ if TYPE_CHECKING:
     from .pipelines.diff import diff as diff
     from .pipelines.editing.delete import delete as delete
     from .pipelines.editing.edit import edit as edit
+    from .pipelines.editing.relabel import relabel as relabel
     from .pipelines.editing.single_edits import amend as amend
     from .pipelines.editing.single_edits import capacity as capacity
     from .pipelines.editing.single_edits import cut as cut
-    from .pipelines.editing.single_edits import relabel as relabel
     from .pipelines.editing.single_edits import remove as remove
     from .pipelines.editing.single_edits import rename as rename
     from .pipelines.editing.trim import trim as trim

@@ -15,7 +15,6 @@ ColumnPatterns: TypeAlias = str | Sequence[str] | None  # Names, groups or globs
 PerColumn: TypeAlias = str | int | Sequence[Any] | Mapping[str, Any]
 
 
-
 @runtime_checkable
 class View(Protocol):
     """An open corpus, or some of its episodes."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 
-
 from ..corpus.reading.selection import Selection
 from ..errors import UsageError
 from ..options import View

@@ -369,6 +369,12 @@ class Edit:
         change(self._draft)
         self._changes.append((operation, change))
 
+    def _apply_at_commit(self, operation: str, change: DraftChange) -> None:
+        """For a last change that decides from the newest snapshot alone, and is too large to make twice."""
+        if self._dry_run:
+            change(self._draft)
+        self._changes.append((operation, change))
+
     def _apply_new_pairs(self) -> None:
         if self._new_pairs:
             pairs = [pair for pair, _ in self._new_pairs]

@@ -1,22 +1,10 @@
 """Jobs that each make one change of an `Edit`, and commit it."""
 
-from typing import Any
-
 from ...operators.errors import UsageError
-from ..options.editing import AmendOptions, CapacityOptions, CutOptions, EditOptions, RelabelOptions, RemoveOptions, RenameOptions
+from ..options.editing import AmendOptions, CapacityOptions, CutOptions, EditOptions, RemoveOptions, RenameOptions
 from ..reports.editing import EditReport
 from ..runtime.job import job
 from .edit import Edit, edit
-
-
-@job(RelabelOptions)
-def relabel(options: RelabelOptions) -> EditReport:
-    """Label the episodes that meet a SQL condition, or have these ids. A label that is None stays as it is."""
-    given = {"instruction": options.instruction, "success": options.success, "metadata": options.metadata}
-    labels: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    changes = _begin(options)
-    changes.relabel(options.ids, where=options.where, **labels)
-    return changes.commit()
 
 
 @job(CutOptions)

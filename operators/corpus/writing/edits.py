@@ -60,7 +60,9 @@ def relabel(
     old = unchanged(draft, seen)
     new = with_values(old, **labels)
     if metadata:
-        merged = [merged_within_limit(row, metadata) for row in old.select(["key", "metadata", "shard_metadata"]).to_pylist()]
+        merged = [
+            merged_within_limit(row, metadata) for row in old.select(["key", "metadata", "shard_metadata"]).to_pylist()
+        ]
         new = with_values(
             new,
             metadata=pa.array([each["metadata"] for each in merged], pa.string()),
