@@ -86,6 +86,8 @@ def every_kind_of_report(folder):
     yield call("tag", played, "start")
     yield call("cut", played, 2, 4)
     yield call("relabel", played, "true", success=True)
+    yield call("relabel", played, labels=[{"id": "2", "grade": 1}, {"id": "?", "grade": 2}], skip_missing=True)
+    yield call("amend", played, "CartPole-v1", {"fps": 50})
     yield call("diff", f"{played}@start", played)
     yield call("rename", played, "CartPole-v1", "pole")
     with rollmill.edit(played) as edit:
@@ -95,6 +97,7 @@ def every_kind_of_report(folder):
     with rollmill.edit(played) as edit:
         edit.update_votes(rollmill.open(played).pairs.table["id"][0].as_py(), (1, 0))
     yield "delete", edit.report
+    yield call("trim", played, ids="pole/3", stop=5)
     yield call("delete", played, ids="pole/2", dry_run=True)
     yield call("capacity", played, episodes=2)
     yield call("remove", played, "pole")

@@ -96,6 +96,15 @@ class EncodedColumn(Column):
             self.type, stop - start, self.codec, lambda a, b: self.fetch(start + a, start + b), self.grid.chunk
         )
 
+    def take(self, rows: Array) -> Column:
+        if self.grid.chunk != (1, *(self.type.shape or ())):
+            return super().take(rows)
+
+        def fetch(start: int, stop: int) -> Sequence[bytes]:
+            return [bytes(chunk) for block in self.gather(self.fetch, rows[start:stop]) for chunk in block]
+
+        return EncodedColumn(self.type, len(rows), self.codec, fetch)
+
 
 def jpeg_column(
     type: ColumnType, rows: int, fetch: Callable[[int, int], Sequence[Bytes]], *, bgr: bool = False

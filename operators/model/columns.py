@@ -47,6 +47,25 @@ class Column(ABC):
         """Rows `start:stop` as a column, reading nothing. Encoded columns stay encoded."""
         return LazyColumn(self.type, stop - start, lambda a, b: self.read(start + a, start + b), gaps=self.gaps)
 
+    def take(self, rows: Array) -> Column:
+        """Some rows, in rising order and perhaps repeated, reading nothing. JPEG files and video stay encoded."""
+        return LazyColumn(self.type, len(rows), lambda a, b: join(self.gather(self.read, rows[a:b])), gaps=self.gaps)
+
+    def gather(self, read: Callable[[int, int], Any], rows: Array) -> list[Any]:
+        """What `read` gives for some rows in rising order, asking for a block at a time."""
+        blocks: list[Any] = []
+        for run in np.split(rows, np.flatnonzero(np.diff(rows // self.rows_per_block)) + 1):
+            block = read(int(run[0]), int(run[-1]) + 1)
+            if isinstance(block, np.ndarray):
+                blocks.append(block[run - run[0]])
+            else:
+                blocks.append([block[row] for row in run - run[0]])
+        return blocks
+
+    @property
+    def rows_per_block(self) -> int:
+        return max(1, BLOCK_BYTES // max(1, self.type.row_bytes))
+
     def spans(self, multiple_of: int = 1) -> Iterator[tuple[int, int]]:
         """Row ranges that cover the column, each small enough to hold decoded."""
         step = max(1, BLOCK_BYTES // max(1, self.type.row_bytes * multiple_of)) * multiple_of
@@ -98,6 +117,17 @@ def slice_rows(column: ColumnLike, start: int, stop: int) -> ColumnLike:
     if isinstance(column, Column):
         return column.slice(start, min(stop, len(column)))
     return column[start:stop]
+
+
+def take_rows(column: ColumnLike, rows: Array) -> ColumnLike:
+    """The one way to take rows, in rising order and perhaps repeated. It decodes no picture."""
+    if not isinstance(column, Column):
+        return column[rows]
+    if not len(rows):
+        return column.slice(0, 0)
+    if (np.diff(rows) == 1).all():
+        return column.slice(int(rows[0]), int(rows[-1]) + 1)
+    return column.take(rows)
 
 
 def empty(type: ColumnType) -> Values:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..errors import UsageError
 from ..options import is_whole_number
-from .columns import Array
+from .columns import Array, take_rows
+from .episode import EpisodeData
+from .rows import has_final_row
 
 PIECE_SUFFIX = r"(\[[0-9]+:[0-9]+(#[0-9]+)?\])+$"  # What a piece adds to the key of its parent.
 
@@ -95,6 +97,35 @@ class StepRuns:
         """The key of these steps of an episode. It is padded, as pieces share a position and sort by key."""
         digits = len(str(num_steps))
         return f"{key}[{self.start:0{digits}}:{self.stop:0{digits}}]"
+
+
+def take_steps(episode: EpisodeData, runs: StepRuns) -> EpisodeData:
+    """The episode with only these steps, and the observation that followed the last of them.
+
+    It keeps its labels. The seed leads to the first observation only, and no end flag is invented.
+    """
+    steps = runs.steps()
+    with_final = np.append(steps, runs.stop)
+    columns = {}
+    for name, column in episode.columns.items():
+        if has_final_row(column, episode.num_steps):
+            columns[name] = take_rows(column, with_final)
+        else:
+            columns[name] = take_rows(column, steps)
+    taken = replace(episode, columns=columns, num_steps=len(steps), success=episode.is_success())
+    if runs.start > 0:
+        taken.seed = None
+    if runs.stop < episode.num_steps:
+        taken.complete = None
+    return taken
+
+
+def lineage(key: str) -> Iterator[str]:
+    """A key, and then those of the episodes that it was cut from, the nearest first."""
+    yield key
+    for _ in range(key.count("[", len(parent_key(key) or key))):
+        key = key[: key.rindex("[")]
+        yield key
 
 
 def parent_key(key: str) -> str | None:

@@ -1,10 +1,10 @@
 """The options that change episodes as they are converted. `Transforms` reads them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
-from typing import Annotated
+from typing import Annotated, Any
 
-from .declaration import Flag, OptionGroup
+from .declaration import Flag, KeyValues, OptionGroup
 from .kinds import ColumnPatterns, PerColumn, UserCode
 
 
@@ -35,7 +35,20 @@ class TransformOptions(OptionGroup):
     flip: Annotated[PerColumn | None, _by_pattern("WAY", "Flip pictures: vertical, horizontal or both.")] = None
     shift_actions: Annotated[int | None, Flag("N", "Pair observation t with action t + N.")] = None
     subsample: Annotated[int | None, Flag("N", "Keep every Nth step, summing the rewards between.")] = None
+    resample: Annotated[
+        float | str | None, Flag("[FROM:]FPS", "Change the rate of steps. FROM is by default the source's.")
+    ] = None
+    relative: Annotated[
+        ColumnPatterns,
+        Flag("PATTERN", "Changes that add up when steps are merged, such as action or action[:6].", repeated=True),
+    ] = None
     transform: Annotated[
         UserCode | Sequence[UserCode] | None,
         Flag("MODULE:FUNCTION", "Your own function of an episode. It returns None to leave one out.", repeated=True),
+    ] = None
+    transform_kwargs: Annotated[
+        Mapping[str, Any] | None, KeyValues("Arguments for your function.", takes_json=True)
+    ] = None
+    transform_version: Annotated[
+        str | int | None, Flag("TEXT", "Your function's version, which then counts in place of its code.")
     ] = None

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-import os
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from typing import Any, Self
 
 from ..errors import EpisodeError, UsageError
 from ..model.columns import Column, ColumnLike, as_column
 from ..model.episode import EpisodeData
+from ..model.json_values import to_plain
 from ..model.patterns import ALL, matches, parse_rules, rule_for
 from ..model.roles import Roles
 from ..model.schema import check_names, is_under
 from ..options import UserCode, declared, is_whole_number, listed
 from ..options.transforms import TransformOptions
+from ..user_code.loading import hide_secrets
 from . import steps
 from .changes import Changes, ColumnChange
 from .edit import Chosen, ColumnTransform, Subject
 from .pictures import Channels, Crop, Flip, Resize
-from .user import UserTransform
+from .user import UserTransform, load_transforms
 from .values import Cast, Rotate
 
 # In the order that they apply. A cast comes before the resize, whose blended values would not be whole.
@@ -31,6 +34,7 @@ _EDITS: dict[str, type[ColumnTransform]] = {
     "resize": Resize,
     "flip": Flip,
 }
+_MOST_REPEATS = 100
 _SPACES = {"observation_space": "observation", "action_space": "action"}
 
 
@@ -44,7 +48,13 @@ class Transforms:
     rename: dict[str, str] = field(default_factory=dict)
     shift_actions: int = 0
     subsample: int = 1
+    resample: tuple[float | None, float] | None = None  # From a rate, if it is stated, to another.
+    relative: tuple[steps.Relative, ...] = ()
     functions: tuple[UserTransform, ...] = ()
+    function_kwargs: dict[str, Any] = field(default_factory=dict)
+    function_version: str | None = None
+    dataset: str = field(default="", compare=False)
+    source_fps: float | None = field(default=None, compare=False)
     roles: Roles = field(default_factory=Roles, compare=False)  # By the names that columns are stored under.
 
     @classmethod
@@ -58,10 +68,20 @@ class Transforms:
         names = parse_rules(rename, str)
         if ALL in names or not all(names.values()):
             raise UsageError(f"Expected each rename as OLD=NEW, with the names of columns or groups; found {rename!r}.")
-        codes: list[UserCode] = listed(options.transform)
-        functions = tuple(UserTransform(code, os.getcwd()) for code in codes)
-        for function in functions:
-            function.load()
+        resample = None
+        if options.resample is not None:
+            resample = steps.parse_rates(options.resample)
+        if resample and subsample is not None:
+            raise UsageError("Expected either --resample or --subsample.")
+        if options.relative and not (resample or subsample):
+            raise UsageError("--relative says what --resample or --subsample adds up. Give one of them.")
+        kwargs = dict(options.transform_kwargs or {})
+        functions = load_transforms(listed(options.transform), kwargs)
+        version = None
+        if options.transform_version is not None:
+            version = str(options.transform_version)
+        if version is not None and not functions:
+            raise UsageError("--transform-version is the version of your function. Give that with --transform.")
         rules = {name: parse_rules(_by_pattern(getattr(options, name)), edit.parse) for name, edit in _EDITS.items()}
         return cls(
             keep=tuple(sorted(map(str, listed(options.keep)))),
@@ -70,7 +90,11 @@ class Transforms:
             rename=names,
             shift_actions=int(shift_actions or 0),
             subsample=int(subsample or 1),
+            resample=resample,
+            relative=tuple(sorted(map(steps.Relative.parse, listed(options.relative)), key=str)),
             functions=functions,
+            function_kwargs=kwargs,
+            function_version=version,
         )
 
     @classmethod
@@ -92,22 +116,65 @@ class Transforms:
             "shift_actions": self.shift_actions,
             "subsample": self.subsample,
             "transform": list(map(str, self.functions)),
+            "resample": ":".join(f"{rate:.9g}" for rate in self.resample or () if rate),
+            "relative": list(map(str, self.relative)),
+            "transform_kwargs": hide_secrets(to_plain(self.function_kwargs), ""),
+            "transform_version": self.function_version,
         }
         if self.subsample == 1:
             del settings["subsample"]
         return {name: value for name, value in settings.items() if value}
 
-    def apply(self, episode: EpisodeData, changes: Changes) -> EpisodeData:
-        """The episode as it is to be stored, with what was done added to `changes`. It may raise `Dropped`."""
+    def for_dataset(self, name: str, source_fps: object, roles: Roles) -> Self:
+        """The same transforms, with what they need to know of the dataset that they are applied to."""
+        known = replace(self, dataset=name, roles=roles)
+        if isinstance(source_fps, int | float) and 0 < source_fps < math.inf:
+            known = replace(known, source_fps=source_fps)
+        return known
+
+    @property
+    def _old_fps(self) -> float | None:
+        return (self.resample and self.resample[0]) or self.source_fps
+
+    @property
+    def fps(self) -> float | None:
+        """The rate of the steps that are stored, if it is known."""
+        if self.resample:
+            return self.resample[1]
+        if self._old_fps and self.subsample > 1:
+            return self._old_fps / self.subsample
+        return self._old_fps
+
+    @property
+    def every(self) -> Fraction:
+        """How many of the source's steps make one."""
+        if not self.resample:
+            return Fraction(self.subsample)
+        if not self._old_fps:
+            raise UsageError(
+                f"The source of {self.dataset!r} does not say its rate. State it, as in --resample 30:{self.fps:g}."
+            )
+        every = Fraction(self._old_fps / self.resample[1]).limit_denominator(100_000)
+        if not 1 / _MOST_REPEATS <= every <= 10**6:
+            raise UsageError(
+                f"Cannot resample from {self._old_fps:g} to {self.fps:g} steps a second. Check both rates."
+            )
+        return every
+
+    def apply(self, episode: EpisodeData, changes: Changes) -> list[EpisodeData]:
+        """What is to be stored of an episode, with what was done added to `changes`. It may raise `Dropped`.
+
+        One episode keeps the key, and several have those of pieces.
+        """
         if self == _NOTHING:
-            return episode
+            return [episode]
         own = Changes.none(episode.columns)
         try:
-            result = self._built_in(episode, own)
-            result.check_rows()
+            results = [self._built_in(episode, own)]
+            results[0].check_rows()
             for function in self.functions:
-                result = function.apply(result, own)
-            return result
+                results = function.apply(results, own, self.dataset, self.fps)
+            return results
         finally:
             changes.merge(own)
 
@@ -123,8 +190,8 @@ class Transforms:
             episode.metadata = original.metadata | {"index_texts": kept}
         if self.shift_actions:
             steps.shift_actions(episode, self.shift_actions, changes)
-        if self.subsample > 1:
-            steps.subsample(episode, self.subsample, changes)
+        if self.every != 1:
+            steps.resample(episode, self.every, self.relative, changes)
         _keep_outcome(original, episode)
         _note_decoded(original, episode, changes)
         return episode
@@ -191,16 +258,17 @@ class Transforms:
 
     def warnings(self, changes: Changes) -> Iterator[str]:
         options = {"keep": self.keep, "drop": self.drop, **self.edits, "rename": self.rename}
+        options["relative"] = tuple(map(str, self.relative))
         yield from changes.unmatched((f"--{option}", p) for option, patterns in options.items() for p in patterns)
         yield from changes.warnings
-        if self.subsample > 1 and changes.columns:
-            yield "--subsample keeps the first action of each group of steps. Relative actions are not added up."
+        if changes.columns and not self.relative and self.every != 1:
+            yield "Each new step has the action of its first old one. Relative actions are not added up: see --relative."
 
     def dataset_metadata(self, metadata: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
         """A source's metadata, where what no longer describes the columns is renamed `source_…`."""
         result = dict(metadata)
-        if self.subsample > 1 and isinstance(metadata.get("fps"), int | float):
-            result |= {"source_fps": metadata["fps"], "fps": metadata["fps"] / self.subsample}
+        if (self.resample or self.subsample > 1) and self.fps:
+            result |= {"source_fps": self._old_fps, "fps": self.fps}
         if "rotation" in self.edits and "modality" in result:  # GR00T's, which names slices of each vector.
             result["source_modality"] = result.pop("modality")
         if self != _NOTHING and "codebase_version" in result and isinstance(result.get("features"), dict):
@@ -240,7 +308,7 @@ class Transforms:
     def span(self, start: int, stop: int) -> tuple[int, int]:
         """Where a range of steps lies afterwards."""
         start, stop = (max(0, step - abs(self.shift_actions)) for step in (start, stop))
-        return start // self.subsample, -(-stop // self.subsample)
+        return math.floor(start / self.every), math.ceil(stop / self.every)
 
 
 _NOTHING = Transforms()

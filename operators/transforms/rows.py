@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..codecs.taking import rows_per_block
 from ..errors import EpisodeError
 from ..model.columns import Array, Column, LazyColumn, Values, join
 from ..model.schema import ColumnType
@@ -27,7 +26,7 @@ def map_rows(name: str, column: Column, type: ColumnType, function: Callable[[Ar
         return result
 
     def read(start: int, stop: int) -> Values:
-        blocks, step = [], rows_per_block(column)
+        blocks, step = [], column.rows_per_block
         for first in range(start, stop, step):
             last = min(first + step, stop)
             block = column.read(first, last)

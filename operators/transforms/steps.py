@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
 import numpy as np
 
-from ..codecs.taking import take_rows
-from ..errors import EpisodeError
-from ..model.columns import Array, ColumnLike, as_column, read_all, slice_rows
+from ..errors import EpisodeError, UsageError
+from ..model.columns import Array, ColumnLike, as_column, read_all, slice_rows, take_rows
 from ..model.episode import EpisodeData
+from ..model.patterns import matches
 from ..model.rows import has_final_row, rows_for
 from ..units import counted
 from .changes import Changes, Dropped
@@ -39,31 +45,94 @@ def shift_actions(episode: EpisodeData, shift: int, changes: Changes) -> None:
     episode.num_steps = steps
 
 
-def subsample(episode: EpisodeData, every: int, changes: Changes) -> None:
-    """Make one step of each `every`, and of the fewer that may remain."""
+@dataclass(frozen=True)
+class Relative:
+    """Columns, or some entries of their rows, that hold changes rather than positions."""
+
+    pattern: str
+    start: int | None = None
+    stop: int | None = None
+
+    @classmethod
+    def parse(cls, text: object) -> Relative:
+        match = re.fullmatch(r"(.+)\[(-?[0-9]{1,9})?:(-?[0-9]{1,9})?\]", str(text))
+        if match is None:
+            return cls(str(text))
+        return cls(match[1], *(None if number is None else int(number) for number in match.groups()[1:]))
+
+    def __str__(self) -> str:
+        if self.start is None and self.stop is None:
+            return self.pattern
+        return f"{self.pattern}[{self.start}:{self.stop}]".replace("None:", ":").replace(":None]", ":]")
+
+
+def parse_rates(value: object) -> tuple[float | None, float]:
+    """The source's rate, if it is stated, and the new one."""
+    try:
+        rates = [float(part) for part in str(value).split(":")]
+    except ValueError:
+        rates = []
+    if len(rates) not in (1, 2) or not all(0 < rate < math.inf for rate in rates):
+        raise UsageError(f"Expected to resample to steps a second, as in 10, or 30:10 from 30; found {value!r:.80}.")
+    if len(rates) == 1:
+        return None, rates[0]
+    return rates[0], rates[1]
+
+
+def resample(episode: EpisodeData, every: Fraction, relative: Sequence[Relative], changes: Changes) -> None:
+    """Make a step of each `every`, and of the fewer that may remain. Below one, steps are repeated."""
     steps = episode.num_steps
-    firsts = np.arange(0, steps, every)
+    firsts = np.arange(math.ceil(steps / every)) * every.numerator // every.denominator
+    is_last = np.diff(firsts, append=steps) > 0  # False where the next step repeats this one.
+    each = f"each {float(every):.4g} steps"
     for name, column in episode.columns.items():
         group = name.partition("/")[0]
+        entries = [part for part in relative if matches(name, part.pattern)]
+        changes.matched.update(f"--relative {part}" for part in entries)
         if group == "reward":
-            episode.columns[name] = _combine(name, column, firsts, np.add)
-            changes.note(name, f"summed over each {every} steps")
+            episode.columns[name] = _on_last(_combine(name, column, firsts, np.add), is_last)
+            changes.note(name, f"summed over {each}")
         elif group in _END_FLAGS or (name in _SUCCESS and not has_final_row(column, steps)):
-            episode.columns[name] = _combine(name, column, firsts, np.maximum)
-            changes.note(name, f"any of each {every} steps")
+            episode.columns[name] = _on_last(_combine(name, column, firsts, np.maximum), is_last)
+            changes.note(name, f"any of {each}")
+        elif entries:
+            episode.columns[name] = _add_up(name, column, steps, firsts, entries)
+            changes.note(name, f"{', '.join(map(str, entries))} summed over {each}")
         else:
             kept = firsts
             if has_final_row(column, steps):
                 kept = np.append(firsts, steps)
             episode.columns[name] = take_rows(column, rows_for(column, kept))
-            changes.note(name, f"one row in {every}")
+            changes.note(name, f"one row in {float(every):.4g}")
     episode.num_steps = len(firsts)
 
 
-def _combine(name: str, column: ColumnLike, firsts: Array, operation: np.ufunc) -> ColumnLike:
+def _on_last(values: Array, is_last: Array) -> Array:
+    """What a repeated step earned or ended counts once, with its last repeat."""
+    np.ma.getdata(values)[~is_last] = 0
+    return values
+
+
+def _add_up(name: str, column: ColumnLike, steps: int, firsts: Array, entries: Sequence[Relative]) -> Array:
+    """Relative entries are summed over merged steps, and shared out among repeats. Others are the first step's."""
+    type = as_column(column).type
+    if not type.is_fixed_size or type.numpy_dtype.kind != "f" or has_final_row(column, steps):
+        raise EpisodeError(f"--relative needs floats with a row for each action, and {name!r} is {type}.")
+    values = np.asanyarray(read_all(column))
+    repeats = np.bincount(firsts)[firsts].reshape(-1, *[1] * (values.ndim - 1))
+    sums, result = _combine(name, values, firsts, np.add) / repeats, values[firsts]
+    for part in entries:
+        chosen = np.s_[..., part.start : part.stop]
+        if str(part) != part.pattern and (values.ndim == 1 or not values[:1][chosen].shape[-1]):
+            raise EpisodeError(f"--relative {part} names no entry of {name!r}, which is {type}.")
+        result[chosen] = sums[chosen]
+    return np.asanyarray(result)
+
+
+def _combine(name: str, column: ColumnLike, firsts: Array, operation: np.ufunc) -> Array:
     type = as_column(column).type
     if not type.is_fixed_size or not holds_numbers(type):
-        raise EpisodeError(f"{name!r} is {type}, which --subsample cannot combine over steps. Drop or rename it.")
+        raise EpisodeError(f"{name!r} is {type}, which cannot be combined over steps. Drop or rename it.")
     values = np.asanyarray(read_all(column))
     dtype = wide = type.numpy_dtype
     if operation is np.add and dtype.kind == "f":  # A narrow sum could overflow.

@@ -3,34 +3,46 @@
 from __future__ import annotations
 
 import copy
+import inspect
+import os
 import traceback
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from ..corpus.comparing.exact import column_difference
-from ..errors import EpisodeError, NotFoundError, StorageError, UserCodeError, describe, raised_within
+from ..errors import EpisodeError, NotFoundError, StorageError, UsageError, UserCodeError, describe, raised_within
 from ..model.columns import Array, Column, ColumnLike, as_column, read_all
 from ..model.episode import EpisodeData, count_steps, flatten, nest
 from ..model.schema import ColumnType, is_under
+from ..model.step_runs import StepRuns, take_steps
 from ..options import UserCode
 from ..user_code import loading
 from .changes import Changes, Dropped
 from .rows import map_rows
 
 _FIELDS = ("seed", "instruction", "metadata", "success", "complete", "splits")
+_MOST_PIECES = 10_000
+_END = object()
 
 
 class EditableEpisode(MutableMapping[str, Any]):
     """Columns by name, each read when first asked for. A prefix gives the nested dict or tuple.
 
     `seed`, `instruction`, `metadata`, `success`, `complete` and `splits` may be set as well.
+    `episode[start:stop]` and `episode[mask]` give some of its steps as another episode, and decode nothing.
     """
 
-    def __init__(self, episode: EpisodeData, transform: str) -> None:
+    def __init__(self, episode: EpisodeData, transform: str, dataset: str, fps: float | None) -> None:
         self.key, self.num_steps = episode.key, episode.num_steps
+        self.dataset, self.fps = dataset, fps
+        self._given = episode
+        self._runs = StepRuns(((0, episode.num_steps),))  # Of the steps that the transform was handed.
         self.seed, self.instruction, self.splits = episode.seed, episode.instruction, episode.splits
         self.success, self.complete = episode.is_success(), episode.is_complete()
         self.metadata = copy.deepcopy(episode.metadata)
@@ -50,7 +62,9 @@ class EditableEpisode(MutableMapping[str, Any]):
     def __contains__(self, name: object) -> bool:
         return any(is_under(column, str(name)) for column in self._columns)
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str | slice | Array | Sequence[bool]) -> Any:
+        if not isinstance(name, str):
+            return self._take(name)
         if name not in self._columns:
             return nest({column[len(name) + 1 :]: self[column] for column in self._under(name)})
         if name not in self._copies:
@@ -98,6 +112,32 @@ class EditableEpisode(MutableMapping[str, Any]):
         mapped = type_of(call(np.asarray(column.read(0, 1))))
         self[name] = map_rows(name, column, mapped, checked)
 
+    def _take(self, steps: slice | Array | Sequence[bool]) -> EditableEpisode:
+        whole = self._stored({name: self._current(name) for name in self})
+        if isinstance(steps, slice):
+            runs = StepRuns.of_steps(np.arange(whole.num_steps)[steps])
+        else:
+            runs = StepRuns.parse_mask(steps, whole.num_steps, self.key)
+        if not runs or (np.diff(runs.steps()) < 0).any():
+            raise UsageError(f"{steps!r:.60} takes none of its {whole.num_steps} steps in their order")
+        part = EditableEpisode(take_steps(whole, runs), self._transform, self.dataset, self.fps)
+        part._runs = runs
+        if whole.num_steps == len(self._runs):
+            part._runs = self._runs.then(runs)
+        return part
+
+    def _stored(self, columns: dict[str, ColumnLike]) -> EpisodeData:
+        """The episode with these columns, and the labels that it has now."""
+        given = self._given
+        fields = {name: getattr(self, name) for name in _FIELDS}
+        for name, derived in (("success", given.is_success()), ("complete", given.is_complete())):
+            if fields[name] == derived:
+                del fields[name]  # It is derived again from the new columns.
+        steps = given.num_steps
+        if any(name not in given.columns or len(new) != len(given.columns[name]) for name, new in columns.items()):
+            steps = count_steps(columns)
+        return replace(given, columns=columns, num_steps=steps, **fields)
+
     def _under(self, name: str) -> list[str]:
         if name not in self:
             raise NotFoundError(f"There is no column {name!r}. The episode has {', '.join(self) or 'none'}.")
@@ -115,6 +155,7 @@ class UserTransform:
 
     code: UserCode
     folder: str  # The driver's, where a worker looks for the module.
+    kwargs: Mapping[str, Any]
 
     def __str__(self) -> str:
         return loading.name_of(self.code)
@@ -122,41 +163,67 @@ class UserTransform:
     def load(self) -> Callable[..., Any]:
         return loading.load(self.code, "transform", self.folder)
 
-    def apply(self, episode: EpisodeData, changes: Changes) -> EpisodeData:
+    def apply(
+        self, episodes: list[EpisodeData], changes: Changes, dataset: str, fps: float | None
+    ) -> list[EpisodeData]:
+        """All that the function makes of these episodes."""
+        results = []
         try:
-            result = self._apply(episode, changes)
-            result.check_rows()
+            for episode in episodes:
+                results += self._apply(EditableEpisode(episode, str(self), dataset, fps), changes)
         except EpisodeError as error:
             if raised_within(error, Column):
                 raise
             raise UserCodeError(f"The transform {self} gave what cannot be stored. {error}") from error
-        return result
-
-    def _apply(self, episode: EpisodeData, changes: Changes) -> EpisodeData:
-        editable = EditableEpisode(episode, str(self))
-        derived = {name: getattr(editable, name) for name in ("success", "complete")}
-        result = _call(str(self), self.load(), editable)
-        if result is None:
+        if not results:
             changes.warnings.append(f"The transform {self} returned None for some episodes, which count as filtered.")
             raise Dropped(f"{self} returned None")
-        if not isinstance(result, Mapping):
+        return results
+
+    def _apply(self, editable: EditableEpisode, changes: Changes) -> list[EpisodeData]:
+        returned = _call(str(self), partial(self.load(), **self.kwargs), editable)
+        if isinstance(returned, list | tuple | Iterator):
+            returned = islice(returned, _MOST_PIECES + 1)
+        else:
+            returned = iter([returned])
+        found: list[tuple[StepRuns, EpisodeData]] = []
+        # Each is taken as it comes, since a generator may change one episode and yield it again.
+        while True:
+            result = _call(str(self), partial(next, returned), _END)
+            if result is _END:
+                break
+            if result is not None:
+                found.append(self._episode(editable, result, changes))
+        if len(found) > _MOST_PIECES:
+            raise UserCodeError(f"The transform {self} made over {_MOST_PIECES:,} episodes of one, which is the limit.")
+        if len(found) > 1:
+            repeats: Counter[str] = Counter()
+            for runs, episode in found:
+                key = episode.key = runs.piece_key(editable.key, editable.num_steps)
+                if repeats[key]:
+                    episode.key = f"{key[:-1]}#{repeats[key]}]"
+                repeats[key] += 1
+        return [episode for _, episode in found]
+
+    def _episode(self, editable: EditableEpisode, result: object, changes: Changes) -> tuple[StepRuns, EpisodeData]:
+        handed = editable._given.columns
+        if isinstance(result, EditableEpisode):
+            editable, columns = result, {name: result._current(name) for name in result}
+        elif isinstance(result, Mapping):
+            columns = flatten(result)
+        else:
             raise UserCodeError(
                 f"The transform {self} returned a {type(result).__name__}; expected the episode, a dict of columns, "
-                "or None to leave the episode out."
+                "a list of those, or None to leave the episode out."
             )
-        if result is editable:
-            columns = {name: editable._current(name) for name in editable}
-        else:
-            columns = flatten(result)
-        self._compare(episode.columns, columns, changes)
-        fields = {name: getattr(editable, name) for name in _FIELDS}
-        for name, value in derived.items():
-            if fields[name] == value:
-                del fields[name]  # It is derived again from the new columns.
-        steps = episode.num_steps
-        if any(name not in episode.columns or len(new) != len(episode.columns[name]) for name, new in columns.items()):
-            steps = count_steps(columns)
-        return replace(episode, columns=columns, num_steps=steps, **fields)
+        self._compare(editable._given.columns, columns, changes)
+        for name in handed.keys() - editable._given.columns.keys():  # Before it took some of the steps.
+            changes.drop(name, f"by {self}")
+        changes.added |= dict.fromkeys(columns.keys() - handed.keys(), str(self))
+        episode = editable._stored(columns)
+        episode.metadata = copy.deepcopy(episode.metadata)
+        episode.check_rows()
+        return editable._runs, episode
 
     def _compare(self, old: Mapping[str, ColumnLike], new: dict[str, ColumnLike], changes: Changes) -> None:
         """Note what differs. A column that does not is put back as it was, since it may be encoded."""
@@ -169,6 +236,22 @@ class UserTransform:
                 new[name] = old[name]
             else:
                 changes.note(name, f"changed by {self}", is_by_user_code=True)
+
+
+def load_transforms(codes: Sequence[UserCode], kwargs: Mapping[str, Any]) -> tuple[UserTransform, ...]:
+    """Import the user's functions, and give each the arguments that it takes."""
+    transforms = []
+    for code in codes:
+        function, taken = loading.load(code, "transform"), {}
+        if kwargs:
+            parameters = list(inspect.signature(function).parameters.values())[1:]
+            takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+            taken = {key: kwargs[key] for key in kwargs if takes_any or key in (each.name for each in parameters)}
+        transforms.append(UserTransform(code, os.getcwd(), taken))
+    unused = kwargs.keys() - {key for transform in transforms for key in transform.kwargs}
+    if unused:
+        raise UsageError(f"No --transform takes the argument {min(unused)!r}. Check --transform-kwargs.")
+    return tuple(transforms)
 
 
 def _is_unchanged(old: ColumnLike, new: ColumnLike) -> bool:

@@ -55,7 +55,7 @@ def convert(options: ConvertOptions) -> ConvertReport:
             user_code=any(own.transform for _, own in sources),
         )
         recipes, findings = find_recipes(sources, store.root, index, layout, runtime.map)
-        plan = partial(survey, index, options.overwrite, options.prune)
+        plan = partial(survey, index, options.prune)
         try:
             surveys = _survey_all(runtime, recipes, plan, findings, skip_errors or dry_run)
         except UserCodeError:

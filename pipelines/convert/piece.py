@@ -25,7 +25,7 @@ from ...operators.corpus.writing.batch import Batch, BatchWriter
 from ...operators.corpus.writing.checks import first_nan
 from ...operators.corpus.writing.likeness import has_fewer_cameras
 from ...operators.corpus.writing.quality import QualityMeter
-from ...operators.corpus.writing.replacement import Kept, RereadVerdict, Terms, as_outdated, version_of
+from ...operators.corpus.writing.replacement import Kept, RereadVerdict, Terms, as_outdated, is_outdated, version_of
 from ...operators.errors import EpisodeError, RollmillError
 from ...operators.model.columns import as_column
 from ...operators.model.episode import EpisodeData
@@ -35,7 +35,7 @@ from ...operators.sources.blame import blame, is_source_fault
 from ...operators.sources.source import Entry, NoSteps, Source
 from ...operators.transforms import Changes, Dropped
 from ..runtime import should_stop
-from .recipe import ConvertRecipe, comparable
+from .recipe import IN_PIECES, ConvertRecipe, comparable
 from .survey import Survey
 
 BYTES_PER_SECOND = 150e6  # A rough rate on one core, for cutting the work and deciding on Ray.
@@ -84,6 +84,8 @@ class ConvertOutcome:
     left_out: dict[str, str] = field(default_factory=dict)  # Stored episodes that are now filtered, with why.
     # Keys that name other episodes than before.
     others: set[str] = field(default_factory=set)
+    pieces: dict[str, list[str]] = field(default_factory=dict)  # The keys that a transform made of an entry.
+    piece_batch: Batch = field(default_factory=lambda: Batch(EPISODES.rows([]), [], {}))  # Their rows.
 
     @property
     def keys(self) -> list[str]:
@@ -161,6 +163,7 @@ class Converter:
             outcome.batch = task.finish()
         outcome.distortions, checked = task.meter.measure(self.store, outcome.batch)
         outcome.frames_checked += checked
+        task.set_pieces_apart()
         return outcome
 
 
@@ -175,6 +178,7 @@ class _Task:
         self._where = None
         if piece.recipe.where is not None:
             self._where = Where(piece.recipe.where)
+        self._piece_keys: list[str] = []
         self._lacking: dict[str, Provenance] = {}
         self._stored: dict[str, Row] = {}
         if index and piece.dataset:
@@ -186,8 +190,11 @@ class _Task:
     def convert(self, position: int, entry: Entry) -> None:
         recipe, outcome = self._piece.recipe, self.outcome
         try:
-            episode = recipe.read(self._source, entry, outcome.changes)
-            if self._where and not recipe.selects(self._where, episode):
+            episodes = recipe.read(self._source, entry, outcome.changes)
+            episode = episodes[0]
+            if episode.key != entry.key:
+                self._convert_pieces(position, entry, episodes)
+            elif self._where and not recipe.selects(self._where, episode):
                 self._leave_out(position, entry, "--where", episode)
             elif self._is_to_be_stored(entry, episode):
                 self._store(position, entry, episode)
@@ -209,6 +216,62 @@ class _Task:
         notes = [self._lacking.get(key, Provenance()).to_reason(None) for key in batch.rows["key"].to_pylist()]
         reasons = pc.coalesce(pa.array(notes, pa.string()), batch.rows["reason"])
         return replace(batch, rows=with_values(batch.rows, reason=reasons))
+
+    def set_pieces_apart(self) -> None:
+        """Leave the batch one row for each entry."""
+        if not self._piece_keys:
+            return
+        batch = self.outcome.batch
+        is_piece = pc.is_in(batch.rows["key"], pa.array(self._piece_keys))
+        self.outcome.batch = replace(batch, rows=batch.rows.filter(pc.invert(is_piece)))
+        self.outcome.piece_batch = replace(batch, rows=batch.rows.filter(is_piece))
+
+    def _convert_pieces(self, position: int, entry: Entry, episodes: list[EpisodeData]) -> None:
+        """An entry's pieces are stored together, or stay together as they are."""
+        piece, outcome = self._piece, self.outcome
+        if self._where:
+            episodes = [episode for episode in episodes if piece.recipe.selects(self._where, episode)]
+        if not episodes:
+            raise Dropped("--where")
+        verdicts = self._judge_pieces(entry, episodes)
+        kept = [verdict for verdict in verdicts.values() if isinstance(verdict, Kept)]
+        old = self._stored.get(entry.key)
+        if kept:
+            outcome.kept[entry.key] = kept[0]
+            return
+        if old and old["state"] == FILTERED and all(verdicts.get(e.key) is RereadVerdict.SAME for e in episodes):
+            outcome.same[entry.key] = Confirmed(version_of(old), old["revision"], [])
+        elif piece.only_confirms:
+            outcome.others.add(entry.key)
+        else:
+            for episode in episodes:
+                self._piece_keys.append(episode.key)
+                self._store(position, replace(entry, key=episode.key), episode)
+            outcome.others |= {key for key, verdict in verdicts.items() if verdict is RereadVerdict.OTHER}
+            self._leave_out(position, entry, IN_PIECES)
+        outcome.pieces[entry.key] = [episode.key for episode in episodes]
+
+    def _judge_pieces(self, entry: Entry, episodes: list[EpisodeData]) -> dict[str, RereadVerdict | Kept]:
+        piece, by_key = self._piece, {episode.key: episode for episode in episodes}
+        if self._index is None or piece.dataset is None:
+            return {}
+        rows = self._index.find(piece.dataset.id, list(by_key)).drop_columns("added_at")
+        if piece.starts_overwrite:
+            rows = as_outdated(rows)
+        verdicts: dict[str, RereadVerdict | Kept] = {}
+        for old in rows.to_pylist():
+            key, absent = old["key"], self._source.absent_parts
+            if old["state"] == LIVE:
+                verdicts[key] = piece.terms.judge(
+                    self._index, old, by_key[key], entry.version, absent, piece.recipe.layout
+                )
+            elif is_outdated(old):  # An overwrite gives up a split by hand, and keeps a deletion.
+                verdicts[key] = RereadVerdict.REPLACE
+                if old["reason"]:
+                    verdicts[key] = RereadVerdict.OTHER
+            else:
+                verdicts[key] = RereadVerdict.SAME
+        return verdicts
 
     def _is_to_be_stored(self, entry: Entry, episode: EpisodeData) -> bool:
         piece, outcome = self._piece, self.outcome

@@ -24,6 +24,8 @@ from ...operators.sources.registry import load_format
 from ...operators.sources.source import Entry, Source
 from ...operators.transforms import Changes, Transforms
 
+IN_PIECES = "a transform made several episodes of it"  # The reason in its own row, which is filtered.
+
 
 @dataclass(frozen=True)
 class ConvertRecipe:
@@ -40,12 +42,15 @@ class ConvertRecipe:
     fingerprints: dict[str, None] = field(default_factory=dict)  # Taken on the driver, before the code has run.
     stored_metadata: Mapping[str, Any] = field(default_factory=dict)  # Of the dataset that is added to.
     roles: Roles = field(default_factory=Roles)  # As this run states them.
+    overwrite: bool = False
 
     def __post_init__(self) -> None:
         if self.fingerprints:
             return
         for number, function in enumerate(self.transforms.functions, 1):
             is_named = isinstance(function.code, str)
+            if self.transforms.function_version is not None:
+                continue  # The version is among the settings, and speaks for the code.
             self.fingerprints.update(setting_for(f"transform #{number}", function.load(), is_named=is_named))
 
     @property
@@ -69,7 +74,8 @@ class ConvertRecipe:
         roles |= self.roles.renamed(rename)
         # Stored without a role, these were edited as depth by an earlier version. The rest must match them.
         edited_as_depth = Roles({name: DEPTH for name in stored_shapes if names_colour_of_depth_camera(name)})
-        transforms = replace(self.transforms, roles=edited_as_depth | roles)
+        fps = source_metadata.get("fps", self.stored_metadata.get("source_fps", self.stored_metadata.get("fps")))
+        transforms = self.transforms.for_dataset(self.name, fps, edited_as_depth | roles)
         return replace(self, layout=replace(self.layout, roles=roles), transforms=transforms)
 
     def selects(self, where: Where, episode: EpisodeData) -> bool:
@@ -83,8 +89,8 @@ class ConvertRecipe:
         source.stored_metadata = self.stored_metadata
         return source
 
-    def read(self, source: Source, entry: Entry, changes: Changes | None = None) -> EpisodeData:
-        """One episode as it will be stored. What the transforms did is added to `changes`."""
+    def read(self, source: Source, entry: Entry, changes: Changes | None = None) -> list[EpisodeData]:
+        """One episode as it will be stored, or its pieces. What the transforms did is added to `changes`."""
         episode = source.read(entry)
         episode.key = entry.key
         episode.check_rows()

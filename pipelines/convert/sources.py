@@ -96,6 +96,7 @@ def find_recipes(
             Transforms.parse(options),
             roles=Roles.parse(options.roles),
             namesake=namesake,
+            overwrite=options.overwrite,
         )
         recipes.append(recipe)
     return recipes, everything

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
@@ -23,6 +22,7 @@ from ...operators.model.columns import as_column
 from ...operators.model.json_values import to_plain
 from ...operators.model.roles import Roles, names_colour_of_depth_camera
 from ...operators.model.schema import Shapes, shapes_of
+from ...operators.model.step_runs import lineage, parent_key
 from ...operators.sources.blame import is_source_fault, why_unreadable
 from ...operators.sources.corpus import CorpusSource
 from ...operators.sources.source import Entry, NoSteps, Pair, Plan, Source
@@ -31,7 +31,6 @@ from ...operators.transforms import Changes, Dropped
 from .recipe import ConvertRecipe
 
 _SAMPLE_ATTEMPTS = 5
-_PIECE = re.compile(r"(\[\d+:\d+\])+$")  # What a cut adds to a key.
 _Ledger = dict[str, Row]
 
 
@@ -58,6 +57,7 @@ class Survey:
     vanished: list[str] = field(default_factory=list)  # Keys that the source no longer lists.
     hidden: list[str] = field(default_factory=list)  # Episodes that it does not list because it is damaged.
     surplus: list[str] = field(default_factory=list)  # Keys that an overwrite is meant to be without.
+    pieces: dict[str, list[str]] = field(default_factory=dict)  # The stored keys that a transform made of an entry.
     watch: Watch = field(default_factory=Watch)
     metadata: dict[str, Any] = field(default_factory=dict)
     pairs: list[Pair] = field(default_factory=list)
@@ -72,9 +72,9 @@ class Survey:
         return self.starts_overwrite or self.resumes_overwrite
 
 
-def survey(index: Index | None, overwrite: bool, prune: bool, recipe: ConvertRecipe) -> Survey:
+def survey(index: Index | None, prune: bool, recipe: ConvertRecipe) -> Survey:
     """`index` is None where the corpus is new."""
-    result = Survey(recipe, terms=Terms(prune))
+    result, overwrite = Survey(recipe, terms=Terms(prune)), recipe.overwrite
     if index:
         result.snapshot = index.snapshot
         _meet_dataset(result, index, overwrite)
@@ -148,7 +148,7 @@ def _selects_any(recipe: ConvertRecipe, source: CorpusSource, plan: Plan) -> boo
         return bool(entries) and (recipe.where is None or any(where.test(index_columns(rows, recipe.name))))
     for entry in entries:
         try:
-            if recipe.selects(where, recipe.read(source, entry)):
+            if any(recipe.selects(where, episode) for episode in recipe.read(source, entry)):
                 return True
         except (Dropped, NoSteps):
             continue
@@ -182,6 +182,7 @@ def _reconcile(result: Survey, plan: Plan, ledger: _Ledger) -> None:
     result.episodes_before = sum(row["state"] == LIVE for row in ledger.values())
     listed = result.watch.versions
     unlisted = [row for key, row in ledger.items() if key not in listed]
+    unlisted = _without_transformed_pieces(result, unlisted)
     pieces = {row["key"]: _whole_of(row) for row in unlisted if _whole_of(row) in listed}
     cut = {whole for piece, whole in pieces.items() if whole and is_outdated(ledger[piece])}
     result.terms = replace(result.terms, cut=frozenset(cut))
@@ -197,6 +198,19 @@ def _reconcile(result: Survey, plan: Plan, ledger: _Ledger) -> None:
         result.moved = {
             key: positions[key] for key, row in ledger.items() if positions.get(key) not in (None, row["position"])
         }
+
+
+def _without_transformed_pieces(result: Survey, unlisted: list[Row]) -> list[Row]:
+    """The pieces that a transform made of a listed entry come and go with a read of that entry."""
+    others, listed = [], result.watch.versions
+    for row in unlisted:
+        parent = row["key"].rpartition("[")[0]
+        is_made = parent in listed and version_of(row) and parent in lineage(row["key"])
+        if is_made and (result.recipe.transforms.functions or is_outdated(row)):
+            result.pieces.setdefault(parent, []).append(row["key"])
+        else:
+            others.append(row)
+    return others
 
 
 def _sort_entries(result: Survey, plan: Plan, ledger: _Ledger, positions: dict[str, int]) -> None:
@@ -218,6 +232,8 @@ def _sort_entries(result: Survey, plan: Plan, ledger: _Ledger, positions: dict[s
                 result.settled[row["state"]] += 1
             else:
                 result.todo.append(work)
+        elif row["source_version"] == entry.version and row["state"] == FILTERED and entry.key in result.pieces:
+            result.settled[LIVE] += 1
         elif row["source_version"] in (None, entry.version):
             result.settled[row["state"]] += 1
         elif plan.positional_keys:
@@ -244,8 +260,8 @@ def _sort_unlisted(result: Survey, plan: Plan, unlisted: list[Row], pieces: Cont
 
 def _whole_of(row: Row) -> str | None:
     """The key of the episode that this one was cut from."""
-    if version_of(row) is None and _PIECE.search(row["key"]):
-        return _PIECE.sub("", row["key"])
+    if version_of(row) is None:
+        return parent_key(row["key"])
     return None
 
 
@@ -265,7 +281,7 @@ def _positions(plan: Plan, ledger: _Ledger) -> dict[str, int]:
             position += 1
             positions[first] = position
         for row in followers.get(first, ()):
-            if first is None or _whole_of(row) != first:  # Pieces share the place of their whole.
+            if first is None or first not in lineage(row["key"]):  # Pieces share the place of their whole.
                 position += 1
             positions[row["key"]] = position
     return positions
@@ -286,7 +302,7 @@ def _sample(result: Survey, source: Source, ledger: _Ledger) -> None:
     source.stored_shapes = result.shapes
     for _, entry in result.todo[:_SAMPLE_ATTEMPTS]:
         try:
-            episode = recipe.read(source, entry, result.changes)
+            episode = recipe.read(source, entry, result.changes)[0]
             columns = {name: as_column(column) for name, column in episode.columns.items()}
         except Exception as error:
             if not is_source_fault(error):

@@ -23,6 +23,7 @@ from . import overwrite
 from .departures import departures
 from .piece import Confirmed, ConvertOutcome
 from .receipt import Effect, Receipt
+from .split_entries import count_pieces, land_pieces
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Sync:
     @property
     def can_land(self) -> bool:
         """An overwrite starts only with the first episode that it has to show."""
-        return not self.awaits_start or any(len(live(outcome.batch.rows)) for outcome in self.waiting)
+        return not self.awaits_start or any(outcome.pieces or len(live(outcome.batch.rows)) for outcome in self.waiting)
 
     def look_at_source(self, index: Index) -> None:
         if not self._is_pinned:
@@ -78,7 +79,9 @@ class Sync:
         changed = self._changed(draft, [key for outcome in self.waiting for key in outcome.keys])
         errors = {key: self._change_error(key) for key in changed}
         batches = [_failing(outcome.batch, errors) for outcome in self.waiting]
-        if self.awaits_start and not (self.may_start_empty or any(len(live(batch.rows)) for batch in batches)):
+        has_episodes = any(len(live(batch.rows)) for batch in batches)
+        has_episodes |= any(outcome.pieces.keys() - changed for outcome in self.waiting)
+        if self.awaits_start and not (self.may_start_empty or has_episodes):
             return Landing(None, errors)
         dataset = self.present(draft)
         if self.awaits_start:
@@ -91,11 +94,13 @@ class Sync:
         outcomes: Counter[str] = Counter()
         if batches:
             outcomes = append(draft, dataset, batches, succession=succession)
-        effect = Effect(outcomes, kept=succession.kept, lost=succession.lost, carried=succession.carried)
+        replaced = land_pieces(draft, dataset, self.survey, self.waiting, changed, succession)
+        effect = Effect(outcomes, replaced, kept=succession.kept, lost=succession.lost, carried=succession.carried)
         same: dict[str, Confirmed] = {}
         left_out: dict[str, str] = {}
         for outcome in self.waiting:
             outcomes.update(_outcomes_without_rows(outcome, changed))
+            count_pieces(effect, outcome, changed)
             effect.kept |= {key: why for key, why in outcome.kept.items() if key not in changed}
             same |= {key: seen for key, seen in outcome.same.items() if key not in changed}
             left_out |= {key: why for key, why in outcome.left_out.items() if key not in changed}

@@ -104,9 +104,7 @@ def read_labels(table: Place | Sequence[Mapping[str, Any]], options: StorageOpti
         else:
             metadata[name.removeprefix("metadata.")] = _as_json(cells, name)
     if not labels and not metadata:
-        raise UsageError(
-            f"{cells.name} has nothing to set. Add a column `instruction` or `success`, or one of metadata."
-        )
+        raise UsageError(f"{cells.name} has nothing to set. Add a column such as `instruction` or `success`.")
     ids = _ids(cells, id_column, known.get("dataset"))
     return LabelFile(cells.name, *_each_once(cells, ids, EpisodeLabels(labels, metadata)), ignored)
 

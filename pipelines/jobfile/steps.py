@@ -22,7 +22,7 @@ STEPS = [name for name, job in JOBS.items() if job.is_step]
 # At the top of a file, these hold for every step that takes them. `time_limit` is for all steps together.
 SHARED = ("corpus", "storage_options", "source_options", "address", "workers", "dry_run", "time_limit")
 _KEYS = {"url": "corpus"}  # Where a file's word is the command line's rather than the function's.
-_SYNONYMS = {"sources": "source", "url": "corpus"}
+_SYNONYMS = {"sources": "source", "url": "corpus", "from": "labels"}
 _EXPECTED = {"int": "a whole number", "float": "a number", "bool": "true or false", "string": "text"}
 _EXPECTED |= {"dict": "a mapping", "mapping": "a mapping", "list": "a list", "is": "a list", "tuple": "a list"}
 

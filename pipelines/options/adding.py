@@ -68,6 +68,7 @@ class SourceOptions(ImageOptions, RoleOptions, TransformOptions, SourceAccess):
     name: Annotated[str | None, Flag("D", "The dataset's name; for several, their prefix.")] = None
     limit: Annotated[int | None, Flag("N", "Only each dataset's first N episodes.")] = None
     where: Condition = None
+    overwrite: Overwrite = False
     format_options: Annotated[
         Mapping[str, Any] | None, KeyValues("An option of the source's format.", "--format-option")
     ] = None
@@ -83,7 +84,6 @@ class ConvertOptions(SourceOptions, ShardOptions, CorpusAccess, DryRun, RunOptio
     url: CorpusUrl
     _: KW_ONLY
     on_error: Annotated[str, Flag("stop|skip", "At a bad episode, stop or set it aside.")] = "stop"
-    overwrite: Overwrite = False
     prune: Annotated[bool, Switch("Follow a source that shows less, even at the cost of labels and votes.")] = False
     check: Annotated[bool, Switch("Decode every stored frame, encoded or copied.")] = False
     task_size: Annotated[Size | None, Flag("SIZE", "How much of a source one task reads.")] = None

@@ -12,21 +12,25 @@ from ...operators.corpus.comparing.against_source import compare_with_original
 from ...operators.corpus.index.code_settings import setting_for
 from ...operators.corpus.index.datasets import DatasetEntry
 from ...operators.corpus.index.index import Index
+from ...operators.corpus.index.provenance import ACCOUNT_COLUMNS, Provenance, Row
 from ...operators.corpus.index.schemas import LIVE, UNSETTLED
 from ...operators.corpus.reading.episode import Episode, as_converted
 from ...operators.corpus.shards.layout import Layout
+from ...operators.corpus.writing.likeness import apart_from_labels, trimmed_like
 from ...operators.corpus.writing.replacement import is_outdated
 from ...operators.errors import SourceError, UsageError
+from ...operators.model.episode import EpisodeData
+from ...operators.model.step_runs import lineage
 from ...operators.options import StorageOptions, UserCode, listed
 from ...operators.sources.blame import blame, is_source_fault, why_unreadable
 from ...operators.sources.corpus import names_a_snapshot
 from ...operators.sources.discovery import FoundDataset
-from ...operators.sources.source import Entry, NoSteps
+from ...operators.sources.source import Entry, NoSteps, Source
 from ...operators.storage import Location
 from ...operators.transforms import Dropped, Transforms
 from ...operators.user_code.loading import name_of
 from ..convert.piece import BYTES_PER_SECOND, cost, runs, task_size_for
-from ..convert.recipe import ConvertRecipe, comparable
+from ..convert.recipe import IN_PIECES, ConvertRecipe, comparable
 from ..reports.checking import ComparedCounts, ComparedDataset, ComparedSources
 from ..runtime import Runtime, should_stop
 from .shards import Problem
@@ -37,6 +41,11 @@ class _ComparePiece:
     recipe: ConvertRecipe
     entries: list[Entry]
     dataset: int
+    keys: dict[str, list[str]]  # Of the stored episodes that come from each entry.
+
+    def part(self, run: slice) -> _ComparePiece:
+        entries = self.entries[run]
+        return replace(self, entries=entries, keys={entry.key: self.keys[entry.key] for entry in entries})
 
     def __str__(self) -> str:
         return f"episodes {self.entries[0].key} to {self.entries[-1].key} of {self.recipe.found.location}"
@@ -96,9 +105,9 @@ class SourceCheck:
 
         runtime.run(
             partial(_compare, self.index, self.min_psnr),
-            [replace(piece, entries=piece.entries[run]) for piece in todo for run in runs(piece.entries, size)],
+            [piece.part(run) for piece in todo for run in runs(piece.entries, size)],
             receive,
-            total=sum(len(piece.entries) for piece in todo),
+            total=sum(len(keys) for piece in todo for keys in piece.keys.values()),
             seconds=seconds,
         )
         datasets: list[ComparedDataset] = []
@@ -164,24 +173,27 @@ class SourceCheck:
         recipe = recipe.with_roles({}, record.shapes)
         with recipe.open() as source:
             entries = {entry.key: entry for entry in source.plan().entries}
-        wanted, unknown = set(), len(entries)
+        wanted: dict[str, list[str]] = {}
+        unknown = len(entries)
         for rows in self.index.ledger(dataset.id):
-            for row in rows.select(["key", "state", "edited", "source_version"]).to_pylist():
+            for row in rows.select(["key", "source_version", *ACCOUNT_COLUMNS]).to_pylist():
                 key = row["key"]
                 if row["state"] in UNSETTLED:
                     continue
                 if key in entries:
                     unknown -= 1
+                origin = next((each for each in lineage(key) if each in entries), None)
+                is_trimmed = origin and row["edited"] and _is_only_trimmed(row)
                 if row["state"] != LIVE:
-                    tally.counts["left_out"] += 1
-                elif row["edited"] or not row["source_version"]:
+                    tally.counts["left_out"] += row["reason"] != IN_PIECES
+                elif (row["edited"] or not row["source_version"]) and not is_trimmed:
                     tally.edited.append(key)
-                elif key in entries:
-                    wanted.add(key)
+                elif origin:
+                    wanted.setdefault(origin, []).append(key)
                 else:
                     tally.fault(f"Episode '{dataset.name}/{key}' is no longer in its source, {location}.")
-        tally.counts.update(edited=tally.edited.total, not_converted=unknown, remaining=len(wanted))
-        return _ComparePiece(recipe, [entry for key, entry in entries.items() if key in wanted], dataset.id)
+        tally.counts.update(edited=tally.edited.total, not_converted=unknown, remaining=sum(map(len, wanted.values())))
+        return _ComparePiece(recipe, [entry for key, entry in entries.items() if key in wanted], dataset.id, wanted)
 
     def _find(self, identity: str) -> tuple[Location, str | None]:
         """A `#` may be part of the path, or come before a member's name."""
@@ -191,6 +203,12 @@ class SourceCheck:
             if location.exists() or names_a_snapshot(location):
                 return location, member
         raise SourceError("the source is no longer there. Restore it, or verify without --against-sources.")
+
+
+def _is_only_trimmed(row: Row) -> bool:
+    """Whether the steps that an edited episode has are known to be some of its source's."""
+    edits = Provenance.of(row)
+    return bool(edits.kept) and not edits.steps
 
 
 def _reported(counts: Counter[str]) -> ComparedCounts:
@@ -206,7 +224,7 @@ def _reported(counts: Counter[str]) -> ComparedCounts:
 
 def _compare(index: Index, min_psnr: float, piece: _ComparePiece) -> _SourceTally:
     tally, recipe = _SourceTally(), piece.recipe
-    found = index.find(piece.dataset, [entry.key for entry in piece.entries])
+    found = index.find(piece.dataset, [key for keys in piece.keys.values() for key in keys])
     rows = {row["key"]: row for row in found.drop_columns("added_at").to_pylist()}
     with recipe.open() as source:
         source.expected = piece.entries
@@ -214,23 +232,46 @@ def _compare(index: Index, min_psnr: float, piece: _ComparePiece) -> _SourceTall
         for entry in piece.entries:
             if should_stop():
                 break
-            stored = Episode(index, rows[entry.key])
-            try:
-                original = comparable(recipe.read(source, entry), source, rows[entry.key])
-                differences, psnr = compare_with_original(original, as_converted(stored), min_psnr)
-                tally.note_psnr(psnr)
-            except (Dropped, NoSteps) as reason:
-                differences = [f"it would now be left out ({reason})"]
-            except Exception as error:
-                if not is_source_fault(error):
-                    raise
-                differences = [str(blame(recipe.found.location, error, entry.key))]
-            tally.counts["compared"] += 1
-            if differences:
-                message = f"The source and episode {stored.id!r} differ: {'; '.join(differences).rstrip('.')}."
-                if is_outdated(rows[entry.key]):
-                    message += " An overwrite has yet to replace it: run that `convert` again."
-                elif rows[entry.key]["source_version"] != entry.version:
-                    message += " The source has changed since it was converted: convert it again."
-                tally.fault(message)
+            for key in piece.keys[entry.key]:
+                _compare_episode(tally, recipe, source, entry, Episode(index, rows[key]), min_psnr)
     return tally
+
+
+def _compare_episode(
+    tally: _SourceTally, recipe: ConvertRecipe, source: Source, entry: Entry, stored: Episode, min_psnr: float
+) -> None:
+    row = stored._row
+    try:
+        given = {episode.key: episode for episode in recipe.read(source, entry)}
+        original = next((given[key] for key in lineage(stored.key) if key in given), None)
+        if original is None:
+            raise Dropped("the transform gives other pieces")
+        differences = _differences(tally, comparable(original, source, row), stored, min_psnr)
+    except (Dropped, NoSteps) as reason:
+        differences = [f"it would now be left out ({reason})"]
+    except Exception as error:
+        if not is_source_fault(error):
+            raise
+        differences = [str(blame(recipe.found.location, error, entry.key))]
+    tally.counts["compared"] += 1
+    if differences:
+        message = f"The source and episode {stored.id!r} differ: {'; '.join(differences).rstrip('.')}."
+        if is_outdated(row):
+            message += " An overwrite has yet to replace it: run that `convert` again."
+        elif row["edited"]:
+            message += " It was trimmed here, so only `convert --overwrite` replaces it."
+        elif row["source_version"] != entry.version:
+            message += " The source has changed since it was converted: convert it again."
+        tally.fault(message)
+
+
+def _differences(tally: _SourceTally, original: EpisodeData, stored: Episode, min_psnr: float) -> list[str]:
+    data, edits = as_converted(stored), Provenance.of(stored._row)
+    if edits.kept:
+        trimmed = trimmed_like(original, data, edits)
+        if trimmed is None:
+            return [f"it has {original.num_steps} steps there, and had {edits.first[0]} before it was trimmed"]
+        original, data = apart_from_labels(trimmed, data, edits)
+    differences, psnr = compare_with_original(original, data, min_psnr)
+    tally.note_psnr(psnr)
+    return differences

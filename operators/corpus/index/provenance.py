@@ -22,6 +22,7 @@ from .schemas import EPISODES, LIVE, with_values
 Row: TypeAlias = Mapping[str, Any]  # Of the ledger.
 
 _LABELS = ("instruction", "success", "splits")
+ACCOUNT_COLUMNS = ("state", "reason", "revision", "edited", "metadata", *_LABELS)  # That `Provenance.of` reads.
 _SUMMARY = ("num_steps", "seed", "total_reward")  # What tells a deleted episode when its source is read again.
 _REVISION = r'.,"revision":(?P<revision>[0-9]+)}$'  # The end of an account that `to_reason` wrote.
 _MOST_SPANS = 200  # With more, the account says only that the steps were changed.
@@ -117,7 +118,7 @@ def as_edited(
     codes = histories.combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()
     codes = np.where(codes < 0, -1 - np.arange(len(old)), codes)
     _, samples, places = np.unique(codes, return_index=True, return_inverse=True)
-    described = old.select(["state", "reason", "revision", "edited", "metadata", *_LABELS]).take(samples)
+    described = old.select(ACCOUNT_COLUMNS).take(samples)
     later = [reason_after(Provenance.of(row)) for rows in described.to_batches(4096) for row in rows.to_pylist()]
     reasons = pa.array(later, pa.string()).take(places)
     return with_values(new, edited=True, revision=revision, reason=reasons)

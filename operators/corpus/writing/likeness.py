@@ -8,12 +8,11 @@ from enum import Enum, auto
 
 import numpy as np
 
-from ...codecs.taking import take_steps
 from ...errors import CorpusError, EpisodeError, ExpiredError, MissingFileError
 from ...model.columns import as_column
 from ...model.episode import EpisodeData
 from ...model.schema import shapes_of
-from ...model.step_runs import StepRuns
+from ...model.step_runs import StepRuns, take_steps
 from ...storage import Location
 from ...storage.scratch import ScratchFolder
 from ..comparing.exact import column_difference, episode_differences
@@ -73,6 +72,12 @@ def trimmed_like(original: EpisodeData, stored: EpisodeData, provenance: Provena
     return replace(trimmed, key=stored.key, complete=stored.complete)
 
 
+def apart_from_labels(original: EpisodeData, stored: EpisodeData, edits: Provenance) -> tuple[EpisodeData, EpisodeData]:
+    """Both, made alike in what was set by hand."""
+    original = replace(original, **{name: getattr(stored, name) for name in edits.labels})
+    return without_metadata(original, edits.metadata), without_metadata(stored, edits.metadata)
+
+
 def _likeness(stored: EpisodeData, provenance: Provenance, episode: EpisodeData, layout: Layout) -> Likeness:
     if stored.columns.keys() > episode.columns.keys():
         return Likeness.LESS
@@ -84,9 +89,7 @@ def _likeness(stored: EpisodeData, provenance: Provenance, episode: EpisodeData,
     lossy = _to_encode_lossily(episode, layout)
     if episode.num_steps < stored.num_steps and _is_beginning(episode.without(lossy), stored):
         return Likeness.LESS
-    episode = replace(episode, **{name: getattr(stored, name) for name in provenance.labels})
-    episode = without_metadata(episode, provenance.metadata)
-    stored = without_metadata(stored, provenance.metadata)
+    episode, stored = apart_from_labels(episode, stored, provenance)
     if episode_differences(episode.without(lossy), stored.without(lossy)):
         return Likeness.DIFFERENT
     if lossy and not _encodes_to(stored, episode, lossy, layout):

@@ -13,10 +13,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...codecs.taking import take_steps
 from ...errors import ConflictError, UsageError
 from ...model.episode import EpisodeData
-from ...model.step_runs import StepRuns
+from ...model.step_runs import StepRuns, take_steps
 from ..commits.draft import Draft
 from ..index.datasets import is_valid_name
 from ..index.index import Index
