@@ -16,7 +16,7 @@ from .columns import Array, take_rows
 from .episode import EpisodeData
 from .rows import has_final_row
 
-PIECE_SUFFIX = r"(\[[0-9]+:[0-9]+(#[0-9]+)?\])+$"  # What a piece adds to the key of its parent.
+PIECE_SUFFIX = r"(\[[0-9]+:[0-9]+(~[0-9]+)?\])+$"  # What a piece adds to the key of its parent.
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ Nothing here loads a heavy library, since `--help` reads it all.
 
 from .checks import is_whole_number, listed, whole_number
 from .declaration import Argument, Flag, KeyValues, OptionGroup, Switch, declared, method_takes, takes
-from .kinds import ColumnPatterns, Ids, PerColumn, Place, Size, StorageOptions, Time, UserCode, View
+from .kinds import ColumnPatterns, CorpusView, Ids, PerColumn, Place, Size, StorageOptions, Time, UserCode
 
 __all__ = [
     "Argument",
     "ColumnPatterns",
+    "CorpusView",
     "Flag",
     "Ids",
     "KeyValues",
@@ -21,7 +22,6 @@ __all__ = [
     "Switch",
     "Time",
     "UserCode",
-    "View",
     "declared",
     "is_whole_number",
     "listed",

@@ -16,7 +16,7 @@ PerColumn: TypeAlias = str | int | Sequence[Any] | Mapping[str, Any]
 
 
 @runtime_checkable
-class View(Protocol):
+class CorpusView(Protocol):
     """An open corpus, or some of its episodes."""
 
     _selection: Any

@@ -6,16 +6,16 @@ import re
 
 from ..corpus.reading.selection import Selection
 from ..errors import UsageError
-from ..options import View
+from ..options import CorpusView
 
 _NAMES_STEPS = re.compile(r"\bsteps\b", re.IGNORECASE)
 
 
-def select(selection: Selection, where: str | View | None) -> Selection:
+def select(selection: Selection, where: str | CorpusView | None) -> Selection:
     """The episodes that `where` chooses. A view brings its own snapshot, and must be of the same corpus."""
     if where is None:
         return selection
-    if isinstance(where, View):
+    if isinstance(where, CorpusView):
         return _viewed(selection, where)
     if not isinstance(where, str) or not _NAMES_STEPS.search(where):
         return selection.where(where)
@@ -25,7 +25,7 @@ def select(selection: Selection, where: str | View | None) -> Selection:
         return selection.take(database.meets(where, selection.table()))
 
 
-def _viewed(selection: Selection, view: View) -> Selection:
+def _viewed(selection: Selection, view: CorpusView) -> Selection:
     viewed: Selection = view._selection
     root, other = selection.index.store.root, viewed.index.store.root
     if root != other:

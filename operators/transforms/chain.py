@@ -262,7 +262,7 @@ class Transforms:
         yield from changes.unmatched((f"--{option}", p) for option, patterns in options.items() for p in patterns)
         yield from changes.warnings
         if changes.columns and not self.relative and self.every != 1:
-            yield "Each new step has the action of its first old one. Relative actions are not added up: see --relative."
+            yield "A new step has the action of its first old one. Relative actions are not added up: see --relative."
 
     def dataset_metadata(self, metadata: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
         """A source's metadata, where what no longer describes the columns is renamed `source_…`."""

@@ -111,11 +111,15 @@ def _without_gripper(actions: Array) -> Array:
     return actions[:, : max(1, actions.shape[1] - 1)]
 
 
-def _is_small(vectors: Array, threshold: float | None) -> Array:
+def _is_small(vectors: Array, threshold: float | None, beside: Array | None = None) -> Array:
+    """Whether each row is under the threshold; or without one, small beside the larger of these rows or of others."""
     sizes: Array = np.abs(vectors).max(axis=1, initial=0)
     if threshold is not None:
         return sizes < threshold
-    finite = sizes[np.isfinite(sizes)]
+    usual = sizes
+    if beside is not None:
+        usual = np.abs(beside).max(axis=1, initial=0)
+    finite = usual[np.isfinite(usual)]
     if not len(finite):
         return np.zeros(len(sizes), bool)
     return np.asarray(sizes <= _SHARE_OF_BRISK * np.quantile(finite, _BRISK_QUANTILE))
@@ -126,7 +130,8 @@ def _still(rule: IdleRule, columns: Columns, num_steps: int) -> Array:
     actions = _rows(columns, rule.column or "action")[:num_steps]
     if num_steps == 1:
         return np.zeros(1, bool)
-    held = _is_small(np.diff(actions, axis=0), rule.threshold)
+    changes = np.diff(actions, axis=0)
+    held = _is_small(changes, rule.threshold)
     held = np.append(held[0], held)
     if rule.column:
         return held
@@ -139,7 +144,7 @@ def _still(rule: IdleRule, columns: Columns, num_steps: int) -> Array:
     # Positions can pass near zero too. Speeds are known by starting and ending there.
     if is_slow[0] and is_slow[-1]:
         is_zero, at_rest = is_slow, np.zeros(num_steps, bool)
-    grips = np.append(False, ~_is_small(np.diff(actions[:, speeds.shape[1] :], axis=0), rule.threshold))
+    grips = np.append(False, ~_is_small(changes[:, speeds.shape[1] :], rule.threshold, changes))
     # A last value that comes to zero along with the others is no gripper.
     stops = np.append(False, ~is_zero[:-1]) & _is_small(actions, rule.threshold)
     return np.asarray(at_rest | (is_zero & (~grips | stops)))

@@ -28,6 +28,7 @@ from .rows import map_rows
 
 _FIELDS = ("seed", "instruction", "metadata", "success", "complete", "splits")
 _MOST_PIECES = 10_000
+_KEY_STEPS = 9999  # Keys are padded as for this many, so that they stay the same when a source grows.
 _END = object()
 
 
@@ -199,9 +200,9 @@ class UserTransform:
         if len(found) > 1:
             repeats: Counter[str] = Counter()
             for runs, episode in found:
-                key = episode.key = runs.piece_key(editable.key, editable.num_steps)
+                key = episode.key = runs.piece_key(editable.key, max(editable.num_steps, _KEY_STEPS))
                 if repeats[key]:
-                    episode.key = f"{key[:-1]}#{repeats[key]}]"
+                    episode.key = f"{key[:-1]}~{repeats[key]}]"
                 repeats[key] += 1
         return [episode for _, episode in found]
 

@@ -146,6 +146,7 @@ def _selects_any(recipe: ConvertRecipe, source: CorpusSource, plan: Plan) -> boo
     if not recipe.transforms.settings:
         rows = EPISODES.rows([entry.locator[1] | {"added_at": None} for entry in entries])
         return bool(entries) and (recipe.where is None or any(where.test(index_columns(rows, recipe.name))))
+    recipe = recipe.with_roles(to_plain(plan.metadata), {})
     for entry in entries:
         try:
             if any(recipe.selects(where, episode) for episode in recipe.read(source, entry)):

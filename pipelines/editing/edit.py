@@ -31,7 +31,7 @@ from ...operators.model.columns import Array
 from ...operators.model.json_values import to_plain
 from ...operators.model.schema import is_storable_text
 from ...operators.model.step_runs import StepRuns
-from ...operators.options import Ids, Place, StorageOptions, View, listed
+from ...operators.options import CorpusView, Ids, Place, StorageOptions, listed
 from ...operators.query.conditions import select
 from ...operators.units import parse_size
 from ..reports.editing import EditCounts, EditReport
@@ -79,7 +79,7 @@ class Edit:
         self._run_options = run_options or RunOptions()
         self._is_open = True
 
-    def delete(self, ids: Ids | None = None, *, where: str | View | None = None) -> int:
+    def delete(self, ids: Ids | None = None, *, where: str | CorpusView | None = None) -> int:
         """Delete episodes, with their preference pairs, and return how many. No job will add them again."""
         rows = self._rows(ids, where)
         self._apply_at_once("delete", lambda draft: edits.delete(draft, rows))
@@ -93,7 +93,7 @@ class Edit:
         self,
         ids: Ids | None = None,
         *,
-        where: str | View | None = None,
+        where: str | CorpusView | None = None,
         instruction: str | None = _KEEP,
         success: bool | None = _KEEP,
         metadata: Mapping[str, Any] | None = None,
@@ -304,20 +304,20 @@ class Edit:
             for shard in self._draft.new_shards:
                 garbage.remove(self._chain.store, [file.path for file in shard.files.values()])
 
-    def _selection(self, ids: Ids | None, where: str | View | None, *, may_be_all: bool = False) -> Selection:
+    def _selection(self, ids: Ids | None, where: str | CorpusView | None, *, may_be_all: bool = False) -> Selection:
         """Some of the episodes as they are now. Those of a view must be as it shows them."""
         if (ids is None) == (where is None) and not (may_be_all and ids is None):
             raise UsageError("Expected either --where SQL or --id ID (`where` or `ids`), to say which episodes.")
         self._apply_trims()
         everything = Selection.all(self._draft)
-        if isinstance(where, View):
+        if isinstance(where, CorpusView):
             rows = edits.unchanged(self._draft, select(everything, where).rows())
             ids = index_columns(rows, {id: entry.name for id, entry in self._draft.datasets.items()})["id"]
         if ids is None:
             return select(everything, where)
         return everything.take(everything.places_of(_distinct_ids(ids)))
 
-    def _rows(self, ids: Ids | None, where: str | View | None) -> pa.Table:
+    def _rows(self, ids: Ids | None, where: str | CorpusView | None) -> pa.Table:
         if ids is None or where is not None:
             return self._selection(ids, where).rows()
         wanted = _distinct_ids(ids)

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, TypeAlias
 
-from ...operators.options import Argument, Flag, Ids, KeyValues, Place, Size, Switch, View
+from ...operators.options import Argument, CorpusView, Flag, Ids, KeyValues, Place, Size, Switch
 from .shared import CorpusAccess, CorpusUrl, DryRun, WorkerOptions
 
 _ChosenByCondition: TypeAlias = Annotated[
-    str | View | None, Flag("SQL", "The episodes that meet this condition on the index columns and the steps.")
+    str | CorpusView | None, Flag("SQL", "The episodes that meet this condition on the index columns and the steps.")
 ]
 _ChosenIds: TypeAlias = Annotated[
     Ids | None, Flag("ID", "An episode, as DATASET/KEY. Repeat it for more.", "--id", repeated=True)

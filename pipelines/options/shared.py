@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY
 from typing import Annotated, TypeAlias
 
-from ...operators.options import Argument, Flag, KeyValues, OptionGroup, Place, StorageOptions, Switch, Time, View
+from ...operators.options import Argument, CorpusView, Flag, KeyValues, OptionGroup, Place, StorageOptions, Switch, Time
 
 CorpusUrl: TypeAlias = Annotated[Place, Argument("CORPUS", "A folder or URL.", name="corpus")]
 SnapshotUrl: TypeAlias = Annotated[
@@ -13,7 +13,7 @@ Condition: TypeAlias = Annotated[
     str | None, Flag("SQL", "Only episodes that meet this condition on the index columns.")
 ]
 ConditionOrView: TypeAlias = Annotated[
-    str | View | None, Flag("SQL", "Only episodes that meet this condition on the index columns and the steps.")
+    str | CorpusView | None, Flag("SQL", "Only episodes that meet this condition on the index columns and the steps.")
 ]
 Overwrite: TypeAlias = Annotated[bool, Switch("Replace what is there.")]
 

@@ -40,6 +40,8 @@ class RelabelReport(EditReport):
 
 
 class TrimmedEpisode(TypedDict):
+    """What a trim leaves of one episode."""
+
     id: Annotated[str, "The episode."]
     steps: Annotated[int, "How many it had."]
     kept: Annotated[list[list[int]], "The start and stop of each span that stays."]

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 from ...operators.errors import describe
 from ...operators.logs import logger_for
-from ...operators.options import OptionGroup, View, takes
+from ...operators.options import CorpusView, OptionGroup, takes
 from ...operators.storage.failures import without_secrets
 
 Keywords = ParamSpec("Keywords")
@@ -45,7 +45,7 @@ def job(group: Callable[Keywords, Options]) -> Callable[[Callable[[Options], Rep
 def _with_view_as_condition(options: Options) -> Options:
     """A job that takes `where` may be given a view in place of its corpus."""
     given: Any = options
-    if not hasattr(given, "where") or not isinstance(getattr(given, "url", None), View):
+    if not hasattr(given, "where") or not isinstance(getattr(given, "url", None), CorpusView):
         return options
     from ...operators.query.conditions import select
 

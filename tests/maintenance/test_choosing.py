@@ -49,7 +49,8 @@ ROWS = [
 ]
 FILES = {
     "plain.csv": b'id,instruction,success,score,badge\ndemo/e2,"lift, ""gently""",true,0.5,007\ndemo/e0,,0,2,\n',
-    "excel.csv": '\ufeffID;Instruction;Success;score;badge\r\ne2;"lift, ""gently""";YES;0,5;007\r\ne0;;No;2;\r\n;;;;\r\n'.encode(),
+    "excel.csv": '\ufeffID;Instruction;Success;score;badge\r\ne2;"lift, ""gently""";YES;0,5;007\r\n'
+    "e0;;No;2;\r\n;;;;\r\n".encode(),
     "keys.txt": 'dataset\tkey\tinstruction\tsuccess\tscore\tbadge\ndemo\te2\t"lift, ""gently"""\t1\t.5\t007\n'
     "demo\te0\t\tFALSE\t2\t\n".encode("utf-16"),
     "rows.json": json.dumps(ROWS).encode(),

@@ -302,7 +302,7 @@ def test_a_dry_run_shows_what_would_go_and_writes_nothing(url):
     ]
     invoke("amend", url, "d", "--metadata", "fps=12.5")
     assert rollmill.open(url).datasets["d"].metadata == {"fps": 12.5}
-    with pytest.raises(EpisodeError, match="'d/0'.*no column 'speed'"):
+    with pytest.raises(EpisodeError, match=r"'d/0'.*no column 'speed'"):
         rollmill.trim(url, column="speed", **HERE)
     with pytest.raises(UsageError, match="either --idle"):
         rollmill.trim(url)

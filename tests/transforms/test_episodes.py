@@ -86,15 +86,15 @@ def test_the_pieces_that_a_transform_makes_follow_their_source_exactly_once(tmp_
     write_corpus(source, range(2), steps=10, metadata={"fps": 30})
     assert convert(source, url, **options)["converted"] == 2
     first = rollmill.open(url)
-    assert ids(first)[:4] == ["d/e0[00:04]", "d/e0[04:08]", "d/e0[08:10]", "d/e1[00:04]"]
+    assert ids(first)[:4] == ["d/e0[0000:0004]", "d/e0[0004:0008]", "d/e0[0008:0010]", "d/e1[0000:0004]"]
     assert (first[4].parent, first[4].metadata) == ("d/e1", {"origin": "d at 30"})
     assert convert(source, url, **options)["already_there"] == 2
     assert rollmill.open(url).version == first.version
 
     with rollmill.edit(url, **HERE) as edit:
-        edit.relabel("d/e0[00:04]", instruction="by hand")
-        edit.delete("d/e0[04:08]")
-        edit.trim("d/e1[00:04]", 1, 3)
+        edit.relabel("d/e0[0000:0004]", instruction="by hand")
+        edit.delete("d/e0[0004:0008]")
+        edit.trim("d/e1[0000:0004]", 1, 3)
     assert rollmill.verify(url, against_sources=True, transform=chunks, **HERE)["sources"]["compared"] == 4
     with rollmill.edit(source, **HERE) as edit:
         edit.set_steps(0, {"reward": 7})
@@ -102,11 +102,15 @@ def test_the_pieces_that_a_transform_makes_follow_their_source_exactly_once(tmp_
     write_corpus(source, [2], steps=3)
     assert convert(source, url, **options)["converted"] == 2
 
-    keys = ["e0[0:4]", "e0[4:8]", "e1[00:04]", "e1[04:08]", "e1[08:10]", "e2"]
-    assert [episode.key for episode in rollmill.open(url) if not episode.instruction] == keys
+    keys = ["e0[0000:0004]", "e1[0000:0004]", "e1[0004:0008]", "e1[0008:0010]", "e2"]
+    assert [episode.key for episode in rollmill.open(url)] == keys
+    assert [(episode.instruction, episode.total_reward) for episode in rollmill.open(url)[:2]] == [
+        ("by hand", 7),
+        (None, 2),
+    ]
 
     convert(source, url, **options, transform_kwargs={"length": 8}, overwrite=True)
-    assert ids(rollmill.open(url)) == ["d/e0", "d/e1[00:08]", "d/e1[08:10]", "d/e2"]
+    assert ids(rollmill.open(url)) == ["d/e0", "d/e1[0000:0008]", "d/e1[0008:0010]", "d/e2"]
     assert rollmill.verify(url, against_sources=True, transform=chunks, **HERE)["ok"]
     convert(source, url, **options, overwrite=True)
     assert [episode.key for episode in rollmill.open(url)] == keys
@@ -134,9 +138,9 @@ def test_a_job_file_gives_a_transform_arguments_and_a_version_and_overwrites_one
         rollmill.run("job.yaml")
         return ids(rollmill.open("corpus"))
 
-    assert run(3, 1, "false") == ["a/e0[0:3#1]", "a/e0[0:3]", "b/e0[0:2#1]", "b/e0[0:2]"]
+    assert run(3, 1, "false") == ["a/e0[0000:0003]", "a/e0[0000:0003~1]", "b/e0[0000:0002]", "b/e0[0000:0002~1]"]
     added = rollmill.open("corpus").episodes["added_at"][-1]
     with pytest.raises(ConflictError, match="transform_version"):
         run(3, 2, "false")
-    assert run(4, 2, "true")[:3] == ["a/e0[0:4#1]", "a/e0[0:4]", "b/e0[0:2#1]"]
+    assert run(4, 2, "true")[:3] == ["a/e0[0000:0004]", "a/e0[0000:0004~1]", "b/e0[0000:0002]"]
     assert rollmill.open("corpus").episodes["added_at"][-1] == added

@@ -14,11 +14,10 @@ from ...codecs.pictures import picture_column, picture_kind
 from ...containers.bands import MAX_METADATA_BYTES
 from ...containers.documents import as_seed
 from ...errors import EpisodeError, SourceError, bad_content
-from ...model.columns import Array, ColumnLike, as_column, read_all, slice_rows
+from ...model.columns import Array, ColumnLike, as_column, read_all, slice_rows, take_rows
 from ...model.episode import EpisodeData
 from ...model.json_values import to_plain
 from ...model.schema import BYTES, check_names
-from ...transforms.rows import take_rows
 from ..source import NoSteps
 from .columns import ColumnRows, assemble, joined, mapped, with_final_row
 from .files import BoundField, MatchFiles, MissingPart, Reference, names_a_file

@@ -10,9 +10,8 @@ import numpy as np
 
 from ...containers.account import Account, StreamTiming
 from ...errors import EpisodeError
-from ...model.columns import Array, ColumnLike, LazyColumn, Values, as_column
+from ...model.columns import Array, ColumnLike, LazyColumn, Values, as_column, take_rows
 from ...model.schema import ColumnType
-from ...transforms.rows import take_rows
 from .schema import ALL_SAMPLES, HOLD, INTERPOLATE, NANOSECONDS
 
 _MOST_STEPS = 10_000_000
