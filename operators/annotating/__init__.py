@@ -1,0 +1,1 @@
+"""Adding columns and labels to stored episodes, and dropping columns."""
