@@ -13,6 +13,8 @@ from support.episodes import make_episode, write_corpus
 
 import rollmill
 from rollmill.errors import ConflictError, FormatVersionError, NotFoundError, UsageError
+from rollmill.pipelines.optimize.publish import OptimizePublisher
+from rollmill.viewer import Viewer
 
 
 def shard_ids(url):
@@ -53,7 +55,7 @@ def test_a_copy_has_them_in_version_1(twins):
     ids=["steps", "windows", "transitions", "stream"],
 )
 def test_training_reads_them(twins, read):
-    overlaid, copy = (read(rollmill.open(url).where("seed < 4")) for url in twins)
+    overlaid, copy = (read(rollmill.open(url).select("seed < 4")) for url in twins)
     assert set(overlaid["value"].ravel()) == {0, 3, 6, 9}
     np.testing.assert_equal(overlaid, copy)
 
@@ -80,8 +82,8 @@ def test_lint_checks_them(annotated):
 
 @pytest.mark.slow
 def test_the_viewer_shows_them(annotated):
-    with rollmill.open(annotated).view(browser=False) as viewer, urllib.request.urlopen(viewer.url) as reply:
-        assert json.load(reply)
+    with Viewer(annotated, port=0) as viewer, urllib.request.urlopen(f"{viewer.url}api/episode?id=demo/e1") as reply:
+        assert {"value", "extra/pair"} <= {plot["name"] for plot in json.load(reply)["plots"]}
 
 
 def test_exports_hold_them(annotated, tmp_path):
@@ -120,8 +122,6 @@ def test_optimize_folds_them_in(url):
 
 
 def test_optimize_keeps_a_column_that_arrives_while_it_runs(annotated, monkeypatch):
-    from rollmill.pipelines.optimize.publish import OptimizePublisher
-
     commit = OptimizePublisher.commit
 
     def after_another_job(publisher):

@@ -83,7 +83,7 @@ def test_labels_alone_leave_the_format_at_version_1(url):
 
     assert annotate(url, judge)["annotated"] == 4
     assert annotate(url, never)["annotated"] == 0
-    episode = rollmill.open(url).where("success")[0]
+    episode = rollmill.open(url).select("success")[0]
     assert (episode.id, episode.instruction, episode.metadata) == ("demo/e2", "e2", {"score": 1.0})
     assert len(episode.keys()) == 5
     assert rollmill.info(url)["format_version"] == 1
