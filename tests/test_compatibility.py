@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.annotating import doubled, values, write_overlays
 from support.every_feature import QUIET, columns_of_every_kind, write_every_feature
 
 import rollmill
@@ -73,3 +74,17 @@ def test_jobs_carry_on_with_it(released, fresh):
 
     assert rollmill.verify(released, **QUIET)["ok"]
     assert_same(rollmill.open(released), rollmill.open(fresh, "before-edits"))
+
+
+def test_a_corpus_with_overlays_reads_as_one_written_today_and_jobs_carry_on(tmp_path):
+    released = shutil.copytree(Path(__file__).parent / "data/corpus-v2", tmp_path / "released")
+    write_overlays(tmp_path / "fresh")
+    assert rollmill.info(released)["format_version"] == 2
+    assert rollmill.verify(released, **QUIET)["ok"]
+    assert rollmill.diff(released, tmp_path / "fresh", **QUIET)["equal"]
+
+    assert rollmill.annotate(released, doubled, name="value", version="2", **QUIET)["annotated"] == 2
+    rollmill.optimize(released, **QUIET)
+    rollmill.gc(released, older_than=0, force=True)
+    assert values(released) == [0, 3, 6, 9, 8]
+    assert rollmill.verify(released, **QUIET)["ok"]

@@ -103,6 +103,8 @@ def give_up_overlays(draft: Draft, shards: Collection[str]) -> int:
         overlays = overlays_of(part)
         hit.append(part.take(overlays["row"].filter(pc.is_in(overlays["shard"], ids)).unique()))
     rows = table.concat(hit)
+    if not len(rows):
+        return 0
     changes = []
     for row in plain_rows(rows):
         names = [overlay["name"] for overlay in row["overlays"] if overlay["shard"] in shards]

@@ -21,7 +21,7 @@ from ..options.annotating import AnnotateOptions
 from ..reports.annotating import AnnotateReport
 from ..runtime import Runtime, status_of
 from ..runtime.job import job
-from ..runtime.ray.room import gpu_resources
+from ..runtime.ray.gpus import gpu_resources
 from .built_in import SECONDS_PER_EPISODE, BuiltIn, built_in_of
 from .piece import Annotator
 from .publish import AnnotatePublisher
@@ -40,7 +40,7 @@ def annotate(options: AnnotateOptions) -> AnnotateReport:
     name, version = _identity(options, built_in)
     if options.block_steps is not None:
         whole_number("block_steps", options.block_steps, 1)
-    gpu_resources(options.gpus_per_worker)
+    gpu_resources("--gpus-per-worker", options.gpus_per_worker)
     with Runtime("annotate", options) as runtime:
         chain = Chain(history.store_for_writing(options.url, options.storage_options))
         planned = history.pin(CorpusFiles(chain.store.root), chain.snapshot.version)
@@ -135,5 +135,5 @@ def _run(
         total=total,
         seconds=seconds,
         actors=True,
-        resources=gpu_resources(options.gpus_per_worker),
+        resources=gpu_resources("--gpus-per-worker", options.gpus_per_worker),
     )

@@ -18,6 +18,7 @@ class Repaired(TypedDict):
     """What `repair` gave up."""
 
     lost: Annotated[int, "Episodes of damaged shards, which the job that made them can restore."]
+    lost_columns: Annotated[int, "Episodes that stay, but lost added columns, which `annotate` can restore."]
     pairs_dropped: Annotated[int, "Preference pairs that named them."]
     version: Annotated[int, "The version without them."]
 

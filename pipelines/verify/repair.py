@@ -5,6 +5,7 @@ from collections.abc import Collection
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...operators.annotating.dropping import give_up_overlays
 from ...operators.corpus.commits.chain import Chain
 from ...operators.corpus.commits.draft import Draft
 from ...operators.corpus.index.schemas import EPISODES, LOST
@@ -12,13 +13,13 @@ from ..reports.checking import Repaired
 
 
 def drop_shards(chain: Chain, shards: Collection[str]) -> Repaired:
-    """Mark as lost the episodes that are still in these shards."""
+    """Mark as lost the episodes that are still in these shards. A damaged overlay costs only its columns."""
 
-    def drop(draft: Draft) -> tuple[int, int]:
+    def drop(draft: Draft) -> tuple[int, int, int]:
         table, ids = draft.table(EPISODES), pa.array(list(shards), pa.string())
         rows = table.concat([part.filter(pc.is_in(part["shard"], ids)) for part in table.scan()])
         draft.retire(rows, LOST, "its shard was damaged")
-        return len(rows), draft.counts["pairs_dropped"]
+        return len(rows), give_up_overlays(draft, shards), draft.counts["pairs_dropped"]
 
-    lost, pairs_dropped = chain.commit("repair", drop)
-    return {"lost": lost, "pairs_dropped": pairs_dropped, "version": chain.snapshot.version}
+    lost, lost_columns, pairs_dropped = chain.commit("repair", drop)
+    return {"lost": lost, "lost_columns": lost_columns, "pairs_dropped": pairs_dropped, "version": chain.snapshot.version}

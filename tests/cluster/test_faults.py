@@ -20,6 +20,7 @@ QUICK = {
     "collect": ["kill worker", "kill driver"],
     "convert": ["kill node", "pause worker"],
     "optimize": ["kill worker", "kill head"],
+    "annotate": ["kill worker"],
 }
 KILLS = ["kill worker", "kill worker", "kill worker", "kill node", "kill driver"]
 LAST = ["kill head", "pause worker", "pause head"]  # Nothing follows these, so that the job has to end by itself.
@@ -49,6 +50,13 @@ def optimize(folder, bucket, s3, size):
     return ["optimize", f"{bucket}/corpus"]
 
 
+def annotate(folder, bucket, s3, size):
+    write_corpus(folder / "clean", range(24 * size))
+    s3.upload(folder / "clean", f"{bucket}/corpus")
+    rollmill.annotate(folder / "clean", "return_to_go", workers=0)
+    return ["annotate", f"{bucket}/corpus", "return_to_go"]
+
+
 @pytest.fixture(scope="module")
 def chaos_totals():
     yield (fired := [])
@@ -56,7 +64,7 @@ def chaos_totals():
 
 
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("prepare", [collect, convert, optimize])
+@pytest.mark.parametrize("prepare", [collect, convert, optimize, annotate])
 @pytest.mark.parametrize("seed", range(ROUNDS or 1))
 def test_the_result_equals_a_clean_runs(cluster, minio, bucket, proxy, tmp_path, prepare, seed, chaos_totals):
     chance = random.Random(f"{prepare.__name__} {seed}")

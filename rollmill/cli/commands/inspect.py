@@ -122,7 +122,11 @@ def render_verify(report: VerifyReport) -> Iterator[str]:
         verdict = counted(len(report["problems"]), "problem")
     yield f"Checked {checked} ({format_size(report['bytes'])}) of version {report['version']}: {verdict}."
     if repaired:
-        yield _repair_line(repaired)
+        if repaired["lost"] or not repaired["lost_columns"]:
+            yield _repair_line(repaired)
+        if repaired["lost_columns"]:
+            episodes = counted(repaired["lost_columns"], "episode")
+            yield f"Dropped damaged columns from {episodes}. Run the annotate that added them again, to restore them."
     if report["status"] == "stopped":
         yield "Stopped at the time limit, before the end."
 
