@@ -68,8 +68,12 @@ def _reading(setting: Setting) -> Iterator[dict[str, Contender]]:
     def reader(version: int | None) -> Contender:
         def read(_: Path) -> Done:
             """Opening the corpus counts, since that is where an overlay costs more."""
-            windows = rollmill.open(corpus, version).windows(_HORIZON, columns=["observation/state", "action", "effort"])
-            picks = np.random.default_rng(0).integers(len(windows), size=(max(1, int(_BATCHES * setting.scale)), _BATCH))
+            windows = rollmill.open(corpus, version).windows(
+                _HORIZON, columns=["observation/state", "action", "effort"]
+            )
+            picks = np.random.default_rng(0).integers(
+                len(windows), size=(max(1, int(_BATCHES * setting.scale)), _BATCH)
+            )
             for batch in picks:
                 windows[batch]
             return Done(picks.size)

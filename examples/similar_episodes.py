@@ -39,7 +39,9 @@ class Embedder:
         self.model = timm.create_model(f"hf-hub:{MODEL}", pretrained=True, num_classes=0).to(self.device).eval()
         settings = self.model.pretrained_cfg
         self.size = settings["input_size"][1:]
-        self.mean, self.std = (torch.tensor(settings[key], device=self.device)[:, None, None] for key in ("mean", "std"))
+        self.mean, self.std = (
+            torch.tensor(settings[key], device=self.device)[:, None, None] for key in ("mean", "std")
+        )
 
     @torch.inference_mode()
     def __call__(self, block):

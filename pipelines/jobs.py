@@ -30,6 +30,8 @@ JOBS = {
     "trim": Job(EDIT, ".editing.trim"),
     "cut": Job(EDIT, ".editing.single_edits"),
     "amend": Job(EDIT, ".editing.single_edits"),
+    "annotate": Job(EDIT, ".annotate"),
+    "drop": Job(EDIT, ".editing.single_edits"),
     "rename": Job(EDIT, ".editing.single_edits"),
     "remove": Job(EDIT, ".editing.single_edits"),
     "capacity": Job(EDIT, ".editing.single_edits"),

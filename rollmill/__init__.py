@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .operators.recording.recorder import Recorder as Recorder
     from .operators.recording.vector import VectorRecorder as VectorRecorder
     from .operators.training.normalizer import Normalizer as Normalizer
+    from .pipelines.annotate import annotate as annotate
     from .pipelines.collect import collect as collect
     from .pipelines.convert import convert as convert
     from .pipelines.diff import diff as diff
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from .pipelines.editing.single_edits import amend as amend
     from .pipelines.editing.single_edits import capacity as capacity
     from .pipelines.editing.single_edits import cut as cut
+    from .pipelines.editing.single_edits import drop as drop
     from .pipelines.editing.single_edits import remove as remove
     from .pipelines.editing.single_edits import rename as rename
     from .pipelines.editing.trim import trim as trim

@@ -84,6 +84,8 @@ def every_kind_of_report(folder):
     yield call("status", played)
     yield call("replay", played, env_kwargs={"sutton_barto_reward": True})
     yield call("tag", played, "start")
+    yield call("annotate", played, "return_to_go")
+    yield call("drop", played, "CartPole-v1", "return_to_go")
     yield call("cut", played, 2, 4)
     yield call("relabel", played, "true", success=True)
     yield call("relabel", played, labels=[{"id": "2", "grade": 1}, {"id": "?", "grade": 2}], skip_missing=True)

@@ -138,7 +138,9 @@ def _check_rows(columns: dict[str, ColumnLike], steps: int, is_last: bool) -> No
         return
     for name, column in columns.items():
         if len(column) != steps:
-            raise EpisodeError(f"{name!r} has {len(column)} rows, but the block has {steps} steps. Give a row for each.")
+            raise EpisodeError(
+                f"{name!r} has {len(column)} rows, but the block has {steps} steps. Give a row for each."
+            )
 
 
 def _joined(parts: list[Annotated]) -> Annotated:

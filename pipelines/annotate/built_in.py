@@ -85,7 +85,11 @@ def _sketch_all(patterns: Sequence[str], piece: Selection) -> list[duplicates.Ep
     return [duplicates.sketch(episode, patterns) for episode in piece]
 
 
-_BY_NAME: Mapping[str, type[BuiltIn]] = {"return_to_go": ReturnToGo, "idle": IdleFlags, "near_duplicates": NearDuplicates}
+_BY_NAME: Mapping[str, type[BuiltIn]] = {
+    "return_to_go": ReturnToGo,
+    "idle": IdleFlags,
+    "near_duplicates": NearDuplicates,
+}
 
 
 def built_in_of(options: AnnotateOptions) -> BuiltIn | None:

@@ -3,6 +3,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+import pyarrow.compute as pc
 
 from ...operators.annotating.calling import Caller
 from ...operators.annotating.dropping import matching_columns
@@ -15,6 +16,7 @@ from ...operators.corpus.index.index import Index
 from ...operators.corpus.reading.selection import Selection
 from ...operators.errors import ConflictError, RollmillError, UsageError
 from ...operators.options import is_whole_number, listed, whole_number
+from ...operators.query.conditions import select
 from ...operators.units import counted
 from ...operators.user_code.loading import load
 from ..options.annotating import AnnotateOptions
@@ -43,8 +45,7 @@ def annotate(options: AnnotateOptions) -> AnnotateReport:
     gpu_resources("--gpus-per-worker", options.gpus_per_worker)
     with Runtime("annotate", options) as runtime:
         chain = Chain(history.store_for_writing(options.url, options.storage_options))
-        planned = history.pin(CorpusFiles(chain.store.root), chain.snapshot.version)
-        selection = Selection.all(Index(planned, chain.snapshot)).where(options.where)
+        selection = _chosen(chain, options)
         done = [is_done(rows, name, version) for rows in selection.row_blocks()]
         todo = selection.take(np.flatnonzero(~np.concatenate([np.empty(0, bool), *done])))
         reads = listed(options.reads)
@@ -91,6 +92,16 @@ def annotate(options: AnnotateOptions) -> AnnotateReport:
                 f"such as {publisher.changed.items[0]!r}. No result was stored for those. Run the job again to do them."
             )
         return runtime.finish(report, error)
+
+
+def _chosen(chain: Chain, options: AnnotateOptions) -> Selection:
+    """The episodes as they are now. A view may be older, and only says which."""
+    planned = history.pin(CorpusFiles(chain.store.root), chain.snapshot.version)
+    present = Selection.all(Index(planned, chain.snapshot))
+    chosen = select(present, options.where)
+    if chosen.index is present.index:
+        return chosen
+    return present.take(pc.is_in(present.table()["id"], chosen.table()["id"].combine_chunks()).to_numpy())
 
 
 def _identity(options: AnnotateOptions, built_in: BuiltIn | None) -> tuple[str, str]:

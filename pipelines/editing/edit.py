@@ -13,6 +13,7 @@ from typing import Any, Self, TypeAlias, cast
 import numpy as np
 import pyarrow as pa
 
+from ...operators.annotating.dropping import ColumnDrop
 from ...operators.corpus.commits import garbage
 from ...operators.corpus.commits.capacity import evict
 from ...operators.corpus.commits.chain import Chain
@@ -179,6 +180,15 @@ class Edit:
             draft.details["dataset"] = name
 
         self._apply("remove", remove)
+
+    def drop_columns(self, dataset: str, pattern: str | Sequence[str]) -> None:
+        """Drop the columns that names, groups or globs match. Only the shards that hold one are written anew."""
+        self._check_open()
+        self._apply_trims()
+        entry = self._draft.require_dataset(dataset)
+        if not listed(pattern):
+            raise UsageError("Expected the columns to drop, such as 'value' or 'info/*'; found none.")
+        self._apply("drop", ColumnDrop(self._draft, entry, listed(pattern), self._draft.time).apply)
 
     def set_steps(self, index: StepIndex, columns: Mapping[str, Any]) -> None:
         """Assign to leaf columns at the steps that `corpus.steps[index]` would read. Values broadcast as in NumPy."""

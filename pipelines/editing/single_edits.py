@@ -1,6 +1,7 @@
 """Jobs that each make one change of an `Edit`, and commit it."""
 
 from ...operators.errors import UsageError
+from ..options.annotating import DropOptions
 from ..options.editing import AmendOptions, CapacityOptions, CutOptions, EditOptions, RemoveOptions, RenameOptions
 from ..reports.editing import EditReport
 from ..runtime.job import job
@@ -20,6 +21,14 @@ def amend(options: AmendOptions) -> EditReport:
     """Set values of a dataset's metadata, such as `fps`. None removes a key."""
     changes = _begin(options)
     changes.set_metadata(options.dataset, **(options.metadata or {}))
+    return changes.commit()
+
+
+@job(DropOptions)
+def drop(options: DropOptions) -> EditReport:
+    """Drop the columns that these names, groups or globs match from a dataset's episodes."""
+    changes = _begin(options)
+    changes.drop_columns(options.dataset, options.columns)
     return changes.commit()
 
 

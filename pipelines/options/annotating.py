@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from ...operators.options import Argument, ColumnPatterns, Flag, KeyValues, Switch, UserCode
 from .editing import EditOptions
-from .shared import Condition, CorpusAccess, CorpusUrl, DryRun, RunOptions
+from .shared import ConditionOrView, CorpusAccess, CorpusUrl, DryRun, RunOptions
 
 
 class AnnotateOptions(CorpusAccess, DryRun, RunOptions):
@@ -22,7 +22,7 @@ class AnnotateOptions(CorpusAccess, DryRun, RunOptions):
     reads: Annotated[
         ColumnPatterns, Flag("PATTERN", "Columns that it needs. Episodes without them are skipped.", repeated=True)
     ] = None
-    where: Condition = None
+    where: ConditionOrView = None
     function_kwargs: Annotated[
         Mapping[str, Any] | None, KeyValues("Arguments for the function, or for making the class.", takes_json=True)
     ] = None

@@ -15,6 +15,7 @@ class EditCounts(TypedDict):
     split: NotRequired[Annotated[int, "Episodes that were split into pieces."]]
     steps_removed: NotRequired[Annotated[int, "Steps that were cut out."]]
     pieces: NotRequired[Annotated[int, "The episodes that splits and cuts made."]]
+    columns_dropped: NotRequired[Annotated[int, "Columns that were dropped."]]
     removed: NotRequired[Annotated[int, "Episodes that went with their dataset."]]
     pairs_added: NotRequired[Annotated[int, "Preference pairs that were added."]]
     pairs_updated: NotRequired[Annotated[int, "Pairs whose votes or priors were replaced."]]

@@ -22,4 +22,9 @@ def drop_shards(chain: Chain, shards: Collection[str]) -> Repaired:
         return len(rows), give_up_overlays(draft, shards), draft.counts["pairs_dropped"]
 
     lost, lost_columns, pairs_dropped = chain.commit("repair", drop)
-    return {"lost": lost, "lost_columns": lost_columns, "pairs_dropped": pairs_dropped, "version": chain.snapshot.version}
+    return {
+        "lost": lost,
+        "lost_columns": lost_columns,
+        "pairs_dropped": pairs_dropped,
+        "version": chain.snapshot.version,
+    }

@@ -6,6 +6,11 @@ import rollmill
 
 
 @pytest.fixture
+def url(tmp_path):
+    return tmp_path / "corpus"
+
+
+@pytest.fixture
 def annotated(url):
     """Four episodes with pictures, each with the added columns `value` and `extra/pair`."""
     write_corpus(url, picture=16)

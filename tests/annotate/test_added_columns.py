@@ -77,12 +77,14 @@ def test_sql_and_statistics_see_them(twins):
 def test_lint_checks_them(annotated):
     rollmill.annotate(annotated, lambda episode: {"ratio": np.full(5, np.nan)}, name="n", where="seed = 2", **QUIET)
     findings = rollmill.lint(annotated, **QUIET)["findings"]
-    assert [found["column"] for found in findings if found["check"] == "non-finite"] == ["ratio"]
+    assert [(each["rule"], each["episode"]) for each in findings if each["column"] == "ratio"] == [
+        ("non-finite", "demo/e2")
+    ]
 
 
 @pytest.mark.slow
 def test_the_viewer_shows_them(annotated):
-    with Viewer(annotated, port=0) as viewer, urllib.request.urlopen(f"{viewer.url}api/episode?id=demo/e1") as reply:
+    with Viewer(annotated, port=0) as viewer, urllib.request.urlopen(f"{viewer.url}/api/episode?id=demo/e1") as reply:
         assert {"value", "extra/pair"} <= {plot["name"] for plot in json.load(reply)["plots"]}
 
 

@@ -75,6 +75,14 @@ def test_of_two_annotations_of_one_column_the_later_wins(annotated):
     assert values(annotated) == [0, 2, -2, 6]
 
 
+def test_a_view_says_which_episodes_and_may_be_old(url):
+    view = write_corpus(url).select("seed >= 2")
+    rollmill.relabel(url, "true", success=True)
+    assert annotate(url, doubled, where=view)["annotated"] == 2
+    assert annotate(view, never)["already_done"] == 2
+    assert values(url) == [None, None, 4, 6]
+
+
 def test_labels_alone_leave_the_format_at_version_1(url):
     write_corpus(url)
 
@@ -125,7 +133,7 @@ def test_a_column_of_the_source_is_replaced_only_when_asked(url):
     def halved(episode):
         return {"reward": episode["reward"] / 2}
 
-    with pytest.raises(EpisodeError, match="came with a column 'reward'.*--overwrite"):
+    with pytest.raises(EpisodeError, match=r"came with a column 'reward'.*--overwrite"):
         annotate(url, halved)
     annotate(url, halved, overwrite=True)
     assert values(url, "reward") == [0, 0.5, 1, 1.5]
@@ -192,7 +200,7 @@ def test_an_episode_that_changed_meanwhile_gets_no_stale_result(url):
         with rollmill.edit(url) as changes:
             changes.set_steps(slice(15, 20), {"reward": 50})
 
-    with pytest.raises(ConflictError, match="1 episode .* changed while the function ran, such as 'demo/e3'"):
+    with pytest.raises(ConflictError, match=r"1 episode .* changed while the function ran, such as 'demo/e3'"):
         annotate(url, meanwhile(edit))
     assert values(url) == [0, 2, 4, None]
     assert annotate(url, doubled)["annotated"] == 1

@@ -44,7 +44,8 @@ def duplicates(url):
 
 def test_near_duplicates_name_the_episode_that_came_first(url):
     write(url, **{f"e{seed}": wave(seed) for seed in range(30)}, noisy=wave(3, noise=0.01), rough=wave(4, noise=0.3))
-    write(url, "more", slower=wave(5, steps=120), new=wave(40), other_robot={"action": np.ones((4, 2))})
+    write(url, "more", slower=wave(5, steps=120), new=wave(40))
+    write(url, "other-robot", a={"action": np.ones((4, 2))})
     found = {"demo/noisy": "demo/e3", "more/slower": "demo/e5"}
     assert duplicates(url) == (35, found)
     write(url, late=wave(40))

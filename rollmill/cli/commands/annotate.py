@@ -13,7 +13,7 @@ def render(report: AnnotateReport) -> Iterator[str]:
     if report["dry_run"]:
         yield f"Would annotate {counted(report['remaining'], 'episode')} as {report['name']!r}. Nothing changed."
     else:
-        yield f"Annotated {counted(report['annotated'], 'episode')} as {report['name']!r}, at version {report['version']}."
+        yield f"Annotated {counted(report['annotated'], 'episode')} as {report['name']!r}."
     if report["columns"]:
         yield f"  columns: {', '.join(report['columns'])} ({format_size(report['bytes_written'])})"
     if report["already_done"]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ...operators.units import counted
+from ...pipelines.options.annotating import DropOptions
 from ...pipelines.options.editing import (
     AmendOptions,
     CapacityOptions,
@@ -27,6 +28,7 @@ def render(report: EditReport) -> Iterator[str]:
         (report["deleted"], "Would delete", "Deleted", "episode"),
         (report.get("pieces"), "Would keep", "Kept", "piece"),
         (report.get("removed"), "Would remove", "Removed", "episode"),
+        (report.get("columns_dropped"), "Would drop", "Dropped", "column"),
         (report["evicted"], "Would evict", "Evicted", "episode"),
         (report["pairs_dropped"], "Would drop", "Dropped", "preference pair"),
     ]
@@ -77,6 +79,7 @@ add_command(
 )
 add_command("trim", TrimOptions, render_trim, "trim my-corpus --idle --dry-run")
 add_command("amend", AmendOptions, render, "amend my-corpus lift --metadata fps=30")
+add_command("drop", DropOptions, render, 'drop my-corpus lift value "embedding/*"')
 add_command("rename", RenameOptions, render, "rename my-corpus low_dim lift")
 add_command("remove", RemoveOptions, render, "remove my-corpus CartPole-v1")
 add_command("cut", CutOptions, render, "cut my-corpus --start 1200 --stop 1250")
