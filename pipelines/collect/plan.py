@@ -26,6 +26,7 @@ from ...operators.options import UserCode, listed, whole_number
 from ...operators.storage import Location
 from ...operators.user_code import loading
 from ..options.adding import CollectOptions
+from ..runtime.ray.gpus import gpu_resources
 from .budget import Budget
 from .recipe import CollectRecipe
 from .task_run import TaskRun
@@ -52,8 +53,7 @@ def check_options(options: CollectOptions) -> None:
     whole_number("--envs-per-worker", options.envs_per_worker, 1, _MOST_SLOTS)
     whole_number("--policy-replicas", options.policy_replicas, 0, 1024)
     for name, gpus in (("--gpus-per-worker", options.gpus_per_worker), ("--gpus-per-policy", options.gpus_per_policy)):
-        if not (0 <= gpus <= 1 or (gpus > 1 and gpus % 1 == 0)):
-            raise UsageError(f"Expected {name} to be a fraction of one GPU or whole ones, found {gpus}.")
+        gpu_resources(name, gpus)
     _check_policy_options(options)
     if options.where is not None:
         Where(options.where)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ...operators.units import counted
-from ...pipelines.options.annotating import DropOptions
+from ...operators.units import counted, format_size
+from ...pipelines.options.annotating import AnnotateOptions, DropOptions
 from ...pipelines.options.editing import (
     AmendOptions,
     CapacityOptions,
@@ -14,9 +14,10 @@ from ...pipelines.options.editing import (
     RenameOptions,
     TrimOptions,
 )
+from ...pipelines.reports.annotating import AnnotateReport
 from ...pipelines.reports.editing import EditReport, RelabelReport, TrimReport
 from .declaration import add_command
-from .phrases import MOST_LISTED
+from .phrases import MOST_LISTED, STOPPED
 
 
 def render(report: EditReport) -> Iterator[str]:
@@ -70,6 +71,23 @@ def render_trim(report: TrimReport) -> Iterator[str]:
     yield from render(report)
 
 
+def render_annotate(report: AnnotateReport) -> Iterator[str]:
+    if report["dry_run"]:
+        yield f"Would annotate {counted(report['remaining'], 'episode')} as {report['name']!r}. Nothing changed."
+    else:
+        yield f"Annotated {counted(report['annotated'], 'episode')} as {report['name']!r}."
+    if report["columns"]:
+        yield f"  columns: {', '.join(report['columns'])} ({format_size(report['bytes_written'])})"
+    if report["already_done"]:
+        yield f"  {report['already_done']:,} done before. Another --version does those again."
+    if report["skipped"]:
+        yield f"  {report['skipped']:,} skipped for lack of a column that it reads. --where leaves those out."
+    if report["gone"]:
+        yield f"  {report['gone']:,} left the corpus meanwhile."
+    if report["remaining"] and not report["dry_run"] and report["status"] in ("stopped", "partial"):
+        yield STOPPED
+
+
 add_command("delete", DeleteOptions, render, 'delete my-corpus --where "num_steps < 10"')
 add_command(
     "relabel",
@@ -79,6 +97,7 @@ add_command(
 )
 add_command("trim", TrimOptions, render_trim, "trim my-corpus --idle --dry-run")
 add_command("amend", AmendOptions, render, "amend my-corpus lift --metadata fps=30")
+add_command("annotate", AnnotateOptions, render_annotate, "annotate my-corpus my_model:Embedder --name embedding")
 add_command("drop", DropOptions, render, 'drop my-corpus lift value "embedding/*"')
 add_command("rename", RenameOptions, render, "rename my-corpus low_dim lift")
 add_command("remove", RemoveOptions, render, "remove my-corpus CartPole-v1")
