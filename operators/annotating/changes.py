@@ -25,7 +25,7 @@ _PLACE = ("shard", "slot", "bytes")
 
 
 @dataclass
-class ColumnChange:
+class ColumnEdit:
     """What becomes of one episode. A place is a `shard`, a `slot` and its `bytes`."""
 
     own_place: Row | None = None  # If the episode was written anew, with all its columns.
@@ -49,13 +49,13 @@ class ColumnWriter:
 
     def change(
         self, row: Row, removed: Collection[str], name: str = "", added: dict[str, ColumnLike] | None = None
-    ) -> ColumnChange:
+    ) -> ColumnEdit:
         """Remove columns from an episode, and make those that are `added` its overlay of this `name`.
 
         Its own shard is copied only if that holds a column to remove.
         """
         added = added or {}
-        change = ColumnChange(removes_columns=bool(removed))
+        change = ColumnEdit(removes_columns=bool(removed))
         if "reward" in added or "reward" in removed:
             change.summaries["total_reward"] = EpisodeData(row["key"], added, row["num_steps"]).total_reward()
         if removed and any(column in removed for column in self._columns_at(row)):
@@ -123,7 +123,7 @@ def plain_rows(rows: pa.Table) -> list[dict[str, Any]]:
 
 
 def apply_changes(
-    draft: Draft, rows: pa.Table, changes: Sequence[ColumnChange], shards: Sequence[Shard], revision: int
+    draft: Draft, rows: pa.Table, changes: Sequence[ColumnEdit], shards: Sequence[Shard], revision: int
 ) -> None:
     """Make one change to each of the draft's `rows`."""
     changed = [_changed(row, change) for row, change in zip(plain_rows(rows), changes, strict=True)]
@@ -131,7 +131,7 @@ def apply_changes(
     draft.replace_episodes(rows, with_values(EPISODES.rows(records), revision=revision), shards)
 
 
-def _changed(row: dict[str, Any], change: ColumnChange) -> tuple[dict[str, Any], Provenance]:
+def _changed(row: dict[str, Any], change: ColumnEdit) -> tuple[dict[str, Any], Provenance]:
     before = Provenance.of(row)
     labels = {name: value for name, value in change.labels.items() if value != row[name]}
     new = row | labels | change.summaries | _places_after(row, change)
@@ -150,7 +150,7 @@ def _changed(row: dict[str, Any], change: ColumnChange) -> tuple[dict[str, Any],
     )
 
 
-def _places_after(row: Row, change: ColumnChange) -> dict[str, Any]:
+def _places_after(row: Row, change: ColumnEdit) -> dict[str, Any]:
     if change.own_place:
         return {**change.own_place, "overlays": None}
     overlays = {overlay["name"]: overlay for overlay in row["overlays"] or ()}

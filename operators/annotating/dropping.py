@@ -19,13 +19,13 @@ from ..corpus.shards.description import Shard
 from ..corpus.writing.edits import unchanged
 from ..errors import NotFoundError, UsageError
 from ..model.patterns import matches
-from .changes import ColumnChange, ColumnWriter, apply_changes, plain_rows
+from .changes import ColumnEdit, ColumnWriter, apply_changes, plain_rows
 
 
 @dataclass(frozen=True)
-class _Written:
+class _PreparedDrop:
     rows: pa.Table  # As they were read.
-    changes: list[ColumnChange]
+    changes: list[ColumnEdit]
     shards: list[Shard]
 
 
@@ -51,12 +51,12 @@ class ColumnDrop:
         if len(rows):
             draft.counts["columns_dropped"] += len(self._names)
 
-    def _write(self, index: Index, rows: pa.Table) -> _Written:
+    def _write(self, index: Index, rows: pa.Table) -> _PreparedDrop:
         with ColumnWriter(index) as writer:
             changes = [self._change(index, writer, row) for row in plain_rows(rows)]
-            return _Written(rows, changes, writer.finish())
+            return _PreparedDrop(rows, changes, writer.finish())
 
-    def _change(self, index: Index, writer: ColumnWriter, row: Row) -> ColumnChange:
+    def _change(self, index: Index, writer: ColumnWriter, row: Row) -> ColumnEdit:
         columns = column_lengths(index, row).keys()
         if columns <= self._names:
             raise UsageError(
@@ -108,7 +108,7 @@ def give_up_overlays(draft: Draft, shards: Collection[str]) -> int:
     changes = []
     for row in plain_rows(rows):
         names = [overlay["name"] for overlay in row["overlays"] if overlay["shard"] in shards]
-        change = ColumnChange(overlays=dict.fromkeys(names))
+        change = ColumnEdit(overlays=dict.fromkeys(names))
         for name, done in Provenance.of(row).annotations.items():
             if name in names:  # Its columns stay its own, since an earlier version's may have been folded in.
                 change.annotations[name] = {"version": "", "columns": done["columns"]}

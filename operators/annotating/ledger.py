@@ -14,7 +14,7 @@ from ..corpus.index.provenance import Provenance, Row
 from ..corpus.index.schemas import LIVE
 from ..corpus.shards.description import Shard
 from ..model.columns import Array
-from .changes import ColumnChange, apply_changes, plain_rows, present_rows
+from .changes import ColumnEdit, apply_changes, plain_rows, present_rows
 
 _SEEN_BY_FUNCTION = ("shard", "slot", "instruction", "success", "splits", "metadata", "shard_metadata")
 
@@ -24,7 +24,7 @@ class AnnotatedBatch:
     """Written, but not yet committed: a change for each of the rows that were `seen`."""
 
     seen: pa.Table
-    changes: list[ColumnChange]
+    changes: list[ColumnEdit]
     shards: list[Shard]
 
 
@@ -79,7 +79,7 @@ def _version_done(row: Row, name: str) -> str | None:
     return done["version"]
 
 
-def _still_holds(change: ColumnChange, before: Row, now: Row) -> bool:
+def _still_holds(change: ColumnEdit, before: Row, now: Row) -> bool:
     """An episode may have been moved by `optimize`, or have gained other annotations' columns, but nothing else."""
     if before["added_at"] != now["added_at"]:
         return False

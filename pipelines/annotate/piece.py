@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...operators.annotating.calling import Caller
-from ...operators.annotating.changes import ColumnChange, ColumnWriter, plain_rows
+from ...operators.annotating.changes import ColumnEdit, ColumnWriter, plain_rows
 from ...operators.annotating.ledger import AnnotatedBatch
 from ...operators.corpus.index.provenance import Provenance
 from ...operators.corpus.reading.episode import Episode
@@ -42,7 +42,7 @@ class Annotator:
         self.caller.prepare()
         started = time.monotonic()
         rows = self.selection.take(piece).rows()
-        changes: dict[int, ColumnChange] = {}
+        changes: dict[int, ColumnEdit] = {}
         columns: dict[str, None] = {}
         skipped = 0
         with ColumnWriter(self.selection.index) as writer:
@@ -63,7 +63,7 @@ class Annotator:
         episode = Episode(self.selection.index, row)
         return not all(any(matches(name, pattern) for name in episode) for pattern in self.reads)
 
-    def _annotate(self, writer: ColumnWriter, row: dict[str, Any]) -> tuple[ColumnChange, list[str]]:
+    def _annotate(self, writer: ColumnWriter, row: dict[str, Any]) -> tuple[ColumnEdit, list[str]]:
         """The change to an episode, and the columns that the function returned for it."""
         index = self.selection.index
         episode, provenance = Episode(index, row), Provenance.of(row)
