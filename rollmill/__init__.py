@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from .corpus import open as open
     from .dataset import Dataset as Dataset
     from .operators.corpus.reading.episode import Episode as Episode
-    from .operators.corpus.writing.writer import Writer as Writer
     from .operators.envs.policy import PolicyOutput as PolicyOutput
     from .operators.errors import RollmillError as RollmillError
     from .operators.recording.recorder import Recorder as Recorder
     from .operators.recording.vector import VectorRecorder as VectorRecorder
+    from .operators.recording.writer import Writer as Writer
     from .operators.training.normalizer import Normalizer as Normalizer
     from .pipelines.annotate import annotate as annotate
     from .pipelines.collect import collect as collect
@@ -64,7 +64,7 @@ _HOMES = {
     "Normalizer": ".operators.training.normalizer",
     "RollmillError": ".operators.errors",
     "VectorRecorder": ".operators.recording.vector",
-    "Writer": ".operators.corpus.writing.writer",
+    "Writer": ".operators.recording.writer",
     "edit": ".pipelines.editing.edit",
     "open": ".corpus",
     **{name: f".pipelines{job.module}" for name, job in _JOBS.items()},

@@ -9,34 +9,24 @@ import numpy as np
 
 from ..corpus.shards.description import TABLE
 from ..corpus.shards.layout import Layout
-from ..errors import EpisodeError
 from ..model.columns import Column, ColumnLike, as_column
 from ..model.episode import EpisodeData
-from ..model.schema import check_names
 from ..model.spaces import AnySpace
 from .column_buffer import ColumnBuffer
 from .episode_buffer import BLOCK_BYTES, NO_OBSERVATION, Block, EpisodeBuffer
+from .rules import ColumnRules
+from .rules import Warn as Warn
 from .spill import Spill, SpillEncoder
-from .stacking import declared_shapes, form_of, split, stack
+from .stacking import float_if_int, form_of, split, stack
 
-# Told a subject and a message. A subject is worth one message.
-Warn: TypeAlias = Callable[[str, str], object]
 EncodingTask: TypeAlias = tuple[SpillEncoder, Sequence[Any]]
 
-_DEFAULT_FPS = 30
-_COSTLY_BYTES_PER_HOUR = 5e9
 _SMALL_STEP_BYTES = 4096
 
 
 def encode_in_turn(jobs: Sequence[EncodingTask]) -> None:
     for stream, rows in jobs:
         stream.add(rows)
-
-
-def _float_if_int(reward: object) -> object:
-    if type(reward) is int:
-        return float(reward)
-    return reward
 
 
 class Assembler:
@@ -52,12 +42,11 @@ class Assembler:
         block_bytes: int = BLOCK_BYTES,
     ) -> None:
         self._observation, self._action = map(form_of, spaces)
-        self._shaped = declared_shapes(*spaces)
-        self._layout, self._fps, self._warn, self._encode = layout, fps or _DEFAULT_FPS, warn, encode
+        self._rules = ColumnRules(spaces, fps, warn)
+        self._layout, self._refuse, self._encode = layout, self._rules.refuse, encode
         self._in_memory = block_bytes
         self._open: dict[EpisodeBuffer, tuple[Spill, dict[str, ColumnBuffer]]] = {}
         self._extras: set[str] = set()
-        self._good_names: set[tuple[str, ...]] = set()
 
     def add(self, block: Block) -> EpisodeData | None:
         """The episode, once its last block is in. After an error, `drop` the take."""
@@ -71,9 +60,8 @@ class Assembler:
                 return None
             del self._open[take]
             columns = self._finished(take, buffers)
-        names = tuple(columns)
-        if names not in self._good_names:
-            self._drop_bad_names(columns, names)
+        for name in self._rules.bad_names(tuple(columns)):
+            del columns[name]
         instruction = take.instruction
         if instruction is None and "observation/mission" in columns:
             mission = take.first[0].get("mission")
@@ -99,8 +87,8 @@ class Assembler:
         if observations:
             split("observation", observations, self._observation, leaves, self._refuse)
         split("action", actions, self._action, leaves, self._refuse)
-        if type(rewards[0]) is not float:  # Environments mix 0 with floats, which would scatter episodes over shards.
-            rewards = tuple(map(_float_if_int, rewards))
+        if type(rewards[0]) is not float:
+            rewards = tuple(map(float_if_int, rewards))
         split("reward", rewards, None, leaves, self._refuse)
         leaves["terminated"], leaves["truncated"] = terminated, truncated
         if any(infos):
@@ -153,7 +141,7 @@ class Assembler:
         storage = self._layout.storage_for(name, as_column(row[np.newaxis]))
         if storage.kind == TABLE:
             return None
-        return SpillEncoder(storage, self._fps, self._in_memory)
+        return SpillEncoder(storage, self._rules.fps, self._in_memory)
 
     def _finished(self, take: EpisodeBuffer, buffers: dict[str, ColumnBuffer]) -> dict[str, ColumnLike]:
         columns: dict[str, ColumnLike] = {}
@@ -168,41 +156,9 @@ class Assembler:
         return columns
 
     def _checked(self, name: str, column: Column) -> Column:
-        if column.type.shape is None and name in self._shaped:
-            raise EpisodeError(
-                f"{name!r} changes its shape from step to step, but its space declares one shape. "
-                "Keep to that shape, or declare a Sequence space."
-            )
+        self._rules.check_shape(name, column.type)
         return column
-
-    def _refuse(self, name: str, problem: str) -> None:
-        if not name.startswith("info"):
-            raise EpisodeError(
-                f"{name!r} {problem}; expected numbers, text or arrays of those. Convert it in a wrapper."
-            )
-        self._warn(name, f"{name!r} {problem}, which cannot be stored. Such values are left out; the rest is recorded.")
-
-    def _drop_bad_names(self, columns: dict[str, ColumnLike], names: tuple[str, ...]) -> None:
-        try:
-            check_names(names)
-            self._good_names.add(names)
-        except EpisodeError:
-            kept = [name for name in names if not name.startswith("info")]
-            check_names(kept)
-            for name in [name for name in names if name not in kept]:
-                try:
-                    check_names([*kept, name])
-                    kept.append(name)
-                except EpisodeError as error:
-                    self._warn(name, f"{name!r} is left out, and the rest is recorded: {error}")
-                    del columns[name]
 
     def _warn_if_costly(self, streams: list[SpillEncoder]) -> None:
         pictures = [s for s in streams if s.type.is_picture and s.type.dtype == "uint8" and s.codec.is_compressor]
-        hourly = sum([stream.size / stream.rows for stream in pictures]) * self._fps * 3600
-        if hourly > _COSTLY_BYTES_PER_HOUR:
-            self._warn(
-                "pictures",
-                f"Lossless pictures will take about {hourly / 1e9:,.0f} GB an hour at {self._fps:g} steps a second. "
-                "To store far less, give images='jpeg' or images='video' (--images on the command line).",
-            )
+        self._rules.warn_if_costly(sum([stream.size / stream.rows for stream in pictures]))

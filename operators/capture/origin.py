@@ -9,8 +9,9 @@ import numpy as np
 
 from ..errors import EpisodeError
 from ..model.json_values import to_plain
-from .assembler import Warn
+from ..options import is_whole_number
 from .episode_buffer import EpisodeBuffer
+from .rules import Warn
 
 OPTIONS, RANDOM_STATE, NO_RESET = "reset_options", "random_state", "began_without_reset"
 
@@ -45,9 +46,23 @@ def note_origin(take: EpisodeBuffer, origin: Origin | None, warn: Warn) -> None:
     if state:
         take.metadata[RANDOM_STATE] = state
     if isinstance(options, Mapping) and options:
-        stored = take.metadata[OPTIONS] = {}
-        for key, value in options.items():
-            try:
-                stored[key] = to_plain(value)
-            except EpisodeError:
-                warn(f"option {key}", f"The reset option {key!r} cannot be stored as JSON, and is left out.")
+        take.metadata[OPTIONS] = storable_options(options, warn)
+
+
+def storable_options(options: Mapping[str, object], warn: Warn) -> dict[str, Any]:
+    stored = {}
+    for key, value in options.items():
+        try:
+            stored[key] = to_plain(value)
+        except EpisodeError:
+            warn(f"option {key}", f"The reset option {key!r} cannot be stored as JSON, and is left out.")
+    return stored
+
+
+def storable_seed(seed: Any, warn: Warn) -> int | None:
+    if seed is None:
+        return None
+    if not is_whole_number(seed, 0, 2**64 - 1):
+        warn("seed", f"The seed {seed!r:.80} is left out: one must be a whole number from 0 to 2**64 - 1.")
+        return None
+    return int(seed)

@@ -33,6 +33,14 @@ def _shared_folder() -> ScratchFolder:
     return folder
 
 
+def spill_file(owner: object) -> Path:
+    """A path for a temporary file, which is removed with its owner."""
+    folder = _shared_folder()
+    path = folder.path / str(next(_numbers))
+    weakref.finalize(owner, _remove, folder, path, os.getpid()).atexit = False
+    return path
+
+
 class Spill:
     """Keeps numbered byte strings, in a file once they take room. No file stays open, as there may be thousands."""
 
@@ -57,9 +65,7 @@ class Spill:
 
     def _write(self) -> None:
         if self._path is None:
-            self._folder = _shared_folder()
-            self._path = self._folder.path / str(next(_numbers))
-            weakref.finalize(self, _remove, self._path, os.getpid()).atexit = False
+            self._path = spill_file(self)
         with failures.explained("write", self._path), self._path.open("ab") as file:
             file.writelines(self._recent)
         self._recent = []
@@ -88,7 +94,8 @@ class Spill:
         return LazyColumn(type, rows, read, gaps=column.gaps)
 
 
-def _remove(path: Path, owner: int) -> None:
+def _remove(folder: ScratchFolder, path: Path, owner: int) -> None:
+    """Being given the folder keeps that alive until now."""
     if os.getpid() == owner:  # Not in a forked child.
         path.unlink(missing_ok=True)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -16,7 +17,7 @@ from ..model.spaces import AnySpace
 from .copying import NUMBERS, Unstorable
 
 # What a space says about nesting: the forms of its members, a leaf's shape, or None to go by the values.
-Nesting: TypeAlias = "dict[str, Nesting] | tuple[int, ...] | None"
+Nesting: TypeAlias = "dict[str, Nesting] | Alternatives | tuple[int, ...] | None"
 # Told the column and what is wrong with a value in it. If it returns, the value becomes a gap.
 Refuse: TypeAlias = Callable[[str, str], None]
 
@@ -25,16 +26,54 @@ _NUMERIC = NUMBERS | {np.ndarray}
 _DTYPE_OF_EMPTY = {"text": str, "bytes": object}  # NumPy takes an empty list for numbers.
 
 
+@dataclass(frozen=True)
+class Alternatives:
+    """A OneOf whose members cannot share columns. Each has its own, as `1/<index>`, with gaps."""
+
+    members: dict[str, Nesting]
+
+
 def form_of(space: AnySpace) -> Nesting:
     if isinstance(space, spaces.Dict):
         return {str(key): form_of(member) for key, member in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
         return {str(place): form_of(member) for place, member in enumerate(space.spaces)}
     if isinstance(space, spaces.OneOf):
+        if _would_clash(space.spaces):
+            return Alternatives({str(index): form_of(member) for index, member in enumerate(space.spaces)})
         return {}
     if isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         return space.shape
     return None
+
+
+def _would_clash(members: Sequence[AnySpace]) -> bool:
+    """Whether one name would be both a group and a column, or hold both text and numbers."""
+    kinds = [pair for member in members for pair in _kinds("", member)]
+    return len(set(kinds)) > len(dict(kinds))
+
+
+def _kinds(name: str, space: AnySpace) -> list[tuple[str, str]]:
+    """What values of a space become where only they tell their form."""
+    members: dict[Any, AnySpace] = {}
+    if isinstance(space, spaces.Dict):
+        members = space.spaces
+    elif isinstance(space, spaces.Tuple):
+        shapes = {member.shape for member in space.spaces}
+        if len(shapes) == 1 and None not in shapes:
+            return [(name, "numbers")]
+        members = dict(enumerate(space.spaces))
+    elif isinstance(space, spaces.Sequence) and form_of(space.feature_space) != space.feature_space.shape:
+        return [(name, "a sequence of groups")]
+    elif isinstance(space, spaces.Sequence):
+        return _kinds(name, space.feature_space)
+    elif isinstance(space, spaces.OneOf | spaces.Graph):
+        return [(name, f"{space}")]
+    elif isinstance(space, spaces.Text):
+        return [(name, "text")]
+    else:
+        return [(name, "numbers")]
+    return [(name, "group"), *(pair for key, member in members.items() for pair in _kinds(f"{name}/{key}", member))]
 
 
 def declared_shapes(observation_space: AnySpace, action_space: AnySpace) -> Shapes:
@@ -43,7 +82,7 @@ def declared_shapes(observation_space: AnySpace, action_space: AnySpace) -> Shap
     def shapes(name: str, form: Nesting) -> Shapes:
         if isinstance(form, dict):
             return {leaf: shape for key, each in form.items() for leaf, shape in shapes(f"{name}/{key}", each).items()}
-        if form is None:
+        if not isinstance(form, tuple):
             return {}
         return {name: list(form)}
 
@@ -53,7 +92,10 @@ def declared_shapes(observation_space: AnySpace, action_space: AnySpace) -> Shap
 def split(name: str, rows: Sequence[Any], form: Nesting, leaves: dict[str, Sequence[Any]], refuse: Refuse) -> None:
     """Put the rows of each leaf of nested values in `leaves`, with None where a step lacks it."""
     members: dict[str, Nesting] = {}
-    if type(form) is dict:
+    if type(form) is Alternatives:
+        members = {"1": form.members}
+        rows = [_by_index(row) for row in rows]
+    elif type(form) is dict:
         members = form
     else:
         kinds = set(map(type, rows))
@@ -69,6 +111,12 @@ def split(name: str, rows: Sequence[Any], form: Nesting, leaves: dict[str, Seque
         groups = [_as_dict(name, row, refuse) for row in rows]
     for key in dict.fromkeys(chain.from_iterable(groups)):
         split(f"{name}/{key}", [group.get(key) for group in groups], members.get(str(key)), leaves, refuse)
+
+
+def _by_index(row: Any) -> Any:
+    if type(row) in (tuple, list) and len(row) == 2 and np.ndim(row[0]) == 0:
+        return {0: row[0], 1: {str(row[0]): row[1]}}
+    return row
 
 
 def _is_record(row: object) -> bool:
@@ -111,6 +159,13 @@ def _numbers(rows: Sequence[object]) -> Array | None:
     if values.dtype.kind not in "biufc":
         return None
     return values
+
+
+def float_if_int(reward: object) -> object:
+    """Environments mix 0 with floats, which would scatter episodes over shards."""
+    if type(reward) is int:
+        return float(reward)
+    return reward
 
 
 def kind_of(dtype: np.dtype[np.generic]) -> str:

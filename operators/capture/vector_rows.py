@@ -1,4 +1,4 @@
-"""Taking a vector environment's batches apart."""
+"""Taking a policy's batches apart, for separate environments."""
 
 from __future__ import annotations
 
@@ -35,26 +35,3 @@ def row_of(batch: Any, slot: int, space: AnySpace | None) -> Any:
     if type(batch) is tuple and isinstance(space, spaces.Tuple):
         return tuple(row_of(value, slot, member) for value, member in zip(batch, space.spaces, strict=True))
     return batch[slot]
-
-
-def info_of(infos: Any, slot: int, slots: int) -> dict[Any, Any]:
-    """One environment's part of batched infos.
-
-    A key counts only where its mask `_key` says so. A value that is no batch belongs to every environment.
-    """
-    if isinstance(infos, list):
-        return dict(infos[slot])
-    info = {}
-    for key, value in infos.items():
-        if isinstance(key, str) and key.startswith("_") and key[1:] in infos:
-            continue  # It is a mask.
-        mask = infos.get(f"_{key}")
-        if mask is not None and not mask[slot]:
-            continue
-        if type(value) is dict:
-            info[key] = info_of(value, slot, slots)
-        elif (isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0) and len(value) == slots:
-            info[key] = value[slot]
-        else:
-            info[key] = value
-    return info

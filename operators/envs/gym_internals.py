@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from ..capture.copying import Copier
@@ -68,6 +69,8 @@ def single_spec(env: AnyVectorEnv) -> dict[str, Any] | None:
     specs = _in_each(env.unwrapped, _spec)
     if specs:
         return specs[0]
+    if not isinstance(env.spec, EnvSpec):  # EnvPool has a kind of its own.
+        return None
     spec = describe_spec(env.spec)
     if spec is not None:
         spec["max_episode_steps"] = spec["kwargs"].pop("max_episode_steps", spec["max_episode_steps"])
@@ -116,11 +119,14 @@ class ExactInfos:
 
 def protect_final_steps(base: AnyVectorEnv) -> None:
     """Have each episode's last step copied. In SAME_STEP mode Gymnasium resets first, which changes a reused array."""
-    _in_each(base, _copy_final_steps)
+    _in_each(base, _protect_one)
 
 
-def _copy_final_steps(variables: _Variables) -> None:
-    env = variables["env"]
+def _protect_one(variables: _Variables) -> None:
+    copy_final_steps(variables["env"])
+
+
+def copy_final_steps(env: Any) -> None:
     step = env.step
 
     def copying_step(action: object) -> Any:

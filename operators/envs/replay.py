@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from ..capture.copying import Copier
 from ..capture.origin import OPTIONS, RANDOM_STATE, restore_random_state
-from ..capture.stacking import form_of, split, stack
+from ..capture.stacking import Alternatives, form_of, split, stack
 from ..errors import describe
 from ..model.columns import Column
 from ..model.episode import nest
@@ -113,6 +113,11 @@ def _as_given(action: Any, space: AnySpace) -> Any:
         return {key: _as_given(action[str(key)], each) for key, each in space.items() if str(key) in action}
     if isinstance(space, spaces.Tuple):
         return tuple(map(_as_given, action, space.spaces))
+    if isinstance(space, spaces.OneOf) and isinstance(form_of(space), Alternatives):
+        index, members = int(action[0]), action[1]
+        if isinstance(members, tuple):
+            members = {str(place): member for place, member in enumerate(members)}
+        return index, _as_given(members[str(index)], space.spaces[index])
     if isinstance(action, np.ndarray):
         return np.array(action)
     if isinstance(action, str):

@@ -15,7 +15,7 @@ from .schema import MAX_NESTING, is_under, refuse_trailing_nul
 
 _END_FLAGS = ("terminated", "truncated")
 _PER_STEP = ("action", "reward", *_END_FLAGS)
-_SUCCESS_COLUMNS = ("info/success", "info/is_success")
+SUCCESS_COLUMNS = ("info/success", "info/is_success")
 
 
 @dataclass(slots=True)
@@ -62,7 +62,7 @@ class EpisodeData:
         """Whether any step reported success."""
         if self.success is not None:
             return self.success
-        for name in _SUCCESS_COLUMNS:
+        for name in SUCCESS_COLUMNS:
             reported = self._numbers(name)
             if reported is not None:
                 return any(block.any() for block in reported)

@@ -74,3 +74,10 @@ def groups(keys: Array) -> Iterator[tuple[int, Array]]:
     ordered = keys[order]
     for start, stop in equal_runs(ordered):
         yield int(ordered[start]), order[start:stop]
+
+
+def joined_ranges(starts: Array, counts: Array) -> Array:
+    """The numbers of several ranges, end to end."""
+    numbers = np.repeat(starts - (np.cumsum(counts) - counts), counts)
+    numbers += np.arange(len(numbers))
+    return numbers

@@ -15,6 +15,8 @@ import pyarrow.compute as pc
 
 from ..capture.assembler import Assembler, EncodingTask, encode_in_turn
 from ..capture.episode_buffer import BLOCK_BYTES, Block, EpisodeBuffer
+from ..capture.vector.assembler import VectorAssembler
+from ..capture.vector.block import VectorBlock
 from ..codecs.chunk import VIDEO
 from ..corpus.writing.batch import Batch, BatchWriter
 from ..errors import EpisodeError, RollmillError, StorageError, reworded
@@ -64,6 +66,7 @@ class Encoder:
     def __init__(
         self,
         assembler: Assembler,
+        vector_assembler: VectorAssembler,
         writer: BatchWriter,
         spool: Spool,
         interval: float,
@@ -72,8 +75,9 @@ class Encoder:
     ) -> None:
         self.waits, self.waited_seconds = 0, 0.0
         self._assembler, self._writer, self._spool = assembler, writer, spool
+        self._vector_assembler = vector_assembler
         self._interval, self._spooled, self._fail = interval, spooled, fail
-        self._queue: deque[Block | TakeVerdict | threading.Event | None] = deque()
+        self._queue: deque[Block | VectorBlock | TakeVerdict | threading.Event | None] = deque()
         self._bytes_in = self._bytes_out = 0  # Each is changed by one side only.
         self._has_work, self._has_room = threading.Event(), threading.Event()
         self._failed: weakref.WeakSet[EpisodeBuffer] = weakref.WeakSet()
@@ -84,7 +88,7 @@ class Encoder:
         self._thread = threading.Thread(target=self._run, name="rollmill-record", daemon=True)
         self._thread.start()
 
-    def put(self, block: Block) -> bool:
+    def put(self, block: Block | VectorBlock) -> bool:
         """Queue a block. Returns whether it had to wait for room."""
         self._bytes_in += block.bytes
         self._queue.append(block)
@@ -124,6 +128,8 @@ class Encoder:
                 item = self._queue.popleft()
                 if isinstance(item, Block):
                     self._encode(item)
+                elif isinstance(item, VectorBlock):
+                    self._encode_steps(item)
                 elif isinstance(item, TakeVerdict):
                     self._verdicts[item.key] = item.verdict
                     self._start_interval()
@@ -149,7 +155,32 @@ class Encoder:
                 self._fail(EpisodeError(f"Episode {take.key!r} was not recorded: {error}"))
             else:
                 self._fail(self._with_losses(error, 1))
-        self._bytes_out += block.bytes
+        self._make_room(block.bytes)
+
+    def _encode_steps(self, block: VectorBlock) -> None:
+        try:
+            if block.endings:
+                self._start_interval()
+            self._vector_assembler.add(block)
+        except Exception as error:
+            self._fail(error)
+        if self._vector_assembler.is_due:
+            self._store_tables()
+        self._make_room(block.bytes)
+
+    def _store_tables(self) -> None:
+        try:
+            for table in self._vector_assembler.cut():
+                self._pending += len(table)
+                try:
+                    self._writer.add_table(table)
+                except Exception as error:
+                    self._fail(self._with_losses(error, 0))
+        except Exception as error:
+            self._fail(error)
+
+    def _make_room(self, size: int) -> None:
+        self._bytes_out += size
         if self._bytes_in - self._bytes_out > QUEUE_BYTES // 2:
             self._has_room.set()
 
@@ -171,6 +202,7 @@ class Encoder:
 
     def _seal(self) -> None:
         self._due = None
+        self._store_tables()
         try:
             if self._pending or self._verdicts:
                 self._unspooled.append((_without_discarded(self._writer.finish(), self._verdicts), self._verdicts))
@@ -199,6 +231,8 @@ class Encoder:
 
 def _without_discarded(batch: Batch, verdicts: Verdicts) -> Batch:
     """The batch less the takes that were discarded in time. Their data is uploaded only if others share its shard."""
+    if not verdicts:
+        return batch
     discarded = pa.array([key for key, verdict in verdicts.items() if verdict == DISCARDED], pa.string())
     rows = batch.rows.filter(pc.invert(pc.is_in(batch.rows["key"], discarded)))
     used = set(rows["shard"].unique().to_pylist())

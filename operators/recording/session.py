@@ -9,29 +9,33 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from ..capture.assembler import Assembler
 from ..capture.episode_buffer import BLOCK_BYTES, Block, EpisodeBuffer
+from ..capture.origin import storable_seed
 from ..capture.stacking import declared_shapes
+from ..capture.vector.assembler import VectorAssembler
+from ..capture.vector.block import VectorBlock
 from ..corpus.index.datasets import DatasetRecord, check_dataset_name
 from ..corpus.shards.layout import Layout
 from ..corpus.writing.batch import BatchWriter
-from ..corpus.writing.writer import Keys, WritingOptions
+from ..corpus.writing.joining import Keys, WritingOptions
 from ..envs.recipe import AnyEnv, AnyVectorEnv, describe_environment
 from ..errors import ConflictError, EpisodeError, RecordingWarning, StorageError, UsageError
 from ..logs import logger_for
 from ..model.json_values import to_json, to_plain
 from ..model.schema import Shapes, merge_shapes
 from ..model.spaces import AnySpace, space_from_plain
-from ..options import Place, Time, is_whole_number
+from ..options import Place, Time
 from ..storage import failures
-from ..units import parse_duration
-from .encoder import QUEUE_BYTES, CameraPool, Encoder
+from ..units import counted, parse_duration
+from .encoder import CameraPool, Encoder
 from .spool import DISCARDED, Spool, spools_for
 from .uploader import Committer, Uploader
 
 _log = logger_for(__name__)
-
-_SMALLEST_BLOCK_BYTES = 32 * 2**10
 
 
 class RecordingOptions(WritingOptions):
@@ -71,7 +75,6 @@ class RecordingSession:
         url: Place,
         name: str | None,
         options: RecordingOptions,
-        slots: int = 1,
     ) -> None:
         if name is not None:
             self.name = check_dataset_name(name)
@@ -84,7 +87,6 @@ class RecordingSession:
         self._said: set[str] = set()
         self._keys, self._owner = Keys(), os.getpid()
         self._episodes = self._steps = 0
-        self._block_bytes = max(_SMALLEST_BLOCK_BYTES, min(BLOCK_BYTES, QUEUE_BYTES // slots))
 
         metadata = describe_environment(spaces, spec, env.metadata)
         fps = options.fps
@@ -120,9 +122,15 @@ class RecordingSession:
         spool = Spool.create(folder, self.name, metadata, committer.corpus.endpoint)
         self._pool = CameraPool()
         self._uploader = Uploader(committer, spool, self.warn, self.news.append)
-        assembler = Assembler(spaces, layout, metadata.get("fps"), self.warn, self._pool.encode, self._block_bytes)
+        fps = metadata.get("fps")
+        assembler = Assembler(spaces, layout, fps, self.warn, self._pool.encode, BLOCK_BYTES)
+        tables = VectorAssembler(spaces, layout, fps, self._keys.for_episodes, self.warn, self._reject)
         writer = BatchWriter(spool.store, layout, shapes)
-        self._encoder = Encoder(assembler, writer, spool, interval, self._uploader.wake, self.news.append)
+        self._encoder = Encoder(assembler, tables, writer, spool, interval, self._uploader.wake, self.news.append)
+
+    def _reject(self, error: EpisodeError, keys: pa.ChunkedArray) -> None:
+        which = counted(len(keys), "episode")
+        self.news.append(EpisodeError(f"{which}, from {keys[0].as_py()!r} on, could not be recorded: {error}"))
 
     def _shapes_to_keep(
         self, record: DatasetRecord, metadata: Mapping[str, Any], spaces: tuple[AnySpace, AnySpace]
@@ -157,10 +165,14 @@ class RecordingSession:
             )
 
     def begin(self, observation: object, info: object, seed: int | None, instruction: str | None) -> EpisodeBuffer:
-        if seed is not None and not is_whole_number(seed, 0, 2**64 - 1):
-            self.warn("seed", f"The seed {seed!r:.80} is left out: one must be a whole number from 0 to 2**64 - 1.")
-            seed = None
-        return EpisodeBuffer(self._hand_on, self._keys.next(), observation, info, seed, instruction, self._block_bytes)
+        seed = storable_seed(seed, self.warn)
+        return EpisodeBuffer(self._hand_on, self._keys.next(), observation, info, seed, instruction, BLOCK_BYTES)
+
+    def add_steps(self, block: VectorBlock) -> None:
+        for endings in block.endings:
+            self._episodes += int(np.count_nonzero(endings.steps))
+            self._steps += int(endings.steps.sum())
+        self._hand_on(block)
 
     def end(self, take: EpisodeBuffer, cut_by: str | None = None) -> None:
         """Hand a take on to be stored. One without steps is no episode."""
@@ -172,7 +184,7 @@ class RecordingSession:
             self._steps += steps
             take.end(complete=cut_by is None)
 
-    def _hand_on(self, block: Block) -> None:
+    def _hand_on(self, block: Block | VectorBlock) -> None:
         if self._encoder.put(block):
             self.warn(
                 "waiting",

@@ -18,8 +18,8 @@ from ..corpus.index import history
 from ..corpus.index.schemas import DELETED, live, with_values
 from ..corpus.writing.append import ADDED, append
 from ..corpus.writing.batch import Batch
+from ..corpus.writing.joining import join_dataset
 from ..corpus.writing.upload import DamagedFileError, ShardUpload
-from ..corpus.writing.writer import join_dataset
 from ..errors import ExpiredError, RollmillError, StorageError, describe, file_error, reworded
 from ..logs import logger_for
 from ..model.schema import merge_shapes

@@ -62,7 +62,7 @@ def test_an_edit_shares_no_id(url, change, dry_run):
 def test_a_corpus_that_has_a_shared_id_works_but_never_guesses(url, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("rollmill.operators.corpus.commits.ids.refuse_shared", lambda draft: None)
-        patch.setattr("rollmill.operators.corpus.writing.writer.refuse_taken", lambda *_: None)
+        patch.setattr("rollmill.operators.recording.writer.refuse_taken", lambda *_: None)
         add(url, "a/b", "c", 1.0)
         add(url, "a", "b/c", 2.0)
     add(url, "a", "other")

@@ -18,8 +18,8 @@ from support.source_model import source_rules
 
 import rollmill
 from rollmill.errors import ExpiredError, RecordingWarning, StorageError
+from rollmill.operators.corpus.writing.joining import Keys
 from rollmill.operators.corpus.writing.upload import ShardUpload
-from rollmill.operators.corpus.writing.writer import Keys
 from rollmill.operators.recording.spool import Spool
 from rollmill.operators.storage import Location
 

@@ -22,7 +22,6 @@ def blocks(request, monkeypatch):
     """Long episodes take another way than short ones, and must come out the same."""
     if request.param == "many blocks":
         monkeypatch.setattr(session, "BLOCK_BYTES", 1)
-        monkeypatch.setattr(session, "_SMALLEST_BLOCK_BYTES", 1)
 
 
 def record(env, url, **options):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import operator
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from cachetools import LRUCache
 from ...errors import EpisodeError, StorageError
 from ...model.columns import Column, as_column
 from ...model.episode import EpisodeData
+from ...model.episode_table import EpisodeTable
 from ...model.json_values import to_json, to_plain
 from ...model.schema import Shapes, check_names, is_storable_text, merge_shapes
 from ...options import is_whole_number
@@ -75,6 +76,14 @@ def describe_episode(episode: EpisodeData) -> tuple[dict[str, Any], str | None]:
     return row, None
 
 
+def describe_table(table: EpisodeTable) -> pa.Table:
+    """The ledger rows of a table's episodes, less their places. Their metadata is whole, however large."""
+    known = dict(zip(table.labels.column_names, table.labels.columns, strict=True))
+    known |= {"state": pa.repeat(LIVE, len(table)), "total_reward": table.total_rewards(), "success": table.successes()}
+    columns = [known.get(each.name, pa.nulls(len(table), each.type)) for each in EPISODES.schema]
+    return pa.table(columns, schema=EPISODES.schema)
+
+
 def _check_seed(seed: Any) -> int | None:
     if seed is None:
         return None
@@ -104,6 +113,17 @@ def _split_metadata(metadata: dict[str, Any]) -> tuple[str | None, dict[str, Any
     return None, large
 
 
+@dataclass
+class _LedgerRows:
+    """Rows that come one by one, or by the table."""
+
+    single: list[dict[str, Any]] = field(default_factory=list)
+    tables: list[pa.Table] = field(default_factory=list)
+
+    def joined(self) -> pa.Table:
+        return pa.concat_tables([*self.tables, EPISODES.rows(self.single)])
+
+
 class BatchWriter:
     """Writes episodes into shards, and gives them as batches.
 
@@ -114,11 +134,11 @@ class BatchWriter:
         self._store, self._layout = store, layout
         self._shapes = dict(shapes or {})
         self._plans: LRUCache[Hashable, StoragePlan] = LRUCache(256)
-        self._open: dict[ShardWriter, list[dict[str, Any]]] = {}
+        self._open: dict[ShardWriter, _LedgerRows] = {}
         self._sealed: list[tuple[ShardWriter, Shard, pa.Table]] = []  # Not yet uploaded.
         self._shards: list[Shard] = []
         self._tables: list[pa.Table] = []
-        self._settled: list[dict[str, Any]] = []
+        self._settled = _LedgerRows()
 
     @property
     def has_full_shard(self) -> bool:
@@ -139,25 +159,71 @@ class BatchWriter:
         try:
             row["slot"] = shard.add(episode, plan, large_metadata)
         except StorageError:
-            if not shard.is_intact:
-                del self._open[shard]
-                shard.discard()
+            self._drop_if_broken(shard)
             raise
         self._shapes = shapes
         row["shard"], row["bytes"] = shard.id, shard.bytes - before + 1
         row.pop("overlays", None)  # The new shard has all of the episode's columns.
-        self._open[shard].append(row)
+        self._open[shard].single.append(row)
         if shard.is_full:
             self._seal(shard)
             self._upload()
         return plan
+
+    def add_table(self, table: EpisodeTable) -> None:
+        """Store many episodes. Those with pictures, tensors or ragged rows go one by one, at little extra cost."""
+        rows = describe_table(table)
+        has_large_metadata = (pc.max(pc.binary_length(rows["metadata"])).as_py() or 0) > MAX_INDEXED_METADATA_BYTES
+        if len(table.arrays) == len(table.columns) and not has_large_metadata:
+            plan, shapes = self._plan(table.episode(0))
+            if not plan.others:
+                self._put_table(table, rows, plan, shapes)
+                return
+        for number, row in enumerate(rows.to_pylist()):
+            row["metadata"], large = _split_metadata(json.loads(row["metadata"] or "{}"))
+            row["shard_metadata"] = list(large) or None
+            large_metadata = None
+            if large:
+                large_metadata = to_json(large)
+            self.put(table.episode(number), row, large_metadata)
+
+    def _put_table(self, table: EpisodeTable, rows: pa.Table, plan: StoragePlan, shapes: Shapes) -> None:
+        while True:
+            shard = self._shard_for(plan)
+            count, before = shard.room_for(table, plan), shard.bytes
+            head = table
+            if count < len(table):
+                head = table.take(np.arange(count))
+            try:
+                slots = shard.add_table(head, plan)
+            except BaseException:
+                self._drop_if_broken(shard)
+                raise
+            self._shapes = shapes
+            sizes = (head.rows * ((shard.bytes - before) / head.rows.sum())).astype(np.int64) + 1
+            self._open[shard].tables.append(with_values(rows[:count], slot=pa.array(slots), bytes=pa.array(sizes)))
+            if shard.is_full:
+                self._seal(shard)
+                self._upload()
+            if head is table:
+                return
+            table, rows = table.take(np.arange(count, len(table))), rows[count:]
+
+    def _drop_if_broken(self, shard: ShardWriter) -> None:
+        if not shard.is_intact:
+            del self._open[shard]
+            shard.discard()
+
+    def set_rows_aside(self, rows: pa.Table) -> None:
+        """Note keys that were filtered or failed, by their ledger rows."""
+        self._settled.tables.append(rows)
 
     def set_aside(
         self, key: str, position: int, state: str, reason: str | None, version: str | None = None, **description: object
     ) -> None:
         """Note a key that was filtered or failed, with any index columns that are known of it."""
         reason = reason and reason[:_MAX_REASON_LENGTH].encode(errors="replace").decode()
-        self._settled.append(
+        self._settled.single.append(
             {
                 "key": key,
                 "position": position,
@@ -195,12 +261,12 @@ class BatchWriter:
         if len(self._open) >= _MAX_OPEN_SHARDS:
             self._seal(next(iter(self._open)))
         shard = ShardWriter(self._store, self._layout)
-        self._open[shard] = []
+        self._open[shard] = _LedgerRows()
         return shard
 
     def _seal(self, writer: ShardWriter) -> None:
-        rows = self._open.pop(writer)
-        if not rows:
+        rows = self._open.pop(writer).joined()
+        if not len(rows):
             writer.discard()
             return
         try:
@@ -208,10 +274,9 @@ class BatchWriter:
         except BaseException:
             writer.discard()
             raise
-        scale = shard.bytes / sum([row["bytes"] for row in rows])
-        for row in rows:
-            row["bytes"] = int(row["bytes"] * scale)
-        self._sealed.append((writer, shard, EPISODES.rows(rows)))
+        sizes = rows["bytes"].to_numpy()
+        shares = (sizes * (shard.bytes / sizes.sum())).astype(np.int64)
+        self._sealed.append((writer, shard, with_values(rows, bytes=pa.array(shares))))
 
     def _upload(self) -> None:
         while self._sealed:
@@ -228,23 +293,26 @@ class BatchWriter:
 
     def keys(self) -> Sequence[str]:
         """The episodes that the next batch will hold."""
-        tables = [*self._tables, *(rows for _, _, rows in self._sealed)]
-        sealed = [key for table in tables for key in table["key"].to_pylist()]
-        return sealed + [row["key"] for rows in self._open.values() for row in rows]
+        tables = [
+            *self._tables,
+            *(rows for _, _, rows in self._sealed),
+            *(rows.joined() for rows in self._open.values()),
+        ]
+        return [key for table in tables for key in table["key"].to_pylist()]
 
     def finish(self) -> Batch:
         """Everything since the last call. After a failed upload it can be called again."""
         for writer in list(self._open):
             self._seal(writer)
         self._upload()
-        batch = Batch(pa.concat_tables([*self._tables, EPISODES.rows(self._settled)]), self._shards, self._shapes)
-        self._tables, self._shards, self._settled = [], [], []
+        batch = Batch(pa.concat_tables([*self._tables, self._settled.joined()]), self._shards, self._shapes)
+        self._tables, self._shards, self._settled = [], [], _LedgerRows()
         return batch
 
     def discard(self) -> None:
         for writer in [*self._open, *(writer for writer, _, _ in self._sealed)]:
             writer.discard()
-        self._open, self._sealed, self._tables, self._shards, self._settled = {}, [], [], [], []
+        self._open, self._sealed, self._tables, self._shards, self._settled = {}, [], [], [], _LedgerRows()
 
     def __enter__(self) -> Self:
         return self

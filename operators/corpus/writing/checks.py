@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ...errors import EpisodeError, UsageError
-from ...model.columns import ColumnLike, as_column
+from ...model.columns import Array, ColumnLike, as_column
 from ...model.episode import EpisodeData
-from ...model.schema import ColumnType
+from ...model.schema import ColumnType, is_under
 
 
 def parse_schema(schema: Mapping[str, Any], prefix: str = "") -> dict[str, ColumnType]:
@@ -52,8 +52,8 @@ def first_nan(column: ColumnLike) -> int | None:
     return None
 
 
-def _refuse_nan(episode: EpisodeData) -> None:
-    for name, column in episode.columns.items():
+def _refuse_nan(columns: Mapping[str, ColumnLike]) -> None:
+    for name, column in columns.items():
         row = first_nan(column)
         if row is not None:
             raise EpisodeError(f"{name!r} is NaN in row {row}, and NaN is not allowed. Mend it or leave it out.")
@@ -67,18 +67,27 @@ class Checks:
     allow_nan: bool = True
     require_end: bool = False
 
+    def apply_to_steps(self, arrays: Mapping[str, Array]) -> None:
+        """Check columns of T steps by N environments."""
+        stored = {name: values for name, values in arrays.items() if not is_under(name, "next_observation")}
+        self._check_types({name: ColumnType.of(values.dtype, values.shape[2:]) for name, values in stored.items()})
+        if not self.allow_nan:
+            _refuse_nan(arrays)
+
+    def _check_types(self, types: Mapping[str, ColumnType]) -> None:
+        if self.schema is None:
+            return
+        for name in {**self.schema, **types}:
+            if types.get(name) != self.schema.get(name):
+                raise EpisodeError(
+                    f"The schema expects {name!r} to be {self.schema.get(name, 'absent')}, but it is "
+                    f"{types.get(name, 'absent')}. Change the episode or the schema."
+                )
+
     def apply(self, episode: EpisodeData) -> None:
         if self.schema is not None:
-            for name in {**self.schema, **episode.columns}:
-                found = None
-                if name in episode.columns:
-                    found = as_column(episode.columns[name]).type
-                if found != self.schema.get(name):
-                    raise EpisodeError(
-                        f"The schema expects {name!r} to be {self.schema.get(name, 'absent')}, but it is "
-                        f"{found or 'absent'}. Change the episode or the schema."
-                    )
+            self._check_types({name: as_column(column).type for name, column in episode.columns.items()})
         if not self.allow_nan:
-            _refuse_nan(episode)
+            _refuse_nan(episode.columns)
         if self.require_end and not episode.is_complete():
             raise EpisodeError("An end flag is required, but neither 'terminated' nor 'truncated' is true at the end.")

@@ -12,20 +12,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from ...codecs.chunk import VIDEO
-from ...model.columns import Column, as_column
+from ...model.columns import Array, Column, as_column
 from ...model.episode import EpisodeData
+from ...model.episode_table import EpisodeTable
 from ...model.schema import ColumnType, Shapes, shapes_of
 from ...storage import ScratchFolder, failures, local
 from ..files.file_ref import FileRef, unique_name
 from ..files.parquet import to_parquet
 from ..files.store import CorpusFiles
 from ..shards.arrays import ArraySink, safe_path
+from ..shards.bulk_steps import BulkStepsWriter
 from ..shards.description import ARRAY, EPISODES_FILE, TABLE, ColumnStorage, Shard, ShardColumn, length_details
 from ..shards.layout import Layout
-from ..shards.steps import StepsWriter
 from ..shards.videos import VideoSink
 from .upload import ShardUpload
 
@@ -105,8 +107,10 @@ class ShardWriter:
             local.make_folder(self._folder)
         self._columns: dict[str, ColumnStorage] = {}
         self._plans: set[StoragePlan] = set()
-        self._steps = StepsWriter(self._folder, layout)
+        self._steps = BulkStepsWriter(self._folder, layout)
         self._sinks: dict[str, Sink] = {}
+        self._episodes = 0
+        self._listed: list[pa.Table] = []  # Rows of `episodes.parquet`. Those of `_slots` come after them.
         self._slots: list[_Slot] = []
         self._upload: ShardUpload | None = None
         self._metadata_bytes = 0
@@ -115,11 +119,11 @@ class ShardWriter:
         self.is_intact = True  # False once a write has failed.
 
     def __len__(self) -> int:
-        return len(self._slots)
+        return self._episodes
 
     @property
     def is_full(self) -> bool:
-        return fullness(self._layout, self.bytes, self._metadata_bytes, len(self._slots)) >= 1
+        return fullness(self._layout, self.bytes, self._metadata_bytes, self._episodes) >= 1
 
     def accepts(self, plan: StoragePlan) -> bool:
         return plan in self._plans or all(
@@ -128,25 +132,58 @@ class ShardWriter:
 
     def add(self, episode: EpisodeData, plan: StoragePlan, metadata: str | None) -> int:
         """Add an episode and return its slot. If reading it fails, the shard stays usable."""
-        if plan not in self._plans:
-            self._plans.add(plan)
-            self._columns.update(plan.columns)
+        self._adopt(plan)
         columns = episode.columns
         lengths = {name: len(column) for name, column in columns.items()}
-        row, slot = self._steps.rows, len(self._slots)
+        row, slot = self._steps.rows, self._episodes
         try:
             placements = {name: self._sink(name).add(as_column(columns[name])) for name in plan.others}
             small = {name: columns[name] for name in plan.table_types} if plan.others else columns
             self._steps.add(slot, small, plan.table_types, max(lengths.values(), default=episode.num_steps))
         except OSError as error:
-            if error.errno in failures.NO_SPACE:
-                self.is_intact = False
-                raise failures.explain(error, "write", self._folder) from error
+            self._raise_if_full(error)
             raise
         self._slots.append(_Slot(episode.key, episode.num_steps, metadata, row, lengths, placements))
-        self._metadata_bytes += len(metadata or "")
-        self.bytes = self._steps.bytes + self._metadata_bytes + sum([sink.bytes for sink in self._sinks.values()])
+        self._count(1, len(metadata or ""))
         return slot
+
+    def room_for(self, table: EpisodeTable, plan: StoragePlan) -> int:
+        """How many of the table's episodes fill this shard, or all if they do not."""
+        sizes = np.cumsum(table.rows * sum(type.row_bytes for type in plan.table_types.values()))
+        fitting = int(sizes.searchsorted(self._layout.shard_size - self.bytes)) + 1
+        return min(len(table), fitting, _MAX_EPISODES - self._episodes)
+
+    def add_table(self, table: EpisodeTable, plan: StoragePlan) -> Array:
+        """Add episodes whose columns all go to the steps table, and return their slots."""
+        self._adopt(plan)
+        self._list_slots()
+        first_rows = self._steps.rows + np.cumsum(table.rows) - table.rows
+        try:
+            self._steps.add_table(self._episodes, table, plan.table_types)
+        except BaseException as error:
+            self.is_intact = False
+            self._raise_if_full(error)
+            raise
+        lengths = {f"length:{name}": each for name, each in table.lengths.items()}
+        labels = {name: table.labels[name] for name in ("key", "num_steps")}
+        self._listed.append(pa.table(labels | {"row": first_rows} | lengths))
+        self._count(len(table), 0)
+        return np.arange(self._episodes - len(table), self._episodes)
+
+    def _adopt(self, plan: StoragePlan) -> None:
+        if plan not in self._plans:
+            self._plans.add(plan)
+            self._columns.update(plan.columns)
+
+    def _raise_if_full(self, error: BaseException) -> None:
+        if isinstance(error, OSError) and error.errno in failures.NO_SPACE:
+            self.is_intact = False
+            raise failures.explain(error, "write", self._folder) from error
+
+    def _count(self, episodes: int, metadata_bytes: int) -> None:
+        self._episodes += episodes
+        self._metadata_bytes += metadata_bytes
+        self.bytes = self._steps.bytes + self._metadata_bytes + sum([sink.bytes for sink in self._sinks.values()])
 
     def _sink(self, name: str) -> Sink:
         if name not in self._sinks:
@@ -164,8 +201,9 @@ class ShardWriter:
 
     def seal(self) -> Shard:
         """Complete the files."""
-        used = {name for slot in self._slots for name in slot.lengths}
-        stored = {name: storage for name, storage in self._columns.items() if name in used}
+        self._list_slots()
+        used = {name for table in self._listed for name in table.column_names}
+        stored = {name: storage for name, storage in self._columns.items() if f"length:{name}" in used}
         with self._writing():
             self._begin()
             sizes, footer = self._steps.finish(StoragePlan(stored).table_types)
@@ -180,9 +218,11 @@ class ShardWriter:
             known = {sink.object: FileRef(f"{self._path}/{sink.object}", sink.bytes, sink.checksum) for sink in arrays}
             files = {p: known.get(p) or FileRef.of_local(f"{self._path}/{p}", self._folder / p) for p in paths}
         columns = {name: ShardColumn(storage, sizes[name], details[name]) for name, storage in stored.items()}
-        return Shard(self.id, len(self._slots), columns, files, footer, (self.bytes, self._metadata_bytes), self._begun)
+        return Shard(self.id, self._episodes, columns, files, footer, (self.bytes, self._metadata_bytes), self._begun)
 
-    def _episodes_table(self, stored: Mapping[str, ColumnStorage]) -> pa.Table:
+    def _list_slots(self) -> None:
+        if not self._slots:
+            return
         keys, steps, metadata, rows, lengths, placements = zip(*self._slots, strict=True)
         arrays = {
             "key": pa.array(keys, pa.string()),
@@ -190,13 +230,25 @@ class ShardWriter:
             "metadata": pa.array(metadata, pa.string()),
             "row": pa.array(rows, pa.int64()),
         }
-        for name in stored:
+        for name in set().union(*lengths):
             arrays[f"length:{name}"] = pa.array([each.get(name) for each in lengths], pa.int64())
             if name in self._sinks:
                 sink = self._sinks[name]
                 values = [each.get(name) for each in placements]
                 arrays[f"{sink.placement_field}:{name}"] = pa.array(values, sink.placement_type)
-        return pa.table(arrays)
+        self._listed.append(pa.table(arrays))
+        self._slots = []
+
+    def _episodes_table(self, stored: Mapping[str, ColumnStorage]) -> pa.Table:
+        table = pa.concat_tables(self._listed, promote_options="default")
+        if "metadata" not in table.column_names:
+            table = table.append_column("metadata", pa.nulls(len(table), pa.string()))
+        names = ["key", "num_steps", "metadata", "row"]
+        for name in stored:
+            names.append(f"length:{name}")
+            if name in self._sinks:
+                names.append(f"{self._sinks[name].placement_field}:{name}")
+        return table.select(names)
 
     def upload(self, shard: Shard) -> Shard:
         """Make the sealed files durable, and return the shard as it is stored. After a failure, call it again."""

@@ -2,35 +2,37 @@
 
 from __future__ import annotations
 
-import itertools
 import os
-import secrets
 import threading
-import time
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, replace
-from typing import Any, Self
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pyarrow as pa
 
-from ... import shutdown
-from ...errors import ConflictError, EpisodeError, ExpiredError, StorageError, UsageError, reworded
-from ...model.episode import EpisodeData, count_steps, flatten
-from ...model.json_values import to_plain
-from ...model.roles import Roles, merged_metadata
-from ...model.schema import Shapes
-from ...options import Place, StorageOptions, Time, listed, method_takes
-from ...options.layout import ImageOptions, RoleOptions, ShardOptions
-from ...units import counted, parse_duration
-from ..commits.chain import Chain
-from ..commits.draft import Draft
-from ..commits.ids import refuse_taken
-from ..index import history
-from ..index.datasets import DatasetEntry, DatasetRecord, check_dataset_name
-from ..shards.layout import Layout
-from .append import append
-from .batch import Batch, BatchWriter
-from .checks import Checks, parse_schema
+from .. import shutdown
+from ..corpus.commits.chain import Chain
+from ..corpus.commits.draft import Draft
+from ..corpus.commits.ids import refuse_taken
+from ..corpus.index import history
+from ..corpus.index.datasets import DatasetEntry, DatasetRecord, check_dataset_name
+from ..corpus.shards.layout import Layout
+from ..corpus.writing.append import append
+from ..corpus.writing.batch import Batch, BatchWriter
+from ..corpus.writing.checks import Checks, parse_schema
+from ..corpus.writing.joining import Keys, WritingOptions, join_dataset
+from ..errors import ConflictError, EpisodeError, ExpiredError, StorageError, UsageError, reworded
+from ..model.columns import Array
+from ..model.episode import EpisodeData, count_steps, flatten
+from ..model.episode_table import EpisodeTable
+from ..options import Place, Time, listed, method_takes
+from ..units import counted, parse_duration
+
+if TYPE_CHECKING:
+    from gymnasium.vector import AutoresetMode
+
+    from .rollouts import RolloutWriter
 
 
 class _EpisodesLost(StorageError):
@@ -39,30 +41,6 @@ class _EpisodesLost(StorageError):
 
 def _to_add_again(keys: Sequence[str]) -> str:
     return f"{counted(len(keys), 'episode')}, from {keys[0]!r} on, must be added again."
-
-
-class Keys:
-    """Keys for episodes that have none. They sort by time, and no other writer will choose them."""
-
-    def __init__(self) -> None:
-        self._writer = secrets.token_hex(4)
-        self._time = 0
-
-    def next(self) -> str:
-        self._time = max(self._time + 1, time.time_ns() // 1000)
-        return f"{self._time:013x}{self._writer}"
-
-
-def join_dataset(draft: Draft, name: str, metadata: Mapping[str, Any], shapes: Shapes | None = None) -> DatasetEntry:
-    """The dataset of that name, with `metadata` added to its own. A new one starts with `shapes`."""
-    entry = draft.dataset_named(name)
-    if entry:
-        record = entry.record(draft.store)
-        entry = draft.with_record(entry, replace(record, metadata=merged_metadata(record.metadata, metadata)))
-    else:
-        entry = draft.claim_dataset(name, DatasetRecord(dict(metadata), shapes=shapes or {}))
-    draft.put_datasets([entry])
-    return entry
 
 
 def _episode(
@@ -91,20 +69,6 @@ def _episode(
     return EpisodeData(
         str(key), flat, count_steps(flat), seed, instruction, dict(metadata or {}), success=success, splits=splits
     )
-
-
-class WritingOptions(ImageOptions, RoleOptions, ShardOptions):
-    """The options that `Writer` and the recorders share."""
-
-    _: KW_ONLY
-    metadata: Mapping[str, Any] | None = None
-    storage_options: StorageOptions | None = None
-
-    def dataset_metadata(self) -> dict[str, Any]:
-        """`metadata` as plain values, with `roles` among them."""
-        if not isinstance(self.metadata, Mapping | None):
-            raise UsageError(f"A dataset's metadata must be a dict; found {self.metadata!r:.80}.")
-        return merged_metadata(to_plain(self.metadata or {}), Roles.parse(self.roles).as_metadata())
 
 
 class WriterOptions(WritingOptions):
@@ -148,10 +112,12 @@ class Writer:
         record = DatasetRecord()
         if self._dataset:
             record = self._dataset.record(self._chain.store)
-        self._batch = BatchWriter(self._chain.store, layout.for_dataset(record.metadata, self._metadata), record.shapes)
+        self._layout, self._shapes = layout.for_dataset(record.metadata, self._metadata), record.shapes
+        self._batch = BatchWriter(self._chain.store, self._layout, record.shapes)
+        self._rollouts: RolloutWriter | None = None
         self._stored: list[Batch] = []
         self._pending: dict[str, None] = {}  # Keys not yet committed, in order.
-        self._arrivals = itertools.count()
+        self._arrivals = 0
         self._joined = False
         self._keys = Keys()
         self._lock = threading.RLock()
@@ -187,7 +153,8 @@ class Writer:
             try:
                 episode = _episode(key, columns, seed, instruction, metadata, success, splits)
                 self._checks.apply(episode)
-                self._batch.add(episode, next(self._arrivals))
+                self._arrivals += 1
+                self._batch.add(episode, self._arrivals)
             except EpisodeError as error:
                 raise EpisodeError(f"{which} was not added to {self.name!r}: {error}") from error
             except StorageError as error:
@@ -196,6 +163,40 @@ class Writer:
             if self._batch.has_full_shard or not self._interval:
                 self.flush()
             return True
+
+    def add_steps(
+        self, columns: Mapping[str, Any], *, autoreset_mode: AutoresetMode | str, instruction: str | None = None
+    ) -> None:
+        """Add a copy of T steps of N environments, as arrays of shape [T, N, ...] with `terminated` or `truncated`.
+
+        Episodes go on from one call to the next. `autoreset_mode` says what the row after an end flag is: the next
+        episode's first step (`SameStep`), or the last observation and an action that was ignored (`NextStep`).
+        """
+        from .rollouts import RolloutWriter  # It imports Gymnasium, which other uses of a writer need not wait for.
+
+        with self._lock:
+            self._check_open()
+            if self._rollouts is None:
+                self._rollouts = RolloutWriter(
+                    self._layout, self._checks, self._shapes, self._name_all, self._add_table
+                )
+            try:
+                self._rollouts.add(columns, autoreset_mode, instruction)
+            except EpisodeError as error:
+                raise EpisodeError(f"Steps were not added to {self.name!r}: {error}") from error
+            if self._batch.has_full_shard or not self._interval:
+                self.flush()
+
+    def _name_all(self, episodes: Array) -> tuple[pa.Array, Array]:
+        first, self._arrivals = self._arrivals + 1, self._arrivals + len(episodes)
+        return self._keys.for_episodes(episodes)[0], np.arange(first, self._arrivals + 1)
+
+    def _add_table(self, table: EpisodeTable) -> None:
+        self._pending |= dict.fromkeys(table.labels["key"].to_pylist())
+        try:
+            self._batch.add_table(table)
+        except StorageError as error:
+            raise self._after_storage_failure(error) from error
 
     def _refuse_taken(self, key: str) -> None:
         try:
@@ -214,6 +215,8 @@ class Writer:
     def flush(self) -> None:
         """Commit now. After a failure of the store, it can be called again."""
         with self._lock:
+            if self._rollouts:
+                self._rollouts.store_ended()
             if self._pending or (self._metadata and not self._joined):
                 try:
                     self._stored.append(self._batch.finish())
@@ -261,7 +264,7 @@ class Writer:
         while not self._closed.wait(min(self._interval, threading.TIMEOUT_MAX)):
             with self._lock:
                 try:
-                    if self._pending and not self._failure:
+                    if (self._pending or self._rollouts) and not self._failure:
                         self.flush()
                 except Exception as error:
                     self._failure = error
@@ -279,7 +282,10 @@ class Writer:
             return
         shutdown.forget(self.close)
         self._closed.set()
-        self.flush()
+        with self._lock:
+            if self._rollouts:
+                self._rollouts.end()
+            self.flush()
 
     def __enter__(self) -> Self:
         return self
