@@ -28,6 +28,7 @@ def departures(
         succession.kept |= {row["key"]: Kept.UNREPLACED for row in surplus if row["state"] == LIVE}
     else:
         going += surplus
+    succession.expect(row["key"] for row in going)
     for row in going:
         succession.give_up(row)
     return [row["key"] for row in going], succession
@@ -42,6 +43,7 @@ def foresee(index: Index, survey: Survey) -> Effect:
     removed = live(index.find(dataset, going))["key"].to_pylist()
     if survey.overwrites:
         rows = as_outdated(index.find(dataset, [entry.key for _, entry in survey.todo]))
+        succession.expect(rows["key"].to_pylist())
         selected = Where(recipe.where or "true").test(index_columns(with_values(rows, added_at=None), recipe.name))
         for row, is_selected in zip(_rows(rows), selected, strict=True):
             is_filtered = row["state"] == LIVE and survey.terms.other_settings and not is_selected

@@ -108,6 +108,7 @@ class Sync:
         if self.survey.terms.other_settings:  # The new options are meant to filter them.
             rows = live(outdated_rows(draft.find(dataset.id, list(left_out))))
             filtered = Succession(draft, dataset.id)
+            filtered.expect(rows["key"].to_pylist())
             for row in rows.drop_columns("added_at").to_pylist():
                 filtered.give_up(row)
             effect += Effect(removed=self._filter(draft, rows, left_out), lost=filtered.lost)

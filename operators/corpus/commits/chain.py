@@ -16,13 +16,16 @@ from ..index import history
 from ..index.index import Index
 from ..index.snapshot import Snapshot
 from ..shards.description import Shard
-from . import dates, ids
+from . import dates, ids, key_files, patience
 from .capacity import evict
 from .draft import Draft
+from .rebase import rebase
 
 T = TypeVar("T")
 
 _log = logger_for(__name__)
+
+_LATE_ATTEMPTS = 4  # After its job's time limit, so that one unlucky race does not cost finished work.
 
 
 class _DatedDraft(Draft):
@@ -58,38 +61,28 @@ class Chain:
     def commit(self, operation: str, change: Callable[[Draft], T]) -> T:
         """Publish what `change` does to a draft; if it does nothing, so does this.
 
-        After a lost race `change` runs again on the winner's snapshot, so it must decide from the draft alone.
+        After a lost race `change` may run again on the winner's snapshot, so it must decide from the draft alone. A
+        large draft is kept instead, if the winners only added episodes.
         """
-        waits = pauses(first=0.02, longest=2.0)
+        waits, late_attempts = pauses(first=0.02, longest=2.0), 0
         root = self.store.root
+        draft: Draft | None = None
         while True:
-            draft = _DatedDraft(self.store, self.refresh().snapshot)
+            base = self.refresh().snapshot
             try:
-                result = change(draft)
-                if draft.snapshot == draft.base:
-                    return result
-                if draft.time < draft.base.committed_at:
-                    dates.redate(draft)
-                evict(draft)
-                if operation != "rollback":  # What a version held can always be had again.
-                    ids.refuse_shared(draft)
-                self._check_not_collected(draft)
-                draft.save()
+                if not (draft and rebase(draft, base)):
+                    draft = _DatedDraft(self.store, base)
+                    result = change(draft)
+                    if draft.snapshot == base:
+                        return result
+                snapshot = self._finished(draft, operation)
                 superseded = draft.superseded()
             except ExpiredError:
-                if self.refresh().snapshot.expiry.covers(draft.base.version):
-                    _log.info("Version %d of %s expired under %s; trying again", draft.base.version, root, operation)
-                    continue
-                raise
-            snapshot = replace(
-                draft.snapshot,
-                version=draft.base.version + 1,
-                commit_id=secrets.token_hex(16),
-                committed_at=draft.time,
-                operation=operation,
-                summary={**+draft.counts, **draft.details},
-            )
-            self._check_store()
+                if not self.refresh().snapshot.expiry.covers(base.version):
+                    raise
+                _log.info("Version %d of %s expired under %s; trying again", base.version, root, operation)
+                draft = None
+                continue
             self.snapshot = self._publish(snapshot)
             history.pin(self.store, self.snapshot.version)
             if self.snapshot.commit_id == snapshot.commit_id:
@@ -97,10 +90,39 @@ class Chain:
                 counts = [f"{name} {count:,}" for name, count in (+draft.counts).items()]
                 _log.info("Committed version %d of %s: %s", snapshot.version, root, ", ".join([operation, *counts]))
                 return result
-            wait = next(waits)
+
             lost = f"Lost the race for version {snapshot.version} of {root} to another {self.snapshot.operation}"
+            wait = next(waits)
+            if patience.has_run_out():
+                wait, late_attempts = 0, late_attempts + 1
+            if late_attempts > _LATE_ATTEMPTS:
+                raise patience.CommitGivenUp(
+                    f"{lost}, and the time for this {operation} is up. Its last commit was not made. Run it again."
+                )
+            if not draft.is_large:
+                draft = None
             _log.info("%s; trying %s again in %.2f s", lost, operation, wait)
             time.sleep(wait)
+
+    def _finished(self, draft: Draft, operation: str) -> Snapshot:
+        """Apply the rules that hold for every commit, and write the files that its snapshot names."""
+        if draft.time < draft.base.committed_at:
+            dates.redate(draft)
+        evict(draft)
+        if operation != "rollback":  # What a version held can always be had again.
+            ids.refuse_shared(draft)
+        self._check_not_collected(draft)
+        key_files.update(draft)
+        draft.save()
+        self._check_store()
+        return replace(
+            draft.snapshot,
+            version=draft.base.version + 1,
+            commit_id=secrets.token_hex(16),
+            committed_at=draft.time,
+            operation=operation,
+            summary={**+draft.counts, **draft.details},
+        )
 
     def _check_not_collected(self, draft: Draft) -> None:
         """`gc` lists files, commits its expiry, and then deletes. So only one since this chain opened can matter."""
@@ -110,7 +132,8 @@ class Chain:
             times = {file.name: file.modified for file in (self.store.root / f"shards/{shard.id}").files()}
             return min(shard.begun, *(times.get(path, 0) for path in shard.files)) <= expiry.files_until
 
-        if expiry != self._first_expiry and any(in_parallel(is_condemned, draft.new_shards)):
+        is_rebased = draft.before.snapshot is not draft.base  # Then the expiry is one that was checked before.
+        if expiry != self._first_expiry and not is_rebased and any(in_parallel(is_condemned, draft.new_shards)):
             raise ExpiredError(
                 f"Shards written to {self.store.root} expired before they were committed: the `gc` of version "
                 f"{expiry.version} took them for leftovers. They were not committed. Write them again, and give "

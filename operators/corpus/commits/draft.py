@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -21,12 +22,14 @@ from ..index.datasets import UNFINISHED, DatasetEntry, DatasetRecord, check_data
 from ..index.index import Index, is_unsettled
 from ..index.overlays import has_overlays, slots_in_use
 from ..index.provenance import labels_to_keep
-from ..index.schemas import DATASETS, EPISODES, LOST, PAIR_SIDES, PAIRS, RUNS, SHARDS, live, qualified_keys, with_values
-from ..index.snapshot import OVERLAYS, Snapshot
+from ..index.schemas import DATASETS, EPISODES, LOST, PAIRS, RUNS, SHARDS, live, with_values
+from ..index.snapshot import OVERLAYS, Snapshot, TablePart
 from ..index.sorted_table import SortedTable, TableKind
 from ..shards.description import Shard
 
 _MOST_UNSAVED_BYTES = 64 * 2**20
+_MANY_ROWS = 2048  # Fewer are changed again about as fast as a draft is rebased.
+_POSITIONS_FOR_RIVALS = 2**24
 
 
 class Draft(Index):
@@ -35,9 +38,12 @@ class Draft(Index):
     def __init__(self, store: CorpusFiles, base: Snapshot) -> None:
         super().__init__(store, base)
         self.base = base
+        self.before = Index(store, base)  # What the changes that are yet to be checked and saved were made to.
+        self.appended_from: dict[int, int] = {}  # By dataset, the first position that was taken at its end.
         self.counts: Counter[str] = Counter()  # What the log says about this commit.
         self.details: dict[str, Any] = {}
         self.new_shards: list[Shard] = []
+        self._rows_changed = 0
         self._time: int | None = None
         self._changed: dict[str, SortedTable] = {}
 
@@ -57,11 +63,39 @@ class Draft(Index):
     def set(self, **fields: Any) -> None:
         self.snapshot = replace(self.snapshot, **fields)
 
+    def set_entries(self, table: str, entries: tuple[TablePart, ...]) -> None:
+        tables = self.snapshot.tables | {table: entries}
+        self.set(tables={name: parts for name, parts in tables.items() if parts})
+
+    def has_changed(self, kind: TableKind) -> bool:
+        return kind.name in self._changed
+
+    @property
+    def is_large(self) -> bool:
+        return self._rows_changed >= _MANY_ROWS
+
+    def move_onto(self, base: Snapshot) -> None:
+        """Once saved, become the successor of a later snapshot. What that one changed is for the caller to repeat."""
+        self.base, self.before, self._time = base, Index(self.store, self.snapshot), None
+
+    def positions_at_end(self, dataset: int, count: int) -> pa.Array:
+        """Places after a dataset's last row. Many leave room before them, for the rows of those who win a race."""
+        first = self.next_position(dataset)
+        if count >= _MANY_ROWS and dataset in self.before.datasets:
+            first += _POSITIONS_FOR_RIVALS
+        self.appended_from.setdefault(dataset, first)
+        return pa.array(first + np.arange(count))
+
     def put(self, kind: TableKind, rows: pa.Table | None = None, remove: pa.Table | None = None) -> None:
-        if not any(each is not None and len(each) for each in (rows, remove)):
+        count = max((len(each) for each in (rows, remove) if each is not None), default=0)
+        if not count:
             return
+        self._rows_changed += count
         table = self.table(kind).changed(rows, remove)
-        if sum(part.nbytes for part in table.unsaved.values()) > _MOST_UNSAVED_BYTES:
+        if (
+            sum(part.stats["decoded_bytes"] for part in table.parts if part.file.path in table.unsaved)
+            > _MOST_UNSAVED_BYTES
+        ):
             table = table.saved()
         self._keep(table)
 
@@ -78,7 +112,7 @@ class Draft(Index):
         for table in saved:
             self._keep(table)
         folded = {
-            name: pages.fold(self.store, table.parts, self.base.tables.get(name, ()))
+            name: pages.fold(self.store, table.parts, self.before.snapshot.tables.get(name, ()))
             for name, table in self._changed.items()
             if table.parts
         }
@@ -92,8 +126,7 @@ class Draft(Index):
 
     def _keep(self, table: SortedTable) -> None:
         self._changed[table.kind.name] = table
-        tables = self.snapshot.tables | {table.kind.name: table.parts}
-        self.set(tables={name: parts for name, parts in tables.items() if parts})
+        self.set_entries(table.kind.name, table.parts)
 
     def replace_episodes(self, old: pa.Table, new: pa.Table | None, shards: Iterable[Shard] = ()) -> None:
         """Exchange ledger rows. `shards` are those that `new` brings. A shard left with no live episode is dropped."""
@@ -104,20 +137,20 @@ class Draft(Index):
         if has_overlays(new):
             self.set(features=tuple(sorted({*self.snapshot.features, OVERLAYS})))
         for rows, sign in ((slots_in_use(live(old), "dataset"), -1), (slots_in_use(live(new), "dataset"), 1)):
-            for (shard, dataset), count in Counter(
-                zip(rows["shard"].to_pylist(), rows["dataset"].to_pylist(), strict=True)
-            ).items():
-                change[shard] += sign * count
-                owners[shard] = dataset
+            groups = rows.group_by(["shard", "dataset"], use_threads=False).aggregate([([], "count_all")])
+            for group in groups.to_pylist():
+                change[group["shard"]] += sign * group["count_all"]
+                owners[group["shard"]] = group["dataset"]
         brought = {shard.id: shard for shard in shards}
+        ids = [id for id, difference in change.items() if difference]
+        stored = {row["id"]: row for row in self.table(SHARDS).get_many(pa.array(ids, pa.string())).to_pylist()}
         updated = []
-        for id, difference in change.items():
-            if difference:
-                row = self.table(SHARDS).get(id)
-                if row is None:
-                    row = brought[id].to_row(owners[id])
-                    self.new_shards.append(brought[id])
-                updated.append(row | {"live": row["live"] + difference})
+        for id in ids:
+            row = stored.get(id)
+            if row is None:
+                row = brought[id].to_row(owners[id])
+                self.new_shards.append(brought[id])
+            updated.append(row | {"live": row["live"] + change[id]})
         self.put(EPISODES, new, remove=old)
         self.put(SHARDS, SHARDS.rows([row for row in updated if row["live"]]), remove=SHARDS.rows(updated))
 
@@ -141,13 +174,7 @@ class Draft(Index):
     def drop_pairs(self, episodes: pa.Table) -> None:
         if not self.table(PAIRS).parts or not len(episodes):
             return
-        gone, table = qualified_keys(episodes).combine_chunks(), self.table(PAIRS)
-        hit = table.concat(
-            [
-                pairs.filter(pc.or_(*(pc.is_in(qualified_keys(pairs, side), gone) for side in PAIR_SIDES)))
-                for pairs in table.scan()
-            ]
-        )
+        hit = self.pairs_naming(episodes)
         self.put(PAIRS, remove=hit)
         self.counts["pairs_dropped"] += len(hit)
 
@@ -163,7 +190,8 @@ class Draft(Index):
         self.put(RUNS, RUNS.rows([{"dataset": id, "report": to_json(report)} for id, report in reports.items()]))
 
     def put_datasets(self, entries: Iterable[DatasetEntry]) -> None:
-        self.put(DATASETS, DATASETS.rows([entry.to_row() for entry in entries if self.datasets.get(entry.id) != entry]))
+        stored = self.datasets
+        self.put(DATASETS, DATASETS.rows([entry.to_row() for entry in entries if stored.get(entry.id) != entry]))
 
     def claim_dataset(
         self, name: str, record: DatasetRecord, *, source: str | None = None, overwrite: bool = False
@@ -238,4 +266,7 @@ def _differences(
 
 
 def has_settled_rows(index: Index, entry: DatasetEntry) -> bool:
+    for part in index.table(EPISODES).parts_with(entry.id):
+        if part.first[0] == part.last[0] and part.stats["episodes"]:
+            return True
     return any(len(rows) and not pc.all(is_unsettled(rows)).as_py() for rows in index.ledger(entry.id))

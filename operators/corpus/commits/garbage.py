@@ -12,7 +12,7 @@ from ...storage import FileInfo
 from ...storage.location import in_parallel
 from ..files.file_ref import unique_name
 from ..files.store import CorpusFiles
-from ..index import history, pages
+from ..index import history, key_file, pages
 from ..index.index import Index
 from ..index.schemas import DATASETS, SHARDS, TABLES
 from ..index.snapshot import Snapshot, TablePart
@@ -20,9 +20,9 @@ from ..index.sorted_table import TableKind
 from . import dates
 
 _NAME = "[0-9a-f]{28}"
-_INDEX_FOLDERS = "|".join(["records", "clock", pages.FOLDER, *(kind.name for kind in TABLES)])
+_INDEX_FOLDERS = "|".join(["records", "clock", pages.FOLDER, key_file.FOLDER, *(kind.name for kind in TABLES)])
 _OURS = re.compile(
-    rf"index/({_INDEX_FOLDERS})/{_NAME}\.(parquet|json)"
+    rf"index/({_INDEX_FOLDERS})/{_NAME}\.(parquet|json|bin)"
     rf"|(manifest|index/({_INDEX_FOLDERS})|shards/{_NAME}(/.+)?)/\.[0-9a-f]{{16}}\.tmp"
     rf"|shards/{_NAME}/((episodes|steps)\.parquet|arrays\.zarr/(.+/)?(zarr\.json|c(\.0)+)|videos/.+/\d+\.mp4)"
 )

@@ -16,9 +16,9 @@ from .draft import Draft
 
 def refuse_shared(draft: Draft) -> None:
     """Refuse a draft that gives two live episodes one id. Those that already shared one may stay."""
-    if draft.snapshot.tables == draft.base.tables:  # As for a tag, which then reads no index file.
+    if draft.snapshot.tables == draft.before.snapshot.tables:  # As for a tag, which then reads no index file.
         return
-    before = Index(draft.store, draft.base)
+    before = draft.before
     for outer, inner in draft.nested_datasets():
         prefix = inner.name[len(outer.name) + 1 :] + "/"
         was_nested = all(_is_in(before, entry) for entry in (outer, inner))
@@ -38,10 +38,8 @@ def refuse_shared(draft: Draft) -> None:
 def refuse_taken(index: Index, dataset: str, key: str) -> None:
     """Refuse one episode before it is stored, so that it does not hold up the commit of others."""
     id = f"{dataset}/{key}"
-    for other in index.datasets.values():
-        if other.name == dataset or not id.startswith(other.name + "/"):
-            continue
-        if len(live(index.find(other.id, [id[len(other.name) + 1 :]]))):
+    for other, its_key in index.meanings_of(id):
+        if other.name != dataset and len(live(index.find(other.id, [its_key]))):
             raise ConflictError(
                 f"Episode {key!r} was not added to {dataset!r}: an episode of dataset {other.name!r} has the id "
                 f"{id!r} already. Choose another key, or give one of the datasets another name."
@@ -59,7 +57,7 @@ def _keys_to_check(
     table = draft.table(EPISODES)
     old = set()
     if only_new:
-        old = {part.file.path for part in Index(draft.store, draft.base).table(EPISODES).parts}
+        old = {part.file.path for part in draft.before.table(EPISODES).parts}
     for dataset, start in ((outer.id, prefix), (inner.id, "")):
         for part in table.parts_with(dataset):
             if part.file.path not in old:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import bisect
 import json
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,11 +15,26 @@ from ...errors import CorpusError, NotFoundError
 from ..files.file_ref import FileRef
 from ..files.store import CorpusFiles
 from ..shards.description import Shard
-from . import pages
+from . import key_file, pages
 from .datasets import DatasetEntry
-from .schemas import DATASETS, EPISODES, RUNS, SHARDS, TABLES, UNSETTLED, key_rank
+from .key_file import KeyFile
+from .key_search import KeySearch
+from .schemas import (
+    DATASETS,
+    EPISODES,
+    PAIR_SIDES,
+    PAIRS,
+    RUNS,
+    SHARDS,
+    TABLES,
+    UNSETTLED,
+    qualified_keys,
+    source_tally,
+)
 from .snapshot import Snapshot, TablePart
 from .sorted_table import SortedTable, TableKind
+
+Keys: TypeAlias = Sequence[str] | pa.Array | pa.ChunkedArray
 
 
 class Index:
@@ -51,7 +68,23 @@ class Index:
         )
 
     def dataset_named(self, name: str) -> DatasetEntry | None:
-        return next((entry for entry in self.datasets.values() if entry.name == name), None)
+        return self._datasets_by_name.get(name)
+
+    @property
+    def _datasets_by_name(self) -> dict[str, DatasetEntry]:
+        return self.store.cached(
+            ("dataset names", *(part.file.path for part in self.table(DATASETS).parts)),
+            lambda: {entry.name: entry for entry in self.datasets.values()},
+            lambda entries: 100 * len(entries),
+        )
+
+    def meanings_of(self, id: str) -> Iterator[tuple[DatasetEntry, str]]:
+        """Each dataset and key that `<dataset>/<key>` can stand for."""
+        by_name, slash = self._datasets_by_name, id.find("/")
+        while slash >= 0:
+            if id[:slash] in by_name:
+                yield by_name[id[:slash]], id[slash + 1 :]
+            slash = id.find("/", slash + 1)
 
     def require_dataset(self, name: str) -> DatasetEntry:
         entry = self.dataset_named(name)
@@ -62,7 +95,7 @@ class Index:
 
     def nested_datasets(self) -> Iterator[tuple[DatasetEntry, DatasetEntry]]:
         """The pairs of datasets where one's name, with a slash, starts the other's. No others can share an id."""
-        by_name = {entry.name: entry for entry in self.datasets.values()}
+        by_name = self._datasets_by_name
         for name, inner in by_name.items():
             head = name
             while "/" in head:
@@ -80,31 +113,84 @@ class Index:
         """A dataset's rows in every state, in order."""
         return self.table(EPISODES).scan_with(dataset)
 
-    def find(self, dataset: int, keys: Sequence[str]) -> pa.Table:
+    def key_files(self, kind: TableKind) -> list[KeyFile]:
+        return [KeyFile(self.store, entry) for entry in self.snapshot.tables.get(key_file.table_name(kind), ())]
+
+    def _search(self, kind: TableKind, keys: Keys) -> KeySearch:
+        if isinstance(keys, pa.ChunkedArray):
+            keys = keys.combine_chunks()
+        elif not isinstance(keys, pa.Array):
+            keys = pa.array(keys, pa.string())
+        return KeySearch(self.table(kind), self.key_files(kind), keys)
+
+    def find(self, dataset: int, keys: Keys) -> pa.Table:
         """The ledger's rows for these keys, where it has them."""
-        table, wanted = self.table(EPISODES), pa.array(keys, pa.string())
-        if not keys:
-            return table.concat([])
-        parts = self._parts_with_keys(dataset, min(keys, key=key_rank), max(keys, key=key_rank))
-        return table.concat(
-            [
-                rows.filter(pc.and_(pc.equal(rows["dataset"], dataset), pc.is_in(rows["key"], wanted)))
-                for rows in map(table.load, parts)
-            ]
-        )
+        rows = self._search(EPISODES, keys).rows(self.table(EPISODES).parts_with(dataset))
+        if not len(rows):
+            return rows
+        return rows.filter(pc.equal(rows["dataset"], dataset))
 
     def rows_like(self, others: pa.Table) -> pa.Table:
         """The ledger's rows for the datasets and keys of other rows, in any order."""
-        groups = others.group_by("dataset", use_threads=False).aggregate([("key", "list")]).to_pylist()
-        return self.table(EPISODES).concat([self.find(group["dataset"], group["key_list"]) for group in groups])
+        datasets = others["dataset"].unique().to_pylist()
+        if len(datasets) == 1:
+            return self.find(datasets[0], others["key"])
+        table = self.table(EPISODES)
+        parts = {part.file.path: part for dataset in sorted(datasets) for part in table.parts_with(dataset)}
+        rows = self._search(EPISODES, others["key"].unique()).rows(list(parts.values()))
+        return rows.filter(pc.is_in(qualified_keys(rows), qualified_keys(others).combine_chunks()))
 
     def is_settled(self, dataset: int, key: str) -> bool:
-        return any(key in self._settled_keys(part, dataset) for part in self._parts_with_keys(dataset, key, key))
+        parts = self._search(EPISODES, [key]).parts(self.table(EPISODES).parts_with(dataset))
+        return any(key in self._settled_keys(part, dataset) for part in parts)
 
     def episodes_with_id(self, id: str) -> pa.Table:
         """The ledger's rows that `<dataset>/<key>` can mean, in any state."""
-        entries = [entry for entry in self.datasets.values() if id.startswith(entry.name + "/")]
-        return self.table(EPISODES).concat([self.find(entry.id, [id[len(entry.name) + 1 :]]) for entry in entries])
+        return self.episodes_with_ids([id])
+
+    def episodes_with_ids(self, ids: Iterable[str]) -> pa.Table:
+        """The same for many ids, in the ledger's order."""
+        keys = defaultdict(list)
+        for id in ids:
+            for entry, key in self.meanings_of(id):
+                keys[entry.id].append(key)
+        return self.table(EPISODES).concat([self.find(dataset, keys[dataset]) for dataset in sorted(keys)])
+
+    def pairs_naming(self, episodes: pa.Table) -> pa.Table:
+        """The pairs with one of these episodes on either side, given their `dataset` and `key`."""
+        table = self.table(PAIRS)
+        if not table.parts:
+            return PAIRS.empty
+        pairs = self._search(PAIRS, episodes["key"].unique()).rows(table.parts)
+        wanted = qualified_keys(episodes).combine_chunks()
+        return pairs.filter(pc.or_(*(pc.is_in(qualified_keys(pairs, side), wanted) for side in PAIR_SIDES)))
+
+    def parts_with_shards(self, ids: Iterable[str], dataset: int | None = None) -> list[TablePart]:
+        """The ledger's parts that may have live episodes in these shards."""
+        table, ordered = self.table(EPISODES), sorted(ids)
+
+        def may_name_one(part: TablePart) -> bool:
+            if not part.stats["episodes"] or not ordered:
+                return False
+            lowest, highest = part.stats.get("shards", (ordered[0], ordered[-1]))  # The first release notes none.
+            return bisect.bisect_left(ordered, lowest) < bisect.bisect_right(ordered, highest)
+
+        if dataset is None:
+            return list(filter(may_name_one, table.parts))
+        return list(filter(may_name_one, table.parts_with(dataset)))
+
+    def source_tally(self, dataset: int) -> Counter[str]:
+        """`schemas.source_tally` of a dataset. Only parts that it shares, or that the first release wrote, are read."""
+        table = self.table(EPISODES)
+        tally: Counter[str] = Counter()
+        for part in table.parts_with(dataset):
+            if part.first[0] == part.last[0] and "shards" in part.stats:
+                tally.update(part.stats.get("sourced", {}))
+            else:
+                rows = table.load(part)
+                tally.update(source_tally(rows.filter(pc.equal(rows["dataset"], dataset))))
+        tally["digest"] %= 2**64
+        return tally
 
     def _settled_keys(self, part: TablePart, dataset: int) -> frozenset[str]:
         def load() -> frozenset[str]:
@@ -113,14 +199,6 @@ class Index:
             return frozenset(rows["key"].filter(settled).to_pylist())
 
         return self.store.cached((part.file.path, "keys", dataset), load, lambda keys: 100 * len(keys))
-
-    def _parts_with_keys(self, dataset: int, lowest: str, highest: str) -> list[TablePart]:
-        return [
-            part
-            for part in self.table(EPISODES).parts_with(dataset)
-            if key_rank(part.stats["min_key"]) <= key_rank(highest)
-            and key_rank(lowest) <= key_rank(part.stats["max_key"])
-        ]
 
     def next_position(self, dataset: int) -> int:
         table = self.table(EPISODES)
@@ -151,6 +229,7 @@ class Index:
 
     def index_files(self) -> list[FileRef]:
         parts = [part.file for kind in TABLES for part in self.table(kind).parts]
+        parts += [file.entry.file for kind in TABLES for file in self.key_files(kind)]
         return parts + [entry.file for entry in self.datasets.values()]
 
 

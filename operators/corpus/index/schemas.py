@@ -6,7 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .overlays import OVERLAYS_TYPE
+from .hashing import mixed, text_hashes
+from .overlays import OVERLAYS_TYPE, has_overlays, slots_in_use
+from .snapshot import TablePart
 from .sorted_table import TableKind
 
 LIVE, DELETED, EVICTED, FILTERED, FAILED, LOST = "live", "deleted", "evicted", "filtered", "failed", "lost"
@@ -56,13 +58,42 @@ def key_rank(key: str) -> tuple[int, str]:
     return len(key), key
 
 
-def _episode_stats(rows: pa.Table) -> dict[str, Any]:
-    keys, alive = rows["key"], live(rows)
+def range_of(keys: pa.Array | pa.ChunkedArray) -> tuple[str, str]:
+    """The lowest and the highest key, by `key_rank`."""
+    if len(keys) == 1:
+        return keys[0].as_py(), keys[0].as_py()
     lengths = pc.utf8_length(keys)
+    lowest = pc.min(keys.filter(pc.equal(lengths, pc.min(lengths))))
+    highest = pc.max(keys.filter(pc.equal(lengths, pc.max(lengths))))
+    return lowest.as_py(), highest.as_py()
+
+
+def key_range(part: TablePart) -> tuple[tuple[int, str], tuple[int, str]]:
+    return key_rank(part.stats["min_key"]), key_rank(part.stats["max_key"])
+
+
+def source_tally(rows: pa.Table) -> dict[str, int]:
+    """The rows that came from a source, counted by state, with a `digest` of their keys, versions and positions.
+
+    Tallies add up, the digest modulo 2**64, so that of a dataset does not depend on how it is cut into parts.
+    """
+    if rows["source_version"].null_count == len(rows):
+        return {}
+    rows = rows.select(["key", "source_version", "position", "state"]).drop_null()
+    hashes = mixed(text_hashes(rows["key"]) ^ mixed(rows["position"].to_numpy().astype(np.uint64)))
+    digest = int(mixed(hashes + text_hashes(rows["source_version"])).sum())
+    return {"digest": digest} | {each["values"]: each["counts"] for each in rows["state"].value_counts().to_pylist()}
+
+
+def _episode_stats(rows: pa.Table) -> dict[str, Any]:
+    alive = live(rows)
+    lowest, highest = range_of(rows["key"])
     shortest = np.unique(alive["num_steps"].to_numpy(), return_counts=True)
-    return {
-        "min_key": pc.min(keys.filter(pc.equal(lengths, pc.min(lengths)))).as_py(),
-        "max_key": pc.max(keys.filter(pc.equal(lengths, pc.max(lengths)))).as_py(),
+    shards = pc.min_max(slots_in_use(alive)["shard"]).as_py()
+    stats: dict[str, Any] = {
+        "min_key": lowest,
+        "max_key": highest,
+        "shards": [shards["min"], shards["max"]],
         "episodes": len(alive),
         "steps": pc.sum(alive["num_steps"]).as_py() or 0,
         # So that windows can be counted without reading the part.
@@ -70,6 +101,12 @@ def _episode_stats(rows: pa.Table) -> dict[str, Any]:
         "bytes": pc.sum(alive["bytes"]).as_py() or 0,
         "oldest": pc.min(alive["added_at"].cast(pa.int64())).as_py(),
     }
+    sourced = source_tally(rows)
+    if sourced:
+        stats["sourced"] = sourced
+    if has_overlays(rows):
+        stats["overlaid"] = True
+    return stats
 
 
 EPISODES = TableKind(
@@ -95,6 +132,7 @@ EPISODES = TableKind(
     ("dataset", "position", "key"),
     _episode_stats,
     optional=("overlays",),
+    keys=("key",),
 )
 
 SHARDS = TableKind(
@@ -151,6 +189,7 @@ PAIRS = TableKind(
         ]
     ),
     ("id",),
+    keys=("key", "key_2"),
 )
 
 TABLES = (EPISODES, SHARDS, DATASETS, RUNS, PAIRS)

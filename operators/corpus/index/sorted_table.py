@@ -8,13 +8,14 @@ from __future__ import annotations
 import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...model.columns import Array
 from ..files.file_ref import FileRef, unique_name
 from ..files.parquet import from_parquet, to_parquet
 from ..files.store import CorpusFiles
@@ -34,6 +35,11 @@ class TableKind:
     order: tuple[str, ...]  # The sort key, which is unique.
     stats: Callable[[pa.Table], dict[str, Any]] = lambda rows: {}
     optional: tuple[str, ...] = ()  # The last columns, which version 1 lacks. A file has one only if it holds a value.
+    keys: tuple[str, ...] = ()  # The columns that hold keys of episodes, by which rows are looked up.
+
+    @cached_property
+    def empty(self) -> pa.Table:
+        return self.schema.empty_table()
 
     def to_bytes(self, rows: pa.Table) -> bytes:
         return to_parquet(rows.drop_columns([name for name in self.optional if rows[name].null_count == len(rows)]))
@@ -54,6 +60,22 @@ class TableKind:
     def key_at(self, rows: pa.Table, number: int) -> tuple[Any, ...]:
         return tuple(rows[name][number].as_py() for name in self.order)
 
+    def without(self, rows: pa.Table, others: pa.Table) -> pa.Table:
+        """The rows that are not among the others, with all their values. Both tables are in order."""
+        if not len(rows) or not len(others):
+            return rows
+        ours, theirs = (self._sort_keys(each) for each in (rows, others))
+        places = pc.index_in(ours, theirs.combine_chunks())
+        is_same = np.array(places.is_valid())
+        candidates = np.flatnonzero(is_same)
+        first, second = rows.take(candidates), others.take(places.drop_null())
+        for name in self.schema.names:
+            is_same[candidates] &= _equal(first[name], second[name])
+        return rows.filter(~is_same)
+
+    def _sort_keys(self, rows: pa.Table) -> pa.ChunkedArray:
+        return pc.binary_join_element_wise(*(rows[name].cast(pa.string()) for name in self.order), "/")
+
 
 @dataclass(frozen=True)
 class SortedTable:
@@ -69,6 +91,12 @@ class SortedTable:
             return self.unsaved[part.file.path]
         return self.store.cached(part.file.path, lambda: self.kind.from_bytes(self.store.read(part.file)), _size)
 
+    def column(self, part: TablePart, name: str) -> pa.ChunkedArray:
+        """One column of a part, without decoding or caching the others."""
+        if part.file.path in self.unsaved:
+            return self.unsaved[part.file.path][name]
+        return self.kind.from_bytes(self.store.read(part.file), [name])[name]
+
     def scan(self) -> Iterator[pa.Table]:
         return map(self.load, self.parts)
 
@@ -77,12 +105,14 @@ class SortedTable:
 
     def concat(self, tables: Sequence[pa.Table]) -> pa.Table:
         if not tables:
-            return self.kind.schema.empty_table()
+            return self.kind.empty
         return pa.concat_tables(tables)
 
     def parts_with(self, leading: int | str) -> list[TablePart]:
         """The parts that may hold rows whose first key column is `leading`."""
-        return [part for part in self.parts if part.first[0] <= leading <= part.last[0]]
+        start = bisect.bisect_left(self.parts, leading, key=lambda part: part.last[0])
+        stop = bisect.bisect_right(self.parts, leading, lo=start, key=lambda part: part.first[0])
+        return list(self.parts[start:stop])
 
     def scan_with(self, leading: int | str) -> Iterator[pa.Table]:
         for rows in map(self.load, self.parts_with(leading)):
@@ -91,6 +121,16 @@ class SortedTable:
     def get(self, leading: int | str) -> dict[str, Any] | None:
         """The row with this key, in a table sorted by one column."""
         return next((row for rows in self.scan_with(leading) for row in rows.to_pylist()), None)
+
+    def get_many(self, leading: pa.Array) -> pa.Table:
+        """The rows with these keys, in a table sorted by one column."""
+        ordered, found = leading.sort().to_pylist(), []
+        for part in self.parts:
+            start, stop = bisect.bisect_left(ordered, part.first[0]), bisect.bisect_right(ordered, part.last[0])
+            if start < stop:
+                rows = self.load(part)
+                found.append(rows.filter(pc.is_in(rows[self.kind.order[0]], pa.array(ordered[start:stop]))))
+        return self.concat(found)
 
     def changed(self, put: pa.Table | None = None, remove: pa.Table | None = None) -> SortedTable:
         """The table without the keys of `remove`, then with the rows of `put`. New parts wait for `saved`."""
@@ -104,8 +144,11 @@ class SortedTable:
 
         result = _Parts(self)
         numbers = range(len(changes))
-        done = 0
+        done, next_key = 0, key_at(0)
         for part in self.parts:
+            if done == len(changes) or part.last < next_key:
+                result.reuse(part)
+                continue
             start = bisect.bisect_left(numbers, part.first, lo=done, key=key_at)
             stop = bisect.bisect_right(numbers, part.last, lo=start, key=key_at)
             if start > done:
@@ -115,7 +158,7 @@ class SortedTable:
                 result.cut_after_group(key_at(stop - 1)[0])
             else:
                 result.reuse(part)
-            done = stop
+            done, next_key = stop, key_at(min(stop, len(changes) - 1))
         result.add(_kept(changes[done:]))
         return result.finish()
 
@@ -149,12 +192,27 @@ class SortedTable:
         return SortedTable(self.store, self.kind, tuple(map(save, self.parts)))
 
     def _latest_per_key(self, tables: list[pa.Table]) -> pa.Table:
-        rows = pa.concat_tables(tables).sort_by([(name, "ascending") for name in self.kind.order])  # A stable sort.
+        rows = pa.concat_tables(tables)
+        order = pc.sort_indices(rows, [(name, "ascending") for name in self.kind.order]).to_numpy()  # A stable sort.
+        keys = rows.select(self.kind.order).take(order)
         is_last = np.zeros(len(rows), bool)
         is_last[-1] = True
         for name in self.kind.order:
-            is_last[:-1] |= pc.not_equal(rows[name][:-1], rows[name][1:]).to_numpy()
-        return rows.filter(is_last)
+            is_last[:-1] |= pc.not_equal(keys[name][:-1], keys[name][1:]).to_numpy()
+        chosen = order[is_last].astype(np.int64)
+        if (np.diff(chosen) == 1).all():  # As when rows are added in order, which then are not copied.
+            return rows.slice(chosen[0], len(chosen))
+        return rows.take(chosen)
+
+
+def _equal(first: pa.ChunkedArray, second: pa.ChunkedArray) -> Array:
+    """Row by row, with null equal to null and NaN to NaN."""
+    if first.equals(second):
+        return np.ones(len(first), bool)
+    if pa.types.is_nested(first.type):
+        return np.array([a == b for a, b in zip(first.to_pylist(), second.to_pylist(), strict=True)], bool)
+    both_absent = pc.and_(first.is_null(nan_is_null=True), second.is_null(nan_is_null=True))
+    return np.asarray(pc.or_(pc.equal(first, second).fill_null(False), both_absent))
 
 
 def _mark(rows: pa.Table, keep: bool) -> pa.Table:
@@ -162,7 +220,9 @@ def _mark(rows: pa.Table, keep: bool) -> pa.Table:
 
 
 def _kept(rows: pa.Table) -> pa.Table:
-    return rows.filter(rows["_keep"]).drop_columns("_keep")
+    if not pc.all(rows["_keep"], min_count=0).as_py():
+        rows = rows.filter(rows["_keep"])
+    return rows.drop_columns("_keep")
 
 
 def _size(rows: pa.Table) -> int:

@@ -7,11 +7,10 @@ would cost more than that needs `prune` or an overwrite, and is counted. A task 
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -19,17 +18,16 @@ import pyarrow.compute as pc
 
 from ...model.episode import EpisodeData
 from ...units import counted
+from ..index.datasets import UNFINISHED
 from ..index.index import Index
 from ..index.provenance import Provenance, Row
 from ..index.schemas import (
     DELETED,
-    EPISODES,
     EVICTED,
     FAILED,
     FILTERED,
     LIVE,
     PAIR_SIDES,
-    PAIRS,
     UNSETTLED,
     live,
     with_values,
@@ -81,8 +79,10 @@ def outdated_rows(rows: pa.Table) -> pa.Table:
 def count_outdated(index: Index) -> Counter[str]:
     """By dataset, the episodes that an unfinished overwrite has yet to replace."""
     counts: Counter[str] = Counter()
-    for rows in index.table(EPISODES).scan():
-        counts.update(_outdated_datasets(index, rows))
+    for entry in index.datasets.values():
+        if entry.source and UNFINISHED in entry.record(index.store).settings:
+            for rows in index.ledger(entry.id):
+                counts.update(_outdated_datasets(index, rows))
     return counts
 
 
@@ -105,6 +105,7 @@ def curation_of(index: Index, dataset: int) -> Counter[str]:
     """What would be lost with the whole of a dataset."""
     succession = Succession(index, dataset)
     for rows in index.ledger(dataset):
+        succession.expect(rows["key"].to_pylist())
         for row in rows.drop_columns("added_at").to_pylist():
             succession.give_up(row)
     return succession.lost
@@ -204,6 +205,20 @@ class Succession:
         self.carried: list[str] = []  # Keys whose labels or votes now describe new content.
         self.dropped_pairs: dict[int, dict[str, Any]] = {}
         self.changed_pairs: dict[int, dict[str, Any]] = {}
+        self._pairs: dict[str, list[dict[str, Any]]] = {}  # By the keys that were looked up.
+
+    def expect(self, keys: Iterable[str]) -> None:
+        """Look up the pairs of many episodes at once, before asking about them one by one."""
+        found: dict[str, list[dict[str, Any]]] = {key: [] for key in keys if key not in self._pairs}
+        if not found:
+            return
+        episodes = pa.table({"dataset": pa.repeat(self._dataset, len(found)), "key": list(found)})
+        pairs = self._index.pairs_naming(episodes).to_pylist()
+        for side in PAIR_SIDES:
+            for pair in pairs:
+                if pair["dataset" + side] == self._dataset and pair["key" + side] in found:
+                    found[pair["key" + side]].append(pair)
+        self._pairs |= found
 
     def gives_way(self, old: Row, new: Row) -> bool:
         """A settled key gives way only to a changed source, and an episode only to an episode."""
@@ -261,6 +276,7 @@ class Succession:
     def removable(self, rows: Sequence[Row], episodes: int) -> list[Row]:
         """Which of the rows that a source no longer gives may go, from a dataset of so many episodes."""
         too_many = sum(row["state"] == LIVE for row in rows) > max(1, _MOST_REMOVED * episodes)
+        self.expect(row["key"] for row in rows)
         going = []
         for row in rows:
             if row["state"] == DELETED:
@@ -298,13 +314,5 @@ class Succession:
     def _pairs_of(self, row: Row) -> Sequence[dict[str, Any]]:
         if row["state"] != LIVE:
             return ()
-        return self._pairs.get(row["key"], ())
-
-    @cached_property
-    def _pairs(self) -> dict[str, list[dict[str, Any]]]:
-        pairs = defaultdict(list)
-        for rows in self._index.table(PAIRS).scan():
-            for side in PAIR_SIDES:
-                for pair in rows.filter(pc.equal(rows["dataset" + side], self._dataset)).to_pylist():
-                    pairs[pair["key" + side]].append(pair)
-        return pairs
+        self.expect([row["key"]])
+        return self._pairs[row["key"]]
