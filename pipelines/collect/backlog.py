@@ -121,8 +121,10 @@ class Backlog:
         if workers == 1 and self._slots == 1:
             return self.size  # Its time limit ends the piece, and nobody waits for the rest.
         share = math.ceil(self.size / (2 * workers))
+        if self.seconds_each is None and self._slots > 1:
+            return self._slots  # It leaves no numbers to come back late, while a batch drains for want of them.
         if self.seconds_each is None:
-            return max(self._slots, min(share, _FIRST_EPISODES))
+            return min(share, _FIRST_EPISODES)
         longest, shortest = self._seconds / self.seconds_each, _SHORTEST_SECONDS / self.seconds_each
         return max(self._slots, int(min(longest, max(share, shortest))))
 
