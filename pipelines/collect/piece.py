@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import psutil
+import pyarrow as pa
 
 from ...operators.capture.assembler import Assembler
 from ...operators.corpus.files.store import CorpusFiles
@@ -96,6 +97,7 @@ class Collector:
 
     def _set_up(self) -> Player:
         setup, recipe, warn = self.setup, self.recipes[0], self._warnings.setdefault
+        pa.array([0])  # Arrow's first array imports pandas, if it is there. Later that would hold up a whole batch.
         self._watchdog = Watchdog(setup.step_timeout, may_exit=setup.is_on_actor)
         self._where = None
         if recipe.where is not None:

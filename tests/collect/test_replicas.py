@@ -1,6 +1,9 @@
 """Policies in actors of their own."""
 
+import runpy
+from collections import Counter
 from functools import partial
+from pathlib import Path
 
 import pytest
 from support.envs import contents
@@ -13,6 +16,7 @@ from rollmill.errors import UserCodeError, WorkerError
 collect = partial(rollmill.collect, "support.envs:Counter", progress=False, policy_replicas=1, workers=0)
 chunks = partial(collect, policy="support.policies:Chunks", execute_steps=2, envs_per_worker=3)
 pytestmark = pytest.mark.usefixtures("shared_ray")
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def stored(url, name):
@@ -66,3 +70,10 @@ def test_replicas_that_no_node_has_the_gpus_for_are_refused(url, monkeypatch):
     monkeypatch.setenv("ROLLMILL_NODE_WAIT", "0s")
     with pytest.raises(WorkerError, match="Each replica of the policy needs 64 GPU"):
         chunks(url, 1, gpus_per_policy=64)
+
+
+def test_the_suite_example_succeeds_in_calm_weather_and_less_in_wind(url, monkeypatch):
+    monkeypatch.chdir(EXAMPLES)
+    runpy.run_path("reach_suite.py")["main"](url)
+    successes = Counter(episode.metadata["task"] for episode in rollmill.open(url) if episode.success)
+    assert successes["left"] == successes["right"] == 20 > successes["top"] > 0

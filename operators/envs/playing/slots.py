@@ -20,7 +20,8 @@ from .separate_envs import USER_ERRORS
 from .stepping import POLICY, Playing, Stepper
 
 _POLL_SECONDS = 0.25
-# Slots that have stepped for this long ask a served policy at once, so that it works while the others step.
+# Half the slots ask a served policy as soon as they have stepped, so that it works while the other half steps.
+# Quicker steps than this are not worth the second request.
 _GATHER_SECONDS = 0.005
 _MOST_REPLIES_LOST = 4
 
@@ -82,7 +83,7 @@ class PlayingSlots:
                 del self.episodes[self._slot]
             else:
                 self._observed.append(self._slot)
-            if self._is_served and time.monotonic() > ask_at:
+            if self._is_served and 2 * len(self._observed) >= len(self.episodes) and time.monotonic() > ask_at:
                 return
 
     def _ask(self) -> None:
