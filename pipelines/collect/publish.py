@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from ...operators.corpus.commits.chain import Chain
+from ...operators.corpus.index import code_settings
 from ...operators.corpus.index.schemas import EPISODES, FAILED
 from ...operators.corpus.writing.batch import Batch
 from ...operators.errors import UserCodeError
@@ -31,6 +32,7 @@ class CollectPublisher:
             self.unit = tasks[0].budget.unit
         self._chain, self._tasks, self._backlog, self._max_failures = chain, tasks, backlog, max_failures
         self._failures = 0
+        self._blames_code = False
         backlog.failures_allowed = max_failures
 
     @property
@@ -52,6 +54,7 @@ class CollectPublisher:
         self.warnings |= outcome.warnings
         self._take(piece, Played(outcome.batch, outcome.failures, outcome.trace))
         if outcome.error:
+            self._blames_code |= isinstance(outcome.error, UserCodeError)
             raise outcome.error
         return before - _left(task)
 
@@ -80,6 +83,7 @@ class CollectPublisher:
         for number, reason in failures.items():
             _log.warning("Episode %d of %r failed: %s", number, name, reason[:_MAX_REASON_LENGTH])
         self._failures += len(failures)
+        self._blames_code |= bool(failures)
         self._backlog.failures_allowed = self._max_failures - self._failures
         if not failures or self._failures <= self._max_failures:
             return
@@ -125,13 +129,21 @@ class CollectPublisher:
         self.commit()
 
     def end(self, *, has_failed: bool) -> None:
-        """Record how each task's run ended. After an error, all are marked, so that their code may be mended."""
+        """Record how each task's run ended.
+
+        The tasks share the user's code. Once it is at fault, the finished ones too let the next run mend it.
+        """
         statuses = {}
         for task in self._tasks:
+            if task.dataset is None:
+                continue
             status: str = status_of(skipped=task.outcomes[FAILED], remaining=_left(task))
-            if has_failed:
+            if has_failed and (_left(task) or task.failures or len(self._tasks) == 1):
                 status = "failed"
-            if task.status not in (None, status):
+            task.lets_code_change = self._blames_code and status not in ("failed", "partial")
+            stored = self._chain.index.run(task.dataset.id) or {}
+            has_news = task.status not in (None, status) or (self._blames_code and task.status is None)
+            if has_news or task.lets_code_change != (code_settings.FAILED in stored):
                 statuses[task] = status
         self._commit(statuses)
 

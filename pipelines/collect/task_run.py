@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...operators.corpus.commits.draft import Draft
+from ...operators.corpus.index import code_settings
 from ...operators.corpus.index.datasets import DatasetEntry, DatasetRecord
 from ...operators.corpus.index.index import Index, is_unsettled
 from ...operators.corpus.index.schemas import live
@@ -60,6 +61,7 @@ class TaskRun:
         self.waiting: list[Batch] = []  # For the next commit.
         self.accepted = self.failures = 0
         self.status: str | None = None  # As it was last committed.
+        self.lets_code_change = False
         self._overwrite = overwrite
         self._undecided: list[Played] = []
         self._has_claimed = self._is_described = False  # Not described while only crashes have been committed.
@@ -156,6 +158,8 @@ class TaskRun:
             "updated_at": self._started + seconds,
             "rate": (settled.total() - settled[KNOWN]) / seconds,
         }
+        if self.lets_code_change:
+            progress[code_settings.FAILED] = True
         draft.put_runs({dataset.id: progress})
         return dataset, settled
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from functools import partial
 
 import gymnasium as gym
@@ -51,6 +52,24 @@ def test_adding_a_task_plays_only_that_task_and_changing_one_is_refused(tmp_path
     assert contents(tmp_path / "grown") == contents(tmp_path / "whole")
     with pytest.raises(ConflictError, match=r"(?s)'Counter/short'.*task_options"):
         collect(envs.Counter, tmp_path / "grown", 2, tasks=[TASKS[0] | {"options": {"length": 3}}])
+
+
+def test_a_policy_that_fails_at_a_new_task_may_be_mended_once(url, tmp_path, monkeypatch):
+    def run(tasks, longest):
+        code = f"def make(*spaces):\n    return lambda seen: [0.0] * int(seen['state'][2] <= {longest})"
+        (tmp_path / "mended.py").write_text(code)
+        sys.modules.pop("mended", None)
+        return collect(envs.Counter, url, 1, tasks=tasks, policy="mended:make")
+
+    monkeypatch.chdir(tmp_path)
+    run(TASKS[:1], 2)
+    with pytest.raises(UserCodeError):
+        run(TASKS, 2)
+    assert run(TASKS, 70)["collected"] == 1
+    assert [each["state"] for each in rollmill.status(url)["runs"]] == ["done", "done"]
+    assert run(TASKS, 70)["already_there"] == 2
+    with pytest.raises(ConflictError, match="another policy"):
+        run(TASKS, 800)
 
 
 def test_tasks_may_have_environments_with_other_spaces(url, tmp_path):
