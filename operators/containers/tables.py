@@ -11,11 +11,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from ..errors import SourceError, bad_content, bad_source
 from ..storage import Location
@@ -26,6 +27,7 @@ JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 
 _Line: TypeAlias = tuple[int, list[str]]  # Its number in the file, and its cells.
+_Rows: TypeAlias = tuple[Sequence[int], list[list[pa.Array]]]  # Each one's line, and each column's blocks.
 
 _DELIMITERS = "\t;,|"  # Of two that fit equally well the first wins, since a comma may be a decimal one.
 _LINES_TO_JUDGE_BY = 50
@@ -99,14 +101,10 @@ class CsvTable:
         if not top:
             raise bad_source(file, "is empty", "Save it again.")
         names, first_row = _header(file, top)
-        rows = itertools.chain(top[first_row:], lines)
-        numbers: list[int] = []
-        blocks: list[list[pa.Array]] = [[] for _ in names]
-        while batch := list(itertools.islice(rows, _LINES_AT_ONCE)):
-            numbers += [number for number, _ in batch]
-            even = [_as_wide_as(file, line, len(names)) for line in batch]
-            for block, cells in zip(blocks, zip(*even, strict=True), strict=True):
-                block.append(_trimmed(cells))
+        found = None
+        if len(top) == _LINES_TO_JUDGE_BY > first_row:
+            found = _regular_rows(text, delimiter, top[first_row][0], len(names))
+        numbers, blocks = found or _any_rows(file, itertools.chain(top[first_row:], lines), len(names))
         columns = {}
         for place, (name, block) in enumerate(zip(names, blocks, strict=True)):
             column = pa.chunked_array(block, pa.string()).combine_chunks()
@@ -170,8 +168,8 @@ def _all(flags: pa.Array) -> bool:
     return not flags.false_count
 
 
-def _trimmed(cells: Sequence[str]) -> pa.Array:
-    text = pc.utf8_trim_whitespace(pa.array(cells, pa.string()))
+def _trimmed(cells: pa.Array) -> pa.Array:
+    text = pc.utf8_trim_whitespace(cells)
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
@@ -186,6 +184,42 @@ def _lines(file: Location, text: str, delimiter: str) -> Iterator[_Line]:
             start = reader.line_num + 1
     except csv.Error as error:
         raise bad_content(file, f"line {start} is not valid CSV ({error})", "Check its quotes.") from None
+
+
+def _any_rows(file: Location, rows: Iterator[_Line], width: int) -> _Rows:
+    numbers: list[int] = []
+    blocks: list[list[pa.Array]] = [[] for _ in range(width)]
+    while batch := list(itertools.islice(rows, _LINES_AT_ONCE)):
+        numbers += [number for number, _ in batch]
+        even = [_as_wide_as(file, line, width) for line in batch]
+        for block, cells in zip(blocks, zip(*even, strict=True), strict=True):
+            block.append(_trimmed(pa.array(cells, pa.string())))
+    return numbers, blocks
+
+
+def _regular_rows(text: str, delimiter: str, first_line: int, width: int) -> _Rows | None:
+    """The same by Arrow's reader, if each row is one line of that many cells and has no stray quote. Else None."""
+    body = text.replace("\r\n", "\n").split("\n", first_line - 1)[-1].rstrip("\n")
+    if delimiter == " " or text.count("\r") != text.count("\r\n"):
+        return None
+    if '"' in body:
+        cell = rf'([^"\n{delimiter}]*|"([^"\n]|"")*")'
+        if not pc.match_substring_regex(pa.scalar(body), rf"^{cell}([\n{delimiter}]{cell})*$").as_py():
+            return None
+    names = list(map(str, range(width)))
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(body.encode()),
+            pyarrow.csv.ReadOptions(use_threads=False, column_names=names),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    columns = [_trimmed(column.combine_chunks()) for column in table.columns]
+    if reduce(pc.and_, map(pc.is_null, columns)).true_count:
+        return None
+    return range(first_line, first_line + len(table)), [[column] for column in columns]
 
 
 def _fit(text: str, delimiter: str) -> int:

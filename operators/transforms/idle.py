@@ -137,10 +137,10 @@ def _still(rule: IdleRule, columns: Columns, num_steps: int) -> Array:
         return held
     at_rest = held & ~_state_moves(columns, num_steps)
     if not _is_continuous(columns):
-        return at_rest
+        return np.asarray(at_rest)
     speeds = _without_gripper(actions)
-    is_slow = _is_small(speeds, rule.threshold)
-    is_zero = ~speeds.any(axis=1)
+    is_slow: Array = _is_small(speeds, rule.threshold)
+    is_zero = np.asarray(~speeds.any(axis=1))
     # Positions can pass near zero too. Speeds are known by starting and ending there.
     if is_slow[0] and is_slow[-1]:
         is_zero, at_rest = is_slow, np.zeros(num_steps, bool)

@@ -67,7 +67,7 @@ class _LabelCells:
         cells = self.columns[column]
         if not isinstance(cells, list):
             return cells
-        texts = []
+        texts: list[bytes | None] = []
         for row, value in enumerate(cells):
             if _is_empty(value):
                 texts.append(None)

@@ -15,6 +15,7 @@ from ...operators.corpus.index.provenance import Row
 from ...operators.corpus.index.schemas import EPISODES
 from ...operators.corpus.writing.step_edits import EpisodeRewrite
 from ...operators.corpus.writing.trims import Trim, TrimPiece, write_trims
+from ...operators.model.rows import equal_runs
 from ...operators.pieces import cut
 from ..runtime import Interrupted, RunOptions, Runtime
 
@@ -90,7 +91,10 @@ def write_all(
     if not is_brief:
         runtime.require(reads=[draft.store.root], writes=[draft.store.root] * (not dry_run))
         count = max(runtime.expected_workers(seconds), math.ceil(costs.sum() / _LARGEST_TASK))
-    tasks = [_TrimTask(trims[run.start : run.stop]) for run in cut(costs, max(1, math.ceil(costs.sum() / count)))]
+    tasks = []
+    for first, end in equal_runs(np.array([trim.row["dataset"] for trim in trims])):  # Datasets share no shard.
+        runs = cut(costs[first:end], math.ceil(costs.sum() / count))
+        tasks += [_TrimTask(trims[first + run.start : first + run.stop]) for run in runs]
     written: list[EpisodeRewrite] = []
 
     def receive(task: _TrimTask, rewrite: EpisodeRewrite) -> int:

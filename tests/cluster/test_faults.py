@@ -21,6 +21,7 @@ QUICK = {
     "convert": ["kill node", "pause worker"],
     "optimize": ["kill worker", "kill head"],
     "annotate": ["kill worker"],
+    "trim": ["kill worker"],
 }
 KILLS = ["kill worker", "kill worker", "kill worker", "kill node", "kill driver"]
 LAST = ["kill head", "pause worker", "pause head"]  # Nothing follows these, so that the job has to end by itself.
@@ -57,6 +58,19 @@ def annotate(folder, bucket, s3, size):
     return ["annotate", f"{bucket}/corpus", "return_to_go"]
 
 
+def trim(folder, bucket, s3, size):
+    """One episode of each dataset is trimmed, and one is split."""
+    moves = np.random.default_rng(0).normal(size=(10, 3))
+    for dataset in range(4 * size):
+        with rollmill.Writer(folder / "clean", name=f"robot-{dataset}") as writer:
+            for stretches in (1, 2):
+                writer.add({"action": np.tile(np.pad(moves, ((4, 4), (0, 0))), (stretches, 1))}, key=str(stretches))
+    s3.upload(folder / "clean", f"{bucket}/corpus")
+    report = rollmill.trim(folder / "clean", idle=True, split=True, workers=0)
+    assert report["trimmed"] == report["split"] == 4 * size
+    return ["trim", f"{bucket}/corpus", "--idle", "--split"]
+
+
 @pytest.fixture(scope="module")
 def chaos_totals():
     yield (fired := [])
@@ -64,7 +78,7 @@ def chaos_totals():
 
 
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("prepare", [collect, convert, optimize, annotate])
+@pytest.mark.parametrize("prepare", [collect, convert, optimize, annotate, trim])
 @pytest.mark.parametrize("seed", range(ROUNDS or 1))
 def test_the_result_equals_a_clean_runs(cluster, minio, bucket, proxy, tmp_path, prepare, seed, chaos_totals):
     chance = random.Random(f"{prepare.__name__} {seed}")

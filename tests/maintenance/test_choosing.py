@@ -1,6 +1,7 @@
 """Choosing episodes by their steps, by a view, and by a table of labels."""
 
 import json
+import shutil
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -120,6 +121,23 @@ def two_datasets(tmp_path_factory):
     url = tmp_path_factory.mktemp("labels") / "corpus"
     write_corpus(url, range(2), name="a")
     return write_corpus(url, range(1), name="b")
+
+
+@pytest.mark.parametrize("odd", ["", 'demo/e60, "a, b"\r\n', "\r\n", 'demo/e60,"a,\nb"\r\n'])
+def test_a_long_table_reads_the_same_whether_its_rows_are_regular_or_not(untouched, tmp_path, odd):
+    rows = "".join(f'demo/e{number},"say ""{number}"", NA"\r\n' for number in range(60))
+    (tmp_path / "labels.csv").write_bytes(f"id,instruction\r\n{rows}{odd}demo/e0,NA\r\n".encode())
+    with pytest.raises(UsageError, match=f"line 2 and line {62 + odd.count(chr(10))} give"):
+        rollmill.relabel(untouched, labels=tmp_path / "labels.csv")
+    (tmp_path / "labels.csv").write_bytes(f"id,instruction\r\n{rows}{odd}".encode())
+    url = shutil.copytree(untouched, tmp_path / "corpus")
+    rollmill.relabel(url, labels=tmp_path / "labels.csv")
+    assert [label[0] for label in labels(url)[:60]] == [f'say "{number}", NA' for number in range(60)]
+
+
+@pytest.fixture(scope="module")
+def untouched(tmp_path_factory):
+    return write_corpus(tmp_path_factory.mktemp("long") / "corpus", range(61)).url
 
 
 def test_unknown_ids_can_be_skipped_and_are_named(url):

@@ -65,6 +65,27 @@ def test_steps_are_taken_without_decoding_a_frame(url, images):
     assert rollmill.verify(url, **HERE)["ok"]
 
 
+@pytest.mark.slow
+def test_trimming_both_ends_of_a_real_robots_video_decodes_nothing_and_leaves_its_frames(url):
+    source = Path(__file__).parents[3] / "shared/benchmarks/g1"
+    if not source.exists():
+        pytest.skip("The G1 sample is not in ../shared.")
+    rollmill.convert(source, url, **HERE)
+    before, size = rollmill.open(url), rollmill.info(url)["bytes"]
+
+    with mock.patch.object(decoder._Decoder, "frames") as decoding, rollmill.edit(url, **HERE) as edit:
+        for episode in before:
+            edit.trim(episode.id, 15, episode.num_steps - 15)
+
+    assert (decoding.call_count, rollmill.info(url)["shards"]) == (0, 1)
+    assert rollmill.info(url)["bytes"] < size
+    for old, new in zip(before, rollmill.open(url), strict=True):
+        (camera,) = (name for name in old if "cam_high" in name)
+        np.testing.assert_array_equal(new.read(camera, 0, 3), old.read(camera, 15, 18))
+        np.testing.assert_array_equal(new.read(camera, -3), old.read(camera, -18, -15))
+    assert rollmill.verify(url, against_sources=True, **HERE)["ok"]
+
+
 def test_labels_and_metadata_stay_and_changes_to_waiting_pieces_make_one_shard(url):
     metadata = {"operator": 2, "big": "x" * 3000}
     with rollmill.Writer(url, name="d") as writer:
