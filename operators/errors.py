@@ -63,6 +63,12 @@ class MissingFileError(StorageError):
     code = "missing-file"
 
 
+class WithheldFileError(StorageError):
+    """The store has the file and will not give it, as it is archived or gated: release it, or skip it."""
+
+    code = "withheld-file"
+
+
 class CorpusError(RollmillError):
     """A file of the corpus is missing or damaged, or the place is not fit to be a corpus."""
 

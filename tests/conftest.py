@@ -10,7 +10,7 @@ offline.apply()  # Before anything imports Ray or an S3 client.
 pytest_plugins = ["support.fixtures"]
 
 NO_SAMPLES = "needs the real sample datasets, in ../shared or ROLLMILL_TEST_DATA"
-SERVICES = {"shared_ray", "s3_server"}  # Fixtures that make a test slow.
+SERVICES = {"shared_ray", "s3_server", "gcs_server", "azure_server", "hub"}  # Fixtures that make a test slow.
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` chooses.

@@ -21,7 +21,7 @@ def find_files(root: Location, paths: Sequence[str]) -> list[FileInfo | None]:
     """Each file below `root`, named by its path there, or None. A folder is listed once, however many it holds."""
     located = {path: root / path for path in paths}
     found: dict[str, FileInfo | None] = {}
-    if root.scheme in ("http", "https"):  # A web server may list nothing, and never lists sizes.
+    if not root.can_list:
         found = dict(zip(located, in_parallel(Location.info, located.values()), strict=True))
     else:
         folders = list({location.parent for location in located.values()})

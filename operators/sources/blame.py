@@ -10,6 +10,7 @@ from ..errors import (
     SourceError,
     StorageError,
     UserCodeError,
+    WithheldFileError,
     WorkerError,
     describe,
     raised_within,
@@ -32,7 +33,9 @@ _ADVICE: dict[type[RollmillError], str] = {
 def is_source_fault(error: BaseException) -> bool:
     """Whether an error concerns only the data at hand, so that other episodes and sources may still convert."""
     if isinstance(error, RollmillError):
-        return error.exit_status == 1 and (isinstance(error, MissingFileError) or not isinstance(error, StorageError))
+        if isinstance(error, StorageError):
+            return isinstance(error, MissingFileError | WithheldFileError)
+        return error.exit_status == 1
     return isinstance(error, Exception)
 
 

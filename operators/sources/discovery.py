@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from ..containers.candidate import Candidate
 from ..containers.documents import natural_order
-from ..errors import RollmillError, SourceError, bad_source, reworded
+from ..errors import MissingFileError, RollmillError, SourceError, bad_source, reworded
 from ..model.schema import MAX_NESTING
 from ..storage import FileInfo, Location
 from ..storage.lfs import refuse_lfs_pointer
@@ -21,7 +21,6 @@ from .corpus import names_a_snapshot
 from .registry import format_names, load_format
 from .source import Source
 
-_GLOB = re.compile(r"[*?\[]")
 _DATA_FILE = re.compile(r"\.(hdf5|h5|zarr\.zip|parquet|arrow|tfrecord[-\w]*|riegeli)$|^\.zarray$", re.IGNORECASE)
 _ARCHIVE = re.compile(r"\.(zip|tar|tgz|gz|bz2|xz|zst|7z|rar)$", re.IGNORECASE)
 _LEVELS_ABOVE = 3
@@ -46,8 +45,8 @@ class FoundDataset:
     @property
     def identity(self) -> str:
         if self.member is None:
-            return str(self.location)
-        return f"{self.location}#{self.member}"
+            return self.location.identity
+        return f"{self.location.identity}#{self.member}"
 
 
 @dataclass
@@ -62,14 +61,17 @@ class Discovery:
 def discover(source: Location, format: str | None, skip: Location, spread: Spread | None = None) -> Discovery:
     """Search a source. `skip` is the destination, which may lie inside it."""
     search = _Search([format] if format else format_names(), {_Search.real(skip)}, spread)
-    pattern = _GLOB.search(source.path)
+    try:
+        source = source.pinned()
+    except MissingFileError as error:
+        return Discovery(broken={str(source): why_unreadable(source, error)})
+    top = source.above_pattern
     info = source.info()
     if info is None and names_a_snapshot(source):
         info = FileInfo(source.name, True)
     if info:
         search.visit(source, info, source, 0)
-    elif pattern and source.scheme not in ("http", "https"):
-        top = Location(source.scheme, posixpath.dirname(source.path[: pattern.start()]), source.options)
+    elif top:
         matches = sorted(source.glob(), key=lambda match: natural_order(match.path))
         search.visit_all([(match, None) for match in matches], top, 0)
         if matches:

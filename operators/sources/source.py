@@ -129,7 +129,7 @@ class Source(ABC, Generic[Locator]):
         info = self.location.info()
         if info and not info.is_folder:
             return {info.name: info.version}
-        if info is None or self.location.scheme in ("http", "https"):  # A web server may refuse to list a folder.
+        if info is None or not self.location.can_list:
             return {}
         if self.own_folders is None:
             return {file.name: file.version for file in self.location.files()}

@@ -18,6 +18,10 @@ _HALF_WRITTEN = re.compile(r"(.*/)?\.[0-9a-f]{16}\.tmp")
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # From Linux's headers.
 
 
+def absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
 def is_half_written(name: str) -> bool:
     """Whether it is the temporary file of a write, which a kill leaves behind."""
     return name.endswith(".tmp") and bool(_HALF_WRITTEN.fullmatch(name))

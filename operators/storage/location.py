@@ -4,62 +4,62 @@ from __future__ import annotations
 
 import bisect
 import contextlib
-import contextvars
-import datetime
-import email.utils
 import itertools
 import os
 import posixpath
-import shutil
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
-from urllib.parse import quote, unquote, urlsplit
 
 from ..errors import MissingFileError, SourceError, StorageError, UsageError
 from ..options import Place, StorageOptions
-from ..shutdown import can_start_threads
 from . import failures, local, traffic
 from .ranges import GAP_BYTES, ByteSpan, merge
 from .scratch import ScratchFolder
+from .store import PARALLEL_REQUESTS, PATTERN, FileInfo, Store, in_parallel
 
-T = TypeVar("T")
-U = TypeVar("U")
+__all__ = ["PARALLEL_REQUESTS", "FileInfo", "Location", "in_parallel", "store_kinds"]
 
-PARALLEL_REQUESTS = 16
 _REQUESTS_QUEUED = 1000
-_UPLOAD_PART_BYTES = 16 * 2**20
 _LARGEST_MERGED_BYTES = 8 * 2**20
-# Other fsspec back ends look first and write after, so two writers can both win.
-_ATOMIC_SCHEMES = ("file", "s3", "gs", "gcs", "abfs", "az")
-_FRESH_DATE_SECONDS = 10
-_WEB_SCHEMES = ("http", "https")
-
-_filesystems: dict[tuple[int, str, str], Any] = {}
-_have_answered: set[int] = set()
-_dates: dict[int, tuple[str, float]] = {}  # By filesystem: the date in its last listing, and when that came.
-
-
-def in_parallel(request: Callable[[T], U], items: Iterable[T]) -> list[U]:
-    """Make requests side by side, to hide a store's latency."""
-    items = list(items)
-    if len(items) <= 1 or not can_start_threads():
-        return [request(item) for item in items]
-    context = contextvars.copy_context()  # It holds the caller's patience.
-    with ThreadPoolExecutor(min(len(items), PARALLEL_REQUESTS)) as pool:
-        return list(pool.map(lambda item: context.copy().run(request, item), items))
+_ANY_OTHER = "generic.FsspecStore"
+# Each class in `stores/`, with its schemes.
+_KINDS = {
+    "disk.DiskStore": ("file",),
+    "s3.S3Store": ("s3", "s3a"),
+    "gcs.GcsStore": ("gs", "gcs"),
+    "azure.AzureStore": ("az", "abfs", "abfss"),
+    "hub.HubStore": ("hf",),
+    "web.WebStore": ("http", "https"),
+}
+_SCHEMES = {scheme: name for name, schemes in _KINDS.items() for scheme in schemes}
 
 
-@dataclass(frozen=True)
-class FileInfo:
-    name: str  # Relative to the folder that was listed.
-    is_folder: bool
-    size: int = 0
-    version: str = ""  # Changes when the content does.
-    modified: float = 0.0  # Seconds since 1970, by the store's clock.
+@cache
+def _load(name: str) -> type[Store]:
+    module, _, kind = name.partition(".")
+    loaded: type[Store] = getattr(import_module(f".stores.{module}", __package__), kind)
+    return loaded
+
+
+def store_kinds() -> list[type[Store]]:
+    return [_load(name) for name in _KINDS]
+
+
+def _kind_of(scheme: str) -> type[Store]:
+    name = _SCHEMES.get(scheme.lower(), _ANY_OTHER)
+    if scheme == "hf" and _is_taken_over(scheme):
+        name = _ANY_OTHER
+    return _load(name)
+
+
+def _is_taken_over(scheme: str) -> bool:
+    """Whether the user has given fsspec a class of their own for the scheme."""
+    registered = getattr(sys.modules.get("fsspec"), "registry", {}).get(scheme)
+    return registered is not None and not registered.__module__.startswith("huggingface_hub.")
 
 
 @dataclass(frozen=True)
@@ -84,19 +84,14 @@ class Location:
         if not text or (separator and not path.strip("/")):
             raise UsageError(f"Expected a path or a URL such as s3://bucket/prefix, found {text!r}.")
         if not separator:
-            scheme, path = "file", text
-        elif scheme == "file" and not os.path.exists(path):
-            path = unquote(path)  # As `Path.as_uri` and file managers write it.
+            return cls("file", local.absolute(text))
+        scheme, path = _kind_of(scheme).parse(scheme, path)
         if scheme == "file":
-            return cls("file", os.path.abspath(os.path.expanduser(path)))
-        if scheme.lower() in ("s3", "s3a"):
-            scheme = "s3"
-        return cls(scheme, path.rstrip("/"), dict(options or {}))
+            return cls(scheme, path)
+        return cls(scheme, path, dict(options or {}))
 
     def __str__(self) -> str:
-        if self.is_local:
-            return self.path
-        return failures.without_secrets(self.url)
+        return self._kind.shown(self.scheme, self.path)
 
     def __repr__(self) -> str:
         return f"Location({str(self)!r})"
@@ -107,40 +102,59 @@ class Location:
         return f"{self.scheme}://{self.path}"
 
     @property
+    def _kind(self) -> type[Store]:
+        return _kind_of(self.scheme)
+
+    @property
+    def store(self) -> Store:
+        return self._kind.shared(self.scheme, self.path, self.options)
+
+    @property
     def is_local(self) -> bool:
+        """Whether `path` is one for the operating system, so that reading it has no latency worth hiding."""
         return self.scheme == "file"
 
     @property
+    def can_list(self) -> bool:
+        """A web server may list nothing, and never lists sizes."""
+        return self._kind.can_list
+
+    @property
+    def identity(self) -> str:
+        """The address for records. It is the same for every revision."""
+        return self._kind.shown(self.scheme, self._kind.split_revision(self.path)[0])
+
+    @property
+    def revision(self) -> str | None:
+        return self._kind.split_revision(self.path)[1]
+
+    def pinned(self) -> Location:
+        """What is here now. In a store that has revisions, that stays the same whatever is published later."""
+        return self.with_path(self.store.pin(self.path))
+
+    def with_path(self, path: str) -> Location:
+        """Another place of the same store."""
+        return Location(self.scheme, path, self.options)
+
+    @property
     def endpoint(self) -> str | None:
-        """The server of an S3 bucket, without secrets, wherever it was configured. Two servers may share a URL."""
-        if self.scheme != "s3":
-            return None
-        filesystem = self.filesystem
-        url = urlsplit(failures.retrying(lambda: filesystem.s3.meta.endpoint_url, "reach", self, False))
-        server = url.netloc.rpartition("@")[2].lower().removesuffix(":80").removesuffix(":443")
-        if server.startswith("s3") and server.endswith(".amazonaws.com"):
-            return "s3.amazonaws.com"  # Its regions share one set of bucket names.
-        return f"{server}{url.path.rstrip('/')}"
+        """The server of a bucket, without secrets, wherever it was configured. Two servers may share a URL."""
+        return self.store.endpoint(self.path)
 
     @property
     def name(self) -> str:
-        return self._unquoted(posixpath.basename(str(self)))
-
-    def _unquoted(self, path: str) -> str:
-        if self.scheme in _WEB_SCHEMES:
-            return unquote(path)
-        return path
+        return self._kind.to_names(posixpath.basename(self.identity))
 
     @property
     def parent(self) -> Location:
-        return Location(self.scheme, posixpath.dirname(self.path) or self.path, self.options)
+        return self.with_path(posixpath.dirname(self.path) or self.path)
 
     def relative_to(self, folder: Location) -> str | None:
         """The path below `folder`, if this lies inside it."""
-        below = str(self).removeprefix(str(folder).rstrip("/") + "/")
-        if below == str(self):
+        below = self.identity.removeprefix(folder.identity.rstrip("/") + "/")
+        if below == self.identity:
             return None
-        return self._unquoted(below)
+        return self._kind.to_names(below)
 
     def resolved(self) -> Location:
         """The same place, without links on the way."""
@@ -161,51 +175,18 @@ class Location:
             raise SourceError(message, file=self, reason=f"the path {relative!r} leads outside it")
         if inner == ".":
             return self
-        if self.scheme in _WEB_SCHEMES:
-            inner = quote(inner)
-        return Location(self.scheme, posixpath.join(self.path, inner), self.options)
-
-    @property
-    def filesystem(self) -> Any:
-        key = (os.getpid(), self.scheme, repr((sorted(self.options.items()), _client_environment())))
-        if key not in _filesystems:
-            import fsspec
-
-            options = {"use_listings_cache": False, "skip_instance_cache": True, **self.options}
-            if self.scheme == "s3":
-                pool = {"max_pool_connections": 2 * PARALLEL_REQUESTS, "retries": {"total_max_attempts": 1}}
-                # Ranged parts of one read are not retried when cut short, so a read is one request.
-                options = {"max_concurrency": 1, **options, "config_kwargs": pool | options.get("config_kwargs", {})}
-            try:
-                _filesystems[key] = fsspec.filesystem(self.scheme, **options)
-            except (ImportError, ValueError, TypeError) as error:
-                raise UsageError(f"Cannot use {self}: {error}. Check the scheme and the storage options.") from error
-            if self.scheme == "s3":
-                _filesystems[key].retries = 1  # One layer of retries, ours, keeps the patience predictable.
-        return _filesystems[key]
-
-    def _request(self, action: str, call: Callable[[Any, str], T]) -> T:
-        filesystem = self.filesystem
-        path = self.url
-        if self.is_local:
-            path = self.path
-        result = failures.retrying(lambda: call(filesystem, path), action, self, id(filesystem) in _have_answered)
-        _have_answered.add(id(filesystem))
-        return result
+        return self.with_path(posixpath.join(self.path, self._kind.to_path(inner)))
 
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
         """Bytes `start:stop`, fewer if the file ends first."""
         if stop is not None and stop <= start:
             return b""
-        if self.is_local:
-            try:
-                return local.read(self.path, start, stop)
-            except OSError as error:
-                raise failures.explain(error, "read", self) from error
-        span: dict[str, int | None] = {}
-        if start or stop is not None:
-            span = {"start": start, "end": stop}
-        data: bytes = self._request("read", lambda fs, path: fs.cat_file(path, **span))
+        try:
+            data = self.store.read(self.path, start, stop)
+        except StorageError as error:
+            if failures.reply_of(error)[0] != 416:  # The range starts at the end, as any of an empty file does.
+                raise
+            return b""
         if stop is not None and len(data) > stop - start:
             reason = "the server ignores byte ranges"
             message = f"Cannot read part of {self}: {reason}. Download the file first."
@@ -228,98 +209,44 @@ class Location:
             pieces.append(blocks[block][start - firsts[block] : stop - firsts[block]])
         return pieces
 
+    def expect_whole(self) -> None:
+        """Say that all of this file is about to be read, in parts. A store that counts requests fetches it in one."""
+        self.store.expect_whole(self.path)
+
     def info(self) -> FileInfo | None:
         """What is here, or None if nothing is."""
         try:
-            details = self._request("look at", lambda fs, path: fs.info(path))
+            info = self.store.info(self.path)
         except MissingFileError:
             return None
-        return self._file_info(self.name, details)
+        return info and replace(info, name=self.name)
 
     def exists(self) -> bool:
         return self.info() is not None
 
     def children(self) -> list[FileInfo]:
         """The files and folders directly inside, by name. Empty if this is no folder."""
-        try:
-            listing = self._request("list", lambda fs, path: fs.ls(path, detail=True))
-        except MissingFileError:
-            return []
-        inside = self.filesystem._strip_protocol(self.url).rstrip("/") + "/"
-        found = {}
-        for details in listing:
-            name = details["name"].removeprefix(inside).rstrip("/")
-            if self.scheme in _WEB_SCHEMES:
-                name = unquote(name.partition("?")[0].partition("#")[0])
-            if details["name"].startswith(inside) and name not in ("", ".", "..") and "/" not in name:
-                found[name] = self._file_info(name, details)
-        if self.scheme in _WEB_SCHEMES:  # A page of links gives no sizes, and may link to what is not there.
-            return [info for info in in_parallel(lambda name: (self / name).info(), sorted(found)) if info]
-        return [found[name] for name in sorted(found)]
+        return sorted(self.store.children(self.path), key=lambda child: child.name)
+
+    @property
+    def above_pattern(self) -> Location | None:
+        """The folder in which matches are sought, if this may be a pattern."""
+        pattern = PATTERN.search(self.path)
+        if not (pattern and self.can_list):
+            return None
+        return self.with_path(posixpath.dirname(self.path[: pattern.start()]))
 
     def glob(self) -> list[Location]:
         """The places that match this one, taken as a pattern."""
-        paths = self._request("search", lambda fs, path: fs.glob(path))
-        return [Location(self.scheme, path.rstrip("/"), self.options) for path in paths]
+        return [self.with_path(path) for path in self.store.glob(self.path)]
 
     def files(self) -> Iterator[FileInfo]:
         """Every file below, at any depth. Links to folders are not followed."""
-        if self.scheme == "s3":
-            page = self.files_after("", 1000)
-            while page:
-                yield from page
-                if len(page) < 1000:
-                    break
-                page = self.files_after(page[-1].name, 1000)
-            return
-        for child in self.children():
-            if not child.is_folder:
-                yield child
-            elif not (self.is_local and os.path.islink((self / child.name).path)):
-                for file in (self / child.name).files():
-                    yield FileInfo(f"{child.name}/{file.name}", False, file.size, file.version, file.modified)
+        return self.store.files(self.path)
 
-    def files_after(self, name: str, limit: int) -> list[FileInfo]:
-        """The first `limit` files below an S3 prefix whose names sort after `name`."""
-        bucket, _, prefix = (self.path + "/").partition("/")
-        query = {"Bucket": bucket, "Prefix": prefix}
-        if prefix + name:
-            query["StartAfter"] = prefix + name
-        found: list[FileInfo] = []
-        while len(found) < limit:
-            reply = self._request("list", lambda fs, _: fs.call_s3("list_objects_v2", MaxKeys=limit, **query))
-            _dates[id(self.filesystem)] = reply["ResponseMetadata"]["HTTPHeaders"].get("date", ""), time.monotonic()
-            found += [
-                self._file_info(item["Key"].removeprefix(prefix), {"size": item["Size"], **item})
-                for item in reply.get("Contents", ())
-                if not item["Key"].endswith("/")
-            ]
-            if not reply.get("IsTruncated"):
-                break
-            query["ContinuationToken"] = reply["NextContinuationToken"]
-        return found[:limit]
-
-    def server_time(self) -> float | None:
-        """An S3 server's time in seconds since 1970, if it tells it. Just after a listing, this costs no request."""
-        key = id(self.filesystem)
-        if key not in _dates or time.monotonic() - _dates[key][1] > _FRESH_DATE_SECONDS:
-            self.files_after("", 1)
-        date, received = _dates[key]
-        if not date:
-            return None
-        return email.utils.parsedate_to_datetime(date).timestamp() + time.monotonic() - received
-
-    def _file_info(self, name: str, details: Mapping[str, Any]) -> FileInfo:
-        if details.get("islink") and os.path.exists(details["name"]):
-            details = self.filesystem.info(os.path.realpath(details["name"]))
-        stamp = next((details[key] for key in ("mtime", "LastModified", "last_modified") if details.get(key)), 0)
-        if isinstance(stamp, datetime.datetime):
-            stamp = stamp.timestamp()
-        modified = float(stamp)
-        size = int(details.get("size") or 0)
-        tag = next((details[key] for key in ("ETag", "etag", "blob_id", "Last-Modified") if details.get(key)), modified)
-        is_folder = details.get("type") == "directory" or details.get("mimetype") == "text/html"  # A listing.
-        return FileInfo(name, is_folder, size, f"{size}:{tag}".replace('"', ""), modified)
+    def files_after(self, name: str, limit: int) -> list[FileInfo] | None:
+        """The first `limit` files below whose names sort after `name`. None where a listing cannot start at a name."""
+        return self.store.files_after(self.path, name, limit)
 
     def write(self, data: bytes, *, sync: bool = True) -> None:
         """Write a whole file. No reader ever sees a part of it. Without `sync`, call a folder's `sync_files` later."""
@@ -329,22 +256,13 @@ class Location:
                 local.publish_unsynced(self.path, data)
             except OSError as error:
                 raise failures.explain(error, "write", self) from error
-        elif self.is_local:
-            self._request("write", lambda _, path: local.publish(Path(path), lambda file: file.write_bytes(data)))
         else:
-            self._request("write", lambda fs, path: fs.pipe_file(path, data))
+            self.store.write(self.path, data)
 
     def upload(self, file: Path) -> None:
         """Like `write`, from a local file of any size."""
         traffic.add("bytes", file.stat().st_size)
-        if self.is_local:
-            self._request("write", lambda _, path: local.publish(Path(path), lambda to: shutil.copyfile(file, to)))
-            return
-        part = max(_UPLOAD_PART_BYTES, file.stat().st_size // 9000)  # S3 takes at most 10,000 parts.
-        parts = {}
-        if self.scheme == "s3":
-            parts = {"chunksize": part, "max_concurrency": 4}
-        self._request("write", lambda fs, path: fs.put_file(str(file), path, **parts))
+        self.store.upload(self.path, file)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Path]:
@@ -368,58 +286,37 @@ class Location:
     def remove_attempts(self) -> None:
         """Remove what a killed `writing` of this file left beside it. Only its one writer may call this."""
         if self.is_local:
-            self._request("write", lambda _, path: local.remove_attempts(Path(path)))
+            with failures.explained("write", self):
+                local.remove_attempts(Path(self.path))
 
     def create(self, data: bytes) -> bool:
         """Write the file unless it exists, atomically. After a lost reply, False may mean our own earlier attempt."""
-        if self.scheme not in _ATOMIC_SCHEMES:
-            reason = "commits need a store that creates a file only if it is absent"
-            message = f"Cannot write a corpus at {self}: {reason}. Use one of {', '.join(_ATOMIC_SCHEMES)}."
-            raise StorageError(message, file=self, reason=reason)
-
-        def attempt(filesystem: Any, path: str) -> bool:
-            try:
-                if self.is_local:
-                    local.publish(Path(path), lambda file: file.write_bytes(data), exclusive=True)
-                else:
-                    filesystem.pipe_file(path, data, mode="create")
-            except OSError as error:
-                if failures.already_exists(error):
-                    return False
-                raise
-            return True
-
-        return self._request("write", attempt)
+        return self.store.create(self.path, data)
 
     def sync_files(self, names: Sequence[str]) -> None:
         """Make files inside this folder survive a power cut."""
         if self.is_local:
-            self._request("write", lambda _, path: local.sync_below(path, names))
+            with failures.explained("write", self):
+                local.sync_below(self.path, names)
 
     def copy(self, target: Location) -> None:
         """Copy this file to another place of the same store. Call a folder's `sync_files` later."""
-        if self.is_local:
-            self._request("write", lambda _, path: local.copy_unsynced(path, target.path))
-        else:
-            self._request("copy", lambda fs, path: fs.cp_file(path, target.url))
+        self.store.copy(self.path, target.path)
 
     def move(self, target: Location) -> None:
         """Put this file in the place of another of the same store. Call a folder's `sync_files` later."""
-        if self.is_local:
-            self._request("move", lambda _, path: local.move_unsynced(path, target.path))
-        else:
-            self.copy(target)
-            self.remove()
+        self.store.move(self.path, target.path)
 
     def remove(self) -> None:
         """Remove one file, if it is there."""
         with contextlib.suppress(MissingFileError):
-            self._request("remove", lambda fs, path: fs.rm_file(path))
+            self.store.remove(self.path)
 
     def remove_tree(self) -> None:
         """Remove this file, or this folder with all that it holds, if it is there. It never goes through a link."""
         if self.is_local:
-            self._request("remove", lambda _, path: local.remove_tree(path))
+            with failures.explained("remove", self):
+                local.remove_tree(self.path)
         else:
             self.for_each((file.name for file in self.files()), lambda name: (self / name).remove())
             self.remove()
@@ -433,9 +330,3 @@ class Location:
             return
         while batch := list(itertools.islice(names, _REQUESTS_QUEUED)):
             in_parallel(request, batch)
-
-
-def _client_environment() -> list[tuple[str, str]]:
-    """A client reads these once, so a change needs a new client."""
-    names = ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "PROFILE", "ENDPOINT_URL", "ENDPOINT_URL_S3")
-    return [(name, os.environ.get(f"AWS_{name}", "")) for name in names]

@@ -20,11 +20,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ...operators.errors import RollmillError, UsageError, WorkerError, describe
 from ...operators.storage.failures import without_secrets
+from ...operators.storage.handover import storage_variables, taking_over
 from ..reports.adding import JobFileReport
 from ..runtime import Interrupted
 from ..runtime.ray.session import JOB_CONFIG_VARIABLE
 from ..runtime.ray.user_folder import packed
-from ..runtime.ray.worker import environment, storage_variables
+from ..runtime.ray.worker import environment, set_variables
 from .steps import JobFile, JobStep
 
 if TYPE_CHECKING:
@@ -43,7 +44,8 @@ def submit(job: JobFile, file_name: str | None, url: str, *, detach: bool, progr
     _refuse_relative_places(job)
     id, shown = f"rollmill-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}", without_secrets(url)
     try:
-        submission = json.dumps({"id": id, "job": asdict(job), "variables": storage_variables()}, default=os.fspath)
+        variables = storage_variables(json.dumps(asdict(job), default=os.fspath))
+        submission = json.dumps({"id": id, "job": asdict(job), "variables": variables}, default=os.fspath)
     except TypeError as error:
         raise UsageError("A submitted job takes only plain values. Name functions as module:function.") from error
     command = f"exec python -m rollmill run {SUBMISSION_FILE} --json"
@@ -72,7 +74,7 @@ def unpack(path: Path) -> JobFile:
     """On the cluster: the job, with the submitter's storage settings in force."""
     submission = json.loads(path.read_text())
     path.unlink()
-    os.environ.update(submission["variables"])
+    set_variables(taking_over(submission["variables"]))
     if config := json.loads(os.environ.get(JOB_CONFIG_VARIABLE, "{}")):
         config["runtime_env"].pop("working_dir", None)  # Other nodes get a fresh copy, without the submission.
         os.environ[JOB_CONFIG_VARIABLE] = json.dumps(config)

@@ -23,7 +23,7 @@ def check_changeable(store: ZarrStore) -> None:
         raise UsageError(f"{store.location} is a zip, which cannot be changed in place. Give a destination.")
     place = store.location
     shard = re.fullmatch(r"(.+)/shards/[^/]+/arrays\.zarr(/.*)?", place.path)
-    if shard and Location(place.scheme, f"{shard[1]}/manifest", place.options).exists():
+    if shard and place.with_path(f"{shard[1]}/manifest").exists():
         raise UsageError(f"{store.location} is part of a corpus, whose files never change. Use `rollmill optimize`.")
 
 

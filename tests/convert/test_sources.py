@@ -8,7 +8,6 @@ import re
 import shutil
 import ssl
 import threading
-from pathlib import Path
 
 import pytest
 import trustme
@@ -17,6 +16,7 @@ from support.s3 import running_server
 from support.sources.aloha import write_aloha
 from support.sources.lerobot import write_lerobot
 from support.sources.rcs import write_rcs
+from support.stores import RangeHandler
 
 import rollmill
 from rollmill.errors import ConflictError, CorpusError, SourceError, StorageError, UsageError
@@ -127,23 +127,6 @@ def test_a_public_source_and_a_destination_on_another_server(demos, bucket, mini
 
         assert len(rollmill.open(destination, storage_options=other.options)) == report["converted"] == 4
         assert not any(b"testsecret" in other.fs.cat_file(path) for path in other.fs.find(destination))
-
-
-class RangeHandler(http.server.SimpleHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-    def do_GET(self):
-        path = Path(self.translate_path(self.path))
-        if not (path.is_file() and (span := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")))):
-            return super().do_GET()
-        whole = path.read_bytes()
-        data = whole[int(span[1]) : int(span[2]) + 1 if span[2] else None]
-        self.send_response(206)
-        self.send_header("Content-Range", f"bytes {span[1]}-{int(span[1]) + len(data) - 1}/{len(whole)}")
-        self.send_header("Content-Length", str(len(data)))
-        self.end_headers()
-        return self.wfile.write(data)
 
 
 @pytest.fixture

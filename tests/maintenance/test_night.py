@@ -8,10 +8,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from support import cli
+import pytest
+from support import cli, clouds
 from support.episodes import ids, make_episode, write_corpus
 
 import rollmill
+from rollmill.operators.storage import Location
 
 GRACE = 8  # Seconds, which a read or a commit must not outlast.
 KILLS = 6
@@ -31,8 +33,9 @@ while True:
 """
 
 
-def test_killing_optimize_and_gc_loses_and_doubles_nothing_and_readers_see_no_error(minio, bucket):
-    url, done = f"{bucket}/corpus", threading.Event()
+@pytest.mark.parametrize("store", clouds.HOMES)
+def test_killing_optimize_and_gc_loses_and_doubles_nothing_and_readers_see_no_error(minio, store, request):
+    url, done = f"{clouds.new_bucket(store, request)}/corpus", threading.Event()
     write_corpus(url, [0], name="first", picture=16)
 
     def write(name):
@@ -87,4 +90,4 @@ def test_killing_optimize_and_gc_loses_and_doubles_nothing_and_readers_see_no_er
     for episode in corpus:
         check(episode)
     assert rollmill.verify(url, workers=0, progress=False)["ok"]
-    assert len(minio.fs.ls(f"{url}/shards")) == rollmill.info(url)["shards"]
+    assert len(Location.parse(f"{url}/shards").children()) == rollmill.info(url)["shards"]

@@ -1,5 +1,7 @@
 import pytest
 
+from support import clouds
+from support.hub import Hub
 from support.proxy import Proxy
 from support.s3 import MINIO, running_server
 
@@ -40,16 +42,38 @@ def proxy(s3, monkeypatch):
         yield proxy
 
 
+@pytest.fixture(scope="session")
+def gcs_server():
+    with clouds.running_gcs() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def azure_server():
+    with clouds.running_azure() as server:
+        yield server
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """A stand-in for the Hugging Face Hub, with HF_ENDPOINT pointing at it and nothing of it remembered."""
+    with Hub() as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.endpoint)
+        hub.be_forgotten()
+        yield hub
+        hub.be_forgotten()
+
+
 @pytest.fixture
 def url(tmp_path):
     """A place on disk for a new corpus."""
     return str(tmp_path / "corpus")
 
 
-@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.slow)])
+@pytest.fixture(params=["disk", *(pytest.param(kind, marks=pytest.mark.slow) for kind in clouds.HOMES)])
 def any_url(request, url):
-    """A place for a new corpus, on disk and then on S3."""
-    return url if request.param == "disk" else request.getfixturevalue("bucket") + "/corpus"
+    """A place for a new corpus, on disk and then in a bucket."""
+    return url if request.param == "disk" else clouds.new_bucket(request.param, request) + "/corpus"
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
+SETTINGS = ("AWS_", "AZURE_", "FSSPEC_", "GOOGLE_", "HF_", "HUGGING_FACE_", "ROLLMILL_LENT_")
+
 
 def apply():
-    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_")) or name == "RAY_ADDRESS"]:
+    for name in [name for name in os.environ if name.startswith(SETTINGS) or name == "RAY_ADDRESS"]:
         del os.environ[name]
     home = tempfile.mkdtemp(prefix="rollmill-home-")
     atexit.register(shutil.rmtree, home, ignore_errors=True)
@@ -23,6 +25,13 @@ def apply():
         AWS_EC2_METADATA_DISABLED="true",
         AWS_ENDPOINT_URL="http://127.0.0.1:9",
         NO_GCE_CHECK="true",
+        STORAGE_EMULATOR_HOST="http://127.0.0.1:9",
+        AZURE_STORAGE_CONNECTION_STRING="BlobEndpoint=http://127.0.0.1:9/test",
+        AZURE_TOKEN_CREDENTIALS="EnvironmentCredential",  # Never a metadata service.
+        HF_ENDPOINT="http://127.0.0.1:9",
+        HF_HOME=f"{home}/huggingface",
+        HF_HUB_DISABLE_XET="1",
+        HF_HUB_DISABLE_TELEMETRY="1",
         MINIO_UPDATE="off",
         MINIO_BROWSER="off",
         MINIO_CALLHOME_ENABLE="off",

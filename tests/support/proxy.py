@@ -1,4 +1,4 @@
-"""An HTTP proxy in front of the test S3 server that counts requests and injects faults."""
+"""An HTTP proxy in front of a test server that counts requests and injects faults."""
 
 import http.client
 import socket
@@ -21,7 +21,7 @@ class Request:
 
 
 class Proxy(S3Server):
-    """`fault(request)` may return "503", "reset" (the request), "cut" (half a body) or "lose" (the reply)."""
+    """`fault(request)` may return "503", "429", "reset" (the request), "cut" (half a body) or "lose" (the reply)."""
 
     def __init__(self, upstream):
         self.upstream = upstream
@@ -77,9 +77,10 @@ class _Handler(BaseHTTPRequestHandler):
         fault = proxy.fault(request)
         proxy.faults_fired += bool(fault)
         time.sleep(proxy.latency)
-        if fault == "503":
+        if fault in ("503", "429"):
             error = b"<Error><Code>SlowDown</Code><Message>Injected</Message></Error>"
-            return self.reply(503, [("Content-Length", str(len(error)))], b"" if self.command == "HEAD" else error)
+            headers = [("Content-Length", str(len(error)))]
+            return self.reply(int(fault), headers, b"" if self.command == "HEAD" else error)
         if fault == "reset":
             return self.hang_up()
         status, headers, data = self.ask(proxy.upstream, body)

@@ -62,11 +62,11 @@ def newest_version(store: CorpusFiles, known: int = -1) -> int:
 
 def _versions_after(store: CorpusFiles, after: int) -> tuple[list[int], bool]:
     """Some of the versions that follow, and whether there may be more."""
-    if store.root.scheme == "s3":
-        last_name = ""
-        if after >= 0:
-            last_name = f"{after:010d}.json"
-        page = (store.root / "manifest").files_after(last_name, _NAMES_PER_LISTING)
+    last_name = ""
+    if after >= 0:
+        last_name = f"{after:010d}.json"
+    page = (store.root / "manifest").files_after(last_name, _NAMES_PER_LISTING)
+    if page is not None:
         listed = [version_of(file.name) for file in page]
         return [version for version in listed if version is not None], len(page) == _NAMES_PER_LISTING
     if store.root.is_local:

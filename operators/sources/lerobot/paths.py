@@ -83,7 +83,7 @@ class PathTemplate:
     @cached_property
     def _below(self) -> dict[str, FileInfo]:
         """Every file in the folder that all the paths start with."""
-        if self._root.scheme in ("http", "https"):  # A web server may list nothing, and never lists sizes.
+        if not self._root.can_list:
             return {}
         folder = posixpath.dirname(self._template.partition("{")[0])
         files = [replace(file, name=posixpath.join(folder, file.name)) for file in (self._root / folder).files()]

@@ -92,7 +92,7 @@ def reading(places: Iterable[Location]) -> list[Need]:
     needs: dict[tuple[str, ...], Need] = {}
     for place in map(_above_pattern, places):
         if not place.is_local:
-            needs[place.scheme, place.path.partition("/")[0], repr(place.options)] = Need(place)
+            needs[*place.url.split("/")[:3], repr(place.options)] = Need(place)
         elif os.path.exists(place.path):
             folder = place.path if os.path.isdir(place.path) else place.parent.path
             needs[(folder,)] = Need(place, _first_inside(place.path))

@@ -14,7 +14,7 @@ from ray.exceptions import RayError
 from ....operators.errors import WorkerError
 from .executors import summary
 from .room import ClusterRoom
-from .worker import Assignment, environment
+from .worker import Assignment
 
 _MOST_REQUESTS = 100_000  # In flight at one actor. The workers' slots bound them.
 _POLL_SECONDS = 0.25
@@ -25,7 +25,7 @@ class RollmillService:
 
     def __init__(self, assignment: Assignment) -> None:
         self._surroundings = contextlib.ExitStack()  # For the actor's whole life.
-        self._surroundings.enter_context(environment(assignment.variables))
+        self._surroundings.enter_context(assignment.with_access())
         self._service: Any = assignment.run(None).result
 
     async def ping(self) -> None:

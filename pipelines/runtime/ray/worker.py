@@ -12,32 +12,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ....operators.storage import failures, traffic
+from ....operators.storage import failures, handover, traffic
 from ..scheduling.stopping import Stop, obeying
 from . import worker_logs
 from .preflight import Requirements
 
-_CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-# Nothing that names a file or a role of the driver's machine: nodes have their own.
-_STORAGE_VARIABLES = (
-    *_CREDENTIALS,
-    "AWS_ENDPOINT_URL",
-    "AWS_ENDPOINT_URL_S3",
-    "AWS_REGION",
-    "AWS_DEFAULT_REGION",
-    "AWS_REQUEST_CHECKSUM_CALCULATION",
-    "AWS_RESPONSE_CHECKSUM_VALIDATION",
-    "HF_TOKEN",
-)
 _PROBE_PATIENCE_SECONDS = 20
 
 _checked: set[str] = set()
-
-
-def storage_variables() -> dict[str, str]:
-    return {
-        name: value for name, value in os.environ.items() if name in _STORAGE_VARIABLES or name.startswith("FSSPEC_")
-    }
 
 
 class Delivery(NamedTuple):
@@ -58,7 +40,8 @@ class Assignment:
     work: Callable[[Any], object]
     deadline: float
     requirements: Requirements
-    variables: Mapping[str, str | None]
+    variables: Mapping[str, str]
+    known: list[Any]  # Of stores.
     folder: str | None
     id: str
     log_level: int
@@ -67,11 +50,13 @@ class Assignment:
     def here(
         cls, work: Callable[[Any], object], deadline: float, requirements: Requirements, folder: str | None
     ) -> Assignment:
-        variables = storage_variables()
-        unset: dict[str, str | None] = {}
-        if "AWS_ACCESS_KEY_ID" in variables:
-            unset = dict.fromkeys(_CREDENTIALS)  # Never half of a node's own.
-        return cls(work, deadline, requirements, unset | variables, folder, secrets.token_hex(8), worker_logs.level())
+        variables, known = handover.storage_variables(), handover.knowledge()
+        return cls(work, deadline, requirements, variables, known, folder, secrets.token_hex(8), worker_logs.level())
+
+    def with_access(self) -> contextlib.AbstractContextManager[None]:
+        """Use stores as the driver does."""
+        handover.learn(self.known)
+        return environment(handover.taking_over(self.variables))
 
     def run(self, piece: object) -> Delivery:
         if self.folder and self.folder not in sys.path and os.path.isdir(self.folder):
@@ -79,7 +64,7 @@ class Assignment:
         # The driver has reached the stores, so silence is an outage and not a mistyped endpoint.
         with (
             worker_logs.keeping(self.log_level) as records,
-            environment(self.variables),
+            self.with_access(),
             obeying(Stop(self.deadline)),
             failures.first_contact(failures.PATIENCE_SECONDS),
         ):
@@ -91,21 +76,21 @@ class Assignment:
 
 @contextlib.contextmanager
 def environment(values: Mapping[str, str | None]) -> Iterator[None]:
-    """None unsets a variable."""
-
-    def apply(values: Mapping[str, str | None]) -> None:
-        for name, value in values.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
-
     before = {name: os.environ.get(name) for name in values}
-    apply(values)
+    set_variables(values)
     try:
         yield
     finally:
-        apply(before)
+        set_variables(before)
+
+
+def set_variables(values: Mapping[str, str | None]) -> None:
+    """None unsets a variable."""
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 def run_piece(assignment: Assignment, piece: object) -> Delivery:
@@ -113,7 +98,7 @@ def run_piece(assignment: Assignment, piece: object) -> Delivery:
 
 
 def probe(assignment: Assignment) -> None:
-    with environment(assignment.variables), failures.first_contact(_PROBE_PATIENCE_SECONDS):
+    with assignment.with_access(), failures.first_contact(_PROBE_PATIENCE_SECONDS):
         assignment.requirements.check()
 
 
