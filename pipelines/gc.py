@@ -6,7 +6,7 @@ import math
 import time
 from collections import Counter
 
-from ..operators.corpus.commits import dates, garbage
+from ..operators.corpus.commits import dates, garbage, patience
 from ..operators.corpus.commits.chain import Chain
 from ..operators.corpus.commits.draft import Draft
 from ..operators.corpus.commits.sweep import SAFE_SECONDS, Sweep
@@ -42,6 +42,7 @@ def gc(options: GcOptions) -> GcReport:
     deadline = math.inf
     if options.time_limit is not None:
         deadline = time.monotonic() + parse_duration(options.time_limit)
+    may_delete = not options.dry_run
     try:
         chain = Chain(history.store_for_writing(options.url, options.storage_options))
         if options.dry_run:
@@ -51,17 +52,19 @@ def gc(options: GcOptions) -> GcReport:
         else:
             sweep = Sweep(chain, garbage.store_time(chain.store), grace)
             sweep.list_files()
-            sweep.commit()
+            may_delete = _commits_by(sweep, deadline)
     except CorpusError as error:
         raise reworded(error, f"{error} Nothing was deleted.") from error
 
     removed = sweep.unneeded
-    if not options.dry_run:
+    if may_delete:
         removed = _remove(chain.store, sweep.unneeded, deadline)
         _log_removal(chain.store, removed)
         # A live writer's folder, too, is empty until its shard is sealed.
-        garbage.remove_abandoned_folders(chain.store, sweep.cutoff - SAFE_SECONDS)
+        garbage.remove_abandoned_folders(chain.store, sweep.unused_shards, sweep.cutoff - SAFE_SECONDS)
         reserve.keep(chain.store, len(chain.snapshot.to_bytes()))
+    elif not options.dry_run:
+        removed, sweep.expired = [], 0
     return {
         "status": status_of(remaining=len(sweep.unneeded) - len(removed)),
         "corpus": str(chain.store.root),
@@ -74,6 +77,15 @@ def gc(options: GcOptions) -> GcReport:
         "foreign": sweep.foreign.items,
         "warnings": sweep.warnings,
     }
+
+
+def _commits_by(sweep: Sweep, deadline: float) -> bool:
+    try:
+        with patience.until(lambda: time.monotonic() >= deadline):
+            sweep.commit()
+    except patience.CommitGivenUp:
+        return False
+    return True
 
 
 def _log_removal(store: CorpusFiles, files: list[FileInfo]) -> None:

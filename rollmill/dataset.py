@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .operators.corpus.index.code_settings import without_code
 from .operators.corpus.index.datasets import DatasetEntry, DatasetRecord
 from .operators.corpus.index.index import Index
-from .operators.corpus.index.schemas import SOURCE_PAIRS
+from .operators.corpus.index.schemas import SOURCE_PAIRS, STANDSTILL
 
 if TYPE_CHECKING:
     import gymnasium
@@ -47,6 +47,7 @@ class Dataset:
         report = self._index.run(self._entry.id)
         if report:
             report.pop(SOURCE_PAIRS, None)
+            report.pop(STANDSTILL, None)
         return report
 
     @property

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
-from typing import Any
+from itertools import islice
+from typing import Any, overload
+
+import pyarrow.compute as pc
 
 from ..containers.candidate import Candidate
 from ..corpus.files.file_ref import checksum
@@ -11,7 +15,8 @@ from ..corpus.files.store import CorpusFiles
 from ..corpus.index import history
 from ..corpus.index.index import Index, is_unsettled
 from ..corpus.index.provenance import Row
-from ..corpus.index.schemas import PAIRS, live
+from ..corpus.index.schemas import EPISODES, PAIRS, live
+from ..corpus.index.snapshot import TablePart
 from ..corpus.reading.episode import Episode, episode_data
 from ..model.episode import EpisodeData
 from ..model.json_values import to_json
@@ -19,6 +24,45 @@ from ..storage import Location
 from .source import Entry, Pair, Plan, Source
 
 _CONTENT = ("num_steps", "instruction", "metadata", "shard_metadata", "success", "splits")
+_ROWS_AT_ONCE = 512
+
+
+class _LiveEntries(Sequence[Entry]):
+    """A dataset's episodes as entries, which are made while they are gone through. That starts at the first."""
+
+    def __init__(self, index: Index, dataset: int, count: int | None = None) -> None:
+        self._index, self._dataset = index, dataset
+        if count is None:
+            count = sum(map(self._count_in, index.table(EPISODES).parts_with(dataset)))
+        self._count = count
+
+    def _count_in(self, part: TablePart) -> int:
+        if part.first[0] == part.last[0]:
+            return int(part.stats["episodes"])
+        rows = live(self._index.table(EPISODES).load(part))
+        return int(pc.sum(pc.equal(rows["dataset"], self._dataset), min_count=0).as_py())
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Entry]:
+        batches = (
+            batch for rows in self._index.ledger(self._dataset) for batch in live(rows).to_batches(_ROWS_AT_ONCE)
+        )
+        for row in islice((row for batch in batches for row in batch.to_pylist()), self._count):
+            yield Entry(row["key"], _version(row), row["bytes"], (self._index.snapshot.version, row))
+
+    @overload
+    def __getitem__(self, which: int) -> Entry: ...
+    @overload
+    def __getitem__(self, which: slice) -> Sequence[Entry]: ...
+    def __getitem__(self, which: int | slice) -> Entry | Sequence[Entry]:
+        numbers = range(self._count)[which]
+        if isinstance(numbers, int):
+            return next(islice(self, numbers, None))
+        if numbers == range(len(numbers)):
+            return _LiveEntries(self._index, self._dataset, len(numbers))
+        return list(self)[which]
 
 
 class CorpusSource(Source):
@@ -49,18 +93,21 @@ class CorpusSource(Source):
     def plan(self) -> Plan:
         index = _index(self.location)
         dataset = index.require_dataset(self.options["member"])
-        entries = [
-            Entry(row["key"], _version(row), row["bytes"], (index.snapshot.version, row))
-            for rows in index.ledger(dataset.id)
-            for row in live(rows).to_pylist()
-        ]
+        entries = _LiveEntries(index, dataset.id)
         pairs = [
             _pair(row, index)
             for rows in index.table(PAIRS).scan()
             for row in rows.to_pylist()
             if row["dataset"] == dataset.id
         ]
-        lost = (key for rows in index.ledger(dataset.id) for key in rows["key"].filter(is_unsettled(rows)).to_pylist())
+        lost = []
+        table = index.table(EPISODES)
+        for part in table.parts_with(dataset.id):
+            if part.stats["episodes"] < part.rows:
+                rows = table.load(part)
+                lost += (
+                    rows["key"].filter(pc.and_(is_unsettled(rows), pc.equal(rows["dataset"], dataset.id))).to_pylist()
+                )
         return Plan(entries, dataset.record(index.store).metadata, pairs, lost=frozenset(lost))
 
     def read(self, entry: Entry) -> EpisodeData:

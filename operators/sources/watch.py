@@ -2,31 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+import xxhash
+
 from ..containers.listing import fingerprint
+from ..model.columns import Array
 from .blame import is_source_fault
-from .source import Plan, Source
+from .source import Entry, Source
+
+
+class Listing:
+    """The version of each entry of a source, as two hashes."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        hashes = array("Q")
+        for entry in entries:
+            hashes.extend((_hash(entry.key), _hash(entry.version) | 1))
+        keys, versions = np.frombuffer(hashes, np.uint64).reshape(-1, 2).T
+        order = np.argsort(keys)
+        self._keys, self._versions = keys[order], versions[order]
+
+    @property
+    def may_repeat_a_key(self) -> bool:
+        return bool((self._keys[1:] == self._keys[:-1]).any())
+
+    def equals(self, other: Listing) -> bool:
+        return np.array_equal(self._keys, other._keys) and np.array_equal(self._versions, other._versions)
+
+    def versions(self, keys: Sequence[str]) -> Array:
+        """Zero for a key that is not listed."""
+        wanted = np.fromiter(map(_hash, keys), np.uint64, len(keys))
+        if not len(self._keys):
+            return np.zeros_like(wanted)
+        places = np.minimum(self._keys.searchsorted(wanted), len(self._keys) - 1)
+        return np.where(self._keys[places] == wanted, self._versions[places], np.uint64(0))
 
 
 @dataclass
 class Watch:
-    """The version of each episode of a source, as of the last look."""
+    """The version of each episode of a source, as planned and as of the last look."""
 
     files: str | None = None  # A fingerprint of their versions, from before the episodes were listed.
-    versions: dict[str, str] = field(default_factory=dict)
+    planned: Listing = field(default_factory=Listing)
+    _seen: Listing | None = None  # Where a later look has listed them again.
 
-    def plan(self, source: Source, *, expects_work: bool) -> Plan:
-        """A run that may find nothing to do lists no files. If it does find work, its first look plans again."""
-        if expects_work:
-            self.files = _files_of(source)
-        return self._plan(source)
+    def note_files(self, source: Source) -> None:
+        """A run that may find nothing to do need not call this. If it does find work, its first look plans again."""
+        self.files = _files_of(source)
 
-    def _plan(self, source: Source) -> Plan:
-        plan = source.plan()
-        self.versions = {entry.key: entry.version for entry in plan.entries}
-        return plan
+    @property
+    def files_as_planned(self) -> str | None:
+        """A fingerprint of files that give the planned episodes, if one is known."""
+        if self.files == fingerprint([]) or (self._seen and not self._seen.equals(self.planned)):
+            return None
+        return self.files
+
+    def changed(self, keys: Sequence[str]) -> set[str]:
+        """Those of the keys that the last look did not show as planned."""
+        if self._seen is None:
+            return set()
+        return {keys[at] for at in np.flatnonzero(self._seen.versions(keys) != self.planned.versions(keys))}
 
     def look_again(self, open: Callable[[], Source]) -> None:
         """Plan again, if any file has changed. A source that cannot be read now vouches for no episode."""
@@ -34,13 +73,16 @@ class Watch:
             with open() as source:
                 files = _files_of(source)
                 if files != self.files:
-                    self.files = files
-                    self._plan(source)
+                    self.files, self._seen = files, Listing(source.plan().entries)
         except Exception as error:
             if not is_source_fault(error):
                 raise
-            self.files, self.versions = None, {}
+            self.files, self._seen = None, Listing()
 
 
 def _files_of(source: Source) -> str:
     return fingerprint(sorted(source.file_versions().items()))
+
+
+def _hash(text: str) -> int:
+    return xxhash.xxh3_64_intdigest(str(text).encode(errors="surrogatepass"))

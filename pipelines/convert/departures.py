@@ -49,7 +49,7 @@ def foresee(index: Index, survey: Survey) -> Effect:
             is_filtered = row["state"] == LIVE and survey.terms.other_settings and not is_selected
             if is_filtered:
                 removed.append(row["key"])
-            if is_filtered or not survey.terms.trusts_key(row, survey.watch.versions[row["key"]]):
+            if is_filtered or not survey.terms.trusts_key(row, survey.versions[row["key"]]):
                 succession.give_up(row)
             elif row["state"] == LIVE:
                 succession.hand_over(row, {"state": LIVE, "num_steps": _likely_length(survey, row["num_steps"])})

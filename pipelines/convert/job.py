@@ -18,7 +18,7 @@ from ..reports.adding import ConvertCounts, ConvertReport
 from ..runtime import Runtime, status_of
 from ..runtime.job import job
 from .departures import foresee
-from .piece import BYTES_PER_SECOND, Converter, ConvertPiece, cost, plan_pieces
+from .piece import BYTES_PER_SECOND, Converter, ConvertPiece, plan_pieces, total_cost
 from .publish import ConvertPublisher, allow_mending
 from .receipt import Receipt
 from .recipe import ConvertRecipe
@@ -64,7 +64,7 @@ def convert(options: ConvertOptions) -> ConvertReport:
             raise
         receipts = {each.recipe.name: Receipt(each, dry_run=dry_run) for each in surveys if not each.failure}
 
-        seconds = sum(cost(entry) for each in surveys for _, entry in (*each.to_confirm, *each.todo)) / BYTES_PER_SECOND
+        seconds = sum(total_cost(each.to_confirm) + total_cost(each.todo) for each in surveys) / BYTES_PER_SECOND
         pieces = plan_pieces(surveys, task_bytes, runtime.expected_workers(seconds))
         for piece in pieces:
             receipts[piece.recipe.name].tasks += 1

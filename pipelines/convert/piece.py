@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -35,6 +36,7 @@ from ...operators.sources.blame import blame, is_source_fault
 from ...operators.sources.source import Entry, NoSteps, Source
 from ...operators.transforms import Changes, Dropped
 from ..runtime import should_stop
+from .planning.worklist import Worklist
 from .recipe import IN_PIECES, ConvertRecipe, comparable
 from .survey import Survey
 
@@ -50,14 +52,15 @@ class ConvertPiece:
 
     recipe: ConvertRecipe
     shapes: Shapes
-    entries: list[tuple[int, Entry]]
+    entries: Worklist
     dataset: DatasetEntry | None  # If the corpus may have rows for these entries.
     terms: Terms
     starts_overwrite: bool
     only_confirms: bool  # That the episodes are still those that are stored. It writes none.
 
     def __str__(self) -> str:
-        return f"episodes {self.entries[0][1].key} to {self.entries[-1][1].key} of {self.recipe.found.location}"
+        keys = [entry.key for _, entry in self.entries]
+        return f"episodes {keys[0]} to {keys[-1]} of {self.recipe.found.location}"
 
 
 class Confirmed(NamedTuple):
@@ -96,17 +99,25 @@ def cost(entry: Entry) -> int:
     return entry.size + _BYTES_PER_ENTRY
 
 
-def task_size_for(total_cost: int, workers: int) -> int:
+def total_cost(entries: Worklist) -> int:
+    return sum(entries.sizes) + len(entries) * _BYTES_PER_ENTRY
+
+
+def task_size_for(total: int, workers: int) -> int:
     """As large as keeps every worker busy to the end, since each task reopens the source and ends its own shard."""
-    share = total_cost // (_TASKS_PER_WORKER * workers) if workers > 1 else _LARGEST_TASK
+    share = total // (_TASKS_PER_WORKER * workers) if workers > 1 else _LARGEST_TASK
     return min(max(share, _SMALLEST_TASK), _LARGEST_TASK)
 
 
 def runs(entries: Sequence[Entry], task_size: int) -> list[slice]:
     """Adjacent entries in tasks of about equal size."""
-    costs = [cost(entry) for entry in entries]
-    share = sum(costs) / max(1, math.ceil(sum(costs) / task_size))
-    return [slice(run.start, run.stop) for run in cut(costs, share, follows=[entry.follows for entry in entries])]
+    return _runs([entry.size for entry in entries], [entry.follows for entry in entries], task_size)
+
+
+def _runs(sizes: Sequence[int], follows: Sequence[int], task_size: int) -> list[slice]:
+    costs = np.asarray(sizes, np.int64) + _BYTES_PER_ENTRY
+    share = costs.sum() / max(1, math.ceil(costs.sum() / task_size))
+    return [slice(run.start, run.stop) for run in cut(costs, share, follows=follows)]
 
 
 def plan_pieces(surveys: Sequence[Survey], task_size: int | None, workers: int) -> list[ConvertPiece]:
@@ -114,9 +125,9 @@ def plan_pieces(surveys: Sequence[Survey], task_size: int | None, workers: int) 
 
     def split(pieces: Sequence[ConvertPiece], size: int) -> list[ConvertPiece]:
         return [
-            replace(piece, entries=piece.entries[run])
+            replace(piece, entries=piece.entries.part(run))
             for piece in pieces
-            for run in runs([entry for _, entry in piece.entries], size)
+            for run in _runs(piece.entries.sizes, piece.entries.follows, size)
         ]
 
     wholes = [
@@ -132,7 +143,7 @@ def plan_pieces(surveys: Sequence[Survey], task_size: int | None, workers: int) 
         for each in surveys
         for entries, confirms in ((each.to_confirm, True), (each.todo, False))
     ]
-    size = task_size or task_size_for(sum(cost(entry) for whole in wholes for _, entry in whole.entries), workers)
+    size = task_size or task_size_for(sum(total_cost(whole.entries) for whole in wholes), workers)
     pieces = split(wholes, size)
     if task_size or workers == 1:
         return pieces

@@ -10,7 +10,7 @@ from ...operators.corpus.commits.draft import Draft
 from ...operators.corpus.files.store import CorpusFiles
 from ...operators.corpus.index import code_settings
 from ...operators.corpus.index.datasets import DatasetEntry, settings_conflict
-from ...operators.corpus.index.schemas import FAILED, SOURCE_PAIRS
+from ...operators.corpus.index.schemas import FAILED, SOURCE_PAIRS, STANDSTILL
 from ...operators.corpus.writing.append import KNOWN
 from ...operators.errors import RollmillError, SourceError
 from ...operators.sources.blame import with_advice
@@ -117,6 +117,10 @@ class ConvertPublisher:
                     reports[dataset.id] = {**sync.receipt.to_plain(effect), SOURCE_PAIRS: marks}
                 elif marks != known_marks:
                     reports[dataset.id] = stored | {SOURCE_PAIRS: marks}
+                note = sync.standstill(draft, effect)
+                report = reports.get(dataset.id, stored or {})
+                if note and note != report.get(STANDSTILL):
+                    reports[dataset.id] = report | {STANDSTILL: note}
                 effects.append(effect)
             draft.put_runs(reports)
             return effects

@@ -117,7 +117,7 @@ class Receipt:
                 "pairs": effect.lost["pairs"],
                 "edits": effect.lost["edits"],
             },
-            "bytes": sum(entry.size for _, entry in (*survey.to_confirm, *survey.todo)),
+            "bytes": sum(survey.to_confirm.sizes) + sum(survey.todo.sizes),
             "tasks": self.tasks,
             "columns": {name: storage.describe() for name, storage in survey.columns.items()},
             "fields": {

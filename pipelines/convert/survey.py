@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Container
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from ...operators.containers.account import Account
@@ -12,7 +13,7 @@ from ...operators.corpus.commits.draft import conflict_with, has_settled_rows
 from ...operators.corpus.index.datasets import UNFINISHED, DatasetEntry, settings_conflict
 from ...operators.corpus.index.index import Index
 from ...operators.corpus.index.provenance import Row
-from ...operators.corpus.index.schemas import DELETED, EPISODES, EVICTED, FILTERED, LIVE, UNSETTLED
+from ...operators.corpus.index.schemas import DELETED, EPISODES, EVICTED, FILTERED, LIVE, STANDSTILL, UNSETTLED
 from ...operators.corpus.index.snapshot import Snapshot
 from ...operators.corpus.reading.where import Where, index_columns
 from ...operators.corpus.shards.description import ColumnStorage
@@ -26,11 +27,15 @@ from ...operators.model.step_runs import lineage, parent_key
 from ...operators.sources.blame import is_source_fault, why_unreadable
 from ...operators.sources.corpus import CorpusSource
 from ...operators.sources.source import Entry, NoSteps, Pair, Plan, Source
-from ...operators.sources.watch import Watch
+from ...operators.sources.watch import Listing, Watch
 from ...operators.transforms import Changes, Dropped
+from .planning import standstill
+from .planning.worklist import PlacedEntry, Worklist
 from .recipe import ConvertRecipe
 
 _SAMPLE_ATTEMPTS = 5
+_ROWS_AT_ONCE = 1024
+_FIELDS = ["key", "state", "source_version", "position", "num_steps"]
 _Ledger = dict[str, Row]
 
 
@@ -49,8 +54,9 @@ class Survey:
     is_left_out: bool = False  # It gives no episode, and the corpus is to hold no trace of it.
     found: int = 0
     episodes_before: int = 0
-    todo: list[tuple[int, Entry]] = field(default_factory=list)  # With each one's place in the dataset.
-    to_confirm: list[tuple[int, Entry]] = field(default_factory=list)  # Must be unchanged for the job to go on.
+    todo: Worklist = field(default_factory=Worklist)
+    to_confirm: Worklist = field(default_factory=Worklist)  # Must be unchanged for the job to go on.
+    versions: dict[str, str] = field(default_factory=dict)  # As planned, at least of stored keys that are read again.
     settled: Counter[str] = field(default_factory=Counter)  # By state.
     beyond_limit: int = 0
     moved: dict[str, int] = field(default_factory=dict)  # The new place of keys that stay.
@@ -58,6 +64,7 @@ class Survey:
     hidden: list[str] = field(default_factory=list)  # Episodes that it does not list because it is damaged.
     surplus: list[str] = field(default_factory=list)  # Keys that an overwrite is meant to be without.
     pieces: dict[str, list[str]] = field(default_factory=dict)  # The stored keys that a transform made of an entry.
+    plan_messages: tuple[list[str], list[str]] = ([], [])  # The warnings and guesses from listing the source.
     watch: Watch = field(default_factory=Watch)
     metadata: dict[str, Any] = field(default_factory=dict)
     pairs: list[Pair] = field(default_factory=list)
@@ -70,6 +77,10 @@ class Survey:
     @property
     def overwrites(self) -> bool:
         return self.starts_overwrite or self.resumes_overwrite
+
+    def inputs(self, files: str) -> str:
+        recipe = self.recipe
+        return standstill.inputs_of(files, recipe.found.identity, recipe.settings, recipe.limit, recipe.roles.stated)
 
 
 def survey(index: Index | None, prune: bool, recipe: ConvertRecipe) -> Survey:
@@ -86,13 +97,26 @@ def survey(index: Index | None, prune: bool, recipe: ConvertRecipe) -> Survey:
                     f"The corpus has {recipe.found.name!r} from {recipe.namesake}. If this is that data, moved or "
                     f"copied, it is now there twice: to replace it, use --name {recipe.found.name} --overwrite."
                 )
-            plan = result.watch.plan(source, expects_work=overwrite or result.dataset is None)
-            _check(plan, may_be_empty=isinstance(source, CorpusSource))
+            if _stands_still(result, index, source):
+                return result
+            plan = source.plan()
+            result.plan_messages = list(source.account.warnings), list(source.account.guesses)
+            entries = plan.entries
+            if isinstance(source, CorpusSource):  # Its keys are known to differ, so those past the limit need no look.
+                entries = entries[: recipe.limit]
+            result.watch.planned = Listing(entries)
+            _check(plan, result.watch.planned, may_be_empty=isinstance(source, CorpusSource))
             result.found, result.metadata, result.pairs = len(plan.entries), to_plain(plan.metadata), plan.pairs
             if isinstance(source, CorpusSource) and not result.dataset and not _selects_any(recipe, source, plan):
                 return Survey(recipe, is_left_out=True, found=result.found, settled=Counter({FILTERED: result.found}))
-            ledger = _ledger(result, index, plan, overwrite)
-            _reconcile(result, plan, ledger)
+            result.terms = replace(result.terms, positional_keys=plan.positional_keys)
+            ledger = _walk_in_step(result, index, plan, entries)
+            if ledger is None:
+                result.versions = {entry.key: entry.version for entry in plan.entries}
+                if len(entries) < len(plan.entries):
+                    result.watch.planned = Listing(plan.entries)
+                ledger = _ledger(result, index, plan, overwrite)
+                _reconcile(result, plan, ledger)
             stored_shapes = {} if result.starts_overwrite else result.shapes
             result.recipe = result.recipe.with_roles(result.metadata, stored_shapes)
             _sample(result, source, ledger)
@@ -132,9 +156,32 @@ def _meet_dataset(result: Survey, index: Index, overwrite: bool) -> None:
     )
 
 
-def _check(plan: Plan, *, may_be_empty: bool) -> None:
+def _stands_still(result: Survey, index: Index | None, source: Source) -> bool:
+    """Settle the survey from what the last run noted, if neither the source nor its rows have changed since."""
+    recipe, note, is_large = result.recipe, None, False
+    if index and result.dataset and not (recipe.overwrite or result.overwrites):
+        run = index.run(result.dataset.id) or {}
+        note, is_large = run.get(STANDSTILL), run.get("found", 0) >= standstill.MANY_ENTRIES
+    if is_large or recipe.overwrite or result.dataset is None or source.reads_planned_version:
+        result.watch.note_files(source)
+    files = result.watch.files_as_planned
+    if not (index and result.dataset and note and files and note["inputs"] == result.inputs(files)):
+        return False
+    rows = standstill.settled_rows(index, result.dataset.id, note["found"] - note["beyond_limit"])
+    if rows is None or rows[0] != note["digest"]:
+        return False
+    result.found, result.beyond_limit, result.settled = note["found"], note["beyond_limit"], rows[1]
+    result.episodes_before = result.settled[LIVE]
+    result.plan_messages = note["warnings"], note["guesses"]
+    result.account.warnings[:], result.account.guesses[:] = result.plan_messages
+    return True
+
+
+def _check(plan: Plan, listing: Listing, *, may_be_empty: bool) -> None:
     if not plan.entries and not may_be_empty:
         raise SourceError("It holds no episodes. Check that it was written completely.")
+    if not listing.may_repeat_a_key:
+        return
     for key, count in Counter(entry.key for entry in plan.entries).most_common(1):
         if count > 1:
             raise SourceError(f"{count} of its episodes are named {key!r}; expected each name once.")
@@ -144,8 +191,11 @@ def _selects_any(recipe: ConvertRecipe, source: CorpusSource, plan: Plan) -> boo
     entries = plan.entries[: recipe.limit]
     where = Where(recipe.where or "true")
     if not recipe.transforms.settings:
-        rows = EPISODES.rows([entry.locator[1] | {"added_at": None} for entry in entries])
-        return bool(entries) and (recipe.where is None or any(where.test(index_columns(rows, recipe.name))))
+        rest = (entry.locator[1] | {"added_at": None} for entry in entries)
+        for rows in iter(lambda: list(islice(rest, _ROWS_AT_ONCE)), []):
+            if any(where.test(index_columns(EPISODES.rows(rows), recipe.name))):
+                return True
+        return False
     recipe = recipe.with_roles(to_plain(plan.metadata), {})
     for entry in entries:
         try:
@@ -160,16 +210,44 @@ def _selects_any(recipe: ConvertRecipe, source: CorpusSource, plan: Plan) -> boo
     return False
 
 
+def _walk_in_step(result: Survey, index: Index | None, plan: Plan, entries: Sequence[Entry]) -> _Ledger | None:
+    """Plan in one pass over the source and the ledger, holding neither. Returns the rows that are to be read again.
+
+    That works while every stored row lies at its entry's place. Otherwise it returns None, and has changed nothing.
+    """
+    rows: Iterator[Row] = iter(())
+    if index and result.dataset:
+        if result.recipe.overwrite or result.overwrites:
+            return None
+        tables = (table.select(_FIELDS) for table in index.ledger(result.dataset.id))
+        rows = (row for table in tables for batch in table.to_batches(_ROWS_AT_ONCE) for row in batch.to_pylist())
+    trial = replace(result, todo=Worklist(), to_confirm=Worklist(), settled=Counter(), versions={})
+    reread, upcoming = {}, next(rows, None)
+    for number, entry in enumerate(entries):
+        row = None
+        if upcoming and upcoming["position"] <= number:
+            if (upcoming["position"], upcoming["key"]) != (number, entry.key) or is_outdated(upcoming):
+                return None
+            row, upcoming = upcoming, next(rows, None)
+            trial.episodes_before += row["state"] == LIVE
+            if row["source_version"] != entry.version or row["state"] in UNSETTLED:
+                reread[entry.key], trial.versions[entry.key] = row, entry.version
+        _sort_entry(trial, plan, number, (number, entry), row)
+    if upcoming:
+        return None
+    trial.beyond_limit += len(plan.entries) - len(entries)
+    vars(result).update(vars(trial))
+    return reread
+
+
 def _ledger(result: Survey, index: Index | None, plan: Plan, overwrite: bool) -> _Ledger:
     """The dataset's rows as this run will meet them. Those that it overwrites are outdated."""
-    result.terms = replace(result.terms, positional_keys=plan.positional_keys)
     if not (index and result.dataset):
         return {}
-    wanted = ["key", "state", "source_version", "position", "num_steps"]
-    table = index.table(EPISODES).concat(list(index.ledger(result.dataset.id))).select(wanted)
+    table = index.table(EPISODES).concat(list(index.ledger(result.dataset.id))).select(_FIELDS)
     rows = table.to_pylist()
     if overwrite and plan.positional_keys:
-        versions = result.watch.versions
+        versions = result.versions
         changed = [row for row in rows if versions.get(row["key"]) not in (None, version_of(row))]
         if any(row["state"] == LIVE and not is_outdated(row) for row in changed):
             result.starts_overwrite, result.resumes_overwrite = True, False
@@ -181,7 +259,7 @@ def _ledger(result: Survey, index: Index | None, plan: Plan, overwrite: bool) ->
 
 def _reconcile(result: Survey, plan: Plan, ledger: _Ledger) -> None:
     result.episodes_before = sum(row["state"] == LIVE for row in ledger.values())
-    listed = result.watch.versions
+    listed = result.versions
     unlisted = [row for key, row in ledger.items() if key not in listed]
     unlisted = _without_transformed_pieces(result, unlisted)
     pieces = {row["key"]: _whole_of(row) for row in unlisted if _whole_of(row) in listed}
@@ -189,7 +267,8 @@ def _reconcile(result: Survey, plan: Plan, ledger: _Ledger) -> None:
     result.terms = replace(result.terms, cut=frozenset(cut))
     positions = _positions(plan, ledger)
 
-    _sort_entries(result, plan, ledger, positions)
+    for number, entry in enumerate(plan.entries):
+        _sort_entry(result, plan, number, (positions[entry.key], entry), ledger.get(entry.key))
     _sort_unlisted(result, plan, unlisted, pieces)
     if result.to_confirm and result.vanished:
         raise needs_overwrite(result.recipe)
@@ -203,7 +282,7 @@ def _reconcile(result: Survey, plan: Plan, ledger: _Ledger) -> None:
 
 def _without_transformed_pieces(result: Survey, unlisted: list[Row]) -> list[Row]:
     """The pieces that a transform made of a listed entry come and go with a read of that entry."""
-    others, listed = [], result.watch.versions
+    others, listed = [], result.versions
     for row in unlisted:
         parent = row["key"].rpartition("[")[0]
         is_made = parent in listed and version_of(row) and parent in lineage(row["key"])
@@ -214,35 +293,33 @@ def _without_transformed_pieces(result: Survey, unlisted: list[Row]) -> list[Row
     return others
 
 
-def _sort_entries(result: Survey, plan: Plan, ledger: _Ledger, positions: dict[str, int]) -> None:
-    """Decide for each of the source's entries whether it is to be read."""
-    recipe, terms = result.recipe, result.terms
-    for number, entry in enumerate(plan.entries):
-        row, work = ledger.get(entry.key), (positions[entry.key], entry)
-        if recipe.limit is not None and number >= recipe.limit:
-            result.beyond_limit += 1
-            if row and is_outdated(row) and row["state"] != DELETED:
-                result.surplus.append(entry.key)
-        elif row is None or row["state"] in UNSETTLED:
-            result.todo.append(work)
-        elif is_outdated(row):
-            is_same_episode = entry.key not in terms.cut and terms.trusts_key(row, entry.version)
-            stays_deleted = row["state"] == DELETED and is_same_episode
-            stays_evicted = row["state"] == EVICTED and result.snapshot.capacity
-            if stays_deleted or stays_evicted:
-                result.settled[row["state"]] += 1
-            else:
-                result.todo.append(work)
-        elif row["source_version"] == entry.version and row["state"] == FILTERED and entry.key in result.pieces:
-            result.settled[LIVE] += 1
-        elif row["source_version"] in (None, entry.version):
-            result.settled[row["state"]] += 1
-        elif plan.positional_keys:
-            result.to_confirm.append(work)
-        elif row["state"] in (DELETED, EVICTED):
+def _sort_entry(result: Survey, plan: Plan, number: int, work: PlacedEntry, row: Row | None) -> None:
+    """Decide whether one of the source's entries is to be read."""
+    recipe, terms, entry = result.recipe, result.terms, work[1]
+    if recipe.limit is not None and number >= recipe.limit:
+        result.beyond_limit += 1
+        if row and is_outdated(row) and row["state"] != DELETED:
+            result.surplus.append(entry.key)
+    elif row is None or row["state"] in UNSETTLED:
+        result.todo.append(work)
+    elif is_outdated(row):
+        is_same_episode = entry.key not in terms.cut and terms.trusts_key(row, entry.version)
+        stays_deleted = row["state"] == DELETED and is_same_episode
+        stays_evicted = row["state"] == EVICTED and result.snapshot.capacity
+        if stays_deleted or stays_evicted:
             result.settled[row["state"]] += 1
         else:
             result.todo.append(work)
+    elif row["source_version"] == entry.version and row["state"] == FILTERED and entry.key in result.pieces:
+        result.settled[LIVE] += 1
+    elif row["source_version"] in (None, entry.version):
+        result.settled[row["state"]] += 1
+    elif plan.positional_keys:
+        result.to_confirm.append(work)
+    elif row["state"] in (DELETED, EVICTED):
+        result.settled[row["state"]] += 1
+    else:
+        result.todo.append(work)
 
 
 def _sort_unlisted(result: Survey, plan: Plan, unlisted: list[Row], pieces: Container[str]) -> None:
@@ -301,7 +378,7 @@ def _sample(result: Survey, source: Source, ledger: _Ledger) -> None:
     if result.starts_overwrite:
         result.shapes = {}
     source.stored_shapes = result.shapes
-    for _, entry in result.todo[:_SAMPLE_ATTEMPTS]:
+    for _, entry in islice(result.todo, _SAMPLE_ATTEMPTS):
         try:
             episode = recipe.read(source, entry, result.changes)[0]
             columns = {name: as_column(column) for name, column in episode.columns.items()}

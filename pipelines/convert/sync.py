@@ -22,6 +22,8 @@ from ...operators.sources.registry import load_format
 from . import overwrite
 from .departures import departures
 from .piece import Confirmed, ConvertOutcome
+from .planning import standstill
+from .planning.standstill import Standstill
 from .receipt import Effect, Receipt
 from .split_entries import count_pieces, land_pieces
 
@@ -47,7 +49,7 @@ class Sync:
         self.awaits_start = self.survey.starts_overwrite
         self.may_start_empty = False
         self.left_out: dict[str, str] = {}  # Stored episodes that are now filtered, with why.
-        self._planned = dict(self.survey.watch.versions)
+        self._planned = self.survey.versions
         self._is_pinned = load_format(self.survey.recipe.found.format).reads_planned_version
         self._seen = self.survey.snapshot  # From before the last look at the source.
 
@@ -128,7 +130,7 @@ class Sync:
     def tally(self) -> Effect:
         """The account of an overwrite that never had an episode to start with, and so has changed nothing."""
         effect = Effect(outdated=self.survey.episodes_before)
-        changed = {key for key, version in self._planned.items() if self.survey.watch.versions.get(key) != version}
+        changed = self.survey.watch.changed([key for outcome in self.waiting for key in outcome.keys])
         for outcome in self.waiting:
             states = Counter(outcome.batch.rows["state"].to_pylist())
             states[FAILED] += states.pop(LIVE, 0)  # They changed in the source, or they would have started it.
@@ -159,6 +161,27 @@ class Sync:
                 overwrite.finish(draft, dataset)
         return effect
 
+    def standstill(self, index: Index, effect: Effect) -> Standstill | None:
+        """What lets the next run see that a large source has nothing for it, if this one has left nothing to do."""
+        assert self.dataset
+        survey, files = self.survey, self.survey.watch.files_as_planned
+        loose_ends = survey.vanished, survey.hidden, survey.pieces, survey.pairs, effect.kept, effect.outdated
+        is_unfinished = self.receipt.remaining(effect) or effect.outcomes[FAILED]
+        if survey.found < standstill.MANY_ENTRIES or not files or any(loose_ends) or is_unfinished:
+            return None
+        rows = standstill.settled_rows(index, self.dataset.id, survey.found - survey.beyond_limit)
+        if rows is None:
+            return None
+        warnings, guesses = survey.plan_messages
+        return Standstill(
+            inputs=survey.inputs(files),
+            digest=rows[0],
+            found=survey.found,
+            beyond_limit=survey.beyond_limit,
+            warnings=warnings,
+            guesses=guesses,
+        )
+
     def present(self, draft: Draft) -> DatasetEntry:
         """The dataset's entry, unless another job has overwritten it with other settings."""
         assert self.dataset
@@ -182,10 +205,9 @@ class Sync:
             contested = {key for key, version in now.items() if before.get(key) != version}
         if contested:
             self.survey.watch.look_again(self.survey.recipe.open)
-        doubtful: Collection[str] = keys
         if self._is_pinned:
-            doubtful = contested
-        return {key for key in doubtful if self.survey.watch.versions.get(key) != self._planned.get(key)}
+            keys = list(contested)
+        return self.survey.watch.changed(keys)
 
     def _change_error(self, key: str) -> SourceError:
         return SourceError(

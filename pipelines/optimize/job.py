@@ -56,9 +56,9 @@ def optimize(options: OptimizeOptions) -> OptimizeReport:
         else:
             if work.pieces:
                 runtime.require(writes=[chain.store.root])
-            chain.commit(OPERATION, lambda draft: _remember(draft, layout_of))
             publisher = OptimizePublisher(chain)
             try:
+                chain.commit(OPERATION, lambda draft: _remember(draft, layout_of))
                 stopped = _run_passes(runtime, chain, publisher, before, layout, work)
             except RollmillError as failure:
                 error = failure

@@ -146,6 +146,8 @@ def plan(index: Index, layout: Layout, among: set[str] | None = None) -> Rewrite
             if old.dead or old.recoded or old.is_overlaid or not _SMALL <= old.fullness <= _LARGE:
                 candidates[row["dataset"]][shard.id] = old
     for dataset, shards in sorted(candidates.items()):
+        if len(shards) == 1 and all(old.reason == "small" and old.fullness < _SMALL for old in shards.values()):
+            continue  # A dataset's last shard, with nothing to join.
         result.pieces += _pack(dataset, _measured(index, dataset, shards))
     return result
 
@@ -155,7 +157,8 @@ def _overlaid(index: Index) -> tuple[set[str], set[str]]:
     overlaid: set[str] = set()
     overlays: set[str] = set()
     if OVERLAYS in index.snapshot.features:
-        for rows in index.table(EPISODES).scan():
+        table = index.table(EPISODES)
+        for rows in map(table.load, [part for part in table.parts if part.stats.get("overlaid")]):
             overlaid.update(rows["shard"].filter(rows["overlays"].is_valid()).unique().to_pylist())
             overlays.update(overlays_of(rows)["shard"].unique().to_pylist())
     return overlaid, overlays
@@ -182,7 +185,7 @@ def _measured(index: Index, dataset: int, shards: dict[str, OldShard]) -> list[O
     table = index.table(EPISODES)
     ids = pa.array(list(shards))
     ordered = {}
-    for part in table.parts_with(dataset):
+    for part in index.parts_with_shards(shards, dataset):
         rows = table.load(part).select(["shard", "num_steps", "bytes"])
         groups = rows.filter(pc.is_in(rows["shard"], ids)).group_by("shard", use_threads=False)
         for group in groups.aggregate([("num_steps", "sum"), ("bytes", "sum"), ("bytes", "max")]).to_pylist():

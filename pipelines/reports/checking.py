@@ -49,7 +49,16 @@ class ComparedSources(ComparedCounts):
     without_source: Annotated[list[str], "The names of the others."]
 
 
+class CheckedSince(TypedDict):
+    """What `since` left out."""
+
+    version: Annotated[int | None, "What came after this version was checked. Null if that was everything."]
+    sampled: Annotated[int, "Older shards that were checked too."]
+    skipped: Annotated[int, "Older shards that wait for a later sample."]
+
+
 class VerifyExtras(TypedDict, total=False):
+    since: Annotated[CheckedSince, "Only with `since`."]
     repaired: Annotated[Repaired | None, "Only with `repair`. Null if no shard was damaged."]
     sources: Annotated[ComparedSources | None, "Only with `against_sources`. Null if the corpus itself has a problem."]
 

@@ -8,8 +8,9 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
+from ...operators.corpus.commits import patience
 from ...operators.errors import RollmillError, UsageError
 from ...operators.logs import logger_for
 from ...operators.storage import Location
@@ -63,6 +64,7 @@ class Runtime:
     def __enter__(self) -> Self:
         self._resources.enter_context(fingerprint.pinned())
         self._resources.enter_context(interrupting_on_sigterm())
+        self._resources.enter_context(patience.until(lambda: self._stop.is_due))
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -287,6 +289,9 @@ class Runtime:
         failed = report.get("failed")
         if isinstance(failed, int):
             self._metrics.add(failures=failed)
+        if isinstance(error, patience.CommitGivenUp):
+            _log.warning("%s", error)
+            report, error = cast(Report, {**report, "status": "stopped"}), None
         if error:
             error.report = {**report, "status": "failed"}
             raise error

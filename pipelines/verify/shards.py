@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from ...operators.corpus.files.file_ref import FileRef
 from ...operators.corpus.files.store import CorpusFiles
 from ...operators.corpus.index.index import Index
 from ...operators.corpus.index.overlays import slots_in_use
-from ...operators.corpus.index.schemas import EPISODES, live
+from ...operators.corpus.index.schemas import EPISODES, SHARDS, live
 from ...operators.corpus.shards.arrays import StoredArray
 from ...operators.corpus.shards.description import ARRAY, EPISODES_FILE, Shard
 from ...operators.corpus.shards.reader import ShardReader
@@ -40,22 +41,47 @@ class ShardClaim:
         return f"shard {self.row['id']}"
 
 
-def claims(index: Index, problems: list[Problem]) -> Iterator[ShardClaim]:
-    table = index.table(EPISODES)
-    used = [slots_in_use(live(part), "key", "num_steps") for part in (table.concat([]), *table.scan())]
-    rows = pa.concat_tables(used).sort_by("shard")
-    counts = pc.value_counts(rows["shard"])
-    sizes = counts.field("counts").to_numpy()
-    spans = dict(
-        zip(counts.field("values").to_pylist(), zip(np.cumsum(sizes) - sizes, sizes, strict=True), strict=True)
-    )
-    for row in index.shard_rows():
-        start, size = spans.pop(row["id"], (0, 0))
-        yield ShardClaim(row, rows.take(np.arange(start, start + size)))
-    for id, (_, size) in spans.items():
-        problems.append(
-            Problem(f"shards/{id}", f"The index names shard {id}, which its shard list lacks.", id, int(size))
-        )
+def claims(index: Index, problems: list[Problem], among: Collection[str] | None = None) -> Iterator[ShardClaim]:
+    """For all shards, or some. Each is given once the ledger has named all its episodes, so that few are held."""
+    shards, ledger = index.table(SHARDS), index.table(EPISODES)
+    missing: dict[str, int] = {}  # By shard, how many episodes are still to be named.
+    for part in shards.parts:
+        missing.update(zip(*(shards.column(part, name).to_pylist() for name in ("id", "live")), strict=True))
+    parts = list(ledger.parts)
+    if among is not None:
+        missing, parts = {id: missing[id] for id in sorted(among)}, index.parts_with_shards(among)
+    held: dict[str, list[pa.Table]] = defaultdict(list)
+
+    def finished(ids: list[str]) -> Iterator[ShardClaim]:
+        for row in shards.get_many(pa.array(ids, pa.string())).to_pylist():
+            del missing[row["id"]]
+            rows = held.pop(row["id"], None) or [slots_in_use(EPISODES.empty, "key", "num_steps")]
+            yield ShardClaim(row, pa.concat_tables(rows))
+
+    for part in parts:
+        whole = []
+        for id, rows in _by_shard(slots_in_use(live(ledger.load(part)), "key", "num_steps"), among):
+            held[id].append(rows)
+            if id in missing:
+                missing[id] -= len(rows)
+                if missing[id] <= 0:
+                    whole.append(id)
+        yield from finished(whole)
+    yield from finished(list(missing))
+    for id, tables in held.items():
+        message = f"The index names shard {id}, which its shard list lacks."
+        if shards.get(id):
+            message = f"The index names more episodes of shard {id} than its shard list does."
+        problems.append(Problem(f"shards/{id}", message, id, sum(map(len, tables))))
+
+
+def _by_shard(rows: pa.Table, among: Collection[str] | None) -> Iterator[tuple[str, pa.Table]]:
+    encoded = rows["shard"].combine_chunks().dictionary_encode()
+    codes = encoded.indices.to_numpy()
+    groups = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+    for id, group in zip(encoded.dictionary.to_pylist(), groups, strict=False):
+        if among is None or id in among:
+            yield id, rows.take(group)
 
 
 def file_problem(store: CorpusFiles, file: FileRef) -> str | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import time
 import uuid
 from pathlib import Path
 from unittest import mock
@@ -16,12 +17,15 @@ from rollmill.operators.corpus.commits import draft as drafts
 from rollmill.operators.corpus.commits import key_files
 from rollmill.operators.corpus.commits.chain import Chain
 from rollmill.operators.corpus.index import hashing, sorted_table
+from rollmill.operators.sources.corpus import CorpusSource
 from rollmill.operators.storage import Location
+from rollmill.pipelines.convert.planning import standstill, worklist
 
 pytestmark = pytest.mark.slow
 
 COLUMNS = {"observation": np.zeros((3, 2)), "action": np.zeros((2, 1))}
 QUIET = {"workers": 0, "progress": False}
+LIST_FILES = Location.files
 
 
 @pytest.fixture(autouse=True)
@@ -195,3 +199,54 @@ def test_a_large_commit_starts_again_when_a_winner_did_more_than_append(url):
         edit.remove_dataset("old")
     assert ids_of(url) == []
     assert rollmill.verify(url, **QUIET)["ok"]
+
+
+@pytest.mark.parametrize("job", ["gc", "optimize"])
+def test_a_commit_that_keeps_losing_ends_at_the_time_limit(url, job, monkeypatch):
+    write(url, ["a"])
+    write(url, ["b"])
+    options = {"gc": {"older_than": 0, "force": True}, "optimize": QUIET}[job]
+    publish, attempts = Chain._publish, []
+
+    wall, monotonic = time.time, time.monotonic
+    monkeypatch.setattr(time, "time", lambda: wall() + 20 * len(attempts))
+    monkeypatch.setattr(time, "monotonic", lambda: monotonic() + 20 * len(attempts))
+
+    def lose(chain, snapshot):
+        attempts.append(snapshot.version)
+        with mock.patch.object(Chain, "_publish", publish):
+            rollmill.tag(url, f"t{len(attempts)}")
+        return publish(chain, snapshot)
+
+    with mock.patch.object(Chain, "_publish", lose), mock.patch("time.sleep"):
+        assert getattr(rollmill, job)(url, time_limit=30, **options)["status"] == "stopped"
+    assert len(attempts) <= 6
+    assert rollmill.verify(url, **QUIET)["shards"] == 2
+
+
+def test_converting_in_packed_blocks_and_nights_with_nothing_new(url, tmp_path, monkeypatch):
+    monkeypatch.setattr(worklist, "_BLOCK_ENTRIES", 4)
+    monkeypatch.setattr(standstill, "MANY_ENTRIES", 10)
+    source = str(tmp_path / "source")
+    write(source, range(23))
+
+    def convert():
+        with mock.patch.object(CorpusSource, "plan", autospec=True, side_effect=CorpusSource.plan) as plan:
+            report = rollmill.convert(source, url, task_size="700KB", **QUIET)
+        return report["converted"], report["already_there"], report["deleted"], plan.called
+
+    assert convert() == (23, 0, 0, True)
+    assert ids_of(url) == ids_of(source)
+    rollmill.delete(url, ids="old/4")
+    rollmill.optimize(url, **QUIET)
+    version = rollmill.log(url)["version"]
+    assert convert() == (0, 23, 1, False)
+    assert rollmill.log(url)["version"] == version
+
+    write(source, ["new"])
+    assert convert() == (1, 23, 1, True)
+    assert convert() == (0, 24, 1, False)
+
+    max(Path(url, "shards").glob("*/steps.parquet")).unlink()
+    assert rollmill.verify(url, repair=True, **QUIET)["repaired"]["lost"] == 1
+    assert convert() == (1, 23, 1, True)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ...storage import FileInfo
+from ...storage import FileInfo, Location
 from ...storage.location import in_parallel
 from ..files.file_ref import unique_name
 from ..files.store import CorpusFiles
@@ -27,6 +27,8 @@ _OURS = re.compile(
     rf"|shards/{_NAME}/((episodes|steps)\.parquet|arrays\.zarr/(.+/)?(zarr\.json|c(\.0)+)|videos/.+/\d+\.mp4)"
 )
 _VERSIONS_AT_ONCE = 256
+_FEW_VERSIONS = 100
+_VERSIONS_PAST_NEWEST = 1024
 
 
 def store_time(store: CorpusFiles) -> float:
@@ -44,6 +46,38 @@ def store_time(store: CorpusFiles) -> float:
 
 def listed(store: CorpusFiles, folder: str) -> Iterator[FileInfo]:
     return (replace(file, name=f"{folder}/{file.name}") for file in (store.root / folder).files())
+
+
+def snapshot_files(store: CorpusFiles, newest: Snapshot) -> Iterator[FileInfo]:
+    """The files in `manifest/`. Expired ones are left out where they are most, except when their number doubles."""
+    first, end = newest.expiry.versions_before, newest.version + 1
+    if first <= end - first + _FEW_VERSIONS or first.bit_length() < end.bit_length():
+        yield from listed(store, "manifest")
+        return
+    versions = list(range(first, end))
+    if store.root.is_local:  # The search for the newest does not see past a long run of lost files.
+        later = range(end, end + _VERSIONS_PAST_NEWEST)
+        versions += [version for version in later if os.path.exists(history.snapshot_location(store, version).path)]
+    for start in range(0, len(versions), _VERSIONS_AT_ONCE):
+        locations = [history.snapshot_location(store, each) for each in versions[start : start + _VERSIONS_AT_ONCE]]
+        for file in filter(None, in_parallel(Location.info, locations)):
+            yield replace(file, name=f"manifest/{file.name}")
+
+
+def shard_files(store: CorpusFiles, children: Sequence[FileInfo]) -> Iterator[FileInfo]:
+    """The files in these children of `shards/`. Links to folders are not followed."""
+
+    def files_of(child: FileInfo) -> list[FileInfo]:
+        path = f"shards/{child.name}"
+        if not child.is_folder:
+            return [replace(child, name=path)]
+        if store.root.is_local and os.path.islink((store.root / path).path):
+            return []
+        return list(listed(store, path))
+
+    for start in range(0, len(children), _VERSIONS_AT_ONCE):
+        for files in in_parallel(files_of, children[start : start + _VERSIONS_AT_ONCE]):
+            yield from files
 
 
 def is_ours(path: str) -> bool:
@@ -67,11 +101,11 @@ def remove(store: CorpusFiles, paths: Sequence[str]) -> None:
             _remove_if_empty((store.root / folder).path)
 
 
-def remove_abandoned_folders(store: CorpusFiles, until: float) -> None:
+def remove_abandoned_folders(store: CorpusFiles, children: Iterable[FileInfo], until: float) -> None:
     """A killed writer may leave a shard's folder without a file in it."""
     if not store.root.is_local:
         return
-    for child in (store.root / "shards").children():
+    for child in children:
         if child.is_folder and child.modified <= until and re.fullmatch(_NAME, child.name):
             _remove_if_empty((store.root / f"shards/{child.name}").path)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import groupby
 
 from ...errors import CorpusError
@@ -38,6 +38,13 @@ def update(draft: Draft) -> None:
         for parts in _to_enter(draft, table, kept):
             kept = _merged(draft, kept, {part.file.path: hashes_in(table, part) for part in parts}, paths)
         draft.set_entries(table_name(kind), tuple(file.entry for file in kept))
+
+
+def drop(draft: Draft, paths: Container[str]) -> None:
+    """Give up some key files. Later commits make them again."""
+    for kind in (EPISODES, PAIRS):
+        kept = [file.entry for file in draft.key_files(kind) if file.entry.file.path not in paths]
+        draft.set_entries(table_name(kind), tuple(kept))
 
 
 def _entries_for(file: KeyFile, paths: set[str]) -> int:

@@ -28,6 +28,7 @@ class Sweep:
     def __init__(self, chain: Chain, now: float, grace: float) -> None:
         self.cutoff = now - grace
         self.unneeded: list[FileInfo] = []
+        self.unused_shards: list[FileInfo] = []  # The children of `shards/` that no kept version names.
         self.foreign: CappedList[str] = CappedList(20)
         self.expired = 0
         self.warnings: list[str] = []
@@ -44,14 +45,17 @@ class Sweep:
         """Find the oldest version to keep, and the old files that nothing needs so far."""
         file_times: dict[int, float] = {}
         strays = []
-        for file in garbage.listed(self._store, "manifest"):
+        for file in garbage.snapshot_files(self._store, self._chain.refresh().snapshot):
             version = history.version_of(file.name.removeprefix("manifest/"))
             if version is None:
                 strays.append(file)
             else:
                 file_times[version] = file.modified
         self._choose_versions(file_times)
-        for files in (strays, garbage.listed(self._store, "index"), garbage.listed(self._store, "shards")):
+        children = (self._store.root / "shards").children()
+        self.unused_shards = [child for child in children if not self._references.needs(f"shards/{child.name}")]
+        in_shards = garbage.shard_files(self._store, self.unused_shards)
+        for files in (strays, garbage.listed(self._store, "index"), in_shards):
             for file in files:
                 if self._references.needs(file.name):
                     continue

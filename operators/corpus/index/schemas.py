@@ -169,6 +169,7 @@ DATASETS = TableKind(
 # The latest job on each dataset: its progress while it runs, and its receipt afterwards.
 RUNS = TableKind("runs", pa.schema([("dataset", pa.int32()), ("report", pa.string())]), ("dataset",))
 SOURCE_PAIRS = "source_pairs"  # In a conversion's report, what the next one needs to know of the source's votes.
+STANDSTILL = "standstill"  # And what lets it see that nothing has changed.
 
 PAIR_SIDES = ("", "_2")
 PAIRS = TableKind(

@@ -121,6 +121,10 @@ def render_verify(report: VerifyReport) -> Iterator[str]:
     if report["problems"]:
         verdict = counted(len(report["problems"]), "problem")
     yield f"Checked {checked} ({format_size(report['bytes'])}) of version {report['version']}: {verdict}."
+    since = report.get("since")
+    if since and since["version"] is not None:
+        older = f"{since['sampled']:,} of {counted(since['sampled'] + since['skipped'], 'older shard')}"
+        yield f"That is what came after version {since['version']}, and {older}."
     if repaired:
         if repaired["lost"] or not repaired["lost_columns"]:
             yield _repair_line(repaired)

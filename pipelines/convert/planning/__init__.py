@@ -1,0 +1,1 @@
+"""What keeps the plan for a huge source small, or spares it."""

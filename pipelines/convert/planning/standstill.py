@@ -1,0 +1,39 @@
+"""Telling that a large source and its dataset are as a complete run left them, without listing either."""
+
+from __future__ import annotations
+
+from collections import Counter
+from importlib import metadata
+from typing import TypedDict
+
+from ....operators.containers.listing import fingerprint
+from ....operators.corpus.index.index import Index
+from ....operators.corpus.index.schemas import UNSETTLED
+from ....operators.model.json_values import to_json
+
+MANY_ENTRIES = 10_000  # Fewer are planned again in a moment.
+
+
+class Standstill(TypedDict):
+    """What a run that left nothing to do notes in its report."""
+
+    inputs: str
+    digest: int  # Of the dataset's rows.
+    found: int
+    beyond_limit: int
+    warnings: list[str]  # These two are the plan's.
+    guesses: list[str]
+
+
+def inputs_of(files: str, *options: object) -> str:
+    """A fingerprint of all that a plan depends on, given that of the source's files."""
+    return fingerprint(files, to_json(options, sort_keys=True), metadata.version("rollmill"))
+
+
+def settled_rows(index: Index, dataset: int, entries: int) -> tuple[int, Counter[str]] | None:
+    """The digest and the states of the rows that came from the source, if each of so many entries has a settled one."""
+    states = index.source_tally(dataset)
+    digest = states.pop("digest")
+    if states.total() != entries or any(states[state] for state in UNSETTLED):
+        return None
+    return digest, states
