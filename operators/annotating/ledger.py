@@ -43,7 +43,8 @@ def is_done(rows: pa.Table, name: str, version: str) -> Array:
     """For each live row, whether it has had this version. The rows of one commit mostly share their `reason`."""
     reasons = rows["reason"].fill_null("{}").combine_chunks().dictionary_encode()
     noted = (json.loads(reason).get("annotations", {}).get(name, {}) for reason in reasons.dictionary.to_pylist())
-    return np.array([done.get("version") == version for done in noted], bool)[np.asarray(reasons.indices)]
+    by_reason = np.array([done.get("version") == version for done in noted], bool)
+    return np.asarray(by_reason[np.asarray(reasons.indices)])
 
 
 def settle(draft: Draft, batches: Sequence[AnnotatedBatch], name: str, version: str) -> Settlement:

@@ -65,7 +65,7 @@ class NearDuplicates(BuiltIn):
     def __init__(self, tolerance: float = 0.05) -> None:
         if not (isinstance(tolerance, Real) and tolerance > 0):
             raise UsageError(f"Expected a tolerance above 0, such as 0.05; found {tolerance!r:.80}.")
-        self._tolerance = tolerance
+        self._tolerance: float = tolerance
 
     def function(self, runtime: Runtime, selection: Selection) -> Callable[..., Any]:
         """The original is the episode that came first, so that a later run never has to revise a verdict."""

@@ -47,6 +47,8 @@ class Episode:
     dataset: str
     key: str
     rewards: tuple
+    added: tuple | None = None  # The column that `annotate` gave it.
+    done: str | None = None  # The version of that.
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,7 @@ class Corpus(source_rules(FAULTS, faulty), RuleBasedStateMachine):
     def start(self):
         self.append("a", [2, 3], None)
         self.append("a", [1], None)
+        self.annotate("1", 1, None)
 
     def new_episodes(self, dataset, lengths):
         new = [Episode(dataset, f"k{n}", (float(n),) * steps) for n, steps in enumerate(lengths, self.keys)]
@@ -231,6 +234,31 @@ class Corpus(source_rules(FAULTS, faulty), RuleBasedStateMachine):
             state = self.state.with_episodes(new if episode == old else episode for episode in self.state.episodes)
             self.edit(lambda edit: edit.set_steps(pick % len(steps), {"reward": -1 - pick}), fault, state)
 
+    @rule(version=st.sampled_from("12"), pick=PICKS, fault=FAULTS)
+    def annotate(self, version, pick, fault):
+        """Two episodes at most, which make one piece and so one commit."""
+        chosen = self.state.episodes[pick % max(1, len(self.state.episodes)) :][:2]
+        ids = ", ".join(f"'{episode.dataset}/{episode.key}'" for episode in chosen)
+        factor = 10 * int(version)
+
+        def after(episode):
+            if episode not in chosen or episode.done == version:
+                return episode
+            return replace(episode, added=tuple(factor * reward for reward in episode.rewards), done=version)
+
+        def operation():
+            options = {"name": "added", "version": version, "where": f"id IN ({ids or 'NULL'})"}
+            rollmill.annotate(self.url, lambda episode: {"added": factor * episode["reward"]}, **options, **QUIET)
+
+        self.attempt(operation, fault, self.state.with_episodes(map(after, self.state.episodes)))
+
+    @rule(dataset=st.sampled_from("ab"), fault=FAULTS)
+    def drop_added(self, dataset, fault):
+        ours = [episode for episode in self.state.episodes if episode.dataset == dataset and episode.added]
+        if ours:
+            episodes = [replace(e, added=None, done=None) if e in ours else e for e in self.state.episodes]
+            self.edit(lambda edit: edit.drop_columns(dataset, "added"), fault, self.state.with_episodes(episodes))
+
     @rule(steps=st.none() | st.integers(4, 16), fault=FAULTS)
     def set_capacity(self, steps, fault):
         state = replace(self.state, capacity=steps).with_episodes(self.state.episodes)
@@ -274,8 +302,12 @@ class Corpus(source_rules(FAULTS, faulty), RuleBasedStateMachine):
             refused(self.check, version) if self.has_expired(version) else self.check(version)
 
     def check(self, version):
-        found = [Episode(e.dataset, e.key, tuple(e["reward"].tolist())) for e in rollmill.open(self.url, version)]
-        assert found == self.states[int(self.tags.get(version, version))].in_order()
+        found = [
+            Episode(e.dataset, e.key, *(tuple(e[name].tolist()) for name in ("reward", "added") if name in e))
+            for e in rollmill.open(self.url, version)
+        ]
+        expected = self.states[int(self.tags.get(version, version))].in_order()
+        assert found == [replace(episode, done=None) for episode in expected]
 
     @invariant()
     def the_newest_and_the_tagged_versions_match_the_model(self):
