@@ -34,6 +34,15 @@ class StreamFigures(TypedDict):
     oldest_held: Annotated[float, "The greatest age that its latest sample had at a step."]
 
 
+class ScannedField(TypedDict):
+    """A field of a source's first episode, or a topic of a log."""
+
+    name: Annotated[str, "As a mapping names it."]
+    type: Annotated[str, "Of a row, or of a message."]
+    count: Annotated[int | None, "Its rows or messages. Null for a single value."]
+    rate: Annotated[float | None, "Rows a second. Null if it has no times."]
+
+
 class ColumnFigures(TypedDict):
     """A column's statistics. Each figure has the shape of a row, or one value a channel for pictures."""
 

@@ -17,6 +17,7 @@ JOBS = {
     "collect": Job(ADD, ".collect"),
     "convert": Job(ADD, ".convert"),
     "run": Job(ADD, ".jobfile", is_step=False),
+    "scan": Job(LOOK, ".convert.scan"),
     "info": Job(LOOK, ".info"),
     "query": Job(LOOK, ".query"),
     "stats": Job(LOOK, ".stats"),

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .pipelines.annotate import annotate as annotate
     from .pipelines.collect import collect as collect
     from .pipelines.convert import convert as convert
+    from .pipelines.convert.scan import scan as scan
     from .pipelines.diff import diff as diff
     from .pipelines.editing.delete import delete as delete
     from .pipelines.editing.edit import edit as edit

@@ -48,18 +48,19 @@ class Column(ABC):
         return LazyColumn(self.type, stop - start, lambda a, b: self.read(start + a, start + b), gaps=self.gaps)
 
     def take(self, rows: Array) -> Column:
-        """Some rows, in rising order and perhaps repeated, reading nothing. JPEG files and video stay encoded."""
+        """Some rows, perhaps repeated, reading nothing. JPEG files and video stay encoded."""
         return LazyColumn(self.type, len(rows), lambda a, b: join(self.gather(self.read, rows[a:b])), gaps=self.gaps)
 
     def gather(self, read: Callable[[int, int], Any], rows: Array) -> list[Any]:
-        """What `read` gives for some rows in rising order, asking for a block at a time."""
+        """What `read` gives for some rows, asking for a block at a time. Rising rows need each block once."""
         blocks: list[Any] = []
         for run in np.split(rows, np.flatnonzero(np.diff(rows // self.rows_per_block)) + 1):
-            block = read(int(run[0]), int(run[-1]) + 1)
+            first = int(run.min())
+            block = read(first, int(run.max()) + 1)
             if isinstance(block, np.ndarray):
-                blocks.append(block[run - run[0]])
+                blocks.append(block[run - first])
             else:
-                blocks.append([block[row] for row in run - run[0]])
+                blocks.append([block[row] for row in run - first])
         return blocks
 
     @property
@@ -120,7 +121,7 @@ def slice_rows(column: ColumnLike, start: int, stop: int) -> ColumnLike:
 
 
 def take_rows(column: ColumnLike, rows: Array) -> ColumnLike:
-    """The one way to take rows, in rising order and perhaps repeated. It decodes no picture."""
+    """The one way to take rows, best in rising order and perhaps repeated. It decodes no picture."""
     if not isinstance(column, Column):
         return column[rows]
     if not len(rows):

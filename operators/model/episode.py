@@ -39,9 +39,9 @@ class EpisodeData:
         steps = self.num_steps
         for name, column in self.columns.items():
             rows = len(column)
-            if rows != steps and (rows != steps + 1 or _is_per_step(name)):
+            if rows != steps and (rows != steps + 1 or is_per_step(name)):
                 expected = f"{steps} or {steps + 1}"
-                if _is_per_step(name):
+                if is_per_step(name):
                     expected = str(steps)
                 raise EpisodeError(
                     f"{name!r} has {rows} rows, but an episode of {steps} steps needs {expected}. "
@@ -101,7 +101,7 @@ class EpisodeData:
         return (np.ma.filled(np.asanyarray(column.read(*span)), 0) for span in spans)
 
 
-def _is_per_step(name: str) -> bool:
+def is_per_step(name: str) -> bool:
     return name.partition("/")[0] in _PER_STEP
 
 

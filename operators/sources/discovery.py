@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 from ..containers.candidate import Candidate
 from ..containers.documents import natural_order
+from ..containers.fields.file import PICKLE_SUFFIXES, pickle_refusal
 from ..errors import MissingFileError, RollmillError, SourceError, bad_source, reworded
 from ..model.schema import MAX_NESTING
 from ..storage import FileInfo, Location
@@ -166,7 +167,10 @@ class _Search:
         self.findings = Discovery()
         self.expected = f"Expected {formats[0]}."
         if len(formats) > 1:
-            self.expected = f"Expected one of {', '.join(formats)}."
+            self.expected = (
+                f"Expected one of {', '.join(formats)}. For any other layout, `rollmill scan SOURCE` shows what it "
+                "holds and drafts a --mapping."
+            )
         self._formats = {name: load_format(name) for name in formats}
         self._seen, self._spread = set(seen), spread
         self._roots: set[str] = set()
@@ -255,6 +259,8 @@ class _Search:
         if not candidate.info.size:
             raise bad_source(location, "is empty", "Copy or download it again.")
         refuse_lfs_pointer(location, candidate.head)
+        if location.name.lower().endswith(PICKLE_SUFFIXES):
+            raise pickle_refusal(location, "the content")
         if _ARCHIVE.search(location.name):
             raise bad_source(
                 location,

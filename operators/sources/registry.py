@@ -12,12 +12,20 @@ _BUILT_IN = {
     "rlds": ".rlds.source:RldsSource",
     "unienv": ".unienv:UnienvSource",
     "minari": ".minari.source:MinariSource",
+    "maniskill": ".layouts.maniskill:ManiSkillSource",
+    "droid": ".layouts.droid:DroidSource",
+    "agibot": ".layouts.agibot:AgibotSource",
+    "calvin": ".layouts.calvin:CalvinSource",
+    "rllib": ".layouts.rllib:RllibSource",
     "preference": ".preference:PreferenceSource",
     "replay-buffer": ".replay_buffer:ReplayBufferSource",
     "robomimic": ".robomimic:RobomimicSource",
     "aloha": ".aloha:AlohaSource",
     "d4rl": ".d4rl:D4rlSource",
     "rcs": ".rcs.source:RcsSource",
+    "ogbench": ".layouts.npz:OgbenchSource",
+    "npz-episodes": ".layouts.npz:NpzEpisodesSource",
+    "npz": ".layouts.npz:FlatNpzSource",
 }
 
 _SOURCES: Registry[Source] = Registry("rollmill.formats", __package__, _BUILT_IN)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,7 +21,7 @@ from ...operators.model.json_values import to_plain
 from ...operators.model.roles import DEPTH, Roles, names_colour_of_depth_camera
 from ...operators.model.schema import Shapes
 from ...operators.sources.discovery import FoundDataset
-from ...operators.sources.registry import load_format
+from ...operators.sources.registry import is_user_code, load_format
 from ...operators.sources.source import Entry, Source
 from ...operators.transforms import Changes, Transforms
 
@@ -43,10 +44,13 @@ class ConvertRecipe:
     stored_metadata: Mapping[str, Any] = field(default_factory=dict)  # Of the dataset that is added to.
     roles: Roles = field(default_factory=Roles)  # As this run states them.
     overwrite: bool = False
+    folder: str = field(default_factory=os.getcwd)  # The driver's, where a worker looks for a format's module.
 
     def __post_init__(self) -> None:
         if self.fingerprints:
             return
+        if is_user_code(self.found.format):
+            self.fingerprints.update(setting_for("format", load_format(self.found.format), is_named=True))
         for number, function in enumerate(self.transforms.functions, 1):
             is_named = isinstance(function.code, str)
             if self.transforms.function_version is not None:
@@ -85,7 +89,7 @@ class ConvertRecipe:
         options = dict(self.format_options)
         if self.found.member is not None:
             options["member"] = self.found.member
-        source = load_format(self.found.format)(self.found.location, options)
+        source = load_format(self.found.format, self.folder)(self.found.location, options)
         source.stored_metadata = self.stored_metadata
         return source
 

@@ -22,6 +22,9 @@ class VerifyOptions(SourceAccess, CorpusAccess, RunOptions):
         UserCode | Sequence[UserCode] | None,
         Flag("MODULE:FUNCTION", "Your transform, if the conversion used one.", repeated=True),
     ] = None
+    format: Annotated[
+        str | Sequence[str] | None, Flag("MODULE:CLASS", "Your format, if the conversion used one.", repeated=True)
+    ] = None
     min_psnr: Annotated[float, Flag("DB", "The least that a lossily encoded frame may have.")] = MIN_PSNR
 
 

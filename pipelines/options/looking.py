@@ -5,10 +5,21 @@ from dataclasses import KW_ONLY
 from typing import IO, Annotated
 
 from ...operators.options import Argument, ColumnPatterns, Flag, Place
-from .shared import ConditionOrView, CorpusAccess, Overwrite, RunOptions, SnapshotUrl
+from .shared import ConditionOrView, CorpusAccess, Overwrite, RunOptions, SnapshotUrl, SourceAccess
 
 FILE_FORMATS = ("csv", "json", "jsonl", "parquet")
 TABLE_ROWS = 50
+
+
+class ScanOptions(SourceAccess):
+    """Show the fields or topics of a source, and draft the mapping that converts it."""
+
+    source: Annotated[Place, Argument("SOURCE", "A file, folder or bucket prefix.")]
+    _: KW_ONLY
+    output: Annotated[Place | None, Flag("FILE", "Write the draft here, for `convert --mapping`.", "--output -o")] = (
+        None
+    )
+    overwrite: Overwrite = False
 
 
 class InfoOptions(CorpusAccess):

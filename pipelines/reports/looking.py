@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
-from ...operators.records import ColumnFigures, StoredAs
+from ...operators.records import ColumnFigures, ScannedField, StoredAs
 from .adding import DatasetTally, FailedEpisode
 from .shared import CorpusPlace, JobReport, RuntimeReport, Status, VersionRead
 
@@ -81,3 +81,17 @@ class StatsReport(RuntimeReport):
     steps: Annotated[int, "Their steps."]
     columns: Annotated[dict[str, ColumnFigures], "By name."]
     left_out: Annotated[dict[str, str], "Columns that have no figures, each with the reason."]
+
+
+class ScanReport(JobReport):
+    """What a source holds. Where it has several datasets, the figures are the first one's."""
+
+    source: Annotated[str, "Where it is."]
+    format: Annotated[str | None, "The format that `convert` finds. Null if it finds none."]
+    datasets: Annotated[int, "How many datasets `convert` finds without a mapping."]
+    episodes: Annotated[int | None, "How many the draft or the format gives. Null if the draft does not work yet."]
+    fields: Annotated[list[ScannedField], "Of the first episode."]
+    mapping: Annotated[dict[str, Any] | None, "The draft, as `convert` takes it. Null if none is needed or found."]
+    draft: Annotated[str | None, "The same as YAML, with the notes as comments."]
+    notes: Annotated[list[str], "What the draft guesses or leaves out."]
+    output: Annotated[str | None, "Where the draft was written."]

@@ -42,7 +42,7 @@ def verify(options: VerifyOptions) -> VerifyReport:
     total = 0
     if not problems:
         if options.against_sources:
-            sources = SourceCheck(index, options.transform, options.source_options, options.min_psnr)
+            sources = SourceCheck(index, options.transform, options.source_options, options.min_psnr, options.format)
         outdated = dict(count_outdated(index))
         total = index.count(SHARDS)
     checked = {"shards": 0, "episodes": 0, "bytes": 0}
@@ -57,7 +57,7 @@ def verify(options: VerifyOptions) -> VerifyReport:
         return 1
 
     with Runtime("verify", options) as runtime:
-        runtime.require(reads=[index.store.root], user_code=bool(sources and sources.transform))
+        runtime.require(reads=[index.store.root], user_code=bool(sources and (sources.transform or sources.format)))
         seconds = index.total("bytes", SHARDS) / _BYTES_PER_SECOND + total * _SECONDS_PER_SHARD
         work = partial(check_shard, index.store)
         runtime.run(work, claims(index, problems), receive, total=total, unit="shards", seconds=seconds)

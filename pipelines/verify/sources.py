@@ -25,6 +25,7 @@ from ...operators.options import StorageOptions, UserCode, listed
 from ...operators.sources.blame import blame, is_source_fault, why_unreadable
 from ...operators.sources.corpus import names_a_snapshot
 from ...operators.sources.discovery import FoundDataset
+from ...operators.sources.registry import is_user_code
 from ...operators.sources.source import Entry, NoSteps, Source
 from ...operators.storage import Location
 from ...operators.transforms import Dropped, Transforms
@@ -75,10 +76,17 @@ class SourceCheck:
     transform: UserCode | Sequence[UserCode] | None
     source_options: StorageOptions | None = field(repr=False)
     min_psnr: float
+    format: str | Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         for dataset in self._converted():
             self._transforms(dataset)  # Ask for what is missing before any long work.
+            format = dataset.record(self.index.store).settings["format"]
+            if is_user_code(format) and format not in listed(self.format):
+                raise UsageError(
+                    f"Dataset {dataset.name!r} was read by the class {format!r}, and code is never run because a "
+                    "corpus names it. If you trust it, give it again with --format."
+                )
 
     def run(self, runtime: Runtime, problems: list[Problem]) -> ComparedSources:
         """Add what differs to `problems`, and return the account of each dataset."""

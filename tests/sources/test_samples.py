@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.cli import run_json
-from support.samples import SAMPLES, SHARED
+from support.samples import LATER_SAMPLES, SAMPLES, SHARED
 from support.sources import assert_same_values, convert
 
 import rollmill
@@ -32,6 +32,15 @@ def test_one_command_converts_a_bucket_prefix_that_holds_every_sample(s3, bucket
             error.add_note(f"in the sample {name}")
             raise
     assert rollmill.verify(url, workers=0)["ok"]
+
+
+@needs_samples
+@pytest.mark.parametrize("name", list(LATER_SAMPLES) or ["absent"])
+def test_a_later_sample_converts_from_disk_and_from_a_bucket(name, s3, bucket, tmp_path):
+    sample = LATER_SAMPLES[name]
+    s3.upload(sample.folder, f"{bucket}/{name}")
+    for number, source in enumerate([sample.path, f"{bucket}/{name}/{sample.about['path']}"]):
+        assert_expected(sample, *convert(source, tmp_path / str(number)))
 
 
 def assert_expected(sample, corpus, receipt):

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from rollmill.operators.sources.registry import format_names
+
 SHARED = Path(os.environ.get("ROLLMILL_TEST_DATA", Path(__file__).parents[3] / "shared"))
 
 
@@ -27,4 +29,11 @@ class Sample:
             return dict(arrays)
 
 
+def _converts(sample):
+    return (sample.folder / "expected.npz").exists() and sample.about["format"] in format_names()
+
+
 SAMPLES = {about.parent.name: Sample(about.parent) for about in sorted(SHARED.glob("datasets/*/about.json"))}
+# Those of later formats lie apart. Some need the mapping that is their `options`.
+_LATER = (Sample(about.parent) for about in sorted(SHARED.glob("datasets-next/*/about.json")))
+LATER_SAMPLES = {sample.folder.name: sample for sample in _LATER if _converts(sample)}

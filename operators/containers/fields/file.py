@@ -14,6 +14,8 @@ from ...model.json_values import to_plain
 from ...storage import FileInfo, Location
 from ..account import Account
 
+PICKLE_SUFFIXES = (".pkl", ".pickle", ".p", ".pt", ".pth", ".joblib", ".dill")
+
 
 class FieldFile(ABC):
     """A file's fields by path: `obs/joints` in a group, `obs@unit` for an attribute, and "" if it holds one thing."""

@@ -9,13 +9,12 @@ from ...storage import FileInfo, Location
 from ..account import Account
 from ..tables import JSON_SUFFIXES, PARQUET_SUFFIXES, suffix_of
 from .arrays import Hdf5Fields, ZarrFields
-from .file import FieldFile, pickle_refusal
+from .file import PICKLE_SUFFIXES, FieldFile, pickle_refusal
 from .media import FileSeries, PictureSeries, StepSeries, VideoFields
 from .npz import NumpyFields
 from .tabular import CsvFields, JsonFields, ParquetFields, TextFields
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp")
-PICKLE_SUFFIXES = (".pkl", ".pickle", ".p", ".pt", ".pth", ".joblib", ".dill")
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".avi", ".webm")
 ZARR_DOCUMENTS = (".zgroup", ".zarray", "zarr.json")
 

@@ -8,7 +8,7 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
@@ -69,7 +69,8 @@ class NumpyFields(FieldFile):
         super().__init__(location, info, account)
         self._stream: BinaryIO
         if info.size <= _BAND_BYTES:
-            self._stream = io.BytesIO(location.read())
+            content = location.read()
+            self._stream, self.info = io.BytesIO(content), replace(info, size=len(content))
         else:
             self._stream = self.resources.enter_context(open_file(location, 2**16, info))
         self._members: dict[str, zipfile.ZipInfo | None] = {"": None}

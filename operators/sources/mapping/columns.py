@@ -12,7 +12,7 @@ import numpy as np
 from ...containers.account import Account
 from ...errors import EpisodeError
 from ...model.columns import Array, Column, ColumnLike, LazyColumn, as_column, concatenate, slice_rows
-from ...model.episode import count_steps
+from ...model.episode import count_steps, is_per_step
 from ...model.schema import ColumnType
 from ...transforms.rows import map_rows
 from .grid import SampleStream, StepGrid
@@ -192,10 +192,6 @@ def _typed(name: str, values: ColumnLike, dtype: str | None) -> ColumnLike:
         return result
 
     return mapped(name, values, cast)
-
-
-def is_per_step(name: str) -> bool:
-    return name.partition("/")[0] in ("action", "reward", *_FLAGS)
 
 
 def _holds_numbers(type: ColumnType) -> bool:

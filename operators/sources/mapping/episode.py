@@ -151,7 +151,7 @@ class EpisodeReader:
         span = self._span(field, run)
         if not span:
             return np.empty(0)
-        values = _as_pictures(field.file.rows(field.name, span))
+        values = as_pictures(field.file.rows(field.name, span))
         self.absent += field.file.absent(field.name, span)
         if field.elements is None:
             return values
@@ -299,7 +299,7 @@ def _without_claimed(columns: list[BoundColumn], mapping: EpisodeMapping) -> lis
     return [each for each in columns if claim(each) == closeness[id(each.fields[0].file), each.fields[0].name]]
 
 
-def _as_pictures(values: ColumnLike) -> ColumnLike:
+def as_pictures(values: ColumnLike) -> ColumnLike:
     """Rows that are picture files, as HDF5 and Parquet often hold them, become pictures. JPEG stays encoded."""
     if isinstance(values, np.ndarray) and values.dtype.kind not in "uOS":
         return values

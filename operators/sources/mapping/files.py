@@ -13,10 +13,9 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from ...containers.account import Account
-from ...containers.fields.file import FieldFile
+from ...containers.fields.file import PICKLE_SUFFIXES, FieldFile
 from ...containers.fields.kinds import (
     KINDS,
-    PICKLE_SUFFIXES,
     PICTURE_SUFFIXES,
     ZARR_DOCUMENTS,
     open_fields,

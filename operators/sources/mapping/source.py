@@ -34,10 +34,7 @@ class EpisodePlace(NamedTuple):
 
 
 class MappedSource(Source[EpisodePlace]):
-    """Files in any layout, read through the mapping in the option `mapping`.
-
-    A built-in layout overrides `detect` and `mapping`, and those of the other public methods that it needs.
-    """
+    """Files in any layout, read through the mapping in the option `mapping`."""
 
     format = "mapping"
     known_options = {"mapping": "what --mapping gives"}  # noqa: RUF012
@@ -84,6 +81,10 @@ class MappedSource(Source[EpisodePlace]):
         if info is None:
             raise no_such_file(self.location)
         return info
+
+    @property
+    def is_folder(self) -> bool:
+        return self._info.is_folder
 
     @cached_property
     def tree(self) -> FileTree:
@@ -213,6 +214,12 @@ class MappedSource(Source[EpisodePlace]):
                 field = label(pattern, within, name)
                 if name and field not in self.account.fields:
                     self.account.drop(field, "the mapping does not name it")
+
+
+class BuiltInLayout(MappedSource):
+    """A format with a mapping of its own. It overrides `detect`, `mapping`, and the other methods that it needs."""
+
+    known_options = {}  # noqa: RUF012
 
 
 def _groups(file: FieldFile, pattern: str) -> list[str]:

@@ -1,10 +1,12 @@
-"""The `convert` command."""
+"""The commands `convert` and `scan`."""
 
 from collections.abc import Iterator
 
 from ...operators.units import counted, format_duration, format_size
 from ...pipelines.options.adding import ConvertOptions
+from ...pipelines.options.looking import ScanOptions
 from ...pipelines.reports.adding import ConvertCounts, ConvertReport, DatasetReceipt
+from ...pipelines.reports.looking import ScanReport
 from .declaration import add_command
 from .output import table
 from .phrases import MOST_LISTED, STOPPED, quality_line, type_text, was_stopped
@@ -96,4 +98,37 @@ def _messages(dataset: DatasetReceipt) -> Iterator[str]:
             yield f"  {label}: and more, which --json lists"
 
 
+def _rate_text(rate: float | None) -> str:
+    if rate is None:
+        return ""
+    return f"{rate:.4g} Hz"
+
+
+def render_scan(report: ScanReport) -> Iterator[str]:
+    found = [report["format"] or "a layout of its own"]
+    if report["datasets"] > 1:
+        found.append(f"the first of {report['datasets']:,} datasets")
+    if report["episodes"] is not None:
+        found.append(counted(report["episodes"], "episode"))
+    yield f"{report['source']}: {', '.join(found)}"
+    fields = (
+        (each["name"], each["type"], "" if each["count"] is None else each["count"], _rate_text(each["rate"]))
+        for each in report["fields"]
+    )
+    yield from table(("field", "type", "count", "rate"), fields, "  ")
+    if report["draft"] is None:
+        yield from (f"  note: {note}" for note in report["notes"])
+        if report["format"]:
+            yield "`rollmill convert` reads it as it is."
+        return
+    yield ""
+    yield from report["draft"].splitlines()
+    yield ""
+    if report["output"]:
+        yield f"Check the draft in {report['output']}, and give it to `rollmill convert` with --mapping."
+    else:
+        yield "To save this draft for `rollmill convert --mapping`, add --output FILE."
+
+
+add_command("scan", ScanOptions, render_scan, "scan recordings/ --output lab.yaml")
 add_command("convert", ConvertOptions, render, "convert s3://lab/demos/ my-corpus --images jpeg:90 --on-error skip")

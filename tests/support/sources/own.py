@@ -6,7 +6,7 @@ import numpy as np
 import simplejpeg
 
 from support.sources import Written, frames, numbers
-from support.videos import moving_frames, write_video
+from support.videos import write_video
 
 LAB_MAPPING = {
     "episodes": "day_*/take_*",
@@ -26,7 +26,7 @@ LAB_MAPPING = {
 def write_take(folder, seed, steps=6):
     """Joints come three times as fast as steps, on a clock that counts from 1970."""
     (folder / "wrist").mkdir(parents=True)
-    actions, front, wrist = numbers(seed, steps, 2), moving_frames(steps, start=seed), frames(seed, steps)
+    actions, front, wrist = numbers(seed, steps, 2), frames(seed + 50, steps), frames(seed, steps)
     joints = numbers(seed + 100, 3 * steps, 3, dtype=np.float64)
     np.savez(folder / "data.npz", actions=actions, spare=np.zeros(2))
     write_video(folder / "front.mp4", front, crf="12")

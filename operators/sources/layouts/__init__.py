@@ -1,0 +1,1 @@
+"""Simulators' and labs' layouts that are little more than a mapping."""
