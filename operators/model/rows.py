@@ -76,8 +76,8 @@ def groups(keys: Array) -> Iterator[tuple[int, Array]]:
         yield int(ordered[start]), order[start:stop]
 
 
-def joined_ranges(starts: Array, counts: Array) -> Array:
+def joined_ranges(starts: Array, counts: Array, step: int = 1) -> Array:
     """The numbers of several ranges, end to end."""
-    numbers = np.repeat(starts - (np.cumsum(counts) - counts), counts)
-    numbers += np.arange(len(numbers))
+    numbers = np.repeat(starts - (np.cumsum(counts) - counts) * step, counts)
+    numbers += np.arange(0, len(numbers) * step, step)
     return numbers

@@ -16,7 +16,7 @@ from ..capture.vector.autoreset import parse_mode
 from ..capture.vector.rollouts import RolloutTracker, rollout_arrays
 from ..corpus.shards.layout import Layout
 from ..corpus.writing.checks import Checks
-from ..errors import EpisodeError, RecordingWarning, UsageError
+from ..errors import EpisodeError, RecordingWarning, RollmillError, UsageError
 from ..model.episode_table import EpisodeTable
 from ..model.schema import Shapes, merge_shapes
 from ..units import counted
@@ -73,5 +73,5 @@ def _warn(subject: str, message: str) -> None:
     warnings.warn(message, RecordingWarning, stacklevel=2)
 
 
-def _reject(error: EpisodeError, keys: pa.ChunkedArray) -> None:
+def _reject(error: RollmillError, keys: pa.ChunkedArray) -> None:
     raise EpisodeError(f"{counted(len(keys), 'episode')} could not be added: {error}") from error

@@ -23,7 +23,7 @@ from ..corpus.shards.layout import Layout
 from ..corpus.writing.batch import BatchWriter
 from ..corpus.writing.joining import Keys, WritingOptions
 from ..envs.recipe import AnyEnv, AnyVectorEnv, describe_environment
-from ..errors import ConflictError, EpisodeError, RecordingWarning, StorageError, UsageError
+from ..errors import ConflictError, EpisodeError, RecordingWarning, RollmillError, StorageError, UsageError
 from ..logs import logger_for
 from ..model.json_values import to_json, to_plain
 from ..model.schema import Shapes, merge_shapes
@@ -128,7 +128,7 @@ class RecordingSession:
         writer = BatchWriter(spool.store, layout, shapes)
         self._encoder = Encoder(assembler, tables, writer, spool, interval, self._uploader.wake, self.news.append)
 
-    def _reject(self, error: EpisodeError, keys: pa.ChunkedArray) -> None:
+    def _reject(self, error: RollmillError, keys: pa.ChunkedArray) -> None:
         which = counted(len(keys), "episode")
         self.news.append(EpisodeError(f"{which}, from {keys[0].as_py()!r} on, could not be recorded: {error}"))
 
@@ -209,12 +209,13 @@ class RecordingSession:
             self._said.add(subject)
             self.news.append(RecordingWarning(message))
 
-    def tell(self) -> None:
+    def tell(self, depth: int = 1) -> None:
+        """`depth` is how many of our own calls lie between the user's code and this one."""
         while self.news:
             item = self.news.popleft()
             if not isinstance(item, Warning):
                 raise item
-            warnings.warn(item, stacklevel=3)
+            warnings.warn(item, stacklevel=2 + depth)
 
     def flush(self) -> None:
         if not self.is_closed:

@@ -115,7 +115,7 @@ class VectorRecorder(VectorWrapper):
 
     def _check(self) -> None:
         self._session.check_open()
-        self._session.tell()
+        self._session.tell(depth=2)
 
     def flush(self) -> None:
         """Commit every finished episode now."""

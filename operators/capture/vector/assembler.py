@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...corpus.shards.layout import Layout
-from ...errors import EpisodeError
+from ...errors import EpisodeError, RollmillError
 from ...model.columns import Array
 from ...model.episode_table import LABELS, EpisodeTable, TableColumn
 from ...model.rows import groups
@@ -27,7 +27,7 @@ from .log import SEGMENT_BYTES, RowForm, RowLog, Runs
 # Gives the keys and positions of episodes, by their ids.
 Naming: TypeAlias = Callable[[Array], tuple[pa.Array, Array]]
 # Told why episodes cannot be stored, and their keys.
-Reject: TypeAlias = Callable[[EpisodeError, pa.ChunkedArray], None]
+Reject: TypeAlias = Callable[[RollmillError, pa.ChunkedArray], None]
 
 TABLE_BYTES = 24 * 2**20
 _OVERHEAD_PER_ROW = 64  # The places by which a row is moved.
@@ -126,10 +126,10 @@ class VectorAssembler:
     def _tables(self, ended: Endings) -> Iterator[EpisodeTable]:
         failures = self._intake.failures
         has_failed = np.isin(ended.episodes, np.fromiter(failures, np.int64))
-        for place in np.flatnonzero(has_failed):
-            error = failures.pop(ended.episodes[place])
-            if ended.steps[place]:
-                self._reject(error, self._labels(ended.take(slice(place, place + 1)))["key"])
+        errors = [failures.pop(episode) for episode in ended.episodes[has_failed].tolist()]
+        failed = ended.take(has_failed & (ended.steps > 0))
+        if len(failed.steps):
+            self._reject(errors[0], self._labels(failed)["key"])
         ended = ended.take(np.flatnonzero((ended.steps > 0) & ~has_failed))
         if not len(ended.steps):
             return

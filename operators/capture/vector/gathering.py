@@ -44,8 +44,9 @@ class RowMap:
         targets = self.starts[runs.owners] + runs.first_rows
         firsts = np.maximum(targets, start)
         counts = np.maximum(np.minimum(targets + self.counts(runs), stop) - firsts, 0)
-        sources = joined_ranges(runs.starts + firsts - targets, counts)
-        places = sources, sources + np.repeat(targets - start - runs.starts, counts)
+        stride = runs.segment.stride
+        sources = joined_ranges(runs.starts + (firsts - targets) * stride, counts, stride)
+        places = sources, joined_ranges(firsts - start, counts)
         if is_all:
             self._of_all[runs.segment] = places
         return places

@@ -10,7 +10,7 @@ import numpy as np
 from ...codecs.chunk import VIDEO, Codec, encode
 from ...corpus.shards.description import ARRAY, ColumnStorage
 from ...corpus.shards.layout import Layout
-from ...errors import EpisodeError
+from ...errors import EpisodeError, UsageError
 from ...model.columns import Array, as_column
 from ...model.rows import groups
 from ..copying import NUMBERS
@@ -27,7 +27,7 @@ class Intake:
     """Fills a log. An episode with a value that cannot be stored is noted in `failures`, and the others go on."""
 
     def __init__(self, log: RowLog, forms: dict[str, Nesting], layout: Layout, rules: ColumnRules) -> None:
-        self.failures: dict[int, EpisodeError] = {}
+        self.failures: dict[int, EpisodeError | UsageError] = {}
         self.has_final_row: dict[str, bool] = {}  # Of every column so far, in the order of their arrival.
         self.storage: dict[RowForm, ColumnStorage] = {}
         self._log, self._nesting, self._layout, self._rules = log, forms, layout, rules
@@ -106,11 +106,15 @@ class Intake:
         values = {}
         for name, array in arrays.items():
             self.has_final_row.setdefault(name, has_final_row)
-            form = self._form_for(name, array)
-            if form.type.is_fixed_size:
-                array = array.astype(form.type.numpy_dtype, copy=False)
-            if form.codec:
-                array = _encoded(form.codec, array, rows >= 0)
+            try:
+                form = self._form_for(name, array)
+                if form.type.is_fixed_size:
+                    array = array.astype(form.type.numpy_dtype, copy=False)
+                if form.codec:
+                    array = _encoded(form.codec, array, rows >= 0)
+            except (EpisodeError, UsageError) as error:
+                self.failures = dict.fromkeys(episodes[rows >= 0].tolist(), error) | self.failures
+                continue
             values[form] = array
         self._log.add(episodes, rows, values)
 

@@ -42,24 +42,46 @@ def _size_of(values: Array) -> int:
     return values.nbytes
 
 
+def _width_of(slots: Array, rows: Array) -> int | None:
+    """How many slots there are, if the rows are whole batches end to end and mostly in use."""
+    width = int(slots[-1]) + 1
+    if len(slots) % width or 2 * np.count_nonzero(rows >= 0) < len(rows):
+        return None
+    if (slots.reshape(-1, width) != np.arange(width)).any():
+        return None
+    return width
+
+
+def _runs(episodes: Array, rows: Array) -> tuple[Array, Array]:
+    """The flat place and the length of each run down the columns of two matrices."""
+    is_first, is_last = rows >= 0, rows >= 0
+    is_break = (episodes[1:] != episodes[:-1]) | (rows[1:] - rows[:-1] != 1) | ~is_last[:-1]
+    is_first[1:] &= is_break
+    is_last[:-1] &= is_break
+    firsts, lasts = np.flatnonzero(is_first.T), np.flatnonzero(is_last.T)
+    columns, times = np.divmod(firsts, len(rows))
+    return times * rows.shape[1] + columns, lasts - firsts + 1
+
+
 class Segment:
-    """Rows of some columns, in runs: consecutive rows of one episode. The runs are sorted by episode."""
+    """Rows of some columns, in runs: consecutive rows of one episode, `stride` apart. Runs are sorted by episode."""
 
     def __init__(self, episodes: Array, rows: Array, values: dict[RowForm, Array]) -> None:
         slots = episodes >> SLOT_SHIFT
-        order = np.argsort(slots.astype(np.min_scalar_type(slots.max())), kind="stable")  # Narrow keys sort by radix.
-        order = order[rows[order] >= 0]
-        episodes, rows = episodes[order], rows[order]
-        is_first = np.ones(len(order), bool)
-        is_first[1:] = (episodes[1:] != episodes[:-1]) | (rows[1:] - rows[:-1] != 1)
-        starts = is_first.nonzero()[0]
+        width = _width_of(slots, rows)
+        if width is None:
+            order = np.argsort(slots.astype(np.min_scalar_type(slots.max())), kind="stable")  # By radix, if narrow.
+            order = order[rows[order] >= 0]
+            episodes, rows = episodes[order], rows[order]
+            values = {form: each.take(order, axis=0) for form, each in values.items()}
+        self.stride = width or 1
+        starts, counts = _runs(episodes.reshape(-1, self.stride), rows.reshape(-1, self.stride))
         by_episode = np.argsort(episodes[starts], kind="stable")
-        self.counts = np.diff(starts, append=len(order))[by_episode]
-        self.starts = starts[by_episode]
+        self.starts, self.counts = starts[by_episode], counts[by_episode]
         self.episodes, self.first_rows = episodes[self.starts], rows[self.starts]
         self.is_live = np.ones(len(starts), bool)
-        self.rows = self.live_rows = len(order)
-        self._values = {form: each.take(order, axis=0) for form, each in values.items()}
+        self.rows, self.live_rows = len(rows), int(counts.sum())
+        self._values = values
         self.sizes = {form: _size_of(each) for form, each in self._values.items()}
         self.bytes_in_memory = sum(self.sizes.values())
         self._file: tuple[Path, dict[RowForm, tuple[int, int]]] | None = None
@@ -176,7 +198,7 @@ class RowLog:
             if segment.live_rows:
                 live = segment.is_live
                 counts = segment.counts[live]
-                places = joined_ranges(segment.starts[live], counts)
+                places = joined_ranges(segment.starts[live], counts, segment.stride)
                 values = {form: segment.take(form, places) for form in segment.sizes}
                 self.add(
                     np.repeat(segment.episodes[live], counts), joined_ranges(segment.first_rows[live], counts), values
