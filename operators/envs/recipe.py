@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -84,6 +84,7 @@ class EnvRecipe:
     wrappers: Sequence[UserCode] = ()  # Each `module:attribute`, that with `=JSON` arguments, or a callable.
     max_steps: int | None = None
     spec: EnvSpec | None = None  # Travels with the recipe, as workers lack what was registered in this process.
+    num_envs: int | None = None  # For a vector environment.
 
     @property
     def name(self) -> str:
@@ -136,7 +137,7 @@ class EnvRecipe:
 
     def make(self) -> AnyEnv:
         found = self._find()
-        try:
+        with self._blamed():
             if isinstance(found, EnvSpec):
                 kwargs = dict(self.kwargs)
                 if self.max_steps:
@@ -146,6 +147,49 @@ class EnvRecipe:
                 env = found(**self.kwargs)
             for wrapper in self.wrappers:
                 env = _load_wrapper(wrapper)(env)
+        if not isinstance(env, gym.Env) or isinstance(env, gym.vector.VectorEnv):
+            advice = ""
+            if hasattr(env, "num_envs"):
+                advice = " For a vector environment, give --vectorized and --envs-per-worker."
+            raise UserCodeError(
+                f"Expected {self.name!r} and its wrappers to give one gymnasium.Env, "
+                f"found a {type(env).__name__}.{advice}"
+            )
+        if self.max_steps:
+            return gym.wrappers.TimeLimit(env, self.max_steps)
+        return env
+
+    def make_vector(self) -> Any:
+        """It is for the caller to check the result, and to truncate at `max_steps`."""
+        found, wrappers = self._find(), list(map(_load_wrapper, self.wrappers))
+        with self._blamed():
+            if isinstance(found, EnvSpec):
+                env = self._vector_of(found, wrappers)
+            else:
+                env = found(num_envs=self.num_envs, **self.kwargs)
+            for wrapper in wrappers:
+                env = wrapper(env)
+        return env
+
+    def _vector_of(self, spec: EnvSpec, wrappers: list[Callable[..., Any]]) -> Any:
+        """Takes the first of `wrappers` out of that list, as far as they are for single environments."""
+        assert self.num_envs is not None
+        kwargs = dict(self.kwargs)
+        if self.max_steps and spec.max_episode_steps:
+            kwargs["max_episode_steps"] = self.max_steps
+        if _is_batched_itself(spec):
+            return gym.make(spec, num_envs=self.num_envs, **kwargs)
+        inner = []
+        while wrappers and _wraps_one(wrappers[0]):
+            inner.append(wrappers.pop(0))
+        if inner:
+            kwargs = {"vectorization_mode": "sync", "wrappers": inner} | kwargs
+        return gym.make_vec(spec, self.num_envs, **kwargs)
+
+    @contextlib.contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
         except RollmillError:
             raise
         except (Exception, SystemExit) as error:
@@ -153,13 +197,17 @@ class EnvRecipe:
                 f"Making the environment {self.name!r} raised {describe(error)}. Check its arguments and wrappers; "
                 "--debug shows the traceback."
             ) from error
-        if not isinstance(env, gym.Env):
-            raise UserCodeError(
-                f"Expected {self.name!r} and its wrappers to give one gymnasium.Env, found a {type(env).__name__}."
-            )
-        if self.max_steps:
-            return gym.wrappers.TimeLimit(env, self.max_steps)
-        return env
+
+
+def _is_batched_itself(spec: EnvSpec) -> bool:
+    """ManiSkill registers its simulators as single environments."""
+    entry_point = getattr(spec.entry_point, "func", spec.entry_point)
+    return loading.name_of(entry_point or "").startswith("mani_skill.")
+
+
+def _wraps_one(wrapper: Callable[..., Any]) -> bool:
+    kind = getattr(wrapper, "func", wrapper)
+    return isinstance(kind, type) and issubclass(kind, gym.Wrapper)
 
 
 def _newest_version(id: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -96,6 +96,12 @@ class Collector:
         return outcomes
 
     def _set_up(self) -> Player:
+        policies, warn = self._policies(), self._warnings.setdefault
+        self._player = Player(policies, self.setup.width, self._watchdog, warn, self._should_abandon)
+        return self._player
+
+    def _policies(self) -> PolicyClients:
+        """Set up what lasts from piece to piece, but for the environments."""
         setup, recipe, warn = self.setup, self.recipes[0], self._warnings.setdefault
         pa.array([0])  # Arrow's first array imports pandas, if it is there. Later that would hold up a whole batch.
         self._watchdog = Watchdog(setup.step_timeout, may_exit=setup.is_on_actor)
@@ -106,13 +112,11 @@ class Collector:
         if self._store is None:
             self._scratch = ScratchFolder()
             self._store = CorpusFiles(Location.parse(self._scratch.path))
-        policies = PolicyClients(recipe.policy, setup.replicas, setup.max_batch, self._watchdog, warn)
-        self._player = Player(policies, setup.width, self._watchdog, warn, self._should_abandon)
-        return self._player
+        return PolicyClients(recipe.policy, setup.replicas, setup.max_batch, self._watchdog, warn)
 
     def _play(self, player: Player, piece: CollectPiece | None) -> None:
         try:
-            with self._watchdog.watching():
+            with self._watching():
                 if piece is None:
                     player.finish_one()
                     return
@@ -124,6 +128,12 @@ class Collector:
         except Aborted as aborted:
             self._discard()
             raise aborted.args[0] from aborted.args[0].__cause__
+
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
+        try:
+            with self._watchdog.watching():
+                yield
         except Hung:
             raise UserCodeError(
                 f"Making the environment and the policy took over {format_duration(self.setup.step_timeout)}. "
@@ -163,12 +173,15 @@ class Collector:
 
     def _outcome(self, receiver: PieceReceiver) -> CollectOutcome:
         batch = receiver.finish()
-        self._memory = _memory_in_use()
-        self._memory_limit = self._memory_limit or self._memory + _TOLERATED_GROWTH
+        self._measure_memory()
         description = self._descriptions[receiver.piece.task]
         return CollectOutcome(
             batch, description, receiver.seconds, self._memory, self._warnings, receiver.failures, receiver.trace
         )
+
+    def _measure_memory(self) -> None:
+        self._memory = _memory_in_use()
+        self._memory_limit = self._memory_limit or self._memory + _TOLERATED_GROWTH
 
     def _is_worn_out(self) -> bool:
         return self.setup.is_on_actor and self._memory > (self._memory_limit or self._memory)

@@ -48,6 +48,7 @@ class CollectRecipe:
             "env_kwargs": _plain(env.kwargs),
             "wrappers": [_wrapper_name(wrapper) for wrapper in env.wrappers],
             "max_steps": env.max_steps,
+            "vectorized_envs_per_worker": env.num_envs,
             "policy": policy.factory and name_of(policy.factory),
             "policy_kwargs": _plain(policy.kwargs),
             "checkpoint_sha256": policy.checkpoint and policy.checkpoint.sha256,

@@ -23,6 +23,7 @@ from .piece import Collector, CollectOutcome, WorkerSetup
 from .publish import CollectPublisher
 from .recipe import CollectRecipe
 from .tally import tally
+from .vectorized import VectorCollector
 
 _TRIAL_SECONDS, _TRIAL_EPISODES = 2.0, 2000
 _SECONDS_BEFORE_DOUBT = 60
@@ -52,17 +53,22 @@ class CollectRun:
             unit=publisher.unit,
         )
         with keeping_global_generators(), self._serving() as setup:
-            collector = Collector(self.recipes, self.store, setup)
+            collector = self._collector(self.store, setup)
             with contextlib.closing(collector):
                 if not self._starts_on_ray() and runtime.uses_ray(math.inf):
                     run(collector, itertools.islice(backlog, 1), total=todo, preparatory=True)
                 seconds = self._seconds_left()
                 if runtime.uses_ray(seconds):
                     collector.close()
-                    collector = Collector(self.recipes, self.store, replace(setup, is_on_actor=True))
+                    collector = self._collector(self.store, replace(setup, is_on_actor=True))
                     backlog.workers = lambda: max(2, runtime.expected_workers(seconds))
                 publisher.fill_workers()
                 run(collector, backlog, total=publisher.left, done_before=todo - publisher.left)
+
+    def _collector(self, store: CorpusFiles | None, setup: WorkerSetup) -> Collector:
+        if self.recipes[0].script.env.num_envs:
+            return VectorCollector(self.recipes, store, setup)
+        return Collector(self.recipes, store, setup)
 
     @contextlib.contextmanager
     def _serving(self) -> Iterator[WorkerSetup]:
@@ -131,7 +137,7 @@ class CollectRun:
         trial = CollectPiece(first.task, numbers, _TRIAL_SECONDS, 0, checks_seed=True)
         with keeping_global_generators(), self._serving() as setup:
             on_ray = self._starts_on_ray()
-            with contextlib.closing(Collector(self.recipes, None, replace(setup, is_on_actor=on_ray))) as collector:
+            with contextlib.closing(self._collector(None, replace(setup, is_on_actor=on_ray))) as collector:
                 self._run(collector, [trial], receive, total=1, unit="trial", preparatory=not on_ray)
         if not outcomes or not len(outcomes[0].batch.rows):
             return None

@@ -135,19 +135,11 @@ class PlayingSlots:
 
     def _play_again(self, slots: list[int], reply: PolicyReply) -> None:
         """The policy's state for these episodes is gone, or in doubt. They start afresh, and none has failed."""
-        message = str(reply.trouble)
         for slot in slots:
             episode = self.episodes[slot]
             episode.replies_lost += 1
             if reply.is_final or episode.replies_lost >= _MOST_REPLIES_LOST:
-                if not reply.is_final:
-                    message = (
-                        f"The served policy {reply.trouble}, at the last of {_MOST_REPLIES_LOST} attempts at episode "
-                        f"{episode.number}. Mend it and run again; --debug shows the traceback."
-                    )
-                error = PolicyError(f"{message}\nWhat was finished is committed, and no episode counts as failed.")
-                error.add_note(reply.trace)
-                raise error
+                raise reply.as_error(f"episode {episode.number}", _MOST_REPLIES_LOST)
             episode.forget()
             self._unbegun.append(slot)
         self._stepper.warn("replica", f"A replica of the policy {reply.trouble}. Its episodes were played again.")

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from ...capture.assembler import Warn
 from ...capture.vector_rows import on_host, row_of
 from ...model.columns import ColumnLike
+from ...model.episode_table import EpisodeTable
 from ...model.spaces import AnySpace
 from ..policy import PolicyError
 
@@ -87,15 +88,28 @@ class ActionBounds:
     def __init__(self, space: AnySpace, warn: Warn) -> None:
         self._bounds, self._warn = dict(_bounds(space, "action")), warn
 
+    def check_table(self, table: EpisodeTable) -> None:
+        for name in list(self._bounds):
+            row = self._first_outside(name, table.arrays.get(name))
+            if row is not None:
+                episode = table.episode(int(table.starts[name].searchsorted(row, "right")) - 1)
+                self.check(episode.columns, episode.key)
+
+    def _first_outside(self, name: str, values: object) -> int | None:
+        low, high = self._bounds[name]
+        if type(values) is not np.ndarray or values.shape[1:] != np.shape(low) or values.dtype.kind not in "iuf":
+            return None
+        fits = (values >= low) & (values <= high)
+        if fits.all():
+            return None
+        return int(np.argwhere(~fits)[0, 0])
+
     def check(self, columns: Mapping[str, ColumnLike], key: str) -> None:
-        for name, (low, high) in list(self._bounds.items()):
-            values = columns.get(name)
-            if type(values) is not np.ndarray or values.shape[1:] != np.shape(low) or values.dtype.kind not in "iuf":
-                continue
-            fits = (values >= low) & (values <= high)
-            if not fits.all():
+        for name in list(self._bounds):
+            values: Any = columns.get(name)
+            step = self._first_outside(name, values)
+            if step is not None:
                 del self._bounds[name]
-                step = int(np.argwhere(~fits)[0, 0])
                 self._warn(
                     f"bounds of {name}",
                     f"Some actions lie outside the action space, such as {name!r} = {values[step].tolist()!s:.80} at "

@@ -95,6 +95,10 @@ class HostedPolicy:
             choices.append(Choice([action], extras))
         return choices
 
+    def check_batch(self, output: Any, count: int) -> None:
+        """Check what `act` returned to a caller that plays it as it is."""
+        check_action(self._rows(output, count)[0].action, self.spaces[1], self._warn)
+
     def _call(self, observation: Any, slot: int) -> PolicyOutput:
         if self._is_shared:
             self._generators[slot].restore()

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ...errors import RollmillError, describe
 from ...storage import ScratchFolder
+from ..policy import PolicyError
 from .hosted import Choice, EpisodeStart, HostedPolicy
 from .recipe import PolicyRecipe, Spaces
 
@@ -38,6 +39,18 @@ class PolicyReply(NamedTuple):
     trouble: str | None = None
     trace: str = ""
     is_final: bool = False  # Another attempt would meet the same trouble.
+
+    def as_error(self, episodes: str, attempts: int) -> PolicyError:
+        """Trouble that ends the run."""
+        message = str(self.trouble)
+        if not self.is_final:
+            message = (
+                f"The served policy {self.trouble}, at the last of {attempts} attempts at {episodes}. "
+                "Mend it and run again; --debug shows the traceback."
+            )
+        error = PolicyError(f"{message}\nWhat was finished is committed, and no episode counts as failed.")
+        error.add_note(self.trace)
+        return error
 
 
 @dataclass(eq=False)
