@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from ..operators.corpus.reading.flat_index import FlatIndex
+from ..operators.corpus.reading.numbering import Numbering
 from ..operators.corpus.reading.placements import Placements
 from ..operators.corpus.reading.selection import Selection
 from ..operators.extras import require
 from ..operators.model.schema import ColumnType
 from ..operators.options import ColumnPatterns
-from ..operators.training.samples import SampleBatch, Samples
+from ..operators.training.gathering.gatherer import Gatherer
+from ..operators.training.sampling.samples import SampleBatch
 from .runtime import RunOptions, Runtime
 
 if TYPE_CHECKING:
@@ -30,11 +31,12 @@ def to_ray(selection: Selection, columns: ColumnPatterns, options: RunOptions) -
     require("pandas", extra="data", purpose="Ray Data")
     placements = Placements.with_steps(selection)
     types = placements.chosen(columns, placements.matching(None))
-    index = FlatIndex(placements.num_steps)
+    selection = selection.unloaded()
+    index = Numbering(selection)
     size = max(1, _BLOCK_BYTES // (64 + sum(type.row_bytes for type in types.values())))
     runtime = Runtime("to_ray", options)
     runtime.require(reads=[placements.store.root])
-    read = runtime.hand_over(partial(_read, placements.selection.unloaded(), index, types, size))
+    read = runtime.hand_over(partial(_read, selection, index, types, size))
 
     def read_blocks(batch: Mapping[str, Any]) -> Iterator[SampleBatch]:
         yield from map(read, batch["id"].tolist())
@@ -47,14 +49,15 @@ def to_ray(selection: Selection, columns: ColumnPatterns, options: RunOptions) -
 
 
 def _read(
-    selection: Selection, index: FlatIndex, types: Mapping[str, ColumnType], size: int, block: int
+    selection: Selection, index: Numbering, types: Mapping[str, ColumnType], size: int, block: int
 ) -> SampleBatch:
     numbers = np.arange(block * size, min((block + 1) * size, len(index)))
-    places, rows = index.places_and_offsets(numbers)
-    placements = Placements(selection.take(slice(places[0], places[-1] + 1)))
-    batch = Samples(placements, types, FlatIndex(placements.num_steps)).read(numbers - index.starts[places[0]])
+    places, rows = index.locate(numbers)
+    touched, places = np.unique(places, return_inverse=True)
+    placements = Placements(selection, touched)
+    batch: SampleBatch = Gatherer(placements, types, 0).rows(places, rows)
     ids = np.asarray(placements.selection.table()["id"])
     for name, values in batch.items():
         if np.ma.isMaskedArray(values):  # A tensor has no gaps, so this becomes lists with None in them.
             batch[name] = values.tolist()
-    return {"_episode": ids[places - places[0]], "_step": rows, **batch}
+    return {"_episode": ids[places], "_step": rows, **batch}

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .operators.recording.vector import VectorRecorder as VectorRecorder
     from .operators.recording.writer import Writer as Writer
     from .operators.training.normalizer import Normalizer as Normalizer
+    from .operators.training.sampling.hindsight import Hindsight as Hindsight
     from .pipelines.annotate import annotate as annotate
     from .pipelines.collect import collect as collect
     from .pipelines.convert import convert as convert
@@ -62,6 +63,7 @@ _HOMES = {
     "Episode": ".operators.corpus.reading.episode",
     "PolicyOutput": ".operators.envs.policy",
     "Recorder": ".operators.recording.recorder",
+    "Hindsight": ".operators.training.sampling.hindsight",
     "Normalizer": ".operators.training.normalizer",
     "RollmillError": ".operators.errors",
     "VectorRecorder": ".operators.recording.vector",

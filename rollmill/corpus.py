@@ -17,16 +17,17 @@ from .operators.corpus.reading.placements import Placements
 from .operators.corpus.reading.selection import Selection
 from .operators.errors import ConflictError, NotFoundError
 from .operators.model.columns import Array
-from .operators.options import ColumnPatterns, Place, StorageOptions
-from .operators.query.conditions import select
+from .operators.options import ColumnPatterns, Place, StorageOptions, listed
+from .operators.query.conditions import refreshed, select
 from .operators.training import fitting, splits
 from .operators.training.dataset import SampleDataset, Transform
 from .operators.training.normalizer import Normalizer
 from .operators.training.pairs import Pairs
+from .operators.training.sampling.hindsight import Hindsight
+from .operators.training.sampling.transitions import LastStep, Transitions
+from .operators.training.sampling.windows import Windows
 from .operators.training.statistics import QUANTILES, Statistics, numeric_types
 from .operators.training.steps import Steps
-from .operators.training.transitions import LastStep, Transitions
-from .operators.training.windows import Windows
 from .pipelines.options.shared import RunOptions
 
 if TYPE_CHECKING:
@@ -51,6 +52,13 @@ def open(
     if cache is not None:
         disk_cache = DiskCache.at(cache, cache_size)
     return Corpus(Selection.open(url, version, storage_options, disk_cache))
+
+
+def _reusable(names: ColumnPatterns) -> ColumnPatterns:
+    """Names in a form that can be pickled and read again, which a generator or a dict's keys are not."""
+    if names is None:
+        return None
+    return listed(names)
 
 
 class Corpus:
@@ -81,7 +89,7 @@ class Corpus:
         index = self._selection.index
         ids = set(index.datasets)
         if not self._selection.is_whole:
-            ids = set(self._selection.rows()["dataset"].unique().to_pylist())
+            ids = set(np.unique(self._selection.column("dataset")).tolist())
         return {entry.name: Dataset(index, entry) for id, entry in index.datasets.items() if id in ids}
 
     @property
@@ -103,6 +111,10 @@ class Corpus:
         """The episodes that meet a SQL condition over the columns of `episodes`, with any subquery of `steps`."""
         return Corpus(select(self._selection, where))
 
+    def refresh(self) -> Corpus:
+        """The newest snapshot, with the same `select` conditions. It shares what this one has cached and loaded."""
+        return Corpus(refreshed(self._selection))
+
     def sql(self, query: str) -> pa.Table:
         """Run DuckDB SQL over the tables `episodes` and `steps`, which hold these episodes only."""
         from .pipelines.query import run_sql
@@ -122,21 +134,37 @@ class Corpus:
         normalizer: Normalizer | None = None,
         channels_first: bool = False,
         transform: Transform | None = None,
+        offsets: Mapping[str, Sequence[int]] | None = None,
+        fields: ColumnPatterns = None,
+        batch_transform: Transform | None = None,
     ) -> SampleDataset:
         """Runs of `horizon` steps, each inside one episode, as a map-style dataset.
 
         Args:
             pad_before: With `pad_after`, how far a window may reach past its episode, whose edge rows then repeat.
-            columns: Names, groups or globs. By default, the numeric columns that the episodes share.
+            columns: Names, groups or globs. By default, the actions and the numeric columns that the episodes share.
             first: By column, how many of a window's first rows to read and give back.
             mask: The key that tells real rows (True) from padding. None leaves it out.
             channels_first: Give pictures as float32 channel × height × width. 8-bit ones are divided by 255.
             transform: A function of one sample, applied last.
+            offsets: By column, the rows to give, counted from the window's start. They may reach the final observation.
+            fields: What to add of each sample's episode: instruction, dataset, id, step, metadata or metadata/KEY.
+            batch_transform: A function of a whole batch, applied before `transform`.
         """
-        windows = Windows(
-            self._selection, horizon, pad_before, pad_after, stride=stride, columns=columns, first=first, mask=mask
+        columns, fields = _reusable(columns), _reusable(fields)
+        make = partial(
+            Windows,
+            horizon=horizon,
+            pad_before=pad_before,
+            pad_after=pad_after,
+            stride=stride,
+            columns=columns,
+            first=first,
+            mask=mask,
+            offsets=offsets,
+            fields=fields,
         )
-        return SampleDataset(windows, normalizer, channels_first, transform)
+        return SampleDataset(self._selection, make, normalizer, channels_first, transform, batch_transform)
 
     def transitions(
         self,
@@ -146,13 +174,36 @@ class Corpus:
         normalizer: Normalizer | None = None,
         channels_first: bool = False,
         transform: Transform | None = None,
+        n_step: int | None = None,
+        gamma: float = 0.99,
+        returns_to_go: bool = False,
+        hindsight: Hindsight | None = None,
+        fields: ColumnPatterns = None,
+        batch_transform: Transform | None = None,
     ) -> SampleDataset:
         """Steps with their `next_observation`, as a map-style dataset. None bridges two episodes.
 
         Where an episode's final observation was not recorded, `last_step` keeps its last step always (`keep`), never
         (`drop`), or if it terminated. That step's `has_next` is False, and its own observation stands in.
+
+        Args:
+            n_step: Span k steps: this many, or those that are left. `reward` is then their discounted sum, `discount`
+                is `gamma` to the k, and the next observation and the end flags are those after the k-th.
+            returns_to_go: Add `return_to_go`, the discounted sum of the rewards from the step to the episode's end.
+            hindsight: Goals from later in the episode.
         """
-        return SampleDataset(Transitions(self._selection, columns, last_step), normalizer, channels_first, transform)
+        columns, fields = _reusable(columns), _reusable(fields)
+        make = partial(
+            Transitions,
+            columns=columns,
+            last_step=last_step,
+            n_step=n_step,
+            gamma=gamma,
+            returns_to_go=returns_to_go,
+            hindsight=hindsight,
+            fields=fields,
+        )
+        return SampleDataset(self._selection, make, normalizer, channels_first, transform, batch_transform)
 
     def load(self, columns: ColumnPatterns = None) -> Corpus:
         """Hold these episodes' columns in memory, still encoded, for this corpus and all its views. Returns it."""

@@ -87,7 +87,7 @@ class DecodedRows:
     def __init__(self, type: ColumnType, array: pa.Array) -> None:
         self._present = array.is_valid().to_numpy(zero_copy_only=False)
         self._before = np.concatenate([[0], np.cumsum(self._present)])
-        self._dense = _from_dense(type, array.drop_null())
+        self._dense = _from_dense(type, array, int(self._before[-1]))
         self.nbytes: int = self._before.nbytes
         if isinstance(self._dense, list):
             self.nbytes += _ARRAY_OVERHEAD * len(array) + array.nbytes
@@ -107,11 +107,26 @@ class DecodedRows:
             return dense.copy()
         return np.array(np.ma.getdata(dense))
 
+    def take(self, rows: Array) -> Values:
+        """Any rows, in the form that `read` gives them."""
+        present, places = self._present[rows], self._before[rows]
+        if isinstance(self._dense, list):
+            dense = self._dense
+            return [
+                np.array(dense[place]) if is_there else None for place, is_there in zip(places, present, strict=True)
+            ]
+        if present.all():
+            return self._dense.take(places, axis=0)
+        return with_gaps(self._dense.take(places[present], axis=0), present)
 
-def _from_dense(type: ColumnType, array: pa.Array) -> Values:
+
+def _from_dense(type: ColumnType, array: pa.Array, count: int) -> Values:
+    """The `count` rows that are not null."""
+    if type.shape:
+        return _from_leaves(type, array.flatten()).reshape(count, *type.shape)
+    array = array.drop_null()
     if type.shape is not None:
-        leaves = array.flatten() if type.shape else array
-        return _from_leaves(type, leaves).reshape(len(array), *type.shape)
+        return _from_leaves(type, array)
     flat = _from_leaves(type, array.field("values").flatten())
     rows: list[Array | None] = []
     start = 0

@@ -22,7 +22,22 @@ def select(selection: Selection, where: str | CorpusView | None) -> Selection:
     from .database import Database  # Loading DuckDB would slow every job's start.
 
     with Database(selection) as database:
-        return selection.take(database.meets(where, selection.table()))
+        return selection.meeting(where, database.meets(where, selection.table()))
+
+
+def refreshed(selection: Selection) -> Selection:
+    """What the conditions that made a selection choose from the newest snapshot."""
+    if selection.conditions is None:
+        raise UsageError(
+            f"Cannot refresh these episodes of {selection.index.store.root}: they were chosen by place or id, as a "
+            "slice or a split is. Refresh the whole corpus, and choose again."
+        )
+    newest = selection.newest()
+    if newest.index.snapshot.version == selection.index.snapshot.version:
+        return selection
+    for condition in selection.conditions:
+        newest = select(newest, condition)
+    return newest
 
 
 def _viewed(selection: Selection, view: CorpusView) -> Selection:

@@ -125,7 +125,7 @@ class _ShardRun:
 
     def _from_table(self, reader: ShardReader, name: str, slots: Array, steps: Array) -> Iterator[pa.Array]:
         file = reader.steps
-        rows = reader.episodes["row"].to_numpy()[slots] + steps
+        rows = np.asarray(reader.placements(name))[slots] + steps
         groups = np.searchsorted(file.group_starts, rows, "right") - 1
         for start, stop in _runs(groups):
             group = int(groups[start])

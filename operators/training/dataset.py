@@ -8,74 +8,97 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..corpus.files.held_bytes import HeldBytes
+from ..corpus.index.datasets import UNFINISHED
 from ..corpus.reading.flat_index import StepIndex
+from ..corpus.reading.placements import Placements
+from ..corpus.reading.selection import Selection
 from ..corpus.writing.replacement import unfinished_note
 from ..errors import UsageError
 from ..model.columns import Array
-from ..model.schema import ColumnType
+from ..model.schema import ColumnType, is_under
+from ..query.conditions import refreshed
+from .collation import collatable, separated, stacked, with_presence, without_gaps
 from .normalizer import Normalizer
-from .samples import SampleBatch, Samples
+from .sampling.fields import METADATA
+from .sampling.samples import SampleBatch, Samples
 from .stream import Stream
 
 Transform: TypeAlias = Callable[[dict[str, Any]], Any]
 
 _SAMPLES_AT_ONCE = 32
+_LEDGER_ROWS_PER_RECORD = 10_000  # Reading so many takes about as long as reading one dataset's record.
 
 
 class SampleDataset:
     """Samples by index. An int gives one, as a dict of arrays; any other index a batch, stacked along a first axis."""
 
     def __init__(
-        self, samples: Samples, normalizer: Normalizer | None, channels_first: bool, transform: Transform | None
+        self,
+        selection: Selection,
+        make: Callable[[Selection], Samples],
+        normalizer: Normalizer | None,
+        channels_first: bool,
+        transform: Transform | None,
+        batch_transform: Transform | None = None,
     ) -> None:
-        if not isinstance(normalizer, Normalizer | None):
-            raise UsageError(f"Expected a normalizer from `corpus.normalizer(…)`, found {normalizer!r:.80}.")
         if not (transform is None or callable(transform)):
             raise UsageError(f"Expected a function of one sample as the transform, found {transform!r:.80}.")
-        self._samples, self._transform = samples, transform
-        self._normalizer = dict(normalizer or {})
-        self._channels_first = channels_first
-        scaled = [name for name in samples.readers if name in self._normalizer]
-        if self._normalizer and samples.readers and not scaled:
-            raise UsageError(
-                f"The normalizer is for {', '.join(self._normalizer)}, and would change none of the columns read: "
-                f"{', '.join(samples.readers)}. Fit it to this data, or leave it out."
-            )
-        for name in scaled:
-            self._normalizer[name].check(name, samples.readers[name].type.shape)
-        selection = samples.placements.selection
-        note = unfinished_note(selection.index, selection.rows())
+        if not (batch_transform is None or callable(batch_transform)):
+            raise UsageError(f"Expected a function of one batch as batch_transform, found {batch_transform!r:.80}.")
+        self._recipe = make, normalizer, channels_first, transform, batch_transform
+        self._transform, self._batch_transform = transform, batch_transform
+        self._samples = samples = make(selection)
+        samples.prepare = _Preparation(samples, normalizer, channels_first)
+        note = _unfinished_note(samples.placements)
         if note:
             warnings.warn(note, stacklevel=3)
-        self._brightness = {
-            name
-            for name, type in self.columns.items()
-            if channels_first and samples.placements.holds_brightness(name, type)
-        }
+        columns = {key: name for key, name in samples.keys().items() if name in samples.types}
+        self._with_gaps = [key for key, name in columns.items() if samples.placements.holding(name).has_gaps]
+        self._with_gaps += [name for name in samples.fields.names if name.startswith(METADATA + "/")]
+        has_text = not all(type.is_fixed_size for type in samples.types.values())
+        has_metadata = any(is_under(name, METADATA) for name in samples.fields.names)
+        self._collates_as_it_is = not (self._with_gaps or has_text or has_metadata)
 
     def __repr__(self) -> str:
-        return f"<{len(self):,} {self._samples.index.noun}s of {', '.join(self.columns) or 'no columns'}>"
+        return f"<{len(self):,} {self._samples.numbering.noun}s of {', '.join(self.columns) or 'no columns'}>"
 
     @property
     def columns(self) -> dict[str, ColumnType]:
         """The columns that are read, with their stored types."""
-        return {name: reader.type for name, reader in self._samples.readers.items()}
+        return dict(self._samples.types)
+
+    def refresh(self) -> SampleDataset:
+        """The same samples of the corpus's newest snapshot. What this dataset has decoded is not decoded again."""
+        earlier = self._samples.placements.given
+        selection = refreshed(earlier)
+        if selection is earlier:
+            return self
+        dataset = SampleDataset(selection, *self._recipe)
+        dataset._samples.take_over(self._samples)
+        return dataset
 
     def __len__(self) -> int:
-        return len(self._samples.index)
+        return len(self._samples.numbering)
 
     def __getitem__(self, index: StepIndex) -> Any:
-        numbers = self._samples.index.numbers(index)
+        numbers = self._samples.numbering.numbers(index)
         if numbers.ndim > 1:
             raise IndexError(f"Expected an index with one axis, found shape {numbers.shape}.")
         if numbers.ndim:
-            return self._batch(numbers)
+            return self._finish(self._samples.read(numbers), len(numbers))
         return self._separate(numbers.reshape(1))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        """PyTorch's batched fetch."""
-        return self._separate(self._samples.index.numbers(list(indices)))
+        """PyTorch's batched fetch, whose samples its default collation takes: gaps are told by `present/<key>`."""
+        numbers = self._samples.numbering.numbers(list(indices))
+        if self._collates_as_it_is:
+            return self._separate(numbers)
+        batch = self._transform_batch(self._samples.read(numbers))
+        if isinstance(batch, dict):
+            batch = with_presence(batch, self._with_gaps)
+            if self._transform is None:  # Now, while a gap among single numbers still has their type.
+                batch = {key: without_gaps(values) for key, values in batch.items()}
+        return list(collatable(self._transform_samples(batch, len(numbers))))
 
     def __iter__(self) -> Iterator[Any]:
         for start in range(0, len(self), _SAMPLES_AT_ONCE):
@@ -86,7 +109,7 @@ class SampleDataset:
 
         A window that is padded in front starts below zero.
         """
-        return self._samples.origin(self._samples.index.numbers(index))
+        return self._samples.origin(self._samples.numbering.numbers(index))
 
     def stream(
         self,
@@ -115,7 +138,7 @@ class SampleDataset:
         """
         return Stream(
             self._samples,
-            self._batch,
+            self._finish,
             batch_size=batch_size,
             seed=seed,
             epoch=epoch,
@@ -128,24 +151,62 @@ class SampleDataset:
             worker=(worker, num_workers),
         )
 
-    def _batch(self, numbers: Array, held: HeldBytes | None = None) -> Any:
-        if self._transform is None or not len(numbers):
-            return self._samples.read(numbers, held, self._prepare)
-        return _stack(self._separate(numbers, held))
+    def _finish(self, batch: SampleBatch, count: int) -> Any:
+        transformed = self._transform_batch(batch)
+        if self._transform is None or not count:
+            return transformed
+        return stacked(self._transform_samples(transformed, count))
 
-    def _separate(self, numbers: Array, held: HeldBytes | None = None) -> list[Any]:
-        batch = self._samples.read(numbers, held, self._prepare)
-        samples: list[SampleBatch] = [dict(zip(batch, each, strict=True)) for each in zip(*batch.values(), strict=True)]
+    def _separate(self, numbers: Array) -> list[Any]:
+        return self._transform_samples(self._transform_batch(self._samples.read(numbers)), len(numbers))
+
+    def _transform_batch(self, batch: SampleBatch) -> Any:
+        if self._batch_transform is None:
+            return batch
+        return self._batch_transform(batch)
+
+    def _transform_samples(self, batch: Any, count: int) -> list[Any]:
         if self._transform is None:
-            return samples
-        return list(map(self._transform, samples))
+            return list(separated(batch, count))
+        return list(map(self._transform, separated(batch, count)))
 
-    def _prepare(self, name: str, values: Array) -> Array:
+
+def _unfinished_note(placements: Placements) -> str | None:
+    index = placements.given.index
+    if len(placements) > _LEDGER_ROWS_PER_RECORD * len(placements.datasets):
+        records = index.store.map(lambda id: index.datasets[id].record(index.store), placements.datasets)
+        if not any(UNFINISHED in record.settings for record in records):
+            return None
+    return unfinished_note(index, placements.selection.rows(("dataset", "state", "source_version")))
+
+
+class _Preparation:
+    """What is done to a column's values as they are read: normalising, then moving pictures' channels first."""
+
+    def __init__(self, samples: Samples, normalizer: Normalizer | None, channels_first: bool) -> None:
+        if not isinstance(normalizer, Normalizer | None):
+            raise UsageError(f"Expected a normalizer from `corpus.normalizer(…)`, found {normalizer!r:.80}.")
+        self._types = types = samples.types
+        self._normalizer = dict(normalizer or {})
+        self._channels_first = channels_first
+        scaled = [name for name in types if name in self._normalizer]
+        if self._normalizer and types and not scaled:
+            raise UsageError(
+                f"The normalizer is for {', '.join(self._normalizer)}, and would change none of the columns read: "
+                f"{', '.join(types)}. Fit it to this data, or leave it out."
+            )
+        for name in scaled:
+            self._normalizer[name].check(name, types[name].shape)
+        self._brightness = {
+            name for name, type in types.items() if channels_first and samples.placements.holds_brightness(name, type)
+        }
+
+    def __call__(self, name: str, values: Array) -> Array:
         if name in self._normalizer:
             values = self._normalizer[name].normalize(values)
         if not self._channels_first:
             return values
-        type = self._samples.readers[name].type
+        type = self._types[name]
         if not type.is_picture:
             return values
         if len(type.shape or ()) == 3:
@@ -157,19 +218,3 @@ class SampleDataset:
             scaled: Array = np.divide(moved, 255, dtype=np.float32)
             return scaled
         return moved.astype(np.float32, copy=False)
-
-
-def _stack(samples: Sequence[Any]) -> Any:
-    """A batch of whatever a transform returned. What is not arrays of one shape stays a list."""
-    first = samples[0]
-    if isinstance(first, Mapping):
-        return {key: _stack([sample[key] for sample in samples]) for key in first}
-    if isinstance(first, tuple):
-        return tuple(map(_stack, zip(*samples, strict=True)))
-    if isinstance(first, int | float) or hasattr(first, "__array__"):
-        arrays = list(map(np.asanyarray, samples))
-        if len({array.shape for array in arrays}) == 1:
-            if any(map(np.ma.isMaskedArray, arrays)):
-                return np.ma.stack(arrays)
-            return np.stack(arrays)
-    return list(samples)

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ..corpus.reading.flat_index import FlatIndex
 from ..corpus.reading.placements import Placements, is_numeric
 from ..corpus.reading.selection import Selection
 from ..errors import NotFoundError, UsageError
-from ..model.columns import BLOCK_BYTES, Array
+from ..model.columns import Array
 from ..model.schema import ColumnType
 from ..options import ColumnPatterns, listed
 from ..records import ColumnFigures
-from .samples import Samples
+from .gathering.gatherer import column_blocks
 from .sketch import Sketch, weighted_quantiles
 
 QUANTILES = (0.01, 0.1, 0.5, 0.9, 0.99)
@@ -202,7 +201,6 @@ def summarise(types: Mapping[str, ColumnType], selection: Selection) -> dict[str
     summaries = {}
     for name, type in types.items():
         summaries[name] = Summary(type)
-        rows = Samples(placements, {name: type}, FlatIndex(placements.lengths(name)), 2 * BLOCK_BYTES)
-        for _, block in rows.blocks(BLOCK_BYTES):
-            summaries[name].add(block[name])
+        for block in column_blocks(placements, name, type):
+            summaries[name].add(block)
     return summaries

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..corpus.reading.flat_index import FlatIndex, StepIndex
+from ..corpus.reading.flat_index import StepIndex
+from ..corpus.reading.numbering import Numbering
 from ..corpus.reading.placements import Placements
 from ..corpus.reading.selection import Selection
 from ..model.episode import nest
 from ..options import ColumnPatterns
-from .samples import SampleBatch, Samples
+from .gathering.gatherer import Gatherer
+from .sampling.samples import SampleBatch
 
 
 class Steps:
@@ -28,8 +30,8 @@ class Steps:
         return f"<Steps: {len(self):,} in {len(self._selection):,} episodes>"
 
     @cached_property
-    def _index(self) -> FlatIndex:
-        return FlatIndex.of(self._selection)
+    def _index(self) -> Numbering:
+        return Numbering(self._selection)
 
     def __len__(self) -> int:
         if self._selection.is_whole:
@@ -49,14 +51,13 @@ class Steps:
 
     def _read(self, columns: ColumnPatterns, index: StepIndex) -> SampleBatch:
         numbers = self._index.numbers(index)
-        places, rows = self._index.places_and_offsets(numbers.ravel())
+        places, rows = self._index.locate(numbers.ravel())
         touched = np.unique(places)  # Only the episodes that are read need to agree.
         if not len(places):  # An empty result takes its types from the first.
-            touched = np.flatnonzero(self._index.counts)[:1]
+            touched = self._index.locate(self._index.numbers(slice(1)))[0]
         placements = Placements(self._selection, touched)
         types = placements.chosen(columns, placements.matching(None))
-        samples = Samples(placements, types, FlatIndex(placements.num_steps))
-        batch = samples.read(samples.index.starts[touched.searchsorted(places)] + rows)
+        batch: SampleBatch = Gatherer(placements, types, 0).rows(touched.searchsorted(places), rows)
         for name, values in batch.items():
             shaped = values.reshape((*numbers.shape, *values.shape[1:]))
             batch[name] = shaped.tolist() if types[name].shape is None else shaped[()]

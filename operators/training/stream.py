@@ -8,24 +8,40 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import asdict, replace
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-import xxhash
 
-from ..corpus.files.held_bytes import HeldBytes
 from ..errors import UsageError
 from ..model.columns import Array
 from ..options import whole_number
 from ..units import parse_size
-from .samples import Samples
+from .sampling.samples import ReadBatch, SampleBatch
 from .stream_order import EpochOrder, Settings, WeightedGroup
 
 Share: TypeAlias = tuple[int | None, int | None]  # Which of how many.
 
-_Pool: TypeAlias = tuple[list[Array], HeldBytes | None]  # Batches of sample numbers, and their bytes from a bucket.
+_Pool: TypeAlias = tuple[list[Array], ReadBatch]  # Batches of sample numbers, and what reads them.
 
 _LARGEST_POOL = 2**20  # Samples.
+
+
+class Streamable(Protocol):
+    """Numbered samples, of which neighbours lie together. `Samples` explains each method."""
+
+    @property
+    def is_local(self) -> bool: ...
+
+    def __len__(self) -> int: ...
+
+    def bytes_each(self) -> float: ...
+
+    def fingerprint(self) -> str: ...
+
+    def groups(self) -> Mapping[str, tuple[Array, Array]]: ...
+
+    def pool(self, numbers: Array, buffer: int) -> ReadBatch: ...
 
 
 class Stream:
@@ -33,8 +49,8 @@ class Stream:
 
     def __init__(
         self,
-        samples: Samples,
-        read: Callable[[Array, HeldBytes | None], Any],
+        samples: Streamable,
+        finish: Callable[[SampleBatch, int], Any],
         *,
         batch_size: int,
         seed: int,
@@ -47,15 +63,17 @@ class Stream:
         rank: Share,
         worker: Share,
     ) -> None:
-        self._samples, self._read = samples, read
+        """`finish` makes what is given out of a batch and its number of samples."""
+        self._samples, self._finish = samples, finish
+        self._buffer = parse_size(buffer)
         self._sources = _sources(samples, weights)
         if weights is not None:
             weights = {name: float(weight) for name, weight in weights.items()}
         own_rank, world_size = _part(rank, "rank", "world_size") or _torch_rank()
         self._settings = Settings(
-            samples=len(samples.index),
+            samples=len(samples),
             batch_size=whole_number("batch_size", batch_size, 1),
-            pool_size=min(math.ceil(parse_size(buffer) / max(1, samples.bytes_each())), _LARGEST_POOL),
+            pool_size=min(math.ceil(self._buffer / max(1, samples.bytes_each())), _LARGEST_POOL),
             seed=whole_number("seed", seed),
             shuffle=bool(shuffle),
             drop_last=bool(drop_last),
@@ -105,7 +123,7 @@ class Stream:
         self._start = self._position = whole_number("position", state.get("position"))
 
     def _identity(self) -> dict[str, object]:
-        layout = xxhash.xxh3_64_hexdigest(self._samples.index.starts.tobytes())
+        layout = self._samples.fingerprint()
         return {**asdict(self._settings), "samples_by_episode": layout, "worker": list(self._worker or _torch_worker())}
 
     def __iter__(self) -> Iterator[Any]:
@@ -116,28 +134,33 @@ class Stream:
             self._has_run_in_worker = True
         self._position = self._start
         if self._start + worker < self._settings.batches:
-            order = EpochOrder(self._settings, self._epoch, self._samples.index, self._sources)
-            pools = order.pools(self._start + worker, workers)
-            pool = self._fetch_next(pools).result()
-            while pool:
-                batches, held = pool
+            settings = self._settings
+            pools = EpochOrder(settings, self._epoch, self._sources).pools(self._start + worker, workers)
+            ahead = self._fetch_next(pools)
+            while True:
+                pool = ahead()
+                if pool is None:
+                    break
+                batches, read = pool
                 ahead = self._fetch_next(pools)
                 for numbers in batches:
-                    batch = self._read(numbers, held)
+                    seed = settings.seed, self._epoch, settings.rank, self._position + worker
+                    batch = self._finish(read(numbers, seed), len(numbers))
                     self._position += workers
                     yield batch
-                pool = ahead.result()
+                del pool, read  # Before the next one is decoded.
         self._start = 0
 
     def _next_pool(self, pools: Iterator[list[Array]]) -> _Pool | None:
         batches = next(pools, None)
         if batches is None:
             return None
-        if self._samples.placements.store.root.is_local:
-            return batches, None
-        return batches, self._samples.hold(np.concatenate(batches))
+        return batches, self._samples.pool(np.concatenate(batches), self._buffer)
 
-    def _fetch_next(self, pools: Iterator[list[Array]]) -> Future[_Pool | None]:
+    def _fetch_next(self, pools: Iterator[list[Array]]) -> Callable[[], _Pool | None]:
+        """What gives the next pool. From a bucket, fetching it begins now."""
+        if self._samples.is_local:
+            return partial(self._next_pool, pools)
         future: Future[_Pool | None] = Future()
 
         def fetch() -> None:
@@ -148,15 +171,13 @@ class Stream:
 
         # A daemon, so that a training script that ends in mid-epoch does not wait for it.
         threading.Thread(target=fetch, name="rollmill-prefetch", daemon=True).start()
-        return future
+        return future.result
 
 
-def _sources(samples: Samples, weights: Mapping[str, float] | None) -> list[WeightedGroup]:
-    placements = samples.placements
+def _sources(samples: Streamable, weights: Mapping[str, float] | None) -> list[WeightedGroup]:
     if weights is None:
-        return [WeightedGroup(np.arange(len(placements)), 1)]
-    ids = np.unique(placements.dataset_of[samples.index.counts > 0]).tolist()
-    names = {placements.dataset_names[id]: id for id in ids}
+        return [WeightedGroup(np.array([0]), np.array([len(samples)]), 1)]
+    names = samples.groups()
     if not isinstance(weights, Mapping) or set(weights) != set(names):
         raise UsageError(
             f"Expected a weight for each dataset that has samples, {list(names)}; found {weights!r:.200}. "
@@ -165,9 +186,7 @@ def _sources(samples: Samples, weights: Mapping[str, float] | None) -> list[Weig
     are_valid = all(isinstance(w, int | float | np.number) and 0 <= w < math.inf for w in weights.values())
     if not are_valid or not any(weights.values()):
         raise UsageError(f"Expected weights of 0 or more, and one above 0; found {dict(weights)}.")
-    return [
-        WeightedGroup(np.flatnonzero(placements.dataset_of == id), float(weights[name])) for name, id in names.items()
-    ]
+    return [WeightedGroup(starts, counts, float(weights[name])) for name, (starts, counts) in names.items()]
 
 
 def _part(given: Share, which: str, of: str) -> tuple[int, int] | None:

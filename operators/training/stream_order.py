@@ -64,21 +64,22 @@ class Settings:
 
 @dataclass(frozen=True)
 class WeightedGroup:
-    """Some episodes, and their share of the epoch."""
+    """Some runs of samples, and their share of the epoch."""
 
-    places: Array
+    starts: Array
+    counts: Array
     weight: float
 
 
 class EpochOrder:
     """The numbers of the samples in each batch of one epoch."""
 
-    def __init__(self, settings: Settings, epoch: int, index: FlatIndex, sources: Sequence[WeightedGroup]) -> None:
-        self._settings, self._epoch, self._index = settings, epoch, index
+    def __init__(self, settings: Settings, epoch: int, sources: Sequence[WeightedGroup]) -> None:
+        self._settings, self._epoch = settings, epoch
         # Blocks count in the samples of one source after another.
-        self._places = np.concatenate([source.places for source in sources])
-        self._by_source = FlatIndex(index.counts[self._places])
-        bounds = self._by_source.starts[np.cumsum([0, *(len(source.places) for source in sources)])]
+        self._run_starts = np.concatenate([source.starts for source in sources])
+        self._by_source = FlatIndex(np.concatenate([source.counts for source in sources]))
+        bounds = self._by_source.starts[np.cumsum([0, *(len(source.counts) for source in sources)])]
         shares = np.cumsum([0, *(source.weight for source in sources)])
         amounts = np.diff(np.rint(shares / shares[-1] * settings.samples).astype(np.int64))
         rng = np.random.default_rng([settings.seed, epoch])
@@ -134,6 +135,6 @@ class EpochOrder:
 
     def _samples(self, positions: Array) -> Array:
         blocks, within = self._blocks_index.places_and_offsets(positions)
-        places, offsets = self._by_source.places_and_offsets(self._block_starts[blocks] + within)
-        samples: Array = self._index.starts[self._places[places]] + offsets
+        runs, offsets = self._by_source.places_and_offsets(self._block_starts[blocks] + within)
+        samples: Array = self._run_starts[runs] + offsets
         return samples

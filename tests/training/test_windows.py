@@ -13,7 +13,7 @@ from support.videos import moving_frames
 
 import rollmill
 from rollmill.errors import CorpusError, NotFoundError, UsageError
-from rollmill.operators.training import gather
+from rollmill.operators.training.gathering import gatherer
 
 
 def slow_windows(corpus, name, horizon, before=0, after=0, stride=1):
@@ -96,7 +96,7 @@ def test_every_kind_of_storage_gives_the_episodes_own_values(write, any_url, opt
 
 
 def test_small_columns_beyond_the_memory_limit_still_read_right(write, monkeypatch):
-    monkeypatch.setattr(gather, "DECODED_BYTES", 200_000)
+    monkeypatch.setattr(gatherer, "DECODED_BYTES", 200_000)
     values = np.random.default_rng(0).normal(size=(3000, 64))
     windows = write([{"action": part} for part in np.split(values, 3)], row_group_size=170).windows(5)
     batches = np.random.default_rng(0).integers(len(windows), size=(12, 6))

@@ -21,6 +21,7 @@ from .file_ref import FileRef, checksum
 from .held_bytes import HeldBytes
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 CACHE_BYTES = 128 * 2**20
 _ADVICE = "Restore it from a copy, or run `rollmill verify` to see which episodes it affects."
@@ -55,6 +56,18 @@ class CorpusFiles:
 
     def __reduce__(self) -> tuple[object, ...]:
         return CorpusFiles, (self.root, self.disk_cache, self.loaded), {"when_missing": self.when_missing}
+
+    def sharing_caches(self) -> CorpusFiles:
+        """The same files for a reader of another snapshot, with all that is cached and loaded."""
+        other = CorpusFiles(self.root, self.disk_cache, self.loaded)
+        other._cache = self._cache
+        return other
+
+    def map(self, call: Callable[[U], T], items: Iterable[U]) -> list[T]:
+        """Call a function that may make requests for each item: side by side, unless the files are on a local disk."""
+        if self.root.is_local:
+            return list(map(call, items))
+        return in_parallel(call, items)
 
     def cached(self, key: Hashable, load: Callable[[], T], size: Callable[[T], int]) -> T:
         with _cache_lock:

@@ -28,8 +28,7 @@ class FlatIndex:
 
     @classmethod
     def of(cls, selection: Selection) -> FlatIndex:
-        blocks = [rows["num_steps"].to_numpy() for rows in selection.row_blocks()]
-        return cls(np.concatenate([np.empty(0, np.int64), *blocks]))
+        return cls(selection.column("num_steps"))
 
     def __len__(self) -> int:
         return int(self.starts[-1])

@@ -6,6 +6,7 @@ from the ledger itself, so only this module knows that.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +16,6 @@ import pyarrow as pa
 from ...model.columns import Array
 from ...model.episode import EpisodeData
 from ...model.rows import groups
-from ...storage.location import in_parallel
 from ..index.index import Index
 from ..index.overlays import has_overlays, overlays_of
 from ..index.provenance import Row
@@ -24,21 +24,25 @@ from ..shards.reader import ShardReader
 
 # Ledger rows that agree in these have the same steps: files never change, and overlays only with the revision.
 PLACE_FIELDS = ("shard", "slot", "revision")
+LOCATOR_FIELDS = ("shard", "slot", "overlays")  # All that a `Locator` needs of the ledger.
+_UNKNOWN = -2
 
 
 class Slots:
     """Where some columns of several episodes lie. `shard_of` counts in `shards`."""
 
     def __init__(self, index: Index, shard_ids: pa.ChunkedArray, slots: pa.ChunkedArray) -> None:
-        encoded = shard_ids.combine_chunks().dictionary_encode()
+        encoded = shard_ids.dictionary_encode().combine_chunks()
+        used = encoded.indices.dictionary_encode()  # A dictionary that came with the ids may have others too.
         self._index = index
-        self._shard_ids: list[str] = encoded.dictionary.to_pylist()
-        self.shard_of: Array = np.asarray(encoded.indices, np.int64)
+        self.shard_ids: list[str] = encoded.dictionary.take(used.dictionary).to_pylist()
+        self.shard_of: Array = np.asarray(used.indices)
         self.slot_of: Array = slots.to_numpy()
+        self._known: dict[str, Array] = {}
 
     @cached_property
     def shards(self) -> list[Shard]:
-        return [self._index.shard(id) for id in self._shard_ids]
+        return [self._index.shard(id) for id in self.shard_ids]
 
     @cached_property
     def members(self) -> list[Array]:
@@ -47,6 +51,21 @@ class Slots:
 
     def reader(self, shard: int) -> ShardReader:
         return ShardReader.of(self._index.store, self.shards[shard])
+
+    def look_up(self, field: str, places: Array, by_slot: Callable[[ShardReader], Array]) -> Array:
+        """A number that shards list for each slot, for these episodes. It is remembered under the name `field`."""
+        if field not in self._known:
+            self._known[field] = np.full(len(self.slot_of), _UNKNOWN)
+        known = self._known[field]
+        missing = places[known[places] == _UNKNOWN]
+
+        def learn(group: tuple[int, Array]) -> None:
+            shard, members = group
+            known[missing[members]] = by_slot(self.reader(shard))[self.slot_of[missing[members]]]
+
+        self._index.store.map(learn, groups(self.shard_of[missing]))
+        values: Array = known[places]
+        return values
 
 
 class Locator:
@@ -60,7 +79,8 @@ class Locator:
 
     def _add_overlays(self, index: Index, rows: pa.Table) -> None:
         overlays = overlays_of(rows)
-        places = pa.concat_tables([table.select(["shard", "slot"]) for table in (rows, overlays)])
+        added = overlays.select(["shard", "slot"])
+        places = pa.concat_tables([rows.select(["shard", "slot"]).cast(added.schema), added])
         episode_of = overlays["row"].to_numpy()
         shared: dict[bytes, Slots] = {}
         for column, holders in _holders(index, Slots(index, overlays["shard"], overlays["slot"])).items():
@@ -79,16 +99,18 @@ class Locator:
 
 def _holders(index: Index, slots: Slots) -> dict[str, Array]:
     """For each column that any of these slots has, which of them have it."""
-    shards = range(len(slots.shards))
-    if index.store.root.is_local:
-        readers = list(map(slots.reader, shards))
-    else:
-        readers = in_parallel(slots.reader, shards)
     found: dict[str, list[Array]] = {}
-    for reader, members in zip(readers, slots.members, strict=True):
-        for column in reader.shard.columns:
-            found.setdefault(column, []).append(members[reader.all_lengths(column)[slots.slot_of[members]] >= 0])
-    return {column: np.concatenate(parts) for column, parts in found.items()}
+    undescribed = [
+        n for n, shard in enumerate(slots.shards) if any(c.extra_rows is None for c in shard.columns.values())
+    ]
+    index.store.map(slots.reader, undescribed)
+    for number, (shard, members) in enumerate(zip(slots.shards, slots.members, strict=True)):
+        for name, column in shard.columns.items():
+            holders = members
+            if column.extra_rows is None:
+                holders = members[slots.reader(number).all_lengths(name)[slots.slot_of[members]] >= 0]
+            found.setdefault(name, []).append(holders)
+    return {name: np.concatenate(parts) for name, parts in found.items()}
 
 
 def locate(index: Index, row: Row, column: str) -> tuple[ShardReader, int]:

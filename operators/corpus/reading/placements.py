@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,15 +15,11 @@ from ...model.roles import Roles
 from ...model.rows import groups
 from ...model.schema import ColumnType, common_type
 from ...options import ColumnPatterns, listed
-from ...storage.location import in_parallel
 from ..files.store import ByteRanges
-from ..shards.reader import ShardReader
-from .flat_index import FlatIndex
-from .locator import Locator, Slots
+from .locator import LOCATOR_FIELDS, Locator, Slots
+from .numbering import Numbering
 from .selection import Selection
-
-T = TypeVar("T")
-U = TypeVar("U")
+from .survey import Holding, Survey
 
 _NAMES_SHOWN = 8
 
@@ -34,73 +29,115 @@ def is_numeric(type: ColumnType) -> bool:
 
 
 class Placements:
-    """Arrays with an entry for each episode, by its place in the selection.
+    """The columns of some episodes, and arrays with an entry for each episode, by its place among them.
 
-    With `places`, only those episodes of the given selection take part.
+    With `places`, only those episodes of the given selection take part; with `least_steps`, only those that have so
+    many. Nothing is loaded until it is asked for, and nothing that was loaded is pickled.
     """
 
-    def __init__(self, selection: Selection, places: Array | None = None) -> None:
-        if places is None:
-            places = np.arange(len(selection))
-        else:
-            selection = selection.take(places)
-        self.given_places = places
-        self.selection = selection
+    def __init__(self, selection: Selection, places: Array | None = None, least_steps: int = 0) -> None:
+        self.given, self._places, self._least_steps = selection, places, least_steps
         self.store = selection.index.store
-        rows = selection.rows()
-        self._locator = Locator(selection.index, rows)
-        self.dataset_of: Array = rows["dataset"].to_numpy()
-        self.dataset_names = {id: entry.name for id, entry in selection.index.datasets.items()}
-        self.num_steps: Array = rows["num_steps"].to_numpy()
-        # For each column, how many of the selected episodes have it in each of its shards.
-        self._holders: dict[str, dict[int, int]] = {}
-        for slots in self._locator.all_slots:
-            self._count_holders(slots)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Placements, (self.given, self._places, self._least_steps), {"_survey": self._survey}
 
     @classmethod
     def with_steps(cls, selection: Selection) -> Placements:
         """Without the episodes that have no steps, whose empty columns may be of any type."""
-        return cls(selection, np.flatnonzero(FlatIndex.of(selection).counts))
+        return cls(selection, least_steps=1)
 
     def __len__(self) -> int:
-        return len(self.num_steps)
+        return self._count
+
+    @cached_property
+    def _count(self) -> int:
+        if self._places is not None:
+            return len(self._places)
+        if not self._least_steps:
+            return len(self.given)
+        return Numbering(self.given, least_steps=self._least_steps).episodes
+
+    @property
+    def _has_all(self) -> bool:
+        return self._places is None and len(self) == len(self.given)
+
+    @cached_property
+    def given_places(self) -> Array:
+        """Each episode's place in the given selection."""
+        if self._places is not None:
+            return self._places
+        if self._has_all:
+            return np.arange(len(self))
+        return np.flatnonzero(self.given.column("num_steps") >= self._least_steps)
+
+    @cached_property
+    def selection(self) -> Selection:
+        """The episodes that take part."""
+        if self._has_all:
+            return self.given
+        return self.given.take(self.given_places)
+
+    @cached_property
+    def num_steps(self) -> Array:
+        return self.selection.column("num_steps")
+
+    @cached_property
+    def dataset_of(self) -> Array:
+        return self.selection.column("dataset")
+
+    @cached_property
+    def dataset_names(self) -> dict[int, str]:
+        return {id: entry.name for id, entry in self.given.index.datasets.items()}
+
+    @property
+    def datasets(self) -> list[int]:
+        """The ids of those that take part."""
+        return sorted(self._survey.datasets)
+
+    @cached_property
+    def _locator(self) -> Locator:
+        return Locator(self.given.index, self.selection.rows(LOCATOR_FIELDS))
 
     def locate(self, name: str) -> Slots:
         """The shard and slot in which each episode has a column."""
         return self._locator.locate(name)
 
-    def for_shards(self, call: Callable[[T], U], items: Sequence[T]) -> list[U]:
-        """Call a function that may make a request for each of several shards."""
-        if self.store.root.is_local:
-            return list(map(call, items))
-        return in_parallel(call, items)
+    @cached_property
+    def _survey(self) -> Survey:
+        if self._places is None and self.given.is_whole and len(self):
+            survey = Survey.of_shard_list(self.given.index, self._has_all)
+            if survey:
+                return survey
+        return Survey.of_episodes(self.given.index, self._locator, self.num_steps, self.dataset_of)
 
-    def _count_holders(self, slots: Slots) -> None:
-        def count(shard: int) -> dict[str, int]:
-            reader = slots.reader(shard)
-            selected = slots.slot_of[members[shard]]
-            return {name: int((reader.all_lengths(name)[selected] >= 0).sum()) for name in reader.shard.columns}
+    @property
+    def _holders(self) -> dict[str, Holding]:
+        return self._survey.columns
 
-        members = slots.members
-        for shard, counts in enumerate(self.for_shards(count, range(len(slots.shards)))):
-            for name, episodes in counts.items():
-                if episodes and self.locate(name) is slots:
-                    self._holders.setdefault(name, {})[shard] = episodes
+    def holding(self, name: str) -> Holding:
+        """How the episodes that have a column hold it."""
+        return self._holders[name]
 
-    def per_episode(self, name: str, per_slot: Callable[[ShardReader], Array]) -> Array:
-        """A number that the shards which hold a column give for each of their slots."""
+    def within(self, places: Array) -> Placements:
+        """Those of the given selection at `places`, which all take part here, with what is known of their columns."""
+        part = Placements(self.given, places)
+        part._survey = self._survey
+        return part
+
+    def lengths(self, name: str, places: Array | None = None) -> Array:
+        """The rows that all episodes, or some, have of a column, or -1."""
+        if places is None:
+            places = np.arange(len(self))
+        holding = self.holding(name)
+        if holding.extra_rows is not None and holding.episodes >= self._survey.episodes:
+            lengths: Array = self.num_steps.take(places) + holding.extra_rows
+            return lengths
         slots = self.locate(name)
-        shards = list(self._holders[name])
-        by_shard = self.for_shards(lambda shard: per_slot(slots.reader(shard)), shards)
-        values = np.full(len(self), -1)
-        for shard, by_slot in zip(shards, by_shard, strict=True):
-            places = slots.members[shard]
-            values[places] = by_slot[slots.slot_of[places]]
-        return values
-
-    def lengths(self, name: str) -> Array:
-        """The rows that each episode has of a column, or -1."""
-        return self.per_episode(name, lambda reader: reader.all_lengths(name))
+        has = np.array([name in shard.columns for shard in slots.shards])[slots.shard_of[places]]
+        lengths = np.full(len(places), -1)
+        lengths[has] = slots.look_up(f"length:{name}", places[has], lambda reader: reader.all_lengths(name))
+        return lengths
 
     def byte_ranges(self, name: str, places: Array, starts: Array, stops: Array) -> list[ByteRanges]:
         """What reading rows `starts:stops` of a column of these episodes will ask the store for."""
@@ -111,7 +148,7 @@ class Placements:
             reader = slots.reader(shard)
             return reader.byte_ranges(name, slots.slot_of[places[members]], starts[members], stops[members])
 
-        by_shard = self.for_shards(of_shard, list(groups(slots.shard_of[places])))
+        by_shard = self.store.map(of_shard, groups(slots.shard_of[places]))
         return [ranges for each in by_shard for ranges in each]
 
     def load(self, columns: ColumnPatterns) -> None:
@@ -142,12 +179,11 @@ class Placements:
         raise NotFoundError(f"No selected episode of {self.store.root} has a column {pattern!r}. {hint}")
 
     def _stored_types(self, name: str) -> set[ColumnType]:
-        shards = self.locate(name).shards
-        return {shards[shard].columns[name].storage.type for shard in self._holders[name]}
+        return {storage.type for storage in self.holding(name).storages}
 
     def shared_type(self, name: str) -> ColumnType | None:
         """The type that holds a column's rows from every episode, if every episode has it and there is one."""
-        if sum(self._holders[name].values()) < len(self):
+        if self.holding(name).episodes < self._survey.episodes:
             return None
         return common_type(self._stored_types(name))
 
@@ -162,7 +198,7 @@ class Placements:
                 kinds.setdefault(str(shard.columns[name].storage.type), {})[dataset] = None
             if not has[places].all():
                 kinds.setdefault("missing", {})[dataset] = None
-        text = "; ".join(f"{kind} in {_listed(list(datasets))}" for kind, datasets in kinds.items())
+        text = "; ".join(f"{kind} in {listed_names(list(datasets))}" for kind, datasets in kinds.items())
         if not has.all():
             text += f" ({self.selection.episode(int(has.argmin())).id!r} lacks it)"
         return text
@@ -175,7 +211,7 @@ class Placements:
         if differing:
             lines = "".join(f"  {name}: {self.difference(name)}\n" for name in differing[:_NAMES_SHOWN])
             raise UsageError(
-                f"The selected episodes of {self.store.root} do not share {_listed(list(map(repr, differing)))}:\n"
+                f"The selected episodes of {self.store.root} do not share {listed_names(list(map(repr, differing)))}:\n"
                 f"{lines}Ask for other columns, or select episodes that agree, as with \"dataset = '…'\"."
             )
         return types
@@ -183,8 +219,8 @@ class Placements:
     @cached_property
     def roles(self) -> dict[str, Roles]:
         """Those of each dataset that takes part, by its name."""
-        entries = [self.selection.index.datasets[id] for id in np.unique(self.dataset_of).tolist()]
-        records = self.for_shards(lambda entry: entry.record(self.store), entries)
+        entries = [self.given.index.datasets[id] for id in self.datasets]
+        records = self.store.map(lambda entry: entry.record(self.store), entries)
         return {entry.name: Roles.in_metadata(record.metadata) for entry, record in zip(entries, records, strict=True)}
 
     def holds_brightness(self, name: str, type: ColumnType) -> bool:
@@ -211,7 +247,7 @@ class Placements:
         return self.types([name for name in defaults if name.partition("/")[0] in always or self.shared_type(name)])
 
 
-def _listed(names: list[str]) -> str:
+def listed_names(names: list[str]) -> str:
     text = ", ".join(names[:_NAMES_SHOWN])
     if len(names) > _NAMES_SHOWN:
         text += f" and {len(names) - _NAMES_SHOWN:,} more"

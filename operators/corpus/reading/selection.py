@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import bisect
+import re
+import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,17 +17,29 @@ import pyarrow.compute as pc
 
 from ...errors import ConflictError, NotFoundError
 from ...model.columns import Array
+from ...model.rows import groups
 from ...options import Place, StorageOptions
 from ..files.disk_cache import DiskCache
 from ..files.store import CorpusFiles
 from ..index import history
 from ..index.index import Index
 from ..index.schemas import EPISODES, live
+from ..index.snapshot import TablePart
+from ..index.sorted_table import SortedTable
 from .episode import Episode
-from .locator import PLACE_FIELDS
 from .where import Where, index_columns
 
 _ROWS_AT_ONCE = 16_384
+_SMALL_PART_BYTES = 2**18  # Decoded. Such a part is loaded whole, whichever columns are wanted.
+_FEW_IDS = 64
+_SUBQUERY = re.compile(r"\b(select|from)\b", re.IGNORECASE)
+
+
+class Segment(NamedTuple):
+    """Neighbours in a selection whose ledger rows are loaded together."""
+
+    places: slice
+    part: TablePart | None  # The ledger's part, if these are all of its live episodes.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +48,18 @@ class Selection:
 
     index: Index
     numbers: range | Array  # Places among the snapshot's live episodes.
+    conditions: tuple[str, ...] | None = None  # The SQL that chose them from all, unless places or ids did.
+
+    def __reduce__(self) -> tuple[object, ...]:
+        if isinstance(self.numbers, range):
+            return Selection, (self.index, self.numbers, self.conditions)
+        # Not the conditions alone, as one with `random()` or `now()` would choose others.
+        packed = zlib.compress(np.diff(self.numbers.astype(np.int64), prepend=0).tobytes(), 1)
+        return _unpacked, (self.index, packed, self.conditions)
 
     @classmethod
     def all(cls, index: Index) -> Selection:
-        return cls(index, range(index.total("episodes")))
+        return cls(index, range(index.total("episodes")), ())
 
     @classmethod
     def open(
@@ -61,37 +85,83 @@ class Selection:
     def take(self, which: slice | Array) -> Selection:
         if isinstance(which, slice):
             return Selection(self.index, self.numbers[which])
-        return Selection(self.index, _array(self.numbers)[which])
+        which, numbers = np.asarray(which), self.numbers
+        if isinstance(numbers, range) and which.dtype.kind == "i" and which.size:
+            is_inside = which.min() >= 0 and which.max() < len(numbers)
+            if is_inside:
+                return Selection(self.index, numbers.start + numbers.step * which.astype(np.int64, copy=False))
+        return Selection(self.index, _array(numbers)[which])
 
     def unloaded(self) -> Selection:
         """The same episodes without the bytes that were loaded into memory, so that it is small to send."""
         store = self.index.store
         fresh = history.pin(CorpusFiles(store.root, store.disk_cache), self.index.snapshot.version)
-        return Selection(Index(fresh, self.index.snapshot), self.numbers)
+        return replace(self, index=Index(fresh, self.index.snapshot))
+
+    def newest(self) -> Selection:
+        """All episodes of the corpus's newest snapshot. What is cached or loaded is shared with them."""
+        store = self.index.store.sharing_caches()
+        snapshot = history.latest(store, self.index.snapshot)
+        return Selection.all(Index(history.pin(store, snapshot.version), snapshot))
+
+    def meeting(self, sql: str, meets: Array) -> Selection:
+        """The episodes that a condition was found to hold for."""
+        chosen = self.take(meets)
+        if self.conditions is None:
+            return chosen
+        return replace(chosen, conditions=(*self.conditions, sql))
 
     def where(self, sql: str | None) -> Selection:
         if sql is None:
             return self
-        return self.take(Where(sql).test(self.table()))
+        condition = Where(sql)
+        pieces = [self.take(segment.places) for segment in self.segments()]
+        if _SUBQUERY.search(sql) or not pieces:  # It may compare an episode with all others.
+            pieces = [self]
+        return self.meeting(sql, np.concatenate([condition.test(piece.table()) for piece in pieces]))
 
     def table(self) -> pa.Table:
         """The index columns."""
         return index_columns(self.rows(), {id: entry.name for id, entry in self.index.datasets.items()})
 
-    def rows(self) -> pa.Table:
-        """The ledger's rows."""
-        table = self.index.table(EPISODES)
+    def rows(self, columns: tuple[str, ...] | None = None) -> pa.Table:
+        """The ledger's rows, or only some of their columns, with `shard` then as a dictionary."""
         if not len(self):
-            return table.concat([])
+            return _only(EPISODES.rows([]), columns)
+        parts, starts, store = self._parts, self._starts, self.index.store
         if self.is_whole:
-            return table.concat([self._live(part) for part in range(len(table.parts))])
+            return pa.concat_tables(store.map(lambda part: self._live(part, columns), parts))
         numbers = _array(self.numbers)
-        owners = np.searchsorted(self._starts, numbers, side="right") - 1
-        pieces = [self._live(part).take(numbers[owners == part] - self._starts[part]) for part in np.unique(owners)]
-        if len(pieces) == 1:
-            return table.concat(pieces)
-        by_part = np.argsort(owners, kind="stable")
-        return table.concat(pieces).take(np.argsort(by_part))
+        by_part = list(groups(np.searchsorted(starts, numbers, side="right") - 1))
+
+        def piece(group: tuple[int, Array]) -> pa.Table:
+            number, places = group
+            return self._live(parts[number], columns).take(numbers[places] - starts[number])
+
+        rows = pa.concat_tables(store.map(piece, by_part))
+        if len(by_part) == 1 or self._is_ascending:
+            return rows
+        return rows.take(np.argsort(np.concatenate([places for _, places in by_part])))
+
+    def column(self, name: str) -> Array:
+        """A column of the ledger that holds numbers."""
+        values: Array = self.rows((name,))[name].to_numpy()
+        return values
+
+    def segments(self) -> list[Segment]:
+        """The selection cut where the ledger's parts end. One that is out of order stays in one piece."""
+        if not len(self):
+            return []
+        if not self._is_ascending:
+            return [Segment(slice(0, len(self)), None)]
+        bounds = [bisect.bisect_left(self.numbers, start) for start in self._starts.tolist()]  # type: ignore[arg-type]
+        segments = []
+        for part, (start, stop) in zip(self._parts, pairwise(bounds), strict=True):
+            if 0 < stop - start < part.stats["episodes"]:
+                segments.append(Segment(slice(start, stop), None))
+            elif stop > start:
+                segments.append(Segment(slice(start, stop), part))
+        return segments
 
     def row_blocks(self) -> Iterator[pa.Table]:
         for start in range(0, len(self), _ROWS_AT_ONCE):
@@ -108,7 +178,8 @@ class Selection:
             raise IndexError(f"There is no episode {place}: there are {len(self)}.")
         number = self.numbers[place]
         part = int(np.searchsorted(self._starts, number, side="right")) - 1
-        return Episode(self.index, _plain(self._live(part).slice(number - self._starts[part], 1)).to_pylist()[0])
+        rows = self._live(self._parts[part]).slice(number - self._starts[part], 1)
+        return Episode(self.index, _plain(rows).to_pylist()[0])
 
     def find(self, id: str) -> Episode:
         """The episode `<dataset>/<key>`."""
@@ -116,7 +187,7 @@ class Selection:
         for row in _plain(self.index.episodes_with_id(id)).to_pylist():
             if not row["shard"]:
                 states.append(row["state"])
-            elif self.is_whole or self._holds(row):
+            elif self.is_whole or self._place_of(row) is not None:
                 found.append(Episode(self.index, row))
             else:
                 states.append("not in this selection")
@@ -135,6 +206,8 @@ class Selection:
     def places_of(self, ids: Sequence[str]) -> Array:
         """The place in this selection of each of these episodes."""
         wanted = pa.array(ids, pa.string())
+        if len(ids) <= _FEW_IDS and len(self) > _ROWS_AT_ONCE:
+            return np.array([self._place_of(self.find(id)._row) for id in ids], np.int64)
         held = self.table()["id"].combine_chunks()
         places = pc.index_in(wanted, held)
         if any(self.index.nested_datasets()):
@@ -145,24 +218,64 @@ class Selection:
             self.find(ids[pc.index(places.is_null(), True).as_py()])  # Raises, saying why it is not there.
         return np.asarray(places)
 
-    def _holds(self, row: dict[str, Any]) -> bool:
-        return tuple(row[name] for name in PLACE_FIELDS) in self._places
+    def _place_of(self, row: dict[str, Any]) -> int | None:
+        """The first place of a live episode in this selection, if it has one."""
+        key = tuple(row[name] for name in EPISODES.order)
+        part = bisect.bisect_left(self._parts, key, key=lambda part: part.last)
+        rows = self._live(self._parts[part])
+        within = bisect.bisect_left(range(len(rows)), key, key=lambda number: EPISODES.key_at(rows, number))
+        number = int(self._starts[part]) + within
+        if isinstance(self.numbers, range):
+            if number not in self.numbers:
+                return None
+            return self.numbers.index(number)
+        return next(iter(np.flatnonzero(self.numbers == number).tolist()), None)
 
     @cached_property
-    def _places(self) -> set[tuple[object, ...]]:
-        rows = self.rows()
-        return set(zip(*(rows[name].to_pylist() for name in PLACE_FIELDS), strict=True))
+    def _is_ascending(self) -> bool:
+        if isinstance(self.numbers, range):
+            return self.numbers.step > 0
+        return bool((self.numbers[1:] > self.numbers[:-1]).all())
+
+    @cached_property
+    def _ledger(self) -> SortedTable:
+        return self.index.table(EPISODES)
+
+    @property
+    def _parts(self) -> tuple[TablePart, ...]:
+        return self._ledger.parts
 
     @cached_property
     def _starts(self) -> Array:
-        return np.cumsum([0, *(part.stats["episodes"] for part in self.index.table(EPISODES).parts)])
+        return np.cumsum([0, *(part.stats["episodes"] for part in self._parts)])
 
-    def _live(self, number: int) -> pa.Table:
-        table = self.index.table(EPISODES)
-        part = table.parts[number]
+    def _live(self, part: TablePart, columns: tuple[str, ...] | None = None) -> pa.Table:
+        if columns is None and part.stats["episodes"] == part.rows:
+            return self._ledger.load(part)
+        key = part.file.path, "live", columns
+        return self.index.store.cached(key, lambda: self._read_live(part, columns), lambda rows: rows.nbytes)
+
+    def _read_live(self, part: TablePart, columns: tuple[str, ...] | None) -> pa.Table:
+        is_at_hand = part.file.path in self._ledger.unsaved or part.stats["decoded_bytes"] <= _SMALL_PART_BYTES
+        if columns is None or is_at_hand:
+            return _only(live(self._ledger.load(part)), columns)
+        data = self.index.store.read(part.file)
         if part.stats["episodes"] == part.rows:
-            return table.load(part)
-        return self.index.store.cached((part.file.path, "live"), lambda: live(table.load(part)), lambda t: t.nbytes)
+            return _only(EPISODES.from_bytes(data, columns), columns)
+        return _only(live(EPISODES.from_bytes(data, list({*columns, "state"}))), columns)
+
+
+def _unpacked(index: Index, packed: bytes, conditions: tuple[str, ...] | None) -> Selection:
+    return Selection(index, np.cumsum(np.frombuffer(zlib.decompress(packed), np.int64)), conditions)
+
+
+def _only(rows: pa.Table, columns: tuple[str, ...] | None) -> pa.Table:
+    if columns is None:
+        return rows
+    arrays = {name: rows[name] for name in columns}
+    if "shard" in arrays:
+        arrays["shard"] = arrays["shard"].dictionary_encode()
+    return pa.table(arrays)
 
 
 def _array(numbers: range | Array) -> Array:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ...codecs.chunk import VIDEO
 from ...model.columns import Array, Column, LazyColumn
@@ -33,36 +34,61 @@ _READERS: dict[str, tuple[str, Callable[[CorpusFiles, Shard, str], StoredColumn]
     ARRAY: (ArraySink.placement_field, StoredArray),
     VIDEO: (VideoSink.placement_field, StoredVideo),
 }
+_TEXTS = ("key", "metadata")
 
 
 class ShardReader:
+    """A shard's episode list, of which only the fields in use are decoded, and through it the episodes' columns."""
+
     def __init__(self, store: CorpusFiles, shard: Shard) -> None:
         self.shard = shard
-        self.episodes: pa.Table = from_parquet(store.read(shard.files[EPISODES_FILE]))
         self._store = store
-        self._fields = {name: self.episodes[name].combine_chunks() for name in self.episodes.column_names}
+        self._list = store.read(shard.files[EPISODES_FILE])
+        self._fields: dict[str, pa.Array] = {}
         self._stored: dict[str, StoredColumn] = {}
 
     @classmethod
     def of(cls, store: CorpusFiles, shard: Shard) -> ShardReader:
-        return store.cached(("reader", shard.id), lambda: cls(store, shard), lambda r: int(r.episodes.nbytes) + 20_000)
+        size = shard.files[EPISODES_FILE].size + 8 * shard.episodes * (2 + len(shard.columns)) + 20_000
+        return store.cached(("reader", shard.id), lambda: cls(store, shard), lambda _: size)
+
+    @property
+    def episodes(self) -> pa.Table:
+        """The whole list, decoded anew."""
+        return from_parquet(self._list)
 
     @property
     def steps(self) -> StepsReader:
-        return self._store.cached(("steps", self.shard.id), lambda: StepsReader(self._store, self.shard), _nbytes)
+        return StepsReader.of(self._store, self.shard)
+
+    def _field(self, name: str) -> pa.Array:
+        """A field that places episodes. Gathering from the steps table needs only `row`; other readers need all."""
+        if name not in self._fields:
+            names = ["row"]
+            if name != "row":
+                names = [name for name in pq.read_schema(pa.BufferReader(self._list)).names if name not in _TEXTS]
+            table = from_parquet(self._list, set(names))
+            self._fields |= {name: table[name].combine_chunks() for name in names}
+        return self._fields[name]
+
+    def _text(self, name: str, slot: int) -> Any:
+        # Metadata may be thousands of times larger than the rest, so it leaves the cache by itself.
+        texts = self._store.cached(("texts", self.shard.id), lambda: from_parquet(self._list, _TEXTS), _nbytes)
+        return texts[name][slot].as_py()
 
     def lengths(self, slot: int) -> dict[str, int]:
         """The columns that an episode has, with their rows."""
-        lengths = {name: self._fields[f"length:{name}"][slot].as_py() for name in self.shard.columns}
+        lengths = {name: self._field(f"length:{name}")[slot].as_py() for name in self.shard.columns}
         return {name: rows for name, rows in lengths.items() if rows is not None}
 
     def metadata(self, slot: int) -> dict[str, Any]:
-        return dict(json.loads(self._fields["metadata"][slot].as_py() or "{}"))
+        return dict(json.loads(self._text("metadata", slot) or "{}"))
 
     def data(self, slot: int) -> tuple[EpisodeData, str | None]:
         """All that the shard knows of an episode: its columns, and the JSON of its large metadata."""
-        key, steps, metadata = (self._fields[name][slot].as_py() for name in ("key", "num_steps", "metadata"))
-        return EpisodeData(key, {name: self.column(slot, name) for name in self.lengths(slot)}, steps), metadata
+        columns = {name: self.column(slot, name) for name in self.lengths(slot)}
+        episode = EpisodeData(self._text("key", slot), columns, self._field("num_steps")[slot].as_py())
+        return episode, self._text("metadata", slot)
 
     def stored(self, name: str) -> StoredColumn:
         if name not in self._stored:
@@ -72,30 +98,27 @@ class ShardReader:
 
     def all_lengths(self, name: str) -> Array:
         """The rows of a column in each slot, and -1 where the episode lacks it."""
-        return np.asarray(self._fields[f"length:{name}"].fill_null(-1))
+        return np.asarray(self._field(f"length:{name}").fill_null(-1))
 
     def placements(self, name: str) -> pa.Array:
         """For each slot, the row at which a column starts, or its clips."""
         kind = self.shard.columns[name].storage.kind
         if kind == TABLE:
-            return self._fields["row"]
+            return self._field("row")
         field, _ = _READERS[kind]
-        return self._fields[f"{field}:{name}"]
+        return self._field(f"{field}:{name}")
 
     def byte_ranges(self, name: str, slots: Array, starts: Array, stops: Array) -> list[ByteRanges]:
         """What reading rows `starts:stops` of these episodes will ask the store for."""
         placements = self.placements(name).take(slots)
         if self.shard.columns[name].storage.kind != TABLE:
             return list(self.stored(name).byte_ranges(placements, starts, stops))
-        return [self.table_ranges(name, np.asarray(placements) + starts, np.asarray(placements) + stops)]
-
-    def table_ranges(self, name: str, starts: Array, stops: Array) -> ByteRanges:
-        """The same for rows of the steps table."""
-        return whole_steps_file(self.shard) or self.steps.byte_ranges(name, starts, stops)
+        firsts = np.asarray(placements)
+        return [whole_steps_file(self.shard) or self.steps.byte_ranges(name, firsts + starts, firsts + stops)]
 
     def column(self, slot: int, name: str) -> Column:
         storage = self.shard.columns[name].storage
-        rows = self._fields[f"length:{name}"][slot].as_py()
+        rows = self._field(f"length:{name}")[slot].as_py()
         first = self.placements(name)[slot].as_py()
         if storage.kind != TABLE:
             return self.stored(name).column(first, rows)
@@ -103,5 +126,5 @@ class ShardReader:
         return LazyColumn(storage.type, rows, lambda a, b: self.steps.read(name, first + a, first + b), gaps=gaps)
 
 
-def _nbytes(reader: StepsReader) -> int:
-    return reader.nbytes
+def _nbytes(table: pa.Table) -> int:
+    return int(table.nbytes)

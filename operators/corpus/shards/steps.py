@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from ...errors import EpisodeError, describe
 from ...model.arrow_rows import DecodedRows, arrow_type, to_arrow
 from ...model.columns import BLOCK_BYTES, Array, ColumnLike, Values, as_column, join
+from ...model.rows import equal_runs
 from ...model.schema import TEXT, ColumnType, is_storable_text
 from ...storage.ranges import SeekableFile
 from ..files.file_ref import checksum
@@ -248,6 +249,17 @@ class StepsReader:
         self.group_starts = [0, *itertools.accumulate(group.num_rows for group in _row_groups(self._metadata))]
         self.nbytes = len(self._whole) + 8 * size
 
+    @classmethod
+    def of(cls, store: CorpusFiles, shard: Shard) -> StepsReader:
+        return store.cached(("steps", shard.id), lambda: cls(store, shard), lambda reader: reader.nbytes)
+
+    def take(self, name: str, rows: Array) -> Iterator[tuple[slice, Values]]:
+        """Any rows of the file, in runs that share a row group: which of `rows` each is, and its values."""
+        numbers = np.searchsorted(self.group_starts, rows, "right") - 1
+        for start, stop in equal_runs(numbers):
+            group = int(numbers[start])
+            yield slice(start, stop), self._decoded(name, group).take(rows[start:stop] - self.group_starts[group])
+
     def read(self, name: str, start: int, stop: int) -> Values:
         """Rows `start:stop` of the file, at least one."""
         blocks = []
@@ -287,6 +299,9 @@ class StepsReader:
             table = file.reader.read_row_group(group, column_indices=self._leaves[name], use_threads=False)
             if len(table) != self.group_starts[group + 1] - self.group_starts[group]:
                 raise ValueError("rows are missing")
-            return table.column(0).combine_chunks()
+            column = table.column(0)
+            if column.num_chunks == 1:  # Combining would copy it.
+                return column.chunk(0)
+            return column.combine_chunks()
         except (pa.ArrowException, OSError, ValueError) as error:
             raise self._store.damaged(self._file, f"{name!r} does not decode ({describe(error)})") from error

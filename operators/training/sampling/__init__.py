@@ -1,0 +1,1 @@
+"""The kinds of samples: which rows make up each, and what becomes of their values."""
