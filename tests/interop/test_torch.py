@@ -91,3 +91,20 @@ def test_ranks_come_from_torch_distributed(url, tmp_path):
     assert (
         sorted(first for rank in (0, 1) for batch in torch.load(tmp_path / f"{rank}.pt") for first in batch) == expected
     )
+
+
+def test_text_gaps_and_fields_pass_through_the_default_collation(url):
+    with rollmill.Writer(url) as writer:
+        columns = {"observation": [0, 1, 2], "action": ["up", "down"], "info/gap": [None, 3]}
+        writer.add(columns, instruction="lift", metadata={"take": 7})
+        writer.add(columns)
+    corpus, fields = rollmill.open(url), ["instruction", "metadata", "metadata/take"]
+
+    (windows,) = DataLoader(corpus.windows(2, fields=fields), batch_size=2)
+    (transitions,) = DataLoader(corpus.transitions("*"), batch_size=4)
+
+    assert (windows["instruction"], windows["metadata/take"].tolist()) == (["lift", ""], [7, 0])
+    assert list(map(list, windows["action"])) == [["up", "up"], ["down", "down"]]
+    assert windows["present/info/gap"].tolist() == [[False, True]] * 2
+    assert list(transitions["action"]) == ["up", "down"] * 2
+    assert transitions["info/gap"][transitions["present/info/gap"]].tolist() == [3, 3]

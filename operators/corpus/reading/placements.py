@@ -38,6 +38,7 @@ class Placements:
     def __init__(self, selection: Selection, places: Array | None = None, least_steps: int = 0) -> None:
         self.given, self._places, self._least_steps = selection, places, least_steps
         self.store = selection.index.store
+        self.dataset_names = {id: entry.name for id, entry in selection.index.datasets.items()}
 
     def __reduce__(self) -> tuple[object, ...]:
         return Placements, (self.given, self._places, self._least_steps), {"_survey": self._survey}
@@ -85,10 +86,6 @@ class Placements:
     @cached_property
     def dataset_of(self) -> Array:
         return self.selection.column("dataset")
-
-    @cached_property
-    def dataset_names(self) -> dict[int, str]:
-        return {id: entry.name for id, entry in self.given.index.datasets.items()}
 
     @property
     def datasets(self) -> list[int]:
