@@ -164,7 +164,7 @@ class Corpus:
             offsets=offsets,
             fields=fields,
         )
-        return SampleDataset(self._selection, make, normalizer, channels_first, transform, batch_transform)
+        return SampleDataset(self._selection, refreshed, make, normalizer, channels_first, transform, batch_transform)
 
     def transitions(
         self,
@@ -203,7 +203,7 @@ class Corpus:
             hindsight=hindsight,
             fields=fields,
         )
-        return SampleDataset(self._selection, make, normalizer, channels_first, transform, batch_transform)
+        return SampleDataset(self._selection, refreshed, make, normalizer, channels_first, transform, batch_transform)
 
     def load(self, columns: ColumnPatterns = None) -> Corpus:
         """Hold these episodes' columns in memory, still encoded, for this corpus and all its views. Returns it."""

@@ -16,7 +16,6 @@ from ..corpus.writing.replacement import unfinished_note
 from ..errors import UsageError
 from ..model.columns import Array
 from ..model.schema import ColumnType, is_under
-from ..query.conditions import refreshed
 from .collation import collatable, separated, stacked, with_presence, without_gaps
 from .normalizer import Normalizer
 from .sampling.fields import METADATA
@@ -35,6 +34,7 @@ class SampleDataset:
     def __init__(
         self,
         selection: Selection,
+        refreshed: Callable[[Selection], Selection],
         make: Callable[[Selection], Samples],
         normalizer: Normalizer | None,
         channels_first: bool,
@@ -45,6 +45,7 @@ class SampleDataset:
             raise UsageError(f"Expected a function of one sample as the transform, found {transform!r:.80}.")
         if not (batch_transform is None or callable(batch_transform)):
             raise UsageError(f"Expected a function of one batch as batch_transform, found {batch_transform!r:.80}.")
+        self._refreshed = refreshed
         self._recipe = make, normalizer, channels_first, transform, batch_transform
         self._transform, self._batch_transform = transform, batch_transform
         self._samples = samples = make(selection)
@@ -70,10 +71,10 @@ class SampleDataset:
     def refresh(self) -> SampleDataset:
         """The same samples of the corpus's newest snapshot. What this dataset has decoded is not decoded again."""
         earlier = self._samples.placements.given
-        selection = refreshed(earlier)
+        selection = self._refreshed(earlier)
         if selection is earlier:
             return self
-        dataset = SampleDataset(selection, *self._recipe)
+        dataset = SampleDataset(selection, self._refreshed, *self._recipe)
         dataset._samples.take_over(self._samples)
         return dataset
 
