@@ -25,6 +25,7 @@ Share: TypeAlias = tuple[int | None, int | None]  # Which of how many.
 _Pool: TypeAlias = tuple[list[Array], ReadBatch]  # Batches of sample numbers, and what reads them.
 
 _LARGEST_POOL = 2**20  # Samples.
+_MANY_EPISODES = 2**20  # Among more, nearly every block of a pool lies in a shard of its own.
 
 
 class Streamable(Protocol):
@@ -32,6 +33,9 @@ class Streamable(Protocol):
 
     @property
     def is_local(self) -> bool: ...
+
+    @property
+    def episodes(self) -> int: ...
 
     def __len__(self) -> int: ...
 
@@ -80,6 +84,7 @@ class Stream:
             weights=weights,
             rank=own_rank,
             world_size=world_size,
+            starts_small=samples.episodes > _MANY_EPISODES,
         )
         self._worker = _part(worker, "worker", "num_workers")
         self._epoch = whole_number("epoch", epoch)
@@ -108,6 +113,7 @@ class Stream:
         """Make the next iteration go on from a saved place. The stream must have the same samples and settings."""
         # The pool's size depends on the stored size, which `optimize` may have changed since.
         identity = self._identity() | {"pool_size": state.get("pool_size", 0)}
+        identity.pop("starts_small", None)  # The state decides, as earlier versions never did so.
         differences = [
             f"  {key}: saved {state.get(key)!r}, now {value!r}\n"
             for key, value in identity.items()
@@ -118,13 +124,17 @@ class Stream:
                 f"The state was saved from another stream:\n{''.join(differences)}"
                 "Open the snapshot that it read and repeat its settings, or begin a new epoch."
             )
-        self._settings = replace(self._settings, pool_size=whole_number("pool_size", state["pool_size"], 1))
+        pool_size = whole_number("pool_size", state["pool_size"], 1)
+        self._settings = replace(self._settings, pool_size=pool_size, starts_small=bool(state.get("starts_small")))
         self._epoch = whole_number("epoch", state.get("epoch"))
         self._start = self._position = whole_number("position", state.get("position"))
 
     def _identity(self) -> dict[str, object]:
         layout = self._samples.fingerprint()
-        return {**asdict(self._settings), "samples_by_episode": layout, "worker": list(self._worker or _torch_worker())}
+        settings = asdict(self._settings)
+        if not self._settings.starts_small:
+            del settings["starts_small"]
+        return {**settings, "samples_by_episode": layout, "worker": list(self._worker or _torch_worker())}
 
     def __iter__(self) -> Iterator[Any]:
         worker, workers = self._worker or _torch_worker()

@@ -16,6 +16,7 @@ from ..corpus.reading.flat_index import FlatIndex
 from ..model.columns import Array
 
 _BLOCKS_PER_POOL = 128
+_FIRST_POOL_CUTS = (16, 8, 4, 2)  # A 16th comes first, and each later piece doubles what has come.
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Settings:
     weights: Mapping[str, float] | None
     rank: int
     world_size: int
+    starts_small: bool = False  # The first pool comes in pieces, so that the first batch waits for few shards.
 
     @property
     def share(self) -> range:
@@ -117,8 +119,11 @@ class EpochOrder:
         # A worker's samples lie side by side, after those of the workers before it.
         position = settings.share.start + sum(self._count(range(n, settings.batches, workers)) for n in range(lane))
         count = -(-len(batches) // max(1, settings.pool_size // settings.batch_size))
-        for number in range(count):
-            pool = batches[len(batches) * number // count : len(batches) * (number + 1) // count]
+        ends = [len(batches) * (number + 1) // count for number in range(count)]
+        if settings.starts_small and ends:
+            ends = sorted({*ends, *(ends[0] // cut for cut in _FIRST_POOL_CUTS)} - {0})
+        for first, end in pairwise([0, *ends]):
+            pool = batches[first:end]
             start = position
             position += self._count(pool)
             if pool[-1] >= first_batch:

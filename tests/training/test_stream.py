@@ -11,6 +11,7 @@ from support.videos import moving_frames
 
 import rollmill
 from rollmill.errors import CorpusError, UsageError
+from rollmill.operators.training import stream as streams
 
 TOTAL, LARGE = 1000, 900
 
@@ -98,6 +99,20 @@ def test_a_count_of_batches_resumes_a_loader_with_workers(windows, done):
     whole = through_workers(windows, 3, 60, buffer=1000)
 
     assert through_workers(windows, 3, 60, buffer=1000, start=done) == whole[done:]
+
+
+def test_a_stream_that_starts_small_gives_every_sample_and_resumes_either_kind_of_state(windows, monkeypatch):
+    plain = windows.stream(10, buffer=4000)
+    state, expected = plain.state_dict() | {"position": 2}, numbers(plain)
+    monkeypatch.setattr(streams, "_MANY_EPISODES", 1)
+    stream = windows.stream(10, buffer=4000)
+    own_state, whole = stream.state_dict() | {"position": 2}, numbers(stream)
+
+    assert whole != expected
+    assert sorted(flat(whole)) == list(range(TOTAL))
+    for saved, batches in ((state, expected), (own_state, whole)):
+        stream.load_state_dict(saved)
+        assert numbers(stream) == batches[2:]
 
 
 def test_a_state_from_another_stream_is_refused_showing_both(numbered, windows):

@@ -11,7 +11,7 @@ import xxhash
 from ...model.columns import Array
 from ...model.rows import equal_runs, groups
 from .flat_index import FlatIndex, StepIndex
-from .selection import Segment, Selection
+from .selection import LedgerSegment, Selection
 
 
 class Numbering:
@@ -50,7 +50,7 @@ class Numbering:
         """The samples that `index` names, counted from zero. An int gives an array without axes."""
         return self._by_segment.numbers(index)
 
-    def _tally(self, segment: Segment) -> tuple[int, int, int]:
+    def _tally(self, segment: LedgerSegment) -> tuple[int, int, int]:
         """The episodes that take part, their steps, and their samples."""
         if segment.part and "shortest" in segment.part.stats and self._one_fewer is None:
             stats = segment.part.stats
@@ -132,7 +132,7 @@ class Numbering:
         return digest.hexdigest()
 
 
-def _only_dataset(segment: Segment) -> int | None:
+def _only_dataset(segment: LedgerSegment) -> int | None:
     if segment.part and segment.part.first[0] == segment.part.last[0]:
         return int(segment.part.first[0])
     return None

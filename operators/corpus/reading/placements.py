@@ -19,7 +19,7 @@ from ..files.store import ByteRanges
 from .locator import LOCATOR_FIELDS, Locator, Slots
 from .numbering import Numbering
 from .selection import Selection
-from .survey import Holding, Survey
+from .survey import ColumnSurvey, Holding
 
 _NAMES_SHOWN = 8
 
@@ -101,12 +101,12 @@ class Placements:
         return self._locator.locate(name)
 
     @cached_property
-    def _survey(self) -> Survey:
+    def _survey(self) -> ColumnSurvey:
         if self._places is None and self.given.is_whole and len(self):
-            survey = Survey.of_shard_list(self.given.index, self._has_all)
+            survey = ColumnSurvey.of_shard_list(self.given.index, self._has_all)
             if survey:
                 return survey
-        return Survey.of_episodes(self.given.index, self._locator, self.num_steps, self.dataset_of)
+        return ColumnSurvey.of_episodes(self.given.index, self._locator, self.num_steps, self.dataset_of)
 
     @property
     def _holders(self) -> dict[str, Holding]:

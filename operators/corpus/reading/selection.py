@@ -35,7 +35,7 @@ _FEW_IDS = 64
 _SUBQUERY = re.compile(r"\b(select|from)\b", re.IGNORECASE)
 
 
-class Segment(NamedTuple):
+class LedgerSegment(NamedTuple):
     """Neighbours in a selection whose ledger rows are loaded together."""
 
     places: slice
@@ -148,19 +148,19 @@ class Selection:
         values: Array = self.rows((name,))[name].to_numpy()
         return values
 
-    def segments(self) -> list[Segment]:
+    def segments(self) -> list[LedgerSegment]:
         """The selection cut where the ledger's parts end. One that is out of order stays in one piece."""
         if not len(self):
             return []
         if not self._is_ascending:
-            return [Segment(slice(0, len(self)), None)]
+            return [LedgerSegment(slice(0, len(self)), None)]
         bounds = [bisect.bisect_left(self.numbers, start) for start in self._starts.tolist()]  # type: ignore[arg-type]
         segments = []
         for part, (start, stop) in zip(self._parts, pairwise(bounds), strict=True):
             if 0 < stop - start < part.stats["episodes"]:
-                segments.append(Segment(slice(start, stop), None))
+                segments.append(LedgerSegment(slice(start, stop), None))
             elif stop > start:
-                segments.append(Segment(slice(start, stop), part))
+                segments.append(LedgerSegment(slice(start, stop), part))
         return segments
 
     def row_blocks(self) -> Iterator[pa.Table]:

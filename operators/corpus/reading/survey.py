@@ -38,7 +38,7 @@ class Holding:
 
 
 @dataclass
-class Survey:
+class ColumnSurvey:
     episodes: int = 0
     datasets: set[int] = field(default_factory=set)
     columns: dict[str, Holding] = field(default_factory=dict)  # In the order in which they first come.
@@ -52,7 +52,7 @@ class Survey:
         holding.extras |= extras
 
     @classmethod
-    def of_shard_list(cls, index: Index, is_for_all: bool) -> Survey | None:
+    def of_shard_list(cls, index: Index, is_for_all: bool) -> ColumnSurvey | None:
         """A whole snapshot's, without its ledger or any shard. None unless all episodes have the same columns.
 
         Where it is to hold for some of the episodes only, they must also be alike in how they store them.
@@ -75,7 +75,7 @@ class Survey:
         return None
 
     @classmethod
-    def of_episodes(cls, index: Index, locator: Locator, num_steps: Array, dataset_of: Array) -> Survey:
+    def of_episodes(cls, index: Index, locator: Locator, num_steps: Array, dataset_of: Array) -> ColumnSurvey:
         """A shard is opened only where its description does not say which of its episodes have a column."""
         survey = cls(len(num_steps), set(np.flatnonzero(np.bincount(dataset_of)).tolist()))
         for slots in locator.all_slots:

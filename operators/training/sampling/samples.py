@@ -144,6 +144,10 @@ class Samples(ABC):
     def is_local(self) -> bool:
         return self.placements.store.root.is_local
 
+    @property
+    def episodes(self) -> int:
+        return self.numbering.episodes
+
     def pool(self, numbers: Array, buffer: int) -> ReadBatch:
         """Fetch and decode what many samples need, each row group once, and return what reads batches of them."""
         numbers = np.sort(numbers)
