@@ -114,7 +114,7 @@ def every_kind_of_report(folder):
     np.savez(folder / "timed.npz", cmd=np.ones(5), time=np.arange(5) / 10)
     yield call("scan", folder / "timed.npz")
     timed = {"fps": 5, "columns": {"action": {"from": ":cmd", "time": ":time"}}}
-    yield call("convert", folder / "timed.npz", folder / "timed", format="mapping", format_options={"mapping": timed})
+    yield call("convert", folder / "timed.npz", folder / "timed", mapping=timed)
     yield call("convert", sources, demos, dry_run=True)
     yield call("convert", sources, demos, on_error="skip")
     yield call("verify", demos, against_sources=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -108,7 +108,7 @@ def parse(data: bytes, path: object, what: str, advice: str) -> Value:
     if len(data) > LARGEST_BYTES:
         raise UsageError(f"{path} is larger than 1 MiB, so it is no {what} file. Check the path.")
     try:
-        roots = [root for root in yaml.compose_all(data, lambda stream: _Loader(stream, what)) if root.value]
+        roots = [root for root in _documents(_Loader(data, what)) if root.value]
     except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a secret.
         raise UsageError(f"{path}, line {_line_of(error)}: not YAML ({error.problem}). {_advice(error)}") from None
     except yaml.reader.ReaderError as error:
@@ -120,6 +120,11 @@ def parse(data: bytes, path: object, what: str, advice: str) -> Value:
         found = f"{len(roots)} documents, parted by ---" if roots else "nothing"
         raise UsageError(f"{path}: expected one {what}, found {found}. {advice}")
     return _Builder(path).build(roots[0], 0)
+
+
+def _documents(loader: _Loader) -> Iterator[Any]:
+    while loader.check_node():
+        yield loader.get_node()
 
 
 def _line_of(error: yaml.MarkedYAMLError) -> int:

@@ -12,12 +12,14 @@ from ...operators.corpus.writing.replacement import LOSSES
 from ...operators.errors import RollmillError, SourceError, UsageError, UserCodeError, reworded
 from ...operators.options.layout import ShardOptions
 from ...operators.sources.discovery import Discovery
+from ...operators.sources.registry import is_user_code
 from ...operators.units import parse_size
 from ..options.adding import ConvertOptions
 from ..reports.adding import ConvertCounts, ConvertReport
 from ..runtime import Runtime, status_of
 from ..runtime.job import job
 from .departures import foresee
+from .mapped import with_mapping
 from .piece import BYTES_PER_SECOND, Converter, ConvertPiece, plan_pieces, total_cost
 from .publish import ConvertPublisher, allow_mending
 from .receipt import Receipt
@@ -41,7 +43,7 @@ def convert(options: ConvertOptions) -> ConvertReport:
     if options.on_error not in ("stop", "skip"):
         raise UsageError(f"Expected on_error to be 'stop' or 'skip', found {options.on_error!r}.")
     skip_errors, dry_run = options.on_error == "skip", options.dry_run
-    sources = parse_sources(options)
+    sources = [(place, with_mapping(own)) for place, own in parse_sources(options)]
     task_bytes = None if options.task_size is None else parse_size(options.task_size)
     with Runtime("convert", options) as runtime:
         store = history.store_for_writing(options.url, options.storage_options)
@@ -52,7 +54,7 @@ def convert(options: ConvertOptions) -> ConvertReport:
         runtime.require(
             reads=[*(place for place, _ in sources), store.root],
             writes=[] if dry_run else [store.root],
-            user_code=any(own.transform for _, own in sources),
+            user_code=any(own.transform or is_user_code(own.format) for _, own in sources),
         )
         recipes, findings = find_recipes(sources, store.root, index, layout, runtime.map)
         plan = partial(survey, index, options.prune)

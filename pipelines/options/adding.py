@@ -64,7 +64,10 @@ class SourceOptions(ImageOptions, RoleOptions, TransformOptions, SourceAccess):
     """The options of `convert` that may differ from source to source."""
 
     _: KW_ONLY
-    format: Annotated[str | None, Flag("F", "Look only for this format. By default, any.")] = None
+    format: Annotated[str | None, Flag("F", "Look only for this format, or for module:Class. By default, any.")] = None
+    mapping: Annotated[
+        Place | Mapping[str, Any] | None, Flag("FILE", "Which field becomes which column. `scan` drafts it.")
+    ] = None
     name: Annotated[str | None, Flag("D", "The dataset's name; for several, their prefix.")] = None
     limit: Annotated[int | None, Flag("N", "Only each dataset's first N episodes.")] = None
     where: Condition = None

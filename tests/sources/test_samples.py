@@ -40,7 +40,7 @@ def test_a_later_sample_converts_from_disk_and_from_a_bucket(name, s3, bucket, t
     sample = LATER_SAMPLES[name]
     s3.upload(sample.folder, f"{bucket}/{name}")
     for number, source in enumerate([sample.path, f"{bucket}/{name}/{sample.about['path']}"]):
-        assert_expected(sample, *convert(source, tmp_path / str(number)))
+        assert_expected(sample, *convert(source, tmp_path / str(number), mapping=sample.about.get("options")))
 
 
 def assert_expected(sample, corpus, receipt):

@@ -127,7 +127,7 @@ class NumpyFields(FieldFile):
         member = self._members[name]
         size = self.info.size
         try:
-            read = self._read
+            read: Callable[[int, int], bytes] = self._read
             if member:
                 size, read = member.file_size, self._reader_of(member)
             head = io.BytesIO(read(0, min(size, _LONGEST_HEADER)))

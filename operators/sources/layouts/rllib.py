@@ -188,7 +188,7 @@ def _blobs(file: ParquetFile) -> Iterator[bytes]:
 
 def _unpack(file: Location, blob: bytes) -> dict[str, Any]:
     """An episode's state, packed by msgpack with NumPy arrays as msgpack-numpy writes them."""
-    import msgpack  # Ray depends on it.
+    import msgpack  # type: ignore[import-untyped]  # Ray depends on it.
 
     def as_array(node: dict[Any, Any]) -> Any:
         if b"nd" not in node:

@@ -1,0 +1,277 @@
+"""A few lines of mapping convert any layout, with all that a built-in format has."""
+
+import json
+import pickle
+import shutil
+import sys
+import tracemalloc
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import simplejpeg
+import yaml
+import zarr
+from support.cli import run_json
+from support.sources import assert_same_episodes, assert_same_values, convert, frames, numbers
+from support.sources.own import LAB_MAPPING, write_lab, write_take
+from support.videos import packets_of
+
+import rollmill
+from rollmill.errors import ConflictError, SourceError, UsageError
+
+
+@pytest.fixture
+def lab(tmp_path):
+    return write_lab(tmp_path / "my lab [1]")
+
+
+def test_a_lab_folder_converts_with_its_labels_and_copied_pictures(lab, tmp_path, url):
+    (tmp_path / "lab.yaml").write_text(yaml.safe_dump(LAB_MAPPING))
+    corpus, receipt = convert(lab.path, url, mapping=tmp_path / "lab.yaml")
+
+    assert_same_episodes(corpus, lab.episodes, lab.lossy)
+    assert [(each.instruction, each.success) for each in corpus] == [
+        ("task 1", True),
+        ("task 2", False),
+        ("task 3", True),
+    ]
+    assert corpus[0].metadata == {"operator": "a"}
+    assert receipt["columns"]["observation/wrist"]["codec"] == "jpeg"
+    (stored,) = (tmp_path / url).glob("shards/*/videos/observation/front/0.mp4")
+    assert packets_of(stored)[:6] == packets_of(lab.path / "day_1/take_2/front.mp4")
+    assert receipt["fields"]["data.npz:spare"]["fate"] == "dropped"
+    assert rollmill.verify(url, against_sources=True, workers=0)["ok"]
+
+
+def test_a_rerun_reads_only_what_changed_and_another_mapping_is_another_setting(lab, url):
+    convert(lab.path, url, mapping=LAB_MAPPING)
+    write_take(lab.path / "day_2/take_2", 4)
+    shutil.copy(lab.path / "day_1/take_2/wrist/7.jpg", lab.path / "day_1/take_2/wrist/8.jpg")
+    (lab.path / "day_2/take_1/notes.txt").write_text("not in the mapping")
+    respelt = LAB_MAPPING | {"fps": 10.0, "columns": LAB_MAPPING["columns"] | {"action": {"from": "data.npz:actions"}}}
+
+    _, receipt = convert(lab.path, url, mapping=respelt)
+
+    assert (receipt["converted"], receipt["replaced"], receipt["already_there"]) == (2, 1, 2)
+    with pytest.raises(ConflictError, match="format_options"):
+        convert(lab.path, url, mapping=LAB_MAPPING | {"instruction": "lift"})
+
+
+def test_a_job_file_maps_a_bucket_on_ray(lab, tmp_path, url, s3, bucket, shared_ray):
+    (tmp_path / "lab.yaml").write_text(yaml.safe_dump(LAB_MAPPING))
+    source = {"path": s3.upload(lab.path, f"{bucket}/lab"), "mapping": "lab.yaml"}
+    job = {"corpus": str(url), "convert": {"source": [source], "task_size": 1}}
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
+    rollmill.run(tmp_path / "job.yaml", progress=False)
+    assert_same_episodes(rollmill.open(url), lab.episodes, lab.lossy)
+
+
+FLAT = {"id": np.repeat([7, 3], [3, 2]), "done": np.array([0, 0, 1, 0, 1]), "q": numbers(0, 5, 3, dtype=np.float64)}
+FLAT |= {"u1": numbers(1, 5, dtype=np.float64), "u2": numbers(2, 5, dtype=np.float64)}
+
+
+def write_flat(path):
+    rows = [{name: values[row].tolist() for name, values in FLAT.items()} for row in range(5)]
+    if path.suffix == ".npz":
+        np.savez_compressed(path, **FLAT)
+    elif path.suffix == ".h5":
+        with h5py.File(path, "w") as file:
+            file.update(FLAT)
+    elif path.suffix == ".zarr":
+        group = zarr.open_group(path, mode="w")
+        for name, values in FLAT.items():
+            group[name] = values
+    elif path.suffix == ".parquet":
+        pq.write_table(pa.Table.from_pylist(rows), path, row_group_size=2)
+    elif path.suffix == ".json":
+        path.write_text(json.dumps({name: values.tolist() for name, values in FLAT.items()}))
+    elif path.suffix == ".jsonl":
+        path.write_text("\n".join(map(json.dumps, rows)))
+    else:
+        lines = [";".join(map(str, [r["id"], r["done"], *r["q"], r["u1"], r["u2"]])).replace(".", ",") for r in rows]
+        path.write_text("\n".join(["\ufeffBench 2", "id;done;q0;q1;q2;u1;u2", *lines, ";;;;;;"]))
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["npz", "h5", "zarr", "parquet", "json", "jsonl", "csv"])
+def test_flat_arrays_of_any_kind_are_cut_joined_and_drafted(tmp_path, url, suffix):
+    path = write_flat(tmp_path / f"all.{suffix}")
+    columns = {"observation": ":q*", "action": ":u1,u2", "terminated": ":done"}
+    corpus, _ = convert(path, url, mapping={"ids": ":id", "columns": columns, "metadata": {"number": ":id"}})
+
+    whole = {"observation": FLAT["q"], "action": np.stack([FLAT["u1"], FLAT["u2"]], 1), "terminated": FLAT["done"] > 0}
+    assert_same_episodes(corpus, [{k: v[rows] for k, v in whole.items()} for rows in (slice(3), slice(3, 5))])
+    assert [(each.key, each.metadata["number"]) for each in corpus] == [("7", 7), ("3", 3)]
+    scanned = rollmill.scan(path)
+    assert (scanned["episodes"], scanned["mapping"]["ends"]) == (2, [":done"])
+
+
+def test_groups_in_a_file_are_episodes_and_picture_files_in_it_are_copied(tmp_path, url):
+    pictures = frames(0, 4)
+    with h5py.File(tmp_path / "all.h5", "w") as file:
+        for number in (10, 2):
+            group = file.create_group(f"runs/run_{number}")
+            group.attrs["task"] = f"task {number}"
+            group.update({"cmd": numbers(number, 4, 3), "sense/force": np.ones(5), "sense/pose": np.zeros((4, 7))})
+            files = group.create_dataset("sense/cam", (4,), h5py.vlen_dtype(np.uint8))
+            for row, frame in enumerate(pictures):
+                files[row] = np.frombuffer(simplejpeg.encode_jpeg(frame, 95), np.uint8)
+    columns = {"action": ":cmd[:2]", "observation": ":sense", "info/force": ":sense/force"}
+    mapping = {"episodes": ":runs/run_*", "instruction": ":@task", "columns": columns}
+
+    corpus, receipt = convert(tmp_path / "all.h5", url, mapping=mapping)
+
+    assert [(each.key, each.instruction) for each in corpus] == [("runs/run_2", "task 2"), ("runs/run_10", "task 10")]
+    assert set(corpus[0]) == {"action", "observation/pose", "observation/cam", "info/force"}
+    assert_same_values(corpus[0]["action"], numbers(2, 4, 3)[:, :2])
+    assert_same_values(corpus[0]["observation/cam"], pictures, lossy=True)
+    assert receipt["columns"]["observation/cam"]["codec"] == "jpeg"
+    assert rollmill.scan(tmp_path / "all.h5")["mapping"]["episodes"] == ":runs/run_*"
+
+
+def timed(tmp_path, url, slow=(0.05, 0.15, 0.45, 0.55), **rule):
+    """A fast sensor whose value is its time in milliseconds, in shuffled order, and a slow one that stalls."""
+    fast = np.random.default_rng(0).permutation(np.arange(0, 600, 20))
+    np.savez(tmp_path / "a.npz", fast=fast, slow=np.arange(len(slow)), slow_times=slow)
+    columns = {"observation": {"from": ":fast", "time": ":fast", "time_unit": "ms"} | rule}
+    columns["action"] = {"from": ":slow", "time": ":slow_times"}
+    return convert(tmp_path / "a.npz", url, mapping={"fps": 10, "columns": columns})
+
+
+def test_each_step_holds_the_latest_sample(tmp_path, url):
+    (episode,), _ = timed(tmp_path, url)
+    assert episode["observation"].tolist() == [40, 140, 240, 340, 440, 540]
+    assert episode["action"].tolist() == [0, 1, 1, 1, 2, 3]
+
+
+def test_a_column_may_be_interpolated(tmp_path, url):
+    assert timed(tmp_path, url, sample="interpolate")[0][0]["observation"].tolist() == [50, 150, 250, 350, 450, 550]
+
+
+def test_every_sample_between_two_steps_is_kept_beside_its_time(tmp_path, url):
+    (episode,), _ = timed(tmp_path, url, sample="all")
+    assert [row.tolist() for row in episode["observation"][:2]] == [[0, 20, 40], [60, 80, 100, 120, 140]]
+    assert episode["info/times/observation"][0].tolist() == [-0.05, -0.03, -0.01]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_age": 0.005}, r"latest sample of 'observation' is 0.010 s old"),
+        ({"slow": [100, 101]}, r"clocks do not overlap: 'observation' lasts from 0.000 s to 0.580 s.*99.420 s later"),
+    ],
+)
+def test_stale_samples_and_clocks_that_do_not_overlap_fail_with_the_figures(tmp_path, url, options, message):
+    with pytest.raises(SourceError, match=message):
+        timed(tmp_path, url, **options)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"action": "data.npz:actoins"}, "has no field 'actoins'. Did you mean 'actions'?"),
+        ({"action": "joints.csv:j1,J2"}, "has no field 'J2'. Did you mean 'j2'?"),
+        ({"action": "dta.npz:actions"}, "has no file 'dta.npz'. Did you mean 'data.npz'?"),
+        ({"action": "data.npz:actions", "observation": "joints.csv:j1"}, "actions has 6, joints.csv:j1 has 18"),
+        ({"action": "policy.pkl:actions"}, "is a pickle, which is never loaded.*numpy.savez"),
+        ({"action": {"from": "data.npz:actions", "dtype": "int8"}}, "which int8 cannot"),
+    ],
+)
+def test_a_mapping_that_does_not_fit_says_what_is_there(tmp_path, url, columns, message):
+    write_take(tmp_path / "take", 1)
+    (tmp_path / "take/policy.pkl").write_bytes(pickle.dumps({}))
+    with pytest.raises(SourceError, match=message):
+        convert(tmp_path / "take", url, mapping={"columns": columns})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("colums:\n  action: a.npz:b", "line 1: a mapping has no key `colums`. Did you mean `columns`?"),
+        ("columns:\n  action: {from: 'a.csv:b', time: 'a.csv:t'}", "needs `fps`"),
+        ("fps: fast\ncolumns:\n  action: a.npy", "line 1: expected steps a second"),
+        ("columns:\n  action: *.jpg", "line 2: not YAML.*Put quotes around"),
+    ],
+)
+def test_a_mistake_in_a_mapping_is_named_with_its_line(tmp_path, url, text, message):
+    (tmp_path / "lab.yaml").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        convert(tmp_path, url, mapping=tmp_path / "lab.yaml")
+
+
+@pytest.mark.slow
+def test_a_large_compressed_array_is_never_held_whole(tmp_path, url):
+    values = np.repeat(np.arange(600, dtype=np.float32), 2**16).reshape(600, -1)
+    np.savez_compressed(tmp_path / "a.npz", obs=values, actions=np.zeros(600), dones=np.arange(600) % 100 == 99)
+    tracemalloc.start()
+    try:
+        corpus, _ = convert(tmp_path / "a.npz", url)
+        assert tracemalloc.get_traced_memory()[1] < values.nbytes / 2
+    finally:
+        tracemalloc.stop()
+    assert_same_values(corpus[5]["observation"], values[500:])
+
+
+def test_an_unknown_layout_points_to_scan_whose_draft_works_as_it_is(lab, tmp_path, url):
+    with pytest.raises(SourceError, match="rollmill scan"):
+        convert(lab.path, url)
+
+    scanned = run_json("scan", lab.path, "--output", tmp_path / "lab.yaml")
+    corpus, _ = convert(lab.path, url, mapping=tmp_path / "lab.yaml")
+
+    assert {"name": "joints.csv:j1", "type": "float64", "count": 18, "rate": pytest.approx(30, 1e-3)} in scanned[
+        "fields"
+    ]
+    for episode in lab.episodes:
+        episode["observation/joints"] = episode.pop("observation/state")
+    assert_same_episodes(corpus, lab.episodes, lab.lossy)
+    assert [episode.instruction for episode in corpus] == lab.instructions
+    with pytest.raises(ConflictError, match="may hold your edits"):
+        rollmill.scan(lab.path, output=tmp_path / "lab.yaml")
+
+
+def test_a_draft_finds_each_episodes_files_by_its_name(tmp_path, url):
+    for number in (1, 10):
+        (tmp_path / f"lab/cam/ep{number}").mkdir(parents=True)
+        np.savez(tmp_path / f"lab/ep{number}.npz", cmd=numbers(number, 3, 2))
+        for row, frame in enumerate(frames(number, 3)):
+            (tmp_path / f"lab/cam/ep{number}/{row}.jpg").write_bytes(simplejpeg.encode_jpeg(frame, 95))
+    mapping = rollmill.scan(tmp_path / "lab")["mapping"]
+    assert mapping == {"episodes": "ep*.npz", "columns": {"action": ":cmd", "observation/cam": "cam/{name}/*.jpg"}}
+    assert_same_values(
+        convert(tmp_path / "lab", url, mapping=mapping)[0][1]["observation/cam"], frames(10, 3), lossy=True
+    )
+
+
+READER = """
+from rollmill.formats import Entry, EpisodeData, Plan, Source, video_column
+
+class Clips(Source):
+    format = "clips"
+
+    @classmethod
+    def detect(cls, candidate):
+        return candidate.location if "front.mp4" in candidate.children else None
+
+    def plan(self):
+        return Plan([Entry(key, "1", 1) for key in "ab"])
+
+    def read(self, entry):
+        return EpisodeData(entry.key, {"observation": video_column(self.location / "front.mp4")}, 6)
+"""
+
+
+def test_a_format_in_the_current_folder_needs_no_install_on_ray(tmp_path, url, monkeypatch, shared_ray):
+    write_take(tmp_path / "take", 1)
+    (tmp_path / "clips_reader.py").write_text(READER)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    report = rollmill.convert("take", url, format="clips_reader:Clips", task_size=1, progress=False)
+
+    assert (report["converted"], report["datasets"][0]["columns"]["observation"]["codec"]) == (2, "video:h264")
+    with pytest.raises(UsageError, match="code is never run because a corpus names it"):
+        rollmill.verify(url, against_sources=True, workers=0)
+    assert rollmill.verify(url, against_sources=True, format="clips_reader:Clips", workers=0)["ok"]
