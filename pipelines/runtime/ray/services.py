@@ -73,7 +73,8 @@ def running_services(
     """They start before any worker, which could otherwise take the GPUs that they need."""
     options = {"max_restarts": -1, "max_concurrency": _MOST_REQUESTS, "scheduling_strategy": "SPREAD", **room.options}
     # Hundreds of calls a second are no tasks for Ray's head to keep a record of.
-    kind: Any = ray.remote(enable_task_events=False, **options)(RollmillService)
+    options["enable_task_events"] = False
+    kind: Any = ray.remote(**options)(RollmillService)
     room.watch()
     actors = [kind.remote(assignment) for _ in range(count)]
     try:
