@@ -127,7 +127,8 @@ class Backlog:
         if self.seconds_each is None:
             return min(share, _FIRST_EPISODES)
         longest, shortest = self._seconds / self.seconds_each, _SHORTEST_SECONDS / self.seconds_each
-        return max(self._slots, int(min(longest, max(share, shortest))))
+        batches = int(min(longest, max(share, shortest))) // self._slots  # Whole ones, so that the last is full too.
+        return max(1, batches) * self._slots
 
     def note(self, piece: CollectPiece, finished: Array, seconds: float) -> None:
         """Learn the rate from a piece, and take back the numbers that it did not reach."""
