@@ -117,9 +117,8 @@ def axes() -> None:
 
 def sizes(root: Path, counts: list[int]) -> None:
     cells: dict[str, list[str]] = {job: [] for job in JOBS}
-    for count in counts:
-        folder = root / str(count)
-        ids = prepare(folder, Shape(episodes=count, shards=max(1, count // _EPISODES_PER_SHARD)))
+    shapes = {root / str(count): Shape(count, shards=max(1, count // _EPISODES_PER_SHARD)) for count in counts}
+    for folder, ids in {folder: prepare(folder, shape) for folder, shape in shapes.items()}.items():
         for job in JOBS:
             commands = [[sys.executable, "-m", __spec__.name, "one", job, str(folder), id] for id in ids]
             runs = [json.loads(subprocess.check_output(command)) for command in commands]

@@ -57,7 +57,7 @@ class Pair:
 class Plan(Generic[Locator]):
     """A source's episodes in their natural order, and what it says about itself."""
 
-    entries: list[Entry[Locator]]
+    entries: Sequence[Entry[Locator]]  # A huge source may make them as they are gone through.
     metadata: dict[str, Any] = field(default_factory=dict)
     pairs: list[Pair] = field(default_factory=list)
     positional_keys: bool = False  # Keys are only places, so after a change they may mean other episodes.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -12,6 +13,7 @@ from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...operators.annotating.dropping import ColumnDrop
 from ...operators.corpus.commits import garbage
@@ -21,7 +23,7 @@ from ...operators.corpus.commits.draft import Draft
 from ...operators.corpus.commits.ids import refuse_shared
 from ...operators.corpus.index import history
 from ...operators.corpus.index.datasets import check_dataset_name
-from ...operators.corpus.index.schemas import EPISODES, PAIR_SIDES, PAIRS
+from ...operators.corpus.index.schemas import EPISODES, PAIR_SIDES, PAIRS, live
 from ...operators.corpus.reading.flat_index import StepIndex
 from ...operators.corpus.reading.selection import Selection
 from ...operators.corpus.reading.where import index_columns
@@ -333,11 +335,14 @@ class Edit:
         wanted = _distinct_ids(ids)
         if any(id in self._trims for id in wanted):
             self._apply_trims()
-        everything = Selection.all(self._draft)
-        if len(wanted) != 1:
-            return everything.take(everything.places_of(wanted)).rows()
-        episode = everything.find(wanted[0])  # This reads one part of the index rather than all.
-        return self._draft.find(self._draft.require_dataset(episode.dataset).id, [episode.key])
+        rows = live(self._draft.episodes_with_ids(wanted))
+        names = {id: entry.name for id, entry in self._draft.datasets.items()}
+        found = index_columns(rows, names)["id"].combine_chunks()
+        places = pc.index_in(pa.array(wanted, pa.string()), found)
+        if places.null_count or len(rows) > len(wanted):
+            counts = Counter(found.to_pylist())
+            Selection.all(self._draft).find(next(id for id in wanted if counts[id] != 1))  # Raises, saying why.
+        return rows.take(places)
 
     def _piece(self, id: str) -> TrimPiece:
         """An episode as the trims that wait have left it."""

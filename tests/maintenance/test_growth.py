@@ -111,7 +111,7 @@ def test_random_keys_are_found_without_reading_the_ledger(url):
         assert write(url, [keys[3], *random_keys(5, seed=1), keys[1400]]) == [False, *[True] * 5, False]
     assert len(paths) < 15
     with reading("index/episodes") as paths:
-        assert rollmill.delete(url, ids=[f"old/{keys[7]}"])["deleted"] == 1
+        assert rollmill.delete(url, ids=[f"old/{keys[900]}", f"old/{keys[7]}"])["deleted"] == 2
     assert len(paths) < 15
 
     rollmill.gc(url, older_than=0, force=True)
