@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from rollmill.operators.corpus.writing.writer import join_dataset
 
 import rollmill
 from rollmill.operators.corpus.commits.chain import Chain
@@ -22,6 +21,7 @@ from rollmill.operators.corpus.index.schemas import EPISODES, with_values
 from rollmill.operators.corpus.shards.description import EPISODES_FILE, Shard
 from rollmill.operators.corpus.writing.append import append
 from rollmill.operators.corpus.writing.batch import Batch
+from rollmill.operators.corpus.writing.joining import join_dataset
 from rollmill.operators.model.columns import Array
 
 STEPS = 4
