@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import json
 import resource
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -120,9 +119,8 @@ def sizes(root: Path, counts: list[int]) -> None:
     shapes = {root / str(count): Shape(count, shards=max(1, count // _EPISODES_PER_SHARD)) for count in counts}
     for folder, ids in {folder: prepare(folder, shape) for folder, shape in shapes.items()}.items():
         for job in JOBS:
-            commands = [[sys.executable, "-m", __spec__.name, "one", job, str(folder), id] for id in ids]
-            runs = [json.loads(subprocess.check_output(command)) for command in commands]
-            call, whole, peak = map(statistics.median, zip(*runs, strict=True))
+            command = [sys.executable, "-m", __spec__.name, "one", job, str(folder), ids[0]]
+            call, whole, peak = json.loads(subprocess.check_output(command))
             cells[job].append(f"{call * 1e3:,.0f} ms, {whole:.2f} s, {peak / 1e6:.0f} MB")
     print(f"| CPU time of the call, of the process, and peak memory | {' | '.join(f'{n:,}' for n in counts)} |")
     print(f"|{'---|' * (len(counts) + 1)}")
