@@ -17,6 +17,13 @@ class VerifyOptions(SourceAccess, CorpusAccess, RunOptions):
     url: SnapshotUrl
     _: KW_ONLY
     repair: Annotated[bool, Switch("Drop the episodes of damaged files, for a job to redo.")] = False
+    since: Annotated[
+        int | str | None,
+        Flag("WHEN", "Only what is newer, and a sample of the rest: last, a version, a tag, an age or a date."),
+    ] = None
+    sample: Annotated[
+        int | str | None, Flag("N|P%", "With --since, the older shards to check. By default, up to 4.")
+    ] = None
     against_sources: Annotated[bool, Switch("Also compare values with the sources.")] = False
     transform: Annotated[
         UserCode | Sequence[UserCode] | None,

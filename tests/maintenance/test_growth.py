@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import rollmill
-from rollmill.errors import ConflictError
+from rollmill.errors import ConflictError, UsageError
 from rollmill.operators.corpus.commits import draft as drafts
 from rollmill.operators.corpus.commits import key_files
 from rollmill.operators.corpus.commits.chain import Chain
@@ -139,6 +139,8 @@ def test_keys_stay_known_whatever_happens_to_key_files(url):
     assert not any(write(url, keys[::20]))
     assert "index/keys" in rollmill.verify(url, **QUIET)["problems"][0]["file"]
     assert write(url, ["new"]) == [True]
+    assert rollmill.verify(url, repair=True, **QUIET)["ok"]
+    assert rollmill.verify(url, **QUIET)["episodes"] == 900
 
 
 def test_deleting_an_episode_reads_only_the_pairs_that_may_name_it(url):
@@ -250,3 +252,43 @@ def test_converting_in_packed_blocks_and_nights_with_nothing_new(url, tmp_path, 
     max(Path(url, "shards").glob("*/steps.parquet")).unlink()
     assert rollmill.verify(url, repair=True, **QUIET)["repaired"]["lost"] == 1
     assert convert() == (1, 23, 1, True)
+
+
+def test_verify_since_checks_what_is_new_and_comes_round_to_the_rest(url):
+    for key in range(5):
+        write(url, [key])
+    assert rollmill.verify(url, since="last", **QUIET)["shards"] == 5
+    version = rollmill.tag(url, "yesterday")["tagged"]
+    write(url, ["new"])
+    for since, shards in ((version, 1), ("yesterday", 1), ("last", 0), ("1d", 6), ("2020-01-01", 6)):
+        assert rollmill.verify(url, since=since, sample=0, **QUIET)["shards"] == shards
+    with pytest.raises(UsageError, match="a version, a tag"):
+        rollmill.verify(url, since="lately")
+
+    sorted(Path(url, "shards").glob("*/steps.parquet"))[3].write_bytes(b"damaged")
+    reports = [rollmill.verify(url, since="last", **QUIET) for _ in range(5)]
+    assert [report["ok"] for report in reports] == [True, True, True, False, False]
+    assert (reports[0]["since"]["sampled"], reports[0]["since"]["skipped"]) == (1, 5)
+
+    rollmill.verify(url, repair=True, **QUIET)
+    rollmill.gc(url, older_than=0, force=True)
+    assert rollmill.verify(url, since=1, **QUIET)["ok"]
+
+
+def test_expired_history_costs_gc_verify_and_log_nothing(url):
+    write(url, ["a"])
+    for number in range(140):
+        with rollmill.edit(url) as edit:
+            edit.set_capacity(episodes=10 + number)
+    write(url, ["b"])
+    rollmill.gc(url, older_than=0, force=True)
+    write(url, ["c"])
+
+    with reading("manifest") as paths, mock.patch.object(Location, "files", autospec=True) as files:
+        files.side_effect = LIST_FILES
+        assert rollmill.gc(url, older_than=0, force=True)["expired_versions"] == 2
+        assert rollmill.verify(url, **QUIET)["ok"]
+        assert len(rollmill.log(url, limit=3)["commits"]) == 3
+    assert len(set(paths)) < 10
+    assert not [call for call in files.call_args_list if call.args[0].parent.name == "shards"]
+    assert not [call for call in files.call_args_list if call.args[0].name == "manifest"]
