@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,8 @@ _OUTCOMES = {
     **dict.fromkeys(("false", "no", "n", "f", "0", "0.0", "failure", "fail"), False),
 }
 _WHOLE = r"^-?(0|[1-9][0-9]*)$"  # A number with a leading zero is a name, such as 007.
-_FRACTION = r"^[-+]?(0|[1-9][0-9]*)?([.,][0-9]+)?([eE][-+]?[0-9]+)?$"
+_FRACTION = r"^[-+]?([0-9]*[.,])?[0-9]+([eE][-+]?[0-9]+)?$"
+_NO_NUMBER = ("nan", "n/a", "na", "null", "none", "-")  # Among numbers, these are empty cells.
 _SHOWN_AS_TEXT = r"^'([-+=@])"  # The apostrophe that keeps a spreadsheet from running a cell, as `query` writes it.
 
 
@@ -187,7 +188,7 @@ def _objects(cells: _LabelCells, column: str) -> dict[str, pa.Array]:
 
 
 def _as_json(cells: _LabelCells, column: str) -> pa.Array:
-    """A CSV column holds numbers, or true and false, only if all its cells do."""
+    """A CSV column holds numbers if most of its cells do, and then a cell that does not is refused."""
     values = cells.columns[column]
     if isinstance(values, list):
         return pa.array(list(map(to_json, values)), pa.string(), mask=np.array(list(map(_is_empty, values))))
@@ -197,12 +198,12 @@ def _as_json(cells: _LabelCells, column: str) -> pa.Array:
         return values
     if not pc.is_in(pc.utf8_lower(distinct), pa.array(["true", "false"])).false_count:
         return pc.utf8_lower(values)
-    is_number = pc.and_(
-        pc.match_substring_regex(distinct, _FRACTION), pc.match_substring_regex(distinct, "^[-+.,]*[0-9]")
-    )
-    if cells.csv and not is_number.false_count:
-        numbers = pa.array(json.dumps(cells.csv.typed(column).to_pylist())[1:-1].split(", "))
-        return pc.if_else(values.is_valid(), numbers, None)
+    is_number = pc.match_substring_regex(distinct, _FRACTION)
+    has_names = pc.match_substring_regex(distinct, r"^0[0-9]+$").true_count
+    if cells.csv and not has_names and 2 * is_number.take(encoded.indices).true_count > len(values) - values.null_count:
+        values = pc.if_else(pc.is_in(pc.utf8_lower(values), pa.array(_NO_NUMBER)), None, values)
+        typed = replace(cells.csv, cells=cells.csv.cells | {column: values}).typed(column)
+        return pc.if_else(values.is_valid(), pa.array(json.dumps(typed.to_pylist())[1:-1].split(", ")), None)
     return pa.array(map(json.dumps, distinct.to_pylist()), pa.string()).take(encoded.indices)
 
 

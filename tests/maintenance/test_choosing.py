@@ -10,7 +10,7 @@ from support.commands import invoke
 from support.episodes import ids, write_corpus
 
 import rollmill
-from rollmill.errors import ConflictError, NotFoundError, UsageError
+from rollmill.errors import ConflictError, NotFoundError, SourceError, UsageError
 
 HERE = {"workers": 0, "progress": False}
 
@@ -103,6 +103,7 @@ def test_a_query_can_be_edited_and_brought_back_and_its_labels_outlive_an_overwr
         ("id,success\na/e0,1\na/e1,maybe", UsageError, "line 3: expected 'success'.*'maybe'"),
         ("id,success\na/e0,1\na/e1,1\na/e0,0", UsageError, "line 2 and line 4 give 'a/e0' different"),
         ("id,success\na/e0,1\n,1", UsageError, "line 3: expected 'id'"),
+        ("id,score\na/e0,1\na/e1,about 2\nb/e0,3", SourceError, "line 3, column 'score'"),
         ("name,success\na/e0,1", UsageError, "needs a column `id`"),
         ("id,seed\na/e0,1", UsageError, "nothing to set"),
         ("id,metadata\na/e0,{oops", UsageError, "line 2.*JSON object"),
