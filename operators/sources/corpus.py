@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import islice
-from typing import Any, overload
+from typing import Any, ClassVar, overload
 
 import pyarrow.compute as pc
 
@@ -20,6 +20,7 @@ from ..corpus.index.snapshot import TablePart
 from ..corpus.reading.episode import Episode, episode_data
 from ..model.episode import EpisodeData
 from ..model.json_values import to_json
+from ..options import listed
 from ..storage import Location
 from .source import Entry, Pair, Plan, Source
 
@@ -70,6 +71,7 @@ class CorpusSource(Source):
 
     format = "rollmill"
     reads_planned_version = True
+    known_options: ClassVar[Mapping[str, str]] = {"ids": "a list of the episodes to take. By default, all"}
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -93,7 +95,10 @@ class CorpusSource(Source):
     def plan(self) -> Plan:
         index = _index(self.location)
         dataset = index.require_dataset(self.options["member"])
-        entries = _LiveEntries(index, dataset.id)
+        entries: Sequence[Entry] = _LiveEntries(index, dataset.id)
+        if "ids" in self.options:
+            wanted = set(listed(self.options["ids"]))
+            entries = [entry for entry in entries if f"{dataset.name}/{entry.key}" in wanted]
         pairs = [
             _pair(row, index)
             for rows in index.table(PAIRS).scan()

@@ -6,16 +6,17 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ...operators.corpus.index.datasets import DatasetEntry, check_dataset_name, is_valid_name
 from ...operators.corpus.index.index import Index
+from ...operators.corpus.reading.selection import Selection
 from ...operators.corpus.reading.where import Where
 from ...operators.corpus.shards.layout import Layout
 from ...operators.errors import UsageError
 from ...operators.model.roles import Roles
 from ...operators.model.schema import is_storable_text
-from ...operators.options import is_whole_number, listed
+from ...operators.options import CorpusView, is_whole_number, listed
 from ...operators.sources.discovery import Discovery, FoundDataset, Spread, discover, whole_folder
 from ...operators.sources.registry import load_format
 from ...operators.storage import Location
@@ -43,7 +44,7 @@ def _check(options: SourceOptions) -> None:
 def parse_sources(job: ConvertOptions) -> list[tuple[Location, SourceOptions]]:
     """Each source, with the job's options unless it has its own."""
     sources: list[SourceLike] = listed(job.source)
-    if isinstance(job.source, Mapping):  # One source, with options of its own.
+    if isinstance(job.source, Mapping | CorpusView):  # One source, which is not a list of them.
         sources = [job.source]
     shared = job.values_of(SourceOptions)
     parsed = []
@@ -52,12 +53,23 @@ def parse_sources(job: ConvertOptions) -> list[tuple[Location, SourceOptions]]:
         if "path" not in own or set(own) - {"path", *shared}:
             raise UsageError(f"A source takes `path`, and may take {', '.join(shared)}; found {', '.join(own)}.")
         path = own.pop("path")
+        if isinstance(path, CorpusView):
+            path, own = _as_snapshot(path, shared | own)
         options = SourceOptions(**shared | own)
         _check(options)
         parsed.append((Location.parse(path, options.source_options), options))
     if not parsed:
         raise UsageError("Expected at least one source.")
     return parsed
+
+
+def _as_snapshot(view: CorpusView, options: dict[str, Any]) -> tuple[Location, dict[str, Any]]:
+    """A view as the snapshot that it shows, with the options that choose its episodes."""
+    selection: Selection = view._selection
+    root = selection.index.store.root
+    if not selection.is_whole:
+        options = options | {"format_options": {"ids": sorted(set(selection.table()["id"].to_pylist()))}}
+    return root.parent / f"{root.name}@{selection.index.snapshot.version}", options
 
 
 def find_recipes(

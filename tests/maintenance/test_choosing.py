@@ -35,6 +35,8 @@ def test_jobs_take_a_view_as_their_corpus_or_their_condition(url, tmp_path):
     assert (
         rollmill.export(view, tmp_path / "out.zarr", format="replay-buffer", where="seed = 3", **HERE)["episodes"] == 1
     )
+    rollmill.convert(view, tmp_path / "copy", **HERE)
+    assert ids(rollmill.open(tmp_path / "copy")) == ["demo/e1", "demo/e3"]
     assert rollmill.trim(view, stop=2, **HERE)["trimmed"] == 2
     with pytest.raises(ConflictError, match="'e3' was changed"):
         rollmill.delete(view)

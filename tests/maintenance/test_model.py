@@ -153,6 +153,7 @@ class Corpus(source_rules(FAULTS, faulty), RuleBasedStateMachine):
         self.append("a", [2, 3], None)
         self.append("a", [1], None)
         self.annotate("1", 1, None)
+        self.take_steps(1, "split", None)
 
     def new_episodes(self, dataset, lengths):
         new = [Episode(dataset, f"k{n}", (float(n),) * steps) for n, steps in enumerate(lengths, self.keys)]
@@ -258,6 +259,25 @@ class Corpus(source_rules(FAULTS, faulty), RuleBasedStateMachine):
         if ours:
             episodes = [replace(e, added=None, done=None) if e in ours else e for e in self.state.episodes]
             self.edit(lambda edit: edit.drop_columns(dataset, "added"), fault, self.state.with_episodes(episodes))
+
+    @rule(pick=PICKS, how=st.sampled_from(["trim", "keep_steps", "split"]), fault=FAULTS)
+    def take_steps(self, pick, how, fault):
+        if episodes := [episode for episode in self.state.episodes if len(episode.rewards) > 1]:
+            old = episodes[pick % len(episodes)]
+            steps = len(old.rewards)
+            at = 1 + pick % (steps - 1)
+            arguments, kept = {
+                "trim": ((at, steps), {"": slice(at, steps)}),
+                "keep_steps": (([step % 2 == 0 for step in range(steps)],), {"": slice(0, steps, 2)}),
+                "split": (([(0, at), (at, steps)],), {f"[0:{at}]": slice(at), f"[{at}:{steps}]": slice(at, steps)}),
+            }[how]
+            pieces = [
+                replace(old, key=old.key + suffix, rewards=old.rewards[rows], added=old.added and old.added[rows])
+                for suffix, rows in kept.items()
+            ]
+            place = self.state.episodes.index(old)
+            state = self.state.with_episodes([*self.state.episodes[:place], *pieces, *self.state.episodes[place + 1 :]])
+            self.edit(lambda edit: getattr(edit, how)(f"{old.dataset}/{old.key}", *arguments), fault, state)
 
     @rule(steps=st.none() | st.integers(4, 16), fault=FAULTS)
     def set_capacity(self, steps, fault):
