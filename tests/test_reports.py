@@ -95,6 +95,8 @@ def every_kind_of_report(folder):
     with rollmill.edit(played) as edit:
         edit.set_steps(0, {"reward": 2.0})
         edit.add_pair("pole/2", "pole/3")
+        edit.relabel("pole/2", success=False)
+        edit.trim("pole/3", 0, 7)
     yield "delete", edit.report
     with rollmill.edit(played) as edit:
         edit.update_votes(rollmill.open(played).pairs.table["id"][0].as_py(), (1, 0))
@@ -156,6 +158,8 @@ def test_real_reports_have_exactly_the_declared_fields(tmp_path):
     assert jobs == set(JOBS)
     declared = set().union(*(fields_under(report_type_of(job)) for job in JOBS))
     # These take a cluster, or a clock that ran fast.
+    edits = ("EditReport", "RelabelReport", "TrimReport")  # They share their counts, and no one job gives all.
+    seen |= {(other, name) for kind, name in seen if kind in edits for other in edits}
     assert {name for _, name in declared - seen} == {"submission_id", "dashboard", "redated"}
 
 
