@@ -31,3 +31,11 @@ def test_the_collection_example_keeps_balanced_episodes(url):
     assert len(corpus) > 50
     assert set(corpus.episodes["num_steps"].to_pylist()) == {200}
     assert (corpus[0]["info/policy/log_prob"] < 0).all()
+
+
+def test_the_batched_example_stores_each_arrival_with_its_own_episode(url):
+    corpus = run("swarm.py", url)
+    assert sum(corpus.episodes["num_steps"].to_pylist()) >= 300_000
+    for number in range(0, len(corpus), 997):
+        episode = corpus[number]
+        assert episode.success == ((episode["observation"][-1] ** 2).sum() < 0.05**2)
