@@ -58,7 +58,9 @@ class Homing:
 
 
 def main(url):
-    report = rollmill.collect("swarm:Swarm", url, steps=300_000, vectorized=True, envs_per_worker=1024, policy="swarm:Homing")
+    report = rollmill.collect(
+        "swarm:Swarm", url, steps=300_000, vectorized=True, envs_per_worker=1024, policy="swarm:Homing"
+    )
     totals = report["dataset"]
     print(f"{totals['kept']:,} episodes, {totals['steps']:,} steps, {totals['success_rate']:.0%} arrived")
 

@@ -26,6 +26,7 @@ from .publish import CollectPublisher
 from .run import CollectRun
 from .tally import tally
 from .task_run import TaskRun
+from .vectorized import BlockBacklog
 
 _DEFAULT_MAX_BATCH = 64
 
@@ -81,7 +82,10 @@ def collect(options: CollectOptions) -> CollectReport:
 
 def _run(runtime: Runtime, options: CollectOptions, tasks: Sequence[TaskRun], store: CorpusFiles) -> CollectRun:
     recipes = [task.recipe for task in tasks]
-    backlog = Backlog(options.envs_per_worker, [id(recipe.script.env) for recipe in recipes])
+    envs = [id(recipe.script.env) for recipe in recipes]
+    backlog = Backlog(options.envs_per_worker, envs)
+    if options.vectorized:
+        backlog = BlockBacklog(recipes, envs)
     for number, task in enumerate(tasks):
         for numbers in task.planned:
             backlog.add(number, numbers)

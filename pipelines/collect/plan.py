@@ -111,6 +111,12 @@ def _environment(options: CollectOptions, task: SuiteTask) -> EnvRecipe:
     wrappers: list[UserCode] = listed(options.wrappers)
     kwargs = {**(options.env_kwargs or {}), **task.env_kwargs}
     env = EnvRecipe(task.env or options.env, kwargs, tuple(wrappers), options.max_steps).checked()
+    if options.vectorized:
+        if "num_envs" in kwargs:
+            raise UsageError(
+                "With --vectorized, give the number of environments as --envs-per-worker, not as num_envs."
+            )
+        env = replace(env, num_envs=int(options.envs_per_worker))
     if options.render and env.spec:
         return replace(env, kwargs={"render_mode": "rgb_array", **env.kwargs})
     return env

@@ -49,7 +49,12 @@ class CollectOptions(ImageOptions, RoleOptions, ShardOptions, CorpusAccess, RunO
     overwrite: Overwrite = False
     max_failures: Annotated[int, Flag("N", "How many episodes may fail before the job stops.")] = 0
     step_timeout: Annotated[Time, Flag("TIME", "A step that takes longer has hung; 0 waits.")] = "10m"
-    envs_per_worker: Annotated[int, Flag("N", "The batch size of a policy that has `act`.")] = 1
+    vectorized: Annotated[bool, Switch("ENV is a vector environment: an id, or a factory called with num_envs.")] = (
+        False
+    )
+    envs_per_worker: Annotated[
+        int, Flag("N", "The width of a vector environment, or the batch of a policy's `act`.")
+    ] = 1
     gpus_per_worker: Annotated[float, Flag("X", "GPUs for each worker, such as 0.25.")] = 0
     worker_memory: Annotated[
         Size | None, Flag("SIZE", "Replace a worker that takes more. By default, once it grows by 2 GB.")
