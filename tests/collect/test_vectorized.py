@@ -49,7 +49,7 @@ def test_a_run_in_several_parts_gives_the_episodes_of_one(url):
         report = collect(NEXT_STEP, url, episodes)
     assert (report["already_there"], report["collected"]) == (42, 58)
     assert contents(url) == contents(f"{url}-whole")
-    with pytest.raises(ConflictError, match="envs.per.worker"):
+    with pytest.raises(ConflictError, match=r"envs.per.worker"):
         collect(NEXT_STEP, url, 101, envs_per_worker=4)
 
 
