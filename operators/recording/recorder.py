@@ -43,7 +43,8 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         roles: `colour`, `depth` or `mask` by column, where the name does not tell. The dataset keeps them.
         fps: Steps a second. By default, the environment's `render_fps`.
         metadata: Describes the dataset.
-        commit_interval: The longest that a finished episode waits for its commit to start.
+        commit_interval: The longest that a finished episode waits for its commit to start. If it is left out, that
+            grows to a minute after 1,800 commits.
         spool: The local folder in which episodes wait to be committed.
 
     The options for shards, and `storage_options`, are those of `Writer`.

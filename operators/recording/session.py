@@ -38,6 +38,13 @@ from .uploader import Committer, Uploader
 _log = logger_for(__name__)
 
 
+class _DefaultSeconds(int):
+    """A number that the user did not choose, and so need not hold for ever."""
+
+
+_DEFAULT_INTERVAL = _DefaultSeconds(2)
+
+
 class RecordingOptions(WritingOptions):
     """The keywords of both recorders, which `Recorder` describes."""
 
@@ -46,7 +53,7 @@ class RecordingOptions(WritingOptions):
     render: bool = False
     timestamps: bool = False
     fps: float | None = None
-    commit_interval: Time = 2
+    commit_interval: Time = _DEFAULT_INTERVAL
     spool: Place | None = None
 
 
@@ -121,7 +128,8 @@ class RecordingSession:
         folder = spools_for(committer.corpus, options.spool)
         spool = Spool.create(folder, self.name, metadata, committer.corpus.endpoint)
         self._pool = CameraPool()
-        self._uploader = Uploader(committer, spool, self.warn, self.news.append)
+        slows = isinstance(options.commit_interval, _DefaultSeconds)
+        self._uploader = Uploader(committer, spool, self.warn, self.news.append, slows=slows)
         fps = metadata.get("fps")
         assembler = Assembler(spaces, layout, fps, self.warn, self._pool.encode, BLOCK_BYTES)
         tables = VectorAssembler(spaces, layout, fps, self._keys.for_episodes, self.warn, self._reject)

@@ -41,7 +41,8 @@ from .spool import (
 
 _log = logger_for(__name__)
 
-_BATCHES_PER_COMMIT = 16
+_BATCHES_PER_COMMIT = 32
+_QUICK_DELIVERIES, _SLOW_SECONDS = 1800, 60  # The first are an hour's worth.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 10.0
 _KEYS_SHOWN = 10
 
@@ -192,7 +193,10 @@ def _publish(description: SpoolDescription, batches: Sequence[Batch], verdicts: 
 class Uploader:
     """The thread that empties the spools. After a failure it tries again, for as long as the recorder lives."""
 
-    def __init__(self, committer: Committer, spool: Spool, warn: Warn, fail: Callable[[Exception], None]) -> None:
+    def __init__(
+        self, committer: Committer, spool: Spool, warn: Warn, fail: Callable[[Exception], None], *, slows: bool
+    ) -> None:
+        self._slows = slows
         self.committed = 0  # Of this recorder's own episodes.
         self._committer, self._spool, self._warn, self._fail = committer, spool, warn, fail
         self._other_spools = deque(path for path in list_spools(spool.path.parent) if path != spool.path)
@@ -292,10 +296,14 @@ class Uploader:
         self._warn(str(spool), message)
 
     def _run(self) -> None:
+        deliveries = 0
         while not self._closed.is_set():
             self._wanted.wait()
             self._wanted.clear()
             self._deliver_until_done()
+            deliveries += 1
+            if self._slows and deliveries > _QUICK_DELIVERIES:  # Each leaves a snapshot file for good.
+                self._closed.wait(_SLOW_SECONDS)
 
     def _deliver_until_done(self) -> None:
         """Of a run of failures, the user hears of one outage and one other error."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 import xxhash
@@ -65,7 +66,7 @@ class Watch:
         """Those of the keys that the last look did not show as planned."""
         if self._seen is None:
             return set()
-        return {keys[at] for at in np.flatnonzero(self._seen.versions(keys) != self.planned.versions(keys))}
+        return set(compress(keys, self._seen.versions(keys) != self.planned.versions(keys)))
 
     def look_again(self, open: Callable[[], Source]) -> None:
         """Plan again, if any file has changed. A source that cannot be read now vouches for no episode."""

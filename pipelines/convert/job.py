@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, cast
 
 from ...operators.corpus.commits.chain import Chain
+from ...operators.corpus.commits.patience import CommitGivenUp
 from ...operators.corpus.index import history
 from ...operators.corpus.index.index import Index
 from ...operators.corpus.shards.layout import Layout
@@ -128,7 +129,10 @@ def _run(
         error = publisher.error or failure  # A source that changes under its reader looks damaged.
     except RollmillError as failure:
         return failure
-    publisher.end()
+    try:
+        publisher.end()
+    except CommitGivenUp as failure:
+        return error or failure
     return error
 
 

@@ -333,3 +333,30 @@ def test_episodes_wait_while_the_disk_of_the_corpus_is_unmounted(url):
         assert not Path(url).exists()
         Path(f"{url}-away").rename(url)
     assert_holds(url, range(2))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("options", "slows"), [({}, True), ({"commit_interval": 2}, False)])
+def test_a_recorder_slows_its_commits_only_at_the_default_interval(tmp_path, root, monkeypatch, options, slows):
+    monkeypatch.setattr(uploader, "_QUICK_DELIVERIES", 0)
+    monkeypatch.setattr("rollmill.operators.recording.session.parse_duration", lambda _: 0.01)
+    monkeypatch.setattr(uploader, "_SLOW_SECONDS", 1000)
+    url, delivered = tmp_path / "corpus", []
+    deliver = uploader.Uploader._deliver_until_done
+
+    def note(self):
+        deliver(self)
+        if root in self._spool.path.parents:  # Not an earlier test's last one.
+            delivered.append(self)
+
+    monkeypatch.setattr(uploader.Uploader, "_deliver_until_done", note)
+    with rollmill.Recorder(Counter(), url, **options) as env:
+        wait_until(lambda: delivered)
+        play(env)
+        play(env)
+        if slows:
+            wait_until(lambda: any(map(uploader.has_batches, root.glob("*/*"))))
+            assert (committed(url), len(delivered)) == (0, 1)
+        else:
+            wait_until(lambda: committed(url))
+    assert committed(url) == 2

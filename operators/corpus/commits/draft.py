@@ -191,7 +191,14 @@ class Draft(Index):
 
     def put_datasets(self, entries: Iterable[DatasetEntry]) -> None:
         stored = self.datasets
-        self.put(DATASETS, DATASETS.rows([entry.to_row() for entry in entries if stored.get(entry.id) != entry]))
+        changed = {entry.id: entry for entry in entries if stored.get(entry.id) != entry}
+        if not changed:
+            return
+        self.store.uncache([self._datasets_key, ("names", self._datasets_key)])
+        self.put(DATASETS, DATASETS.rows([entry.to_row() for entry in changed.values()]))
+        # A commit to many datasets would otherwise parse them all again after each.
+        now = dict(sorted((stored | changed).items()))
+        self.store.cached(self._datasets_key, lambda: now, lambda entries: 600 * len(entries))
 
     def claim_dataset(
         self, name: str, record: DatasetRecord, *, source: str | None = None, overwrite: bool = False

@@ -17,7 +17,7 @@ def mixed(values: Array) -> Array:
     """SplitMix64's finaliser, after which every bit of a uint64 depends on all that it had."""
     values = (values ^ (values >> _SHIFTS[0])) * _FACTORS[0]
     values = (values ^ (values >> _SHIFTS[1])) * _FACTORS[1]
-    return values ^ (values >> _SHIFTS[2])
+    return np.asarray(values ^ (values >> _SHIFTS[2]))
 
 
 def text_hashes(texts: pa.Array | pa.ChunkedArray) -> Array:

@@ -62,10 +62,14 @@ class Index:
     def datasets(self) -> dict[int, DatasetEntry]:
         table = self.table(DATASETS)
         return self.store.cached(
-            ("datasets", *(part.file.path for part in table.parts)),
+            self._datasets_key,
             lambda: {row["id"]: DatasetEntry.from_row(row) for row in table.read().to_pylist()},
             lambda entries: 600 * len(entries),
         )
+
+    @property
+    def _datasets_key(self) -> tuple[str, ...]:
+        return "datasets", *(part.file.path for part in self.table(DATASETS).parts)
 
     def dataset_named(self, name: str) -> DatasetEntry | None:
         return self._datasets_by_name.get(name)
@@ -73,7 +77,7 @@ class Index:
     @property
     def _datasets_by_name(self) -> dict[str, DatasetEntry]:
         return self.store.cached(
-            ("dataset names", *(part.file.path for part in self.table(DATASETS).parts)),
+            ("names", self._datasets_key),
             lambda: {entry.name: entry for entry in self.datasets.values()},
             lambda entries: 100 * len(entries),
         )
