@@ -14,6 +14,7 @@ from ..operators.errors import StorageError, UsageError
 from ..operators.exports.contents import Contents, Notes
 from ..operators.exports.destination import ExportDestination
 from ..operators.exports.progress import SavedProgress
+from ..operators.exports.publication import Publication
 from ..operators.exports.registry import EXPORTS
 from ..operators.exports.target import Target, TargetOptions, Written
 from ..operators.options.layout import LayoutOptions
@@ -41,8 +42,23 @@ def export(options: ExportOptions) -> ExportReport:
             raise UsageError(f"--{name.replace('_', '-')} does not apply to {options.format}. Leave it out.")
     target_options = TargetOptions(Layout().updated(options), options.fps)
     selection = select(Selection.open(options.url, options=options.storage_options), options.where)
+    place = Location.parse(options.dest, options.dest_options or options.storage_options)
+    if not place.store.takes_commits:
+        return _export(options, kind, target_options, selection, place)
+    with contextlib.closing(Publication(kind, place)) as publication:
+        publication.prepare(overwrite=options.overwrite, dry_run=options.dry_run)
+        report = _export(options, kind, target_options, selection, publication.draft)
+        report.update({"destination": str(place), "replaces": publication.has_earlier, "resumable": False})
+        if report["finished"]:
+            report["revision"] = publication.publish(selection, options.format)
+        return report
+
+
+def _export(
+    options: ExportOptions, kind: type[Target], target_options: TargetOptions, selection: Selection, place: Location
+) -> ExportReport:
     corpus = selection.index.store.root
-    destination = ExportDestination(kind, Location.parse(options.dest, options.dest_options or options.storage_options))
+    destination = ExportDestination(kind, place)
     destination.check_free(corpus, overwrite=options.overwrite)
 
     notes = Notes()
@@ -72,6 +88,7 @@ def export(options: ExportOptions) -> ExportReport:
             "resumable": writing.is_resumable,
             "replaces": destination.has_earlier,
             "destination": str(destination.location),
+            "revision": None,
             "format": options.format,
             "version": selection.index.snapshot.version,
             "episodes": len(contents),

@@ -42,6 +42,7 @@ JOBS = {
     "tag": Job(MAINTAIN, ".versions"),
     "rollback": Job(MAINTAIN, ".versions"),
     "export": Job(HAND_OVER, ".export"),
+    "card": Job(HAND_OVER, ".card"),
     "rechunk": Job(HAND_OVER, ".rechunk"),
 }
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .operators.training.normalizer import Normalizer as Normalizer
     from .operators.training.sampling.hindsight import Hindsight as Hindsight
     from .pipelines.annotate import annotate as annotate
+    from .pipelines.card import card as card
     from .pipelines.collect import collect as collect
     from .pipelines.convert import convert as convert
     from .pipelines.convert.scan import scan as scan

@@ -22,7 +22,7 @@ names a snapshot. An option marked with * may be repeated. Reports go to stdout,
 
 | variable | meaning |
 |---|---|
-| `AWS_…` | credentials and endpoint; see [buckets](corpus.md#disks-and-buckets) |
+| `AWS_…`, `AZURE_STORAGE_…`, `HF_…` | credentials and endpoints; see [stores](stores.md) |
 | `RAY_ADDRESS`, `RAY_AUTH_TOKEN` | the [cluster](cluster.md) to use, and its token |
 | `ROLLMILL_NODE_WAIT` | how long a job waits for a node that has what it needs; 10 minutes by default |
 | `ROLLMILL_SPOOL` | where a [recorder](record.md#safety) keeps episodes until they are committed |

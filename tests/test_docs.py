@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.sources.robomimic import write_robomimic
+from support.sources.lerobot import write_lerobot
 
 import rollmill
 
@@ -24,9 +24,9 @@ def runnable(page):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, tmp_path_factory, request):
-    if any("s3://my-bucket/datasets" in code for _, code in runnable(page)):
-        (s3 := request.getfixturevalue("s3")).fs.mkdir("my-bucket")
-        s3.upload(write_robomimic(tmp_path_factory.mktemp("source")).path.parent, "s3://my-bucket/datasets")
+    if any("hf://datasets/lerobot/pusht" in code for _, code in runnable(page)):
+        write_lerobot(folder := tmp_path_factory.mktemp("source"))
+        request.getfixturevalue("hub").push("lerobot/pusht", folder / "arm")
     shell = "__import__('subprocess').run(['bash', '-eo', 'pipefail', '-c', {!r}], check=True)\n"
     script = "".join(code if language == "python" else shell.format(code) for language, code in runnable(page))
     (tmp_path / "page.py").write_text(script)

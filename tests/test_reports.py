@@ -126,6 +126,7 @@ def every_kind_of_report(folder):
     yield call("lint", demos)
     yield call("query", demos, "SELECT * FROM episodes", limit=1)
     yield call("query", demos, "SELECT 1", output=folder / "rows.csv")
+    yield call("card", demos)
     yield call("export", demos, folder / "buffer.zarr", format="replay-buffer")
     yield call("rechunk", folder / "buffer.zarr", chunk_length=5, dry_run=True)
     yield call("rechunk", folder / "buffer.zarr", folder / "copy.zarr", arrays="data/*", chunk_length=5)

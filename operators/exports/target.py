@@ -52,6 +52,7 @@ class Target(ABC):
     # In a folder: the entries that are the export's, and the file whose presence tells readers that it is whole.
     entries: ClassVar[tuple[str, ...]] = ()
     last_file: ClassVar[str] = ""
+    card_tags: ClassVar[tuple[str, ...]] = ()  # By which the Hub finds datasets of its kind.
 
     def __init__(self, contents: Contents, places: Places, options: TargetOptions, notes: Notes) -> None:
         self.contents, self.places, self.options = contents, places, options
@@ -63,6 +64,11 @@ class Target(ABC):
     @classmethod
     def is_one_file(cls, destination: Location) -> bool:
         return not cls.entries
+
+    @classmethod
+    def hub_tag(cls) -> str | None:
+        """The git tag under which the format's own tool looks for a dataset on the Hub."""
+        return None
 
     @abstractmethod
     def prepare(self, notes: Notes) -> None:

@@ -73,7 +73,7 @@ def discover(source: Location, format: str | None, skip: Location, spread: Sprea
     if info:
         search.visit(source, info, source, 0)
     elif top:
-        matches = sorted(source.glob(), key=lambda match: natural_order(match.path))
+        matches = sorted(source.glob(), key=lambda match: natural_order(match.identity))
         search.visit_all([(match, None) for match in matches], top, 0)
         if matches:
             info = matches[-1].info()

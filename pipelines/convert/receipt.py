@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ...operators.containers.account import FieldFate
+from ...operators.containers.licence import stated_licence
 from ...operators.corpus.comparing.distortion import Distortion
 from ...operators.corpus.index.schemas import DELETED, FAILED, FILTERED
 from ...operators.corpus.writing.append import ADDED, KNOWN, REPLACED
@@ -54,6 +55,7 @@ class Receipt:
     def __init__(self, survey: Survey, *, dry_run: bool) -> None:
         self.survey, self._dry_run = survey, dry_run
         self.effect = Effect()
+        self._licence = stated_licence(survey.recipe.found.location)
         self.tasks = 0
         self._failures: dict[str, str] = {}
         self._distortions: dict[str, Distortion] = {}
@@ -95,6 +97,8 @@ class Receipt:
             "job": "convert",
             "name": survey.recipe.name,
             "source": survey.recipe.found.identity,
+            "revision": survey.recipe.found.location.revision,
+            "licence": self._licence,
             "format": survey.recipe.found.format,
             "found": survey.found,
             "converted": outcomes[ADDED] + outcomes[REPLACED],

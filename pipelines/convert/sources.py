@@ -166,7 +166,7 @@ def _choose_names(datasets: list[_Chosen], stored: list[DatasetEntry]) -> list[s
             return [prefix]
         if prefix is None and found.identity in earlier:
             return [earlier[found.identity]]
-        above = [part for part in str(found.location).removesuffix(found.name).split("/") if part]
+        above = [part for part in found.location.identity.removesuffix(found.name).split("/") if part]
         names = ["/".join([*above[len(above) - depth :], found.name]) for depth in range(len(above) + 1)]
         if prefix is not None:
             names = [f"{prefix}/{name}" for name in names]

@@ -158,11 +158,11 @@ def _meet_dataset(result: Survey, index: Index, overwrite: bool) -> None:
 
 def _stands_still(result: Survey, index: Index | None, source: Source) -> bool:
     """Settle the survey from what the last run noted, if neither the source nor its rows have changed since."""
-    recipe, note, is_large = result.recipe, None, False
+    recipe, note, is_dear = result.recipe, None, False
     if index and result.dataset and not (recipe.overwrite or result.overwrites):
         run = index.run(result.dataset.id) or {}
-        note, is_large = run.get(STANDSTILL), run.get("found", 0) >= standstill.MANY_ENTRIES
-    if is_large or recipe.overwrite or result.dataset is None or source.reads_planned_version:
+        note, is_dear = run.get(STANDSTILL), standstill.is_dear_to_plan(source.location, run.get("found", 0))
+    if is_dear or recipe.overwrite or result.dataset is None or source.reads_planned_version:
         result.watch.note_files(source)
     files = result.watch.files_as_planned
     if not (index and result.dataset and note and files and note["inputs"] == result.inputs(files)):

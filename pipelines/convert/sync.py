@@ -167,7 +167,8 @@ class Sync:
         survey, files = self.survey, self.survey.watch.files_as_planned
         loose_ends = survey.vanished, survey.hidden, survey.pieces, survey.pairs, effect.kept, effect.outdated
         is_unfinished = self.receipt.remaining(effect) or effect.outcomes[FAILED]
-        if survey.found < standstill.MANY_ENTRIES or not files or any(loose_ends) or is_unfinished:
+        is_dear = standstill.is_dear_to_plan(survey.recipe.found.location, survey.found)
+        if not is_dear or not files or any(loose_ends) or is_unfinished:
             return None
         rows = standstill.settled_rows(index, self.dataset.id, survey.found - survey.beyond_limit)
         if rows is None:

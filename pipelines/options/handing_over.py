@@ -13,7 +13,10 @@ class ExportOptions(ChunkOptions, CorpusAccess, DryRun, RunOptions):
     """Write episodes in another tool's format, and say what that could not hold."""
 
     url: SnapshotUrl
-    dest: Annotated[Place, Argument("DEST", "A file for robomimic or a .zip, else a folder; or a URL.")]
+    dest: Annotated[
+        Place,
+        Argument("DEST", "A file for robomimic or a .zip, else a folder; or a URL, such as hf://datasets/ME/NAME."),
+    ]
     _: KW_ONLY
     format: Annotated[str, Flag("F", f"One of {', '.join(EXPORTS.built_in)}.", choices=lambda: EXPORTS.names())]
     where: ConditionOrView = None
@@ -26,6 +29,18 @@ class ExportOptions(ChunkOptions, CorpusAccess, DryRun, RunOptions):
     dest_options: Annotated[
         StorageOptions | None, KeyValues("An fsspec option for DEST. By default, the corpus's.", "--dest-option")
     ] = None
+
+
+class CardOptions(CorpusAccess):
+    """Write a data card: sources, licences, counts, columns, edits and the snapshot."""
+
+    url: SnapshotUrl
+    _: KW_ONLY
+    where: ConditionOrView = None
+    output: Annotated[Place | None, Flag("FILE", "Write the Markdown there, and do not print it.")] = None
+    title: Annotated[str | None, Flag("TEXT", "By default, the corpus's name.")] = None
+    licence: Annotated[str | None, Flag("ID", "Of the whole, such as mit. By default, what all sources state.")] = None
+    overwrite: Overwrite = False
 
 
 class RechunkOptions(ArrayOptions, SourceAccess, DryRun, RunOptions):

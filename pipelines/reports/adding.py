@@ -116,6 +116,8 @@ class DatasetReceipt(ConvertCounts):
     job: Annotated[Literal["convert"], "The job that wrote it."]
     name: Annotated[str, "The dataset."]
     source: Annotated[str, "Where it came from."]
+    revision: Annotated[str | None, "The commit that was read, for a source on the Hub."]
+    licence: Annotated[str | None, "What the source's data card states."]
     format: Annotated[str, "The source's format."]
     columns: Annotated[dict[str, StoredAs], "By name."]
     fields: Annotated[dict[str, SourceField], "By their names in the source."]

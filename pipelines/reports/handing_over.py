@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, TypeAlias, TypedDict
 
-from .shared import IsDryRun, RuntimeReport, VersionRead
+from .shared import IsDryRun, JobReport, RuntimeReport, VersionRead
 
 ArrayOutcome: TypeAlias = Literal["rewritten", "remaining", "in_shape", "left", "skipped"]
 
@@ -15,6 +15,7 @@ class ExportReport(RuntimeReport):
     resumable: Annotated[bool, "Whether the next run goes on from here, if it is not."]
     replaces: Annotated[bool, "Whether the destination held an earlier export."]
     destination: Annotated[str, "Where it goes."]
+    revision: Annotated[str | None, "On the Hub, the commit that holds it."]
     format: Annotated[str, "Its format."]
     version: VersionRead
     episodes: Annotated[int, "The episodes in it."]
@@ -22,6 +23,15 @@ class ExportReport(RuntimeReport):
     left_out: Annotated[dict[str, str], "What the format cannot hold, each with the reason."]
     filled: Annotated[dict[str, str], "What the format needs and the corpus lacks, each with what was written."]
     changed: Annotated[dict[str, str], "What the format holds in another form, each with how."]
+
+
+class CardReport(JobReport):
+    version: VersionRead
+    episodes: Annotated[int, "The episodes that the card describes."]
+    steps: Annotated[int, "Their steps."]
+    licences: Annotated[dict[str, str | None], "By dataset. Null where its source states none."]
+    output: Annotated[str | None, "The file that was written."]
+    markdown: Annotated[str, "The card."]
 
 
 class ArrayChunking(TypedDict):

@@ -13,12 +13,12 @@ from typing import Any, Self, TypeVar, cast
 from ...operators.corpus.commits import patience
 from ...operators.errors import RollmillError, UsageError
 from ...operators.logs import logger_for
-from ...operators.storage import Location
+from ...operators.storage import Location, waits
 from ...operators.units import parse_duration
 from ...operators.user_code import fingerprint
 from ..options.shared import RunOptions
 from ..reports.shared import RuntimeUsage
-from .progress import Progress
+from .progress import Progress, print_wait
 from .ray import preflight
 from .ray.room import ClusterRoom, local_cores
 from .ray.session import is_connected, is_private, ray_session
@@ -64,6 +64,8 @@ class Runtime:
     def __enter__(self) -> Self:
         self._resources.enter_context(fingerprint.pinned())
         self._resources.enter_context(interrupting_on_sigterm())
+        if self._options.progress:
+            self._resources.enter_context(waits.shown_by(lambda: print_wait(self._job)))
         self._resources.enter_context(patience.until(lambda: self._stop.is_due))
         return self
 

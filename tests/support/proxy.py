@@ -21,7 +21,10 @@ class Request:
 
 
 class Proxy(S3Server):
-    """`fault(request)` may return "503", "429", "reset" (the request), "cut" (half a body) or "lose" (the reply)."""
+    """`fault(request)` may return "503", "429", "reset" (the request), "cut" (half a body) or "lose" (the reply).
+
+    It may also return a status with an S3 error code.
+    """
 
     def __init__(self, upstream):
         self.upstream = upstream
@@ -78,9 +81,10 @@ class _Handler(BaseHTTPRequestHandler):
         proxy.faults_fired += bool(fault)
         time.sleep(proxy.latency)
         if fault in ("503", "429"):
-            error = b"<Error><Code>SlowDown</Code><Message>Injected</Message></Error>"
-            headers = [("Content-Length", str(len(error)))]
-            return self.reply(int(fault), headers, b"" if self.command == "HEAD" else error)
+            fault = int(fault), "SlowDown"
+        if isinstance(fault, tuple):
+            error = f"<Error><Code>{fault[1]}</Code><Message>Injected</Message></Error>".encode()
+            return self.reply(fault[0], [("Content-Length", str(len(error)))], b"" if self.command == "HEAD" else error)
         if fault == "reset":
             return self.hang_up()
         status, headers, data = self.ask(proxy.upstream, body)

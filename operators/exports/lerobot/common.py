@@ -61,6 +61,11 @@ class LeRobotTarget(Target):
     last_file = "meta/info.json"
     version: ClassVar[str]
     paths: ClassVar[dict[str, str]]
+    card_tags = ("LeRobot",)
+
+    @classmethod
+    def hub_tag(cls) -> str:
+        return cls.version
 
     def prepare(self, notes: Notes) -> None:
         contents = self.contents

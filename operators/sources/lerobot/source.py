@@ -276,6 +276,7 @@ class LeRobotSource(Source[_LeRobotLocator | str]):
                 return self._row_finder.rows(episode.index, counts)
             problem = "No data file has"
         else:
+            (self.location / episode.data[0].name).expect_whole()
             (file,) = self._parquet.files([(self.location / info.name, info) for info in episode.data])
             if file.rows:
                 return ParquetRows.of(self._parquet, [(file, range(file.rows))])
@@ -343,6 +344,8 @@ class LeRobotSource(Source[_LeRobotLocator | str]):
     def _video(self, camera: str, footage: Footage, episode: int, rows: ParquetRows) -> VideoColumn:
         info, matcher = self._matchers.get(camera, (None, None))
         if matcher is None or info != footage.file:
+            if not self._info.is_v3:  # The file is this episode's alone.
+                (self.location / footage.file.name).expect_whole()
             file = open_video(self.location / footage.file.name, footage.file.size)
             matcher = FrameMatcher(
                 camera, file, footage.spans, self._info.fps, self.account, may_overlap=self._follows_list

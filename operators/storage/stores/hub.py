@@ -22,7 +22,7 @@ from .. import failures
 from ..store import PATTERN, FileInfo, Store, in_parallel
 from .hub_address import HubAddress, own_endpoint
 from .hub_limits import RateLimit
-from .hub_memory import HubListing, OnceCache
+from .hub_memory import HeldRanges, HubListing, OnceCache
 
 _SMALL_BYTES = 2**20  # Such a file is fetched whole, whatever part is asked for.
 _LARGEST_WHOLE_BYTES = 64 * 2**20
@@ -36,7 +36,8 @@ _COMMIT = re.compile(r"[0-9a-f]{40}")
 class _Memory:
     def __init__(self) -> None:
         self.listings: OnceCache[tuple[str, str]] = OnceCache(256 * 2**20)  # By endpoint and pinned folder.
-        self.contents: OnceCache[str] = OnceCache(192 * 2**20)  # By version.
+        self.contents: OnceCache[str] = OnceCache(128 * 2**20)  # By version.
+        self.ranges = HeldRanges(64 * 2**20)
         self.last_download: tuple[HubStore, str] | None = None
         self.is_in_use = False
 
@@ -137,7 +138,8 @@ class HubStore(Store):
             return None
         if os.environ.get("ROLLMILL_LOGIN_ENDPOINT", self._endpoint) != self._endpoint:  # A node's, for another Hub.
             return os.environ.get("HF_TOKEN")
-        return get_token()
+        token: str | None = get_token()
+        return token
 
     def _send(self, limit: RateLimit, method: str, path: str, span: str = "", **options: Any) -> Any:
         """The client drops the token when it is sent on to another host, as it is for large files."""
@@ -293,11 +295,13 @@ class HubStore(Store):
         if stop <= start:
             return b""
         data = _memory.contents.get(file.version)
-        is_all = stop - start == file.size <= _LARGEST_WHOLE_BYTES
+        is_all = stop - start == file.size <= _LARGEST_WHOLE_BYTES and not _memory.ranges.has_any(file.version)
         if data is None and (is_all or file.size <= _SMALL_BYTES):
             data = self._whole(address, file)
         if data is None:
-            return self._download(address, f"{start}-{stop - 1}")
+            return _memory.ranges.read(
+                file.version, start, stop, lambda first, end: self._download(address, f"{first}-{end - 1}")
+            )
         return data[start:stop]
 
     def expect_whole(self, path: str) -> None:

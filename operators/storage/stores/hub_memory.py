@@ -6,6 +6,7 @@ import bisect
 import json
 import threading
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Generic, TypeVar
@@ -15,6 +16,8 @@ from cachetools import LRUCache
 from ..store import FileInfo
 
 K = TypeVar("K")
+
+_RANGES_SEARCHED = 1024
 
 
 class OnceCache(Generic[K]):
@@ -50,6 +53,36 @@ class OnceCache(Generic[K]):
     def items(self) -> dict[K, bytes]:
         with self._lock:
             return dict(self._held)
+
+
+class HeldRanges:
+    """The parts of large files that were fetched last. Planning and reading often want the same ones."""
+
+    def __init__(self, size: int) -> None:
+        self._parts: OnceCache[tuple[str, int, int]] = OnceCache(size)
+        self._recent: deque[tuple[str, int, int]] = deque(maxlen=_RANGES_SEARCHED)
+
+    def has_any(self, version: str) -> bool:
+        return any(key[0] == version for key in self._recent.copy())
+
+    def read(self, version: str, start: int, stop: int, fetch: Callable[[int, int], bytes]) -> bytes:
+        """At most one fetch, of what is left between the parts that are held of each end."""
+        overlapping = [key for key in self._recent.copy() if key[0] == version and key[1] < stop and start < key[2]]
+        parts = [(key[1], self._parts.get(key) or b"") for key in sorted(overlapping)]
+        head = tail = b""
+        for first, data in parts:
+            if first <= start < min(stop, first + len(data)):
+                piece = data[start - first : stop - first]
+                head, start = head + piece, start + len(piece)
+        for first, data in reversed(parts):
+            if max(start, first) < stop <= first + len(data):
+                piece = data[max(start, first) - first : stop - first]
+                tail, stop = piece + tail, stop - len(piece)
+        if start == stop:
+            return head + tail
+        middle = self._parts.fetch((version, start, stop), lambda: fetch(start, stop))
+        self._recent.append((version, start, stop))
+        return head + middle + tail
 
 
 class HubListing:

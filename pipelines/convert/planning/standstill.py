@@ -10,6 +10,7 @@ from ....operators.containers.listing import fingerprint
 from ....operators.corpus.index.index import Index
 from ....operators.corpus.index.schemas import UNSETTLED
 from ....operators.model.json_values import to_json
+from ....operators.storage import Location
 
 MANY_ENTRIES = 10_000  # Fewer are planned again in a moment.
 
@@ -23,6 +24,11 @@ class Standstill(TypedDict):
     beyond_limit: int
     warnings: list[str]  # These two are the plan's.
     guesses: list[str]
+
+
+def is_dear_to_plan(source: Location, entries: int) -> bool:
+    """On the Hub, planning costs requests of which there are few, and the files' versions cost none."""
+    return entries >= MANY_ENTRIES or source.revision is not None
 
 
 def inputs_of(files: str, *options: object) -> str:

@@ -1,10 +1,10 @@
-"""The `export` command."""
+"""The `export` and `card` commands."""
 
 from collections.abc import Iterator
 
 from ...operators.units import counted
-from ...pipelines.options.handing_over import ExportOptions
-from ...pipelines.reports.handing_over import ExportReport
+from ...pipelines.options.handing_over import CardOptions, ExportOptions
+from ...pipelines.reports.handing_over import CardReport, ExportReport
 from .declaration import add_command
 
 
@@ -21,6 +21,8 @@ def render(report: ExportReport) -> Iterator[str]:
         yield f"Would export {what} to {place}, replacing the export there."
     elif report["dry_run"]:
         yield f"Would export {what} to {place}."
+    elif report["revision"]:
+        yield f"Published {what} to {place}, as commit {report['revision']}."
     elif report["finished"]:
         yield f"Exported {what} to {place}."
     else:
@@ -34,4 +36,12 @@ def render(report: ExportReport) -> Iterator[str]:
             yield "Run it again, with time for all of it: it starts afresh."
 
 
+def render_card(report: CardReport) -> Iterator[str]:
+    if report["output"]:
+        yield f"Wrote the card of {counted(report['episodes'], 'episode')} to {report['output']}."
+    else:
+        yield from report["markdown"].splitlines()
+
+
 add_command("export", ExportOptions, render, 'export my-corpus lift.hdf5 --format robomimic --where "success"')
+add_command("card", CardOptions, render_card, "card my-corpus --output README.md")

@@ -1,0 +1,31 @@
+"""The data card."""
+
+import pytest
+import yaml
+from support.episodes import write_corpus
+
+import rollmill
+from rollmill.errors import ConflictError
+
+
+def test_a_card_has_the_sources_counts_columns_edits_and_snapshot(url, tmp_path):
+    write_corpus(url, [0, 1, 2], name="a|<b>")
+    write_corpus(url, [3], name="other", picture=16)
+    rollmill.delete(url, where="seed = 0")
+    rollmill.relabel(url, where="seed = 1", instruction="wave")
+    corpus = rollmill.open(url)
+
+    report = rollmill.card(url, where="dataset != 'other'", licence="mit", output=tmp_path / "card.md")
+
+    text, steps = (tmp_path / "card.md").read_text(), corpus[0].num_steps + corpus[1].num_steps
+    assert (text, report["episodes"], report["licences"]) == (report["markdown"], 2, {"a|<b>": None})
+    assert yaml.safe_load(text.split("---\n")[1])["license"] == "mit"
+    assert rf"| a\|\<b\> | recorded |  | not stated | 2 | {steps} |" in text
+    assert "| deleted | episodes: 1 |" in text
+    assert "| instruction changed | episodes: 1 |" in text
+    assert f"\n| {corpus.version} | " in text
+    assert "\n| action | float32 |" in text
+    assert "observation/image" not in text
+    assert "observation/image" in rollmill.card(url)["markdown"]
+    with pytest.raises(ConflictError, match="--overwrite"):
+        rollmill.card(url, output=tmp_path / "card.md")

@@ -1,0 +1,117 @@
+"""Credentials, missing packages, and what single stores do in their own way."""
+
+import json
+import sys
+
+import pytest
+from support.clouds import AzureServer, new_bucket
+from support.episodes import write_corpus
+from support.s3 import KEY, SECRET
+from support.sources.robomimic import write_robomimic
+
+import rollmill
+from rollmill.errors import StorageError, UsageError
+from rollmill.operators.storage import Location, handover
+
+KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+
+
+def keep_keys_in_a_file(monkeypatch, path):
+    path.write_text(f"[default]\naws_access_key_id={KEY}\naws_secret_access_key={SECRET}\n")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(path))
+
+
+def test_a_public_bucket_needs_no_option_and_a_private_one_asks_for_credentials(minio, monkeypatch):
+    public, private = (write_corpus(minio.new_bucket()).url for _ in range(2))
+    name = public.removeprefix("s3://")
+    rule = {"Effect": "Allow", "Principal": "*", "Action": ["s3:GetObject", "s3:ListBucket"]}
+    rule["Resource"] = [f"arn:aws:s3:::{name}", f"arn:aws:s3:::{name}/*"]
+    minio.fs.call_s3(
+        "put_bucket_policy", Bucket=name, Policy=json.dumps({"Version": "2012-10-17", "Statement": [rule]})
+    )
+    for variable in KEYS[:2]:
+        monkeypatch.delenv(variable)
+
+    assert len(rollmill.open(public)[0]["action"])
+    with pytest.raises(StorageError, match=r"no credentials were found.*AWS_ACCESS_KEY_ID"):
+        rollmill.open(private)
+    assert len(rollmill.open(public)[0]["action"])
+
+
+def test_temporary_keys_never_displace_a_nodes_own(minio, bucket, monkeypatch, tmp_path):
+    (Location.parse(bucket) / "file").write(b"data")
+    for name in KEYS:
+        monkeypatch.setenv(name, "lapsed")
+    sent = handover.storage_variables()
+    assert not sent.keys() & set(KEYS)
+
+    keep_keys_in_a_file(monkeypatch, tmp_path / "credentials")
+    assert (Location.parse(bucket) / "file").read() == b"data"  # The driver goes on with its machine's own.
+    for name in KEYS:
+        monkeypatch.delenv(name)
+    for name, value in handover.taking_over(sent).items():
+        monkeypatch.setenv(name, value)
+    assert (Location.parse(bucket) / "file").read() == b"data"
+
+    monkeypatch.delenv("AWS_SHARED_CREDENTIALS_FILE")
+    with pytest.raises(StorageError, match="access was denied"):  # A node with nothing else uses them.
+        (Location.parse(bucket, {"default_block_size": 2**23}) / "file").read()
+
+
+def test_lasting_keys_are_never_paired_with_a_nodes_session_token():
+    changes = handover.taking_over({"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "secret"})
+    assert [changes[name] for name in KEYS] == ["key", "secret", None]
+
+
+def test_expired_keys_are_read_again_and_then_explained(bucket, proxy, monkeypatch, tmp_path):
+    file = Location.parse(f"{bucket}/file")
+    file.write(b"data")
+    proxy.fail((400, "ExpiredToken"), "GET", "file")
+    assert file.read(0, 4) == b"data"
+    proxy.fail((400, "ExpiredToken"), "GET", "file", times=9)
+    with pytest.raises(StorageError, match="temporary keys have expired"):
+        file.read(0, 4)
+
+
+def test_archived_and_empty_objects_are_skipped_alone(bucket, proxy, tmp_path, url):
+    demos = write_robomimic(tmp_path).path
+    for name in ("cold", "warm"):
+        proxy.upload(demos, f"{bucket}/{name}.hdf5")
+    Location.parse(f"{bucket}/empty.hdf5").write(b"")
+    proxy.fail((403, "InvalidObjectState"), "GET", "cold.hdf5", times=99)
+
+    report = rollmill.convert(bucket, url, on_error="skip", workers=0, progress=False)
+
+    assert [dataset["name"] for dataset in report["datasets"]] == ["warm.hdf5"]
+    cold, empty = (each["reason"] for each in report["unreadable"])
+    assert "it is archived. Restore it" in cold
+    assert "is empty" in empty
+
+
+def test_an_express_bucket_is_never_listed_from_a_name(s3, proxy):
+    assert Location.parse("s3://lab--use1-az4--x-s3/corpus/manifest").files_after("0000000001.json", 10) is None
+    assert proxy.requests == []
+
+
+def test_azure_addresses_keep_their_container_and_account(azure_server, request, monkeypatch):
+    monday, tuesday = (new_bucket("azure", request).removeprefix("az://") for _ in range(2))
+    corpus = write_corpus(f"abfss://{monday}@test.dfs.core.windows.net/corpus")
+    assert monday in corpus.url
+    assert len(rollmill.open(f"az://{monday}/corpus")) == len(corpus)
+    assert not Location.parse(f"abfs://{tuesday}@test.dfs.core.windows.net/corpus").exists()
+    with pytest.raises(UsageError, match="names the Azure account 'other'"):
+        rollmill.open(f"abfs://{monday}@other.dfs.core.windows.net/corpus")
+    wrong = AzureServer(azure_server.port).environment["AZURE_STORAGE_CONNECTION_STRING"].replace("dGVz", "AAAA")
+    with pytest.raises(StorageError, match="access was denied"):
+        rollmill.open(f"az://{monday}/corpus", storage_options={"connection_string": wrong})
+
+
+@pytest.mark.parametrize(
+    ("place", "package", "extra"),
+    [("gs://a/b", "gcsfs", "gs"), ("az://a/b", "adlfs", "azure"), ("hf://datasets/a/b", "huggingface_hub", "hub")],
+)
+def test_a_missing_package_is_named_before_any_work(place, package, extra, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(UsageError, match=rf"pip install 'rollmill\[{extra}\]'"):
+        rollmill.convert([tmp_path, place], tmp_path / "corpus")
+    assert list(tmp_path.iterdir()) == []
