@@ -109,7 +109,7 @@ def test_a_newer_format_is_refused_by_name(url):
     newest.write_text(json.dumps(json.loads(newest.read_text()) | {"format_version": 7}))
 
     for use in (rollmill.open, rollmill.Writer):
-        with pytest.raises(FormatVersionError, match=r"format version 7.*up to version 1"):
+        with pytest.raises(FormatVersionError, match=r"format version 7.*up to version 2"):
             use(url)
 
 

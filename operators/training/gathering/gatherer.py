@@ -24,6 +24,7 @@ Needs: TypeAlias = Mapping[str, Spans]  # By column. Spans may reach past their 
 
 DECODED_BYTES = 256 * 2**20  # That one gatherer keeps, besides the columns that were loaded.
 _NEIGHBOURS_BYTES, _MOST_NEIGHBOUR_ROWS = 2 * 2**20, 65_536  # About a row group.
+_SMALL_CHUNK_BYTES = 2**16
 
 
 def can_be_kept(placements: Placements, name: str, type: ColumnType) -> bool:
@@ -54,7 +55,7 @@ class Gatherer:
         self._kept: dict[str, KeptRows] = {}
         self._derived: dict[str, KeptRows] = {}
         self._ledger: dict[tuple[str, ...], pa.Table] = {}
-        self.too_large: list[str] = []  # The columns that would be kept if there were room.
+        self.too_large: list[str] = []  # The columns that find no room, and are slow to read at random without.
         if kept_bytes is None:
             kept_bytes = DECODED_BYTES
         if kept_bytes:
@@ -68,10 +69,15 @@ class Gatherer:
             if name not in self.placements.store.loaded:
                 size = int(counts.sum()) * type.row_bytes
                 if size > free_bytes:
-                    self.too_large.append(name)
+                    if self._has_large_units(name):
+                        self.too_large.append(name)
                     continue
                 free_bytes -= size
             self._kept[name] = KeptRows(type, starts, counts, self.placements.holding(name).has_gaps)
+
+    def _has_large_units(self, name: str) -> bool:
+        chunks = [storage.chunk for storage in self.placements.holding(name).storages]
+        return any(not chunk or chunk[0] * self.types[name].row_bytes > _SMALL_CHUNK_BYTES for chunk in chunks)
 
     def _extent(self, name: str) -> tuple[Array | int, Array]:
         """The first row to keep of each episode, and the most rows. No shard is opened for it."""
