@@ -89,7 +89,7 @@ class ScanReport(JobReport):
     source: Annotated[str, "Where it is."]
     format: Annotated[str | None, "The format that `convert` finds. Null if it finds none."]
     datasets: Annotated[int, "How many datasets `convert` finds without a mapping."]
-    episodes: Annotated[int | None, "How many the draft or the format gives. Null if the draft does not work yet."]
+    episodes: Annotated[int | None, "How many the draft or the format gives. Null if that is unknown."]
     fields: Annotated[list[ScannedField], "Of the first episode."]
     mapping: Annotated[dict[str, Any] | None, "The draft, as `convert` takes it. Null if none is needed or found."]
     draft: Annotated[str | None, "The same as YAML, with the notes as comments."]

@@ -275,3 +275,23 @@ def test_a_format_in_the_current_folder_needs_no_install_on_ray(tmp_path, url, m
     with pytest.raises(UsageError, match="code is never run because a corpus names it"):
         rollmill.verify(url, against_sources=True, workers=0)
     assert rollmill.verify(url, against_sources=True, format="clips_reader:Clips", workers=0)["ok"]
+
+
+def test_a_draft_tells_steps_from_episodes(tmp_path):
+    for take in ("a/take_1", "a/take_2", "b"):
+        (tmp_path / take).mkdir(parents=True)
+    for step in range(4):
+        for take in ("take_1", "take_2"):
+            np.savez(tmp_path / f"a/{take}/step_{step}.npz", action=np.ones(7), q=np.ones(9))
+    (tmp_path / "b/ep_1.json").write_text(json.dumps({"steps": [{"action": [1, 2], "q": [3, 4]}] * 4}))
+
+    files, records = rollmill.scan(tmp_path / "a"), rollmill.scan(tmp_path / "b")
+
+    assert (files["episodes"], files["mapping"]["columns"]["action"]) == (2, "step_*.npz:action")
+    assert (records["episodes"], records["mapping"]["columns"]["action"]) == (1, ":steps/action")
+
+
+def test_numbers_that_a_file_holds_as_text_are_a_warning(tmp_path, url):
+    (tmp_path / "a.jsonl").write_text('{"grip": "0.5"}\n{"grip": "0.75"}\n')
+    _, receipt = convert(tmp_path / "a.jsonl", url, mapping={"columns": {"action": ":grip"}})
+    assert "'grip' looks like numbers, and is stored as text" in receipt["warnings"][0]

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache
 
 from ...model.columns import ColumnLike
 from ...storage import FileInfo, Location
@@ -17,6 +16,8 @@ from ..zarr.reader import ZarrReader
 from ..zarr.store import ZarrStore
 from .file import FieldFile, below
 
+_NODES_KEPT = 64
+
 
 class Hdf5Fields(FieldFile):
     """Only the groups that are asked for are opened, as a file may hold thousands of episodes."""
@@ -25,9 +26,7 @@ class Hdf5Fields(FieldFile):
         super().__init__(location, info, account)
         self._file = self.resources.enter_context(Hdf5File(location, info))
         self._shared: dict[str, tuple[ColumnLike, dict[str, range]]] = {}
-
-    def _node(self, path: str) -> Any:
-        return self._file.get(path)
+        self._node = lru_cache(_NODES_KEPT)(self._file.get)
 
     def names(self, path: str = "") -> list[str]:
         node = self._node(path)

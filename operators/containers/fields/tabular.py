@@ -62,14 +62,15 @@ class JsonFields(FieldFile):
 
     def __init__(self, location: Location, info: FileInfo, account: Account) -> None:
         super().__init__(location, info, account)
-        self._document = read_json(location)
+        self._nodes: dict[str, Any] = {"": read_json(location)}
         self._columns: dict[str, ColumnLike] = {}
 
     def _node(self, path: str) -> Any:
-        node = self._document
-        for key in filter(None, path.split("/")):
-            node = _member(node, key)
-        return node
+        """It is kept, since a field of a list's objects costs a pass over them all."""
+        if path not in self._nodes:
+            parent, _, key = path.rpartition("/")
+            self._nodes[path] = _member(self._node(parent), key)
+        return self._nodes[path]
 
     def names(self, path: str = "") -> list[str]:
         return list(self._leaves(path, self._node(path)))

@@ -104,6 +104,8 @@ def _beside_untimed(grid: StepGrid, untimed: ColumnRows, steps: int, uneven: str
     """Rows without times are steps already, so the grid must come out as long as they are, give or take one."""
     account.guess("Columns without a `time` are taken to have a row for each step, from the grid's first on.")
     if uneven == "trim":
+        if grid.steps != steps:
+            account.warn("Rows are left out where the columns with a `time` and those without differ in length.")
         return replace(grid, steps=min(steps, grid.steps))
     if abs(grid.steps - steps) > 1:
         raise EpisodeError(

@@ -83,8 +83,14 @@ def scan_files(source: Location, info: FileInfo) -> Scan:
         mapping = _draft(seen, clocks, scan.notes)
     if episodes:
         mapping = {"episodes": episodes} | mapping
-    if mapping["columns"]:
-        _try_out(source, mapping, scan)
+    if not mapping["columns"]:
+        return scan
+    fault = _try_out(source, mapping, scan)
+    if fault and _try_out(source, {"uneven": "trim"} | mapping, scan) is None:
+        scan.notes.append(f"`uneven: trim` gets past a fault, and may pair the wrong rows. {fault}")
+    elif fault:
+        scan.mapping = mapping
+        scan.notes.append(f"The draft needs an edit. {fault}")
     return scan
 
 
@@ -276,8 +282,8 @@ def _final_name(name: str, names: list[str]) -> str:
     return name
 
 
-def _try_out(source: Location, mapping: dict[str, Any], scan: Scan) -> None:
-    """Read the first episode through the draft, so that a draft that does not work says so."""
+def _try_out(source: Location, mapping: dict[str, Any], scan: Scan) -> Exception | None:
+    """Read the first episode through a draft, and give what went wrong."""
     scan.mapping = mapping
     try:
         with MappedSource(source, {"mapping": mapping}) as mapped:
@@ -287,4 +293,5 @@ def _try_out(source: Location, mapping: dict[str, Any], scan: Scan) -> None:
                 mapped.read(entries[0]).check_rows()
             scan.notes += [*mapped.account.guesses, *mapped.account.warnings]
     except (SourceError, EpisodeError, UsageError, IndexError) as error:
-        scan.notes.append(f"The draft needs an edit: {error}")
+        return error
+    return None

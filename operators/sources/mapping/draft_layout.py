@@ -8,22 +8,25 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from ...containers.account import Account
 from ...containers.documents import natural_order
 from ...containers.fields.file import PICKLE_SUFFIXES, FieldFile, pickle_refusal
 from ...containers.fields.kinds import KINDS, PICTURE_SUFFIXES, VIDEO_SUFFIXES, ZARR_DOCUMENTS
+from ...containers.fields.tabular import CsvFields, JsonFields, ParquetFields
 from ...containers.tables import suffix_of
 from ...errors import SourceError, bad_source
+from ...model.columns import as_column
 from ...storage import FileInfo, Location
 from .files import MatchFiles
 from .tree import FileTree
-from .usual_names import is_action
+from .usual_names import REWARDS, first_named, is_action
 
 _MOST_FILES = 100_000
 _KINDS_TRIED = 20
+_WIDEST_ACTION = 64
 _SHORTEST_SERIES = 4  # Fewer numbered files are rather cameras or arms than steps.
 _NUMBERED_WORD = re.compile(r"[A-Za-z0-9]*\d[A-Za-z0-9.-]*(?=_|$)|\d+")
 
@@ -52,6 +55,8 @@ def guess_layout(source: Location, info: FileInfo) -> GuessedLayout:
         expected = ", ".join([*KINDS, *PICTURE_SUFFIXES])
         raise bad_source(source, "holds no file that a mapping can read", f"Expected one of {expected}.")
     anchors = _anchors(FileTree(source), paths, stores)
+    if len(anchors) >= _SHORTEST_SERIES and _is_one_step(FileTree(source), anchors[0]):
+        anchors = list({posixpath.dirname(path): path for path in anchors}.values())
     folders = _own_folders(anchors, paths)
     if folders:
         inside = [posixpath.relpath(path, folders[0] or ".") for path in paths if _lies_in(path, folders[0])]
@@ -73,7 +78,7 @@ def guess_groups(file: FieldFile, parent: str = "") -> list[str]:
     names = file.groups(parent)
     for shape, count in Counter(map(_shape, names)).most_common(1):
         alike = sorted((posixpath.join(parent, name) for name in names if _shape(name) == shape), key=natural_order)
-        if "*" in shape and (count > 1 or len(names) == 1) and _holds_actions(file, alike[0]):
+        if "*" in shape and (count > 1 or len(names) == 1) and _holds_steps(file, alike[0]):
             return alike
     if parent.count("/") < 2:
         for name in names[:_KINDS_TRIED]:
@@ -83,8 +88,17 @@ def guess_groups(file: FieldFile, parent: str = "") -> list[str]:
     return []
 
 
-def _holds_actions(file: FieldFile, group: str) -> bool:
-    return any(is_action(name.removeprefix(group)) for name in file.names(group))
+def _holds_steps(file: FieldFile, group: str) -> bool:
+    """Whether a group or file has the actions of an episode, rather than one step's or none."""
+    names = [name for name in file.names(group) if file.count(name)]
+    actions = [name for name in names if is_action(name.removeprefix(group))]
+    is_alike = len(names) == len(file.names(group)) and len(set(map(file.count, names))) == 1
+    if actions and (first_named(names, REWARDS) or (is_alike and not isinstance(file, JsonFields))):
+        return True
+    return any(
+        (file.count(name) or 0) > _WIDEST_ACTION or as_column(file.rows(name, range(1))).type.shape != ()
+        for name in actions
+    )
 
 
 def common_pattern(paths: Sequence[str]) -> str:
@@ -141,14 +155,22 @@ def _anchors(tree: FileTree, paths: list[str], stores: set[str]) -> list[str]:
 
 
 def _field_names(tree: FileTree, path: str) -> list[str]:
-    with suppress(SourceError):
-        files = MatchFiles(tree, tree.glob(glob.escape(path))[0], Account())
-        try:
-            file = files.open("")
-            return file.names(next(iter(guess_groups(file)), ""))
-        finally:
-            files.close()
+    with suppress(SourceError), _files_at(tree, path) as files:
+        file = files.open("")
+        return file.names(next(iter(guess_groups(file)), ""))
     return []
+
+
+def _is_one_step(tree: FileTree, path: str) -> bool:
+    with suppress(SourceError), _files_at(tree, path) as files:
+        file = files.open("")
+        is_table = isinstance(file, CsvFields | ParquetFields)
+        return not is_table and any(map(is_action, file.names())) and not (guess_groups(file) or _holds_steps(file, ""))
+    return False
+
+
+def _files_at(tree: FileTree, path: str) -> closing[MatchFiles]:
+    return closing(MatchFiles(tree, tree.glob(glob.escape(path))[0], Account()))
 
 
 def _own_folders(anchors: list[str], paths: list[str]) -> list[str]:

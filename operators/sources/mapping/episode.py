@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from .grid import to_nanoseconds
 from .schema import HOLD, INTERPOLATE, ColumnPart, EpisodeMapping, MappedColumn
 
 _SMALLEST_PICTURE_FILE = 64
+_NUMERIC = re.compile(r"[-+$€]?\d")
 _TRUTHS = {"true": True, "yes": True, "success": True, "false": False, "no": False, "failure": False, "fail": False}
 
 
@@ -174,6 +176,8 @@ class EpisodeReader:
         if rule.skip:
             values = slice_rows(values, min(rule.skip, len(values)), len(values))
         origin = column.fields[0].label
+        if _is_text_like_numbers(values) and not column.name.startswith("info/"):
+            self.account.warn(f"{origin!r} looks like numbers, and is stored as text: it has quotes or a unit.")
         if not column.part.time or not len(values):
             return ColumnRows(column.name, rule, origin, values)
         times = self._times(column.part, run)[rule.skip :]
@@ -278,6 +282,12 @@ class EpisodeReader:
                     if isinstance(value, list) and run and field.length == run.all_rows and _is_constant(value):
                         value = value[0]
                     yield "/".join(filter(None, [name.strip("*"), own.lstrip("@")])), value
+
+
+def _is_text_like_numbers(values: ColumnLike) -> bool:
+    if not isinstance(values, np.ndarray) or values.dtype.kind != "U":
+        return False
+    return any(_NUMERIC.match(text) for text in np.ma.getdata(values).reshape(-1)[:1].tolist())
 
 
 def _is_constant(values: list[Any]) -> bool:

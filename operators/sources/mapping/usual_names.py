@@ -47,6 +47,7 @@ def is_action(path: str) -> bool:
 def column_for(path: str) -> str:
     """The column that a field's name suggests."""
     path = path.removeprefix("data/").removeprefix("steps/")
+    path = re.sub(r"^(observation|action|next)\.", r"\1/", path)  # As LeRobot names them.
     lowered = path.lower()
     head, _, rest = path.partition("/")
     for column, usual in PER_STEP.items():
