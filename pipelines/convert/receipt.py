@@ -60,6 +60,7 @@ class Receipt:
         self._failures: dict[str, str] = {}
         self._distortions: dict[str, Distortion] = {}
         self._frames_checked = 0
+        self._has_outcome = False
 
     def remaining(self, effect: Effect) -> int:
         return len(self.survey.todo) + len(self.survey.to_confirm) - effect.outcomes.total()
@@ -78,6 +79,9 @@ class Receipt:
             _log.warning("Episode %r of %r was removed: the source or the options leave it out.", key, name)
 
     def note(self, outcome: ConvertOutcome) -> None:
+        if not self._has_outcome:
+            self.survey.account.streams.clear()  # Planning read a sample, which a task reads again.
+        self._has_outcome = True
         self.survey.account.merge(outcome.account)
         self.survey.changes.merge(outcome.changes)
         for key, error in outcome.failures.items():
@@ -128,6 +132,7 @@ class Receipt:
                 name: {"fate": fate.fate, "target": fate.target, "why": fate.why}
                 for name, fate in _transformed(account.fields, survey.changes).items()
             },
+            "streams": {name: timing.to_plain() for name, timing in account.streams.items()},
             "guesses": account.guesses,
             "warnings": [
                 *self._warnings(effect),

@@ -18,7 +18,7 @@ from ...operators.model.roles import Roles
 from ...operators.model.schema import is_storable_text
 from ...operators.options import CorpusView, is_whole_number, listed
 from ...operators.sources.discovery import Discovery, FoundDataset, Spread, discover, whole_folder
-from ...operators.sources.registry import load_format
+from ...operators.sources.registry import is_user_code, load_format
 from ...operators.storage import Location
 from ...operators.transforms import Transforms
 from ..options.adding import ConvertOptions, SourceLike, SourceOptions
@@ -84,7 +84,10 @@ def find_recipes(
     for location, options in sources:
         if location == destination:
             raise UsageError(f"{location} is both a source and the destination. Give the destination last.")
-        findings = discover(location, options.format, destination, spread)
+        if is_user_code(options.format):  # A worker that only searches does not know the folder of its module.
+            findings = discover(location, options.format, destination)
+        else:
+            findings = discover(location, options.format, destination, spread)
         everything.broken |= findings.broken
         everything.ignored += findings.ignored
         _check_format_options(options, findings.datasets)
@@ -150,6 +153,11 @@ def _each_once(datasets: list[_Chosen], stored: list[DatasetEntry]) -> list[_Cho
 def _check_format_options(options: SourceOptions, datasets: list[FoundDataset]) -> None:
     known = {name: help for found in datasets for name, help in load_format(found.format).known_options.items()}
     unknown = set(options.format_options or {}) - set(known)
+    if datasets and "mapping" in unknown:
+        raise UsageError(
+            f"The format {datasets[0].format} takes no mapping. To read its files through one, leave out --format, and "
+            'write each field as FILE:FIELD, such as "data.npz:actions", or as ":actions" in the episode\'s own file.'
+        )
     if datasets and unknown:
         offered = "".join(f"\n  {name}: {help}" for name, help in known.items()) or " none."
         raise UsageError(f"No format found here has the option {min(unknown)!r}. They have:{offered}")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, NotRequired, TypedDict
 
-from ...operators.records import Fate, Quality, StoredAs
+from ...operators.records import Fate, Quality, StoredAs, StreamFigures
 from .shared import CorpusPlace, IsDryRun, JobReport, RuntimeReport, Status, Warnings
 
 
@@ -121,6 +121,7 @@ class DatasetReceipt(ConvertCounts):
     format: Annotated[str, "The source's format."]
     columns: Annotated[dict[str, StoredAs], "By name."]
     fields: Annotated[dict[str, SourceField], "By their names in the source."]
+    streams: Annotated[dict[str, StreamFigures], "By column, for those that were put on a grid of steps."]
     guesses: Annotated[list[str], "What the source did not say, and was assumed."]
     warnings: Warnings
     failures: Annotated[list[EpisodeReason], "The first 100 of `failed`."]

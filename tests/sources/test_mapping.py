@@ -147,6 +147,11 @@ def test_each_step_holds_the_latest_sample(tmp_path, url):
     assert episode["action"].tolist() == [0, 1, 1, 1, 2, 3]
 
 
+def test_the_receipt_tells_how_each_stream_lay_in_time(tmp_path, url):
+    figures = {"rate": 6, "offset": 0.05, "gaps": 1, "longest_interval": 0.3, "oldest_held": 0.2}
+    assert timed(tmp_path, url)[1]["streams"]["action"] == pytest.approx(figures)
+
+
 def test_a_column_may_be_interpolated(tmp_path, url):
     assert timed(tmp_path, url, sample="interpolate")[0][0]["observation"].tolist() == [50, 150, 250, 350, 450, 550]
 

@@ -84,6 +84,11 @@ def _details(dataset: DatasetReceipt, dry_run: bool, brief: bool) -> Iterator[st
         if not brief or field["fate"] == "dropped"
     )
     yield from table(("source field", "fate", "as", "why"), fields, "  ")
+    streams = (
+        (name, _rate_text(each["rate"]), f"{each['offset']:.3f} s", each["gaps"], f"{each['oldest_held']:.3f} s")
+        for name, each in dataset["streams"].items()
+    )
+    yield from table(("stream", "rate", "offset", "gaps", "oldest held"), streams, "  ")
     for name, quality in dataset["quality"].items():
         yield quality_line(name, quality)
     if dataset["frames_checked"]:
