@@ -5,6 +5,8 @@
 From this folder, the command line does the same:
 
     rollmill collect swarm:Swarm swarm --vectorized --envs-per-worker 1024 --steps 300000 --policy swarm:Homing
+
+This little work stays in one process. With more, leave `workers` out, and Ray gives the same episodes.
 """
 
 import sys
@@ -59,7 +61,7 @@ class Homing:
 
 def main(url):
     report = rollmill.collect(
-        "swarm:Swarm", url, steps=300_000, vectorized=True, envs_per_worker=1024, policy="swarm:Homing"
+        "swarm:Swarm", url, steps=300_000, vectorized=True, envs_per_worker=1024, policy="swarm:Homing", workers=0
     )
     totals = report["dataset"]
     print(f"{totals['kept']:,} episodes, {totals['steps']:,} steps, {totals['success_rate']:.0%} arrived")

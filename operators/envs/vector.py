@@ -63,7 +63,14 @@ def declared_mode(env: Any) -> AutoresetMode | None:
     is_isaac_lab = not isinstance(base, VectorEnv) and getattr(base, "is_vector_env", False)
     if is_isaac_lab or is_from(env, "gymnax"):
         return AutoresetMode.SAME_STEP
+    if _is_addressed(base):  # As EnvPool was before it said so.
+        return AutoresetMode.NEXT_STEP
     return None
+
+
+def _is_addressed(base: Any) -> bool:
+    """Whether it may answer with whichever slots finish first, which it names in the infos."""
+    return hasattr(base, "send") and hasattr(base, "recv")
 
 
 class VectorObserver:
@@ -88,8 +95,7 @@ class VectorObserver:
         self._judge = AutoresetJudge(mode, declared_mode(env), warn)
         self.start_over(hand_on)
         self._has_seeds = isinstance(base, SyncVectorEnv | AsyncVectorEnv)
-        # These answer with whichever slots finish first, and name them in the infos.
-        self._is_addressed = hasattr(base, "send") and hasattr(base, "recv")
+        self._is_addressed = _is_addressed(base)
         self._is_ale = is_from(env, "ale_py")
         self._answered: Slots = EVERY_SLOT
         self._exact = ExactInfos(base)

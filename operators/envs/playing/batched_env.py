@@ -51,6 +51,8 @@ class BatchedEnv:
             raise UserCodeError(f"{name!r} was asked for num_envs={width}, but gave {found}. Pass that argument on.")
         if is_from(env, "ale_py") and attribute_of(env, "batch_size", width) != width:
             raise UserCodeError(f"{name!r} answers in batches that depend on timing. Leave its batch_size out.")
+        if isinstance(env.unwrapped, AsyncVectorEnv) and not env.unwrapped.shared_memory:
+            raise UserCodeError(f"Without shared memory, {name!r} would reset some slots twice. Turn that on.")
         return env
 
     def _observe(self) -> None:
