@@ -55,7 +55,7 @@ def scan(options: ScanOptions) -> ScanReport:
         "mapping": found.mapping,
         "draft": text,
         "notes": found.notes,
-        "output": output and str(output),
+        "output": None if output is None else str(output),
     }
 
 

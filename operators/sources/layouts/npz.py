@@ -103,7 +103,7 @@ class NpzEpisodesSource(_NpzFolder):
             self.account.map("is_last", "truncated", "from row 1 on, where the episode has not terminated")
         if file.names("is_first"):
             self.account.drop("is_first", "it marks row 0")
-        if np.any(read_all(file.rows("action", range(1)))):
+        if np.asarray(read_all(file.rows("action", range(1)))).any():
             self.account.warn("Row 0 of `action` is not zero, and is left out all the same. Use a mapping to keep it.")
         if file.names("physics"):
             self.account.guess("ExORL makes rewards from `physics` for each task. The stored ones may be another's.")

@@ -176,9 +176,8 @@ def _draft(seen: list[_Seen], clocks: dict[str, _FileClock | None], notes: list[
     singles = [each for each in seen if not each.count and each.type.shape == ()]
     stated = stated_rate({usual.last_part(each.path): each.field.file.plain(each.field.name) for each in singles})
     fps = next(filter(None, [stated.get("fps"), *rates]), None)
-    if timed and not fps:
-        clock = clocks[timed[0].pattern]
-        fps = clock and clock.rate * steps / (timed[0].count or 1)
+    if timed and not fps:  # The steps last as long as the sensor's samples do.
+        fps = (_rate(timed[0], clocks[timed[0].pattern]) or 0) * steps / (timed[0].count or 1)
     if fps:
         mapping["fps"] = float(f"{fps:.3g}")
     else:

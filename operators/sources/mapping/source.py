@@ -70,7 +70,9 @@ class MappedSource(Source[EpisodePlace]):
         """Each FILE of a match on which its episodes depend."""
         mapping = self.mapping
         references = [mapping.success, mapping.seed, *mapping.cut_references]
-        references += filter(names_a_file, [mapping.instruction or "", *mapping.metadata.values()])
+        references += [
+            text for text in (mapping.instruction, *mapping.metadata.values()) if text and names_a_file(text)
+        ]
         for column in mapping.columns.values():
             references += [column.final, *(text for part in column.parts for text in (part.source, part.time))]
         return list(dict.fromkeys(Reference.parse(text).file for text in references if text))
@@ -126,21 +128,20 @@ class MappedSource(Source[EpisodePlace]):
         return {match.name: version for match, (version, _) in self._states.items()}
 
     def plan(self) -> Plan[EpisodePlace]:
-        plan: Plan[EpisodePlace] = Plan([], self.dataset_metadata())
-        plan.positional_keys = self.mapping.cut not in (None, "ids")
+        entries: list[Entry[EpisodePlace]] = []
         failures = []
         for match, (version, size) in self._states.items():
             try:
-                plan.entries += list(self._entries(match, version, size))
+                entries += list(self._entries(match, version, size))
             except Exception as error:
                 if not is_source_fault(error):
                     raise
                 failures.append(error)
-                plan.entries.append(Entry(self.key(match), version, size, EpisodePlace(match, is_broken=True)))
-                plan.is_partial = True
+                entries.append(Entry(self.key(match), version, size, EpisodePlace(match, is_broken=True)))
         if len(failures) == len(self._states):
             raise failures[0]
-        return plan
+        by_place = self.mapping.cut not in (None, "ids")
+        return Plan(entries, self.dataset_metadata(), positional_keys=by_place, is_partial=bool(failures))
 
     def key(self, match: FileInfo, *inner: str) -> str:
         """An episode's name: its match, unless that is the source itself, and its place in that."""
