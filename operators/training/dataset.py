@@ -53,7 +53,7 @@ class SampleDataset:
         note = _unfinished_note(samples.placements)
         if note:
             warnings.warn(note, stacklevel=3)
-        columns = {key: name for key, name in samples.keys().items() if name in samples.types}
+        columns = {key: name for key, name in samples.keys().items() if name and name in samples.types}
         self._with_gaps = [key for key, name in columns.items() if samples.placements.holding(name).has_gaps]
         self._with_gaps += [name for name in samples.fields.names if name.startswith(METADATA + "/")]
         has_text = not all(type.is_fixed_size for type in samples.types.values())

@@ -11,7 +11,7 @@ import rollmill
 from rollmill.errors import UsageError
 from rollmill.operators.corpus.files import store
 from rollmill.operators.corpus.index import schemas, sorted_table
-from rollmill.operators.corpus.reading import selection
+from rollmill.operators.corpus.reading import selection, survey
 from rollmill.operators.corpus.shards.steps import StepsReader
 from rollmill.operators.training.gathering import gatherer
 
@@ -81,6 +81,17 @@ def test_streams_over_many_parts_give_each_window_once(many_parts, monkeypatch, 
         assert windows[...]["observation"][:, 0].tolist() == expected
         assert sorted(streamed) == sorted(expected)
         assert only_b.min() >= 130
+
+
+def test_the_shard_list_tells_which_columns_unlike_datasets_share(write, monkeypatch):
+    monkeypatch.setattr(survey, "_FEW_EPISODES", 0)
+    monkeypatch.delattr(survey.ColumnSurvey, "of_episodes")
+    write([numbered(0, 3)], "plain")
+    corpus = write([numbered(1, 3) | {"reward": np.ones(3)}], "rewarded")
+
+    assert list(corpus.windows(2).columns) == ["observation", "action"]
+    with pytest.raises(UsageError, match="missing in 'plain'"):
+        corpus.windows(2, columns="reward")
 
 
 def test_a_dataset_travels_without_what_it_has_read(many_parts):

@@ -37,7 +37,8 @@ class Numbering:
         self._places = [segment.places for segment in segments]
         self._datasets = list(map(_only_dataset, segments))
         tallies = np.array(selection.index.store.map(self._tally, segments), np.int64).reshape(-1, 3)
-        self.episodes, self.steps, _ = tallies.sum(axis=0).tolist()  # Of the episodes that have `least_steps`.
+        self.episodes = int(tallies[:, 0].sum())  # That have `least_steps`.
+        self.steps = int(tallies[:, 1].sum())  # Of those.
         self._by_segment = FlatIndex(tallies[:, 2], noun)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -154,7 +154,7 @@ class Selection:
             return []
         if not self._is_ascending:
             return [LedgerSegment(slice(0, len(self)), None)]
-        bounds = [bisect.bisect_left(self.numbers, start) for start in self._starts.tolist()]  # type: ignore[arg-type]
+        bounds = [bisect.bisect_left(self.numbers, start) for start in self._starts.tolist()]
         segments = []
         for part, (start, stop) in zip(self._parts, pairwise(bounds), strict=True):
             if 0 < stop - start < part.stats["episodes"]:

@@ -13,6 +13,8 @@ from ..index.snapshot import OVERLAYS
 from ..shards.description import TABLE, ColumnStorage, Shard
 from .locator import Locator, Slots
 
+_FEW_EPISODES = 2**16
+
 
 @dataclass
 class Holding:
@@ -53,16 +55,18 @@ class ColumnSurvey:
 
     @classmethod
     def of_shard_list(cls, index: Index, is_for_all: bool) -> ColumnSurvey | None:
-        """A whole snapshot's, without its ledger or any shard. None unless all episodes have the same columns.
+        """A whole snapshot's, without its ledger or any shard, or None where the list does not tell enough.
 
-        Where it is to hold for some of the episodes only, they must also be alike in how they store them.
+        Where it is to hold for some of the episodes only, all must have the same columns, and store them alike.
         """
         if OVERLAYS in index.snapshot.features:
             return None
         survey = cls()
+        # Only the ledger knows which of unlike shards comes first, and so the columns' order. A small one is read.
+        may_differ = is_for_all and index.total("episodes") > _FEW_EPISODES
         for row in index.shard_rows():
             shard = Shard.from_row(row)
-            if survey.episodes and shard.columns.keys() != survey.columns.keys():
+            if not may_differ and survey.episodes and shard.columns.keys() != survey.columns.keys():
                 return None
             survey.episodes += row["live"]
             survey.datasets.add(row["dataset"])

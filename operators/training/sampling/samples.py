@@ -55,6 +55,9 @@ class Samples(ABC):
     A kind of sample says which rows it may read, in `reach`, and makes a batch of them, in `arrange`.
     """
 
+    placements: Placements
+    types: Mapping[str, ColumnType]
+
     def __init__(
         self,
         placements: Placements,

@@ -51,12 +51,13 @@ class Transitions(Samples):
         if n_step is not None:
             n_step = whole_number("n_step", n_step, 1, _MOST_STEPS)
         self._n_step, self._gamma, self._hindsight = n_step, float(gamma), hindsight
-        self.placements = placements = Placements.with_steps(selection)
+        placements = Placements.with_steps(selection)
         if columns is None:
             names = [name for name in default_columns(placements) if name.partition("/")[0] in _DEFAULT_GROUPS]
         else:
             names = placements.matching(columns)
-        self.types = types = placements.types(names)
+        types = placements.types(names)
+        self.placements, self.types = placements, types  # The checks below need them.
         self._observations, self._infos = self._under("observation"), self._under("info")
         self._flags = [name for group in _END_FLAGS for name in self._under(group)]
         self._rewards = self._under("reward")
@@ -195,7 +196,9 @@ class Transitions(Samples):
 
     @cached_property
     def _of_varying_shape(self) -> list[str]:
-        return [key for key, name in self.keys().items() if name in self.types and self.types[name].shape is None]
+        return [
+            key for key, name in self.keys().items() if name and name in self.types and self.types[name].shape is None
+        ]
 
     def _discount_type(self, batch: SampleBatch) -> np.dtype[np.generic]:
         """That of the rewards, so that a target worked out from both is not widened."""

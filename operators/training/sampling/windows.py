@@ -94,7 +94,8 @@ class Windows(Samples):
         return {**super().keys(), **dict.fromkeys(self._masks)}
 
     def first_steps(self, offsets: Array) -> Array:
-        return offsets * self._stride - self._before
+        steps: Array = offsets * self._stride - self._before
+        return steps
 
     def arrange(self, source: Gatherer, starts: Starts, seed: Seed) -> SampleBatch:
         places, steps = starts.places, starts.steps[:, None]
