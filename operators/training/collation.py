@@ -65,7 +65,7 @@ def without_gaps(values: Any) -> Any:
         return values
     if values.dtype == object:
         return values.filled(b"")
-    return values.filled(np.zeros((), values.dtype)[()])
+    return values.filled(np.zeros(1, values.dtype)[0])
 
 
 def collatable(samples: Sequence[Any]) -> Sequence[Any]:

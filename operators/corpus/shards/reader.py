@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...codecs.chunk import VIDEO
-from ...model.columns import Array, Column, LazyColumn
+from ...model.columns import Array, Column, ColumnLike, LazyColumn
 from ...model.episode import EpisodeData
 from ..files.parquet import from_parquet
 from ..files.store import ByteRanges, CorpusFiles
@@ -86,7 +86,7 @@ class ShardReader:
 
     def data(self, slot: int) -> tuple[EpisodeData, str | None]:
         """All that the shard knows of an episode: its columns, and the JSON of its large metadata."""
-        columns = {name: self.column(slot, name) for name in self.lengths(slot)}
+        columns: dict[str, ColumnLike] = {name: self.column(slot, name) for name in self.lengths(slot)}
         episode = EpisodeData(self._text("key", slot), columns, self._field("num_steps")[slot].as_py())
         return episode, self._text("metadata", slot)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from numbers import Real
 from typing import Literal
 
 import numpy as np
@@ -41,7 +40,7 @@ class Hindsight:
             raise UsageError(f"Expected goals such as {{'goal': 'observation/state'}}; found {goals!r:.80}.")
         if self.strategy not in ("future", "final"):
             raise UsageError(f"Expected the strategy future or final, found {self.strategy!r:.80}.")
-        if not isinstance(self.share, Real) or not 0 <= self.share <= 1:
+        if not isinstance(self.share, int | float | np.number) or not 0 <= self.share <= 1:
             raise UsageError(f"Expected a share from 0 to 1, found {self.share!r:.80}.")
         if self.reward is not None and not (callable(self.reward) and len(goals) == 1):
             raise UsageError("Expected reward= as a function of what was achieved and the goal, with one goal only.")

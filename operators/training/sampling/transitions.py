@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property, partial
-from numbers import Real
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
@@ -46,7 +45,7 @@ class Transitions(Samples):
     ) -> None:
         if last_step not in get_args(LastStep):
             raise UsageError(f"Expected last_step to be one of {', '.join(get_args(LastStep))}; found {last_step!r}.")
-        if not isinstance(gamma, Real) or not 0 <= gamma <= 1:
+        if not isinstance(gamma, int | float | np.number) or not 0 <= gamma <= 1:
             raise UsageError(f"Expected gamma from 0 to 1, found {gamma!r:.80}.")
         if n_step is not None:
             n_step = whole_number("n_step", n_step, 1, _MOST_STEPS)
@@ -164,7 +163,9 @@ class Transitions(Samples):
             reached = np.minimum(steps + self._n_step, ends)
             last_steps = reached - 1
         next_rows = np.minimum(reached, last_observed)
-        goals = self._hindsight and Goals.draw(self._hindsight, steps, last_observed, seed)
+        goals = None
+        if self._hindsight:
+            goals = Goals.draw(self._hindsight, steps, last_observed, seed)
         batch: SampleBatch = {}
         added: SampleBatch = {}
         for name in self.types:
@@ -202,9 +203,10 @@ class Transitions(Samples):
 
     def _discount_type(self, batch: SampleBatch) -> np.dtype[np.generic]:
         """That of the rewards, so that a target worked out from both is not widened."""
-        if self._rewards:
-            return np.dtype(batch[self._rewards[0]].dtype)
-        return np.dtype(np.float32)
+        if not self._rewards:
+            return np.dtype(np.float32)
+        rewards: Array = batch[self._rewards[0]]
+        return rewards.dtype
 
     def _reward(
         self, source: Gatherer, name: str, starts: Starts, last_steps: Array, last_observed: Array, goals: Goals | None
