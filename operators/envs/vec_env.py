@@ -23,7 +23,7 @@ def vec_env_wrapper_class() -> Any:
     return sys.modules[_MODULE].VecEnvWrapper
 
 
-class VecEnvAdapter(VectorEnv):  # type: ignore[type-arg]
+class VecEnvAdapter(VectorEnv):
     """`result` is what the `VecEnv` itself returned last."""
 
     def __init__(self, venv: Any) -> None:

@@ -1,19 +1,16 @@
-import os
-import signal
-from pathlib import Path
-
 import gymnasium as gym
 import numpy as np
 import pytest
 from support import simulators
 from support.cli import run_json
 from support.envs import contents
-from support.simulators import EchoPolicy, assert_aligned
+from support.simulators import assert_aligned
 
 import rollmill
 from rollmill.errors import ConflictError, UserCodeError
 
 NEXT_STEP = "support.simulators:NextStepCounters"
+FRAGILE, ECHO = "support.simulators:Fragile", "support.simulators:EchoPolicy"
 
 
 def collect(env, url, episodes=None, **options):
@@ -32,7 +29,7 @@ def collect(env, url, episodes=None, **options):
     ],
 )
 def test_each_simulator_is_played_in_step_with_its_policy(url, env, kwargs):
-    report = collect(env, url, 50, env_kwargs=kwargs, policy=EchoPolicy)
+    report = collect(env, url, 50, env_kwargs=kwargs, policy=ECHO)
     is_silent = env is simulators.SilentCounters
     assert (report["collected"], len(report["warnings"])) == (50, is_silent)
     corpus = rollmill.open(url)
@@ -102,31 +99,10 @@ def test_a_chunk_ends_with_its_episode(url):
     assert_chunked(rollmill.open(url))
 
 
-class Fragile(simulators.NextStepCounters):
-    """Raises, or with `marks` kills its process once, in blocks whose seed is divisible by three."""
-
-    def __init__(self, num_envs, marks=None):
-        super().__init__(num_envs)
-        self.marks = marks
-
-    def reset(self, *, seed=None, options=None):
-        self.seed = seed
-        return super().reset(seed=seed)
-
-    def step(self, actions):
-        if self.seed % 3 == 0 and self.state[:, 0].max() == 2:
-            if self.marks is None:
-                raise ValueError("the solver diverged")
-            if not any(Path(self.marks).iterdir()):
-                Path(self.marks, "killed").touch()
-                os.kill(os.getpid(), signal.SIGKILL)
-        return super().step(actions)
-
-
 def test_a_failure_costs_the_unfinished_episodes_of_its_block(url):
     with pytest.raises(UserCodeError, match=r"failed together.*solver diverged.* at step 2"):
-        collect(Fragile, url, 100)
-    report = collect(Fragile, url, 100, max_failures=100)
+        collect(FRAGILE, url, 100)
+    report = collect(FRAGILE, url, 100, max_failures=100)
     assert 0 < report["failed"] == 100 - len(rollmill.open(url))
     assert_aligned(rollmill.open(url))
     collect(NEXT_STEP, f"{url}-sound", 100)
@@ -175,9 +151,9 @@ def test_the_command_takes_a_native_id(url):
 
 def test_workers_that_are_killed_or_served_give_the_episodes_of_one_process(url, tmp_path, shared_ray):
     (tmp_path / "marks").mkdir()
-    collect(NEXT_STEP, f"{url}-alone", 400, policy=EchoPolicy)
-    collect(Fragile, url, 400, policy=EchoPolicy, env_kwargs={"marks": str(tmp_path / "marks")}, workers=2)
+    collect(NEXT_STEP, f"{url}-alone", 400, policy=ECHO)
+    collect(FRAGILE, url, 400, policy=ECHO, env_kwargs={"marks": str(tmp_path / "marks")}, workers=2)
     assert (tmp_path / "marks/killed").exists()
     assert contents(url) == contents(f"{url}-alone")
-    collect(NEXT_STEP, f"{url}-served", 40, policy=EchoPolicy, policy_replicas=1, workers=1)
+    collect(NEXT_STEP, f"{url}-served", 40, policy=ECHO, policy_replicas=1, workers=1)
     assert contents(f"{url}-served") == contents(url)[:40]

@@ -1,5 +1,9 @@
 """Batched counters that behave like each family of simulators. Observation t is (t, the action before, the length)."""
 
+import os
+import signal
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -174,3 +178,24 @@ class EchoPolicy:
             self.steps[slot] += 1
         actions = np.array([self.generators[slot].random(1, np.float32) for slot in slots])
         return rollmill.PolicyOutput(actions, {"t": steps})
+
+
+class Fragile(NextStepCounters):
+    """Raises, or with `marks` kills its process once, in blocks whose seed is divisible by three."""
+
+    def __init__(self, num_envs, marks=None):
+        super().__init__(num_envs)
+        self.marks = marks
+
+    def reset(self, *, seed=None, options=None):
+        self.seed = seed
+        return super().reset(seed=seed)
+
+    def step(self, actions):
+        if self.seed % 3 == 0 and self.state[:, 0].max() == 2:
+            if self.marks is None:
+                raise ValueError("the solver diverged")
+            if not any(Path(self.marks).iterdir()):
+                Path(self.marks, "killed").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+        return super().step(actions)

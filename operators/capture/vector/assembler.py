@@ -213,7 +213,7 @@ def _rank(name: str) -> tuple[int, bool]:
 
 def _leave_out_withheld_rows(column: _Found, steps: Array) -> None:
     """An observation or a picture that only the last moment lacks has a row less, rather than a gap."""
-    is_withheld = sum(column.counts.values()) == steps
+    is_withheld = steps == sum(column.counts.values())
     if is_withheld.any():
         for _, runs in column.parts:
             is_withheld[runs.owners[runs.first_rows + runs.counts > steps[runs.owners]]] = False

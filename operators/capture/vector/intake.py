@@ -87,7 +87,7 @@ class Intake:
         """The places and the array of each type among the values, so that no episode gets the type of another."""
         kinds: dict[Hashable, tuple[list[int], list[Any]]] = {}
         for place, value in enumerate(values):
-            kind: Hashable = type(value)
+            kind: Any = type(value)
             if kind not in NUMBERS or (kind is int and abs(value) >= 2**63):
                 if value is None:
                     continue

@@ -42,7 +42,7 @@ class Keys:
         self._time = int(times[-1])
         text = np.tile(np.frombuffer(first.encode(), np.uint8), (len(times), 1))
         text[:, :13] = _HEX_DIGITS[times[:, np.newaxis] >> np.arange(48, -1, -4) & 15]
-        offsets = np.arange(0, text.size + 1, len(first), np.int32)
+        offsets = np.arange(0, text.size + 1, len(first), dtype=np.int32)
         return pa.StringArray.from_buffers(len(text), pa.py_buffer(offsets), pa.py_buffer(text)), times
 
 
