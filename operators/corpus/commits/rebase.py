@@ -15,7 +15,7 @@ from ...errors import ExpiredError
 from ..index import key_file
 from ..index.datasets import DatasetEntry
 from ..index.index import Index
-from ..index.overlays import has_overlays
+from ..index.overlays import has_overlays, slots_in_use
 from ..index.schemas import DATASETS, EPISODES, EVICTED, LIVE, PAIRS, RUNS, SHARDS, TABLES, live, qualified_keys
 from ..index.snapshot import Snapshot
 from ..index.sorted_table import TableKind
@@ -36,9 +36,7 @@ def rebase(draft: Draft, newest: Snapshot) -> bool:
         added, evicted = _ledger_changes(base, theirs)
         _check_appendable(draft, base, added)
         datasets = _changed_datasets(draft, base, theirs)
-        _, new_pairs = _differing(base, theirs, PAIRS)
-        if len(new_pairs):
-            raise _Conflict
+        _check_only_evictions_show(base, theirs, evicted)
         _, runs = _differing(base, theirs, RUNS)
         going = _still_live(draft, evicted)
     except (_Conflict, ExpiredError):
@@ -82,6 +80,16 @@ def _ledger_changes(base: Index, theirs: Index) -> tuple[pa.Table, pa.Table]:
     if len(base.table(SHARDS).get_many(shards)) or has_overlays(added):
         raise _Conflict  # As when a rollback brings episodes back.
     return added, old
+
+
+def _check_only_evictions_show(base: Index, theirs: Index, evicted: pa.Table) -> None:
+    """Any other change to pairs or to older shards would be lost."""
+    old_pairs, new_pairs = _differing(base, theirs, PAIRS)
+    if len(new_pairs) or len(old_pairs) != len(base.pairs_naming(evicted)):
+        raise _Conflict
+    old_shards, _ = _differing(base, theirs, SHARDS)
+    if set(old_shards["id"].to_pylist()) != set(slots_in_use(evicted)["shard"].unique().to_pylist()):
+        raise _Conflict
 
 
 def _check_appendable(draft: Draft, base: Index, added: pa.Table) -> None:
