@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +34,7 @@ def sync_pairs(
     """Add the pairs whose episodes are live, and follow the source's votes. `members` are its datasets' ids."""
     packed = base64.b64decode(marks)
     earlier = {packed[start : start + _MARK_BYTES] for start in range(0, len(packed), _MARK_BYTES)}
-    stored = defaultdict(list)
+    stored: dict[tuple[object, ...], deque[dict[str, Any]]] = defaultdict(deque)
     for rows in draft.table(PAIRS).scan():
         for row in rows.filter(pc.equal(rows["dataset"], dataset)).to_pylist():
             stored[_identity(row)].append(row)
@@ -44,7 +44,7 @@ def sync_pairs(
         if not stored[_identity(theirs)]:
             new.append(theirs)
         else:
-            ours = stored[_identity(theirs)].pop(0)
+            ours = stored[_identity(theirs)].popleft()
             source_changed = _mark(theirs) != _mark(ours) and _mark(theirs) not in earlier
             if source_changed and not prune and _mark(ours) not in earlier:
                 disputed += 1
