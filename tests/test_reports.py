@@ -81,6 +81,7 @@ def every_kind_of_report(folder):
     played, demos, sources = folder / "played", folder / "demos", folder / "sources"
     yield call("collect", "CartPole-v1", played, 4, dry_run=True)
     yield call("collect", "CartPole-v1", played, 4, policy=fails_once, max_failures=1)
+    yield call("collect", "CartPole-v1", folder / "suite", 2, tasks=[{"name": "a"}], policy=fails_once, max_failures=1)
     yield call("status", played)
     yield call("replay", played, env_kwargs={"sutton_barto_reward": True})
     yield call("tag", played, "start")
@@ -120,6 +121,7 @@ def every_kind_of_report(folder):
     yield call("convert", sources, demos, dry_run=True)
     yield call("convert", sources, demos, on_error="skip")
     yield call("verify", demos, against_sources=True)
+    yield call("verify", demos, since=0)
     yield call("info", demos)
     yield call("status", demos)
     yield call("stats", demos)

@@ -121,8 +121,8 @@ def _columns(index: Index, counts: dict[int, _CardCounts]) -> Iterator[Sequence[
             for name, column in Shard.from_row(row).columns.items():
                 stored = column.storage.describe()
                 holders[name, str(stored["dtype"]), to_json(stored["shape"]), str(stored["codec"])].add(row["dataset"])
-    for column, datasets in sorted(holders.items()):
-        yield *column, f"{len(datasets):,} of {len(counts):,}"
+    for cells, datasets in sorted(holders.items()):
+        yield *cells, f"{len(datasets):,} of {len(counts):,}"
 
 
 def _edits(index: Index, entry: DatasetEntry, counts: _CardCounts) -> Iterator[tuple[str, str]]:

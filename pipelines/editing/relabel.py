@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +34,7 @@ def relabel(options: RelabelOptions) -> RelabelReport:
     changes = edit(options.url, dry_run=options.dry_run, storage_options=options.storage_options)
     if options.labels is None:
         changes.relabel(options.ids, where=options.where, **labels)
-        return {**changes.commit()}
+        return cast(RelabelReport, changes.commit())  # The fields that it lacks are those of a table.
     if labels or options.where is not None or options.ids is not None:
         raise UsageError("Expected --from alone: its table says which episodes get which labels.")
     file = read_labels(options.labels, options.storage_options)

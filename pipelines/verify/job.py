@@ -45,10 +45,12 @@ def verify(options: VerifyOptions) -> VerifyReport:
         chain = Chain(history.store_for_writing(options.url, options.storage_options))
     index = Selection.open(options.url, options=options.storage_options).index
     scope = None
+    chosen_shards = None
     problems = _check_lists(index)
     if options.since is not None and not problems:
         bookmark = read_bookmark(index)
         scope = choose(index, version_at(index, options.since, bookmark), options.sample, bookmark)
+        chosen_shards = scope.shards
         problems = _check_files(index, scope.files)
     elif not problems:
         problems = _check_files(index, index.index_files())
@@ -80,9 +82,7 @@ def verify(options: VerifyOptions) -> VerifyReport:
         shard_bytes = index.total("bytes", SHARDS) / max(1, index.count(SHARDS))
         seconds = total * (shard_bytes / _BYTES_PER_SECOND + _SECONDS_PER_SHARD)
         work = partial(check_shard, index.store)
-        runtime.run(
-            work, claims(index, problems, scope and scope.shards), receive, total=total, unit="shards", seconds=seconds
-        )
+        runtime.run(work, claims(index, problems, chosen_shards), receive, total=total, unit="shards", seconds=seconds)
         problems += _check_history(index, scope)
         compared = None
         if sources and not problems:

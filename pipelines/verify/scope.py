@@ -109,8 +109,11 @@ def choose(index: Index, since: int, sample: int | str | None, bookmark: Bookmar
     shards, files = set(_shard_ids(index)), {file.path: file for file in index.index_files()}
     old_shards, old_files = _held_by(index, since)
     last = bookmark or Bookmark()
-    some_shards = _next_few(sorted(shards & old_shards), sample, bookmark and last.shard)
-    some_files = _next_few(sorted(files.keys() & old_files), sample, bookmark and last.file)
+    last_shard = last_file = None
+    if bookmark is not None:
+        last_shard, last_file = bookmark.shard, bookmark.file
+    some_shards = _next_few(sorted(shards & old_shards), sample, last_shard)
+    some_files = _next_few(sorted(files.keys() & old_files), sample, last_file)
     chosen = (shards - old_shards).union(some_shards)
     paths = (files.keys() - old_files).union(some_files, (part.file.path for part in index.parts_with_shards(chosen)))
     checked = last.version
