@@ -6,6 +6,7 @@ From this folder, the command line does the same:
 
     rollmill collect reach_suite:Reach reaching --name reach --tasks reach_tasks.jsonl --episodes 20 \\
         --policy reach_suite:Planner --policy-replicas 1 --execute-steps 4 --workers 2 --envs-per-worker 8
+    rollmill report reaching --by weather,task
 """
 
 import sys
@@ -60,7 +61,7 @@ class Planner:
 
 
 def main(url):
-    report = rollmill.collect(
+    rollmill.collect(
         "reach_suite:Reach",
         url,
         episodes=20,
@@ -72,7 +73,7 @@ def main(url):
         workers=2,
         envs_per_worker=8,
     )
-    print(f"{report['episodes']} episodes, success {report['dataset']['success_rate']:.0%}")
+    print(rollmill.report(url, by=["weather", "task"], format="markdown")["text"])
 
 
 if __name__ == "__main__":

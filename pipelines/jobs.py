@@ -22,6 +22,7 @@ JOBS = {
     "query": Job(LOOK, ".query"),
     "stats": Job(LOOK, ".stats"),
     "status": Job(LOOK, ".status"),
+    "report": Job(LOOK, ".evaluation"),
     "verify": Job(CHECK, ".verify"),
     "lint": Job(CHECK, ".lint"),
     "replay": Job(CHECK, ".replay"),

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from .pipelines.editing.single_edits import remove as remove
     from .pipelines.editing.single_edits import rename as rename
     from .pipelines.editing.trim import trim as trim
+    from .pipelines.evaluation import report as report
     from .pipelines.export import export as export
     from .pipelines.gc import gc as gc
     from .pipelines.info import info as info

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from dataclasses import dataclass, field
 import pyarrow.compute as pc
 import yaml
 
+from .. import markdown
 from ..corpus.index.datasets import DatasetEntry
 from ..corpus.index.index import Index
 from ..corpus.index.provenance import Provenance
@@ -61,7 +61,7 @@ def data_card(selection: Selection, title: str, licence: str | None = None, tags
         "---",
         yaml.safe_dump({key: value for key, value in header.items() if value}, sort_keys=False).rstrip(),
         "---",
-        f"\n# {_plain(title)}\n",
+        f"\n# {markdown.plain(title)}\n",
         f"Episodes: {episodes:,}, of the corpus's {index.total('episodes'):,}. Steps: {steps:,}.",
         *_table(
             "Sources",
@@ -140,13 +140,7 @@ def _edits(index: Index, entry: DatasetEntry, counts: _CardCounts) -> Iterator[t
 
 
 def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    lines = [f"| {' | '.join(map(_plain, row))} |" for row in rows]
-    if not lines:
+    body = list(rows)
+    if not body:
         return [f"\n## {title}\n", "None."]
-    return [f"\n## {title}\n", f"| {' | '.join(header)} |", "|---" * len(header) + "|", *lines]
-
-
-def _plain(value: object) -> str:
-    """Names come from data, so they must not become Markdown or HTML. An underscore inside a word is harmless."""
-    text = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(value)).split())
-    return re.sub(r"([\\`*|<>&~$]|(?<![^\W_])_|\](?=[(\[:]))", r"\\\1", text)
+    return [f"\n## {title}\n", *markdown.table(header, body)]

@@ -165,5 +165,6 @@ class CollectRun:
             "steps": round(totals["steps"] / tried * episodes),
             "mean_steps": totals["mean_steps"],
             "mean_return": totals["mean_return"],
+            "labelled": totals["labelled"],
             "success_rate": totals["success_rate"],
         }

@@ -45,6 +45,7 @@ def tally(ledger: Iterable[pa.Table]) -> tuple[DatasetTally, list[FailedEpisode]
         "steps": sums["steps"],
         "mean_steps": mean("num_steps"),
         "mean_return": mean("total_reward"),
+        "labelled": counts["success"],
         "success_rate": mean("success"),
     }
     return totals, failures.items

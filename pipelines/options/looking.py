@@ -5,9 +5,10 @@ from dataclasses import KW_ONLY
 from typing import IO, Annotated
 
 from ...operators.options import Argument, ColumnPatterns, Flag, Place
-from .shared import ConditionOrView, CorpusAccess, Overwrite, RunOptions, SnapshotUrl, SourceAccess
+from .shared import Condition, ConditionOrView, CorpusAccess, Overwrite, RunOptions, SnapshotUrl, SourceAccess
 
 FILE_FORMATS = ("csv", "json", "jsonl", "parquet")
+REPORT_FORMATS = ("table", "markdown", "json")
 TABLE_ROWS = 50
 
 
@@ -32,6 +33,28 @@ class StatusOptions(CorpusAccess):
     """Show each collection run's progress, rate, mean return and success rate."""
 
     url: SnapshotUrl
+
+
+class ReportOptions(CorpusAccess):
+    """Show success and return with 95% intervals, by task, setting or metadata. Filtered episodes count."""
+
+    url: SnapshotUrl
+    by: Annotated[
+        str | Sequence[str],
+        Flag("FIELD,…", "Such as task,checkpoint or policy_kwargs.noise. By default, dataset.", repeated=True),
+    ] = "dataset"
+    _: KW_ONLY
+    where: Condition = None
+    format: Annotated[
+        str | None,
+        Flag(
+            "|".join(REPORT_FORMATS),
+            "By default a table, or what the name of the output file says.",
+            choices=lambda: list(REPORT_FORMATS),
+        ),
+    ] = None
+    output: Annotated[Place | None, Flag("FILE", "Write here: a name that ends in .md or .json.", "--output -o")] = None
+    overwrite: Overwrite = False
 
 
 class QueryOptions(CorpusAccess):

@@ -18,6 +18,7 @@ class FailedEpisode(TypedDict):
 class Averages(TypedDict):
     mean_steps: Annotated[float | None, "The mean length of the kept and filtered episodes. Null without any."]
     mean_return: Annotated[float | None, "Their mean return. Null without rewards."]
+    labelled: Annotated[int, "How many of them are marked as a success or a failure."]
     success_rate: Annotated[float | None, "The share of successes among those that have a label. Null without any."]
 
 

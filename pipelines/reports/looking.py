@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from ...operators.records import ColumnFigures, ScannedField, StoredAs
 from .adding import DatasetTally, FailedEpisode
-from .shared import CorpusPlace, JobReport, RuntimeReport, Status, VersionRead
+from .shared import CorpusPlace, JobReport, RuntimeReport, Status, VersionRead, Warnings
 
 
 class Totals(TypedDict):
@@ -64,6 +64,31 @@ class StatusReport(JobReport):
     corpus: CorpusPlace
     version: VersionRead
     runs: Annotated[list[DatasetProgress], "One for each dataset."]
+
+
+class Scores(TypedDict):
+    """How well some episodes went."""
+
+    episodes: Annotated[int, "Kept and filtered episodes."]
+    filtered: Annotated[int, "Those of them that did not meet the `where` of `collect`."]
+    failed: Annotated[int, "Others, which could not be played or read, and count in no figure."]
+    labelled: Annotated[int, "Episodes that are marked as a success or a failure."]
+    successes: Annotated[int, "Those that are marked as a success."]
+    success_rate: Annotated[float | None, "`successes` over `labelled`. Null without labels."]
+    success_interval: Annotated[list[float] | None, "Its lower and upper bound: Wilson, 95%."]
+    mean_return: Annotated[float | None, "The mean of the finite returns. Null without any."]
+    return_interval: Annotated[list[float] | None, "Its lower and upper bound: Student, 95%. Null with under two."]
+
+
+class EvaluationReport(JobReport):
+    corpus: CorpusPlace
+    version: VersionRead
+    by: Annotated[list[str], "The fields that make the groups."]
+    rows: Annotated[list[dict[str, Any]], "For each group, its value of each field, and the figures that `total` has."]
+    total: Annotated[Scores, "Of all the episodes, pooled."]
+    warnings: Warnings
+    text: Annotated[str | None, "The Markdown or JSON, if `format` or `output` asks for it."]
+    output: Annotated[str | None, "Where that was written."]
 
 
 class QueryReport(JobReport):

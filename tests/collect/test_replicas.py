@@ -72,8 +72,11 @@ def test_replicas_that_no_node_has_the_gpus_for_are_refused(url, monkeypatch):
         chunks(url, 1, gpus_per_policy=64)
 
 
-def test_the_suite_example_succeeds_in_calm_weather_and_less_in_wind(url, monkeypatch):
+def test_the_suite_example_succeeds_in_calm_weather_and_less_in_wind(url, monkeypatch, capsys):
     monkeypatch.chdir(EXAMPLES)
     runpy.run_path("reach_suite.py")["main"](url)
     successes = Counter(episode.metadata["task"] for episode in rollmill.open(url) if episode.success)
     assert successes["left"] == successes["right"] == 20 > successes["top"] > 0
+    printed = capsys.readouterr().out
+    assert "| calm | left | 20 | 20/20 | 100.0% | 83.9% to 100.0% |" in printed
+    assert f"| windy | top | 20 | {successes['top']}/20 |" in printed

@@ -1,25 +1,34 @@
-"""The `collect`, `status` and `replay` commands."""
+"""The `collect`, `status`, `report` and `replay` commands."""
 
 from collections.abc import Iterator
 
 from ...operators.units import counted, format_duration, format_size
 from ...pipelines.options.adding import CollectOptions
 from ...pipelines.options.checking import ReplayOptions
-from ...pipelines.options.looking import StatusOptions
+from ...pipelines.options.looking import ReportOptions, StatusOptions
 from ...pipelines.reports.adding import Averages, CollectReport, FailedEpisode, Prediction
 from ...pipelines.reports.checking import ReplayDifference, ReplayReport
-from ...pipelines.reports.looking import DatasetProgress, StatusReport
+from ...pipelines.reports.evaluation_text import cells_of
+from ...pipelines.reports.looking import DatasetProgress, EvaluationReport, StatusReport
 from .declaration import add_command
 from .output import table
 from .phrases import MOST_LISTED, STOPPED, was_stopped
 
 
-def _averages(averages: Averages) -> str:
+def _success(averages: Averages, played: int) -> str:
+    rate = _shown(averages["success_rate"], "{:.1%}")
+    if rate and averages["labelled"] < played:
+        return f"{rate} of {averages['labelled']:,} labelled"
+    return rate
+
+
+def _averages(averages: Averages, played: int) -> str:
     parts = [
         _shown(averages["mean_steps"], "mean length {:,.1f}"),
         _shown(averages["mean_return"], "mean return {:,.4g}"),
-        _shown(averages["success_rate"], "success {:.1%}"),
     ]
+    if averages["labelled"]:
+        parts.append(f"success {_success(averages, played)}")
     return ", ".join(filter(None, parts))
 
 
@@ -37,7 +46,7 @@ def _failures(failures: list[FailedEpisode], count: int) -> Iterator[str]:
 
 
 def _render_prediction(prediction: Prediction) -> Iterator[str]:
-    yield f"  tried {prediction['tried']:,}: {_averages(prediction)}"
+    yield f"  tried {prediction['tried']:,}: {_averages(prediction, prediction['tried'])}"
     yield f"  time: about {format_duration(prediction['seconds'])} on {counted(prediction['workers'], 'worker')}"
     yield f"  size: about {format_size(prediction['bytes'])} for {counted(prediction['kept'], 'kept episode')}"
     yield f"  memory: about {format_size(prediction['memory_per_worker'])} for each worker"
@@ -59,7 +68,7 @@ def render_collect(report: CollectReport) -> Iterator[str]:
     others = "".join(f" + {count:,} {text}" for text, count in terms.items() if count)
     yield f"{report['name']}: {counted(report['episodes'], 'episode')} = {report['collected']:,} collected{others}"
     totals = report["dataset"]
-    averages = _averages(totals)
+    averages = _averages(totals, totals["kept"] + totals["filtered"])
     if averages:
         yield f"  {totals['kept']:,} kept, with {counted(totals['steps'], 'step')}; {averages}"
     if report["status"] != "failed" or report["failed"] > 1:
@@ -99,7 +108,7 @@ def _status_row(run: DatasetProgress) -> tuple[object, ...]:
         rate,
         left,
         _shown(run["mean_return"], "{:,.4g}"),
-        _shown(run["success_rate"], "{:.1%}"),
+        _success(run, run["kept"] + run["filtered"]),
         updated,
     )
 
@@ -115,6 +124,21 @@ def render_status(report: StatusReport) -> Iterator[str]:
 
 
 add_command("status", StatusOptions, render_status, "status s3://lab/my-corpus")
+
+
+def render_report(report: EvaluationReport) -> Iterator[str]:
+    if report["text"] and not report["output"]:
+        yield from report["text"].splitlines()
+        return
+    yield from table(*cells_of(report))
+    if not report["rows"]:
+        yield "No episodes."
+    yield from report["warnings"]
+    if report["output"]:
+        yield f"Wrote {report['output']}."
+
+
+add_command("report", ReportOptions, render_report, "report my-corpus --by task,checkpoint")
 
 
 def _difference_line(difference: ReplayDifference) -> str:
