@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from .operators.corpus.reading.episode import Episode as Episode
     from .operators.envs.policy import PolicyOutput as PolicyOutput
     from .operators.errors import RollmillError as RollmillError
+    from .operators.mixing.dataset import Mix as Mix
+    from .operators.mixing.dataset import mix as mix
+    from .operators.mixing.options import Part as Part
     from .operators.recording.recorder import Recorder as Recorder
     from .operators.recording.vector import VectorRecorder as VectorRecorder
     from .operators.recording.writer import Writer as Writer
@@ -66,11 +69,14 @@ _HOMES = {
     "PolicyOutput": ".operators.envs.policy",
     "Recorder": ".operators.recording.recorder",
     "Hindsight": ".operators.training.sampling.hindsight",
+    "Mix": ".operators.mixing.dataset",
+    "Part": ".operators.mixing.options",
     "Normalizer": ".operators.training.normalizer",
     "RollmillError": ".operators.errors",
     "VectorRecorder": ".operators.recording.vector",
     "Writer": ".operators.recording.writer",
     "edit": ".pipelines.editing.edit",
+    "mix": ".operators.mixing.dataset",
     "open": ".corpus",
     **{name: f".pipelines{job.module}" for name, job in _JOBS.items()},
 }

@@ -250,7 +250,7 @@ class Corpus:
         self,
         modes: fitting.Modes = "range",
         *,
-        constant_below: float = 1e-7,
+        constant_below: float = fitting.CONSTANT_BELOW,
         address: str | None = None,
         workers: int | None = None,
     ) -> Normalizer:

@@ -19,7 +19,7 @@ HEADING = "## Signatures"
 WIDTH = 116
 MADE_BY_USERS = [rollmill.Writer, rollmill.Recorder, rollmill.VectorRecorder, rollmill.PolicyOutput]
 HANDED_OUT = [rollmill.Corpus, rollmill.Episode, rollmill.Dataset, Edit, SampleDataset, Stream, Steps, Pairs]
-HANDED_OUT += [rollmill.Normalizer, Statistics]
+HANDED_OUT += [rollmill.Mix, rollmill.Normalizer, Statistics]
 
 
 def signature(name, function):
@@ -52,7 +52,7 @@ def section(title, lines):
 
 
 def page():
-    making = [signature(name, getattr(rollmill, name)) for name in ("open", "edit")]
+    making = [signature(name, getattr(rollmill, name)) for name in ("open", "edit", "mix", "Part")]
     making += [signature(kind.__name__, kind) for kind in MADE_BY_USERS]
     making.append(signature("rotations.convert", rollmill.rotations.convert))
     parts = [

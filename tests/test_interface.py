@@ -28,7 +28,7 @@ from rollmill.pipelines.editing.edit import Edit
 ROOT = Path(__file__).parents[1]
 # Users are handed these, and do not make them.
 HANDED_OUT = [rollmill.Corpus, rollmill.Dataset, rollmill.Episode, Edit, Pairs, RecorderStats, SampleDataset]
-HANDED_OUT += [Scaling, Statistics, Steps, Stream, rollmill.Normalizer]
+HANDED_OUT += [Scaling, Statistics, Steps, Stream, rollmill.Normalizer, rollmill.Mix]
 PROTOCOLS = {"__len__", "__iter__", "__getitem__", "__getitems__", "__contains__", "__enter__"}
 ONLY = {
     "Contents": {"__len__", "arrays", "episodes", "note_left_out"},

@@ -17,7 +17,9 @@ from .statistics import Statistics, numeric_types
 
 Modes: TypeAlias = str | Mapping[str, str]
 Fit: TypeAlias = tuple[Array, Array]  # Scale and offset.
+StatisticsOf: TypeAlias = Callable[[dict[str, ColumnType], tuple[float, ...]], Mapping[str, Statistics]]
 
+CONSTANT_BELOW = 1e-7
 _LOW, _HIGH = 0.01, 0.99
 _ARM_WIDTHS = (10, 7, 8)  # Position, gripper, and a rotation as two matrix rows, an axis-angle or a quaternion.
 _POSITION_WIDTH = 3
@@ -70,19 +72,23 @@ _FITTED: dict[str, Callable[[Statistics, float], Fit]] = {
 _FIXED = {"identity": (1, 0), "image": (2 / 255, -1)}
 
 
-def fit(
-    placements: Placements,
-    modes: Modes,
-    constant_below: float,
-    statistics: Callable[[dict[str, ColumnType], tuple[float, ...]], Mapping[str, Statistics]],
-) -> Normalizer:
-    """A normalizer for the columns that `modes` names. `statistics` is asked only for those that need it."""
+def fit(placements: Placements, modes: Modes, constant_below: float, statistics: StatisticsOf) -> Normalizer:
+    """A normalizer for the stored columns that `modes` names."""
     rules = _rules(placements, modes)
     if not len(placements):
         raise UsageError("Cannot fit a normalizer: the selection has no steps. Select other episodes.")
     types = numeric_types(placements, list(rules))
     chosen = {name: _mode(placements, name, type, rule_for(name, rules)) for name, type in types.items()}
-    found = statistics({name: type for name, type in types.items() if chosen[name] in _FITTED}, (_LOW, _HIGH))
+    return fit_columns(types, chosen, constant_below, statistics)
+
+
+def fit_columns(
+    types: Mapping[str, ColumnType], chosen: Mapping[str, str], constant_below: float, statistics: StatisticsOf
+) -> Normalizer:
+    """A normalizer with the chosen mode for each column. `statistics` is asked only for those that need it."""
+    for name, mode in chosen.items():
+        _check_arms(name, types[name], mode)
+    found = statistics({name: types[name] for name, mode in chosen.items() if mode in _FITTED}, (_LOW, _HIGH))
 
     def scaling(name: str, mode: str) -> Scaling:
         if mode in _FIXED:
@@ -96,29 +102,32 @@ def fit(
 def _rules(placements: Placements, modes: Modes) -> dict[str, str]:
     """A mode for each pattern. One mode alone is for the observations and actions."""
     if isinstance(modes, str):
-        _check_mode(modes)
+        check_mode(modes)
         return {name: modes for name in placements.numeric() if name.partition("/")[0] in ("observation", "action")}
     if not isinstance(modes, Mapping):
         raise UsageError(f"Expected a mode, or modes by column as in {{'action': 'range'}}; found {modes!r:.80}.")
     for mode in modes.values():
-        _check_mode(mode)
+        check_mode(mode)
     return dict(modes)
 
 
-def _check_mode(mode: str) -> None:
+def check_mode(mode: str) -> None:
     known = [*_FIXED, *_FITTED]
     if mode not in known:
         raise UsageError(f"Unknown normalizer {mode!r}. Expected one of {', '.join(known)}.")
 
 
-def _mode(placements: Placements, name: str, type: ColumnType, mode: str | None) -> str:
-    assert mode is not None
+def _check_arms(name: str, type: ColumnType, mode: str) -> None:
     shape = type.shape or ()
     if mode == "absolute_action" and (len(shape) != 1 or all(shape[0] % width for width in _ARM_WIDTHS)):
         raise UsageError(
             f"{name!r} is {type}, and absolute_action needs arms of 7, 8 or 10 values side by side, each with its "
             "position first. Use range."
         )
+
+
+def _mode(placements: Placements, name: str, type: ColumnType, mode: str | None) -> str:
+    assert mode is not None
     if mode == "range" and placements.holds_brightness(name, type):
         return "image"  # The range of 8-bit pictures is known without reading them.
     return mode

@@ -25,6 +25,7 @@ class Scaling:
     mode: str
     scale: Array
     offset: Array
+    limit: Array | None = None  # Scaled values are clipped to minus and plus this.
 
     def __post_init__(self) -> None:
         for name in ("scale", "offset"):
@@ -32,6 +33,14 @@ class Scaling:
         is_finite = np.isfinite(self.scale).all() and np.isfinite(self.offset).all()
         if self.scale.shape != self.offset.shape or not is_finite or not self.scale.all():
             raise UsageError("Expected a scale and an offset of one shape, finite in float32, and no scale of zero.")
+        if self.limit is not None:
+            object.__setattr__(self, "limit", np.broadcast_to(np.asarray(self.limit, np.float32), self.scale.shape))
+
+    def to_plain(self) -> dict[str, Any]:
+        plain = {"mode": self.mode, "scale": self.scale.tolist(), "offset": self.offset.tolist()}
+        if self.limit is not None:
+            plain["limit"] = self.limit.tolist()
+        return plain
 
     def check(self, name: str, shape: tuple[int, ...] | None) -> None:
         if shape is None or shape[len(shape) - self.scale.ndim :] != self.scale.shape:
@@ -43,6 +52,8 @@ class Scaling:
     def normalize(self, values: ArrayLike) -> Array:
         scaled: Array = np.multiply(values, self.scale, dtype=np.float32)
         scaled += self.offset
+        if self.limit is not None:
+            scaled = np.clip(scaled, -self.limit, self.limit)
         return scaled
 
     def denormalize(self, values: ArrayLike) -> Array:
@@ -107,10 +118,7 @@ class Normalizer(Mapping[str, Scaling]):
         return values
 
     def to_json(self) -> str:
-        columns = {
-            name: {"mode": scaling.mode, "scale": scaling.scale.tolist(), "offset": scaling.offset.tolist()}
-            for name, scaling in self.items()
-        }
+        columns = {name: scaling.to_plain() for name, scaling in self.items()}
         return json.dumps({"format": _FORMAT, "columns": columns}, indent=1)
 
     @classmethod

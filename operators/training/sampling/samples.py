@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ...corpus.reading.flat_index import StepIndex
 from ...corpus.reading.numbering import Numbering
 from ...corpus.reading.placements import Placements
 from ...logs import logger_for
@@ -78,6 +79,9 @@ class Samples(ABC):
 
     def __len__(self) -> int:
         return len(self.numbering)
+
+    def numbers(self, index: StepIndex) -> Array:
+        return self.numbering.numbers(index)
 
     @abstractmethod
     def arrange(self, source: Gatherer, starts: Starts, seed: Seed) -> SampleBatch:

@@ -21,7 +21,10 @@ _LONGEST_HORIZON = 10_000_000
 
 
 class Windows(Samples):
-    """Samples of `horizon` steps, at every `stride`-th start from −`pad_before` to T − horizon + `pad_after`."""
+    """Samples of `horizon` steps, at every `stride`-th start from −`pad_before` to T − horizon + `pad_after`.
+
+    With `spacing`, a window's rows lie so many steps apart. Its horizon, padding and offsets count rows.
+    """
 
     def __init__(
         self,
@@ -36,15 +39,16 @@ class Windows(Samples):
         mask: str | None,
         offsets: Mapping[str, Sequence[int]] | None = None,
         fields: ColumnPatterns = None,
+        spacing: int = 1,
     ) -> None:
         horizon = whole_number("horizon", horizon, 1)
         self._stride = whole_number("stride", stride, 1)
         self._mask = mask
-        self._before = min(max(whole_number("pad_before", pad_before, None), 0), horizon - 1)
-        after = min(max(whole_number("pad_after", pad_after, None), 0), horizon - 1)
+        self._before = min(max(whole_number("pad_before", pad_before, None), 0), horizon - 1) * spacing
+        after = min(max(whole_number("pad_after", pad_after, None), 0), horizon - 1) * spacing
         if horizon > _LONGEST_HORIZON:
             raise UsageError(f"Expected a horizon of at most {_LONGEST_HORIZON:,} steps, found {horizon:,}.")
-        needed = horizon - self._before - after
+        needed = (horizon - 1) * spacing + 1 - self._before - after
         least = max(1, needed)
         numbering = Numbering(selection, "window", least_steps=least, shortfall=needed - 1, stride=self._stride)
         placements = Placements(selection, least_steps=least)
@@ -53,7 +57,7 @@ class Windows(Samples):
             raise UsageError(f"Windows need at least one column. The episodes have {placements.matching(None)}.")
         if not isinstance(mask, str | None):
             raise UsageError(f"Expected mask= as the padding mask's key, or None to leave it out; found {mask!r:.80}.")
-        limits, picks = _limits(first), _picks(offsets)
+        limits, picks = checked_first(first), checked_offsets(offsets)
         for option, patterns in (("first", limits), ("offsets", picks)):
             for pattern in patterns:
                 if len(placements) and not any(matches(name, pattern) for name in types):
@@ -62,9 +66,9 @@ class Windows(Samples):
                     )
         for pattern in limits.keys() & picks.keys():
             raise UsageError(f"first= and offsets= both name {pattern!r}. Give its rows in one of them.")
-        self._positions = np.arange(horizon)
+        self._positions = np.arange(horizon) * spacing
         self._lengths = {name: min(rule_for(name, limits) or horizon, horizon) for name in types}
-        self._offsets = {name: np.array(rule_for(name, picks)) for name in types if rule_for(name, picks)}
+        self._offsets = {name: np.array(rule_for(name, picks)) * spacing for name in types if rule_for(name, picks)}
         self._masks: dict[str, str | None] = {}  # The column of each, or None for that of the whole window.
         if mask is not None:
             self._masks = {mask: None} | {f"{mask}/{name}": name for name in self._offsets}
@@ -72,7 +76,7 @@ class Windows(Samples):
             raise UsageError(
                 f"{key!r} names both a column and the padding mask. Give the latter another, as mask='real'."
             )
-        reach = {name: (0, length - 1) for name, length in self._lengths.items()}
+        reach = {name: (0, (length - 1) * spacing) for name, length in self._lengths.items()}
         reach |= {name: (int(picked.min()), int(picked.max())) for name, picked in self._offsets.items()}
         super().__init__(placements, types, numbering, reach, fields)
         self._warn_of_short_datasets()
@@ -118,13 +122,13 @@ def _clamped(rows: Array, lengths: Array) -> tuple[Array, Array]:
     return inside, inside == rows
 
 
-def _limits(first: Mapping[str, int] | None) -> dict[str, int]:
+def checked_first(first: Mapping[str, int] | None) -> dict[str, int]:
     if not isinstance(first, Mapping | None):
         raise UsageError(f"Expected first= as rows by column, such as {{'observation': 2}}; found {first!r:.80}.")
     return {pattern: whole_number(f"first[{pattern!r}]", rows, 1) for pattern, rows in (first or {}).items()}
 
 
-def _picks(offsets: Mapping[str, Sequence[int]] | None) -> dict[str, list[int]]:
+def checked_offsets(offsets: Mapping[str, Sequence[int]] | None) -> dict[str, list[int]]:
     expected = "Expected offsets= as a list of rows by column, such as {'observation': [-5, 0]}"
     if not isinstance(offsets, Mapping | None):
         raise UsageError(f"{expected}; found {offsets!r:.80}.")
