@@ -90,7 +90,11 @@ class Assembler:
         if type(rewards[0]) is not float:
             rewards = tuple(map(float_if_int, rewards))
         split("reward", rewards, None, leaves, self._refuse)
-        leaves["terminated"], leaves["truncated"] = terminated, truncated
+        if type(terminated[0]) is type(terminated[-1]) is bool:
+            leaves["terminated"], leaves["truncated"] = terminated, truncated
+        else:
+            split("terminated", terminated, None, leaves, self._refuse)
+            split("truncated", truncated, None, leaves, self._refuse)
         if any(infos):
             split("info", infos, {}, leaves, self._refuse)
         if any(extras):
@@ -139,6 +143,7 @@ class Assembler:
         if type(row) is not np.ndarray or row.dtype.kind not in "biufc":
             return None
         storage = self._layout.storage_for(name, as_column(row[np.newaxis]))
+        self._rules.warn_if_no_codec_fits(name, storage, self._layout)
         if storage.kind == TABLE:
             return None
         return SpillEncoder(storage, self._rules.fps, self._in_memory)

@@ -10,7 +10,9 @@ import numpy as np
 
 from ..errors import UsageError
 from ..model.schema import is_storable_text
+from .agents import actions_played, ends_episode, flags_by_agent, is_by_agent
 from .copying import IMMUTABLE, Copier
+from .stacking import float_if_int
 
 BLOCK_BYTES = 4 * 2**20
 _BYTES_PER_STEP = 400  # Python's own objects.
@@ -81,8 +83,11 @@ class EpisodeBuffer(Copier):
             return self._steps[-1][5:]
         return self._latest
 
-    def add(self, action: object, outcome: tuple[Any, Any, Any, Any, Any], extras: object = None) -> None:
-        """Add what `env.step` returned. The action and extras are copies, made before the environment saw them."""
+    def add(self, action: object, outcome: tuple[Any, Any, Any, Any, Any], extras: object = None) -> bool:
+        """Add what `env.step` returned, and tell whether that ends the episode.
+
+        The action and extras are copies, made before the environment saw them.
+        """
         observation, reward, terminated, truncated, info = outcome
         if type(observation) is np.ndarray:
             size = self.bytes + observation.nbytes
@@ -97,9 +102,20 @@ class EpisodeBuffer(Copier):
         kept_info = None
         if info:
             kept_info = self.copy(info)
-        self._steps.append((action, reward, bool(terminated), bool(truncated), extras, observation, kept_info))
+        if type(terminated) is bool and type(truncated) is bool:
+            has_ended = terminated or truncated
+        elif is_by_agent(terminated, truncated):
+            has_ended, action = ends_episode(terminated, truncated), actions_played(action, terminated)
+            terminated, truncated = flags_by_agent(terminated, truncated)
+            if type(reward) is dict:
+                reward = {agent: float_if_int(each) for agent, each in reward.items()}
+        else:
+            terminated, truncated = bool(terminated), bool(truncated)
+            has_ended = terminated or truncated
+        self._steps.append((action, reward, terminated, truncated, extras, observation, kept_info))
         if size > self._block_bytes:
             self._flush(False)
+        return has_ended
 
     def end(self, complete: bool) -> None:
         self.complete = complete

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from ..corpus.shards.description import ColumnStorage
+from ..corpus.shards.layout import Layout
 from ..errors import EpisodeError
 from ..model.schema import ColumnType, check_names
 from ..model.spaces import AnySpace
@@ -60,6 +62,12 @@ class ColumnRules:
             except EpisodeError as error:
                 self._warn(name, f"{name!r} is left out, and the rest is recorded: {error}")
         return [name for name in names if name not in kept]
+
+    def warn_if_no_codec_fits(self, name: str, storage: ColumnStorage, layout: Layout) -> None:
+        """Depth and masks stay exact by design. That stacks and channels-first frames do is a surprise."""
+        if not storage.type.is_picture:
+            for message in layout.unmet_image_codecs({name: storage}):
+                self._warn(f"codec of {name}", message)
 
     def warn_if_costly(self, lossless_bytes_per_step: float) -> None:
         hourly = lossless_bytes_per_step * self.fps * 3600

@@ -10,7 +10,6 @@ from typing import Any, TypeAlias, TypeVar
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from ..capture.copying import Copier
@@ -69,8 +68,6 @@ def single_spec(env: AnyVectorEnv) -> dict[str, Any] | None:
     specs = _in_each(env.unwrapped, _spec)
     if specs:
         return specs[0]
-    if not isinstance(env.spec, EnvSpec):  # EnvPool has a kind of its own.
-        return None
     spec = describe_spec(env.spec)
     if spec is not None:
         spec["max_episode_steps"] = spec["kwargs"].pop("max_episode_steps", spec["max_episode_steps"])

@@ -18,6 +18,8 @@ from ..model.json_values import to_plain
 from ..model.spaces import AnySpace, space_to_plain
 from ..options import UserCode
 from ..user_code import loading
+from .adapters.parallel import is_parallel
+from .adapters.single import adapted, how_to_adapt
 
 AnyEnv = gym.Env[Any, Any]
 AnyVectorEnv: TypeAlias = "gym.vector.VectorEnv[Any, Any, Any]"
@@ -41,7 +43,7 @@ def describe_environment(
 
 def describe_spec(spec: EnvSpec | None) -> dict[str, Any] | None:
     """A spec as plain values. `EnvSpec.to_json` would refuse it whole for one argument that is not JSON."""
-    if spec is None:
+    if not isinstance(spec, EnvSpec):  # EnvPool has a kind of its own, and shimmy shows that of the old gym.
         return None
     return {
         "id": spec.id,
@@ -91,7 +93,9 @@ class EnvRecipe:
         if self.spec:
             return self.spec.id
         factory = getattr(self.env, "func", self.env)  # That of a `partial`.
-        attribute = loading.name_of(factory).rpartition(":")[2]
+        module, _, attribute = loading.name_of(factory).rpartition(":")
+        if attribute == "parallel_env":  # PettingZoo names environments by their modules.
+            attribute = module
         return attribute.rpartition(".")[2]
 
     @property
@@ -146,14 +150,23 @@ class EnvRecipe:
             else:
                 env = found(**self.kwargs)
             for wrapper in self.wrappers:
-                env = _load_wrapper(wrapper)(env)
+                wrap = _load_wrapper(wrapper)
+                if _wraps_one(wrap):
+                    env = adapted(env)
+                env = wrap(env)
+            if is_parallel(env) and not getattr(env, "possible_agents", None):
+                raise UserCodeError(
+                    f"{self.name!r} has no `possible_agents`, so a policy cannot be given its spaces. List them, or "
+                    "play it in a loop of your own with a Recorder."
+                )
+            env = adapted(env)
         if not isinstance(env, gym.Env) or isinstance(env, gym.vector.VectorEnv):
-            advice = ""
+            advice = how_to_adapt(env) or ""
             if hasattr(env, "num_envs"):
-                advice = " For a vector environment, give --vectorized and --envs-per-worker."
+                advice = "For a vector environment, give --vectorized and --envs-per-worker."
             raise UserCodeError(
                 f"Expected {self.name!r} and its wrappers to give one gymnasium.Env, "
-                f"found a {type(env).__name__}.{advice}"
+                f"found a {type(env).__name__}. {advice}".rstrip()
             )
         if self.max_steps:
             return gym.wrappers.TimeLimit(env, self.max_steps)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from ..capture.agents import flags_by_agent, is_by_agent
 from ..capture.copying import Copier
 from ..capture.origin import OPTIONS, RANDOM_STATE, restore_random_state
 from ..capture.stacking import Alternatives, form_of, split, stack
@@ -79,7 +80,10 @@ def first_difference(env: AnyEnv, recording: Recording, tolerance: float) -> Dif
         for step in range(recording.num_steps):  # noqa: B007
             action = nest({name: next(stored) for name, stored in actions.items()})["action"]
             outcome = env.step(_as_given(action, env.action_space))
-            difference = compare(dict(zip(_COMPARED, outcome, strict=False)))
+            flags: tuple[Any, Any] = outcome[2:4]
+            if is_by_agent(*flags):
+                flags = flags_by_agent(*flags)
+            difference = compare(dict(zip(_COMPARED, (*outcome[:2], *flags), strict=True)))
             if difference:
                 return difference
     except _Unreadable as error:
@@ -107,6 +111,8 @@ def _rows(column: Column) -> Iterator[Any]:
 
 def _as_given(action: Any, space: AnySpace) -> Any:
     """A stored action in the form that its space takes."""
+    if action is None:
+        return None
     if isinstance(space, spaces.Dict):
         if not isinstance(action, dict):
             action = {str(place): member for place, member in enumerate(action)}

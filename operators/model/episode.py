@@ -53,10 +53,18 @@ class EpisodeData:
         return replace(self, columns={name: column for name, column in self.columns.items() if name not in names})
 
     def total_reward(self) -> float | None:
+        """The sum over all steps, and over all agents."""
         blocks = self._numbers("reward")
         if blocks is None:
-            return None
+            rewards = [self._numbers(f"reward/{agent}") for agent in self._agents()]
+            if not any(each is not None for each in rewards):
+                return None
+            blocks = (block for each in rewards for block in each or ())
         return float(sum([np.add.reduce(block, None, np.float64) for block in blocks]))
+
+    def _agents(self) -> list[str]:
+        """Those that have end flags of their own."""
+        return [name.partition("/")[2] for name in self.columns if name.startswith("terminated/")]
 
     def is_success(self) -> bool | None:
         """Whether any step reported success."""
@@ -81,7 +89,24 @@ class EpisodeData:
                 known += 1
         if known == len(_END_FLAGS):
             return False
-        return None
+        return self._have_all_agents_ended()
+
+    def _have_all_agents_ended(self) -> bool | None:
+        """None without agents. One that is absent from the last step has left, or never came."""
+        ended = []
+        for agent in self._agents():
+            flags = [
+                as_column(self.columns[name])
+                for name in (f"terminated/{agent}", f"truncated/{agent}")
+                if name in self.columns
+            ]
+            last = [row for column in flags for row in column.read(max(0, len(column) - 1), len(column))]
+            present = [row for row in last if row is not None and not np.ma.is_masked(row)]
+            if present:
+                ended.append(any(map(np.any, present)))
+        if not ended:
+            return None
+        return all(ended)
 
     def _numbers(self, name: str, *, last: bool = False) -> Iterable[Array] | None:
         """A numeric column, or its last row, in blocks and with its gaps as zeros; or None."""

@@ -73,6 +73,14 @@ class ColumnType:
         shape = self.shape or ()
         return self.is_picture or ColumnType(self.dtype, shape[1:] + shape[:1]).is_picture
 
+    @property
+    def is_frame_stack(self) -> bool:
+        """Several 8-bit pictures along the first axis. Three grey ones count as one with its channels first."""
+        shape = self.shape or ()
+        if self.dtype != "uint8" or self.is_picture or not ColumnType(self.dtype, shape[1:]).is_picture:
+            return False
+        return shape[0] > 1 and (len(shape), shape[0]) != (3, 3)
+
     def __str__(self) -> str:
         if self.shape is None:
             return f"{self.dtype}[varies]"

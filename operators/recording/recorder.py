@@ -5,19 +5,25 @@ from __future__ import annotations
 import contextlib
 import threading
 from dataclasses import KW_ONLY
-from typing import Any
+from functools import cache
+from typing import Any, Self
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from .. import shutdown
+from ..capture.agents import ends_episode
 from ..capture.copying import IMMUTABLE, Copier
 from ..capture.episode_buffer import EpisodeBuffer, check_instruction, check_renders, with_extras
 from ..capture.origin import Origin, note_origin, random_state
+from ..envs.adapters.parallel import ParallelAdapter, is_parallel, parallel_wrapper_class
+from ..envs.adapters.single import adapted, how_to_adapt
 from ..envs.recipe import AnyEnv, describe_spec
 from ..errors import UsageError
 from ..options import Place, method_takes
 from .session import RecorderStats, RecordingOptions, RecordingSession
+
+_CONTROLS = ("start", "stop", "discard", "mark_success", "instruction", "flush", "is_recording", "stats")
 
 
 class RecorderOptions(RecordingOptions):
@@ -31,7 +37,8 @@ class RecorderOptions(RecordingOptions):
 class Recorder(gym.Wrapper[Any, Any, Any, Any]):
     """Records each episode into a dataset of the corpus at `url`, and changes nothing that passes through it.
 
-    Its controls may be called from another thread than `step`.
+    Its controls may be called from another thread than `step`. Given a parallel environment of PettingZoo, it returns
+    one, with the same controls. One of dm_env gets Gymnasium's interface.
 
     Args:
         name: The dataset. By default, the environment's id.
@@ -50,13 +57,20 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
     The options for shards, and `storage_options`, are those of `Writer`.
     """
 
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+        if arguments and is_parallel(arguments[0]):
+            adapter = ParallelAdapter(arguments[0], passes_all=True)
+            return _parallel_recorder()(cls(adapter, *arguments[1:], **keywords))
+        if is_parallel(keywords.get("env")):
+            return cls(keywords.pop("env"), **keywords)
+        return super().__new__(cls)
+
     @method_takes(RecorderOptions)
     def __init__(self, options: RecorderOptions) -> None:
-        env = options.env
+        env = adapted(options.env)
         if not isinstance(env, gym.Env):
-            raise UsageError(
-                f"Expected a gymnasium.Env, found {env!r:.80}. For vector environments use VectorRecorder."
-            )
+            advice = how_to_adapt(env) or "For vector environments use VectorRecorder."
+            raise UsageError(f"Expected a gymnasium.Env, found {env!r:.80}. {advice}")
         super().__init__(env)
         if options.render:
             check_renders(env)
@@ -147,11 +161,9 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
             self._origin = None
             if self._take is None:
                 self._pass(outcome)
-            else:
-                self._take.add(kept, outcome)
-                if result[2] or result[3]:
-                    self._end()
-                    self._is_over = True
+            elif self._take.add(kept, outcome):
+                self._end()
+                self._is_over = True
         return result
 
     def _step_that_resets(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
@@ -165,7 +177,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
             self._session.warn(
                 "unrecorded", "Steps outside an episode are not recorded. Call `reset`, or `start` to go on from here."
             )
-        self._is_over = self._is_over or bool(outcome[2] or outcome[3])
+        self._is_over = self._is_over or ends_episode(outcome[2], outcome[3])
         self._latest = self._copier.copy((outcome[0], outcome[4]))
 
     def _with_extras(self, info: dict[str, Any]) -> dict[str, Any]:
@@ -249,6 +261,45 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
             if self._session.is_open_here():
                 self._end("close")
                 self._session.close()
+
+
+@cache
+def _parallel_recorder() -> Any:
+    """The class is made on first use, as PettingZoo's wrappers and trainers take nothing but its own subclasses."""
+
+    class ParallelRecorder(parallel_wrapper_class()):  # type: ignore[misc]
+        def __init__(self, recorder: Any) -> None:
+            self._recorder, self._adapter = recorder, recorder.env
+            super().__init__(self._adapter.agents_env)
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _CONTROLS:
+                return getattr(self._recorder, name)
+            return super().__getattr__(name)
+
+        def __setattr__(self, name: str, value: object) -> None:
+            if name in _CONTROLS:
+                setattr(self._recorder, name, value)
+            else:
+                super().__setattr__(name, value)
+
+        def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+            return self._recorder.reset(seed=seed, options=options)
+
+        def step(self, actions: Any) -> Any:
+            self._recorder.step(actions)
+            return self._adapter.result
+
+        def close(self) -> None:
+            self._recorder.close()
+
+        def __enter__(self) -> Self:
+            return self
+
+        def __exit__(self, *_: object) -> None:
+            self.close()
+
+    return ParallelRecorder
 
 
 def _has_autoreset(env: AnyEnv) -> bool:

@@ -22,6 +22,7 @@ from ..corpus.index.datasets import DatasetRecord, check_dataset_name
 from ..corpus.shards.layout import Layout
 from ..corpus.writing.batch import BatchWriter
 from ..corpus.writing.joining import Keys, WritingOptions
+from ..envs.adapters.single import own_name
 from ..envs.recipe import AnyEnv, AnyVectorEnv, describe_environment
 from ..errors import ConflictError, EpisodeError, RecordingWarning, RollmillError, StorageError, UsageError
 from ..logs import logger_for
@@ -88,7 +89,7 @@ class RecordingSession:
         elif spec:
             self.name = check_dataset_name(spec["id"])
         else:
-            self.name = check_dataset_name(type(env.unwrapped).__name__)
+            self.name = check_dataset_name(own_name(env.unwrapped))
         self.news: deque[Exception] = deque()
         self.is_closed = False
         self._said: set[str] = set()

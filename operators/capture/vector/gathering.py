@@ -79,6 +79,8 @@ class GatheredColumn:
         column = EncodedColumn(self._type, rows, self._form.codec, lambda a, b: self._chunks(first + a, first + b))
         if self._storage.kind == VIDEO and self._storage.codec:
             return encode_video(column, self._storage.codec, self._fps)
+        if self._storage.chunk != column.grid.chunk:  # A writer would keep the chunks of an encoded column.
+            return LazyColumn(self._type, rows, column.read)
         return column
 
     def _chunks(self, start: int, stop: int) -> list[bytes]:

@@ -19,8 +19,8 @@ from ..stacking import Nesting, split, stack
 from .block import BatchEntry
 from .log import RowForm, RowLog
 
-# An encoder for each slot would take a file and megabytes, so video is made once an episode has ended.
-_UNTIL_VIDEO = Codec("zstd", 1)
+# An encoder for each slot would take a file and megabytes, so video and chunks of stacks wait for an episode's end.
+_UNTIL_THE_END = Codec("zstd", 1)
 
 
 class Intake:
@@ -124,11 +124,12 @@ class Intake:
         if form is None:
             column = as_column(array)
             storage = self._layout.storage_for(name, column)
+            self._rules.warn_if_no_codec_fits(name, storage, self._layout)
             codec = None
-            if storage.kind == VIDEO:
-                codec = _UNTIL_VIDEO
-            elif storage.kind == ARRAY and storage.chunk == (1, *array.shape[1:]):
+            if storage.kind == ARRAY and storage.chunk == (1, *array.shape[1:]):
                 codec = storage.codec
+            elif storage.kind == VIDEO or (storage.kind == ARRAY and column.type.is_frame_stack):
+                codec = _UNTIL_THE_END
             form = self._forms[key] = RowForm(name, column.type, codec)
             self.storage[form] = storage
         return form

@@ -27,6 +27,9 @@ LOSSLESS = "lossless"
 DEFAULT_CHUNK_BYTES = 2_000_000
 _LARGEST_TABLE_ROW = 4096
 _LARGEST_CHUNK_BYTES = MAX_ROW_BYTES  # Each episode's last chunk is padded in memory.
+# A stack repeats all but one frame of the row before. The compressor stores those once if they share a chunk, and lie
+# no further apart than it looks back.
+_STACKS_PER_CHUNK, _STACK_CHUNK_BYTES, _LARGEST_STACK = 32, 16 * 2**20, 2 * 2**20
 
 
 def parse_chunks(chunks: str | int | Sequence[int]) -> tuple[int, ...]:
@@ -181,7 +184,15 @@ class Layout:
         for name, storage in columns.items():
             asked = rule_for(name, self.images)
             stored = storage.codec and storage.codec.name
-            if asked and asked.name not in (LOSSLESS, stored) and storage.type.is_frame:
+            if not asked or asked.name in (LOSSLESS, stored):
+                continue
+            if storage.type.is_frame_stack:
+                yield (
+                    f"{name!r} is not stored as {asked.name}: it is {storage.type}, a stack of frames, which is kept "
+                    f"lossless with its repeats compressed away. For {asked.name}, record single frames, and stack "
+                    "them as you read with `offsets`."
+                )
+            elif storage.type.is_frame:
                 why = f"it is {storage.type}"
                 if can_be_lossy(storage.type):
                     why = "it looks like depth or a mask"
@@ -252,6 +263,8 @@ class Layout:
 
     def _default_chunk(self, type: ColumnType) -> tuple[int, ...]:
         shape = type.shape or ()
+        if type.is_frame_stack and type.row_bytes <= _LARGEST_STACK:
+            return (min(_STACKS_PER_CHUNK, _STACK_CHUNK_BYTES // type.row_bytes), *shape)
         if type.is_frame:
             return (1, *shape)
         return fit_chunk(shape, type.numpy_dtype.itemsize, DEFAULT_CHUNK_BYTES)

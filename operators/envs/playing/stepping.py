@@ -77,10 +77,10 @@ class Stepper:
         for action in choice.actions:
             kept, extras = buffer.copy(action), buffer.copy(choice.extras)
             outcome = step(action)
-            buffer.add(kept, outcome, extras)
+            has_ended = buffer.add(kept, outcome, extras)
             episode.observation = outcome[0]
             self.watchdog.beats += 1
-            if outcome[2] or outcome[3]:
+            if has_ended:
                 buffer.end(complete=True)
                 return True
         return False
@@ -105,9 +105,9 @@ class Stepper:
                 is_checked = True
             self.culprit = ENVIRONMENT
             outcome = step(action)
-            buffer.add(kept, outcome, extras)
+            has_ended = buffer.add(kept, outcome, extras)
             watchdog.beats += 1
-            if outcome[2] or outcome[3]:
+            if has_ended:
                 buffer.end(complete=True)
                 return
             if not watchdog.beats % 16 and self.should_abandon():

@@ -145,10 +145,16 @@ def _third_parameter(reset: Any) -> inspect.Parameter | None:
 
 
 def stacked(observations: Sequence[Any]) -> Any:
-    """Arrays are stacked, inside dicts and tuples too. Text, and arrays of several shapes, stay in a list."""
+    """Arrays are stacked, inside dicts and tuples too. Text, and arrays of several shapes, stay in a list.
+
+    So does a member that some observations lack, such as an agent that has left, with None in their places.
+    """
     first = observations[0]
+    if any(observation is None for observation in observations):
+        return list(observations)
     if isinstance(first, dict):
-        return {key: stacked([observation[key] for observation in observations]) for key in first}
+        keys = dict.fromkeys(key for observation in observations for key in observation)
+        return {key: stacked([observation.get(key) for observation in observations]) for key in keys}
     if type(first) is tuple and len(set(map(len, observations))) == 1:
         return tuple(stacked(members) for members in zip(*observations, strict=True))
     if isinstance(first, str):

@@ -12,6 +12,7 @@ from ...model.spaces import AnySpace
 from ...options import UserCode
 from ...storage import ScratchFolder
 from ...user_code import loading
+from ..adapters.parallel import AgentActions
 from ..checkpoint import Checkpoint
 from ..seeds import Seeds, seed_global_generators
 from .sb3 import Sb3Policy, is_algorithm
@@ -49,6 +50,8 @@ class PolicyRecipe:
     def make(self, spaces: Spaces, arguments: Mapping[str, Any]) -> Any:
         action_space = spaces[1]
         if self.factory is None:
+            if isinstance(action_space, AgentActions):
+                return action_space.sample_for
             return lambda observation: action_space.sample()
         factory, name = loading.load(self.factory, "policy"), loading.name_of(self.factory)
         if is_algorithm(factory):

@@ -1,0 +1,1 @@
+"""Single environments of other interfaces, as those of Gymnasium."""
