@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -72,6 +72,25 @@ def _decoded(video: Path) -> Iterator[Any]:
         file.streams.video[0].thread_count = 1
         for frame in file.decode(video=0):
             yield reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+
+
+def bare_decoder(videos: list[Path]) -> Callable[[int, int, int], list[Any]]:
+    """What gives so many frames of a video from a start, with the packets in memory and one decoder kept open."""
+    packets, reformatter = [], VideoReformatter()
+    for video in videos:
+        with av.open(str(video)) as file:
+            decoder: Any = file.streams.video[0].codec_context
+            packets.append([packet for packet in file.demux(video=0) if packet.size])
+    decoder.thread_count = 1
+
+    def decode(place: int, start: int, count: int) -> list[Any]:
+        key = next(at for at in range(start, -1, -1) if packets[place][at].is_keyframe)
+        decoder.flush_buffers()
+        wanted = [*packets[place][key : start + count], None]
+        frames = [frame for packet in wanted for frame in decoder.decode(packet)][-count:]
+        return [reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray() for frame in frames]
+
+    return decode
 
 
 def _bytes_in(folder: Path) -> int:

@@ -20,16 +20,16 @@ import av
 import imagecodecs
 import numpy as np
 import simplejpeg
-from av.video.reformatter import VideoReformatter
 
 import rollmill
 
 from .harness import ROLLMILL, Benchmark, Contender, Done, Setting, Target
 from .inputs import camera_frames, distant_s3, peer_python
-from .video import CAMERA, COLUMN, g1_dataset
+from .video import CAMERA, COLUMN, bare_decoder, g1_dataset
 
 HORIZON, FRAMES, BATCH = 16, 2, 64
 LEROBOT_PYTHON, ZARR2_PYTHON = peer_python("lerobot"), peer_python("zarr2")
+TORCHCODEC_PYTHON, TORCHCODEC = peer_python("torchcodec"), "LeRobot with torchcodec"
 FLOOR = "decoding alone, from memory"
 LEROBOT = "LeRobot with PyAV" if LEROBOT_PYTHON else "PyAV, opening and seeking for each window"
 ZARR = f"zarr {2 if ZARR2_PYTHON else 3} slices of the source"
@@ -176,20 +176,11 @@ def _located(windows: Any, picks: np.ndarray) -> list[list[int]]:
 def _video(setting: Setting) -> Iterator[dict[str, Contender]]:
     videos, _, windows, picks = _g1(setting)
     located = _located(windows, picks)
-    packets, reformatter = [], VideoReformatter()
-    for video in videos:
-        with av.open(str(video)) as file:
-            decoder: Any = file.streams.video[0].codec_context
-            packets.append([packet for packet in file.demux(video=0) if packet.size])
-    decoder.thread_count = 1
+    decode = bare_decoder(videos)
 
     def floor(_: Path) -> Done:
         for place, start in located:
-            key = next(at for at in range(start, -1, -1) if packets[place][at].is_keyframe)
-            decoder.flush_buffers()
-            wanted = [*packets[place][key : start + FRAMES], None]
-            for frame in [frame for packet in wanted for frame in decoder.decode(packet)][-FRAMES:]:
-                reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+            decode(place, start, FRAMES)
         return Done(len(located))
 
     yield {ROLLMILL: _reading(windows, picks), FLOOR: floor}
@@ -211,13 +202,16 @@ def _video_as_floats(setting: Setting) -> Iterator[dict[str, Contender]]:
                 np.divide(pixels.transpose(0, 3, 1, 2).copy(), 255, dtype=np.float32)
         return Done(picks.size)
 
-    peer = seeking
-    if LEROBOT_PYTHON:
+    contenders = {ROLLMILL: _reading(windows, picks), LEROBOT: seeking}
+    if LEROBOT_PYTHON or TORCHCODEC_PYTHON:
         _command("export", corpus.url, source := setting.scratch / "lerobot", "--format", "lerobot", "--workers", 0)
         rows = {CAMERA: FRAMES} | dict.fromkeys(["observation.state", "action"], len(windows[0]["action"]))
         request = {"source": str(source), "fps": 30, "rows": rows, "starts": _flat_starts(corpus, windows, picks)}
-        peer = _peer(LEROBOT_PYTHON, "lerobot_windows.py", **request)
-    yield {ROLLMILL: _reading(windows, picks), LEROBOT: peer}
+    if LEROBOT_PYTHON:
+        contenders[LEROBOT] = _peer(LEROBOT_PYTHON, "lerobot_windows.py", backend="pyav", **request)
+    if TORCHCODEC_PYTHON:
+        contenders[TORCHCODEC] = _peer(TORCHCODEC_PYTHON, "lerobot_windows.py", backend="torchcodec", **request)
+    yield contenders
 
 
 @contextmanager
