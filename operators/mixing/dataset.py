@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -71,8 +70,7 @@ class Mix(IndexedDataset[MixedSamples]):
     ) -> None:
         samples = MixedSamples(parts, settings)
         super().__init__(samples, transform, batch_transform, settings.fields, weights=samples.weights)
-        fitted = {name: replace(part, normalizer=self.normalizers[name]) for name, part in parts.items()}
-        self._saved = mix_to_json(fitted, settings)  # Now, as the caller may go on to change what it passed.
+        self._saved = mix_to_json(parts, settings, samples)  # Now, as the caller may change what it passed.
 
     def __repr__(self) -> str:
         parts = ", ".join(f"{name} {len(reader.windows):,}" for name, reader in self._samples.readers.items())

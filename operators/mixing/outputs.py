@@ -47,6 +47,10 @@ class OwnColumn:
         if self.is_camera and (is_float_colour or placements.holds_brightness(only.column, self.type)):
             self._method = resample.blend
 
+    def is_stored_as(self, type: ColumnType) -> bool:
+        """Whether it is one whole stored column, of this type."""
+        return len(self.pieces) == 1 and self.pieces[0].chosen is None and self.pieces[0].type == type
+
     def numbers(self, stored: Mapping[str, Array]) -> Array:
         """Its flat rows, from those of the stored columns. A gap is NaN."""
         taken = [piece.take(stored[piece.column]) for piece in self.pieces]

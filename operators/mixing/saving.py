@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -13,10 +14,13 @@ from ..containers.documents import read_object
 from ..corpus.reading.selection import Selection
 from ..errors import ConflictError, RollmillError, UsageError, describe
 from ..model.rows import runs
+from ..model.schema import ColumnType
 from ..options import StorageOptions
 from ..storage import Location
 from ..training.normalizer import Normalizer
 from .options import MixSettings, Part, naming_part
+from .part_reader import PartReader
+from .samples import MixedSamples
 
 _FORMAT = 1
 _PLAIN_FIELDS = [field.name for field in fields(Part) if field.name not in ("view", "normalizer")]
@@ -27,8 +31,42 @@ class _SavedView:
     _selection: Selection
 
 
-def mix_to_json(parts: Mapping[str, Part], settings: MixSettings) -> str:
-    plain = {"format": _FORMAT, "settings": vars(settings), "parts": {name: _plain(parts[name]) for name in parts}}
+@dataclass(frozen=True)
+class MixForm:
+    """A mix's names and sizes for one corpus. They hold for any snapshot of it."""
+
+    types: dict[str, ColumnType]  # Of the output columns.
+    with_presence: list[str]  # The cameras and the padded vectors.
+    columns: dict[str, dict[str, Any]]  # By part.
+    datasets: dict[str, list[str]]  # By part.
+
+    @classmethod
+    def of(cls, plain: Mapping[str, Any], source: object, corpus: Location) -> MixForm:
+        with _reading(plain, source):
+            parts = {name: part for name, part in plain["parts"].items() if part["corpus"] == str(corpus)}
+            if not parts:
+                corpora = ", ".join(dict.fromkeys(part["corpus"] for part in plain["parts"].values()))
+                raise UsageError(f"{source} has no part in {corpus}. It reads {corpora}: export one of those.")
+            outputs = plain["outputs"]
+            return cls(
+                {name: ColumnType.of(output["dtype"], output["shape"]) for name, output in outputs.items()},
+                [name for name, output in outputs.items() if output["may_be_absent"]],
+                {name: dict(part["columns"]) for name, part in parts.items()},
+                {name: list(part["datasets"]) for name, part in parts.items()},
+            )
+
+
+def mix_to_json(parts: Mapping[str, Part], settings: MixSettings, samples: MixedSamples) -> str:
+    outputs = {
+        name: {
+            "dtype": samples.types[name].dtype,
+            "shape": each.shape,
+            "may_be_absent": each.is_camera or each.is_padded,
+        }
+        for name, each in samples.outputs.items()
+    }
+    saved = {name: _plain(part, samples.readers[name]) for name, part in parts.items()}
+    plain = {"format": _FORMAT, "settings": vars(settings), "outputs": outputs, "parts": saved}
     return json.dumps(plain, indent=1, default=_as_json)
 
 
@@ -40,7 +78,7 @@ def _as_json(value: Any) -> object:
     return value.item()  # One of NumPy's numbers.
 
 
-def _plain(part: Part) -> dict[str, object]:
+def _plain(part: Part, reader: PartReader) -> dict[str, object]:
     selection, episodes = part.view._selection, None
     if not selection.is_whole:
         numbers = np.asarray(selection.numbers)
@@ -49,27 +87,34 @@ def _plain(part: Part) -> dict[str, object]:
         "corpus": str(selection.index.store.root),
         "version": selection.index.snapshot.version,
         "commit": selection.index.snapshot.commit_id,
+        "datasets": sorted(reader.windows.placements.dataset_names[id] for id in reader.windows.numbering.by_dataset),
         **{name: getattr(part, name) for name in _PLAIN_FIELDS},
-        "normalizer": json.loads(Normalizer(part.normalizer or {}).to_json()),
+        "normalizer": json.loads(reader.normalizer.to_json()),
         "episodes": episodes,  # Not the condition, as one with `random()` would choose others.
     }
 
 
+@contextmanager
+def _reading(plain: Mapping[str, Any], source: object) -> Iterator[None]:
+    if plain.get("format") != _FORMAT or "parts" not in plain:
+        raise UsageError(f"{source} is no mix of format {_FORMAT}, which this rollmill reads. Save one with mix.save.")
+    try:
+        yield
+    except RollmillError:
+        raise
+    except (KeyError, TypeError, AttributeError, IndexError, ValueError) as error:
+        raise UsageError(f"{source} is not a whole mix ({describe(error)}). Save it again with mix.save.") from error
+
+
 def read_mix(file: Location, options: StorageOptions | None) -> tuple[dict[str, Part], MixSettings]:
     plain, parts = read_object(file), {}
-    if plain.get("format") != _FORMAT or "parts" not in plain:
-        raise UsageError(f"{file} is not a mix of format {_FORMAT}, which this rollmill reads. Save one with mix.save.")
-    try:
+    with _reading(plain, file):
         for name, saved in plain["parts"].items():
             with naming_part(name):
                 normalizer = Normalizer.from_json(json.dumps(saved["normalizer"]), file)
                 view = _SavedView(_selection(name, saved, options))
                 parts[name] = Part(view, normalizer=normalizer, **{key: saved[key] for key in _PLAIN_FIELDS})
         return parts, MixSettings(**plain["settings"])
-    except (KeyError, TypeError, AttributeError, IndexError, ValueError) as error:
-        if isinstance(error, RollmillError):
-            raise
-        raise UsageError(f"{file} is not a whole mix ({describe(error)}). Save it again with mix.save.") from error
 
 
 def _selection(name: str, saved: Mapping[str, Any], options: StorageOptions | None) -> Selection:
