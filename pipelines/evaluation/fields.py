@@ -32,7 +32,7 @@ class GroupFields:
             if name in Scores.__annotations__:
                 raise UsageError(f"{name!r} is a figure of the report. To group by such a field, say metadata.{name}.")
         self._columns = ["metadata", *(name for name in _INDEX_FIELDS if name in self.names)]
-        self._unseen = set(self.names) - {"task"}  # A corpus without tasks is one group.
+        self._unseen = set(self.names) - {"task", "checkpoint"}  # A corpus without them is one group.
         self._known = {"dataset", *_INDEX_FIELDS}
 
     def groups(self, rows: pa.Table, dataset: str, record: DatasetRecord) -> tuple[list[str], Array]:
