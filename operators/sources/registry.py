@@ -26,6 +26,7 @@ _BUILT_IN = {
     "ogbench": ".layouts.npz:OgbenchSource",
     "npz-episodes": ".layouts.npz:NpzEpisodesSource",
     "npz": ".layouts.npz:FlatNpzSource",
+    "ros": ".ros.source:RosSource",
 }
 
 _SOURCES: Registry[Source] = Registry("rollmill.formats", __package__, _BUILT_IN)

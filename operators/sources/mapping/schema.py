@@ -19,6 +19,7 @@ from ...storage import Location
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 HOLD, INTERPOLATE, ALL_SAMPLES = "hold", "interpolate", "all"
 CUTS = ("ends", "starts", "ids", "offsets", "lengths")
+LOG_CUTS = ("marker", "gap", "ranges")
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class MappedColumn:
     skip: int = 0  # Rows at the start that belong to no step.
     final: str | None = None  # A field whose last row is what was seen after the last action.
     optional: bool = False
+    joints: tuple[str, ...] = ()  # In a log: the joints to take, each held by itself.
+    frames: tuple[str, ...] = ()  # In a log: the column is the pose of the second in the first.
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,10 @@ class EpisodeMapping:
     success: str | None = None
     seed: str | None = None
     metadata: dict[str, str] = field(default_factory=dict)
+    marker: str | None = None
+    gap: float | None = None  # Seconds.
+    ranges: tuple[tuple[float, float], ...] = ()  # Seconds from a log's first message.
+    definitions: dict[str, str] = field(default_factory=dict)  # `.msg` text, for logs that only name their types.
 
     @classmethod
     def load(cls, given: Place | Mapping[str, Any], options: StorageOptions | None = None) -> EpisodeMapping:
@@ -84,6 +91,11 @@ class EpisodeMapping:
     def cut(self) -> str | None:
         """The key that cuts flat arrays into episodes."""
         return next((key for key in CUTS if getattr(self, key)), None)
+
+    @property
+    def log_cut(self) -> str | None:
+        """The key that cuts a log into episodes."""
+        return next((key for key in LOG_CUTS if getattr(self, key)), None)
 
     @property
     def cut_references(self) -> list[str]:
@@ -166,6 +178,29 @@ def _metadata(value: Value) -> dict[str, str]:
     return {"*" * number: text for number, text in enumerate(_texts(value), 1)}
 
 
+def _frames(value: Value) -> tuple[str, ...]:
+    if len(value.items()) != 2:
+        raise value.error(f"expected two frames, as in [base_link, tool0]; found {value.plain()!r:.80}.")
+    return _texts(value)
+
+
+def _ranges(value: Value) -> tuple[tuple[float, float], ...]:
+    ranges: list[tuple[float, float]] = []
+    for item in value.items():
+        ends = [end.content for end in item.items()]
+        are_numbers = all(isinstance(end, int | float) and not isinstance(end, bool) for end in ends)
+        if len(ends) != 2 or not are_numbers or not 0 <= ends[0] < ends[1] < 1e9:
+            raise item.error(f"expected ranges of seconds, as in [[0, 12.5], [20, 31]]; found {item.plain()!r:.80}.")
+        ranges.append((float(ends[0]), float(ends[1])))
+    return tuple(sorted(ranges))
+
+
+def _definitions(value: Value) -> dict[str, str]:
+    if not isinstance(value.content, dict):
+        raise value.error('expected types with their .msg text, as in my_msgs/Grip: "float32 width".')
+    return {str(name): _text(item) for name, item in value.content.items()}
+
+
 _DTYPES = ("bool", *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)))
 # The check of each key. A new option is a field above and a line here.
 _PART_KEYS: dict[str, Callable[[Value], Any]] = {"time": _text, "time_unit": _one_of(*NANOSECONDS)}
@@ -176,6 +211,8 @@ _COLUMN_KEYS: dict[str, Callable[[Value], Any]] = {
     "skip": _count,
     "final": _text,
     "optional": _switch,
+    "joints": _texts,
+    "frames": _frames,
 }
 _MAPPING_KEYS: dict[str, Callable[[Value], Any]] = {
     "episodes": _text,
@@ -190,6 +227,10 @@ _MAPPING_KEYS: dict[str, Callable[[Value], Any]] = {
     "success": _text,
     "seed": _text,
     "metadata": _metadata,
+    "marker": _text,
+    "gap": _positive("seconds"),
+    "ranges": _ranges,
+    "definitions": _definitions,
 }
 _FOR_EVERY_COLUMN = ("time", "time_unit", "max_age")  # At the top, these are the columns' defaults.
 
@@ -211,7 +252,7 @@ def _mapping(root: Value) -> EpisodeMapping:
     except EpisodeError as error:
         raise given.error(str(error)) from None
     stated = _checked(entries, _MAPPING_KEYS)
-    cuts = [key for key in CUTS if stated.get(key)]
+    cuts = [key for key in (*CUTS, *LOG_CUTS) if stated.get(key)]
     if len(cuts) > 1:
         raise entries[cuts[1]].error(f"`{cuts[0]}` and `{cuts[1]}` both cut the rows into episodes. Keep one.")
     if "fps" not in stated and any(part.time for column in columns.values() for part in column.parts):

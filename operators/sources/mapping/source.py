@@ -52,7 +52,11 @@ class MappedSource(Source[EpisodePlace]):
 
     @cached_property
     def mapping(self) -> EpisodeMapping:
-        return EpisodeMapping.load(self.options["mapping"])
+        mapping = EpisodeMapping.load(self.options["mapping"])
+        if mapping.log_cut or mapping.definitions or any(c.joints or c.frames for c in mapping.columns.values()):
+            keys = "`marker`, `gap`, `ranges`, `definitions`, `joints` and `frames`"
+            raise bad_source(self.location, f"is read as files, and {keys} are for robot logs", "Leave them out.")
+        return mapping
 
     def mapping_for(self, files: MatchFiles, group: str) -> EpisodeMapping:
         """The mapping of one match or group, in a layout whose fields decide their columns."""

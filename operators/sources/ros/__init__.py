@@ -1,0 +1,1 @@
+"""Robot logs: ROS 1 bags, ROS 2 bags and MCAP files."""
