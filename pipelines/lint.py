@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 
@@ -66,7 +66,10 @@ def lint(options: LintOptions) -> LintReport:
     return report
 
 
-def lint_selection(selection: Selection, rules: frozenset[str], options: RunOptions) -> LintReport:
+def lint_selection(
+    selection: Selection, rules: frozenset[str], options: RunOptions, on_episode: Callable[[], None] | None = None
+) -> LintReport:
+    """`on_episode` is called after each episode, where it was scanned. It may raise to end the scan."""
     costs = selection.rows()["bytes"].to_numpy() / _BYTES_PER_SECOND + _SECONDS_PER_EPISODE
     total = _Scanned()
 
@@ -82,7 +85,7 @@ def lint_selection(selection: Selection, rules: frozenset[str], options: RunOpti
 
     with Runtime("lint", options) as runtime:
         runtime.require(reads=[selection.index.store.root])
-        runtime.run(partial(_scan, rules), pieces(), receive, total=len(costs), seconds=costs.sum())
+        runtime.run(partial(_scan, rules, on_episode), pieces(), receive, total=len(costs), seconds=costs.sum())
         is_whole = total.episodes == len(costs)
         found = _conclude(total, selection.table(), rules, is_whole)
         counts = Counter(finding.rule for finding in found)
@@ -100,7 +103,7 @@ def lint_selection(selection: Selection, rules: frozenset[str], options: RunOpti
         return runtime.finish(report)
 
 
-def _scan(rules: frozenset[str], piece: _LintPiece) -> _Scanned:
+def _scan(rules: frozenset[str], on_episode: Callable[[], None] | None, piece: _LintPiece) -> _Scanned:
     result = _Scanned()
     expectations = cache(partial(Expectations.of, piece.episodes.index, rules=rules))
     for place, episode in enumerate(piece.episodes, piece.first):
@@ -110,6 +113,8 @@ def _scan(rules: frozenset[str], piece: _LintPiece) -> _Scanned:
         result.episodes += 1
         result.findings += scan.findings
         result.census.add(place, episode.dataset, episode.num_steps, scan)
+        if on_episode:
+            on_episode()
     return result
 
 

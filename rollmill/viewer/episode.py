@@ -22,7 +22,8 @@ from ..operators.model.columns import Array, Column, as_column
 from ..operators.model.roles import DEPTH
 from ..operators.model.schema import TEXT
 from . import listing
-from .session import Query, View, ViewerSession
+from .session import Query, ViewerSession
+from .view import View
 
 _MOST_FRAMES = 32  # In one reply.
 _LARGEST_SIDE = 1280
@@ -30,6 +31,7 @@ _LARGEST_EXACT_PICTURE = 128 * 128  # Smaller pictures are shown enlarged, where
 _MOST_LINES = 64
 _MOST_POINTS = 2000
 _LONGEST_TEXT = 20_000
+_LARGEST_EXACT_INTEGER = 2**53  # In JavaScript.
 
 
 def describe(session: ViewerSession, query: Query) -> dict[str, object]:
@@ -41,7 +43,8 @@ def describe(session: ViewerSession, query: Query) -> dict[str, object]:
     columns = {name: as_column(column) for name, column in data.columns.items()}
     return {
         **{name: getattr(episode, name) for name in ("id", "dataset", "num_steps", "instruction", "total_reward")},
-        **{name: getattr(episode, name) for name in ("success", "complete", "splits")},
+        **{name: getattr(episode, name) for name in ("success", "complete", "splits", "parent")},
+        "revision": view.revision_of(episode.id),
         "seed": None if episode.seed is None else str(episode.seed),  # JavaScript would round it.
         "metadata": [[key, _as_text(value)] for key, value in data.metadata.items()],
         "fps": frame_rate(dataset),
@@ -114,18 +117,19 @@ def _stated_names(column: str, size: int, features: object) -> list[str]:
 
 
 def findings(session: ViewerSession, query: Query) -> list[dict[str, object]]:
-    """What lint found. Before any scan, what the rules that need no pictures find now."""
+    """What lint found. For an episode that no scan has seen as it is, what the rules that need no pictures find now."""
     view = session.view
     episode = view.selection.find(query.text("id"))
-    if session.findings:
-        return [asdict(finding) for finding in session.findings.by_episode.get(episode.id, ())]
+    found = session.scanner.findings(view)
+    if found and found.covers(episode.id):
+        return [asdict(finding) for finding in found.by_episode.get(episode.id, ())]
     rules = choose_rules()
     expected = Expectations.of(view.index, episode.dataset, rules)
     return [asdict(finding) for finding in scan_episode(episode, expected, rules, frames=False).findings]
 
 
 def series(session: ViewerSession, query: Query) -> dict[str, object]:
-    """A column's lines, or its one `row`. A long column gives the least and the greatest of every `stride` rows."""
+    """A column's lines, or `count` rows from `row`. Many give the least and the greatest of every `stride` rows."""
     episode = session.view.selection.find(query.text("id"))
     name = query.text("column")
     column = as_column(episode_data(episode).columns.get(name, np.empty(0)))
@@ -134,7 +138,7 @@ def series(session: ViewerSession, query: Query) -> dict[str, object]:
     rows = len(column)
     if "row" in query:
         row = min(query.number("row"), rows - 1)
-        column = column.slice(row, row + 1)
+        column = column.slice(row, min(rows, row + query.number("count", 1)))
     stride = 1
     if len(column) > _MOST_POINTS:
         stride = math.ceil(2 * len(column) / _MOST_POINTS)
@@ -147,10 +151,12 @@ def series(session: ViewerSession, query: Query) -> dict[str, object]:
 
 
 def _points(block: Array, stride: int) -> list[list[object]]:
-    """A block's lines. A gap is None, and NaN and infinity, which JSON lacks, go as JavaScript spells them."""
+    """A block's lines. A gap is None. NaN, infinity and integers that JavaScript would round go as text."""
     if block.dtype.kind == "U":
         return [[text and text[:_LONGEST_TEXT] for text in block[::stride, 0].tolist()]]
     numbers = block.astype(np.float64)
+    if stride == 1 and block.dtype.kind in "iu" and (abs(numbers) >= _LARGEST_EXACT_INTEGER).any():
+        return [[x if x is None else str(x) for x in line] for line in block.T.tolist()]
     if stride > 1:
         filled, starts = np.ma.filled(numbers, np.nan), np.arange(0, len(block), stride)
         numbers = np.stack([end.reduceat(filled, starts) for end in (np.fmin, np.fmax)], 1).reshape(-1, block.shape[1])

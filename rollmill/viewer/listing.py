@@ -14,9 +14,10 @@ import pyarrow.compute as pc
 
 from ..operators.corpus.reading.where import Where
 from ..operators.errors import UsageError
-from ..operators.lint.finding import RULES, live_findings
+from ..operators.lint.finding import RULES
 from ..operators.model.columns import Array
-from .session import Query, View, ViewerSession
+from .session import Query, ViewerSession
+from .view import View
 
 PAGE_SIZE = 50
 _SHOWN = ("id", "num_steps", "total_reward", "success", "instruction", "added_at")
@@ -29,16 +30,19 @@ def places(view: View, query: Query) -> Array:
     """The episodes that a query lists, in its order."""
     filters = tuple(query.text(name, "").strip() for name in _FILTERS)
     sort = query.text("sort", "")
-    chosen = view.remember(filters, lambda: _filtered(view.table, *filters))
+    chosen = view.remember(filters, lambda: _filtered(view, *filters))
     if not sort:
         return chosen
     return view.remember((filters, sort), lambda: _sorted(view.table, chosen, sort))
 
 
-def _filtered(table: pa.Table, where: str, search: str, dataset: str, outcome: str) -> Array:
-    keep = np.ones(len(table), bool)
-    for condition in filter(None, (where, _OUTCOMES.get(outcome))):
-        keep &= Where(condition).test(table)
+def _filtered(view: View, where: str, search: str, dataset: str, outcome: str) -> Array:
+    table = view.table
+    keep = np.full(len(table), not where)
+    if where:
+        keep[view.meeting(where)] = True
+    if outcome in _OUTCOMES:
+        keep &= Where(_OUTCOMES[outcome]).test(table)
     if dataset:
         keep &= pc.equal(table["dataset"], dataset).to_numpy()
     if search:
@@ -70,7 +74,10 @@ def page(session: ViewerSession, query: Query) -> dict[str, Any]:
     part, paging = _page_of(len(listed), query)
     shown = view.table.select(_SHOWN)
     rows = [shown.slice(place, 1).to_pylist()[0] for place in listed[part]]  # `take` would join all chunks first.
-    flagged = session.findings.by_episode if session.findings else {}
+    found = session.scanner.findings(view)
+    flagged = {}
+    if found:
+        flagged = found.by_episode
     for row in rows:
         row["added_at"] = row["added_at"] and row["added_at"].isoformat()
         row["instruction"] = row["instruction"] and row["instruction"][:_LONGEST_INSTRUCTION]
@@ -80,15 +87,20 @@ def page(session: ViewerSession, query: Query) -> dict[str, Any]:
     return paging | {"rows": rows, "columns": columns, "episodes": len(view.selection), "datasets": datasets}
 
 
-def neighbours(view: View, query: Query, id: str) -> dict[str, Any] | None:
-    """Where an episode is in the query's list."""
+def neighbours(view: View, query: Query, id: str) -> dict[str, Any]:
+    """Where an episode is in the query's list. One that has left the list has no number, but still has neighbours."""
     listed = places(view, query)
     ids = view.table["id"]
-    found = np.flatnonzero(listed == pc.index(ids, id).as_py())
-    if not len(found):
-        return None
-    at = int(found[0])
-    position = {"number": at + 1, "total": len(listed), "page": at // PAGE_SIZE + 1, "previous": None, "next": None}
+    place, total = pc.index(ids, id).as_py(), len(listed)
+    is_listed = place in listed
+    if not is_listed:
+        listed = np.union1d(listed, [place])
+        if query.text("sort", ""):
+            listed = _sorted(view.table, listed, query["sort"])
+    at = int(np.flatnonzero(listed == place)[0])
+    position = {"number": None, "total": total, "page": at // PAGE_SIZE + 1, "previous": None, "next": None}
+    if is_listed:
+        position["number"] = at + 1
     if at > 0:
         position["previous"] = ids[listed[at - 1]].as_py()
     if at + 1 < len(listed):
@@ -97,33 +109,49 @@ def neighbours(view: View, query: Query, id: str) -> dict[str, Any] | None:
 
 
 def random_pair(session: ViewerSession, query: Query) -> dict[str, str] | None:
-    """Two listed episodes, or a rival for `a`. Where it can, it keeps to one dataset and one instruction."""
+    """A listed episode or `a`, and a rival. Where it can, it keeps to one dataset, the list, and one instruction."""
     view = session.latest()
     table = view.table
-    rivals = places(view, query)
-    rivals = rivals[table["num_steps"].to_numpy()[rivals] > 0]  # A pair's side needs a step.
-    if not len(rivals):
-        return None
-    first = int(random.choice(rivals))
+    rivals = table["num_steps"].to_numpy() > 0  # A pair's side needs a step.
+    is_listed = np.zeros(len(table), bool)
+    is_listed[places(view, query)] = True
     if "a" in query:
         first = int(view.selection.places_of([query.text("a")])[0])
-    rivals = rivals[rivals != first]
-    if not len(rivals):
+    elif (rivals & is_listed).any():
+        first = int(random.choice(np.flatnonzero(rivals & is_listed)))
+    else:
         return None
-    for name in ("dataset", "instruction"):
-        alike = rivals[pc.equal(table[name], table[name][first]).fill_null(False).to_numpy()[rivals]]
-        if len(alike):
-            rivals = alike
-    return {"a": table["id"][first].as_py(), "b": table["id"][int(random.choice(rivals))].as_py()}
+    rivals[first] = False
+    if not rivals.any():
+        return None
+    same_dataset, same_instruction = (
+        pc.equal(table[name], table[name][first]).fill_null(False).to_numpy() for name in ("dataset", "instruction")
+    )
+    for preferred in (same_dataset, is_listed, same_instruction):
+        if (rivals & preferred).any():
+            rivals &= preferred
+    return {"a": table["id"][first].as_py(), "b": table["id"][int(random.choice(np.flatnonzero(rivals)))].as_py()}
+
+
+def start_scan(session: ViewerSession, query: Query) -> dict[str, object]:
+    session.scanner.start(session.latest().selection)
+    return {}
+
+
+def cancel_scan(session: ViewerSession, query: Query) -> dict[str, object]:
+    session.scanner.cancel()
+    return {}
 
 
 def findings(session: ViewerSession, query: Query) -> dict[str, Any]:
-    state = {"running": session.is_linting, "error": session.lint_error, "scanned": session.findings is not None}
-    view = session.latest()
-    known = session.findings
+    scanner, view = session.scanner, session.latest()
+    state: dict[str, Any] = {"running": scanner.is_running, "error": scanner.error}
+    state["progress"] = {"done": scanner.done, "total": scanner.total}
+    found = scanner.findings(view)
+    state |= {"scanned": found is not None, "unscanned": len(view.selection)}
     current = []
-    if known:
-        current = view.remember(known, lambda: live_findings(known.all, view.table))
+    if found:
+        current, state["unscanned"] = found.all, found.unscanned
     counts = Counter(finding.rule for finding in current)
     listed = [finding for finding in current if query.get("rule", finding.rule) == finding.rule]
     part, paging = _page_of(len(listed), query)

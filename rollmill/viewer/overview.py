@@ -9,22 +9,28 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..operators.corpus.index import history
+from ..operators.corpus.index.index import Index
 from ..pipelines.info import describe_corpus
 from ..pipelines.log import log
 from ..pipelines.reports.looking import DatasetProgress
+from ..pipelines.reports.maintaining import LoggedCommit
 from ..pipelines.status import describe_runs
-from .session import Query, View, ViewerSession
+from .session import Query, ViewerSession
+from .view import View
 
 _BINS = 30
 _COMMITS = 12
 
 
 def identity(session: ViewerSession, query: Query) -> dict[str, object]:
-    index = session.latest().index
+    view = session.latest()
+    index = view.index
     return {
         "name": index.store.root.name,
         "url": str(index.store.root),
         "version": index.snapshot.version,
+        "origin": view.origin,
         "editable": session.editable,
     }
 
@@ -32,7 +38,29 @@ def identity(session: ViewerSession, query: Query) -> dict[str, object]:
 def overview(session: ViewerSession, query: Query) -> dict[str, object]:
     view = session.latest()
     commits = log(session.url, limit=_COMMITS, storage_options=session.options)["commits"]
-    return view.remember("overview", lambda: _figures(view)) | {"commits": commits}
+    noted = [{**commit, "note": _note(view, commit)} for commit in commits]
+    return view.remember("overview", lambda: _figures(view)) | {"commits": noted}
+
+
+def _note(view: View, commit: LoggedCommit) -> str | None:
+    """Words for a commit that counts no changes, such as the start or the end of a run."""
+    if commit["summary"]:
+        return None
+    if commit["version"] == 0:
+        return "the corpus was started"
+    if commit["operation"] == "convert":
+        return "a conversion started or ended"
+    if commit["operation"] != "collect":
+        return "no episode changed"
+    if commit["expired"]:
+        return "a run started or ended"
+    index = Index(view.index.store, history.load(view.index.store, commit["version"]))
+    runs = {entry.name: index.run(id) for id, entry in index.datasets.items()}
+    name, run = max(runs.items(), key=lambda item: (item[1] or {}).get("updated_at", 0))
+    status = (run or {}).get("status")
+    if status == "running":
+        return f"the run of {name} started"
+    return f"the run of {name} ended: {status}"
 
 
 def runs(session: ViewerSession, query: Query) -> list[DatasetProgress]:
@@ -45,14 +73,24 @@ def runs(session: ViewerSession, query: Query) -> list[DatasetProgress]:
 
 def _figures(view: View) -> dict[str, object]:
     info, table = describe_corpus(view.index), view.table
-    means = table.group_by("dataset", use_threads=False).aggregate([("success", "mean"), ("total_reward", "mean")])
+    is_finite = pc.is_finite(table["total_reward"])
+    returns = table.select(["dataset", "success"]).append_column("not_finite", pc.invert(is_finite))
+    returns = returns.append_column("total_reward", pc.if_else(is_finite, table["total_reward"], None))
+    figures = [("success", "mean"), ("success", "count"), ("total_reward", "mean"), ("not_finite", "sum")]
+    means = returns.group_by("dataset", use_threads=False).aggregate(figures)
     by_name = {row["dataset"]: row for row in means.to_pylist()}
     codecs: Counter[str] = Counter()
     datasets = []
     for dataset in info["datasets"]:
         mean = by_name.get(dataset["name"], {})
         datasets.append(
-            {**dataset, "success_rate": mean.get("success_mean"), "mean_return": mean.get("total_reward_mean")}
+            {
+                **dataset,
+                "success_rate": mean.get("success_mean"),
+                "labelled": mean.get("success_count"),
+                "mean_return": mean.get("total_reward_mean"),
+                "returns_not_finite": mean.get("not_finite_sum") or 0,
+            }
         )
         for column in dataset["columns"]:
             codecs[column["codec"]] += column["bytes"]

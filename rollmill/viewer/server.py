@@ -40,7 +40,11 @@ _READS: dict[str, Callable[[ViewerSession, Query], object]] = {
     "/api/votes": editing.votes,
 }
 _ACTIONS: dict[str, Callable[[ViewerSession, Query], object]] = {
-    "/api/lint": lambda session, _: session.start_lint(),
+    "/api/lint": listing.start_scan,
+    "/api/cancel-lint": listing.cancel_scan,
+    "/api/instruction": editing.set_instruction,
+    "/api/trim": editing.trim,
+    "/api/split": editing.split,
     "/api/success": editing.mark_success,
     "/api/delete": editing.delete,
     "/api/vote": editing.vote,

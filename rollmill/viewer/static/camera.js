@@ -67,7 +67,7 @@ function scale({ low, high, colours }) {
 /** All of an episode's cameras, following a player. */
 export function cameraGrid(episode, player) {
   const cameras = episode.cameras.map((facts) => new Camera(episode.id, facts, player.signal));
-  player.cameras.push(...cameras);
+  cameras.forEach((camera) => player.addCamera(camera));
   const across = cameras.length > 4 ? "three" : cameras.length > 1 ? "two" : "one";
   return cameras.length > 0 && h("div", { class: `cameras ${across}` }, cameras.map((camera) => camera.element));
 }

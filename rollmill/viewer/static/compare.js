@@ -2,11 +2,11 @@
 
 import { get, post } from "./api.js";
 import { cameraGrid } from "./camera.js";
-import { breakable, emptyState, h, link, onKeys, report, toast } from "./dom.js";
+import { breakable, emptyState, h, keyButton, link, onKeys, report, toast } from "./dom.js";
 import { facts } from "./episode.js";
-import { number } from "./format.js";
+import { count, number } from "./format.js";
 import { address, go, listOf, remember } from "./navigation.js";
-import { Player } from "./player.js";
+import { DEFAULT_FPS, Player } from "./player.js";
 import { plotsOf } from "./plot.js";
 
 const CHOICES = [
@@ -21,20 +21,28 @@ export async function comparePage({ params, corpus, signal }) {
   if (!pair) return emptyState("Nothing to compare", "Comparing takes at least two episodes.");
   remember(pair);
   const [votes, ...episodes] = await Promise.all([get("votes", pair, signal), ...[pair.a, pair.b].map((id) => get("episode", { id }, signal))]);
-  const player = new Player(Math.max(...episodes.map((episode) => episode.rows)), episodes[0].fps, signal);
-  const sides = episodes.map((episode, number) => side("AB"[number], episode, player));
+  const rateOf = (episode) => episode.fps ?? DEFAULT_FPS;
+  const fps = Math.max(...episodes.map(rateOf));
+  const last = Math.max(...episodes.map((episode) => Math.ceil(((episode.rows - 1) * fps) / rateOf(episode))));
+  const player = new Player(last + 1, episodes.some((episode) => episode.fps) ? fps : null, signal);
+  const sides = episodes.map((episode, number) => side("AB"[number], episode, player.atRate(episode.fps)));
   player.jump(+params.step);
-  return h("div", { class: "stack" }, ballot(pair, votes, list, corpus.editable, signal), h("div", { class: "sides" }, sides), player.controls());
+  const [a, b] = episodes;
+  const next = a.dataset === b.dataset ? { ...list, dataset: a.dataset } : list;
+  const shown = { ...pair, seen: [a.revision, b.revision] };
+  return h("div", { class: "stack" }, ballot(shown, votes, next, corpus.editable, signal), h("div", { class: "sides" }, sides), player.controls());
 }
 
 function side(letter, episode, player) {
+  const position = h("span", { class: "muted own-step" });
+  player.watch((step) => (position.textContent = step < episode.rows ? `step ${count(step)}` : "ended"));
   return h(
     "section",
     { class: "side", "aria-label": `Episode ${letter}` },
     h(
       "div",
       {},
-      h("h2", {}, h("span", { class: "letter" }, letter), link("/episode", { id: episode.id }, breakable(episode.id))),
+      h("h2", {}, h("span", { class: "letter" }, letter), link("/episode", { id: episode.id }, breakable(episode.id)), position),
       facts(episode),
       episode.instruction && h("p", {}, episode.instruction),
     ),
@@ -61,13 +69,12 @@ function ballot(pair, votes, list, editable, signal) {
   const choices = editable ? CHOICES : [];
   const keys = choices.map(([winner, , key]) => [key, (event) => event.repeat || vote(winner)]);
   onKeys({ n: another, ...Object.fromEntries(keys) }, signal);
-  const button = (label, key, onclick, classes) => h("button", { class: classes, onclick }, label, h("kbd", { "aria-hidden": "true" }, key));
   return h(
     "div",
     { class: "row ballot" },
-    choices.map(([winner, label, key]) => button(label, key, () => vote(winner), winner !== "tie" && "primary")),
+    choices.map(([winner, label, key]) => keyButton(label, key, () => vote(winner), winner !== "tie" && "primary")),
     !editable && h("span", { class: "muted" }, "To vote, start the viewer with ", h("code", {}, "--edit"), "."),
     votes.a + votes.b > 0 && h("span", { class: "muted" }, `Votes so far: A ${number(votes.a)}, B ${number(votes.b)}`),
-    button("Another pair", "N", another, "last"),
+    keyButton("Another pair", "N", another, "last"),
   );
 }

@@ -32,8 +32,32 @@ export function table(columns, rows, rowAttributes = () => ({})) {
   return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)));
 }
 
-export function linkButton(url, label) {
-  return h("a", { class: "button", href: url, "aria-disabled": url ? null : "true" }, label);
+const keyHint = (key) => key && h("kbd", { "aria-hidden": "true" }, key);
+
+export function linkButton(url, label, key) {
+  return h("a", { class: "button", href: url, "aria-disabled": url ? null : "true" }, label, keyHint(key));
+}
+
+/** A button that shows the key which does the same. */
+export const keyButton = (label, key, onclick, classes) => h("button", { type: "button", class: classes, onclick }, label, keyHint(key));
+
+/** Asks before a change that takes steps away. Enter confirms, unless `isDanger`, and Escape cancels. */
+export function confirmation(title, content, label, onConfirm, isDanger = false) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    dialog.close();
+    onConfirm().catch(report);
+  };
+  const buttons = h(
+    "div",
+    { class: "row" },
+    h("button", { type: "button", class: "last", onclick: () => dialog.close() }, "Cancel"),
+    h("button", { class: isDanger ? "danger" : "primary" }, label),
+  );
+  const dialog = h("dialog", { onclose: () => dialog.remove() }, h("form", { onsubmit }, h("h2", {}, title), content, buttons));
+  document.querySelector("main").append(dialog);
+  dialog.showModal();
+  if (!isDanger) (dialog.querySelector("input[type=text]") ?? buttons.lastChild).focus();
 }
 
 export function pager(path, params, { page, pages }) {
@@ -77,11 +101,12 @@ export function report(error) {
 /** Handles single keys until `signal` ends, except while the user types or a dialog is open. */
 export function onKeys(handlers, signal) {
   const handle = (event) => {
-    const isBusy = event.target.closest("input:not([type=range]), select, dialog");
-    const isOwn = event.key === " " && event.target.closest("summary, button:focus-visible:not(.play)");
-    if (!Object.hasOwn(handlers, event.key) || isBusy || isOwn || event.ctrlKey || event.metaKey || event.altKey) return;
+    const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
+    const isBusy = event.target.closest("input:not([type=range]), textarea, select") || document.querySelector("dialog[open]");
+    const isOwn = (key === " " && event.target.closest("summary, button:not(.play)")) || (key === "Enter" && event.target.closest("a, button, summary"));
+    if (!Object.hasOwn(handlers, key) || isBusy || isOwn || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
-    handlers[event.key](event);
+    handlers[key](event);
   };
   addEventListener("keydown", handle, { signal });
 }

@@ -1,10 +1,14 @@
-import { get, post } from "./api.js";
+import { get } from "./api.js";
 import { cameraGrid } from "./camera.js";
-import { breakable, card, h, link, linkButton, onKeys, outcome, report, table, toast } from "./dom.js";
+import { Cutter } from "./cutter.js";
+import { breakable, card, h, linkButton, onKeys, outcome, report, table, toast } from "./dom.js";
 import { count, counted, number } from "./format.js";
-import { address, go, listOf, refresh } from "./navigation.js";
+import { deleteButton, instructionEditor, outcomeButtons } from "./labels.js";
+import { address, go, listOf } from "./navigation.js";
 import { Player } from "./player.js";
 import { plotsOf } from "./plot.js";
+
+let showsAllColumns = false; // It carries over to the next episode.
 
 export async function episodePage({ params, corpus, signal }) {
   const list = listOf(params);
@@ -13,18 +17,22 @@ export async function episodePage({ params, corpus, signal }) {
   const cameras = cameraGrid(episode, player);
   const { main, rest } = plotsOf(episode, player);
   const grid = (plots) => h("div", { class: "plots" }, plots.map((plot) => plot.element));
-  const more = h("details", { class: "more", open: !main.length }, h("summary", {}, counted(rest.length, "other column")), grid(rest));
+  const summary = h("summary", { onclick: () => (showsAllColumns = !more.open) }, counted(rest.length, "other column"));
+  const more = h("details", { class: "more", open: showsAllColumns || !main.length }, summary, grid(rest));
+  const about = h("div", {}, facts(episode));
+  const edits = corpus.editable && [outcomeButtons(episode, () => about.replaceChildren(facts(episode)), signal), deleteButton(episode, list, signal)];
+  const cutter = corpus.editable && episode.num_steps > 1 ? new Cutter(episode, player, [...main, ...rest], list) : null;
   player.jump(+params.step);
   return h(
     "div",
     { class: "stack" },
     h("div", { class: "row" }, h("h1", {}, breakable(episode.id)), neighbours(episode.position, list, signal)),
-    h("div", { class: "row" }, facts(episode), actions(episode, list, corpus.editable)),
-    episode.instruction && h("p", { class: "instruction" }, episode.instruction),
+    h("div", { class: "row" }, about, h("div", { class: "row last" }, linkButton(address("/compare", { a: episode.id, ...list }), "Compare"), edits)),
+    corpus.editable ? instructionEditor(episode, signal) : episode.instruction && h("p", { class: "instruction" }, episode.instruction),
     findings(episode, player, [...main, ...rest]),
     h("div", { class: cameras && episode.plots.length ? "stage split" : "stage" }, cameras, h("div", { class: "stack" }, grid(main), rest.length > 0 && more)),
     details(episode),
-    player.controls(),
+    player.controls(cutter),
   );
 }
 
@@ -35,54 +43,24 @@ export function facts(episode) {
     episode.total_reward != null && `return ${number(episode.total_reward)}`,
     episode.seed != null && `seed ${episode.seed}`,
     episode.complete === false && "incomplete",
+    episode.parent && `a piece of ${episode.parent}`,
     ...(episode.splits ?? []),
   ];
   return h("div", { class: "row facts" }, outcome(episode.success), h("span", { class: "muted" }, texts.filter(Boolean).join(" · ")));
 }
 
 function neighbours(position, list, signal) {
-  if (!position) return null;
   const [previous, next] = [position.previous, position.next].map((id) => id && address("/episode", { id, ...list }));
-  onKeys({ p: () => previous && go(previous), n: () => next && go(next) }, signal);
+  const back = { ...list, page: position.page };
+  const move = (url, end) => () => (url ? go(url) : toast(`This is the ${end} episode of the list.`));
+  onKeys({ p: move(previous, "first"), n: move(next, "last"), l: () => go(address("/episodes", back)) }, signal);
+  const place = position.number ? `${count(position.number)} of ${count(position.total)}` : `${count(position.total)} others listed`;
   return h(
     "nav",
-    { class: "pager", "aria-label": "Episodes", title: "Keys: P and N" },
-    linkButton(previous, "Previous"),
-    link("/episodes", { ...list, page: position.page }, `${count(position.number)} of ${count(position.total)}`),
-    linkButton(next, "Next"),
-  );
-}
-
-function actions(episode, list, editable) {
-  const { id, position } = episode;
-  const mark = (success, label) => {
-    const isSet = episode.success === success;
-    const onclick = () => post("success", { id, success: isSet ? null : success }).then(refresh, report);
-    return h("button", { onclick, "aria-pressed": String(isSet), title: isSet && "Remove the label" }, label);
-  };
-  async function remove() {
-    const { pairs_dropped: pairs } = await post("delete", { id });
-    toast(`Deleted ${id}${pairs ? ` and ${counted(pairs, "preference pair")}` : ""}.`);
-    const other = position?.next ?? position?.previous;
-    go(other ? address("/episode", { id: other, ...list }) : address("/episodes", list), { replace: true });
-  }
-  const dialog = h(
-    "dialog",
-    {},
-    h("h2", {}, `Delete ${id}?`),
-    h("p", {}, "Its preference pairs go with it. Earlier versions keep it, so ", h("code", {}, "rollmill rollback"), " can undo this."),
-    h(
-      "div",
-      { class: "row" },
-      h("button", { class: "last", onclick: () => dialog.close() }, "Cancel"),
-      h("button", { class: "danger", onclick: () => (dialog.close(), remove().catch(report)) }, "Delete episode"),
-    ),
-  );
-  return h(
-    "div",
-    { class: "row last" },
-    linkButton(address("/compare", { a: id, ...list }), "Compare"),
-    editable && [mark(true, "Success"), mark(false, "Failure"), h("button", { class: "danger", onclick: () => dialog.showModal() }, "Delete"), dialog],
+    { class: "pager", "aria-label": "Episodes" },
+    linkButton(previous, "Previous", "P"),
+    h("a", { href: address("/episodes", back), title: "Back to the list (L)" }, place),
+    linkButton(next, "Next", "N"),
   );
 }
 

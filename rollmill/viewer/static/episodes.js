@@ -1,7 +1,7 @@
 // The table of episodes. The server filters, sorts and pages it.
 
 import { get } from "./api.js";
-import { breakable, emptyState, h, link, outcome, pager, table } from "./dom.js";
+import { breakable, emptyState, h, link, linkButton, onKeys, outcome, pager, table } from "./dom.js";
 import { NONE, count, counted, number, time } from "./format.js";
 import { address, go, listOf } from "./navigation.js";
 
@@ -20,8 +20,11 @@ export async function episodesPage({ params, signal }) {
   const isFiltered = result.total < result.episodes;
   const clear = link("/episodes", {}, "Clear the filters");
   const total = `${isFiltered ? `${count(result.total)} of ` : ""}${counted(result.episodes, "episode")}`;
+  const first = !problem && result.rows.length > 0 && address("/episode", { id: result.rows[0].id, ...list });
+  const focus = (id) => () => document.getElementById(id).focus();
+  onKeys({ n: () => first && go(first), "/": focus("search"), w: focus("where"), o: focus("outcome") }, signal);
   const listing = [
-    h("div", { class: "row" }, h("h1", {}, total), isFiltered && result.total > 0 && clear, pager("/episodes", list, result)),
+    h("div", { class: "row" }, h("h1", {}, total), isFiltered && result.total > 0 && clear, first && linkButton(first, "Open the first", "N"), pager("/episodes", list, result)),
     result.total ? h("div", { class: "card flush" }, episodeTable(result, list)) : emptyState("No episode matches", clear),
     pager("/episodes", list, result),
   ];
@@ -43,11 +46,11 @@ function filters(list, datasets) {
     );
   const form = h(
     "form",
-    { class: "filters", onsubmit: apply },
+    { class: "filters", onsubmit: apply, onkeydown: (event) => event.key === "Escape" && event.target.blur() },
     field("search", "Search", "Search ids and instructions"),
     menu("dataset", "Dataset", [["", "All datasets"], ...datasets.map((name) => [name, name])]),
     menu("outcome", "Outcome", Object.entries(OUTCOMES)),
-    field("where", "SQL condition", "SQL, such as num_steps > 50"),
+    field("where", "SQL condition", "SQL: num_steps > 50, id IN (SELECT episode FROM steps WHERE …)"),
     h("button", { class: "primary" }, "Filter"),
   );
   return form;

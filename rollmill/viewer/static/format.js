@@ -6,16 +6,28 @@ export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? 
 
 export const percent = (fraction) => (fraction == null ? NONE : `${+(fraction * 100).toFixed(1)}%`);
 
-export function number(value) {
+/** With so many significant digits, but never fewer than its whole part has. */
+export function number(value, digits = 5) {
   if (value == null) return NONE;
-  if (typeof value === "string") return value; // NaN and the infinities.
+  if (typeof value === "string") return /^-?\d+$/.test(value) ? count(BigInt(value)) : value; // Or NaN, or an infinity.
   const size = Math.abs(value);
-  if (size && (size < 1e-3 || size >= 1e13)) return value.toExponential(1);
-  return value.toLocaleString("en-US", size >= 1000 ? { maximumFractionDigits: 1 } : { maximumSignificantDigits: 4 });
+  if (size && (size < 1e-4 || size >= 1e21)) return (+value.toPrecision(digits)).toExponential();
+  const whole = size >= 1 ? Math.floor(Math.log10(size)) + 1 : 0;
+  return value.toLocaleString("en-US", { maximumSignificantDigits: Math.max(digits, whole) });
+}
+
+/** How many digits tell apart `rows` values from `low` to `high`, as those of a clock. */
+export function digitsFor(low, high, rows) {
+  if (!(high > low)) return 5;
+  const needed = Math.ceil(Math.log10((Math.max(-low, high) * rows) / (high - low))) + 1;
+  return Math.min(17, Math.max(5, needed));
 }
 
 /** In at most seven characters or so, for an axis. */
-export const brief = (value) => (Math.abs(value) >= 1e5 ? value.toExponential(1).replace("+", "") : number(value && +value.toPrecision(3)));
+export function brief(value) {
+  const size = Math.abs(value);
+  return size >= 1e5 || (size && size < 1e-3) ? value.toExponential(1).replace("+", "") : number(value, 3);
+}
 
 export function size(bytes) {
   const units = ["B", "kB", "MB", "GB", "TB"];

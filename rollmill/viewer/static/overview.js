@@ -73,7 +73,8 @@ function dataset(facts, open) {
     counted(facts.steps, "step"),
     size(facts.bytes),
     facts.mean_return != null && `mean return ${number(facts.mean_return)}`,
-    facts.success_rate != null && `${percent(facts.success_rate)} success`,
+    facts.returns_not_finite > 0 && `${counted(facts.returns_not_finite, "return")} left out as NaN or infinite`,
+    facts.success_rate != null && `${percent(facts.success_rate)} success${facts.labelled < facts.episodes ? ` of ${count(facts.labelled)} labelled` : ""}`,
     ...Object.entries(facts.not_live).map(([state, episodes]) => `${count(episodes)} ${state}`),
   ];
   const columns = [
@@ -112,12 +113,13 @@ function runs(signal) {
 }
 
 function history(commits) {
+  const mark = (text, classes) => [" ", h("span", { class: classes }, text)];
   const change = ([name, value]) => `${name.replaceAll("_", " ")} ${typeof value === "number" ? count(value) : typeof value === "string" ? value : JSON.stringify(value)}`;
   const columns = [
-    { title: "Version", cell: (commit) => count(commit.version) },
+    { title: "Version", cell: (commit) => [count(commit.version), commit.tags.map((tag) => mark(tag, "tag good")), commit.expired && mark("expired", "tag")] },
     { title: "Time", cell: (commit) => time(commit.time), class: "optional" },
     { title: "Operation", cell: (commit) => commit.operation },
-    { title: "Changes", cell: (commit) => Object.entries(commit.summary).map(change).join(", "), class: "wide muted optional" },
+    { title: "Changes", cell: (commit) => commit.note ?? Object.entries(commit.summary).map(change).join(", "), class: "wide muted optional" },
     { title: "Episodes", cell: (commit) => (commit.episodes == null ? NONE : count(commit.episodes)), class: "number" },
   ];
   const earlier = commits.at(-1).version;

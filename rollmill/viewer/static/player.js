@@ -4,10 +4,12 @@ import { h, onKeys } from "./dom.js";
 import { count } from "./format.js";
 import { remember } from "./navigation.js";
 
-const DEFAULT_FPS = 30;
+export const DEFAULT_FPS = 30;
 const SPEEDS = [0.25, 0.5, 1, 2, 4];
 const LONGEST_CATCH_UP_MS = 100; // After a longer wait for frames, play on from there rather than skip.
-const SETTLE_MS = 150;
+const REMEMBER_EVERY_MS = 400; // Browsers limit how often the address may change.
+
+let speed = 1; // It carries over to the next episode.
 
 export class Player {
   cameras = [];
@@ -15,9 +17,8 @@ export class Player {
   #target = 0;
   #isSeeking = false;
   #playback = null;
-  #speed = 1;
   #listeners = [];
-  #settling;
+  #remembering = null;
 
   constructor(rows, fps, signal) {
     this.last = Math.max(0, rows - 1);
@@ -34,6 +35,32 @@ export class Player {
     listener(this.step);
   }
 
+  /** The step that is shown, or about to be. */
+  get target() {
+    return this.#target;
+  }
+
+  /** The player as an episode with another rate sees it: the same moment, counted in its own steps. */
+  atRate(fps) {
+    const ratio = (fps ?? DEFAULT_FPS) / (this.fps ?? DEFAULT_FPS);
+    const own = (step) => Math.floor(step * ratio + 1e-6);
+    const player = this;
+    return {
+      signal: this.signal,
+      last: this.last * ratio,
+      get step() {
+        return own(player.step);
+      },
+      watch: (listener) => this.watch((step) => listener(own(step))),
+      jump: (step) => this.jump(Math.ceil(Math.round(step) / ratio)),
+      addCamera: (camera) => this.addCamera({ frame: (step, isPlaying) => camera.frame(own(step), isPlaying), draw: (frame) => camera.draw(frame) }),
+    };
+  }
+
+  addCamera(camera) {
+    this.cameras.push(camera);
+  }
+
   /** Pauses, and shows a step. */
   jump(step) {
     this.#playback = null;
@@ -48,7 +75,7 @@ export class Player {
     const tick = async () => {
       if (this.#playback !== playback || this.signal.aborted) return;
       const now = performance.now();
-      position += (Math.min(now - before, LONGEST_CATCH_UP_MS) / 1000) * (this.fps ?? DEFAULT_FPS) * this.#speed;
+      position += (Math.min(now - before, LONGEST_CATCH_UP_MS) / 1000) * (this.fps ?? DEFAULT_FPS) * speed;
       before = now;
       if (position >= this.last) return this.jump(this.last);
       if (Math.floor(position) !== this.step) await this.#seek(Math.floor(position));
@@ -74,12 +101,14 @@ export class Player {
 
   #announce() {
     for (const listener of this.#listeners) listener(this.step);
-    clearTimeout(this.#settling); // Browsers limit how often the address may change.
-    this.#settling = setTimeout(() => this.signal.aborted || remember({ step: this.step || null }), SETTLE_MS);
+    this.#remembering ??= setTimeout(() => {
+      this.#remembering = null;
+      if (!this.signal.aborted) remember({ step: this.step || null });
+    }, REMEMBER_EVERY_MS);
   }
 
-  /** The bar with the play button and the timeline. It also starts listening to the keyboard. */
-  controls() {
+  /** The bar with the play button and the timeline, and a `cutter`'s parts. It starts listening to the keyboard. */
+  controls(cutter) {
     const move = (direction) => (event) => this.jump(this.#target + direction * (event.shiftKey ? 10 : 1));
     const keys = { ArrowLeft: move(-1), ArrowRight: move(1), Home: () => this.jump(0), End: () => this.jump(this.last) };
     onKeys({ ...keys, " ": () => this.toggle() }, this.signal);
@@ -102,22 +131,23 @@ export class Player {
     return h(
       "div",
       { class: "transport" },
+      cutter?.tools,
       play,
       h("button", { "aria-label": "Step back", title: "Step back (←, or shift for ten)", onclick: move(-1) }, "‹"),
       h("button", { "aria-label": "Step forward", title: "Step forward (→, or shift for ten)", onclick: move(1) }, "›"),
-      timeline,
+      h("div", { class: "timeline" }, cutter?.band, timeline),
       position,
       clock,
       h(
         "select",
         { "aria-label": "Speed", onchange: (event) => this.#changeSpeed(event.target) },
-        SPEEDS.map((speed) => h("option", { value: speed, selected: speed === 1 }, `${speed}×`)),
+        SPEEDS.map((value) => h("option", { value, selected: value === speed }, `${value}×`)),
       ),
     );
   }
 
   #changeSpeed(menu) {
-    this.#speed = +menu.value;
+    speed = +menu.value;
     menu.blur(); // Gives the keys back to the player.
   }
 }

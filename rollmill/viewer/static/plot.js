@@ -2,19 +2,22 @@
 
 import { get } from "./api.js";
 import { breakable, h, report } from "./dom.js";
-import { brief, number } from "./format.js";
+import { brief, digitsFor, number } from "./format.js";
 
 const COLOURS = ["#4c6ef5", "#f76707", "#12b886", "#e64980", "#9c5fe6", "#e0a800", "#15aabf", "#74b816", "#a9714b", "#868e96"];
 const KEYS_AT_FIRST = 8;
 const MARGIN = 6;
-const EXACT_VALUES_AFTER_MS = 120;
+const EXACT_ROWS = 500; // Of a thinned plot, fetched together.
+const LONG_VALUE = 9; // Characters.
 
 const colour = (line) => COLOURS[line % COLOURS.length];
 
 export class Plot {
   #data;
   #only = null; // The one line that is shown, if the user picked one.
-  #exactTimer;
+  #digits;
+  #exact = new Map(); // By first row: lines, or null while they are on their way.
+  #shades = [];
   #canvas = h("canvas");
   #cursor = h("div", { class: "cursor" });
   #limits = [h("span", { class: "limit high" }), h("span", { class: "limit low" })];
@@ -59,6 +62,14 @@ export class Plot {
     }
   }
 
+  /** Dims the steps that a trim would take away, and shows where a split would cut. */
+  preview(first, last, cuts) {
+    const shade = (classes, from, to) => h("div", { class: classes, style: { left: `${this.#percent(from)}%`, right: `${100 - this.#percent(to)}%` } });
+    this.#shades.forEach((element) => element.remove());
+    this.#shades = [shade("dropped", 0, first), shade("dropped", last, this.player.last), ...cuts.map((step) => shade("cut", step, step))];
+    this.area.append(...this.#shades);
+  }
+
   #percent(step) {
     return (100 * step) / (this.player.last || 1);
   }
@@ -69,19 +80,32 @@ export class Plot {
 
   async #load() {
     this.#data = await this.#fetch();
+    const { rows, lines } = this.#data;
+    this.#data.points = lines.map((values) => values.map((value) => (value === null ? null : +value)));
+    const ranges = this.#data.points.map(range);
+    this.#digits = ranges.map(([low, high]) => digitsFor(low, high, rows));
+    const isLong = ranges.some((ends, line) => this.#digits[line] > LONG_VALUE || Math.max(...ends.map(Math.abs)) >= 1e7);
+    this.element.querySelector(".legend")?.classList.toggle("long", isLong);
     this.player.watch((step) => this.#follow(step));
   }
 
   #follow(step) {
     const { rows, stride, lines } = this.#data;
-    const show = (source, row) => this.values.forEach((cell, line) => (cell.textContent = number(source[line][row])));
+    const show = (source, row) => this.values.forEach((cell, line) => (cell.textContent = number(source[line][row], this.#digits[line])));
     this.#cursor.style.left = `${this.#percent(step)}%`;
-    clearTimeout(this.#exactTimer);
-    show(lines, stride === 1 ? step : -1);
-    if (stride > 1 && step < rows) {
-      const load = () => this.#fetch({ row: step }).then((exact) => step === this.player.step && show(exact.lines, 0), report);
-      this.#exactTimer = setTimeout(load, EXACT_VALUES_AFTER_MS);
-    }
+    if (stride === 1 || step >= rows) return show(lines, stride === 1 ? step : -1);
+    const first = step - (step % EXACT_ROWS);
+    const exact = this.#exact.get(first);
+    show(exact ?? lines, exact ? step - first : -1);
+    const wanted = [first, first + EXACT_ROWS].filter((row) => row < rows);
+    for (const [row, held] of this.#exact) if (held && !wanted.includes(row)) this.#exact.delete(row);
+    const missing = wanted.find((row) => !this.#exact.has(row));
+    if (missing === undefined || [...this.#exact.values()].includes(null)) return; // One request at a time.
+    this.#exact.set(missing, null);
+    this.#fetch({ row: missing, count: EXACT_ROWS }).then((reply) => {
+      this.#exact.set(missing, reply.lines);
+      this.#follow(this.player.step);
+    }, report);
   }
 
   #isolate(line) {
@@ -92,10 +116,10 @@ export class Plot {
 
   #draw() {
     if (this.facts.kind === "text") return;
-    const { stride, lines } = this.#data;
-    const shown = [...lines.entries()].filter(([line]) => this.#only === null || line === this.#only);
+    const { stride, points } = this.#data;
+    const shown = [...points.entries()].filter(([line]) => this.#only === null || line === this.#only);
     const [low, high] = range(shown.flatMap(([, values]) => values));
-    this.#limits[0].textContent = brief(high);
+    this.#limits[0].textContent = high > low && brief(high) === brief(low) ? `+${brief(high - low)}` : brief(high);
     this.#limits[1].textContent = low === high ? "" : brief(low);
 
     const { clientWidth: width, clientHeight: height } = this.area;
