@@ -47,7 +47,9 @@ def _check_as_shown(session: ViewerSession, ids: list[str], seen: object) -> Non
         raise UsageError(f"Expected 'seen' to list the revision of each episode, found {seen!r:.80}.")
     advice = "Nothing was changed. Reload the page, and look again."
     if set(origins) != {view.origin}:
-        raise ConflictError(f"Another corpus has taken the place of the one shown, at {view.index.store.root}. {advice}")
+        raise ConflictError(
+            f"Another corpus has taken the place of the one shown, at {view.index.store.root}. {advice}"
+        )
     for id, revision in zip(ids, seen, strict=True):
         if revision not in (None, view.revision_of(id)):
             raise ConflictError(f"Episode {id!r} has changed since it was shown. {advice}")

@@ -1,4 +1,4 @@
-"""Lists of episodes and of findings: filtered, sorted, and sent a page at a time."""
+"""Lists of episodes, findings and scores: filtered, sorted, and sent a page at a time."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from ..operators.corpus.reading.where import Where
 from ..operators.errors import UsageError
 from ..operators.lint.finding import RULES
 from ..operators.model.columns import Array
+from ..pipelines.evaluation import report
 from .session import Query, ViewerSession
 from .view import View
 
@@ -131,6 +132,17 @@ def random_pair(session: ViewerSession, query: Query) -> dict[str, str] | None:
         if (rivals & preferred).any():
             rivals &= preferred
     return {"a": table["id"][first].as_py(), "b": table["id"][int(random.choice(np.flatnonzero(rivals)))].as_py()}
+
+
+def scores(session: ViewerSession, query: Query) -> dict[str, Any]:
+    """The report, a page of groups at a time."""
+    by, where = query.text("by", "").strip() or "dataset", query.text("where", "").strip() or None
+    made = session.latest().remember(
+        ("report", by, where), lambda: report(session.url, by, where=where, storage_options=session.options)
+    )
+    groups = len(made["rows"])
+    part, paging = _page_of(groups, query)
+    return {**paging, **made, "rows": made["rows"][part], "groups": groups}
 
 
 def start_scan(session: ViewerSession, query: Query) -> dict[str, object]:

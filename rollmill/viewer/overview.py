@@ -59,7 +59,7 @@ def _note(view: View, commit: LoggedCommit) -> str | None:
     name, run = max(runs.items(), key=lambda item: (item[1] or {}).get("updated_at", 0))
     status = (run or {}).get("status")
     if status == "running":
-        return f"the run of {name} started"
+        return f"the run of {name} is under way"
     return f"the run of {name} ended: {status}"
 
 

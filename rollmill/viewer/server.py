@@ -25,7 +25,7 @@ DEFAULT_PORT = 8750
 
 _STATIC = Path(__file__).parent / "static"
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
-_PAGES = ("/", "/episodes", "/episode", "/compare", "/findings")
+_PAGES = ("/", "/episodes", "/episode", "/compare", "/findings", "/report")
 _READS: dict[str, Callable[[ViewerSession, Query], object]] = {
     "/api/corpus": overview.identity,
     "/api/overview": overview.overview,
@@ -33,6 +33,7 @@ _READS: dict[str, Callable[[ViewerSession, Query], object]] = {
     "/api/episodes": listing.page,
     "/api/pair": listing.random_pair,
     "/api/findings": listing.findings,
+    "/api/report": listing.scores,
     "/api/episode": episode.describe,
     "/api/episode-findings": episode.findings,
     "/api/series": episode.series,

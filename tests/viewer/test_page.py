@@ -200,7 +200,7 @@ def test_an_empty_corpus_says_what_to_do_and_then_shows_a_run(page, serve, url):
 def test_no_page_is_wider_than_a_phone(page, serve, library):
     address = serve(library, edit=True)
     page.set_viewport_size({"width": 360, "height": 740})
-    for path in ("/", "/episodes", "/episode?id=lab/e1", "/compare?a=lab/e0&b=lab/e1", "/findings"):
+    for path in ("/", "/episodes", "/episode?id=lab/e1", "/compare?a=lab/e0&b=lab/e1", "/findings", "/report"):
         page.goto(address + path)
         expect(page.locator("main .card").first).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path

@@ -1,6 +1,8 @@
 import http.client
 import json
+import shutil
 import signal
+import time
 from urllib.parse import urlsplit
 
 import imagecodecs
@@ -10,13 +12,19 @@ from support import cli
 from support.footage import red_at, write_filmed
 
 import rollmill
+import rollmill.pipelines.lint
 from rollmill.errors import NotFoundError, UsageError
+from rollmill.operators.corpus.commits.chain import Chain
+from rollmill.operators.corpus.index.history import store_for_writing
 
 JSON = {"Content-Type": "application/json"}
 EDITS = {
     "/api/delete": {"id": "lab/e0"},
     "/api/success": {"id": "lab/e0", "success": True},
     "/api/vote": {"a": "lab/e0", "b": "lab/e1", "winner": "a"},
+    "/api/instruction": {"id": "lab/e0", "instruction": "lift"},
+    "/api/trim": {"id": "lab/e0", "start": 1, "stop": 9},
+    "/api/split": {"id": "lab/e0", "spans": [[0, 9], [9, 40]]},
 }
 
 
@@ -87,6 +95,10 @@ def test_a_link_or_a_tunnel_opens_the_page_but_a_form_cannot_post(serve, filmed)
         ("/api/success", {"id": "lab/e0"}, 400),
         ("/api/vote", {"a": "lab/e0", "b": "lab/e0", "winner": "a"}, 400),
         ("/api/vote", [1], 400),
+        ("/api/trim", {"id": "lab/e0", "start": 1, "stop": 41}, 400),
+        ("/api/split", {"id": "lab/e0", "spans": [[0, "x"]]}, 400),
+        ("/api/delete", {"id": "lab/e0", "seen": "x"}, 400),
+        ("/api/vote", {"a": "lab/e0", "b": "lab/e1", "winner": "a", "seen": ["x", "y"]}, 409),
     ],
 )
 def test_a_wrong_request_gets_a_message(serve, filmed, path, body, status):
@@ -159,3 +171,90 @@ def test_the_table_leaves_out_columns_that_no_episode_has(serve, url):
         writer.add({"action": [0, 1]}, success=True)
     columns = ask(serve(url), "/api/episodes?where=num_steps=1")[1]["columns"]
     assert columns == ["id", "num_steps", "success", "added_at"]
+
+
+def scanned(address):
+    while ask(address, "/api/findings")[1]["running"]:
+        time.sleep(0.02)
+    return ask(address, "/api/findings")[1]
+
+
+@pytest.mark.slow
+def test_findings_follow_labels_names_and_moves_but_not_changed_steps(serve, url):
+    def add(key, *actions):
+        with rollmill.Writer(url, name="lab") as writer:
+            writer.add({"action": list(actions)}, key=key)
+
+    def state():
+        reply = scanned(address)
+        return [row["episode"] for row in reply["rows"]], reply["unscanned"]
+
+    add("good", 1.0, 2.0)
+    add("bad", np.nan, 3.0)
+    address = serve(url)
+    ask(address, "/api/lint", {"": ""})
+    assert state() == (["lab/bad"], 0)
+    add("new", 4.0, np.nan)
+    assert state() == (["lab/bad"], 1)
+    assert [row["rule"] for row in ask(address, "/api/episode-findings?id=lab/new")[1]] == ["non-finite"]
+    with rollmill.edit(url) as edit:
+        edit.relabel("lab/bad", success=False)
+        edit.rename_dataset("lab", "shop")
+    assert state() == (["shop/bad"], 1)
+    ask(address, "/api/lint", {"": ""})
+    assert state() == (["shop/bad", "shop/new"], 0)
+    rollmill.optimize(url, workers=0, progress=False)
+    with rollmill.edit(url) as edit:
+        edit.trim("shop/bad", 1, 2)
+    assert state() == (["shop/new"], 1)
+    assert ask(address, "/api/episode-findings?id=shop/bad")[1] == []
+
+
+def test_a_scan_shows_its_progress_and_can_be_cancelled(serve, filmed, monkeypatch):
+    address, seen = serve(filmed), []
+    scan_episode = rollmill.pipelines.lint.scan_episode
+
+    def watched(*arguments):
+        seen.append(ask(address, "/api/findings")[1]["progress"])
+        if len(seen) == 2:
+            ask(address, "/api/cancel-lint", {"": ""})
+        return scan_episode(*arguments)
+
+    monkeypatch.setattr(rollmill.pipelines.lint, "scan_episode", watched)
+    ask(address, "/api/lint", {"": ""})
+    reply = scanned(address)
+    assert (reply["scanned"], reply["error"]) == (False, None)
+    assert seen == [{"done": 0, "total": 3}, {"done": 1, "total": 3}]
+
+
+def test_an_edit_that_names_no_revision_still_spares_another_corpus(serve, url):
+    address = serve(write_filmed(url), edit=True)
+    for success in (True, False):
+        assert ask(address, "/api/success", {"id": "lab/e0", "success": success})[1]["relabelled"] == 1
+    shutil.rmtree(url)
+    assert "no corpus" in ask(address, "/api/episodes")[1]["error"]
+    write_filmed(url, 2)
+    assert ask(address, "/api/delete", {"id": "lab/e0"})[0] == 409
+    assert ask(address, "/api/episodes")[1]["total"] == 2
+
+
+def test_an_episode_outside_the_list_has_neighbours_and_a_rival_of_its_dataset(serve, url):
+    with rollmill.Writer(write_filmed(url), name="other") as writer:
+        writer.add({"action": [0]}, key="e0")
+    address = serve(url)
+    position = ask(address, "/api/episode?id=lab/e1&outcome=failure&sort=-total_reward")[1]["position"]
+    assert position == {"number": None, "total": 2, "page": 1, "previous": "lab/e2", "next": "lab/e0"}
+    for search in ("lab/e0", "e0"):
+        assert ask(address, f"/api/pair?a=lab/e0&search={search}")[1]["b"] in ("lab/e1", "lab/e2")
+
+
+def test_the_overview_leaves_out_a_nan_return_and_words_every_commit(serve, url):
+    with rollmill.Writer(url, name="lab") as writer:
+        for reward in (1.0, np.nan, 3.0):
+            writer.add({"action": [0], "reward": [reward]})
+    ended = {"job": "collect", "status": "stopped", "episodes": 9, "updated_at": 1.0}
+    Chain(store_for_writing(url, None)).commit("collect", lambda draft: draft.put_runs({0: ended}))
+    overview = ask(serve(url), "/api/overview")[1]
+    assert (overview["datasets"][0]["mean_return"], overview["datasets"][0]["returns_not_finite"]) == (2, 1)
+    assert all(commit["summary"] or commit["note"] for commit in overview["commits"])
+    assert overview["commits"][0]["note"] == "the run of lab ended: stopped"

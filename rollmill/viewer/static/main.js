@@ -8,6 +8,7 @@ import { episodesPage } from "./episodes.js";
 import { findingsPage } from "./findings.js";
 import { go, refresh } from "./navigation.js";
 import { overviewPage } from "./overview.js";
+import { reportPage } from "./scores.js";
 
 // path: [page, title, tab]
 const PAGES = {
@@ -15,6 +16,7 @@ const PAGES = {
   "/episodes": [episodesPage, "Episodes", "/episodes"],
   "/episode": [episodePage, "Episode", "/episodes"],
   "/compare": [comparePage, "Compare", "/compare"],
+  "/report": [reportPage, "Report", "/report"],
   "/findings": [findingsPage, "Findings", "/findings"],
 };
 
