@@ -95,7 +95,7 @@ def _joined(*columns: pa.ChunkedArray) -> pa.Array:
     return pc.binary_join_element_wise(*texts, " ").combine_chunks()
 
 
-class Scanner:
+class ScanRunner:
     """Runs one scan at a time on a thread, and holds the last result."""
 
     def __init__(self, result: ScanResult | None) -> None:

@@ -9,7 +9,7 @@ from ..operators.corpus.index import history
 from ..operators.corpus.reading.selection import Selection
 from ..operators.errors import UsageError
 from ..operators.options import Place, StorageOptions
-from .scans import Scanner, ScanResult
+from .scans import ScanResult, ScanRunner
 from .view import View
 
 
@@ -41,7 +41,7 @@ class ViewerSession:
         result = None
         if findings is not None:
             result = ScanResult.load(findings, self.view)
-        self.scanner = Scanner(result)
+        self.scanner = ScanRunner(result)
         self.edit_lock = threading.Lock()
         self._lock = threading.Lock()
 
