@@ -1,8 +1,10 @@
 """Every job gives a clean run's result, whatever fails under it.
 
-ROLLMILL_FAULT_ROUNDS=N runs the long suite instead: N rounds of each job. In three, it meets every fault.
+ROLLMILL_FAULTS=N runs the long suite instead: rounds of each job until N faults have struck, at least one in twenty of
+them a kill or a partition. With ROLLMILL_FAULT_HOSTS=1 the workers are separate hosts, whose links fail too.
 """
 
+import itertools
 import os
 import random
 from collections import Counter
@@ -15,7 +17,9 @@ from support.episodes import write_corpus
 
 import rollmill
 
-ROUNDS = int(os.environ.get("ROLLMILL_FAULT_ROUNDS", "0"))
+from .hosts import Hosts
+
+LEAST_FAULTS = int(os.environ.get("ROLLMILL_FAULTS", "0"))
 QUICK = {
     "collect": ["kill worker", "kill driver"],
     "convert": ["kill node", "pause worker"],
@@ -23,6 +27,14 @@ QUICK = {
     "annotate": ["kill worker"],
     "trim": ["kill worker"],
 }
+QUICK_ON_HOSTS = {
+    "collect": ["slow link", "partition briefly", "kill node"],
+    "convert": ["kill worker", "partition for long"],
+    "optimize": ["partition briefly", "kill driver"],
+    "annotate": ["partition for long"],
+    "trim": ["slow link"],
+}
+LINKS = ["slow link", "partition briefly", "partition for long"]
 KILLS = ["kill worker", "kill worker", "kill worker", "kill node", "kill driver"]
 LAST = ["kill head", "pause worker", "pause head"]  # Nothing follows these, so that the job has to end by itself.
 
@@ -71,28 +83,50 @@ def trim(folder, bucket, s3, size):
     return ["trim", f"{bucket}/corpus", "--idle", "--split"]
 
 
+def kills_and_partitions(fired):
+    return sum(count for fault, count in fired.items() if fault.startswith(("kill", "partition")))
+
+
 @pytest.fixture(scope="module")
-def chaos_totals():
-    yield (fired := [])
-    print(f"\nFaults: {dict(total := sum(fired, Counter()))}, {total.total()} in all.")
+def totals():
+    yield (fired := Counter())
+    print(f"\nFaults: {dict(fired)}")
+    print(f"{fired.total():,} in all, of which {kills_and_partitions(fired):,} were kills or partitions.")
 
 
-@pytest.mark.timeout(1200)
-@pytest.mark.parametrize("prepare", [collect, convert, optimize, annotate, trim])
-@pytest.mark.parametrize("seed", range(ROUNDS or 1))
-def test_the_result_equals_a_clean_runs(cluster, minio, bucket, proxy, tmp_path, prepare, seed, chaos_totals):
-    chance = random.Random(f"{prepare.__name__} {seed}")
-    faults = [*chance.sample(KILLS, len(KILLS)), LAST[seed % len(LAST)]] if ROUNDS else QUICK[prepare.__name__]
-    command = prepare(tmp_path, bucket, minio, len(faults))
-    chaos = Chaos(cluster, proxy, chance, impatient=not ROUNDS)
-    chaos_totals.append(chaos.fired)
+JOBS = [collect, convert, optimize, annotate, trim]
 
-    report = chaos.run(command, faults)
 
-    assert report["status"] == "done"
-    assert set(faults) <= set(chaos.fired)
-    assert set(STORE_FAULTS) & set(chaos.fired)
-    assert rollmill.diff(tmp_path / "clean", f"{bucket}/corpus", workers=0)["equal"]
-    assert rollmill.verify(f"{bucket}/corpus", workers=0)["ok"]
-    if prepare is optimize:
-        assert rollmill.info(f"{bucket}/corpus")["shards"] == 4 * len(faults)
+def faults_for(prepare, round, chance, on_hosts):
+    if not LEAST_FAULTS:
+        return (QUICK_ON_HOSTS if on_hosts else QUICK)[prepare.__name__]
+    faults = KILLS + LINKS * on_hosts
+    return [*chance.sample(faults, len(faults)), LAST[(round + JOBS.index(prepare)) % len(LAST)]]
+
+
+@pytest.mark.timeout(1200 * (1 + LEAST_FAULTS // 100))
+@pytest.mark.parametrize("prepare", JOBS)
+def test_the_result_equals_a_clean_runs(cluster, minio, cluster_proxy, tmp_path, prepare, totals):
+    fired, share = Counter(), LEAST_FAULTS / len(JOBS)
+    for round in itertools.count():
+        chance = random.Random(f"{prepare.__name__} {round}")
+        faults = faults_for(prepare, round, chance, isinstance(cluster, Hosts))
+        folder, bucket = tmp_path / str(round), minio.new_bucket()
+        folder.mkdir()
+        command = prepare(folder, bucket, minio, len(faults))
+        chaos = Chaos(cluster, cluster_proxy, chance, impatient=not LEAST_FAULTS)
+
+        report = chaos.run(command, faults)
+
+        fired += chaos.fired
+        totals += chaos.fired
+        assert report["status"] == "done"
+        assert set(faults) <= set(chaos.fired)
+        assert set(STORE_FAULTS) & set(chaos.fired)
+        assert rollmill.diff(folder / "clean", f"{bucket}/corpus", workers=0)["equal"]
+        assert rollmill.verify(f"{bucket}/corpus", workers=0)["ok"]
+        if prepare is optimize:
+            assert rollmill.info(f"{bucket}/corpus")["shards"] == 4 * len(faults)
+        print(chaos.stderr)
+        if fired.total() >= share and kills_and_partitions(fired) >= share / 20:
+            break

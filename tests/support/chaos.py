@@ -9,6 +9,7 @@ import queue
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 
 import psutil
@@ -18,6 +19,7 @@ from support.cluster import family, kill
 
 STORE_FAULTS = ("503", "reset", "cut", "lose")
 _STORE_FAULT_RATE = 0.08
+_BRIEF_SECONDS, _LONG_SECONDS = 3, 60  # Of a partition. Ray gives a node up only in a long one.
 # The command line, with less patience for a dead head or a straggler, so that a quick run does not sit those out.
 _IMPATIENT = """
 from rollmill.cli import main
@@ -37,6 +39,8 @@ class Chaos:
         self._lock = threading.Lock()
         self._paused = None
         self._is_armed = False
+        self._partitions = []
+        self.stderr = ""  # Of the drivers that ended by themselves.
 
     def run(self, arguments, faults):
         """Run the command to its end, starting it again whenever a fault was meant to end it."""
@@ -47,11 +51,13 @@ class Chaos:
             for fault in faults:
                 self._strike(fault)
             out, err = self._driver.communicate()
+            self.stderr += err
             assert self._driver.returncode == 0, out + err
         finally:
             self.proxy.fault = lambda request: None
             kill(family(self._driver.pid) if self._driver.poll() is None else [])
             self._resume()
+            self._outlast_partitions()
         return json.loads(out)
 
     def _start(self):
@@ -79,20 +85,12 @@ class Chaos:
             assert not self._uploads.empty(), f"the job ended before {fault!r}: {self._driver.communicate()}"
             request, released = self._uploads.get()
             try:
-                if uploader := self._uploader(request.client_port):  # Else an earlier fault has taken it.
+                if uploader := self.cluster.sender(request):  # Else an earlier fault has taken it.
                     getattr(self, f"_{fault.replace(' ', '_')}")(*uploader)
                     self.fired[fault] += 1
                     return
             finally:
                 released.set()
-
-    def _uploader(self, port):
-        for node in self.cluster.workers:
-            for process in family(node.process.pid):
-                with contextlib.suppress(psutil.Error):
-                    if any(s.laddr.port == port and s.raddr for s in process.net_connections("tcp")):
-                        return node, process
-        return None
 
     def _kill_worker(self, node, worker):
         worker.kill()
@@ -111,6 +109,30 @@ class Chaos:
     def _kill_node(self, node, worker):
         self.cluster.remove_node(node)
         self.cluster.add_node()
+
+    def _slow_link(self, node, worker):
+        self.cluster.slow_down(node)
+
+    def _partition_briefly(self, node, worker):
+        self._partition(node, lambda: time.sleep(_BRIEF_SECONDS) or self.cluster.connect(node))
+
+    def _partition_for_long(self, node, worker):
+        def come_back():
+            time.sleep(_LONG_SECONDS)
+            self.cluster.connect(node)
+            time.sleep(_BRIEF_SECONDS)  # Its worker may yet write what another has done since.
+            self._kill_node(node, worker)
+
+        self._partition(node, come_back)
+
+    def _partition(self, node, heal):
+        self.cluster.disconnect(node)
+        self._partitions.append(threading.Thread(target=heal))
+        self._partitions[-1].start()
+
+    def _outlast_partitions(self):
+        while self._partitions:
+            self._partitions.pop().join()
 
     def _kill_driver(self, node, worker):
         self._driver.kill()
@@ -133,6 +155,7 @@ class Chaos:
         out, err = self._driver.communicate(timeout=240)
         assert self._driver.returncode == 0 or "head node does not answer" in err, out + err
         print(f"Without a head: {err.splitlines()[-1]}")
+        self._outlast_partitions()
         self.cluster.kill()
         self.cluster.start()
         self._start()

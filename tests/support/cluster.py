@@ -16,7 +16,7 @@ import psutil
 from support.cli import wait_until
 from support.s3 import free_port
 
-_PROGRAMS = Path(sys.executable).parent
+PROGRAMS = Path(sys.executable).parent
 _NODE_SCRIPT = Path(__file__).parents[2] / "cluster/local/node.py"
 # A lost node is noticed in seconds rather than in a minute.
 _SETTINGS = {
@@ -83,6 +83,8 @@ class Node:
 class Cluster:
     """A head without cores, and workers with one each. They know nothing of the store or the user's folder."""
 
+    host = "127.0.0.1"
+
     def __init__(self, workers):
         assert Path.home().joinpath("ray_bootstrap_config.yaml").exists(), "Ray must not look for a cloud"
         self.folder = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp"))  # Its sockets need a short path.
@@ -104,10 +106,10 @@ class Cluster:
 
     def start(self):
         port, dashboard, self._metrics_port = free_port(), free_port(), free_port()
-        self.address, self.dashboard = f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard}"
+        self.address, self.dashboard = f"{self.host}:{port}", f"http://127.0.0.1:{dashboard}"
         self.head = self._launch(
-            *(_PROGRAMS / "ray", "start", "--head", "--block", "--disable-usage-stats", "--no-monitor"),
-            *("--node-ip-address=127.0.0.1", "--dashboard-host=127.0.0.1", f"--temp-dir={self.folder}"),
+            *(PROGRAMS / "ray", "start", "--head", "--block", "--disable-usage-stats", "--no-monitor"),
+            *(f"--node-ip-address={self.host}", "--dashboard-host=127.0.0.1", f"--temp-dir={self.folder}"),
             *("--num-cpus=0", "--object-store-memory=100000000", "--min-worker-port=0", "--max-worker-port=0"),
             *(f"--port={port}", f"--dashboard-port={dashboard}", f"--metrics-export-port={self._metrics_port}"),
             *(f"--ray-client-server-port={free_port()}", f"--dashboard-agent-listen-port={free_port()}"),
@@ -120,6 +122,15 @@ class Cluster:
         command = [sys.executable, _NODE_SCRIPT, self.address, self.folder, *options]
         self.workers.append(self._launch(*command, **variables))
         return self.workers[-1]
+
+    def sender(self, request):
+        """The node and the worker that a request to the proxy came from, if they are still there."""
+        for node in self.workers:
+            for process in family(node.process.pid):
+                with contextlib.suppress(psutil.Error):
+                    if any(s.laddr.port == request.client_port and s.raddr for s in process.net_connections("tcp")):
+                        return node, process
+        return None
 
     def metrics(self):
         """What Prometheus would scrape from the head."""
@@ -144,7 +155,7 @@ class Cluster:
         log = self.folder / f"start-{secrets.token_hex(4)}.txt"
         environment = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
         environment |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
-        environment |= {"PATH": f"{_PROGRAMS}{os.pathsep}{os.environ['PATH']}", "PYTHONUNBUFFERED": "1"}
+        environment |= {"PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}", "PYTHONUNBUFFERED": "1"}
         with log.open("w") as output:
             process = subprocess.Popen(
                 command,

@@ -17,6 +17,7 @@ class Request:
     path: str
     uploaded: int
     downloaded: int = 0
+    client_host: str = ""
     client_port: int = 0
 
 
@@ -26,13 +27,13 @@ class Proxy(S3Server):
     It may also return a status with an S3 error code.
     """
 
-    def __init__(self, upstream):
+    def __init__(self, upstream, host="127.0.0.1"):
         self.upstream = upstream
         self.requests = []
         self.faults_fired = 0
         self.fault = lambda request: None
         self.latency = 0.0
-        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server = _Server((host, 0), _Handler)
         self._server.proxy = self
         super().__init__(self._server.server_port)
 
@@ -75,7 +76,7 @@ class _Handler(BaseHTTPRequestHandler):
     def forward(self):
         proxy = self.server.proxy
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        request = Request(self.command, self.path, len(body), client_port=self.client_address[1])
+        request = Request(self.command, self.path, len(body), 0, *self.client_address)
         proxy.requests.append(request)
         fault = proxy.fault(request)
         proxy.faults_fired += bool(fault)

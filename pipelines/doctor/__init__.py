@@ -1,0 +1,5 @@
+"""Checking that machines and a store are fit for jobs."""
+
+from .job import doctor
+
+__all__ = ["doctor"]
