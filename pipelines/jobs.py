@@ -27,6 +27,7 @@ JOBS = {
     "lint": Job(CHECK, ".lint"),
     "replay": Job(CHECK, ".replay"),
     "diff": Job(CHECK, ".diff"),
+    "doctor": Job(CHECK, ".doctor"),
     "delete": Job(EDIT, ".editing.delete"),
     "relabel": Job(EDIT, ".editing.relabel"),
     "trim": Job(EDIT, ".editing.trim"),

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from .pipelines.convert import convert as convert
     from .pipelines.convert.scan import scan as scan
     from .pipelines.diff import diff as diff
+    from .pipelines.doctor import doctor as doctor
     from .pipelines.editing.delete import delete as delete
     from .pipelines.editing.edit import edit as edit
     from .pipelines.editing.relabel import relabel as relabel

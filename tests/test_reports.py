@@ -83,6 +83,7 @@ def every_kind_of_report(folder):
     yield call("collect", "CartPole-v1", played, 4, policy=fails_once, max_failures=1)
     yield call("collect", "CartPole-v1", folder / "suite", 2, tasks=[{"name": "a"}], policy=fails_once, max_failures=1)
     yield call("status", played)
+    yield call("doctor", played)
     yield call("report", folder / "suite", by="task")
     yield call("replay", played, env_kwargs={"sutton_barto_reward": True})
     yield call("tag", played, "start")

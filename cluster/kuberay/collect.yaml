@@ -1,14 +1,15 @@
 # kubectl create secret generic rollmill-storage --from-env-file=storage.env   # AWS_ACCESS_KEY_ID=… and the like
 # kubectl apply -f cluster/kuberay/collect.yaml
 #
-# Set the image, the variables and the spot label first. For a policy on GPUs, set GPUS_PER_WORKER to 0.25, say.
+# Set the image, the variables and the spot label first.
+# A policy on GPUs has cluster/kuberay/collect-gpu.yaml: Ray would start a GPU group here for its cores alone.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
   name: rollmill-collect
 spec:
   entrypoint: rollmill run /home/rollmill/jobs/collect.yaml --json
-  backoffLimit: 2  # If the head is lost, a new cluster does the rest.
+  backoffLimit: 0  # KubeRay would start a new cluster for any failure, even a wrong option.
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 300
   rayClusterSpec:
@@ -28,7 +29,6 @@ spec:
                 - {name: CORPUS, value: "s3://lab/corpus"}
                 - {name: ENVIRONMENT, value: "CartPole-v1"}
                 - {name: EPISODES, value: "100000"}
-                - {name: GPUS_PER_WORKER, value: "0"}
               resources:
                 limits: {cpu: "4", memory: 16Gi}
     workerGroupSpecs:
@@ -45,16 +45,3 @@ spec:
                 envFrom: *storage
                 resources:
                   limits: {cpu: "15", memory: 30Gi}
-      - groupName: gpu  # Grows only for a job that asks for GPUs.
-        minReplicas: 0
-        maxReplicas: 8
-        rayStartParams: {}
-        template:
-          spec:
-            tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
-            containers:
-              - name: worker
-                image: *image
-                envFrom: *storage
-                resources:
-                  limits: {cpu: "7", memory: 28Gi, nvidia.com/gpu: "1"}

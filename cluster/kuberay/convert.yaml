@@ -8,7 +8,7 @@ metadata:
   name: rollmill-convert
 spec:
   entrypoint: rollmill run /home/rollmill/jobs/convert.yaml --json
-  backoffLimit: 2  # If the head is lost, a new cluster does the rest.
+  backoffLimit: 0  # KubeRay would start a new cluster for any failure, even a wrong option.
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 300
   rayClusterSpec:

@@ -2,7 +2,7 @@
 # kubectl apply -f cluster/kuberay/nightly.yaml
 #
 # RayCronJob needs KubeRay 1.6 or later, with the operator's RayCronJob feature gate on.
-# Exit status 3, for input that was set aside, counts as success: a new cluster would not mend it.
+# Exit status 3, for input that was set aside, counts as success.
 apiVersion: ray.io/v1
 kind: RayCronJob
 metadata:
@@ -12,7 +12,7 @@ spec:
   jobTemplate:
     entrypoint: rollmill run /home/rollmill/jobs/nightly.yaml --json || test $? = 3
     submissionMode: HTTPMode  # In the other modes, the shell that submits the job would take the `||` for itself.
-    backoffLimit: 2  # If the head is lost, a new cluster does the rest.
+    backoffLimit: 0  # KubeRay would start a new cluster for any failure, even a wrong option.
     shutdownAfterJobFinishes: true
     ttlSecondsAfterFinished: 300
     rayClusterSpec:

@@ -56,6 +56,7 @@ class Store(ABC):
     """
 
     can_list: ClassVar[bool] = True  # Whether a listing can be relied on to show what is there.
+    can_create: ClassVar[bool] = False  # Whether it has `create`, as the home of a corpus must.
     takes_commits: ClassVar[bool] = False  # Whether a whole folder is published at once, and never a single file.
     variables: ClassVar[tuple[str, ...]] = ()  # Of the environment. A client reads them once, and workers get them.
     login: ClassVar[tuple[str, ...]] = ()  # Those of them that are one set of credentials, never to be mixed.
@@ -199,6 +200,10 @@ class Store(ABC):
 
     def endpoint(self, path: str) -> str | None:
         return None
+
+    def access(self, path: str) -> str:
+        """In a few words and without secrets: as whom the last request was made."""
+        return "those of the address and the storage options, if any"
 
     def time(self, path: str) -> float | None:
         """The store's own time in seconds since 1970, if it tells it. `path` is a folder."""

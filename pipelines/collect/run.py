@@ -84,6 +84,9 @@ class CollectRun:
         """The work on one core, as far as it is known. Only Ray gives out GPUs, so work that needs them is endless."""
         if self.gpus_per_worker:
             return math.inf
+        return self._measured_seconds_left()
+
+    def _measured_seconds_left(self) -> float:
         return self.backlog.size * (self.backlog.seconds_each or 0)
 
     def _starts_on_ray(self) -> bool:
@@ -102,7 +105,9 @@ class CollectRun:
         seconds = self._seconds_left()
         with self._mentioning_endless_episodes():
             keywords |= {"actors": True, "overlapping": True, "resources": resources}
-            self.runtime.run(collector, pieces, receive, seconds=seconds, **keywords)
+            self.runtime.run(
+                collector, pieces, receive, seconds=seconds, seconds_left=self._measured_seconds_left, **keywords
+            )
 
     @contextlib.contextmanager
     def _mentioning_endless_episodes(self) -> Iterator[None]:

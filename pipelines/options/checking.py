@@ -82,3 +82,13 @@ class DiffOptions(CorpusAccess, WorkerOptions):
 
     a: Annotated[Place, Argument("A", "A corpus, or CORPUS@VERSION.")]
     b: Annotated[Place, Argument("B", "Another.")]
+
+
+class DoctorOptions(CorpusAccess):
+    """Check this machine, a cluster's nodes and their way to a store, and say what to mend. Exits 1 on a fault."""
+
+    url: Annotated[Place | None, Argument("[URL]", "A corpus, a place for one, or a source, which is only read.")] = (
+        None
+    )
+    _: KW_ONLY
+    address: Annotated[str | None, Flag("HOST:PORT", "A Ray cluster. Else RAY_ADDRESS, else only this machine.")] = None

@@ -1,6 +1,6 @@
 """The reports of the jobs that check a corpus."""
 
-from typing import Annotated, TypedDict
+from typing import Annotated, Literal, TypedDict
 
 from .shared import CorpusPlace, JobReport, RuntimeReport, VersionRead
 
@@ -133,3 +133,23 @@ class DiffReport(RuntimeReport):
     same_order: Annotated[bool, "Whether the shared episodes are in the same order."]
     same_pairs: Annotated[bool, "Whether the preference pairs are equal."]
     differences: Annotated[list[EpisodeDifferences], "The first 100 each of `changed`, `only_in_a` and `only_in_b`."]
+
+
+class MachineCheck(TypedDict):
+    """One thing that `doctor` tried on one machine."""
+
+    check: Annotated[str, "Its name, such as `versions` or `latency`."]
+    outcome: Annotated[Literal["ok", "warning", "fault"], "Jobs work despite a warning, but not despite a fault."]
+    message: Annotated[str, "What was found, and what to mend."]
+    value: Annotated[float | None, "What was measured: seconds, bytes, or bytes a second."]
+
+
+class MachineReport(TypedDict):
+    name: Annotated[str, "The host's name, and a node's address."]
+    role: Annotated[Literal["driver", "node"], "Whether it is this process or a node of the cluster."]
+    checks: Annotated[list[MachineCheck], "What was tried there."]
+
+
+class DoctorReport(JobReport):
+    faults: Annotated[int, "Checks that found a fault."]
+    machines: Annotated[list[MachineReport], "The driver, and then each node."]

@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from ...operators.corpus.commits import patience
 from ...operators.errors import RollmillError, UsageError
@@ -20,13 +20,16 @@ from ..options.shared import RunOptions
 from ..reports.shared import RuntimeUsage
 from .progress import Progress, print_wait
 from .ray import preflight
-from .ray.room import ClusterRoom, local_cores
+from .ray.room import ClusterRoom, local_cores, workers_worth
 from .ray.session import is_connected, is_private, ray_session
 from .ray.worker import Assignment
 from .scheduling.executor import Executor, InProcess
 from .scheduling.metrics import Metrics
 from .scheduling.schedule import Schedule
 from .scheduling.stopping import Interrupted, Stop, catching_signals, interrupting_on_sigterm
+
+if TYPE_CHECKING:
+    from .ray.nodes import NodeAnswer
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
@@ -35,6 +38,7 @@ Report = TypeVar("Report", bound=Mapping[str, object])
 _SECONDS_WORTH_RAY = 12  # Of work on one core. Starting Ray takes about a third of that.
 _FIRST_COMMIT_SECONDS, _LONGEST_COMMIT_SECONDS = 1.0, 10.0
 _POLL_SECONDS = 0.25
+_PROBE_SECONDS = 45
 _INTERRUPTED = "Interrupted. What was finished is committed, and the same command does the rest."
 
 _log = logger_for(__name__)
@@ -87,13 +91,26 @@ class Runtime:
         if not self._is_on_cluster() or self._options.workers == 0:
             return
         self._connect()
-        from .ray.executors import probe_nodes
-
         self._needs += preflight.reading(reads)
         self._needs += [self._resources.enter_context(preflight.writing(place)) for place in writes]
         for need in self._needs:
             need.place.info()  # What the driver cannot reach either is not the workers' fault.
-        probe_nodes(self._assignment(repr))
+        requirements = self._requirements()
+        for answer in self._ask_nodes(requirements.check, _PROBE_SECONDS, idle_too=False):
+            if answer.result and not answer.is_silent:  # One that is slow or leaves is not waited for.
+                raise answer.result
+
+    def ask_nodes(self, question: Callable[[], object], seconds: float) -> list[NodeAnswer]:
+        """What each node of the cluster answers within `seconds`. Without a cluster, nothing is started."""
+        if not self._is_on_cluster():
+            return []
+        self._connect()
+        return list(self._ask_nodes(question, seconds, idle_too=True))
+
+    def _ask_nodes(self, question: Callable[[], object], seconds: float, *, idle_too: bool) -> Iterator[NodeAnswer]:
+        from .ray.nodes import ask_nodes
+
+        return ask_nodes(self._assignment(lambda _: question()), seconds, idle_too=idle_too)
 
     def _is_on_cluster(self) -> bool:
         if is_connected():
@@ -112,6 +129,8 @@ class Runtime:
             return 1
         if self._options.workers:
             return self._options.workers
+        if is_connected() and not is_private():
+            return max(1, ClusterRoom({}, None).workers, workers_worth(seconds))
         if is_connected():
             return max(1, ClusterRoom({}, None).workers)
         return local_cores()
@@ -124,6 +143,7 @@ class Runtime:
         *,
         total: int,
         seconds: float,
+        seconds_left: Callable[[], float] | None = None,
         unit: str = "episodes",
         done_before: int = 0,
         commit: Callable[[], object] = lambda: None,
@@ -143,6 +163,7 @@ class Runtime:
             done_before: Units that the job did before these `total`, which its progress counts too.
             commit: Publishes what was received. It is called every few seconds, and at the end whatever happens.
             seconds: Roughly how long all pieces would take on one core.
+            seconds_left: The same for what is left, from a job that learns it as it goes.
             actors: Keep `work` alive on Ray actors, rather than sending it with each task.
             overlapping: `work`, on actors, may return before its piece is finished, to go on with it beside the next.
                 It returns the results of those that are, by piece. Called with None, it finishes at least one.
@@ -155,17 +176,25 @@ class Runtime:
         """
         if not total:
             return
+        left = total
+
+        def share_of_seconds() -> float:
+            return seconds * max(left, 1) / total
+
         with catching_signals(self._stop):
             executor: Executor = InProcess(work, self._stop, overlapping=overlapping)
             if not (preparatory or self._stop.is_due) and self.uses_ray(seconds):
-                executor = self._on_ray(work, resources or {}, actors=actors, overlapping=overlapping)
+                room = self._room(resources or {}, seconds_left or share_of_seconds)
+                executor = self._on_ray(work, room, actors=actors, overlapping=overlapping)
             schedule = Schedule(executor, pieces, seconds, self._metrics, take_back, ordered=ordered)
             _log.info("%s has %d %s to do %s", self._job, total, unit, executor)
             visible = self._options.progress and not preparatory
             with Progress(self._job, total, unit, visible=visible, before=done_before) as progress:
 
                 def take(piece: Piece, result: Result) -> None:
+                    nonlocal left
                     amount = receive(piece, result)
+                    left -= amount
                     progress.advance(amount)
                     self._metrics.add(pieces=1)
                     if unit == "episodes":
@@ -193,7 +222,7 @@ class Runtime:
 
     def hand_over(self, work: Callable[[Piece], Result]) -> Callable[[Piece], Result]:
         """`work` for Ray Data to run on its workers later. So Ray is started now, and stays until the process ends."""
-        self._connect()
+        self._connect(for_data=True)
         atexit.register(self._resources.close)
         assignment = self._assignment(work)
         return lambda piece: assignment.run(piece).result
@@ -226,7 +255,9 @@ class Runtime:
         interval = _FIRST_COMMIT_SECONDS
         commit_at = time.monotonic() + interval
         while True:
-            if not self._stop.is_due:
+            if self._stop.is_due:
+                schedule.withdraw_surplus()
+            else:
                 schedule.fill()
             if not schedule.is_busy:
                 return
@@ -248,28 +279,35 @@ class Runtime:
                 interval = min(2 * interval, _LONGEST_COMMIT_SECONDS)
                 commit_at = time.monotonic() + interval
 
-    def _connect(self, cpus_each: float = 1) -> None:
+    def _connect(self, cpus_each: float = 1, *, for_data: bool = False) -> None:
         if not self._has_ray:
             cpus = local_cores()
             if self._options.workers:
                 cpus = math.ceil(self._options.workers * cpus_each)
-            session = ray_session(self._address, cpus, send_folder=self._sends_folder)
+            session = ray_session(self._address, cpus, send_folder=self._sends_folder, for_data=for_data)
             self._sent_folder = self._resources.enter_context(session)
             self._has_ray = True
             _log.info("Connected to Ray at %s", self._address or "this machine")
 
+    def _requirements(self) -> preflight.Requirements:
+        return preflight.Requirements(preflight.this_build(), tuple(self._needs))
+
     def _assignment(self, work: Callable[[Piece], object]) -> Assignment:
-        requirements = preflight.Requirements(preflight.this_build(), tuple(self._needs))
+        requirements = self._requirements()
         return Assignment.here(work, self._stop.deadline, requirements, None if self._sent_folder else os.getcwd())
 
-    def _on_ray(
-        self, work: Callable[[Piece], object], resources: Mapping[str, Any], *, actors: bool, overlapping: bool
-    ) -> Executor:
+    def _room(self, resources: Mapping[str, Any], seconds_left: Callable[[], float]) -> ClusterRoom:
         self._connect(max(1, resources.get("num_cpus", 1)))
+        room = ClusterRoom(resources, self._options.workers)
+        room.seconds_left = seconds_left
+        self._capacities.append(room)
+        return room
+
+    def _on_ray(
+        self, work: Callable[[Piece], object], room: ClusterRoom, *, actors: bool, overlapping: bool
+    ) -> Executor:
         from .ray.executors import RayActors, RayTasks
 
-        room = ClusterRoom(resources, self._options.workers)
-        self._capacities.append(room)
         if actors:
             return RayActors(self._assignment(work), room, overlapping=overlapping)
         return RayTasks(self._assignment(work), room)

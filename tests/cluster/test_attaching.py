@@ -1,8 +1,11 @@
 """Jobs on a cluster whose nodes have none of the user's files or settings."""
 
+import json
 import os
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -123,10 +126,39 @@ def test_workers_with_another_rollmill_are_refused(cluster, url, tmp_path):
     node = cluster.add_node(PYTHONPATH=str(tmp_path)).wait()
     try:
         result = cli.run("verify", url, "--address", cluster.address, cwd=url, status=1)
+        report = cli.run_json("doctor", url, "--address", cluster.address, cwd=url, status=1)
     finally:
         cluster.remove_node(node)
 
     assert re.search(r"have rollmill \S+ \(\w+\), and the driver has rollmill", result.stderr)
+    checks = [check for machine in report["machines"] for check in machine["checks"]]
+    assert [check["check"] for check in checks if check["outcome"] == "fault"] == ["versions"]
+    names = [check["check"] for check in checks]
+    assert (names.count("create-if-absent"), names.count("driver's clock")) == (6, 5)
+
+
+DEMAND = """
+import itertools, json, sys
+from ray._private import state
+from rollmill.pipelines.runtime import RunOptions, Runtime
+
+absent = {"resources": {"absent": 1}}
+with Runtime("wait", RunOptions(address=sys.argv[1])) as runtime:
+    runtime.require()
+    before = len(state.actors())
+    for actors in (True, False):
+        with Runtime("wait", RunOptions(time_limit=2)) as brief:
+            pieces = itertools.count()
+            brief.run(str, pieces, print, total=1000, seconds=3600, resources=absent, actors=actors)
+    print(json.dumps([runtime.expected_workers(3600), len(state.actors()) - before, next(pieces)]))
+"""
+
+
+def test_a_job_asks_for_its_whole_need_at_once_and_still_stops_on_time(cluster):
+    """What waits is what an autoscaler sees. An hour of work is worth 60 workers."""
+    out = subprocess.check_output([sys.executable, "-c", DEMAND, cluster.address], text=True)
+
+    assert json.loads(out) == [60, 60, 60]
 
 
 def test_a_job_says_what_it_waits_for_and_uses_the_node_that_joins(cluster, url):

@@ -127,6 +127,8 @@ def test_the_result_equals_a_clean_runs(cluster, minio, cluster_proxy, tmp_path,
         assert rollmill.verify(f"{bucket}/corpus", workers=0)["ok"]
         if prepare is optimize:
             assert rollmill.info(f"{bucket}/corpus")["shards"] == 4 * len(faults)
+        assert "StackTrace" not in chaos.stderr
+        assert "(raylet)" not in chaos.stderr
         print(chaos.stderr)
         if fired.total() >= share and kills_and_partitions(fired) >= share / 20:
             break

@@ -66,7 +66,11 @@ def test_a_kuberay_file_gives_its_job_what_that_needs(file, monkeypatch):
     head, *workers = (group["template"]["spec"]["containers"][0] for group in groups)
     job = ROOT / "cluster" / shlex.split(spec["entrypoint"])[2].removeprefix("/home/rollmill/")
 
-    assert parse_job(job, {variable["name"]: variable["value"] for variable in head["env"]}, monkeypatch).steps
+    variables = {variable["name"]: variable["value"] for variable in head["env"]}
+    assert parse_job(job, variables, monkeypatch).steps
+    # Ray's autoscaler starts GPU nodes for their cores, once the others are full.
+    assert {"nvidia.com/gpu" in each["resources"]["limits"] for each in workers} == {"GPUS_PER_WORKER" in variables}
+    assert spec["backoffLimit"] == 0
     assert {each["image"].rpartition(":")[2] for each in (head, *workers)} == {metadata.version("rollmill")}
     assert cluster["authOptions"] == {"mode": "token"}
     assert spec.get("submissionMode") == "HTTPMode" or not set(spec["entrypoint"]) & set("|&;$")

@@ -41,6 +41,8 @@ class ListingQuery(NamedTuple):
 class BucketStore(Store):
     """Objects under keys. A folder is there while some key starts with its name and a slash."""
 
+    can_create = True
+
     def __init__(self, scheme: str, options: StorageOptions) -> None:
         super().__init__(scheme, options)
         self._clients: dict[str, Any] = {}
@@ -111,6 +113,15 @@ class BucketStore(Store):
                 if not failures.lacks_credentials(error):
                     raise
         raise refusals[0]
+
+    def access(self, path: str) -> str:
+        who = f"{self._login} credentials"
+        if self.is_anonymous():
+            who = "no credentials"
+        return f"{who}, at {self.endpoint(path)}"
+
+    def is_anonymous(self) -> bool:
+        return self._login == ANONYMOUS or bool(self.options.get("anon"))
 
     def may_have_expired(self, error: Exception) -> bool:
         return failures.has_expired(error)

@@ -20,6 +20,8 @@ from .generic import FsspecStore, file_info
 class DiskStore(FsspecStore):
     """Files appear whole, and survive a power cut."""
 
+    can_create = True
+
     @classmethod
     def shared(cls, scheme: str, path: str, options: StorageOptions) -> DiskStore:
         return _only_one()
@@ -42,6 +44,9 @@ class DiskStore(FsspecStore):
             return local.read(path, start, stop)
         except OSError as error:
             raise failures.explain(error, "read", path) from error
+
+    def access(self, path: str) -> str:
+        return "none are needed on a disk"
 
     def is_link(self, path: str) -> bool:
         return os.path.islink(path)

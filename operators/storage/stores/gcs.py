@@ -54,6 +54,9 @@ class GcsStore(BucketStore):
 
         return super().ask(action, path, with_status)
 
+    def is_anonymous(self) -> bool:
+        return bool(self.client(OWN).credentials.method == "anon")
+
     def endpoint(self, path: str) -> str:
         return str(urlsplit(self.client(OWN).base).netloc)
 

@@ -283,6 +283,11 @@ class HubStore(Store):
         address = self._pinned(address)
         return self._listing(address).files(address.inner)
 
+    def access(self, path: str) -> str:
+        if self._token:
+            return f"a token, at {self.endpoint(path)}"
+        return f"no token, so the lower rate limit, at {self.endpoint(path)}. {self.login_advice}"
+
     def endpoint(self, path: str) -> str:
         return urlsplit(self._endpoint).netloc.rpartition("@")[2]
 

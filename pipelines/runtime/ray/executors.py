@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import ray
-from ray.exceptions import OutOfMemoryError, RayError, RayTaskError, RuntimeEnvSetupError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
 from ....operators.errors import WorkerError
 from ....operators.logs import logger_for
@@ -20,11 +19,10 @@ from ..scheduling.schedule import MAX_ATTEMPTS
 from . import worker_logs
 from .room import ClusterRoom
 from .session import is_private
-from .worker import Assignment, RollmillWorker, probe, run_piece
+from .worker import Assignment, RollmillWorker, run_piece
 
 # A second piece waits behind each running one, so that workers stay busy while the driver commits.
 PIECES_PER_WORKER = 2
-_PROBE_SECONDS = 45
 
 _Ref: TypeAlias = "ray.ObjectRef[Any]"
 
@@ -61,7 +59,7 @@ class _OnRay(ABC):
 
     def wait(self, seconds: float) -> list[Attempt]:
         self._capacity.watch()
-        return [self._collect(ref) for ref in _ready(list(self._running), seconds)]
+        return [self._collect(ref) for ref in ready_among(list(self._running), seconds)]
 
     def _collect(self, ref: _Ref) -> Attempt:
         attempt = self._running.pop(ref)
@@ -81,7 +79,7 @@ class _OnRay(ABC):
         return [ref for ref, other in self._running.items() if other is attempt]
 
 
-def _ready(refs: list[_Ref], seconds: float) -> list[_Ref]:
+def ready_among(refs: list[_Ref], seconds: float) -> list[_Ref]:
     if not refs:
         time.sleep(seconds)
     if not refs or not ray.wait(refs, timeout=seconds)[0]:
@@ -100,7 +98,19 @@ class RayTasks(_OnRay):
         if self._capacity.most and (self._capacity.has_spare_room or not is_private()):
             return len(self._running) < self._capacity.most
         # The tasks that wait are also what makes an autoscaler add nodes.
-        return len(self._running) < PIECES_PER_WORKER * max(1, self.workers)
+        return len(self._running) < max(self._enough(), self._capacity.need)
+
+    def _enough(self) -> int:
+        """How many tasks keep the present workers busy."""
+        return PIECES_PER_WORKER * max(1, self.workers)
+
+    def surplus(self) -> list[Attempt]:
+        return list(self._running.values())[self._enough() :]
+
+    def wait(self, seconds: float) -> list[Attempt]:
+        for attempt in self.surplus():  # To wait for a node is not to straggle.
+            attempt.submitted = time.monotonic()
+        return super().wait(seconds)
 
     def submit(self, attempt: Attempt) -> None:
         task = self._task
@@ -157,13 +167,19 @@ class RayActors(_OnRay):
             return max(1, self.workers)
         return self._capacity.most or self.workers + max(1, self.workers // 4)
 
+    def surplus(self) -> list[Attempt]:
+        return []  # It is actors that wait for nodes, and they hold no piece.
+
     def submit(self, attempt: Attempt) -> None:
         self._queue.append(attempt)
         self._dispatch()
 
     def _dispatch(self) -> None:
         pieces = len(self._running) + len(self._queue) + sum(len(actor.open.attempts) for actor in self._actors)
-        while len(self._actors) + len(self._starting) < min(self._wanted(), pieces):
+        wanted = min(self._wanted(), pieces)
+        if pieces:
+            wanted = max(wanted, self._capacity.need)
+        while len(self._actors) + len(self._starting) < wanted:
             actor = _Actor(self._class.remote(self._assignment))
             self._starting[actor.handle.ping.remote()] = actor
         while self._queue and self._actors:
@@ -189,7 +205,7 @@ class RayActors(_OnRay):
         for actor in self._actors:
             if actor.open.attempts and not actor.refs:  # There is no piece to follow those that it has begun.
                 self._call(actor, actor.open.attempts.pop(), None)
-        ready = set(_ready([*self._running, *self._starting], seconds))
+        ready = set(ready_among([*self._running, *self._starting], seconds))
         for ref in ready & self._starting.keys():
             self._admit(ref)
         ended = []
@@ -260,29 +276,3 @@ class RayActors(_OnRay):
         for actor in (*self._actors, *self._starting.values()):
             with contextlib.suppress(RayError):
                 ray.kill(actor.handle)
-
-
-def probe_nodes(assignment: Assignment) -> None:
-    """Check the requirements on each node that can run work. One that is slow or leaves is not waited for."""
-    task: Any = ray.remote(num_cpus=0, max_retries=0)(probe)
-    shared = ray.put(assignment)
-    nodes = {}
-    for node in ray.nodes():  # type: ignore[no-untyped-call]
-        if node["Alive"] and node["Resources"].get("CPU"):
-            on_that_node = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            nodes[task.options(scheduling_strategy=on_that_node).remote(shared)] = node
-    deadline = time.monotonic() + _PROBE_SECONDS
-    while nodes and time.monotonic() < deadline:
-        for ref in _ready(list(nodes), 1):
-            node = nodes.pop(ref)
-            try:
-                ray.get(ref)
-            except (RayTaskError, RuntimeEnvSetupError) as error:
-                if isinstance(error, RayTaskError) and isinstance(error.cause, WorkerError):
-                    raise error.cause from None
-                raise WorkerError(
-                    f"The workers on {node['NodeManagerHostname']} cannot run {assignment.requirements.build} "
-                    f"({summary(error)}). Install the same on every node."
-                ) from error
-            except RayError:
-                continue

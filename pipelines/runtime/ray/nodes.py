@@ -12,6 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ....operators.errors import WorkerError
 from .executors import ready_among, summary
+from .room import name_of
 from .worker import Assignment, probe
 
 
@@ -33,11 +34,12 @@ def ask_nodes(assignment: Assignment, seconds: float, *, idle_too: bool = False)
     for node in ray.nodes():  # type: ignore[no-untyped-call]
         if node["Alive"] and (idle_too or node["Resources"].get("CPU")):
             on_that_node = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            name = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
-            nodes[task.options(scheduling_strategy=on_that_node).remote(shared)] = node["NodeID"], name
+            nodes[task.options(scheduling_strategy=on_that_node).remote(shared)] = node["NodeID"], name_of(node)
 
     def silence(node_id: str, name: str) -> NodeAnswer:
-        error = WorkerError(f"{name} left, or gave no answer in {seconds:g} s. Check its load and its link to the head.")
+        error = WorkerError(
+            f"{name} left, or gave no answer in {seconds:g} s. Check its load and its link to the head."
+        )
         return NodeAnswer(node_id, name, error, asked, time.time(), is_silent=True)
 
     while nodes and time.monotonic() < deadline:

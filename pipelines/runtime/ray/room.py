@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -22,6 +22,9 @@ _SECONDS_BETWEEN_LOOKS = 2
 _SECONDS_BETWEEN_NOTICES = 60
 HEAD_PATIENCE_SECONDS = 30  # After 60, Ray ends the driver without a word.
 _NODE_WAIT_VARIABLE, _NODE_WAIT = "ROLLMILL_NODE_WAIT", "10m"
+_SECONDS_WORTH_A_WORKER = 60  # A node takes about that long to start.
+_MOST_ASKED = 2000
+_UNEXPECTED, _PREEMPTED = 2, 3  # Of Ray's reasons for a node's end. The others are orderly.
 _CGROUP = Path("/sys/fs/cgroup")
 
 _log = logger_for(__name__)
@@ -42,6 +45,17 @@ def local_cores() -> int:
     return cores
 
 
+def name_of(node: Mapping[str, Any]) -> str:
+    return f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
+
+
+def workers_worth(seconds: float) -> int:
+    """How many workers to ask of an autoscaler for this much work on one core. Zero, where the amount is unknown."""
+    if math.isinf(seconds):
+        return 0
+    return min(int(seconds / _SECONDS_WORTH_A_WORKER), _MOST_ASKED)
+
+
 class ClusterRoom:
     """Room for workers. `options` are Ray's, for one worker, and `most` is the user's `--workers`.
 
@@ -52,6 +66,8 @@ class ClusterRoom:
         self.options = {"num_cpus": 1, **options}
         self.most, self.role, self._least = most, role, least
         self.peak = 0
+        self.seconds_left: Callable[[], float] = lambda: 0  # The job's, on one core.
+        self._node_ids: set[str] = set()
         self.largest_cpus = 1.0  # Of any node that fits a worker.
         named = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
         needs = {name: self.options.get(option) for name, option in named.items()} | options.get("resources", {})
@@ -68,6 +84,18 @@ class ClusterRoom:
         return min(self._slots, self.most or self._slots)
 
     @property
+    def need(self) -> int:
+        """How many workers to ask for at once, however few there is room for.
+
+        They are asked for by tasks or actors that wait. Ray's `request_resources` would displace the request of
+        another job, and keep the nodes running after a driver that was killed.
+        """
+        if is_private():
+            return 0
+        need = workers_worth(self.seconds_left())
+        return min(need, self.most or need)
+
+    @property
     def has_spare_room(self) -> bool:
         return self._slots > self.workers
 
@@ -80,11 +108,19 @@ class ClusterRoom:
             if self._nodes and len(alive) != len(self._nodes):
                 _log.warning("The cluster went from %d to %d nodes", len(self._nodes), len(alive))
             self._nodes = alive
+            self._mention_losses(nodes)
             self._slots = sum(map(self._fits, self._nodes))
             self.largest_cpus = max((node.get("CPU", 1) for node in self._nodes if self._fits(node)), default=1)
             self.peak = max(self.peak, self.workers)
             self._answered = time.monotonic()
         self._looked = time.monotonic()
+
+    def _mention_losses(self, nodes: list[dict[str, Any]]) -> None:
+        for node in nodes:
+            is_lost = not node["Alive"] and node.get("DeathReason") in (_UNEXPECTED, _PREEMPTED)
+            if is_lost and node["NodeID"] in self._node_ids:
+                print(f"Lost the node {name_of(node)}. Its work goes to others.", file=sys.stderr, flush=True)
+        self._node_ids = {node["NodeID"] for node in nodes if node["Alive"]}
 
     def _ask_head(self) -> _Nodes:
         """The nodes, if the head answers soon. Ray would wait without end for a frozen one, holding up the commits."""

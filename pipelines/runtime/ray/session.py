@@ -65,15 +65,18 @@ def _answers(address: str) -> bool:
 
 
 @contextlib.contextmanager
-def ray_session(address: str | None, cpus: int, *, send_folder: bool = False) -> Iterator[bool]:
-    """Yields whether the workers were sent a copy of the current folder."""
+def ray_session(address: str | None, cpus: int, *, send_folder: bool = False, for_data: bool = False) -> Iterator[bool]:
+    """Yields whether the workers were sent a copy of the current folder.
+
+    With `for_data`, a private Ray's object store has Ray's usual size, a share of the machine's memory.
+    """
     if is_connected():
         yield False
     elif address:
         with _attached(address, send_folder and "working_dir" not in os.environ.get(JOB_CONFIG_VARIABLE, "")) as sent:
             yield sent
     else:
-        with _private_ray(cpus):
+        with _private_ray(cpus, for_data):
             _private_sessions.append(None)
             try:
                 yield False
@@ -102,7 +105,7 @@ def _attached(address: str, send_folder: bool) -> Iterator[bool]:
 
 
 @contextlib.contextmanager
-def _private_ray(cpus: int) -> Iterator[None]:
+def _private_ray(cpus: int, for_data: bool) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         # A token of its own keeps other users of the machine out, and writes nothing to the home folder.
         token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
@@ -112,15 +115,17 @@ def _private_ray(cpus: int) -> Iterator[None]:
         stack.enter_context(_patched("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))  # Read at import.
         stack.enter_context(_fresh_token())
         try:
-            stack.enter_context(_started(cpus))
+            stack.enter_context(_started(cpus, for_data))
         except WorkerError:  # Ray gives its agents only 15 s to start, which a busy machine can miss.
-            stack.enter_context(_started(cpus))
+            stack.enter_context(_started(cpus, for_data))
         yield
 
 
 @contextlib.contextmanager
-def _started(cpus: int) -> Iterator[None]:
-    options = {"include_dashboard": False, "object_store_memory": _OBJECT_STORE_BYTES, "_node_ip_address": "127.0.0.1"}
+def _started(cpus: int, for_data: bool) -> Iterator[None]:
+    options = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    if not for_data:
+        options["object_store_memory"] = _OBJECT_STORE_BYTES
     before = set(psutil.Process().children())
     started: list[psutil.Process] = []
     guard = subprocess.Popen(
@@ -164,12 +169,12 @@ def _connected(**options: Any) -> Iterator[None]:
         finally:
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler exits at once.
-    try:
-        # Ray would print a paragraph on stdout for each lost worker, which the runtime deals with.
-        with _patched("ray._private.worker._worker_logs_enabled", False):
+    # Ray would print a paragraph for each lost worker and a stack trace for a lost node, which the runtime deals with.
+    with _patched("ray._private.worker.print_to_stdstream", lambda *args, **kwargs: None):
+        try:
             yield
-    finally:
-        ray.shutdown()
+        finally:
+            ray.shutdown()
 
 
 @contextlib.contextmanager

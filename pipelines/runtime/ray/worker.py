@@ -97,9 +97,10 @@ def run_piece(assignment: Assignment, piece: object) -> Delivery:
     return assignment.run(piece)
 
 
-def probe(assignment: Assignment) -> None:
+def probe(assignment: Assignment) -> object:
+    """Run the work once, whether or not this node meets the requirements."""
     with assignment.with_access(), failures.first_contact(_PROBE_PATIENCE_SECONDS):
-        assignment.requirements.check()
+        return assignment.work(None)
 
 
 class RollmillWorker:

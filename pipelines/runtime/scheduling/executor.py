@@ -74,6 +74,9 @@ class Executor(Protocol):
     def wait(self, seconds: float) -> list[Attempt]:
         """The attempts that have ended, waiting up to `seconds` for the first."""
 
+    def surplus(self) -> list[Attempt]:
+        """The attempts that only wait for nodes which the cluster does not have yet."""
+
     def abandon(self, attempt: Attempt) -> None:
         """Stop an attempt whose result is no longer wanted."""
 
@@ -88,6 +91,9 @@ class InProcess:
         self._work, self._stop, self._overlapping = work, stop, overlapping
         self._open = OpenAttempts()
         self._ended: list[Attempt] = []
+
+    def surplus(self) -> list[Attempt]:
+        return []
 
     def __str__(self) -> str:
         return "in this process"

@@ -65,6 +65,14 @@ class Schedule:
                 return
             self._start(ticket)
 
+    def withdraw_surplus(self) -> None:
+        """For a job that must stop: give up the pieces that only wait for more nodes."""
+        for attempt in self._executor.surplus():
+            self._executor.abandon(attempt)
+            attempt.ticket.attempts.remove(attempt)
+            if not attempt.ticket.attempts:
+                self._running.remove(attempt.ticket)
+
     def _start(self, ticket: Ticket) -> None:
         attempt = Attempt(ticket, is_backup=bool(ticket.attempts))
         ticket.attempts.append(attempt)

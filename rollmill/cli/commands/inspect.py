@@ -1,12 +1,12 @@
-"""Commands that look at a corpus or check it: `info`, `log`, `diff`, `verify` and `lint`."""
+"""Commands that look at a corpus or check it: `info`, `log`, `diff`, `verify`, `lint` and `doctor`."""
 
 from collections.abc import Iterator, Mapping
 
 from ...operators.units import counted, format_size
-from ...pipelines.options.checking import DiffOptions, LintOptions, VerifyOptions
+from ...pipelines.options.checking import DiffOptions, DoctorOptions, LintOptions, VerifyOptions
 from ...pipelines.options.looking import InfoOptions
 from ...pipelines.options.maintaining import LogOptions
-from ...pipelines.reports.checking import ComparedSources, DiffReport, LintReport, Repaired, VerifyReport
+from ...pipelines.reports.checking import ComparedSources, DiffReport, DoctorReport, LintReport, Repaired, VerifyReport
 from ...pipelines.reports.looking import DatasetInfo, InfoReport, Totals
 from ...pipelines.reports.maintaining import LoggedCommit, LogReport
 from .declaration import add_command
@@ -184,3 +184,20 @@ def render_lint(report: LintReport) -> Iterator[str]:
 
 
 add_command("lint", LintOptions, render_lint, "lint my-corpus --skip state-jump --output findings.json")
+
+
+def render_doctor(report: DoctorReport) -> Iterator[str]:
+    """Beyond the first few machines, only what is wrong."""
+    warnings = 0
+    for number, machine in enumerate(report["machines"]):
+        warnings += sum(check["outcome"] == "warning" for check in machine["checks"])
+        shown = [check for check in machine["checks"] if number < MOST_LISTED or check["outcome"] != "ok"]
+        if shown:
+            yield f"{machine['role']} {machine['name']}"
+        for check in shown:
+            yield f"  {check['outcome']:<7}  {check['check']:<16}  {check['message']}"
+    found = f"{counted(report['faults'], 'fault')}, {counted(warnings, 'warning')}"
+    yield f"Checked {counted(len(report['machines']), 'machine')}: {found}."
+
+
+add_command("doctor", DoctorOptions, render_doctor, "doctor s3://lab/corpus --address ray-head:6379")
