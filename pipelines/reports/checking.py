@@ -145,6 +145,8 @@ class MachineCheck(TypedDict):
 
 
 class MachineReport(TypedDict):
+    """One machine that `doctor` checked."""
+
     name: Annotated[str, "The host's name, and a node's address."]
     role: Annotated[Literal["driver", "node"], "Whether it is this process or a node of the cluster."]
     checks: Annotated[list[MachineCheck], "What was tried there."]
