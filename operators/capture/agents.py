@@ -40,7 +40,7 @@ def ends_episode(terminated: Any, truncated: Any) -> bool:
         return True
     terminated, truncated = flags_by_agent(terminated, truncated)
     ended = {agent: terminated[agent] or truncated[agent] for agent in terminated}
-    return ended.get(_EVERYONE, bool(ended) and all(ended.values()))
+    return bool(ended.get(_EVERYONE, ended and all(ended.values())))
 
 
 def actions_played(actions: Any, terminated: object) -> Any:

@@ -18,7 +18,7 @@ from ..model.json_values import to_plain
 from ..model.spaces import AnySpace, space_to_plain
 from ..options import UserCode
 from ..user_code import loading
-from .adapters.parallel import is_parallel
+from .adapters.parallel import factory_name, is_parallel
 from .adapters.single import adapted, how_to_adapt
 
 AnyEnv = gym.Env[Any, Any]
@@ -115,6 +115,9 @@ class EnvRecipe:
         found = self._find()
         if isinstance(found, EnvSpec):
             return replace(self, spec=found)
+        name = factory_name(self.env)
+        if name:
+            return replace(self, env=name)
         return self
 
     def _find(self) -> EnvSpec | Callable[..., Any]:

@@ -12,7 +12,7 @@ from support.agents import LIVES, Countdown, ForEveryone, Relay
 from support.envs import contents
 
 import rollmill
-from rollmill.errors import UsageError, UserCodeError
+from rollmill.errors import ConflictError, UsageError, UserCodeError
 
 collect = partial(rollmill.collect, workers=0, progress=False)
 replay = partial(rollmill.replay, progress=False)
@@ -124,6 +124,15 @@ def test_particles_are_collected_replayed_and_recorded(url, tmp_path):
     with rollmill.Recorder(simple_adversary_v3.parallel_env(**kwargs), tmp_path / "recorded") as env:
         parallel_api_test(env, num_cycles=10)
     assert [episode.num_steps for episode in rollmill.open(tmp_path / "recorded")] == [5, 5]
+
+
+@pytest.mark.slow
+def test_two_games_of_one_package_are_not_taken_for_each_other(url):
+    from mpe2 import simple_adversary_v3, simple_push_v3
+
+    collect(simple_push_v3.parallel_env, url, 1, max_steps=2)
+    with pytest.raises(ConflictError):
+        collect(simple_adversary_v3.parallel_env, url, 1, max_steps=2, name="simple_push")
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +20,19 @@ def is_parallel(env: object) -> bool:
 
 def parallel_wrapper_class() -> Any:
     return sys.modules["pettingzoo.utils"].BaseParallelWrapper
+
+
+def factory_name(factory: Any) -> str | None:
+    """`module:parallel_env` for such a function. All of them are one closure, around classes that share a name."""
+    if getattr(factory, "__module__", None) != "pettingzoo.utils.conversions":
+        return None
+    inner = factory
+    while inspect.isfunction(inner) and len(inner.__closure__ or ()) == 1:
+        [inner] = inspect.getclosurevars(inner).nonlocals.values()
+    module = getattr(inner, "__module__", "__main__")
+    if module == "__main__" or getattr(sys.modules.get(module), "parallel_env", None) is not factory:
+        return None
+    return f"{module}:parallel_env"
 
 
 class AgentActions(spaces.Dict):
