@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -137,7 +136,8 @@ class PartReader:
             if name in self.normalizer:
                 values = self.normalizer[name].normalize(values)
             values = values.reshape(*values.shape[:2], -1)
-            width, is_present = values.shape[2], np.True_
+            width = values.shape[2]
+            is_present: ArrayLike = True
             if name in self.with_gaps:
                 gaps = np.isnan(values)
                 values, is_present = np.where(gaps, 0, values), ~gaps.any(axis=1)
@@ -174,10 +174,11 @@ class PartReader:
         for each in self._unscaled:
             if each.column == name:
                 is_scaled.reshape(-1)[each.places] = False
-        where, limit = partial(np.where, is_scaled), None
+        limit = None
         if self._settings.clip and scaling.mode != "identity":
-            limit = where(self._settings.clip, np.finfo(np.float32).max)
-        return Scaling(scaling.mode, where(scaling.scale, 1), where(scaling.offset, 0), limit)
+            limit = np.where(is_scaled, self._settings.clip, np.finfo(np.float32).max)
+        scale, offset = np.where(is_scaled, scaling.scale, 1), np.where(is_scaled, scaling.offset, 0)
+        return Scaling(scaling.mode, scale, offset, limit)
 
     def restore(self, name: str, output: ArrayLike, observation: Mapping[str, ArrayLike]) -> Array:
         """Undo `fill` for one vector."""

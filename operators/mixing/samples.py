@@ -50,7 +50,7 @@ class MixedSamples:
 
     def _type(self, name: str) -> ColumnType:
         dtypes = [reader.dtype(name) for reader in self.readers.values() if name in reader.own]
-        return ColumnType.of(np.result_type(*dtypes or [np.uint8]), self.outputs[name].shape)
+        return ColumnType.of(np.result_type(*dtypes or [np.dtype(np.uint8)]), self.outputs[name].shape)
 
     def __len__(self) -> int:
         return len(self._index)
