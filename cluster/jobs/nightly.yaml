@@ -10,5 +10,6 @@ steps:
       on_error: skip
   - optimize
   - verify
+  # - tag: {name: "nightly-{date}", keep: 7}
   - gc:
       older_than: 7d

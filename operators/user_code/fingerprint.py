@@ -45,7 +45,7 @@ def pinned() -> Iterator[None]:
     try:
         yield
     finally:
-        for code, before in _running.pop(job).values():
+        for code, before in list(_running.pop(job).values()):  # Jobs in other threads add to it.
             if _declared(code) is None:
                 _origins[_digest(code)] = before
 

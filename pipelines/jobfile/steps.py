@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import inspect
 import typing
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -17,10 +17,14 @@ from ...operators.options.document import Value
 from ...operators.units import parse_duration
 from ..jobs import JOBS, function_of
 from ..options.adding import SourceOptions
+from .call import call
+from .matrix import cells_of
 
 STEPS = [name for name, job in JOBS.items() if job.is_step]
+CALL = "call"  # The one step that is not a job.
+_ALL_STEPS = [*STEPS, CALL]
 # At the top of a file, these hold for every step that takes them. `time_limit` is for all steps together.
-SHARED = ("corpus", "storage_options", "source_options", "address", "workers", "dry_run", "time_limit")
+SHARED = ("corpus", "storage_options", "source_options", "address", "workers", "dry_run", "time_limit", "matrix")
 _KEYS = {"url": "corpus"}  # Where a file's word is the command line's rather than the function's.
 _SYNONYMS = {"sources": "source", "url": "corpus", "from": "labels"}
 _EXPECTED = {"int": "a whole number", "float": "a number", "bool": "true or false", "string": "text"}
@@ -30,7 +34,9 @@ _EXPECTED |= {"dict": "a mapping", "mapping": "a mapping", "list": "a list", "is
 @dataclass(frozen=True)
 class JobStep:
     job: str
-    options: dict[str, Any]  # The function's keywords.
+    options: dict[str, Any]  # The function's keywords. For a matrix, those of its first cell.
+    cells: list[dict[str, Any]] = field(default_factory=list)  # The keywords of each cell of a matrix.
+    on_fault: str | None = None
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ class _Key:
     adapter: TypeAdapter[Any]
 
     def parse(self, key: str, value: Value) -> Any:
-        if key.endswith(("_kwargs", "_options", "metadata")):
+        if key.endswith(("kwargs", "_options", "metadata")):
             value.refuse_ambiguous_words()
         problems: list[Any] = []
         for as_typed in (False, True):  # `name: 1.10` is text after all.
@@ -73,20 +79,27 @@ def _described(key: str, value: Value) -> str:
     return repr(value.content)
 
 
+def function_of_step(job: str) -> Callable[..., Mapping[str, Any]]:
+    if job == CALL:
+        return call
+    return function_of(job)
+
+
 @cache
 def options_of(job: str) -> dict[str, _Key]:
     """A job's options, by their keys in a file."""
-    function = function_of(job)
+    function = function_of_step(job)
     hints, config = typing.get_type_hints(function), ConfigDict(arbitrary_types_allowed=True)
     return {
         _KEYS.get(name, name): _Key(name, parameter.default is parameter.empty, TypeAdapter(hints[name], config=config))
         for name, parameter in inspect.signature(function).parameters.items()
+        if (job, name) != (CALL, "steps")  # The job gives those.
     }
 
 
 def parse(root: Value, overrides: Mapping[str, Any]) -> JobFile:
     """Check a whole file. `overrides` are shared options that win over the file's."""
-    top = root.entries("a job file", ["steps", *SHARED, *STEPS], _SYNONYMS, ignoring="x-")
+    top = root.entries("a job file", ["steps", *SHARED, *_ALL_STEPS], _SYNONYMS, ignoring="x-")
     shared = {key: top.pop(key) for key in SHARED if key in top}
     if len(top) != 1:
         raise [root, *top.values()][-1].error(
@@ -104,6 +117,8 @@ def parse(root: Value, overrides: Mapping[str, Any]) -> JobFile:
     flag = _Key("dry_run", False, TypeAdapter(bool))
     dry_run = "dry_run" in shared and flag.parse("dry_run", shared["dry_run"])
     steps = [_step(item, shared, overrides) for item in listed]
+    if "matrix" in shared and not any(step.cells for step in steps):
+        raise shared["matrix"].error("`matrix` is for `collect`, and no step is one. Remove it.")
     if limit.content is None:
         return JobFile(steps, None, dry_run)
     try:
@@ -119,10 +134,26 @@ def _step(item: Value, shared: dict[str, Value], overrides: Mapping[str, Any]) -
         key, extra = list(item.content.items())[1]
         raise extra.error(f"expected one job in each step, found also `{key}`. Indent a job's options below its name.")
     if not item.content:
-        raise item.error(f"expected a step, one of {', '.join(STEPS)}.")
-    [(job, body)] = item.entries("a step", STEPS, _SYNONYMS).items()
-    known = options_of(job)
+        raise item.error(f"expected a step, one of {', '.join(_ALL_STEPS)}.")
+    [(job, body)] = item.entries("a step", _ALL_STEPS, _SYNONYMS).items()
+    if job == CALL and not isinstance(body.content, dict | None):
+        body = Value({"function": body}, body.where)
+    known = [*options_of(job), "on_fault"]
+    if job == "collect":
+        known.append("matrix")
     given = {key: value for key, value in shared.items() if key in known} | body.entries(f"`{job}`", known, _SYNONYMS)
+    on_fault = given.pop("on_fault", Value(None, body.where))
+    if on_fault.content not in (None, "stop", "continue"):
+        raise on_fault.error(f"expected `on_fault` to be stop or continue, found {_described('on_fault', on_fault)}.")
+    matrix = given.pop("matrix", None)
+    if matrix is None:
+        return JobStep(job, _keywords(job, body, given, overrides), [], on_fault.content)
+    cells = [_keywords(job, body, cell, overrides) for cell in cells_of(matrix, given, options_of(job))]
+    return JobStep(job, cells[0], cells, on_fault.content)
+
+
+def _keywords(job: str, body: Value, given: dict[str, Value], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    known = options_of(job)
     if missing := [key for key, option in known.items() if option.is_required and key not in given]:
         raise body.error(f"`{job}` needs `{missing[0]}`. Add it.")
     options: dict[str, Any] = {}
@@ -136,7 +167,7 @@ def _step(item: Value, shared: dict[str, Value], overrides: Mapping[str, Any]) -
             options[key] = {**options[key], **overrides[key]}
         else:
             options[key] = overrides[key]
-    return JobStep(job, options)
+    return options
 
 
 def _sources(value: Value) -> list[Any]:

@@ -44,8 +44,11 @@ def submit(job: JobFile, file_name: str | None, url: str, *, detach: bool, progr
     _refuse_relative_places(job)
     id, shown = f"rollmill-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}", without_secrets(url)
     try:
-        variables = storage_variables(json.dumps(asdict(job), default=os.fspath))
-        submission = json.dumps({"id": id, "job": asdict(job), "variables": variables}, default=os.fspath)
+        plain = asdict(job)
+        # An earlier rollmill on the cluster can run a job that uses none of the later fields.
+        plain["steps"] = [{key: value for key, value in step.items() if value} for step in plain["steps"]]
+        variables = storage_variables(json.dumps(plain, default=os.fspath))
+        submission = json.dumps({"id": id, "job": plain, "variables": variables}, default=os.fspath)
     except TypeError as error:
         raise UsageError("A submitted job takes only plain values. Name functions as module:function.") from error
     command = f"exec python -m rollmill run {SUBMISSION_FILE} --json"
@@ -80,7 +83,8 @@ def unpack(path: Path) -> JobFile:
         os.environ[JOB_CONFIG_VARIABLE] = json.dumps(config)
     steps = [JobStep(**step) for step in submission["job"]["steps"]]
     for step in steps:
-        step.options.pop("address", None)
+        for options in (step.options, *step.cells):
+            options.pop("address", None)
     return JobFile(**submission["job"] | {"steps": steps})
 
 

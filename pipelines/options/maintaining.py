@@ -38,11 +38,12 @@ class TagOptions(CorpusAccess):
     """Name a snapshot, so that CORPUS@NAME opens it and gc keeps it."""
 
     url: SnapshotUrl
-    name: Annotated[str, Argument("NAME", "The tag.")]
+    name: Annotated[str, Argument("NAME", "The tag. {date} and {time} stand for the present ones.")]
     _: KW_ONLY
     version: int | str | None = None
     delete: Annotated[bool, Switch("Remove the tag.")] = False
     overwrite: Annotated[bool, Switch("Move the tag if it names another version.")] = False
+    keep: Annotated[int | None, Flag("N", "For a name with {date}: remove all but the last N such tags.")] = None
 
 
 class RollbackOptions(DryRun, CorpusAccess):

@@ -151,7 +151,10 @@ class ConvertReport(ConvertCounts, RuntimeReport):
 
 
 class StepReport(TypedDict):
-    """A step of a job file. One that got far enough also has every field of its job's report."""
+    """A step of a job file. One that got far enough also has every field of its job's report.
+
+    A matrix has `cells` instead, with a report of `collect` for each. `call` has `function` and `result`.
+    """
 
     step: Annotated[str, "The job's name."]
     status: Annotated[Status | Literal["not run"], "How it ended."]
@@ -164,5 +167,6 @@ class JobFileReport(TypedDict):
     dry_run: NotRequired[IsDryRun]
     seconds: NotRequired[Annotated[float, "How long all steps took."]]
     steps: Annotated[list[StepReport], "In the file's order."]
+    advice: NotRequired[Annotated[str | None, "The step at fault, and what to do. Null if the job is done."]]
     submission_id: NotRequired[Annotated[str, "Only with `submit`: Ray's name for the job."]]
     dashboard: NotRequired[Annotated[str, "Only with `submit`: where it was sent."]]

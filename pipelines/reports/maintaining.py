@@ -108,6 +108,7 @@ class TagReport(JobReport):
     tag: Annotated[str, "The tag."]
     tagged: Annotated[int, "The version that it names, or named."]
     deleted: Annotated[bool, "Whether the tag was removed."]
+    removed: Annotated[list[str], "The earlier tags that went because of `keep`."]
 
 
 class Restoration(TypedDict):

@@ -21,12 +21,12 @@ from ..reports.shared import RuntimeUsage
 from .progress import Progress, print_wait
 from .ray import preflight
 from .ray.room import ClusterRoom, local_cores, workers_worth
-from .ray.session import is_connected, is_private, ray_session
+from .ray.session import end_kept_ray, is_connected, is_only_kept, is_private, ray_session
 from .ray.worker import Assignment
 from .scheduling.executor import Executor, InProcess
 from .scheduling.metrics import Metrics
 from .scheduling.schedule import Schedule
-from .scheduling.stopping import Interrupted, Stop, catching_signals, interrupting_on_sigterm
+from .scheduling.stopping import Interrupted, catching_signals, interrupting_on_sigterm, new_stop
 
 if TYPE_CHECKING:
     from .ray.nodes import NodeAnswer
@@ -53,13 +53,15 @@ class Runtime:
         self._job, self._options = job, options
         address = options.address or os.environ.get("RAY_ADDRESS")
         self._address = None if address == "local" else address
-        self._stop = Stop()
+        if self._address:
+            end_kept_ray()
+        self._stop = new_stop()
         if options.time_limit is not None:
             self._stop.deadline = time.time() + parse_duration(options.time_limit)
         self._started = time.monotonic()
         self._resources = ExitStack()
         self._has_ray = False
-        self._was_offered_ray = bool(address) or is_connected()
+        self._was_offered_ray = bool(address) or (is_connected() and not is_only_kept())
         self._sends_folder = self._sent_folder = False
         self._needs: list[preflight.Need] = []
         self._capacities: list[ClusterRoom] = []
@@ -132,8 +134,22 @@ class Runtime:
         if is_connected() and not is_private():
             return max(1, ClusterRoom({}, None).workers, workers_worth(seconds))
         if is_connected():
-            return max(1, ClusterRoom({}, None).workers)
+            return max(1, ClusterRoom({}, self._most_workers()).workers)
         return local_cores()
+
+    def _most_workers(self) -> int | None:
+        """A private Ray may have been sized for a job that asked for more workers than there are cores."""
+        if self._options.workers is None and is_private():
+            return local_cores()
+        return self._options.workers
+
+    def room(self) -> tuple[int, float]:
+        """Connect to Ray, for jobs in other threads to share. Returns the workers and the GPUs that they may have."""
+        self._connect()
+        import ray
+
+        gpus = ray.cluster_resources().get("GPU", 0)  # type: ignore[no-untyped-call]
+        return self._options.workers or ClusterRoom({}, self._most_workers()).workers, gpus
 
     def run(
         self,
@@ -298,7 +314,7 @@ class Runtime:
 
     def _room(self, resources: Mapping[str, Any], seconds_left: Callable[[], float]) -> ClusterRoom:
         self._connect(max(1, resources.get("num_cpus", 1)))
-        room = ClusterRoom(resources, self._options.workers)
+        room = ClusterRoom(resources, self._most_workers())
         room.seconds_left = seconds_left
         self._capacities.append(room)
         return room

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,17 @@ JOB_CONFIG_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Set by Ray's Jobs API for
 _CONNECT_SECONDS = 2
 _LONGEST_TMPDIR = 39  # Ray's sockets lie 68 bytes below it, and a socket's path may have 107.
 
+
+@dataclass
+class _KeptRay:
+    least_cpus: int
+    session: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    cpus: int = 0  # Of the Ray that is running.
+    users: list[None] = field(default_factory=list)  # One for each job, in any thread.
+
+
 _private_sessions: list[None] = []
+_kept: list[_KeptRay] = []
 
 
 def is_connected() -> bool:
@@ -46,6 +57,30 @@ def is_connected() -> bool:
 def is_private() -> bool:
     """Whether the Ray in use is one that this process started, so that all of it is on this machine for good."""
     return bool(_private_sessions)
+
+
+@contextlib.contextmanager
+def keeping_private_ray(cpus: int) -> Iterator[None]:
+    """A private Ray that a job starts within the block has at least this many cores, and stays for the next job."""
+    kept = _KeptRay(cpus)
+    _kept.append(kept)
+    try:
+        with kept.session:
+            yield
+    finally:
+        _kept.pop()
+
+
+def is_only_kept() -> bool:
+    """Whether Ray is running only because an earlier job needed it."""
+    return any(kept.cpus and not kept.users for kept in _kept)
+
+
+def end_kept_ray() -> None:
+    for kept in _kept:
+        if not kept.users:
+            kept.cpus = 0
+            kept.session.close()
 
 
 def head_answers() -> bool:
@@ -70,18 +105,25 @@ def ray_session(address: str | None, cpus: int, *, send_folder: bool = False, fo
 
     With `for_data`, a private Ray's object store has Ray's usual size, a share of the machine's memory.
     """
-    if is_connected():
-        yield False
-    elif address:
-        with _attached(address, send_folder and "working_dir" not in os.environ.get(JOB_CONFIG_VARIABLE, "")) as sent:
-            yield sent
-    else:
-        with _private_ray(cpus, for_data):
-            _private_sessions.append(None)
-            try:
-                yield False
-            finally:
-                _private_sessions.pop()
+    if is_only_kept() and (for_data or cpus > max(kept.cpus for kept in _kept)):
+        end_kept_ray()
+    with contextlib.ExitStack() as stack:
+        sent = False
+        if not is_connected():
+            if address:
+                is_sent_already = "working_dir" in os.environ.get(JOB_CONFIG_VARIABLE, "")
+                sent = stack.enter_context(_attached(address, send_folder and not is_sent_already))
+            elif _kept:
+                cpus = max(cpus, _kept[-1].least_cpus)
+                _kept[-1].session.enter_context(_private_ray(cpus, for_data))
+                _kept[-1].cpus = cpus
+            else:
+                stack.enter_context(_private_ray(cpus, for_data))
+        for kept in _kept:
+            if kept.cpus:
+                kept.users.append(None)
+                stack.callback(kept.users.pop)
+        yield sent
 
 
 @contextlib.contextmanager
@@ -118,6 +160,8 @@ def _private_ray(cpus: int, for_data: bool) -> Iterator[None]:
             stack.enter_context(_started(cpus, for_data))
         except WorkerError:  # Ray gives its agents only 15 s to start, which a busy machine can miss.
             stack.enter_context(_started(cpus, for_data))
+        _private_sessions.append(None)
+        stack.callback(_private_sessions.pop)
         yield
 
 

@@ -23,7 +23,12 @@ class Interrupted(KeyboardInterrupt):
 @dataclass
 class Stop:
     deadline: float = math.inf  # By the wall clock, which workers share.
-    signalled: bool = False
+    outer: "Stop | None" = None  # That of what runs this job. Only the main thread gets signals.
+    has_signal: bool = False
+
+    @property
+    def signalled(self) -> bool:
+        return self.has_signal or (self.outer is not None and self.outer.signalled)
 
     @property
     def is_due(self) -> bool:
@@ -31,6 +36,10 @@ class Stop:
 
 
 _current: ContextVar[Stop | None] = ContextVar("stop", default=None)
+
+
+def new_stop() -> Stop:
+    return Stop(outer=_current.get())
 
 
 def should_stop() -> bool:
@@ -55,7 +64,7 @@ def catching_signals(stop: Stop) -> Iterator[None]:
     def handle(number: int, frame: object) -> None:
         if stop.signalled:
             raise KeyboardInterrupt
-        stop.signalled = True
+        stop.has_signal = True
 
     with _handling(_SIGNALS, handle):
         yield

@@ -14,6 +14,9 @@ def render_tag(report: TagReport) -> Iterator[str]:
         yield f"{report['tag']} no longer tags version {report['tagged']}."
     else:
         yield f"{report['tag']} tags version {report['tagged']}."
+    removed = report.get("removed")
+    if removed:
+        yield f"Removed the earlier tags {', '.join(removed)}."
 
 
 add_command("tag", TagOptions, render_tag, "tag my-corpus paper-v1")
