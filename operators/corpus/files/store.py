@@ -98,6 +98,10 @@ class CorpusFiles:
 
     def read(self, file: FileRef) -> bytes:
         """A whole file that matches its checksum."""
+        with _cache_lock:
+            hit = self._cache.get(("bytes", file.path))
+        if hit is not None:
+            return bytes(hit[0])
         if self.disk_cache or self._find(file, 0, file.size) is not None:
             data = bytes(self.read_ranges(file, [(0, file.size)])[0])
         else:
@@ -105,6 +109,12 @@ class CorpusFiles:
                 data = self.location_of(file).read()
         self._compare(file, len(data), checksum(data))
         return data
+
+    def read_ahead(self, files: Iterable[FileRef]) -> None:
+        """Fetch small files side by side, for `read` to find. Those that are cached under their paths are left out."""
+        with _cache_lock:
+            lacking = [file for file in files if not (file.path in self._cache or ("bytes", file.path) in self._cache)]
+        self.map(lambda file: self.cached(("bytes", file.path), lambda: self.read(file), len), lacking)
 
     def read_ranges(self, file: FileRef, ranges: Sequence[ByteSpan]) -> list[memoryview]:
         """Byte ranges at their full length. Their content is for the caller to check."""

@@ -36,6 +36,8 @@ from .sorted_table import SortedTable, TableKind
 
 Keys: TypeAlias = Sequence[str] | pa.Array | pa.ChunkedArray
 
+_SMALL_TABLE_FILES, _SMALL_TABLE_BYTES = 12, 2**20
+
 
 class Index:
     """The tables of one snapshot."""
@@ -49,6 +51,17 @@ class Index:
 
     def _entries(self, kind: TableKind) -> tuple[TablePart, ...]:
         return self.snapshot.tables.get(kind.name, ())
+
+    def read_ahead(self) -> None:
+        """From a bucket, fetch in one round trip those of the tables that place episodes which are small."""
+        if self.store.root.is_local:
+            return
+        files: list[FileRef] = []
+        for kind in (DATASETS, SHARDS, EPISODES):
+            table = [entry.file for entry in self._entries(kind)]
+            if len(table) <= _SMALL_TABLE_FILES and sum(file.size for file in table) <= _SMALL_TABLE_BYTES:
+                files += table
+        self.store.read_ahead(files)
 
     def total(self, stat: str, kind: TableKind = EPISODES) -> int:
         """Live `episodes`, `steps` or `bytes`, from the snapshot alone."""

@@ -38,6 +38,7 @@ class Placements:
     def __init__(self, selection: Selection, places: Array | None = None, least_steps: int = 0) -> None:
         self.given, self._places, self._least_steps = selection, places, least_steps
         self.store = selection.index.store
+        selection.index.read_ahead()
         self.dataset_names = {id: entry.name for id, entry in selection.index.datasets.items()}
 
     def __reduce__(self) -> tuple[object, ...]:

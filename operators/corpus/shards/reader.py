@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -124,6 +125,17 @@ class ShardReader:
             return self.stored(name).column(first, rows)
         gaps = "gaps" in self.shard.columns[name].details
         return LazyColumn(storage.type, rows, lambda a, b: self.steps.read(name, first + a, first + b), gaps=gaps)
+
+
+def lookups(store: CorpusFiles, shard: Shard, names: Iterable[str]) -> Iterator[Callable[[], object]]:
+    """The reads that tell where some columns' rows lie. None needs another, and the store caches what they find."""
+    yield partial(ShardReader.of, store, shard)
+    kinds = {name: shard.columns[name].storage.kind for name in names}
+    if TABLE in kinds.values() and not whole_steps_file(shard):
+        yield partial(StepsReader.of, store, shard)
+    for name, kind in kinds.items():
+        if kind == ARRAY:
+            yield StoredArray(store, shard, name).offsets
 
 
 def _nbytes(table: pa.Table) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
+from operator import call
 from typing import TypeAlias
 
 import numpy as np
@@ -12,9 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...corpus.files.held_bytes import HeldBytes
-from ...corpus.files.store import ByteRanges
 from ...corpus.reading.locator import Slots
 from ...corpus.reading.placements import Placements
+from ...corpus.shards.description import Shard
+from ...corpus.shards.reader import lookups
 from ...model.columns import BLOCK_BYTES, Array
 from ...model.schema import TEXT, ColumnType
 from .column_reader import ColumnReader, Gaps
@@ -169,29 +171,32 @@ class Gatherer:
         """
         lacking = {name: self._to_fill(name, kept, needs[name].places) for name, kept in self._kept.items()}
         lacking = {name: spans for name, spans in lacking.items() if len(spans.places)}
-        with self.holding(self._hold(lacking)):
+        to_decode, to_hold = self._hold(lacking, needs)
+        with self.holding(to_decode):
             for name, spans in lacking.items():
                 self._kept[name].fill(spans, self._readers[name].read_into)
-        if self.placements.store.root.is_local:
-            return None
-        return self._hold({name: self._stored(name, spans) for name, spans in needs.items() if name not in self._kept})
+        return to_hold
 
-    def _hold(self, needs: Needs) -> HeldBytes | None:
+    def _hold(self, lacking: Needs, needs: Needs) -> list[HeldBytes | None]:
+        """The bytes for the kept columns and for the others, in two round trips: where, and then what."""
         store = self.placements.store
-        if store.root.is_local or not needs:
-            return None
-        # Columns that are listed side by side would each fetch the same episode lists.
-        shards = {(slots, shard) for name, spans in needs.items() for slots, shard in self._shards(name, spans)}
-        store.map(lambda each: each[0].reader(each[1]), shards)
+        if store.root.is_local:
+            return [None, None]
+        others = {name: self._stored(name, spans) for name, spans in needs.items() if name not in self._kept}
+        columns: dict[str, tuple[Shard, list[str]]] = {}
+        for name, spans in {**lacking, **others}.items():
+            slots = self.placements.locate(name)
+            for number in np.unique(slots.shard_of[spans.places]).tolist():
+                columns.setdefault(slots.shard_ids[number], (slots.shards[number], []))[1].append(name)
+        store.map(call, [each for shard, names in columns.values() for each in lookups(store, shard, names)])
 
-        def ranges(name: str) -> list[ByteRanges]:
-            return self.placements.byte_ranges(name, *needs[name])
+        def hold(wanted: Needs) -> HeldBytes | None:
+            if not wanted:
+                return None
+            by_column = store.map(lambda name: self.placements.byte_ranges(name, *wanted[name]), wanted)
+            return store.hold(each for by_shard in by_column for each in by_shard)
 
-        return store.hold(each for by_shard in store.map(ranges, needs) for each in by_shard)
-
-    def _shards(self, name: str, spans: Spans) -> list[tuple[Slots, int]]:
-        slots = self.placements.locate(name)
-        return [(slots, shard) for shard in np.unique(slots.shard_of[spans.places]).tolist()]
+        return store.map(hold, [lacking, others])
 
     def holding(self, held: HeldBytes | None) -> AbstractContextManager[None]:
         if held is None:
