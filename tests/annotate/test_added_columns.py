@@ -189,6 +189,42 @@ def test_only_an_episode_that_its_source_replaces_loses_them(tmp_path, url, fold
     assert (done_again(url), values(url)) == (1, [2, 10])
 
 
+@pytest.mark.parametrize("trimmed", [False, True])
+def test_a_deleted_episode_stays_deleted_though_its_reward_was_added(tmp_path, url, trimmed):
+    def write_source(count, age):
+        with h5py.File(tmp_path / "demo.hdf5", "w") as file:
+            steps = np.arange(3 * count)
+            file["observations"] = file["actions"] = steps[:, None] * 1.0
+            file["rewards"], file["terminals"] = np.zeros(3 * count), steps % 3 == 2
+        os.utime(tmp_path / "demo.hdf5", (age, age))
+        rollmill.convert(tmp_path / "demo.hdf5", url, name="demo", **QUIET)
+
+    write_source(2, 1e9)
+    rollmill.annotate(url, lambda episode: {"reward": np.ones(3)}, name="reward", overwrite=True, **QUIET)
+    first = rollmill.open(url)[0].id
+    if trimmed:
+        with rollmill.edit(url) as edit:
+            edit.trim(first, 1, 3)
+    rollmill.delete(url, ids=first)
+    write_source(3, 1.1e9)
+    assert [episode["action"][0, 0] for episode in rollmill.open(url)] == [3, 6]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", ["minari", "robomimic", "replay-buffer", "lerobot-v2.1"])
+def test_other_exports_are_those_of_a_copy_without_overlays(annotated, tmp_path, format):
+    rollmill.convert(annotated, tmp_path / "copy", **QUIET)
+    rate = {"fps": 10} if format.startswith("lerobot") else {}
+    for name, source in (("a", annotated), ("b", tmp_path / "copy")):
+        out = tmp_path / name / ("out.hdf5" if format == "robomimic" else "out-v0")
+        rollmill.export(source, out, format=format, **rate, **QUIET)
+        rollmill.convert(out, tmp_path / name / "back", name="back", **QUIET)
+    first, second = (rollmill.open(tmp_path / name / "back") for name in "ab")
+    np.testing.assert_equal(first.steps[...], second.steps[...])
+    (column,) = (name for name in first[0] if name.endswith("value"))
+    assert np.ravel(values(tmp_path / "a/back", column)).tolist() == [0, 2, 4, 6]
+
+
 def test_a_feature_from_the_future_is_refused_by_name(annotated):
     newest = max((annotated / "manifest").iterdir())
     snapshot = json.loads(newest.read_text())

@@ -43,7 +43,7 @@ class Provenance:
     absent: list[str] = field(default_factory=list)  # Short checksums of the names of the parts that were not there.
     annotations: dict[str, Annotation] = field(default_factory=dict)  # By name.
     kept: list[list[int]] = field(default_factory=list)  # After trims, the spans that it has of the steps first stored.
-    first: list[Any] = field(default_factory=list)  # Before them, its values of `_SUMMARY`.
+    first: list[Any] = field(default_factory=list)  # Before them or a new reward, its values of `_SUMMARY`.
     idle: list[str] = field(default_factory=list)  # The digests of the idle rules that have trimmed it.
 
     @classmethod
@@ -66,12 +66,17 @@ class Provenance:
     def labelled(self, labels: Iterable[str], metadata: Iterable[str]) -> Provenance:
         return replace(self, labels=sorted({*self.labels, *labels}), metadata=sorted({*self.metadata, *metadata}))
 
+    def noting_first(self, row: Row) -> Provenance:
+        """The account before a change to the row's length or return."""
+        return replace(self, first=self.first or [row[name] for name in _SUMMARY])
+
     def taking(self, runs: StepRuns, row: Row) -> Provenance:
         """The account of an episode that is made of these steps of the row's."""
         if self.kept:
             runs = StepRuns.of(self.kept).then(runs)
-        first = self.first or [row[name] for name in _SUMMARY]
-        if len(runs.spans) > _MOST_SPANS or (self.first and not self.kept):
+        first = self.noting_first(row).first
+        has_unlisted_trims = not self.kept and first[0] != row["num_steps"]
+        if len(runs.spans) > _MOST_SPANS or has_unlisted_trims:
             return replace(self, steps=True, kept=[], first=first)
         return replace(self, kept=[list(span) for span in runs.spans], first=first)
 
@@ -125,12 +130,12 @@ def as_edited(
 
 
 def as_first_stored(rows: pa.Table) -> pa.Table:
-    """Live rows that are about to be deleted, with the summary that they had before any trim."""
+    """Live rows that are about to be deleted, with the summary that they had before any trim or new reward."""
     is_trimmed = pc.match_substring(rows["reason"], '"first":').fill_null(False).combine_chunks()
     if not pc.any(is_trimmed).as_py():
         return rows
     trimmed = rows.filter(is_trimmed).to_pylist()
-    firsts = [Provenance.of(row).first or [row[name] for name in _SUMMARY] for row in trimmed]
+    firsts = [Provenance.of(row).noting_first(row).first for row in trimmed]
     for name, values in zip(_SUMMARY, zip(*firsts, strict=True), strict=True):
         column = rows[name].combine_chunks()
         rows = with_values(rows, **{name: pc.replace_with_mask(column, is_trimmed, pa.array(values, column.type))})
