@@ -53,9 +53,11 @@ def report(options: ReportOptions) -> EvaluationReport:
         "rows": rows,
         "total": total.scores(),
         "warnings": _warnings(total),
-        "output": output and str(output),
+        "output": None,
         "text": None,
     }
+    if output:
+        made["output"] = str(output)
     if format == "markdown":
         made["text"] = markdown_of(made)
     elif format == "json":

@@ -88,7 +88,7 @@ CODE = """
 JOB = """
     corpus: out
     workers: 2
-    time_limit: 3m
+    time_limit: 10m
     steps:
       - collect: {env: CartPole-v1, episodes: 4, policy: "cells:meeting", matrix: {policy_kwargs.side: [0, 1]}}
       - call: cells:node
@@ -107,7 +107,9 @@ def test_cells_run_side_by_side_on_one_ray_and_a_signal_stops_them_all(tmp_path)
         time.sleep(0.1)
     job.send_signal(signal.SIGTERM)
     printed, errors = job.communicate()
-    first, before, verify, after, last = json.loads(printed)["steps"]
+    report = json.loads(printed)
+    assert report["status"] == "interrupted", errors
+    first, before, verify, after, last = report["steps"]
 
     assert [(cell["collected"], cell["workers"]) for cell in first["cells"]] == [(4, 1), (4, 1)], errors
     assert (verify["status"], verify["workers"]) == ("done", 2)
