@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import replace
+from dataclasses import asdict, replace
 
-import numpy as np
 import xxhash
 
 from ..operators.corpus.reading.selection import Selection
 from ..operators.corpus.shards.layout import Layout
 from ..operators.errors import StorageError, UsageError
 from ..operators.exports.contents import Contents, Notes
-from ..operators.exports.destination import ExportDestination
-from ..operators.exports.progress import SavedProgress
-from ..operators.exports.publication import Publication
+from ..operators.exports.landing.destination import ExportDestination
+from ..operators.exports.landing.progress import SavedProgress
+from ..operators.exports.landing.publication import Publication
+from ..operators.exports.landing.record import ExportRecord
 from ..operators.exports.registry import EXPORTS
-from ..operators.exports.target import Target, TargetOptions, Written
+from ..operators.exports.target import Target, TargetOptions, Written, digest_of
 from ..operators.options.layout import LayoutOptions
 from ..operators.query.conditions import select
 from ..operators.storage import Location, failures
@@ -32,9 +32,10 @@ _BYTES_PER_SECOND = 100e6
 
 @job(ExportOptions)
 def export(options: ExportOptions) -> ExportReport:
-    """Write episodes as minari, robomimic, replay-buffer, preference, lerobot (v3.0), lerobot-v2.1 or a plug-in.
+    """Write episodes as minari, robomimic, replay-buffer, preference, lerobot (v3.0), lerobot-v2.1, groot or rlds.
 
-    The report says what the format could not hold, and what had to be filled. `dest_options` default to the corpus's.
+    Plug-ins add formats. The report says what the format could not hold, and what had to be filled. `update` brings
+    an export up to date. `dest_options` default to the corpus's.
     """
     kind = EXPORTS.load(options.format)
     for name, value in (options.values_of(LayoutOptions) | {"fps": options.fps}).items():
@@ -42,50 +43,77 @@ def export(options: ExportOptions) -> ExportReport:
             raise UsageError(f"--{name.replace('_', '-')} does not apply to {options.format}. Leave it out.")
     target_options = TargetOptions(Layout().updated(options), options.fps)
     selection = select(Selection.open(options.url, options=options.storage_options), options.where)
-    place = Location.parse(options.dest, options.dest_options or options.storage_options)
+    place = kind.place_for(Location.parse(options.dest, options.dest_options or options.storage_options))
     if not place.store.takes_commits:
         return _export(options, kind, target_options, selection, place)
     with contextlib.closing(Publication(kind, place)) as publication:
-        publication.prepare(overwrite=options.overwrite, dry_run=options.dry_run)
-        report = _export(options, kind, target_options, selection, publication.draft)
+        publication.prepare(overwrite=options.overwrite or options.update, dry_run=options.dry_run)
+        report = _export(options, kind, target_options, selection, publication.draft, publication)
         report.update({"destination": str(place), "replaces": publication.has_earlier, "resumable": False})
-        if report["finished"]:
+        if report["finished"] and not report["up_to_date"]:
             report["revision"] = publication.publish(selection, options.format)
         return report
 
 
 def _export(
-    options: ExportOptions, kind: type[Target], target_options: TargetOptions, selection: Selection, place: Location
+    options: ExportOptions,
+    kind: type[Target],
+    target_options: TargetOptions,
+    selection: Selection,
+    place: Location,
+    publication: Publication | None = None,
 ) -> ExportReport:
     corpus = selection.index.store.root
     destination = ExportDestination(kind, place)
-    destination.check_free(corpus, overwrite=options.overwrite)
+    destination.check_free(corpus, overwrite=options.overwrite or options.update)
+    earlier = None
+    if options.update:
+        if not options.dry_run:
+            destination.recover()
+        earlier = (publication or destination).earlier_record(options.format, overwrite=options.overwrite)
 
     notes = Notes()
     contents = Contents(selection, notes)
     for option, patterns in target_options.layout.rules.items():
         contents.check_patterns(option, patterns)
-    identity = _identity(options.format, contents, target_options)
-    target = kind(contents, destination.places(identity), target_options, notes)
-    if not kind.holds_pairs:
-        pairs = len(Pairs(selection))
-        if pairs:
-            notes.left_out["preference pairs"] = f"there are {pairs:,}, which only --format preference holds"
+    recipe = digest_of(this_build().digest, options.format, target_options)
+    record = ExportRecord(options.format, _content_digest(recipe, kind, contents))
+    is_current = earlier is not None and earlier.digest == record.digest
+    writing = None
+    if earlier and is_current:
+        notes = Notes(**earlier.notes)
+    else:
+        identity = digest_of(record.digest, selection.index.snapshot.commit_id, earlier and list(earlier.parts))[:16]
+        target = kind(contents, destination.places(identity), target_options, notes)
+        target.recipe = recipe
+        if earlier:
+            target.earlier_parts = earlier.parts
+        if not kind.holds_pairs:
+            pairs = len(Pairs(selection))
+            if pairs:
+                notes.left_out["preference pairs"] = f"there are {pairs:,}, which only --format preference holds"
+        writing = _Writing(target, destination, identity, notes)
     if not kind.parallel:
         options = replace(options, workers=0)
-    writing = _Writing(target, destination, identity, notes)
     with Runtime("export", options) as runtime:
-        if not options.dry_run:
+        if writing and not options.dry_run:
             folder = destination.location
             if not destination.is_folder:
                 folder = folder.parent
             runtime.require(reads=[corpus], writes=[folder])
-            writing.run(runtime)
+            writing.run(runtime, record)
+            if writing.is_finished and options.update:
+                destination.record_beside(record)
+        elif not options.dry_run:
+            destination.work.remove_tree()  # What a stopped update left is of no more use.
+        is_finished = writing is None or writing.is_finished
         report: ExportReport = {
-            "status": status_of(faults=not (writing.is_finished or options.dry_run)),
+            "status": status_of(faults=not (is_finished or options.dry_run)),
             "dry_run": options.dry_run,
-            "finished": writing.is_finished,
-            "resumable": writing.is_resumable,
+            "finished": is_finished,
+            "resumable": writing is not None and writing.is_resumable,
+            "up_to_date": is_current,
+            "kept_files": _kept_files(writing, earlier),
             "replaces": destination.has_earlier,
             "destination": str(destination.location),
             "revision": None,
@@ -101,12 +129,20 @@ def _export(
         return runtime.finish(report)
 
 
-def _identity(format: str, contents: Contents, options: TargetOptions) -> str:
-    """Equal for runs that write the same files."""
-    selection = contents.selection
-    digest = xxhash.xxh3_64(repr((this_build().digest, format, selection.index.snapshot.commit_id, options)).encode())
-    digest.update(np.asarray(selection.numbers).tobytes())  # A condition with `now()` may choose others each time.
-    return digest.hexdigest()
+def _content_digest(recipe: str, kind: type[Target], contents: Contents) -> str:
+    """Equal for runs that write the same files, whatever else was committed between them."""
+    index, pairs = contents.selection.index, None
+    if kind.holds_pairs:
+        pairs = Pairs(contents.selection).table.to_pylist()
+    datasets = [(index.datasets[id].name, record) for id, record in contents.records.items()]
+    return digest_of(recipe, datasets, pairs, xxhash.xxh3_128_hexdigest(contents.digests.tobytes()))
+
+
+def _kept_files(writing: _Writing | None, earlier: ExportRecord | None) -> int:
+    if writing:
+        return len(writing.kept)
+    assert earlier
+    return len(earlier.sizes)
 
 
 class _Stopped(Exception):
@@ -123,7 +159,11 @@ class _Writing:
         self._pieces = list(target.pieces())
         self._written: list[Written] = []
 
-    def run(self, runtime: Runtime) -> None:
+    @property
+    def kept(self) -> dict[str, str]:
+        return {name: old for each in self._written for name, old in each.kept.items()}
+
+    def run(self, runtime: Runtime, record: ExportRecord) -> None:
         destination = self._destination
         destination.recover()
         self._written = self._saved.take()
@@ -133,6 +173,9 @@ class _Writing:
             destination.claim()
             with contextlib.suppress(_Stopped), failures.explained("write", destination.location):
                 self._write(runtime)
+                record.notes = asdict(self._notes)
+                record.parts = {digest: part for each in self._written for digest, part in each.parts.items()}
+                destination.record_in(self._target.destination, record)
                 self.is_finished = True
         finally:
             if not (self.is_finished or self.is_resumable):
@@ -162,6 +205,7 @@ class _Writing:
             if len(written) < len(self._pieces):
                 self.is_resumable = bool(written) and self._saved.save(written)
                 raise _Stopped
+            self._destination.keep(target.destination, self.kept)
             target.finish(written, self._notes)
 
     def _receive(self, piece: object, result: Written) -> int:

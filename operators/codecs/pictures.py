@@ -11,8 +11,8 @@ from ..errors import EpisodeError, describe
 from ..model.columns import Array, Column, LazyColumn
 from ..model.schema import MAX_ROW_BYTES, ColumnType
 from ..units import format_size
-from .chunk import Bytes
-from .encoded import jpeg_column
+from .chunk import Bytes, Codec, encode
+from .encoded import EncodedColumn, jpeg_column
 
 _SIGNATURES = {b"\xff\xd8\xff": "jpeg", b"\x89PNG\r\n\x1a\n": "png", b"II*\0": "tiff", b"MM\0*": "tiff", b"BM": "bmp"}
 _DECODERS = {"jpeg": "jpeg8_decode", "png": "png_decode", "tiff": "tiff_decode", "bmp": "bmp_decode"}
@@ -24,6 +24,18 @@ def picture_kind(file: Bytes) -> str | None:
     """`jpeg`, `png`, `tiff`, `bmp` or None."""
     head = bytes(file[:8])
     return next((kind for signature, kind in _SIGNATURES.items() if head.startswith(signature)), None)
+
+
+def picture_files(column: Column, start: int, stop: int, codec: Codec | None = None) -> list[bytes]:
+    """A file for each of some rows. Stored JPEG files are copied, and others get `codec`, or else become PNG."""
+    import imagecodecs
+
+    if isinstance(column, EncodedColumn) and column.codec.name == "jpeg" and not column.codec.bgr:
+        return list(map(bytes, column.chunks(start, stop)))
+    frames = np.ascontiguousarray(column.read(start, stop))
+    if codec:
+        return [encode(codec, frame[np.newaxis]) for frame in frames]
+    return [bytes(imagecodecs.png_encode(frame, level=1)) for frame in frames]
 
 
 def picture_column(

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from ..corpus.index.provenance import Provenance
 from ..corpus.reading.episode import episode_data
@@ -27,6 +29,7 @@ from .instructions import follow_in_dataset, follow_relabel
 
 DESCRIPTIONS = ("seed", "instruction", "success", "splits", "metadata")
 _REWARD_STATISTICS = ("rewards_sum", "rewards_mean", "rewards_std", "rewards_min", "rewards_max")
+_NOT_CONTENT = ["added_at", "position", "source_version"]
 _MOST_AXES = 60  # Of a row. NumPy allows 64, and formats add some.
 _BYTES_PER_EPISODE = 500_000  # Opening and writing one costs about as much as this much data.
 
@@ -103,6 +106,13 @@ class Contents:
 
     def __len__(self) -> int:
         return len(self.num_steps)
+
+    @cached_property
+    def digests(self) -> Array:
+        """A number for each episode, which changes with its steps, its labels or the shard that holds it."""
+        blocks = (rows.drop_columns(_NOT_CONTENT) for rows in self.selection.row_blocks())
+        texts = (ascii(row) for rows in blocks for batch in rows.to_batches(4096) for row in batch.to_pylist())
+        return np.fromiter((xxhash.xxh3_64_intdigest(text.encode()) for text in texts), np.uint64, len(self))
 
     def is_depth(self, name: str, type: ColumnType) -> bool:
         """Whether any of the datasets has a column as depth."""

@@ -16,6 +16,8 @@ _BUILT_IN = {
     "preference": ".preference:PreferenceTarget",
     "lerobot": ".lerobot:LeRobotV3Target",
     "lerobot-v2.1": ".lerobot:LeRobotV2Target",
+    "groot": ".lerobot:GrootTarget",
+    "rlds": ".rlds:RldsTarget",
 }
 
 EXPORTS: Registry[Target] = Registry("rollmill.exports", __package__, _BUILT_IN)

@@ -77,6 +77,13 @@ def copy_large_file(store: ZarrStore, key: str, size: int, target: Location) -> 
         file.writelines(read_parts(store, key, size))
 
 
+def copy_in_stages(draft: Location, place: Location, *stages: list[str]) -> None:
+    """Copy a draft's files. Each stage is safely stored before the next, so what readers look for can be last."""
+    for keys in stages:
+        draft.for_each(keys, lambda key: (draft / key).copy(place / key))
+        place.sync_files(keys)
+
+
 def move_files(source: Location, target: Location, keys: list[str]) -> None:
     source.for_each(keys, lambda key: (source / key).move(target / key))
 

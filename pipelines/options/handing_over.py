@@ -22,10 +22,15 @@ class ExportOptions(ChunkOptions, CorpusAccess, DryRun, RunOptions):
     where: ConditionOrView = None
     images: Annotated[
         PerColumn | None,
-        Flag("[PATTERN=]CODEC", "lossless; jpeg2000[:LEVEL] for Zarr; video[:CODEC[:CRF]] for LeRobot.", repeated=True),
+        Flag(
+            "[PATTERN=]CODEC",
+            "lossless; jpeg2000[:LEVEL] for Zarr; video[:CODEC[:CRF]] for LeRobot; jpeg[:QUALITY] for RLDS.",
+            repeated=True,
+        ),
     ] = None
     fps: Annotated[float | None, Flag("HZ", "Steps a second, for LeRobot.")] = None
     overwrite: Overwrite = False
+    update: Annotated[bool, Switch("Bring the export at DEST up to date, writing only what changed.")] = False
     dest_options: Annotated[
         StorageOptions | None, KeyValues("An fsspec option for DEST. By default, the corpus's.", "--dest-option")
     ] = None

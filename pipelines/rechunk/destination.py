@@ -6,7 +6,7 @@ import posixpath
 from functools import partial
 
 from ...operators.errors import ConflictError, UsageError
-from ...operators.rechunk.files import WORK, Sizes, list_folder, remove_files, remove_half_written
+from ...operators.rechunk.files import WORK, Sizes, copy_in_stages, list_folder, remove_files, remove_half_written
 from ...operators.rechunk.pieces import copy_pieces
 from ...operators.rechunk.tree import DOCUMENTS, ROOT_DOCUMENTS, Tree
 from ...operators.storage import Location
@@ -103,9 +103,7 @@ class RechunkDestination:
         keys = [key for key in list_folder(draft) if not key.startswith(f"{WORK}/") and key != root_document]
         chunks, documents = _chunks_and_documents(keys)
         _clear(place, keeping=f"{WORK}/")
-        for step in (chunks, documents, [root_document]):
-            draft.for_each(step, lambda key: (draft / key).copy(place / key))
-            place.sync_files(step)
+        copy_in_stages(draft, place, chunks, documents, [root_document])
         (draft / _CLAIM).remove()  # From here on the draft is never used, so it may go in any order.
         (place / WORK).remove_tree()
 

@@ -13,6 +13,8 @@ class ExportReport(RuntimeReport):
     dry_run: IsDryRun
     finished: Annotated[bool, "Whether the export is whole and in its place."]
     resumable: Annotated[bool, "Whether the next run goes on from here, if it is not."]
+    up_to_date: Annotated[bool, "Whether `--update` found nothing to write."]
+    kept_files: Annotated[int, "The earlier export's files that `--update` did not write again."]
     replaces: Annotated[bool, "Whether the destination held an earlier export."]
     destination: Annotated[str, "Where it goes."]
     revision: Annotated[str | None, "On the Hub, the commit that holds it."]

@@ -40,6 +40,14 @@ class TestLeRobotV2(ExportContract):
     format, name = "lerobot-v2.1", "demo"
 
 
+class TestGroot(ExportContract):
+    format, name = "groot", "demo"
+
+
+class TestRlds(ExportContract):
+    format, name = "rlds", "demo"
+
+
 def test_every_built_in_format_runs_the_contract():
     assert {suite.format for suite in ExportContract.__subclasses__()} >= set(EXPORTS.built_in)
 

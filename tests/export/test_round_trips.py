@@ -12,6 +12,7 @@ EXPORTS = {
     "replay-buffer": "again.zarr.zip",
     "preference": "again",
     "lerobot": "again",
+    "rlds": "again",
 }
 CASES = [
     (name, format)
@@ -40,6 +41,8 @@ def test_a_sample_survives(name, format, tmp_path):
         assert set(b.keys()) - set(moved.values()) == set(columns)
         for column in columns:
             np.testing.assert_array_equal(b.read(moved.get(column, column)), a[column], err_msg=column, strict=True)
+        if format == "rlds":
+            assert b.metadata | {"shard": 0, "record": 0} == a.metadata | {"shard": 0, "record": 0}
     assert first.pairs.table.drop_columns(["episode", "episode_2"]) == second.pairs.table.drop_columns(
         ["episode", "episode_2"]
     )

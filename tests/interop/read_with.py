@@ -43,6 +43,38 @@ def robomimic(path):
     return {key: values[:, 0] for key, values in (nested | stacked(items)).items()}
 
 
+def tfds(path):
+    """`path` is `<data_dir>/<name>`. Nothing is looked up in Google's buckets."""
+    import tensorflow_datasets
+
+    tensorflow_datasets.core.utils.gcs_utils._is_gcs_disabled = True
+    data_dir, name = path.rsplit("/", 1)
+    by_name = tensorflow_datasets.builder(name, data_dir=data_dir, try_gcs=False)
+    builder = tensorflow_datasets.builder_from_directory(f"{path}/1.0.0")
+    assert by_name.data_dir == builder.data_dir
+    config = tensorflow_datasets.ReadConfig(interleave_cycle_length=1)
+    episodes, steps = [], []
+    for split in builder.info.splits:
+        for episode in tensorflow_datasets.as_numpy(by_name.as_dataset(split=split, read_config=config)):
+            steps += [flat(step, "steps/") for step in episode.pop("steps")]
+            episodes.append(flat(episode) | {"split": split})
+        skipping = {"steps": tensorflow_datasets.decode.SkipDecoding()}
+        assert len(list(builder.as_dataset(split=split, decoders=skipping))) == builder.info.splits[split].num_examples
+    return stacked(episodes) | stacked(steps)
+
+
+def flat(tree, prefix=""):
+    leaves = {}
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            leaves |= flat(value, f"{prefix}{name}/")
+        elif isinstance(value, bytes) or value.dtype == object:
+            leaves[prefix + name] = np.vectorize(bytes.decode)(np.asarray(value, object))
+        else:
+            leaves[prefix + name] = value
+    return leaves
+
+
 if __name__ == "__main__":
     tool, export, out = sys.argv[1:]
     np.savez(out, **globals()[tool](export))

@@ -1,4 +1,4 @@
-"""Exports open in the real robomimic, LeRobot and zarr 2, with equal values. `scripts/peers` installs those."""
+"""Exports open in the real robomimic, LeRobot, TFDS and zarr 2, with equal values. `scripts/peers` installs those."""
 
 import os
 import subprocess
@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support.export_contract import ODD_NAMES, ODD_VALUES, write_pairs
 from support.exports import STEPS, write_varied
 from support.peers import TOOLS
 from support.samples import SAMPLES
@@ -28,6 +29,7 @@ def read_with(environment, tool, export):
         f"{export}.npz",
     ]
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    variables["NO_GCE_CHECK"] = "true"  # Or TensorFlow would ask whether it runs in Google's cloud.
     result = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-4000:]
     return dict(np.load(f"{export}.npz"))
@@ -117,3 +119,56 @@ def test_lerobot_reads_copied_video_that_starts_between_keyframes(url, tmp_path,
             assert_same_pictures(theirs[key], ours, 3)
         else:
             np.testing.assert_allclose(theirs[key].squeeze(), ours.squeeze(), atol=1)
+
+
+def assert_tfds_has(theirs, corpus, left_out=()):
+    for name in set(corpus[0]) - set(left_out):
+        key = "steps/" + {"terminated": "is_terminal"}.get(name, name.removeprefix("info/"))
+        ours = np.ma.filled(np.ma.concatenate([each.read(name, 0, each.num_steps) for each in corpus]), 0)
+        if ours.dtype.kind in "TUO":
+            assert theirs[key].tolist() == ours.tolist(), name
+        elif name in lossy_columns(corpus):  # TensorFlow decodes JPEG with a faster, rougher transform.
+            assert np.abs(theirs[key] - ours.astype(int)).mean() < 3, name
+        else:
+            assert_array_equal(theirs[key], ours, err_msg=name, strict=True)
+
+
+def lossy_columns(corpus):
+    return {column["name"] for column in rollmill.info(corpus.url)["datasets"][0]["columns"] if column["lossy"]}
+
+
+@OTHER_PEERS
+def test_tfds_reads_an_updated_export_by_folder_and_by_name(url, tmp_path):
+    corpus = write_varied(url, "jpeg")
+    rollmill.export(url, tmp_path / "my_robot", format="rlds", where="num_steps > 4")
+    rollmill.export(url, tmp_path / "my_robot", format="rlds", update=True)
+
+    theirs = read_with("tfds", "tfds", tmp_path / "my_robot")
+
+    assert_tfds_has(theirs, corpus)
+    assert theirs["split"].tolist() == ["train", "train", "train", "valid"]
+    assert theirs["episode_metadata/seed"].tolist() == [each.seed for each in corpus]
+    assert theirs["episode_metadata/episode_id"].tolist() == [each.id for each in corpus]
+    assert theirs["steps/language_instruction"][theirs["steps/is_first"]].tolist() == [e.instruction for e in corpus]
+
+
+@OTHER_PEERS
+def test_tfds_reads_columns_of_any_type_and_name(url, tmp_path):
+    columns = {"observation/state": np.zeros((4, 2)), "action": np.full((3, 1), 0.1)}
+    columns |= {f"observation/{name}": values for name, values in ODD_VALUES.items()}
+    columns |= {f"info/{name}": np.arange(3) - 1 for name in ODD_NAMES if "\0" not in name}
+    corpus = write_pairs(url, [columns, columns])
+    report = rollmill.export(url, tmp_path / "odd", format="rlds")
+
+    theirs = read_with("tfds", "tfds", tmp_path / "odd")
+
+    assert_tfds_has(theirs, corpus, [*report["left_out"], "observation/text gaps"])
+
+
+@OTHER_PEERS
+@pytest.mark.parametrize("name", [name for name in ("public-rlds-bridge", "rlds-encodings") if name in SAMPLES])
+def test_tfds_reads_an_exported_sample(url, tmp_path, name):
+    rollmill.convert(SAMPLES[name].path, url)
+    rollmill.export(url, tmp_path / "again", format="rlds")
+
+    assert_tfds_has(read_with("tfds", "tfds", tmp_path / "again"), rollmill.open(url))

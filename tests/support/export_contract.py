@@ -190,6 +190,21 @@ class ExportContract:
         assert litter(place) == []
 
     @pytest.mark.slow
+    def test_an_update_gives_what_a_new_export_would_and_then_writes_nothing(self, corpus, place, check):
+        assert not self.export(corpus, place, OLD, update=True)["up_to_date"]
+        assert not self.export(corpus, place, update=True)["up_to_date"]
+        check(place, None)
+        before = list(place.parent.files())
+
+        report = self.export(corpus, place, update=True)
+
+        assert (report["up_to_date"], report["finished"], report["status"]) == (True, True, "done")
+        assert (list(place.parent.files()), litter(place)) == (before, [])
+        self.export(corpus, place, NEW, overwrite=True)
+        self.export(corpus, place, update=True)
+        check(place, None)
+
+    @pytest.mark.slow
     @pytest.mark.parametrize("store", ["disk", pytest.param("s3", marks=pytest.mark.slow)])
     def test_an_overwrite_that_keeps_stopping_spares_the_old_and_gets_done(self, corpus, place, check, store, request):
         if store == "s3":

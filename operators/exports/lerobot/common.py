@@ -17,7 +17,7 @@ from ...codecs.chunk import VIDEO
 from ...codecs.video import VideoColumn, encode_video, exact_clips
 from ...codecs.video.decoder import stored_pixel_format
 from ...errors import UsageError
-from ...model.columns import BLOCK_BYTES, Array
+from ...model.columns import BLOCK_BYTES, Array, Column
 from ...model.episode import EpisodeData
 from ...model.schema import ColumnType
 from ...sources.lerobot.texts import TASKS
@@ -59,6 +59,7 @@ class LeRobotTarget(Target):
     takes = ("images", "fps")
     entries = ("data", "meta", "videos")
     last_file = "meta/info.json"
+    record_file = "meta/rollmill.json"
     version: ClassVar[str]
     paths: ClassVar[dict[str, str]]
     card_tags = ("LeRobot",)
@@ -108,13 +109,13 @@ class LeRobotTarget(Target):
             if key in language_keys:
                 self.features[key] = replace(self.features[key], kind=language.LANGUAGE, names=None)
             elif key in self.features:
-                self._rename_feature(key, notes)
+                self._rename_feature(key, "lists of messages", notes)
         self._must_retime = language.PERSISTENT in language_keys and time_key in self.features
 
-    def _rename_feature(self, key: str, notes: Notes) -> None:
+    def _rename_feature(self, key: str, taken_for: str, notes: Notes) -> None:
         free_key = unique_names({key: key}, taken=self.features)[key]
         self.features[free_key] = feature = self.features.pop(key)
-        notes.changed[feature.column] = f"it is named {free_key}, as LeRobot takes {key} for lists of messages"
+        notes.changed[feature.column] = f"it is named {free_key}, as LeRobot takes {key} for {taken_for}"
 
     def _has_our_times(self, episode: EpisodeData) -> bool:
         times = _recorded_times(episode)
@@ -152,27 +153,42 @@ class LeRobotTarget(Target):
         ]
 
     @contextmanager
-    def data_file(self, path: str) -> Iterator[DataFile]:
+    def data_file(self, path: str, places: range, written: Written) -> Iterator[DataFile | None]:
+        """The file for these episodes' rows. None if an update keeps it."""
+        numbers = places.start, int(self.starts[places.start]), self.texts.numbers_in(places)
+        part = self.part(places, self.features, self.fps, self._must_retime, numbers)
+        if self.keep(part, written) is not None:
+            yield None
+            return
         with (self.destination / path).writing() as local_path, closing(DataFile(local_path, self.features)) as file:
             yield file
+        written.add_part(part, [path])
 
-    def write_rows(self, file: DataFile, number: int, episode: EpisodeData, notes: Notes) -> EpisodeRecord:
+    def column(self, episode: EpisodeData, feature: ExportedFeature, notes: Notes) -> Column:
+        return dense(episode, feature.column, notes, feature.type).slice(0, episode.num_steps)
+
+    def write_rows(self, file: DataFile | None, number: int, episode: EpisodeData, notes: Notes) -> EpisodeRecord:
+        """Without a file, it only takes the statistics."""
         steps, tasks = episode.num_steps, tasks_of(episode, notes)
         record = EpisodeRecord({"episode_index": number, "tasks": list(dict.fromkeys(tasks)), "length": steps})
         counters = self._counters(number, steps, tasks)
         self.texts.renumber(episode, notes)
         if self._must_retime:
             self._retime_messages(episode, notes)
-        columns = {key: dense(episode, f.column, notes, f.type).slice(0, steps) for key, f in self.features.items()}
+        columns = {key: self.column(episode, feature, notes) for key, feature in self.features.items()}
         stored = {key: feature for key, feature in self.features.items() if feature.kind != VIDEO}
-        step = max(1, 4 * BLOCK_BYTES // (1 + sum(feature.type.row_bytes for feature in stored.values())))
+        if file is None:
+            stored = {key: feature for key, feature in stored.items() if feature.kind != IMAGE}
+        row_bytes = sum(feature.type.row_bytes for feature in self.features.values() if feature.kind != VIDEO)
+        step = max(1, 4 * BLOCK_BYTES // (1 + row_bytes))
         for start in range(0, steps, step):
             stop, arrays = min(start + step, steps), {}
             for key, feature in stored.items():
                 arrays[key], rows = feature.to_arrow(key, columns[key], start, stop)
                 if rows is not None:
                     record.count(key, feature.type, rows)
-            file.write(pa.table(arrays | {key: values[start:stop] for key, values in counters.items()}))
+            if file:
+                file.write(pa.table(arrays | {key: values[start:stop] for key, values in counters.items()}))
         for key, rows in counters.items():
             record.count(key, ColumnType(COUNTERS[key], ()), rows)
         for key, feature in self.features.items():
@@ -214,14 +230,16 @@ class LeRobotTarget(Target):
 
     def _video(self, feature: ExportedFeature, episode: EpisodeData, notes: Notes) -> VideoColumn:
         assert feature.codec is not None
-        column = dense(episode, feature.column, notes, feature.type).slice(0, episode.num_steps)
+        column = self.column(episode, feature, notes)
         if isinstance(column, VideoColumn) and column.codec.satisfies(feature.codec):
             return column
         notes.changed[feature.column] = f"encoded as {feature.codec}, which is lossy"
         return encode_video(column, feature.codec, self.fps)
 
-    def statistics(self, summaries: dict[str, Summary], quantiles: Sequence[float] = ()) -> dict[str, object]:
-        found: dict[str, object] = {}
+    def statistics(
+        self, summaries: dict[str, Summary], quantiles: Sequence[float] = ()
+    ) -> dict[str, dict[str, object]]:
+        found: dict[str, dict[str, object]] = {}
         for key, summary in summaries.items():
             result, feature = summary.result(quantiles), self.features.get(key)
             values = {name: getattr(result, name) for name in ("min", "max", "mean", "std")}
@@ -232,14 +250,16 @@ class LeRobotTarget(Target):
                 if not feature.is_depth:
                     values = {name: value / 255 for name, value in values.items()}
                 count //= int(np.prod((feature.type.shape or ())[:2]))
-            elif "image" in key:
+            elif "image" in key and (self.version == "v3.0" or not quantiles):  # v2.1 reads only the episodes'.
                 continue  # LeRobot takes any such key for a camera, and refuses statistics of another shape.
             found[key] = {name: np.atleast_1d(value).tolist() for name, value in values.items()} | {"count": [count]}
         return found
 
+    def whole_statistics(self, written: Sequence[Written]) -> dict[str, dict[str, object]]:
+        return self.statistics(written[0].details[1], QUANTILES)
+
     def write_statistics(self, written: Sequence[Written]) -> None:
-        statistics = self.statistics(written[0].details[1], QUANTILES)
-        (self.destination / "meta/stats.json").write(json.dumps(statistics).encode())
+        (self.destination / "meta/stats.json").write(json.dumps(self.whole_statistics(written)).encode())
 
     def _describe(self, feature: ExportedFeature) -> dict[str, object]:
         """Its entry in `info.json`. Copied video has the pixel format of its first episode."""

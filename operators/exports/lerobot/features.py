@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...codecs.chunk import VIDEO, Codec, can_be_lossy
-from ...codecs.encoded import EncodedColumn
+from ...codecs.pictures import picture_files
 from ...codecs.video import DepthScale
 from ...corpus.shards.layout import LOSSLESS
 from ...errors import UsageError
@@ -57,6 +57,7 @@ class ExportedFeature:
     codec: Codec | None = None  # For video. Packets that have it are copied.
     depth: DepthScale | None = None
     names: object = None
+    parts: tuple[str, ...] | None = None  # For a vector that the export makes, the columns that it joins.
 
     @property
     def is_depth(self) -> bool:
@@ -133,12 +134,10 @@ def nested_lists(rows: Array) -> pa.Array:
 
 
 def _picture_files(column: Column, start: int, stop: int) -> list[bytes]:
-    if isinstance(column, EncodedColumn) and column.codec.name == "jpeg" and not column.codec.bgr:
-        return list(map(bytes, column.chunks(start, stop)))
-    frames = np.ascontiguousarray(column.read(start, stop))
     if column.type.dtype in _DEPTH_UNITS:
+        frames = np.ascontiguousarray(column.read(start, stop))
         return [bytes(imagecodecs.tiff_encode(frame[..., 0], compression="deflate")) for frame in frames]
-    return [bytes(imagecodecs.png_encode(frame, level=1)) for frame in frames]
+    return picture_files(column, start, stop)
 
 
 def choose_features(

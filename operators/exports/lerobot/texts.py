@@ -14,6 +14,7 @@ from ...model.episode import EpisodeData
 from ...model.schema import TEXT, ColumnType
 from ...sources.lerobot.texts import INDEX_TEXTS, OTHER_TABLES, TASK_COLUMN, TASKS, TextTable, annotation_keys
 from ..contents import Contents, Notes, dense
+from ..target import digest_of
 from .features import ExportedFeature, source_features
 
 
@@ -33,6 +34,7 @@ class Texts:
         self._source_numbers: dict[str, dict[str, float]] = defaultdict(dict)  # By column, then by text.
         self._without_texts: set[str] = set()
         self._tasks: dict[str, None] = {}
+        self._instructions = contents.selection.rows()["instruction"].combine_chunks().dictionary_encode()
 
     @property
     def needs_episodes(self) -> bool:
@@ -51,7 +53,7 @@ class Texts:
 
     def settle(self, features: dict[str, ExportedFeature], notes: Notes) -> None:
         """Number the texts, and take from `features` those whose numbers would point to the wrong ones."""
-        instructions = self._contents.selection.rows()["instruction"].unique().to_pylist()
+        instructions = self._instructions.dictionary_decode().unique().to_pylist()
         tasks = self._tasks or [text or "" for text in instructions]
         ranks: dict[TextTable, dict[str, float]] = {TASKS: dict.fromkeys(tasks, math.inf)}
         for key, feature in list(features.items()):
@@ -67,6 +69,7 @@ class Texts:
                 notes.changed[column] = f"its numbers are those of its texts in the export's own meta/{table.name}"
         for table, rank in ranks.items():  # In the source's order, so a dataset that uses all its texts keeps them.
             self.tables[table] = {text: number for number, text in enumerate(sorted(rank, key=rank.__getitem__))}
+        self._digest = digest_of(self.tables)
 
     def _keeps_bare_numbers(self, column: str, notes: Notes) -> bool:
         """Whether a column can stay though episodes lack its texts. It cannot beside a table that it does not mean."""
@@ -77,6 +80,12 @@ class Texts:
         if column in self._declared:
             notes.left_out[f"meta/{self._declared[column].name}"] = f"{column} is exported without {why}"
         return True
+
+    def numbers_in(self, piece: range) -> object:
+        """The numbers that these episodes' rows hold, or a digest of all where the index cannot tell."""
+        if self._tasks:
+            return self._digest
+        return [self.tables[TASKS][text or ""] for text in self._instructions[piece.start : piece.stop].to_pylist()]
 
     def renumber(self, episode: EpisodeData, notes: Notes) -> None:
         """Make an episode's columns point into the export's tables."""

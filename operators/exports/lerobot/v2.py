@@ -24,22 +24,28 @@ class LeRobotV2Target(LeRobotTarget):
     }
 
     def write(self, piece: range) -> Written:
-        notes, entries = Notes(), []
+        written, entries = Written(len(piece)), []
+        notes = written.notes
         summaries: dict[str, Summary] = {}
         for number, episode in self.contents.episodes(piece, notes):
             place = {"episode_index": number, "episode_chunk": number // FILES_PER_FOLDER}
-            with self.data_file(self.paths["data"].format(**place)) as file:
+            alone = range(number, number + 1)
+            with self.data_file(self.paths["data"].format(**place), alone, written) as file:
                 record = self.write_rows(file, number, episode, notes)
             for key, feature in self.cameras.items():
-                location = self.destination / self.paths["video"].format(video_key=key, **place)
-                (video,) = self.videos(feature, [episode], notes)
-                with location.writing() as path:
-                    write_mp4(video, path, self.fps)
+                name = self.paths["video"].format(video_key=key, **place)
+                part = self.part(alone, feature, self.fps)
+                if self.keep(part, written, [name]) is None:
+                    (video,) = self.videos(feature, [episode], notes)
+                    with (self.destination / name).writing() as path:
+                        write_mp4(video, path, self.fps)
+                    written.add_part(part, [name])
             statistics = {"episode_index": number, "stats": self.statistics(record.summaries)}
             entries.append({"episodes": json.dumps(record.fields), "episodes_stats": json.dumps(statistics)})
             if self.modality:
                 merge_summaries(summaries, record.summaries)
-        return Written(len(piece), notes, (pa.Table.from_pylist(entries), summaries))
+        written.details = pa.Table.from_pylist(entries), summaries
+        return written
 
     def finish(self, written: Sequence[Written], notes: Notes) -> None:
         lines = pa.concat_tables(each.details[0] for each in written)

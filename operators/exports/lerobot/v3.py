@@ -36,11 +36,12 @@ class LeRobotV3Target(LeRobotTarget):
     }
 
     def write(self, piece: range) -> Written:
-        notes, place = Notes(), _place(piece.start)
+        written, place = Written(len(piece)), _place(piece.start)
+        notes = written.notes
         entries: list[dict[str, object]] = []
         filmed: list[EpisodeData] = []  # Only their cameras, which are lazy.
         summaries: dict[str, Summary] = {}
-        with self.data_file(self.paths["data"].format(**place)) as file:
+        with self.data_file(self.paths["data"].format(**place), piece, written) as file:
             for number, episode in self.contents.episodes(piece, notes):
                 record = self.write_rows(file, number, episode, notes)
                 merge_summaries(summaries, record.summaries)
@@ -50,12 +51,19 @@ class LeRobotV3Target(LeRobotTarget):
                 cameras = {feature.column: episode.columns[feature.column] for feature in self.cameras.values()}
                 filmed.append(EpisodeData(episode.key, cameras, episode.num_steps))
         for key, feature in self.cameras.items():
-            with ExitStack() as resources:
-                camera = _Camera(self, key, resources)
-                for number, entry, video in zip(piece, entries, self.videos(feature, filmed, notes), strict=True):
-                    entry |= _prefixed(f"videos/{key}", camera.add(number, video))
-                camera.publish()
-        return Written(len(piece), notes, (pa.Table.from_pylist(entries), summaries))
+            part = self.part(piece, piece.start, key, feature, self.fps)
+            spans = self.keep(part, written)
+            if spans is None:
+                with ExitStack() as resources:
+                    camera = _Camera(self, key, resources)
+                    videos = zip(piece, self.videos(feature, filmed, notes), strict=True)
+                    spans = [list(camera.add(number, video).items()) for number, video in videos]
+                    camera.publish()
+                written.add_part(part, camera.files, spans)
+            for entry, span in zip(entries, spans, strict=True):
+                entry |= _prefixed(f"videos/{key}", dict(span))
+        written.details = pa.Table.from_pylist(entries), summaries
+        return written
 
     def finish(self, written: Sequence[Written], notes: Notes) -> None:
         self._write_table("episodes/chunk-000/file-000", pa.concat_tables(each.details[0] for each in written))
@@ -87,6 +95,7 @@ class _Camera:
 
     def __init__(self, target: LeRobotV3Target, key: str, resources: ExitStack) -> None:
         self._target, self._key = target, key
+        self.files: list[str] = []
         self._file = resources.enter_context(ExitStack())
         self._open: tuple[Mp4Writer, dict[str, int]] | None = None
 
@@ -96,7 +105,8 @@ class _Camera:
         (clip,) = video.clips
         if self._open is None or not self._open[0].appends(clip):
             self.publish()
-            location = target.destination / target.paths["video"].format(video_key=self._key, **_place(number))
+            self.files.append(target.paths["video"].format(video_key=self._key, **_place(number)))
+            location = target.destination / self.files[-1]
             self._open = Mp4Writer(self._file.enter_context(location.writing()), target.fps), _place(number)
         writer, place = self._open
         first = writer.add(clip).frame

@@ -17,12 +17,16 @@ def render(report: ExportReport) -> Iterator[str]:
         yield from (f"{label}: {what}: {why}" for what, why in notes.items())
     what = f"{counted(report['episodes'], 'episode')} ({counted(report['steps'], 'step')}) as {report['format']}"
     place = report["destination"]
-    if report["dry_run"] and report["replaces"]:
+    if report["up_to_date"]:
+        yield f"{place} is up to date, with {what}. Nothing was written."
+    elif report["dry_run"] and report["replaces"]:
         yield f"Would export {what} to {place}, replacing the export there."
     elif report["dry_run"]:
         yield f"Would export {what} to {place}."
     elif report["revision"]:
         yield f"Published {what} to {place}, as commit {report['revision']}."
+    elif report["finished"] and report["kept_files"]:
+        yield f"Updated {place} to {what}, and kept {counted(report['kept_files'], 'file')}."
     elif report["finished"]:
         yield f"Exported {what} to {place}."
     else:

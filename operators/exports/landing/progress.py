@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import MissingFileError
-from ..model.columns import Array
-from ..rechunk.files import list_folder
-from ..storage import Location, local
-from .contents import Notes
-from .target import Target, Written
+from ...errors import MissingFileError
+from ...model.columns import Array
+from ...rechunk.files import list_folder
+from ...storage import Location, local
+from ..contents import Notes
+from ..target import ExportPart, Target, Written
 
 _ARRAY = "\0npy"
 
@@ -35,7 +35,10 @@ class SavedProgress:
         saved = {
             "identity": self._identity,
             "files": self._files(),
-            "pieces": [{"units": each.units, "notes": asdict(each.notes)} for each in written],
+            "pieces": [
+                {"units": each.units, "notes": asdict(each.notes), "parts": each.parts, "kept": each.kept}
+                for each in written
+            ],
             "details": details,
         }
         self._file.write(json.dumps(saved, default=_encode_array).encode())
@@ -51,7 +54,11 @@ class SavedProgress:
         if saved["identity"] != self._identity or not saved["files"].items() <= self._files().items():
             return []
         pieces = zip(saved["pieces"], self._target.resume(saved["details"]), strict=True)
-        return [Written(piece["units"], Notes(**piece["notes"]), details) for piece, details in pieces]
+        written = []
+        for piece, details in pieces:
+            parts = {digest: ExportPart(*part) for digest, part in piece["parts"].items()}
+            written.append(Written(piece["units"], Notes(**piece["notes"]), details, parts, piece["kept"]))
+        return written
 
     def _files(self) -> dict[str, str]:
         """The version of each file that was written so far."""

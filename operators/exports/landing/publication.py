@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from ..corpus.reading.selection import Selection
-from ..errors import ConflictError, MissingFileError
-from ..storage import Location, ScratchFolder
-from .card import data_card
-from .target import Target
+from pathlib import Path
+
+from ...corpus.reading.selection import Selection
+from ...errors import ConflictError, MissingFileError
+from ...storage import Location, ScratchFolder
+from ..card import data_card
+from ..target import Target
+from .record import ExportRecord
 
 _CARD = "README.md"
 _OUR_MARK = "\n<!-- rollmill writes this card again with each export. Remove this line to keep changes to it. -->\n"
@@ -19,10 +22,12 @@ class Publication:
         self._kind, self._place = kind, place
         self._folder, self._entries = place, kind.entries
         self._scratch = ScratchFolder()
-        self.draft = Location.parse(self._scratch.path / "export")
+        self._files = self._scratch.path / "export"
+        self.draft = Location.parse(self._files) / place.name  # Some formats name a dataset after its folder.
         if kind.is_one_file(place):
             self._folder, self._entries = place.parent, (place.name,)
-            self.draft /= place.name
+        else:
+            self._files = Path(self.draft.path)
         self._base: Location | None = None  # The folder, at the commit that ours is to follow.
         self._earlier: list[str] = []
 
@@ -51,11 +56,20 @@ class Publication:
                 f"{self._place} exists. Nothing was written. Replace it with --overwrite, or name another."
             )
 
+    def earlier_record(self, format: str, *, overwrite: bool) -> ExportRecord | None:
+        """What the published export was made from. Its parts are of no use, as a commit is drafted elsewhere."""
+        if not (self._base and self._earlier and self._kind.record_file):
+            return None
+        record = ExportRecord.of_export(self._kind, self._base, format, overwrite=overwrite)
+        if record:
+            record.parts = {}
+        return record
+
     def publish(self, selection: Selection, format: str) -> str:
         """Returns the new revision."""
         assert self._base
         assert self._base.revision
-        files = self._scratch.path / "export"
+        files = self._files
         if self._has_room_for_card(self._base / _CARD):
             card = data_card(selection, self._folder.name, tags=self._kind.card_tags)
             Location.parse(files / _CARD).write((card.text + _OUR_MARK).encode())

@@ -6,19 +6,24 @@ and lands in one of two ways:
 - On a disk that can, the two folders change names in one step.
 - Elsewhere the old export loses the file that readers look for, then the rest. The draft is copied in, that file last.
   The draft stays whole meanwhile, so the next run can always do this again.
+
+An update's draft lacks the files that stay as they are. They are linked into it, or spared, as it lands.
 """
 
 from __future__ import annotations
 
+import json
 import os
 import secrets
 import shutil
+from collections.abc import Mapping, Set
 from pathlib import Path
 
-from ..errors import ConflictError, MissingFileError, UsageError
-from ..rechunk.files import list_folder, remove_half_written
-from ..storage import Location, failures, local
-from .target import Places, Target
+from ...errors import ConflictError, MissingFileError, UsageError
+from ...rechunk.files import copy_in_stages, list_folder, remove_files, remove_half_written
+from ...storage import Location, failures, local
+from ..target import Places, Target
+from .record import ExportRecord, sizes_of
 
 UNFINISHED = ".rollmill-unfinished"
 WORK = ".rollmill-work"
@@ -38,6 +43,7 @@ class ExportDestination:
         if not self.is_folder:
             self.work = _beside(location)
         self.has_earlier = False  # Whether a finished export is there. `check_free` finds out.
+        self._was_finished = False
         self._stranded: Location | None = None  # A whole draft that an earlier run did not get to copy in.
         self._token = secrets.token_hex(8).encode()
 
@@ -57,7 +63,17 @@ class ExportDestination:
         if self.is_folder:
             is_finished = self._inspect_folder()
         if is_finished and not overwrite:
-            raise ConflictError(f"{place} exists. Nothing was written. Replace it with --overwrite, or name another.")
+            raise ConflictError(
+                f"{place} exists. Nothing was written. Replace it with --overwrite, bring it up to date with --update, "
+                "or name another."
+            )
+        self._was_finished = is_finished
+
+    def earlier_record(self, format: str, *, overwrite: bool) -> ExportRecord | None:
+        """What the export here was made from, as far as that still holds."""
+        if not self._was_finished or self._stranded:
+            return None
+        return ExportRecord.of_export(self._kind, self.location, format, overwrite=overwrite)
 
     def _inspect_folder(self) -> bool:
         """Refuse a folder that is not an export's. Returns whether it holds one that was ever finished."""
@@ -93,6 +109,7 @@ class ExportDestination:
         """Deal with what a killed run left, so that the last whole export is in its place."""
         if self._stranded:
             self._copy_in(self._stranded)
+            self._stranded = None
         if not self.is_folder:
             self.location.remove_attempts()
             for child in self.location.parent.children():
@@ -110,6 +127,9 @@ class ExportDestination:
     def claim(self) -> None:
         """Make the work folder this run's. An earlier run that is still going finds out before it finishes."""
         (self.work / "owner").write(self._token)
+        beside = ExportRecord.place(self._kind, self.location)
+        if not self._kind.record_file and beside.exists():
+            beside.remove()  # It would describe what this run replaces.
 
     def check_claimed(self) -> None:
         if self._owner() != self._token:
@@ -126,6 +146,39 @@ class ExportDestination:
         except MissingFileError:
             return None
 
+    def keep(self, draft: Location, kept: Mapping[str, str]) -> None:
+        """Give a draft that is not yet whole the earlier export's files, which are listed by their new names."""
+        renamed = [name for name, old in kept.items() if name != old]
+        draft.for_each(renamed, lambda name: (self.location / kept[name]).copy(draft / name))
+        draft.sync_files(renamed)
+        if kept:
+            self._kept_file(draft).write(json.dumps([name for name, old in kept.items() if name == old]).encode())
+
+    def _kept_file(self, draft: Location) -> Location:
+        return self.work / f"kept-{draft.name}"
+
+    def _kept(self, draft: Location) -> set[str]:
+        try:
+            return set(json.loads(self._kept_file(draft).read()))
+        except MissingFileError:
+            return set()
+
+    def record_in(self, draft: Location, record: ExportRecord) -> None:
+        """Give a finished draft its record, if the format has a place for one."""
+        if not self._kind.record_file:
+            return
+        kept = self._kept(draft)
+        record.sizes = sizes_of(draft)
+        if kept:
+            record.sizes |= {name: size for name, size in sizes_of(self.location).items() if name in kept}
+        record.write(draft / self._kind.record_file)
+
+    def record_beside(self, record: ExportRecord) -> None:
+        """Leave the record of an export that has landed, if the format has no place for one."""
+        if not self._kind.record_file:
+            record.sizes = sizes_of(self.location)
+            record.write(ExportRecord.place(self._kind, self.location))
+
     def land(self, draft: Location) -> None:
         """Make the finished draft the export."""
         if draft != self.location and not self._exchange(draft):
@@ -135,9 +188,13 @@ class ExportDestination:
             remove_half_written(self.location)
             (self.location / UNFINISHED).remove()
 
-    def _empty(self) -> None:
+    def _empty(self, sparing: Set[str] = frozenset()) -> None:
         (self.location / UNFINISHED).write(_NOTICE)
         (self.location / self._kind.last_file).remove()
+        if sparing:
+            names = [name for name in list_folder(self.location) if name.partition("/")[0] in self._kind.entries]
+            remove_files(self.location, (name for name in names if name not in sparing))
+            return
         for name in self._kind.entries:
             (self.location / name).remove_tree()
 
@@ -150,6 +207,7 @@ class ExportDestination:
         try:
             if Path.cwd().is_relative_to(folder.path):  # The user's shell would be left in a removed folder.
                 return False
+            copy_in_stages(folder, draft, sorted(self._kept(draft)))
             shutil.copymode(folder.path, draft.path)
             os.rename(draft.path, aside.path)
         except OSError:  # It is a mount point, or the folder above is not ours.
@@ -164,11 +222,10 @@ class ExportDestination:
 
     def _copy_in(self, draft: Location) -> None:
         folder, last_file = self.location, self._kind.last_file
-        names = [name for name in list_folder(draft) if name != last_file]
-        self._empty()
-        for step in (names, [last_file]):
-            draft.for_each(step, lambda name: (draft / name).copy(folder / name))
-            folder.sync_files(step)
+        kept = self._kept(draft)
+        names = [name for name in list_folder(draft) if name != last_file and name not in kept]
+        self._empty(sparing=kept)
+        copy_in_stages(draft, folder, names, [last_file])
         (folder / UNFINISHED).remove()  # From here on the draft is never used, so it may go in any order.
 
 
