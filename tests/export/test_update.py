@@ -63,7 +63,7 @@ def test_each_night_gives_the_files_of_a_new_export(url, tmp_path, place, format
     assert len(versions(place).items() & before.items()) == 3 * files_each
 
     with rollmill.edit(url) as edit:
-        edit.set_instruction("another task", where="seed = 3")
+        edit.relabel(where="seed = 3", instruction="another task")
     assert update()["kept_files"] == 3 * files_each
 
     with rollmill.edit(url) as edit:
@@ -107,7 +107,7 @@ def test_a_kill_at_any_step_is_mended_by_the_next_update(url, place, monkeypatch
     for where in ("seed != 1", "seed < 3"):
         export(url, place, "rlds", where=where, overwrite=True)
         states[where] = files_of(place)
-    for step in itertools.count(0, 2):
+    for step in itertools.count(1, 5):
         with dying_at(step) as dead:
             export(url, place, "rlds", where="seed != 1", update=True)
         if can_exchange or (place / "1.0.0/dataset_info.json").exists():

@@ -161,7 +161,7 @@ class RldsTarget(Target):
             _FIRST: rows == 0,
             _LAST: rows == rows[-1],
             _TERMINAL: rows < 0,
-            _INSTRUCTION: np.full(len(rows), episode.instruction or "", _ONE_TEXT.numpy_dtype),
+            _INSTRUCTION: np.full(len(rows), episode.instruction or ""),
         }
         columns: dict[str, Column] = {key: as_column(values) for key, values in fields.items()}
         columns |= {key: as_column(filled[key]) for key in self._filled}
