@@ -17,6 +17,22 @@ class StoredAs(TypedDict):
     chunk: Annotated[list[int] | None, "The shape of a chunk, time first. Null if it has no chunks."]
 
 
+class TriedStorage(StoredAs):
+    """One way to store a column, as a sample of it fared."""
+
+    bytes: Annotated[int, "The size of the whole column."]
+    windows_per_second: Annotated[int | None, "Random reads of two rows, on one core. Null without a sample."]
+
+
+class MeasuredColumn(TypedDict):
+    """A column or array for which `auto` tried layouts."""
+
+    column: Annotated[str, "Its name."]
+    goal: Annotated[str, "`size`, `balanced`, or `batches` for a wide column that is too large to keep decoded."]
+    candidates: Annotated[list[TriedStorage], "What was tried. The first is how it was stored."]
+    chosen: Annotated[int, "Which of them was taken, counted from 0."]
+
+
 class Quality(TypedDict):
     """What encoding cost a sample of a column's frames."""
 

@@ -6,6 +6,7 @@ from ..operators.corpus.index.index import Index
 from ..operators.corpus.index.schemas import EPISODES, LIVE, PAIRS, SHARDS
 from ..operators.corpus.reading.selection import Selection
 from ..operators.corpus.shards.description import ColumnStorage, Shard
+from ..operators.corpus.shards.layout import Layout
 from ..operators.corpus.writing.replacement import count_outdated
 from .options.looking import InfoOptions
 from .reports.looking import DatasetInfo, InfoReport
@@ -29,7 +30,7 @@ def describe_corpus(index: Index) -> InfoReport:
         "shards": index.count(SHARDS),
         "bytes": index.total("bytes", SHARDS),
         "pairs": index.count(PAIRS),
-        "layout": index.snapshot.layout,
+        "layout": Layout.of(index.snapshot).describe(),
         "capacity": index.snapshot.capacity,
         "datasets": _describe_datasets(index),
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -9,16 +10,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..errors import EpisodeError, describe
-from ..model.codec import COMPRESSORS, VIDEO, Codec
+from ..model.codec import COMPRESSORS, DELTA, VIDEO, Codec
 from ..model.columns import Array
 from ..model.schema import ColumnType
 
-__all__ = ["COMPRESSORS", "VIDEO", "Codec"]  # For those who encode, beside what is defined here.
+__all__ = ["COMPRESSORS", "DELTA", "VIDEO", "Codec"]  # For those who encode, beside what is defined here.
 
 Bytes: TypeAlias = bytes | memoryview
 Chunks: TypeAlias = Iterable[tuple[Bytes, int]]  # Each with the row that it fills.
 Config: TypeAlias = dict[str, Any]
 
+EXACT_JPEG_XL = Codec("jpegxl", variant="lossless")
 _LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 
 
@@ -75,6 +77,25 @@ class _Zstd(_Compressor):
         return [_LITTLE_ENDIAN, {"name": "zstd", "configuration": {"level": codec.level, "checksum": False}}]
 
 
+class _Delta(_Zstd):
+    """Differences along a chunk's first axis that is longer than one: in time, or between the rows of one frame.
+
+    That axis is moved last, which lets Zarr's flat delta filter undo them. See `difference_filters`.
+    """
+
+    def encode(self, codec: Codec, chunk: Array) -> bytes:
+        values = chunk.reshape(_first_long_axis(chunk.shape)[1], -1).T.ravel()
+        return super().encode(codec, np.diff(values, prepend=values.dtype.type(0)))
+
+    def decode_rows(self, codec: Codec, chunks: Chunks, out: Array) -> None:
+        _, length = _first_long_axis(out.shape[1:])
+        rows = out.reshape(len(out), length, -1)
+        values = np.empty((1, rows[0].size), out.dtype)
+        for data, row in chunks:
+            super().decode_rows(codec, [(data, 0)], values)
+            rows[row] = values.cumsum(dtype=out.dtype).reshape(-1, length).T
+
+
 class _Lz4(_Compressor):
     def zarr_2(self, codec: Codec) -> Config:
         return {"id": "lz4", "acceleration": 1}
@@ -119,6 +140,8 @@ class _Picture(ChunkCodec):
         import imagecodecs
 
         encoder = getattr(imagecodecs, f"{self._name}_encode")
+        if codec == EXACT_JPEG_XL:
+            return bytes(encoder(_frame_of(codec, chunk), lossless=True, effort=1, numthreads=1))
         return bytes(encoder(_frame_of(codec, chunk), level=codec.level, numthreads=1))
 
     def decode_rows(self, codec: Codec, chunks: Chunks, out: Array) -> None:
@@ -165,6 +188,7 @@ class _SimpleJpeg(_Picture):
 
 CHUNK_CODECS: dict[str, ChunkCodec] = {
     "zstd": _Zstd(),
+    DELTA: _Delta(),
     "lz4": _Lz4(),
     "blosc": _Blosc(),
     "none": _Uncompressed(),
@@ -203,6 +227,24 @@ def zarr_2_compressor(codec: Codec) -> Config | None:
 def zarr_3_codecs(codec: Codec, item_bytes: int) -> list[Config]:
     """What reads the bytes of `encode` in a format 3 array."""
     return CHUNK_CODECS[codec.name].zarr_3(codec, item_bytes)
+
+
+def difference_filters(chunk: tuple[int, ...], dtype: np.dtype[Any], zarr_format: int) -> list[Config]:
+    """What goes before zstd for `DELTA`. Format 2 cannot move an axis, but a shuffle of bytes does as much."""
+    axis, length = _first_long_axis(chunk)
+    if zarr_format == 2:
+        stride = math.prod(chunk) // length * dtype.itemsize
+        return [{"id": "shuffle", "elementsize": stride}, {"id": "delta", "dtype": "|u1", "astype": "|u1"}]
+    order = [*range(axis), *range(axis + 1, len(chunk)), axis]
+    return [
+        {"name": "transpose", "configuration": {"order": order}},
+        {"name": "numcodecs.delta", "configuration": {"dtype": dtype.str}},
+    ]
+
+
+def _first_long_axis(shape: tuple[int, ...]) -> tuple[int, int]:
+    """Its number and its length."""
+    return next(((axis, length) for axis, length in enumerate(shape) if length > 1), (0, 1))
 
 
 def can_be_lossy(type: ColumnType) -> bool:

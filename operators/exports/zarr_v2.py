@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..codecs.chunk import Bytes, Codec, can_be_lossy, zarr_2_compressor
+from ..codecs.chunk import DELTA, Bytes, Codec, can_be_lossy, zarr_2_compressor
 from ..codecs.encoded import EncodedColumn, Grid
 from ..containers.zarr.array import ZarrArray
 from ..containers.zarr.grid import places
@@ -102,7 +102,7 @@ class ZarrTarget(Target):
             raise UsageError(f"This format takes --images lossless or jpeg2000[:LEVEL]; found {asked}.")
         if facts and facts.type == type and facts.is_encoded_as(*_COPIED_CODECS):
             codec, *others = {storage.codec for storage in facts.storages}
-            if codec and not others and (asked is None or codec.satisfies(asked)):
+            if codec and codec.is_lossy and not others and (asked is None or codec.satisfies(asked)):
                 return PlannedArray(type, rows, (1, *shape), codec)
         if (
             asked
@@ -119,7 +119,10 @@ class ZarrTarget(Target):
                 rule = type.row_bytes
         length, *row = chunk_for(rule, shape, type.numpy_dtype.itemsize)
         chunk = (min(length, rows), *row)
-        return PlannedArray(type, rows, chunk, (rule_for(column, layout.compression) or Codec("zstd")).with_defaults())
+        compressor = rule_for(column, layout.compression) or Codec("zstd")
+        if compressor.name == DELTA:
+            raise UsageError(f"This format takes --compression zstd, blosc, lz4 or none; found {compressor}.")
+        return PlannedArray(type, rows, chunk, compressor.with_defaults())
 
     def pieces(self) -> Sequence[tuple[str, int, int]]:
         self.total = sum(array.rows for array in self.arrays.values())

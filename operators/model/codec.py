@@ -9,6 +9,7 @@ from ..errors import UsageError
 
 COMPRESSORS = ("zstd", "lz4", "blosc", "none")
 VIDEO = "video"
+DELTA = "delta"  # zstd of differences, for integers.
 
 
 class _CodecSettings(NamedTuple):
@@ -28,6 +29,7 @@ class _CodecSettings(NamedTuple):
 _NO_SETTINGS = _CodecSettings()
 _SETTINGS = {
     "zstd": _CodecSettings(range(-7, 23), 3),
+    DELTA: _CodecSettings(range(-7, 23), 3),
     "blosc": _CodecSettings(range(10), 5, ("zstd", "lz4", "lz4hc", "zlib", "blosclz")),
     "jpeg": _CodecSettings(range(1, 101), 90, ("420", "422", "444")),
     "jpeg2000": _CodecSettings(range(1, 101), 50),
@@ -80,11 +82,11 @@ class Codec:
 
     @property
     def is_compressor(self) -> bool:
-        return self.name in COMPRESSORS
+        return self.name in COMPRESSORS or self.name == DELTA
 
     @property
     def is_lossy(self) -> bool:
-        return not self.is_compressor and self.variant != "ffv1"
+        return not self.is_compressor and self.variant not in ("ffv1", "lossless")
 
     def __str__(self) -> str:
         variant = None if self.variant == "420" else self.variant

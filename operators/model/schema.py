@@ -61,6 +61,11 @@ class ColumnType:
         return self.numpy_dtype.itemsize * math.prod(self.shape or ())
 
     @property
+    def is_numeric_tensor(self) -> bool:
+        """Numbers of one shape, which is not empty."""
+        return self.is_fixed_size and self.row_bytes > 0 and self.numpy_dtype.kind in "biufc"
+
+    @property
     def is_picture(self) -> bool:
         """Height × width, or that with 1, 3 or 4 channels last, of any number type."""
         shape = self.shape or ()

@@ -62,7 +62,19 @@ class LayoutOptions(ShardOptions, ChunkOptions, ImageOptions):
     """All that a corpus has."""
 
 
-class ArrayOptions(ChunkOptions):
+class AutoOptions(OptionGroup):
+    _: KW_ONLY
+    auto: Annotated[
+        str | None,
+        Flag(
+            "size|balanced",
+            "Try lossless layouts on a sample. Take the smallest, or the smallest that reads at least half as fast.",
+            choices=lambda: ["size", "balanced"],
+        ),
+    ] = None
+
+
+class ArrayOptions(ChunkOptions, AutoOptions):
     """What is to become of the arrays of a plain Zarr store."""
 
     _: KW_ONLY

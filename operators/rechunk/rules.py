@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ..codecs.chunk import COMPRESSORS, Codec, zarr_2_compressor, zarr_3_codecs
+from ..codecs.chunk import COMPRESSORS, DELTA, Codec, difference_filters, zarr_2_compressor, zarr_3_codecs
 from ..containers.zarr import codecs as zarr_codecs
 from ..containers.zarr import grid
 from ..containers.zarr.array import Document, ZarrArray, name_of
 from ..containers.zarr.grid import Shape
+from ..corpus.shards.candidates import check_goal
+from ..corpus.shards.description import ColumnStorage
 from ..corpus.shards.layout import DEFAULT_CHUNK_BYTES, PARSERS, check_axes, check_one_way, chunk_for, parse_chunks
 from ..errors import UsageError
 from ..model.patterns import ALL, matches, parse_rules, rule_for
@@ -38,7 +40,7 @@ def _parse_chunks(value: str | int | Sequence[int]) -> str | Shape:
     return parse_chunks(value)
 
 
-_PARSERS = PARSERS | {"chunks": _parse_chunks, "chunk_length": _parse_length, "max_chunk_length": _parse_length}
+_PARSERS = PARSERS | {"compression": lambda text: Codec.parse(str(text), COMPRESSORS), "chunks": _parse_chunks, "chunk_length": _parse_length, "max_chunk_length": _parse_length}
 
 
 @dataclass(frozen=True)
@@ -47,16 +49,19 @@ class Rules:
 
     arrays: tuple[str, ...]
     options: dict[str, dict[str, Any]]  # By option, then by pattern.
+    auto: str | None = None
 
     @classmethod
     def parse(cls, options: ArrayOptions) -> Self:
         given = options.values_of(ArrayOptions)
         arrays: list[str] = listed(given.pop("arrays"))
+        auto = given.pop("auto")
+        check_goal(auto)
         parsed = {}
         for name, value in given.items():
             parsed[name] = {pattern.strip("/"): each for pattern, each in parse_rules(value, _PARSERS[name]).items()}
         check_one_way({way: parsed[way] for way in _WAYS_TO_CHUNK})
-        return cls(tuple(name.strip("/") for name in arrays), parsed)
+        return cls(tuple(name.strip("/") for name in arrays), parsed, auto)
 
     @property
     def _patterns(self) -> list[str]:
@@ -72,7 +77,15 @@ class Rules:
 
     def selects(self, path: str) -> bool:
         """Where every option has a pattern, only the arrays that they match."""
+        if self.auto and not self.arrays:
+            return True
         return any(matches(path, pattern) for pattern in self.arrays or self._patterns or [ALL])
+
+    def goal_for(self, path: str) -> str | None:
+        """`auto`, unless another option applies to the array."""
+        if any(matches(path, pattern) for pattern in self._patterns):
+            return None
+        return self.auto
 
     def decodes_pictures(self, path: str) -> bool:
         """That makes an array many times larger, so no option for all arrays does it."""
@@ -87,7 +100,7 @@ class Rules:
         if chunks == array.chunks and codec is None:
             return {}
         if document["zarr_format"] == 2:
-            return {"chunks": list(chunks)} | _compressed_2(document, codec)
+            return {"chunks": list(chunks)} | _compressed_2(document, codec) | _refitted_differences(array, document, chunks)
         codecs, files = document["codecs"], chunks
         if array.sharding:
             inner = codecs[0]["configuration"]
@@ -119,6 +132,41 @@ class Rules:
                 chunks = array.chunks  # They differ only beyond the array's end.
         longest = rule_for(array.path, self.options["max_chunk_length"])
         return (min(chunks[0], longest or chunks[0]), *chunks[1:])
+
+
+def can_take_differences(array: ZarrArray) -> bool:
+    """Only an array without filters of its own, whose values lie in the usual order."""
+    is_plain = all(_is_compressor(each["id"]) or each["id"] in zarr_codecs.CHECKSUMS for each in array.codecs)
+    return is_plain and array.dtype.isnative and list(array.axes) == sorted(array.axes)
+
+
+def changes_for(array: ZarrArray, document: Document, storage: ColumnStorage) -> Document:
+    """The fields of its document that give an array the chunks and codec of a candidate."""
+    assert storage.codec
+    assert storage.chunk
+    codec = storage.codec
+    if codec.name == DELTA:
+        codec = Codec("zstd", codec.level)
+    options: dict[str, dict[str, Any]] = {name: {} for name in _PARSERS}
+    options |= {"chunks": {ALL: storage.chunk}, "compression": {ALL: codec}}
+    changes = Rules((), options).changes(array, document)
+    if storage.codec.name != DELTA:
+        return changes
+    filters, new = difference_filters(storage.chunk, array.dtype, document["zarr_format"]), document | changes
+    if document["zarr_format"] == 2:
+        return changes | {"filters": [*filters, *(new.get("filters") or ())]}
+    if not array.sharding:
+        return changes | {"codecs": [*filters, *new["codecs"]]}
+    (sharding,) = new["codecs"]
+    inner = sharding["configuration"]
+    return changes | {"codecs": [sharding | {"configuration": inner | {"codecs": [*filters, *inner["codecs"]]}}]}
+
+
+def _refitted_differences(array: ZarrArray, document: Mapping[str, Any], chunks: Shape) -> Document:
+    """In format 2, the filters of differences name the size of a part of the chunk, and so change with it."""
+    if chunks and document.get("filters") == difference_filters(array.chunks, array.dtype, 2):
+        return {"filters": difference_filters(chunks, array.dtype, 2)}
+    return {}
 
 
 def _is_compressor(name: str) -> bool:

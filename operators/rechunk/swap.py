@@ -26,7 +26,7 @@ from .tree import consolidated_entry, name_of_document, to_bytes
 
 _LOCK = "rollmill-rechunk-is-unfinished-so-run-it-again"
 _JOURNAL = f"{WORK}/journal.json"
-_GRID_FIELDS = ("chunks", "compressor", "filters", "chunk_grid", "codecs")
+GRID_FIELDS = ("chunks", "compressor", "filters", "chunk_grid", "codecs")
 
 
 def is_locked(document: Mapping[str, Any]) -> bool:
@@ -56,13 +56,13 @@ def recover(folder: Location, document: Document) -> bool:
     if is_locked(document):
         _consolidate(folder, document)
         _exchange(folder, ZarrArray.parse("", journal["new"]), folder / journal["staged"], journal["sizes"])
-        document = document | {field: journal["new"][field] for field in _GRID_FIELDS if field in journal["new"]}
+        document = document | {field: journal["new"][field] for field in GRID_FIELDS if field in journal["new"]}
         if "compressor" not in journal["new"]:
             document.pop("compressor", None)
         (folder / name_of_document(document)).write(to_bytes(document))
     _consolidate(folder, document)
     (folder / _JOURNAL).remove()
-    if all(document.get(field) == journal["old"].get(field) for field in _GRID_FIELDS):
+    if all(document.get(field) == journal["old"].get(field) for field in GRID_FIELDS):
         return False  # It was never locked. What is staged may still serve.
     (folder / WORK).remove_tree()
     return True
@@ -117,5 +117,5 @@ def _may_be_group(folder: Location, document: str) -> bool:
 
 def _consolidate(folder: Location, document: Document) -> None:
     for file, consolidated, entry in _consolidating(folder, document["zarr_format"]):
-        entry.update({field: document.get(field) for field in _GRID_FIELDS if field in document or field in entry})
+        entry.update({field: document.get(field) for field in GRID_FIELDS if field in document or field in entry})
         file.write(to_bytes(consolidated))

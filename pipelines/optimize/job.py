@@ -10,7 +10,8 @@ from ...operators.corpus.files.store import CorpusFiles
 from ...operators.corpus.index import history
 from ...operators.corpus.index.index import Index
 from ...operators.corpus.index.schemas import SHARDS
-from ...operators.corpus.index.snapshot import Snapshot
+from ...operators.corpus.index.snapshot import DIFFERENCES, Snapshot
+from ...operators.corpus.shards.candidates import check_goal
 from ...operators.corpus.shards.description import TABLE
 from ...operators.corpus.shards.layout import Layout
 from ...operators.errors import RollmillError, UsageError
@@ -21,6 +22,7 @@ from ..options.maintaining import OptimizeOptions
 from ..reports.maintaining import CorpusSize, ExpectedLayout, OptimizeReport, PlannedRewrite, RewriteResults
 from ..runtime import Runtime, status_of
 from ..runtime.job import job
+from .auto import Measurements, measure
 from .estimate import estimate
 from .plan import RewritePiece, RewritePlan, plan
 from .publish import OPERATION, OptimizePublisher
@@ -37,17 +39,22 @@ def optimize(options: OptimizeOptions) -> OptimizeReport:
     The corpus remembers the lossless options as its layout. A lossy `images` is an edit, and applies to this run only.
     """
 
+    measured = Measurements()
+
     def layout_of(snapshot: Snapshot) -> Layout:
-        return Layout.of(snapshot).updated(options)
+        return Layout.of(snapshot).updated(options).with_choices(measured.choices)
 
     asked = layout_of(Snapshot())  # Wrong options come first.
+    check_goal(options.auto)
     with Runtime(OPERATION, options) as runtime:
         chain = Chain(history.store_for_writing(options.url, options.storage_options))
         before = chain.index
+        if options.auto:
+            measured = measure(before, layout_of(chain.snapshot), asked, options.auto)
         layout = layout_of(chain.snapshot)
         work = plan(before, layout)
         _check_axes(asked, work)
-        warnings = list(dict.fromkeys(_warnings(layout, work)))
+        warnings = [*dict.fromkeys(_warnings(layout, work)), *measured.warnings]
         size_before = _totals(before)
         error, stopped = None, False
         results: RewriteResults
@@ -73,8 +80,9 @@ def optimize(options: OptimizeOptions) -> OptimizeReport:
             "version": chain.snapshot.version,
             "corpus": str(chain.store.root),
             "dry_run": options.dry_run,
-            "layout": layout.remembered(),
+            "layout": layout.describe(),
             "warnings": warnings,
+            "measured": measured.columns,
             "planned": _describe(work.pieces),
             "before": size_before,
             **results,
@@ -144,8 +152,11 @@ def _check_axes(asked: Layout, work: RewritePlan) -> None:
 
 
 def _remember(draft: Draft, layout_of: Callable[[Snapshot], Layout]) -> None:
-    draft.set(layout=layout_of(draft.base).remembered())
-    draft.details["layout"] = to_json(draft.snapshot.layout)
+    layout = layout_of(draft.base)
+    draft.set(layout=layout.remembered())
+    if layout.has_differences:
+        draft.set(features=tuple(sorted({*draft.snapshot.features, DIFFERENCES})))
+    draft.details["layout"] = to_json(layout.describe())
 
 
 def _totals(index: Index) -> CorpusSize:

@@ -180,6 +180,16 @@ def _column_like(storage: ColumnStorage, gaps: bool) -> Column:
     return EncodedColumn(storage.type, 0, storage.codec, lambda start, stop: [], storage.chunk)
 
 
+def measured_shards(index: Index, ids: set[str]) -> list[OldShard]:
+    """Some shards with their live contents counted, and no plan for them. Overlays are left out."""
+    found = []
+    for row in index.shard_rows():
+        if row["id"] in ids:
+            old = OldShard(Shard.from_row(row), row["live"], {}, 0.0, False)
+            found += _measured(index, row["dataset"], {row["id"]: old})
+    return found
+
+
 def _measured(index: Index, dataset: int, shards: dict[str, OldShard]) -> list[OldShard]:
     """The shards with their live contents counted, in the order of their episodes."""
     table = index.table(EPISODES)

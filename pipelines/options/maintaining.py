@@ -4,11 +4,11 @@ from dataclasses import KW_ONLY
 from typing import Annotated
 
 from ...operators.options import Argument, Flag, Switch, Time
-from ...operators.options.layout import LayoutOptions
+from ...operators.options.layout import AutoOptions, LayoutOptions
 from .shared import CorpusAccess, CorpusUrl, DryRun, RunOptions, SnapshotUrl, TimeLimit
 
 
-class OptimizeOptions(LayoutOptions, CorpusAccess, DryRun, RunOptions):
+class OptimizeOptions(LayoutOptions, AutoOptions, CorpusAccess, DryRun, RunOptions):
     """Compact, rechunk and recompress what is out of line, while others read and write.
 
     Lossless options are remembered. A lossy --images is an edit, for this run only.

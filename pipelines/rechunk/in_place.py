@@ -37,6 +37,7 @@ def run(runtime: Runtime, tree: Tree, plans: list[ArrayPlan]) -> None:
     rewrites = []
     for plan in plans:
         folder = tree.store.location / plan.path
+        plan.keep_choice(tree.store.location)  # First, so that a run that is resumed makes the same chunks.
         if plan.outcome != REMAINING:
             if plan.path in tree.unfinished or folder.is_local:  # On a disk, empty folders may be left.
                 (folder / WORK).remove_tree()

@@ -13,11 +13,12 @@ from ...operators.containers.zarr import grid
 from ...operators.containers.zarr.array import Document, Unsupported, ZarrArray
 from ...operators.errors import SourceError, UsageError
 from ...operators.model.json_values import to_json
-from ...operators.rechunk import swap
+from ...operators.rechunk import auto, swap
 from ...operators.rechunk.files import FilesByKey
 from ...operators.rechunk.pieces import block_shape
 from ...operators.rechunk.rules import Rules, compressor_of
 from ...operators.rechunk.tree import Tree
+from ...operators.storage import Location
 from ..reports.handing_over import ArrayChunking, ArrayOutcome, RechunkedArray
 
 REWRITTEN: Final = "rewritten"
@@ -40,6 +41,11 @@ class ArrayPlan:
     changes: Document = field(default_factory=dict)  # To its document.
     chunk_files: FilesByKey = field(default_factory=dict)
     new_bytes: int | None = None
+    choice: auto.ArrayChoice | None = None  # One that `--auto` made in this run.
+
+    def keep_choice(self, store: Location) -> None:
+        if self.choice:
+            (store / self.path / auto.NOTE).write(self.choice.to_bytes())
 
     @property
     def identity(self) -> str:
@@ -111,7 +117,17 @@ def plan_array(tree: Tree, path: str, rules: Rules, *, in_place: bool) -> ArrayP
         return plan
     if old.holds_pictures and not rules.decodes_pictures(path):
         return replace(plan, why=f"encoded pictures stay so, unless --compression {path}=CODEC names the array")
-    changes = rules.changes(old, plan.document)
+    goal = rules.goal_for(path)
+    if not goal:
+        changes = rules.changes(old, plan.document)
+    else:
+        choice = auto.remembered(tree.store, path, plan.document, goal)
+        if choice is None and auto.can_be_measured(old):
+            sizes = {key: file.size for key, file in plan.chunk_files.items()}
+            choice = plan.choice = auto.choose(tree.store, old, plan.document, sizes, goal)
+        if choice is None:
+            return replace(plan, why="it has no stored numbers for --auto to sample")
+        changes = {name: value for name, value in choice.fields.items() if value != plan.document.get(name)}
     if not changes:
         return replace(plan, outcome=IN_SHAPE)
     try:

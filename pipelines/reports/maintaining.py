@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, TypedDict
 
-from ...operators.records import Quality, StoredAs
+from ...operators.records import MeasuredColumn, Quality, TriedStorage
 from .shared import CorpusPlace, IsDryRun, JobReport, RuntimeReport, VersionAfter, VersionRead, Warnings
 
 
@@ -22,13 +22,6 @@ class PlannedRewrite(TypedDict):
     episodes: Annotated[int, "Their stored episodes."]
     bytes: Annotated[int, "The size of those episodes."]
     reasons: Annotated[dict[str, int], "The shards, by reason: `small`, `large`, `deleted`, `layout` or `overlays`."]
-
-
-class TriedStorage(StoredAs):
-    """One way to store a column, as a sample of it fared."""
-
-    bytes: Annotated[int, "The size of the whole column."]
-    windows_per_second: Annotated[int | None, "Random reads of two rows, on one core. Null without a sample."]
 
 
 class ExpectedColumn(TypedDict):
@@ -69,6 +62,7 @@ class OptimizeReport(RewriteResults, RuntimeReport):
     dry_run: IsDryRun
     layout: Annotated[dict[str, int | list[str]], "The options that the corpus remembers."]
     warnings: Warnings
+    measured: Annotated[list[MeasuredColumn], "The columns for which `auto` chose in this run."]
     planned: Annotated[PlannedRewrite, "The work that was found."]
     before: Annotated[CorpusSize, "The corpus at the start."]
 

@@ -11,7 +11,8 @@ from ..files.file_ref import FileRef, checksum
 
 FORMAT_VERSION = 2  # The highest that is read. A snapshot has the lowest that its features allow.
 OVERLAYS = "overlays"
-_FEATURES = (OVERLAYS,)
+DIFFERENCES = "differences"
+_FEATURES = (OVERLAYS, DIFFERENCES)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from ...codecs.chunk import Bytes, Codec, decode_rows, zarr_3_codecs
+from ...codecs.chunk import DELTA, Bytes, Codec, decode_rows, difference_filters, zarr_3_codecs
 from ...codecs.encoded import EncodedColumn, Grid
 from ...errors import EpisodeError
 from ...model.columns import Array, Column
@@ -126,9 +126,12 @@ class ArraySink:
     def _metadata(self) -> dict[str, object]:
         shape, chunk = (self._rows, *self._grid.row_shape), self._grid.chunk
         whole = [max(1, -(-size // step)) * step for size, step in zip(shape, chunk, strict=True)]
+        codecs = zarr_3_codecs(self._codec, self._type.numpy_dtype.itemsize)
+        if self._codec.name == DELTA:
+            codecs = difference_filters(chunk, self._type.numpy_dtype, 3) + codecs
         sharding = {
             "chunk_shape": chunk,
-            "codecs": [*zarr_3_codecs(self._codec, self._type.numpy_dtype.itemsize), {"name": "crc32c"}],
+            "codecs": [*codecs, {"name": "crc32c"}],
             "index_codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}],
             "index_location": "end",
         }
@@ -200,26 +203,38 @@ class StoredArray:
     def read_into(self, out: Array, positions: Array, rows: Array) -> None:
         """Put ascending `rows` at `positions` of `out`. Each chunk is decoded once, and a frame straight into place."""
         grid, cells = self.grid, len(self.grid.cells)
+        if grid.band_rows > 1 and grid.chunk[1:] == grid.row_shape and self._are_small(len(rows)):
+            bands, within = np.divmod(rows, grid.band_rows)
+            bands, numbers = np.unique(bands, return_inverse=True)
+            decoded = np.empty((len(bands), *grid.chunk), grid.dtype)
+            decode_rows(self._codec, zip(self._fetch_each(bands), range(len(bands)), strict=True), decoded)
+            out[positions] = decoded[numbers, within]
+            return
         if grid.band_rows > 1 or cells > 1 or out.dtype != grid.dtype:
             bands, within = np.divmod(rows, grid.band_rows)
             for start, stop in equal_runs(bands):
                 chunks = self.fetch(bands[start] * cells, (bands[start] + 1) * cells)
                 out[positions[start:stop]] = grid.decode(self._codec, chunks)[within[start:stop]]
             return
-        offsets = self.offsets()
         targets = dict(zip(rows.tolist(), positions.tolist(), strict=True))  # Each row once.
         has_repeats = len(targets) < len(rows)
         distinct = rows
         if has_repeats:
             distinct = np.array(list(targets))
-        spans = list(zip(offsets[distinct].tolist(), offsets[distinct + 1].tolist(), strict=True))
-        # All are checked first, as decoding flushes the CPU's caches.
-        checked = list(map(self.unwrap, self._store.read_ranges(self.file, spans)))
-        decode_rows(self._codec, zip(checked, targets.values(), strict=True), out)
+        decode_rows(self._codec, zip(self._fetch_each(distinct), targets.values(), strict=True), out)
         if has_repeats:
             for row, position in zip(rows.tolist(), positions.tolist(), strict=True):
                 if position != targets[row]:
                     out[position] = out[targets[row]]
+
+    def _are_small(self, chunks: int) -> bool:
+        return 0 < chunks * self.grid.band_rows * self._type.row_bytes <= _BUCKET_BLOCK_BYTES
+
+    def _fetch_each(self, chunks: Array) -> list[bytes]:
+        """All are checked before any is decoded, as decoding flushes the CPU's caches."""
+        offsets = self.offsets()
+        spans = list(zip(offsets[chunks].tolist(), offsets[chunks + 1].tolist(), strict=True))
+        return list(map(self.unwrap, self._store.read_ranges(self.file, spans)))
 
     def byte_ranges(self, placements: pa.Array, starts: Array, stops: Array) -> Iterator[ByteRanges]:
         firsts, offsets = np.asarray(placements), self.offsets()

@@ -30,6 +30,7 @@ class ColumnStorage:
     codec: Codec | None = None
     chunk: tuple[int, ...] | None = None
     depth: DepthScale | None = None  # For video that holds depth as codes.
+    encoding: str | None = None  # For a column of the steps table, if one was chosen.
 
     def describe(self) -> StoredAs:
         """For reports."""
@@ -39,6 +40,8 @@ class ColumnStorage:
         if self.codec:
             stored["codec"] = str(self.codec)
             stored["lossy"] = self.codec.is_lossy
+        if self.encoding:
+            stored["codec"] += f":{self.encoding}"
         if self.chunk is not None:
             stored["chunk"] = list(self.chunk)
         return stored
@@ -51,6 +54,8 @@ class ColumnStorage:
             plain["chunk"] = self.chunk
         if self.depth:
             plain["depth"] = asdict(self.depth)
+        if self.encoding:
+            plain["encoding"] = self.encoding
         return plain
 
     @classmethod
@@ -64,7 +69,7 @@ class ColumnStorage:
             chunk = tuple(plain["chunk"])
         if "depth" in plain:
             depth = DepthScale(**plain["depth"])
-        return cls(ColumnType(plain["dtype"], shape), plain["kind"], codec, chunk, depth)
+        return cls(ColumnType(plain["dtype"], shape), plain["kind"], codec, chunk, depth, plain.get("encoding"))
 
 
 @dataclass(frozen=True)

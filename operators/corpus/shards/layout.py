@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from ...codecs.chunk import COMPRESSORS, VIDEO, Codec, can_be_lossy
+from ...codecs.chunk import COMPRESSORS, DELTA, VIDEO, Codec, can_be_lossy
 from ...codecs.encoded import EncodedColumn
 from ...codecs.video import VideoColumn, can_encode
 from ...errors import UsageError
@@ -18,6 +18,7 @@ from ...model.schema import MAX_ROW_BYTES, ColumnType
 from ...options import OptionGroup, is_whole_number
 from ...options.layout import LayoutOptions
 from ...units import parse_size
+from .choices import KEPT_UNDER, LayoutChoice, is_choice
 from .description import ARRAY, TABLE, ColumnStorage
 
 T = TypeVar("T")
@@ -89,7 +90,7 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "row_group_size": _parse_row_group_size,
     "images": lambda text: Codec.parse(str(text), (LOSSLESS, "jpeg", "jpeg2000", VIDEO)),
     "raw_images": lambda text: Codec.parse(str(text), (LOSSLESS, VIDEO)),
-    "compression": lambda text: Codec.parse(str(text), COMPRESSORS),
+    "compression": lambda text: Codec.parse(str(text), (*COMPRESSORS, DELTA)),
     "chunk_size": parse_size,
     "chunks": parse_chunks,
 }
@@ -112,13 +113,32 @@ class Layout:
     chunk_size: dict[str, int] = field(default_factory=dict)
     chunks: dict[str, tuple[int, ...]] = field(default_factory=dict)
     roles: Roles = field(default_factory=Roles)  # Of the dataset that is written.
+    chosen: dict[tuple[str, ColumnType], LayoutChoice] = field(default_factory=dict)  # These come before the rules.
 
     @classmethod
     def of(cls, snapshot: _HasLayout | None) -> Layout:
         """The layout that a corpus remembers. What only a later version knows is lossless, and so can be left out."""
         if snapshot is None:
             return cls()
-        return cls()._with({name: value for name, value in snapshot.layout.items() if name in PARSERS})
+        values = {name: value for name, value in snapshot.layout.items() if name in PARSERS}
+        rules = values.get(KEPT_UNDER, [])
+        values[KEPT_UNDER] = [rule for rule in rules if not is_choice(rule)]
+        return cls()._with(values).with_choices(LayoutChoice.from_rule(rule) for rule in rules if is_choice(rule))
+
+    def with_choices(self, choices: Iterable[LayoutChoice]) -> Layout:
+        return replace(self, chosen=self.chosen | {choice.key: choice for choice in choices})
+
+    def decides(self, name: str, storage: ColumnStorage) -> bool:
+        """Whether the rules say how to store a column, and so leave nothing to choose."""
+        if storage.type.is_picture and rule_for(name, self.images):
+            return True
+        is_compressed = storage.kind != TABLE and rule_for(name, self.compression)
+        return bool(is_compressed or self._asked_chunk(name, storage.type))
+
+    @property
+    def has_differences(self) -> bool:
+        codecs = [*self.compression.values(), *(choice.storage.codec for choice in self.chosen.values())]
+        return any(codec and codec.name == DELTA for codec in codecs)
 
     def updated(self, options: OptionGroup) -> Layout:
         """This layout with the storage options of any group on top. None leaves an option as it is."""
@@ -142,7 +162,9 @@ class Layout:
                 changes[name] = PARSERS[name](value)
         lengths, sizes = newer.get("chunks", {}), newer.get("chunk_size", {})
         check_one_way({"chunks": lengths, "chunk_size": sizes})
-        layout = replace(self, **changes)
+        asked = Layout(**newer)  # type: ignore[arg-type]
+        chosen = {key: each for key, each in self.chosen.items() if not asked.decides(each.column, each.storage)}
+        layout = replace(self, chosen=chosen, **changes)
         # A pattern has one or the other.
         return replace(layout, chunks=_without(layout.chunks, sizes), chunk_size=_without(layout.chunk_size, lengths))
 
@@ -150,7 +172,7 @@ class Layout:
     def rules(self) -> dict[str, dict[str, Any]]:
         """The fields that have a value for each pattern, by name."""
         values = {each.name: getattr(self, each.name) for each in fields(self)}
-        return {name: value for name, value in values.items() if isinstance(value, dict)}
+        return {name: value for name, value in values.items() if name in PARSERS and isinstance(value, dict)}
 
     @property
     def chunk_rules(self) -> dict[str, ChunkRule]:
@@ -158,12 +180,26 @@ class Layout:
         return {**self.chunk_size, **self.chunks}
 
     def remembered(self) -> dict[str, Any]:
-        """What a snapshot keeps for `of`: the lossless options that differ from the defaults."""
+        """What a snapshot keeps for `of`."""
+        options = self._lossless_options()
+        if self.chosen:
+            options[KEPT_UNDER] = [*options.get(KEPT_UNDER, []), *(each.to_rule() for each in self.chosen.values())]
+        return options
+
+    def describe(self) -> dict[str, Any]:
+        """What is remembered, for reports."""
+        options = self._lossless_options()
+        if self.chosen:
+            options["auto"] = list(map(str, self.chosen.values()))
+        return options
+
+    def _lossless_options(self) -> dict[str, Any]:
+        """Those that differ from the defaults."""
         exact = {pattern: codec for pattern, codec in self.images.items() if _is_exact(codec)}
         raw_images = _on_top(self.raw_images, exact)
         if not any(codec.name == VIDEO for codec in raw_images.values()):
             raw_images = {}
-        lossless, defaults = replace(self, images={}, raw_images=raw_images, roles=Roles()), Layout()
+        lossless, defaults = replace(self, images={}, raw_images=raw_images, roles=Roles(), chosen={}), Layout()
         values = {each.name: getattr(lossless, each.name) for each in fields(self)}
         return {name: _as_option(value) for name, value in values.items() if value != getattr(defaults, name)}
 
@@ -201,7 +237,10 @@ class Layout:
     def storage_for(self, name: str, column: Column) -> ColumnStorage:
         """What arrives encoded stays as it is, unless an option says otherwise."""
         type = column.type
-        if not type.is_fixed_size or not type.row_bytes or column.gaps or type.numpy_dtype.kind not in "biufc":
+        choice = self.chosen.get((name, type))
+        if choice and choice.is_change and _can_follow(choice, column):
+            return choice.storage
+        if not type.is_numeric_tensor or column.gaps:
             return ColumnStorage(type, TABLE)
         codec = self._picture_codec(name, column)
         if codec and codec.name != VIDEO:
@@ -211,8 +250,12 @@ class Layout:
                 return ColumnStorage(type, VIDEO, codec, depth=column.depth)
             return ColumnStorage(type, VIDEO, codec)
         chunk, asked = self._asked_chunk(name, type), rule_for(name, self.compression)
+        if asked and asked.name == DELTA and type.numpy_dtype.kind not in "iu":
+            asked = replace(asked, name="zstd")  # Differences of floats would round.
         if isinstance(column, EncodedColumn) and column.codec.is_compressor:
             chunk = chunk or column.grid.chunk
+            if column.codec.name == DELTA:
+                asked = asked or Codec("zstd")  # Differences need format 2, so they enter no corpus unasked.
             if asked is None or column.codec.satisfies(asked):
                 return ColumnStorage(type, ARRAY, column.codec, chunk)
         if not chunk and not type.is_picture and type.row_bytes <= _LARGEST_TABLE_ROW:
@@ -268,6 +311,13 @@ class Layout:
         if type.is_frame:
             return (1, *shape)
         return fit_chunk(shape, type.numpy_dtype.itemsize, DEFAULT_CHUNK_BYTES)
+
+
+def _can_follow(choice: LayoutChoice, column: Column) -> bool:
+    """What arrives in a lossy codec stays so, and only the steps table holds gaps."""
+    if (column.codec and column.codec.is_lossy) or (isinstance(column, VideoColumn) and column.depth):
+        return False
+    return choice.storage.kind == TABLE or not column.gaps
 
 
 def _as_option(value: object) -> object:

@@ -23,6 +23,7 @@ from ...storage.ranges import SeekableFile
 from ..files.file_ref import checksum
 from ..files.store import ByteRanges, CorpusFiles
 from .description import STEPS_FILE, TABLE, Shard
+from .encodings import writer_options
 from .layout import Layout
 
 _ROW_GROUP_BYTES = 2 * 2**20
@@ -141,19 +142,19 @@ class StepsWriter:
         if self._blocks:
             yield self._take_blocks()
 
-    def finish(self, types: Mapping[str, ColumnType]) -> tuple[dict[str, int], tuple[int, str]]:
+    def finish(self, types: Mapping[str, ColumnType], encodings: Mapping[str, str]) -> tuple[dict[str, int], tuple[int, str]]:
         """Write the file with these columns. Returns the stored size of each, and the footer's size and checksum."""
         schema = pa.schema([*_KEY_FIELDS, *((name, arrow_type(type)) for name, type in types.items())])
         path = self._folder / STEPS_FILE
+        options = writer_options(types, encodings)
+        options["column_encoding"] |= {name: "DELTA_BINARY_PACKED" for name, _ in _KEY_FIELDS}
         with pq.ParquetWriter(
             path,
             schema,
-            compression="zstd",
-            use_dictionary=[name for name, type in types.items() if type.dtype == TEXT],
-            column_encoding={name: "DELTA_BINARY_PACKED" for name, _ in _KEY_FIELDS},
             write_statistics=["_episode"],
             write_page_checksum=True,
             store_schema=False,
+            **options,
         ) as writer:
             for group in self._groups():
                 present = set(group.column_names)

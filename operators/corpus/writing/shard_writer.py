@@ -206,7 +206,8 @@ class ShardWriter:
         stored = {name: storage for name, storage in self._columns.items() if f"length:{name}" in used}
         with self._writing():
             self._begin()
-            sizes, footer = self._steps.finish(StoragePlan(stored).table_types)
+            encodings = {name: storage.encoding for name, storage in stored.items() if storage.encoding}
+            sizes, footer = self._steps.finish(StoragePlan(stored).table_types, encodings)
             details = {name: sink.finish() for name, sink in self._sinks.items()}
             details |= {name: {"gaps": True} for name in self._steps.with_gaps}
             sizes |= {name: sink.bytes for name, sink in self._sinks.items()}

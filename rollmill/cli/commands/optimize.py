@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from ...operators.units import counted, format_duration, format_size
 from ...pipelines.options.maintaining import OptimizeOptions
-from ...pipelines.reports.maintaining import CorpusSize, ExpectedColumn, OptimizeReport, TriedStorage
+from ...pipelines.reports.maintaining import CorpusSize, ExpectedColumn, OptimizeReport
 from .declaration import add_command
 from .output import table
-from .phrases import STOPPED, quality_line
+from .phrases import STOPPED, choice_lines, codec_and_chunk, quality_line
 
 _REASONS = {
     "small": "small",
@@ -21,6 +21,7 @@ _REASONS = {
 def render(report: OptimizeReport) -> Iterator[str]:
     planned = report["planned"]
     yield from (f"warning: {warning}" for warning in report["warnings"])
+    yield from choice_lines(report["measured"], report["dry_run"])
     if not planned["tasks"]:
         yield f"Nothing to do: {report['corpus']} is in line with its layout."
         return
@@ -33,12 +34,6 @@ def render(report: OptimizeReport) -> Iterator[str]:
         yield from _results(report)
 
 
-def _stored_as(storage: TriedStorage) -> str:
-    if not storage["chunk"]:
-        return storage["codec"]
-    return f"{storage['codec']} {'×'.join(map(str, storage['chunk']))}"
-
-
 def _row(column: ExpectedColumn) -> tuple[str, ...]:
     sides = column["before"], column["after"]
     loss = "no loss"
@@ -46,7 +41,7 @@ def _row(column: ExpectedColumn) -> tuple[str, ...]:
         loss = f"{column['psnr']:.1f} dB"
     return (
         column["column"],
-        " → ".join(map(_stored_as, sides)),
+        " → ".join(map(codec_and_chunk, sides)),
         " → ".join(format_size(side["bytes"]) for side in sides),
         " → ".join(f"{side['windows_per_second'] or 0:,}" for side in sides),
         loss,

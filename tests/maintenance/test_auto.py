@@ -1,0 +1,96 @@
+"""`--auto`, in a corpus and in a plain Zarr store."""
+
+import json
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import zarr
+
+import rollmill
+from rollmill.operators.training.gathering import gatherer
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Numcodecs codecs are not")]
+HERE = {"workers": 0, "progress": False}
+
+
+def fading(rows):
+    """Noise that brightens with time, which only differences compress."""
+    return np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8) + np.arange(rows, dtype="u1")[:, None, None, None]
+
+
+def write(url, columns, **options):
+    with rollmill.Writer(url, name="arm", **options) as writer:
+        writer.add(columns)
+
+
+def format_version(url):
+    return json.loads(max((url / "manifest").iterdir()).read_text())["format_version"]
+
+
+def test_size_makes_breakout_three_times_smaller_and_the_next_night_does_nothing(tmp_path):
+    pytest.importorskip("ale_py")
+    from benchmarks.auto import breakout
+
+    columns = next(breakout(1))
+    write(tmp_path, columns)
+    report = rollmill.optimize(tmp_path, auto="size", **HERE)
+    assert report["before"]["bytes"] >= 3 * report["after"]["bytes"]
+    assert format_version(tmp_path) == 1
+    np.testing.assert_array_equal(rollmill.open(tmp_path)[0]["observation"], columns["observation"])
+    again = rollmill.optimize(tmp_path, auto="size", **HERE)
+    assert (again["version"], again["measured"]) == (report["version"], [])
+    write(tmp_path, columns)
+    assert "layout" not in rollmill.optimize(tmp_path, dry_run=True, **HERE)["planned"]["reasons"]
+
+
+def test_parquet_gets_an_encoding_and_jpeg_is_left_alone(tmp_path):
+    action = np.arange(0, 6000, 3)[:, None] + [0, 1]
+    write(tmp_path, {"observation": np.zeros((2001, 16, 16, 3), "u1"), "action": action}, images="jpeg")
+    dry = rollmill.optimize(tmp_path, auto="size", dry_run=True, **HERE)
+    (column,) = dry["measured"]
+    assert all(each["bytes"] and each["windows_per_second"] for each in column["candidates"])
+    assert "auto" not in rollmill.info(tmp_path)["layout"]
+    assert rollmill.optimize(tmp_path, auto="size", **HERE)["layout"] == {"auto": ["action=parquet:delta (size)"]}
+    steps = pq.read_table(max((tmp_path / "shards").iterdir()) / "steps.parquet")
+    assert steps["action"].to_pylist()[:-1] == action.tolist()
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_differences_need_format_2_and_stock_zarr_reads_them(tmp_path, rows):
+    frames = fading(70)
+    write(tmp_path, {"observation": frames, "action": np.zeros(69)})
+    assert "--compression delta" in rollmill.optimize(tmp_path, auto="size", **HERE)["warnings"][0]
+    assert format_version(tmp_path) == 1
+    report = rollmill.optimize(tmp_path, compression="delta", chunks={"observation": rows}, **HERE)
+    assert (format_version(tmp_path), report["moved"]) == (2, 1)
+    stock = zarr.open_group(max((tmp_path / "shards").iterdir()) / "arrays.zarr", mode="r")["observation"]
+    np.testing.assert_array_equal(stock[:70], frames)
+
+
+def test_balanced_gives_small_chunks_to_wide_states_that_cannot_stay_decoded(tmp_path, monkeypatch):
+    monkeypatch.setattr(gatherer, "DECODED_BYTES", 1000)
+    states = np.random.default_rng(0).normal(size=(501, 111)).astype("f4")
+    write(tmp_path, {"observation": states, "action": np.arange(500)})
+    column, *_ = rollmill.optimize(tmp_path, auto="balanced", **HERE)["measured"]
+    assert column["candidates"][column["chosen"]]["chunk"][0] <= 32
+    batch = rollmill.open(tmp_path).transitions()[np.array([400, 7, 7, 33])]
+    np.testing.assert_array_equal(batch["observation"], states[[400, 7, 7, 33]])
+
+
+@pytest.mark.parametrize("layout", [{"zarr_format": 2}, {"zarr_format": 3}, {"shards": (64, 16, 16, 3)}])
+def test_rechunk_chooses_once_and_stock_zarr_reads_the_same(tmp_path, layout):
+    source, frames = tmp_path / "a.zarr", fading(150)
+    zarr.create_array(source, data=frames, chunks=(1, 16, 16, 3), **layout)
+    (array,) = rollmill.rechunk(source, auto="size", **HERE)["arrays"]
+    assert array["before"]["bytes"] > 3 * array["after"]["bytes"]
+    np.testing.assert_array_equal(zarr.open_array(source)[:], frames)
+    assert rollmill.rechunk(source, auto="size", **HERE)["rewritten"] == 0
+    rollmill.rechunk(source, chunks=(3, 5), **HERE)
+    np.testing.assert_array_equal(zarr.open_array(source)[:], frames)
+
+
+def test_an_unknown_goal_is_refused(tmp_path):
+    for job in (rollmill.optimize, rollmill.rechunk):
+        with pytest.raises(rollmill.UsageError, match="size or --auto balanced"):
+            job(tmp_path, auto="fast")
