@@ -63,7 +63,9 @@ def choose(store: ZarrStore, array: ZarrArray, document: Document, stored: Sizes
     """None if the sample has no stored chunk."""
     type = ColumnType.of(array.dtype, array.shape[1:])
     lengths = chunk_lengths(type, goal)
-    blocks = _sample(store, array, stored, max(lengths[-1], _BLOCK_BYTES // array.row_bytes // lengths[-1] * lengths[-1]))
+    blocks = _sample(
+        store, array, stored, max(lengths[-1], _BLOCK_BYTES // array.row_bytes // lengths[-1] * lengths[-1])
+    )
     if not blocks:
         return None
     candidates = compressed_arrays(type, sorted({min(rows, array.rows) for rows in lengths}))

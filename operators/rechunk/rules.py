@@ -40,7 +40,12 @@ def _parse_chunks(value: str | int | Sequence[int]) -> str | Shape:
     return parse_chunks(value)
 
 
-_PARSERS = PARSERS | {"compression": lambda text: Codec.parse(str(text), COMPRESSORS), "chunks": _parse_chunks, "chunk_length": _parse_length, "max_chunk_length": _parse_length}
+_PARSERS = PARSERS | {
+    "compression": lambda text: Codec.parse(str(text), COMPRESSORS),
+    "chunks": _parse_chunks,
+    "chunk_length": _parse_length,
+    "max_chunk_length": _parse_length,
+}
 
 
 @dataclass(frozen=True)
@@ -100,7 +105,11 @@ class Rules:
         if chunks == array.chunks and codec is None:
             return {}
         if document["zarr_format"] == 2:
-            return {"chunks": list(chunks)} | _compressed_2(document, codec) | _refitted_differences(array, document, chunks)
+            return (
+                {"chunks": list(chunks)}
+                | _compressed_2(document, codec)
+                | _refitted_differences(array, document, chunks)
+            )
         codecs, files = document["codecs"], chunks
         if array.sharding:
             inner = codecs[0]["configuration"]

@@ -24,10 +24,9 @@ from ...operators.corpus.shards.layout import Layout
 from ...operators.errors import CorpusError, EpisodeError
 from ...operators.model.columns import Column, LazyColumn, as_column, read_all
 from ...operators.model.schema import ColumnType
-from ...operators.training.gathering import gatherer
 from ...operators.records import MeasuredColumn
+from ...operators.training.gathering import gatherer
 from ...operators.units import format_size
-
 from .estimate import sample_of, spread, try_storage
 from .plan import measured_shards
 

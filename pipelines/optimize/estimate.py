@@ -20,8 +20,8 @@ from ...operators.corpus.writing.batch import BatchWriter
 from ...operators.corpus.writing.quality import QualityMeter
 from ...operators.model.columns import Column
 from ...operators.model.episode import EpisodeData
-from ...operators.storage import Location, ScratchFolder
 from ...operators.records import TriedStorage
+from ...operators.storage import Location, ScratchFolder
 from ..reports.maintaining import ExpectedColumn
 from .plan import OldShard, RewritePiece
 from .rewrite import live_rows

@@ -51,6 +51,9 @@ def rechunk(options: RechunkOptions) -> RechunkReport:
         try:
             if not options.dry_run and target:
                 is_whole = target.run(runtime, tree, plans, options.check)
+                if is_whole and not target.location.name.lower().endswith(".zip"):  # No later run changes a zip.
+                    for plan in plans:
+                        plan.keep_choice(target.location)
             elif not options.dry_run:
                 in_place.run(runtime, tree, plans)
         except RollmillError as failure:

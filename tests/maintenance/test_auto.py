@@ -16,7 +16,10 @@ HERE = {"workers": 0, "progress": False}
 
 def fading(rows):
     """Noise that brightens with time, which only differences compress."""
-    return np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8) + np.arange(rows, dtype="u1")[:, None, None, None]
+    return (
+        np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
+        + np.arange(rows, dtype="u1")[:, None, None, None]
+    )
 
 
 def write(url, columns, **options):

@@ -128,7 +128,9 @@ def search(
         return [trial for trial in some if trial.seconds <= most_seconds]
 
     for name in ("zstd", DELTA):
-        alike = [trial for trial in quick_enough(first_round) if trial.storage.codec and trial.storage.codec.name == name]
+        alike = [
+            trial for trial in quick_enough(first_round) if trial.storage.codec and trial.storage.codec.name == name
+        ]
         if alike:
             best = _smallest(alike)
             tried(replace(best.storage, codec=Codec(name, _HIGHER_LEVEL)))

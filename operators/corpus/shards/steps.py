@@ -142,7 +142,9 @@ class StepsWriter:
         if self._blocks:
             yield self._take_blocks()
 
-    def finish(self, types: Mapping[str, ColumnType], encodings: Mapping[str, str]) -> tuple[dict[str, int], tuple[int, str]]:
+    def finish(
+        self, types: Mapping[str, ColumnType], encodings: Mapping[str, str]
+    ) -> tuple[dict[str, int], tuple[int, str]]:
         """Write the file with these columns. Returns the stored size of each, and the footer's size and checksum."""
         schema = pa.schema([*_KEY_FIELDS, *((name, arrow_type(type)) for name, type in types.items())])
         path = self._folder / STEPS_FILE
