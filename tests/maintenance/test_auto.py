@@ -8,6 +8,7 @@ import pytest
 import zarr
 
 import rollmill
+from rollmill.operators.errors import UsageError
 from rollmill.operators.training.gathering import gatherer
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Numcodecs codecs are not")]
@@ -95,5 +96,5 @@ def test_rechunk_chooses_once_and_stock_zarr_reads_the_same(tmp_path, layout):
 
 def test_an_unknown_goal_is_refused(tmp_path):
     for job in (rollmill.optimize, rollmill.rechunk):
-        with pytest.raises(rollmill.UsageError, match="size or --auto balanced"):
+        with pytest.raises(UsageError, match="size or --auto balanced"):
             job(tmp_path, auto="fast")
