@@ -36,7 +36,7 @@ _WORTH_TELLING = 1.25
 
 
 @dataclass
-class _StoredColumn:
+class _LosslessColumn:
     """The lossless part of a column of one type, over all datasets."""
 
     name: str
@@ -84,14 +84,14 @@ def measure(index: Index, layout: Layout, asked: Layout, goal: str) -> Measureme
     return result
 
 
-def _stored_columns(index: Index, steps: Counter[int]) -> list[_StoredColumn]:
+def _stored_columns(index: Index, steps: Counter[int]) -> list[_LosslessColumn]:
     """It also counts the `steps` of each dataset."""
-    columns: dict[tuple[str, ColumnType], _StoredColumn] = {}
+    columns: dict[tuple[str, ColumnType], _LosslessColumn] = {}
     for row in index.shard_rows():
         for name, stored in Shard.from_row(row).columns.items():
             storage = stored.storage
             if storage.type.is_numeric_tensor and not storage.depth and not (storage.codec and storage.codec.is_lossy):
-                column = columns.setdefault((name, storage.type), _StoredColumn(name, storage.type))
+                column = columns.setdefault((name, storage.type), _LosslessColumn(name, storage.type))
                 column.sizes[storage] += stored.bytes
                 column.shards[storage].append(row["id"])
                 column.has_gaps |= "gaps" in stored.details
@@ -106,7 +106,7 @@ def _stored_columns(index: Index, steps: Counter[int]) -> list[_StoredColumn]:
     return list(columns.values())
 
 
-def _goal_for(column: _StoredColumn, goal: str, decoded_bytes: int) -> str:
+def _goal_for(column: _LosslessColumn, goal: str, decoded_bytes: int) -> str:
     """A reader keeps small columns decoded. Of any other, each random row costs a whole row group or chunk."""
     is_wide = column.type.row_bytes >= _WIDE_ROW_BYTES and not (column.type.is_frame or column.type.is_frame_stack)
     if goal == BALANCED and is_wide and not column.has_gaps and decoded_bytes > gatherer.DECODED_BYTES:
@@ -114,7 +114,7 @@ def _goal_for(column: _StoredColumn, goal: str, decoded_bytes: int) -> str:
     return goal
 
 
-def _search(index: Index, layout: Layout, column: _StoredColumn, goal: str) -> Verdict | None:
+def _search(index: Index, layout: Layout, column: _LosslessColumn, goal: str) -> Verdict | None:
     present = column.present
     shards = measured_shards(index, set(spread(column.shards[present])))
     stored = sample_of(index, column.name, shards, chunk_lengths(column.type, goal)[-1])
@@ -136,7 +136,7 @@ def _search(index: Index, layout: Layout, column: _StoredColumn, goal: str) -> V
     return search(goal, first._replace(storage=present), corpus_candidates(present, goal), try_out, usual)
 
 
-def _note(result: Measurements, column: _StoredColumn, goal: str, verdict: Verdict, *, was_changed: bool) -> None:
+def _note(result: Measurements, column: _LosslessColumn, goal: str, verdict: Verdict, *, was_changed: bool) -> None:
     chosen, smallest = verdict.chosen, verdict.smallest
     is_change = was_changed or chosen.storage != column.present
     result.choices.append(LayoutChoice(column.name, goal, chosen.storage, is_change))
