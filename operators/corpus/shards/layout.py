@@ -130,10 +130,10 @@ class Layout:
 
     def decides(self, name: str, storage: ColumnStorage) -> bool:
         """Whether the rules say how to store a column, and so leave nothing to choose."""
-        if storage.type.is_picture and rule_for(name, self.images):
+        if storage.type.is_picture and rule_for(name, self.images) is not None:
             return True
-        is_compressed = storage.kind != TABLE and rule_for(name, self.compression)
-        return bool(is_compressed or self._asked_chunk(name, storage.type))
+        is_compressed = storage.kind != TABLE and rule_for(name, self.compression) is not None
+        return is_compressed or self._asked_chunk(name, storage.type) is not None
 
     @property
     def has_differences(self) -> bool:
