@@ -148,7 +148,7 @@ class Runtime:
         self._connect()
         import ray
 
-        gpus = ray.cluster_resources().get("GPU", 0)  # type: ignore[no-untyped-call]
+        gpus = ray.cluster_resources().get("GPU", 0)
         return self._options.workers or ClusterRoom({}, self._most_workers()).workers, gpus
 
     def run(

@@ -187,7 +187,7 @@ def _frames(value: Value) -> tuple[str, ...]:
 def _ranges(value: Value) -> tuple[tuple[float, float], ...]:
     ranges: list[tuple[float, float]] = []
     for item in value.items():
-        ends = [end.content for end in item.items()]
+        ends: list[Any] = [end.content for end in item.items()]
         are_numbers = all(isinstance(end, int | float) and not isinstance(end, bool) for end in ends)
         if len(ends) != 2 or not are_numbers or not 0 <= ends[0] < ends[1] < 1e9:
             raise item.error(f"expected ranges of seconds, as in [[0, 12.5], [20, 31]]; found {item.plain()!r:.80}.")
