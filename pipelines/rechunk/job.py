@@ -72,6 +72,7 @@ def rechunk(options: RechunkOptions) -> RechunkReport:
             "skipped": counts[SKIPPED],
             "remaining": counts[REMAINING],
             "recovered": recovered,
+            "measured": [plan.choice.measured for plan in plans if plan.choice and plan.choice.measured],
             "arrays": [plan.to_plain() for plan in plans],
             **runtime.usage(),
         }

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal, TypeAlias, TypedDict
 
+from ...operators.records import MeasuredColumn
 from .shared import IsDryRun, JobReport, RuntimeReport, VersionRead
 
 ArrayOutcome: TypeAlias = Literal["rewritten", "remaining", "in_shape", "left", "skipped"]
@@ -68,4 +69,5 @@ class RechunkReport(RuntimeReport):
     skipped: Annotated[int, "Arrays that cannot be read."]
     remaining: Annotated[int, "Arrays that are still to rewrite."]
     recovered: Annotated[list[str], "Arrays whose interrupted swap was finished first."]
+    measured: Annotated[list[MeasuredColumn], "The arrays for which `auto` chose in this run."]
     arrays: Annotated[list[RechunkedArray], "Every array of the store."]

@@ -8,7 +8,7 @@ from ...pipelines.options.handing_over import RechunkOptions
 from ...pipelines.reports.handing_over import RechunkedArray, RechunkReport
 from .declaration import add_command
 from .output import table
-from .phrases import STOPPED, type_text, was_stopped
+from .phrases import STOPPED, choice_lines, type_text, was_stopped
 
 
 def _change(array: RechunkedArray, name: Literal["chunks", "shards", "compression", "bytes"]) -> str:
@@ -46,6 +46,7 @@ def _notes(array: RechunkedArray) -> Iterator[str]:
 
 
 def render(report: RechunkReport) -> Iterator[str]:
+    yield from choice_lines(report["measured"], report["dry_run"])
     rows = (_row(array, report["dry_run"]) for array in report["arrays"])
     yield from table(("array", "type", "chunks", "compression", "size", "outcome"), rows)
     yield from (f"{path or '/'}: finished the swap that an earlier run began." for path in report["recovered"])
