@@ -38,7 +38,7 @@ _LONGEST_TEXT = 2**14
 class MinariTarget(Hdf5Target):
     entries = ("data",)
     last_file = "data/metadata.json"
-    record_file = "data/rollmill.json"
+    record_file = "data/made-from.json"
 
     @property
     def file_location(self) -> Location:

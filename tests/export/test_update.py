@@ -47,7 +47,7 @@ def test_each_night_gives_the_files_of_a_new_export(url, tmp_path, place, format
         export(url, fresh, format, overwrite=True)
         ours, theirs = files_of(place), files_of(fresh)
         assert ours.keys() == theirs.keys()
-        assert [name for name in ours if ours[name] != theirs[name] and "rollmill.json" not in name] == []
+        assert [name for name in ours if ours[name] != theirs[name] and "made-from.json" not in name] == []
         return report
 
     add(url, range(3))
@@ -124,7 +124,7 @@ def test_what_is_not_this_export_is_not_updated(url, place):
     export(url, place, "lerobot")
     with pytest.raises(ConflictError, match="was exported as lerobot"):
         export(url, place, update=True)
-    (place / "meta/rollmill.json").remove()
+    (place / "meta/made-from.json").remove()
     with pytest.raises(ConflictError, match=r"another tool.*--overwrite"):
         export(url, place, "lerobot", update=True)
 

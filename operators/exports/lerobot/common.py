@@ -59,7 +59,7 @@ class LeRobotTarget(Target):
     takes = ("images", "fps")
     entries = ("data", "meta", "videos")
     last_file = "meta/info.json"
-    record_file = "meta/rollmill.json"
+    record_file = "meta/made-from.json"
     version: ClassVar[str]
     paths: ClassVar[dict[str, str]]
     card_tags = ("LeRobot",)

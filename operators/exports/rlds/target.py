@@ -56,7 +56,7 @@ class RldsTarget(Target):
     takes = ("images",)
     entries = (_VERSION,)
     last_file = f"{_VERSION}/{INFO_FILE}"
-    record_file = f"{_VERSION}/rollmill.json"
+    record_file = f"{_VERSION}/made-from.json"
     card_tags = ("rlds",)
 
     @classmethod
