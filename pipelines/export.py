@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import json
 from dataclasses import asdict, replace
 
 import xxhash
 
+from ..operators.containers.documents import read_object
 from ..operators.corpus.reading.selection import Selection
 from ..operators.corpus.shards.layout import Layout
 from ..operators.errors import StorageError, UsageError
@@ -15,13 +17,15 @@ from ..operators.exports.landing.destination import ExportDestination
 from ..operators.exports.landing.progress import SavedProgress
 from ..operators.exports.landing.publication import Publication
 from ..operators.exports.landing.record import ExportRecord
+from ..operators.exports.mixed import MixedContents
 from ..operators.exports.registry import EXPORTS
 from ..operators.exports.target import Target, TargetOptions, Written, digest_of
+from ..operators.mixing.saving import MixForm
 from ..operators.options.layout import LayoutOptions
 from ..operators.query.conditions import select
 from ..operators.storage import Location, failures
 from ..operators.training.pairs import Pairs
-from .options.handing_over import ExportOptions
+from .options.handing_over import ExportOptions, OpenMix
 from .reports.handing_over import ExportReport
 from .runtime import Runtime, status_of
 from .runtime.job import job
@@ -73,10 +77,14 @@ def _export(
         earlier = (publication or destination).earlier_record(options.format, overwrite=options.overwrite)
 
     notes = Notes()
-    contents = Contents(selection, notes)
+    form = _mix_form(options, kind, corpus)
+    if form is None:
+        contents = Contents(selection, notes)
+    else:
+        contents = MixedContents(selection, form, notes)
     for option, patterns in target_options.layout.rules.items():
         contents.check_patterns(option, patterns)
-    recipe = digest_of(this_build().digest, options.format, target_options)
+    recipe = digest_of(this_build().digest, options.format, target_options, form)
     record = ExportRecord(options.format, _content_digest(recipe, kind, contents))
     is_current = earlier is not None and earlier.digest == record.digest
     writing = None
@@ -127,6 +135,17 @@ def _export(
             **runtime.usage(),
         }
         return runtime.finish(report)
+
+
+def _mix_form(options: ExportOptions, kind: type[Target], corpus: Location) -> MixForm | None:
+    if options.mix is None:
+        return None
+    if kind.holds_pairs:
+        raise UsageError(f"--mix does not apply to {options.format}. Leave it out.")
+    if isinstance(options.mix, OpenMix):
+        return MixForm.of(json.loads(options.mix._saved), "The mix", corpus)
+    file = Location.parse(options.mix, options.storage_options)
+    return MixForm.of(read_object(file), file, corpus)
 
 
 def _content_digest(recipe: str, kind: type[Target], contents: Contents) -> str:

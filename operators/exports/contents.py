@@ -25,6 +25,7 @@ from ..model.patterns import matches
 from ..model.roles import DEPTH
 from ..model.schema import BYTES, TEXT, ColumnType, common_type, is_under
 from ..pieces import cut
+from ..training.gathering.gatherer import column_blocks
 from .instructions import follow_in_dataset, follow_relabel
 
 DESCRIPTIONS = ("seed", "instruction", "success", "splits", "metadata")
@@ -194,6 +195,10 @@ class Contents:
         longer = [name for name in names if self.columns[name].has_final_row]
         if longer:
             notes.left_out["the row after the last action"] = f"of {', '.join(longer)}"
+
+    def blocks(self, name: str) -> Iterator[Array]:
+        """Every row of a column that all episodes have."""
+        return column_blocks(Placements(self.selection), name, self.type_of(name))
 
     def episodes(self, places: range, notes: Notes | None = None) -> Iterator[tuple[int, EpisodeData]]:
         """Episodes with their places. A relabelled one has its instruction wherever it had the former."""

@@ -1,12 +1,19 @@
 """The options of the jobs that write files for other tools."""
 
 from dataclasses import KW_ONLY
-from typing import Annotated
+from typing import Annotated, Protocol, runtime_checkable
 
 from ...operators.exports.registry import EXPORTS
 from ...operators.options import Argument, Flag, KeyValues, PerColumn, Place, StorageOptions, Switch
 from ...operators.options.layout import ArrayOptions, ChunkOptions
 from .shared import ConditionOrView, CorpusAccess, DryRun, Overwrite, RunOptions, SnapshotUrl, SourceAccess
+
+
+@runtime_checkable
+class OpenMix(Protocol):
+    """What `rollmill.mix` gives."""
+
+    _saved: str
 
 
 class ExportOptions(ChunkOptions, CorpusAccess, DryRun, RunOptions):
@@ -29,6 +36,7 @@ class ExportOptions(ChunkOptions, CorpusAccess, DryRun, RunOptions):
         ),
     ] = None
     fps: Annotated[float | None, Flag("HZ", "Steps a second, for LeRobot.")] = None
+    mix: Annotated[Place | OpenMix | None, Flag("FILE", "A saved mix, whose column names and sizes to use.")] = None
     overwrite: Overwrite = False
     update: Annotated[bool, Switch("Bring the export at DEST up to date, writing only what changed.")] = False
     dest_options: Annotated[

@@ -13,7 +13,6 @@ import numpy as np
 
 from ...codecs.chunk import can_be_lossy
 from ...containers.tfrecord.writing import LARGEST_MESSAGE, Message, example, size_of, write_record
-from ...corpus.reading.placements import Placements
 from ...corpus.shards.layout import LOSSLESS
 from ...errors import UsageError
 from ...model.columns import Array, Column, as_column
@@ -24,7 +23,6 @@ from ...model.schema import MAX_NESTING, TEXT, ColumnType
 from ...sources.rlds.folder import FEATURES_FILE, INFO_FILE
 from ...sources.rlds.source import INSTRUCTION_COLUMNS
 from ...storage import Location
-from ...training.gathering.gatherer import column_blocks
 from ..contents import Contents, Notes, dense, unique_names
 from ..target import Target, Written
 from .episode_fields import EpisodeFields
@@ -104,7 +102,7 @@ class RldsTarget(Target):
                 return RldsFeature(type, PICTURE, asked.with_defaults())
             return RldsFeature(type, PICTURE)
         if type.dtype == "float64":
-            blocks = column_blocks(Placements(self.contents.selection), name, type)
+            blocks = self.contents.blocks(name)
             if not all(fits_float32(np.ma.filled(block, 0)) for block in blocks):
                 notes.changed[name] = (
                     "it has TFDS's encoding 'bytes', which keeps all 64 bits. For trainers that skip TFDS's decoding, "
