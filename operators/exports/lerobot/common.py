@@ -62,7 +62,7 @@ class LeRobotTarget(Target):
     record_file = "meta/made-from.json"
     version: ClassVar[str]
     paths: ClassVar[dict[str, str]]
-    card_tags = ("LeRobot",)
+    card_tags: ClassVar[tuple[str, ...]] = ("LeRobot",)
 
     @classmethod
     def hub_tag(cls) -> str:
