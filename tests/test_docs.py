@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from support.sources.lerobot import write_lerobot
+from support.sources.ros import write_log
 
 import rollmill
 
@@ -27,6 +28,8 @@ def test_the_examples_run(page, tmp_path, tmp_path_factory, request):
     if any("hf://datasets/lerobot/pusht" in code for _, code in runnable(page)):
         write_lerobot(folder := tmp_path_factory.mktemp("source"))
         request.getfixturevalue("hub").push("lerobot/pusht", folder / "arm")
+    if any("rollmill scan bags" in code for _, code in runnable(page)):
+        write_log(tmp_path / "bags/take_1")
     shell = "__import__('subprocess').run(['bash', '-eo', 'pipefail', '-c', {!r}], check=True)\n"
     script = "".join(code if language == "python" else shell.format(code) for language, code in runnable(page))
     (tmp_path / "page.py").write_text(script)

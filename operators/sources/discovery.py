@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from ..containers.candidate import Candidate
 from ..containers.documents import natural_order
@@ -32,6 +32,15 @@ _SECONDS_PER_LOCAL_LOOK, _SECONDS_PER_REMOTE_LOOK = 0.002, 0.05
 # Like `map`, but perhaps in other processes. It is also told how long one core would take, and what the items are.
 Spread: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any], float, str], list[Any]]
 _Sighting: TypeAlias = tuple[Location, FileInfo | None]
+
+
+@runtime_checkable
+class SharesFolders(Protocol):
+    """A format that takes its own files from any depth, and leaves the rest to other formats."""
+
+    @classmethod
+    def own_files(cls, root: Location, files: Sequence[FileInfo]) -> set[str]:
+        """The names of those among all the files below `root`."""
 
 
 @dataclass(frozen=True)
@@ -151,6 +160,14 @@ def _dataset_name(root: Location, top: Location, member: str | None) -> str:
     return f"{name}/{member}"
 
 
+def _inside(candidate: Candidate) -> list[_Sighting]:
+    return [
+        (candidate.location / name, candidate.children[name])
+        for name in sorted(candidate.children, key=natural_order)
+        if name not in _CLUTTER and (not name.startswith(".") or name in (".zarray", ".minari"))
+    ]
+
+
 def _lacks_its_end(candidate: Candidate) -> bool:
     """Parquet and Arrow files end as they begin. HDF5 and zip files that are cut short fail when they are opened."""
     size = candidate.info.size
@@ -165,7 +182,7 @@ class _Search:
 
     def __init__(self, formats: list[str], seen: set[str], spread: Spread | None) -> None:
         self.findings = Discovery()
-        self.expected = f"Expected {formats[0]}."
+        self.expected = f"Expected {', '.join(formats)}."
         if len(formats) > 1:
             self.expected = (
                 f"Expected one of {', '.join(formats)}. For any other layout, `rollmill scan SOURCE` shows what it "
@@ -186,6 +203,9 @@ class _Search:
                 source = self._recognise(candidate, top)
                 if not source and not info.is_folder:
                     self._reject_file(candidate, named=location == top)
+            if info.is_folder and source and isinstance(source, SharesFolders):
+                self._visit_rest(candidate, source, top, depth)
+                return
             if not info.is_folder or (source and source.own_folders is None):
                 return
             if depth > MAX_NESTING:
@@ -197,11 +217,7 @@ class _Search:
                 raise
             self.findings.broken[str(location)] = why_unreadable(location, error)
             return
-        inside: list[_Sighting] = [
-            (location / name, candidate.children[name])
-            for name in sorted(candidate.children, key=natural_order)
-            if name not in _CLUTTER and (not name.startswith(".") or name in (".zarray", ".minari"))
-        ]
+        inside = _inside(candidate)
         if not source:
             self.visit_all(inside, top, depth + 1)
             return
@@ -219,6 +235,20 @@ class _Search:
         self.findings.ignored += self.findings.broken
         self.findings.broken = broken
 
+    def _visit_rest(self, candidate: Candidate, source: SharesFolders, top: Location, depth: int) -> None:
+        """Search, for the other formats, the places that hold more than the dataset's own files."""
+        root = candidate.location
+        files = list(root.files())
+        own = source.own_files(root, files)
+        taken = {name.partition("/")[0] for name in own}
+        taken -= {file.name.partition("/")[0] for file in files if file.name not in own}
+        formats = [name for name, kind in self._formats.items() if not isinstance(kind, SharesFolders)]
+        search = _Search(formats, self._seen, self._spread)
+        search.visit_all([(at, info) for at, info in _inside(candidate) if at.name not in taken], top, depth + 1)
+        self._add(Discovery(search.findings.datasets))
+        places = {str(root / name) for name in own}
+        self.findings.ignored += [at for at in (*search.findings.ignored, *search.findings.broken) if at not in places]
+
     def visit_all(self, places: list[_Sighting], top: Location, depth: int) -> None:
         """Each costs a few requests, so many are looked at in groups, side by side."""
         if not self._spread or len(places) <= _PLACES_PER_GROUP:
@@ -231,11 +261,14 @@ class _Search:
         seconds = len(places) * (_SECONDS_PER_LOCAL_LOOK if top.is_local else _SECONDS_PER_REMOTE_LOOK)
         work = partial(_search_group, list(self._formats), self._seen, top, depth)
         for group in self._spread(work, groups, seconds, "groups of files searched"):
-            new = [found for found in group.datasets if self.real(found.location) not in self._roots]
-            self._roots.update(self.real(found.location) for found in new)
-            self.findings.datasets += new
-            self.findings.broken |= group.broken
-            self.findings.ignored += group.ignored
+            self._add(group)
+
+    def _add(self, group: Discovery) -> None:
+        new = [found for found in group.datasets if self.real(found.location) not in self._roots]
+        self._roots.update(self.real(found.location) for found in new)
+        self.findings.datasets += new
+        self.findings.broken |= group.broken
+        self.findings.ignored += group.ignored
 
     def _recognise(self, candidate: Candidate, top: Location) -> type[Source] | None:
         for format, source in self._formats.items():

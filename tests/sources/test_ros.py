@@ -1,14 +1,18 @@
-"""Robot logs, written by rosbags."""
+"""Robot logs as a source."""
 
 import json
+import shutil
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
-from rosbags import rosbag1, rosbag2
-from rosbags.typesys import Stores, get_typestore
+from mcap.writer import Writer
 from support.samples import SHARED
 from support.source_contract import SourceContract
 from support.sources import Written, convert
+from support.sources.lerobot import write_lerobot
+from support.sources.ros import write_log
 
 import rollmill
 from rollmill.errors import SourceError
@@ -17,49 +21,6 @@ from rollmill.operators.sources.ros.source import RosSource
 
 pytestmark = pytest.mark.slow
 MAPPING = {"fps": 10, "columns": {"observation/state": "/joint_states.position", "action": "/cmd.data"}}
-
-
-def write_log(path, kind="mcap", ticks=range(30), definition=None):
-    """Ten ticks a second. An arm and a gripper share a topic, and /run is true in ticks 5 to 14 and from 20."""
-    store = get_typestore(Stores.ROS1_NOETIC if kind == "bag" else Stores.ROS2_HUMBLE)
-    types = {name.rpartition("/")[2]: type for name, type in store.types.items() if "_msgs" in name}
-    if kind == "bag":
-        writer, serialize = rosbag1.Writer(path), store.serialize_ros1
-        writer.chunk_threshold = 1000
-    else:
-        plugin = rosbag2.StoragePlugin[kind.upper()]
-        writer, serialize = rosbag2.Writer(path, version=9, storage_plugin=plugin), store.serialize_cdr
-    connections = {}
-
-    def say(topic, tick, message):
-        if topic not in connections:
-            how = {"typestore": store}
-            if definition and topic == "/cmd":
-                how = {"msgdef": definition, "md5sum": "0"}
-            connections[topic] = writer.add_connection(topic, message.__msgtype__, **how)
-        writer.write(connections[topic], 10**9 + tick * 10**8, serialize(message, message.__msgtype__))
-
-    def header(frame=""):
-        stamp = store.types["builtin_interfaces/msg/Time"](0, 0)
-        return types["Header"](*[0] * (kind == "bag"), stamp, frame)
-
-    def link(parent, child, x, turn):
-        pose = types["Transform"](types["Vector3"](x, 0, 0), types["Quaternion"](*turn))
-        return types["TFMessage"]([types["TransformStamped"](header(parent), child, pose)])
-
-    with writer:
-        say("/task", 0, types["String"]("stack"))
-        if kind != "bag":
-            say("/tf_static", 0, link("world", "base", 1, (0, 0, 0.5**0.5, 0.5**0.5)))
-        for tick in ticks:
-            for names, values in ((["a", "b"], [tick, -tick]), (["grip"], [tick / 2])):
-                state = types["JointState"](header(), names, np.array(values, float), np.empty(0), np.empty(0))
-                say("/joint_states", tick, state)
-            say("/cmd", tick, types["Float32"](tick))
-            say("/run", tick, types["Bool"](5 <= tick < 15 or tick >= 20))
-            if kind != "bag":
-                say("/tf", tick, link("base", "tool", tick, (0, 0, 0, 1)))
-    return path
 
 
 def expected(ticks):
@@ -112,6 +73,52 @@ def test_a_log_is_cut_and_keeps_its_latched_topics(tmp_path, url, cut, ticks, ep
     assert rollmill.verify(url, against_sources=True, workers=0)["ok"]
 
 
+@pytest.mark.parametrize("layout", [("1.bag", "2.bag"), ("a/1.bag", "z/2.bag")])
+def test_logs_hide_no_dataset_beside_them(tmp_path, url, layout):
+    (lab := tmp_path / "lab/m").mkdir(parents=True)
+    write_lerobot(lab)
+    for name in (*layout, "m/3.bag"):
+        (lab.parent / name).parent.mkdir(exist_ok=True)
+        write_log(lab.parent / name, "bag")
+    (lab / "notes.txt").write_text("none")
+    receipt = rollmill.convert(lab.parent, url, mapping=MAPPING, workers=0, progress=False)
+    assert [(each["name"], each["format"]) for each in receipt["datasets"]] == [("lab", "ros"), ("m/arm", "lerobot")]
+    assert (receipt["datasets"][0]["converted"], receipt["ignored"]) == (3, [str(lab / "notes.txt")])
+
+
+def test_a_corpus_among_its_logs_gains_only_the_new_one(tmp_path):
+    for count in (1, 2):
+        write_log(tmp_path / f"take_{count}")
+        corpus, receipt = convert(tmp_path, tmp_path / "corpus", mapping=MAPPING)
+        assert (len(corpus), len(corpus.datasets), receipt["converted"]) == (count, 1, 1)
+
+
+@pytest.mark.parametrize("kind", ["sqlite3", "mcap"])
+def test_a_folder_that_lost_power_gives_what_is_whole(tmp_path, url, kind):
+    log = write_log(tmp_path / "log", kind, range(3000))
+    (log / "metadata.yaml").unlink()
+    (part,) = log.iterdir()
+    part.rename(part := log / f"log_0{part.suffix}")
+    part.write_bytes(part.read_bytes()[: part.stat().st_size * 4 // 5])
+    (episode,), receipt = convert(log, url, mapping=MAPPING)
+    assert 500 < len(episode["action"]) < 3000
+    assert episode["action"].tolist() == list(range(len(episode["action"])))
+    assert "cut short" in str(receipt["warnings"])
+
+
+def test_rows_that_wait_in_a_journal_are_read(tmp_path, url):
+    (part,) = write_log(tmp_path / "live", "sqlite3").glob("*.db3")
+    with closing(sqlite3.connect(part, isolation_level=None)) as database:
+        database.executescript(
+            "CREATE TABLE late AS SELECT * FROM messages WHERE timestamp >= 2e9;"
+            "DELETE FROM messages WHERE timestamp >= 2e9;"
+            "PRAGMA journal_mode = WAL; INSERT INTO messages SELECT * FROM late"
+        )
+        log = shutil.copytree(part.parent, tmp_path / "log")
+    (episode,), _ = convert(log, url, mapping=MAPPING)
+    assert episode["action"].tolist() == list(range(30))
+
+
 def test_the_draft_converts_and_has_the_joints_of_both_publishers(tmp_path, url):
     log = write_log(tmp_path / "log", "sqlite3")
     report = rollmill.scan(log)
@@ -146,3 +153,18 @@ def test_a_public_log_scans_to_its_counts_and_its_draft_converts(name, url):
         "topics"
     ]
     assert len(convert(folder / about["path"], url, mapping=report["mapping"])[0]) == 1
+
+
+def test_the_draft_takes_the_widest_command_as_the_action(tmp_path):
+    with (tmp_path / "log.mcap").open("wb") as file:
+        (writer := Writer(file)).start()
+        channel = writer.register_channel("/command", "json", 0)
+        for tick in range(1, 10):
+            data = json.dumps({"mode": 1, "target": [tick, 2, 3], "grip": 0.5}).encode()
+            writer.add_message(channel, tick * 10**8, data, 0)
+        writer.finish()
+    assert rollmill.scan(tmp_path / "log.mcap")["mapping"]["columns"] == {
+        "info/command_mode": "/command.mode",
+        "action": "/command.target",
+        "info/command_grip": "/command.grip",
+    }

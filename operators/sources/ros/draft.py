@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from statistics import median_high
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from ..mapping.scan import Scan
 from . import pictures
 from .decoding import decode, decode_typed
 from .episode import LOG_TIME
-from .fields import TopicField, joint_names, time_of
+from .fields import TopicField, as_row, joint_names, time_of
 from .log import RobotLog
 from .parts import LogMessage
 from .samples import FieldSamples
@@ -25,6 +26,7 @@ from .samples import FieldSamples
 _SAMPLED, _SAMPLED_BYTES = 300, 4 * 2**20  # Of each topic.
 _LONGEST_VECTOR = 256
 _ACTION = re.compile("cmd|command|action|teleop|target|leader")
+_COMMAND = "info/"  # Where commands go, but for the one that is the action.
 _INSTRUCTION = re.compile("task|instruction|prompt|language")
 _NO_DATA = re.compile(r"(^|/)(rosout\w*|tf_static|clock|camera_info|diagnostics\w*|parameter_events)$")
 _BOOKKEEPING = ("header", "timestamp", "layout", "covariance", "time_from_start")
@@ -61,6 +63,7 @@ def scan_log(log: RobotLog, logs: int) -> Scan:
     ]
     mapping: dict[str, Any] = {}
     columns: dict[str, Any] = {}
+    commands: dict[str, int] = {}  # The width of each column that may be the action.
     notes, cameras, rates, lags = list(log.account.warnings), [], [], []
     for name, sample in samples.items():
         if not sample.messages or _NO_DATA.search(name):
@@ -79,7 +82,11 @@ def scan_log(log: RobotLog, logs: int) -> Scan:
             notes.append(f"{name} is left out: {error}")
             continue
         for path, column in found.items():
-            columns[_column_name(name, path, first, columns)] = column
+            key = _column_name(name, path, first, columns)
+            columns[key] = column
+            if key.startswith(_COMMAND):
+                value = TopicField(name, path).of(first)
+                commands[key] = as_row(value, value).size
         rates.append(sample.rate)
         lags.append(sample.times[0] - time_of(decode(sample.messages[0]), sample.times[0]))
         if pictures.kind_of(first):
@@ -88,12 +95,15 @@ def scan_log(log: RobotLog, logs: int) -> Scan:
         notes.append(f"The topics are those of {log.files.name}, the first of {logs:,} logs.")
     if not columns:
         return Scan(fields, logs, None, [*notes, "No topic gives a column."])
-    if "action" not in columns:
+    if commands:
+        renamed = {max(commands, key=lambda key: commands[key]): "action"}
+        columns = {renamed.get(key, key): column for key, column in columns.items()}
+    else:
         notes.append("No topic is named like a command. Call the column that is one `action`.")
     if max(lags) - min(lags) > 10**9:
         mapping["time"] = LOG_TIME
         notes.append(f"The topics' clocks are {(max(lags) - min(lags)) / 1e9:,.1f} s apart, so log time is used.")
-    fps = max(1, round(min(cameras or [*rates, 50])))
+    fps = max(1, round(median_high(cameras or [min(*rates, 50)])))
     return Scan(fields, logs, {"fps": fps, **mapping, "columns": columns}, notes)
 
 
@@ -156,9 +166,7 @@ def _column_name(topic: str, path: tuple[str, ...], first: Any, taken: dict[str,
     if pictures.kind_of(first):
         name = "observation/" + "_".join(word for word in words if word not in ("image", "raw", "compressed"))
     elif _ACTION.search(topic):
-        name = "action"
-        if name in taken:
-            name = "info/" + "_".join(words)
+        name = _COMMAND + "_".join(words)
     elif path == ("position",) and joint_names(first) and "observation/state" not in taken:
         name = "observation/state"
     if name.endswith("/"):

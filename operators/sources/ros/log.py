@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 import re
 import shutil
@@ -148,6 +149,7 @@ class RobotLog:
         refuse_lfs_pointer(location, head)
         journal = f"{name}-wal" in self._by_name
         is_copied = head.startswith(_ZSTD) or journal or (head.startswith(sqlite_file.MAGIC) and not location.is_local)
+        is_copied = is_copied or bool(sqlite_file.torn_page_bytes(head, size))
         if is_copied:
             scratch = ScratchFolder()
             resources.callback(scratch.remove)
@@ -156,12 +158,14 @@ class RobotLog:
             if journal:
                 _copy(self.root / f"{name}-wal", f"{path}-wal", unpack=False)
             location, size = Location.parse(path), path.stat().st_size
-            head = location.read(0, 16)
+            head = location.read(0, min(size, 256))
+            size -= sqlite_file.torn_page_bytes(head, size)
+            os.truncate(path, size)
         part: LogPart
         if head.startswith(bag_file.MAGIC):
             part = bag_file.BagPart(location, size)
         elif head.startswith(sqlite_file.MAGIC):
-            part = sqlite_file.SqlitePart(location, size, journal)
+            part = sqlite_file.SqlitePart(self.root / name, location, size, journal)
         elif mcap_file.MAGIC.startswith(head[:8]) and (head or len(self._parts) > 1):  # A last part may be empty.
             part = mcap_file.McapPart(location, size)
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
@@ -32,22 +32,33 @@ from .parts import ALL_TIME
 
 _OTHER_DATA = re.compile(r"\.(hdf5|h5|parquet|arrow|zarr|zarray|tfrecord[-\w]*)$", re.IGNORECASE)
 _LEVELS_SEARCHED = 3
+_OUTPUT_FOLDERS = ("manifest", "meta")  # Of a corpus and of a LeRobot dataset, which users make beside their logs.
+_OUTPUTS_PASSED = 2
 _LOGS_FOR_JOINTS = 20  # A misspelt topic is in none, and must not open them all.
 _LATEST_ARRIVAL = 10**9  # How long after a topic's first message an earlier one may still be logged.
 
 
 def _holds_logs(folder: Location, children: list[FileInfo], levels: int) -> bool:
-    """Whether logs lie here, or below both the first and the last folder, and no other data beside them."""
+    """Whether logs lie here, or below both the first and the last folder with no other data on the way."""
     children = [child for child in children if not child.name.startswith(".")]
-    if any(_OTHER_DATA.search(child.name) for child in children):
-        return False
     if any(LOG_NAME.search(child.name) and not child.is_folder for child in children):
         return True
+    if any(_OTHER_DATA.search(child.name) for child in children):
+        return False
     names = sorted((child.name for child in children if child.is_folder), key=natural_order)
     if not levels or not names:
         return False
-    ends = dict.fromkeys([names[0], names[-1]])
-    return all(_holds_logs(folder / name, (folder / name).children(), levels - 1) for name in ends)
+    if not _first_holds_logs(folder, names, levels - 1):
+        return False
+    return len(names) == 1 or _first_holds_logs(folder, names[::-1], levels - 1)
+
+
+def _first_holds_logs(folder: Location, names: list[str], levels: int) -> bool:
+    for name in names[: _OUTPUTS_PASSED + 1]:
+        children = (folder / name).children()
+        if children and not any(child.is_folder and child.name in _OUTPUT_FOLDERS for child in children):
+            return _holds_logs(folder / name, children, levels)
+    return False
 
 
 class RosSource(Source[LogEpisode]):
@@ -55,7 +66,7 @@ class RosSource(Source[LogEpisode]):
     known_options = {"mapping": "what --mapping gives"}  # noqa: RUF012
 
     def __init__(self, location: Location, options: Mapping[str, Any] | None = None) -> None:
-        require("rosbags", "mcap", extra="ros", purpose="Reading robot logs")
+        require("rosbags", "mcap", "apsw", "lz4", "zstandard", extra="ros", purpose="Reading robot logs")
         super().__init__(location, options)
         self._log: RobotLog | None = None
         self._episode = self.resources.enter_context(ExitStack())
@@ -71,6 +82,10 @@ class RosSource(Source[LogEpisode]):
         if is_log:
             return candidate.location
         return None
+
+    @classmethod
+    def own_files(cls, root: Location, files: Sequence[FileInfo]) -> set[str]:
+        return {file.name for log in find_logs(files, root.name) for file in log.files}
 
     @cached_property
     def mapping(self) -> EpisodeMapping:
@@ -107,11 +122,7 @@ class RosSource(Source[LogEpisode]):
                 if journal and journal.size:
                     files.append(FileInfo(f"{name}-wal", False, journal.size, journal.version))
             return [LogFiles(name, tuple(files))]
-        files = list(self.location.files())
-        other = next((file.name for file in files if _OTHER_DATA.search(file.name)), None)
-        if other:
-            self.account.warn(f"Only the logs are read. For other data, such as {other}, give its folder as a source.")
-        logs = find_logs(files, self.location.name)
+        logs = find_logs(self.location.files(), self.location.name)
         if not logs:
             raise bad_source(self.location, "holds no logs", "Check the path.")
         return logs

@@ -14,16 +14,30 @@ from .parts import ALL_TIME, LogMessage, LogPart, Topic
 MAGIC = b"SQLite format 3\0"
 
 
-class SqlitePart(LogPart):
-    """`has_journal` says that the file is a private copy with its `-wal` beside it."""
+def _page_bytes(head: bytes) -> int:
+    declared = int.from_bytes(head[16:18])
+    if declared < 512:  # The largest is written as 1.
+        return 2**16
+    return declared
 
-    def __init__(self, location: Location, size: int, has_journal: bool) -> None:
+
+def torn_page_bytes(head: bytes, size: int) -> int:
+    """What is there of a database's last page, if that is not all. SQLite would read the rest as zeros."""
+    if not head.startswith(MAGIC):
+        return 0
+    return size % _page_bytes(head)
+
+
+class SqlitePart(LogPart):
+    """`file` is the part or a private copy of it, which `has_journal` if its `-wal` is beside it."""
+
+    def __init__(self, location: Location, file: Location, size: int, has_journal: bool) -> None:
         import apsw
 
         super().__init__(location, size)
-        head = location.read(0, 32)
-        self.is_torn = int.from_bytes(head[16:18]) * int.from_bytes(head[28:32]) > size
-        uri = f"file:{quote(location.path)}"
+        head = file.read(0, min(size, 32))
+        self.is_torn = _page_bytes(head) * int.from_bytes(head[28:32]) > size
+        uri = f"file:{quote(file.path)}"
         if not has_journal:
             uri += "?immutable=1"
         self._database = apsw.Connection(uri, flags=apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI)
