@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import io
 import itertools
+import math
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,7 +18,8 @@ import pyarrow.parquet as pq
 from ...errors import EpisodeError, describe
 from ...model.arrow_rows import DecodedRows, arrow_type, to_arrow
 from ...model.columns import BLOCK_BYTES, Array, ColumnLike, Values, as_column, join
-from ...model.rows import equal_runs
+from ...model.episode_table import EpisodeTable
+from ...model.rows import equal_runs, joined_ranges
 from ...model.schema import TEXT, ColumnType, is_storable_text
 from ...storage.ranges import SeekableFile
 from ..files.file_ref import checksum
@@ -25,6 +27,7 @@ from ..files.store import ByteRanges, CorpusFiles
 from .description import STEPS_FILE, TABLE, Shard
 from .encodings import writer_options
 from .layout import Layout
+from .padding import RowPadding
 
 _ROW_GROUP_BYTES = 2 * 2**20
 _LARGEST_ROW_GROUP_BYTES = 32 * 2**20
@@ -81,6 +84,33 @@ class StepsWriter:
             del self._spooled[groups_before:]
             raise
 
+    def add_table(self, first_slot: int, table: EpisodeTable, types: Mapping[str, ColumnType]) -> None:
+        """Add the rows of episodes whose columns all lie end to end."""
+        self._spool_blocks()
+        self._types.update(types)
+        total, row_bytes = int(table.rows.sum()), max(1, sum(type.row_bytes for type in types.values()))
+        slots = np.repeat(np.arange(first_slot, first_slot + len(table), dtype=np.int32), table.rows)
+        steps = joined_ranges(np.zeros(len(table), np.int64), table.rows)
+        columns = {"_episode": pa.array(slots), "_step": pa.array(steps)}
+        paddings: dict[bytes, RowPadding] = {}  # Most columns have the same lengths.
+        for name, values in table.arrays.items():
+            if not types[name].is_fixed_size:
+                self.bytes += _variable_bytes(name, types[name], values)
+            if np.ma.is_masked(values):
+                self.with_gaps.add(name)
+            lengths = table.lengths[name]
+            if lengths.tobytes() not in paddings:
+                paddings[lengths.tobytes()] = RowPadding(lengths, table.rows)
+            columns[name] = paddings[lengths.tobytes()].apply(types[name], values)
+        groups = math.ceil(total / max(1, min(self._group_rows, self._group_bytes // row_bytes)))
+        count = math.ceil(total / groups)
+        whole = pa.table(columns)
+        for start in range(0, total, count):
+            group = whole[start : start + count]
+            self.rows += len(group)
+            self.bytes += len(group) * row_bytes
+            self._spool_table(group)
+
     def _read(self, columns: Mapping[str, ColumnLike], start: int, stop: int) -> dict[str, Values]:
         block: dict[str, Values] = {}
         for name, column in columns.items():
@@ -103,9 +133,10 @@ class StepsWriter:
             self._spool_blocks()
 
     def _spool_blocks(self) -> None:
-        if not self._blocks:
-            return
-        table = self._take_blocks()
+        if self._blocks:
+            self._spool_table(self._take_blocks())
+
+    def _spool_table(self, table: pa.Table) -> None:
         if self._spool is None:
             self._spool = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
         start = self._spool.seek(0, io.SEEK_END)

@@ -25,9 +25,9 @@ from ..files.file_ref import FileRef, unique_name
 from ..files.parquet import to_parquet
 from ..files.store import CorpusFiles
 from ..shards.arrays import ArraySink, safe_path
-from ..shards.bulk_steps import BulkStepsWriter
 from ..shards.description import ARRAY, EPISODES_FILE, TABLE, ColumnStorage, Shard, ShardColumn, length_details
 from ..shards.layout import Layout
+from ..shards.steps import StepsWriter
 from ..shards.videos import VideoSink
 from .upload import ShardUpload
 
@@ -107,7 +107,7 @@ class ShardWriter:
             local.make_folder(self._folder)
         self._columns: dict[str, ColumnStorage] = {}
         self._plans: set[StoragePlan] = set()
-        self._steps = BulkStepsWriter(self._folder, layout)
+        self._steps = StepsWriter(self._folder, layout)
         self._sinks: dict[str, Sink] = {}
         self._episodes = 0
         self._listed: list[pa.Table] = []  # Rows of `episodes.parquet`. Those of `_slots` come after them.
