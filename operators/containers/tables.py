@@ -35,6 +35,7 @@ _LINES_AT_ONCE = 10_000
 _NUMBER = r"(?i)^[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 _MEANT_AS_NUMBER = r"(?i)^([-+−(]?[\d.,'’ \x{a0}\x{202f}]*\d[.,]?(e[-+]?\d+)?\)?|[-+]?(nan|inf))$"
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+_MOMENT = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d"
 _TRUE, _FALSE = ("true", "yes"), ("false", "no")
 
 
@@ -109,6 +110,8 @@ class CsvTable:
         for place, (name, block) in enumerate(zip(names, blocks, strict=True)):
             column = pa.chunked_array(block, pa.string()).combine_chunks()
             if name or column.null_count < len(column):
+                if not name and str(place) in names:
+                    name = f"unnamed_{place}"
                 columns[name or str(place)] = column
         return cls(file, columns, numbers, delimiter)
 
@@ -228,6 +231,9 @@ def _fit(text: str, delimiter: str) -> int:
     widths = Counter(map(len, itertools.islice(lines, _LINES_TO_JUDGE_BY)))
     single = widths.pop(1, 0)
     most = max(widths.values(), default=0)
+    name, *below = text[: 2**12].splitlines()[:_LINES_TO_JUDGE_BY] or [""]
+    if name.isidentifier() and all(re.match(_NUMBER, line) for line in below if line):  # As in "grip", then "0,5".
+        return 0
     if single > 2 * most + 2:  # A file of one column, with a delimiter in a few of its cells.
         return 0
     return most
@@ -242,12 +248,14 @@ def _header(file: Location, top: list[_Line]) -> tuple[list[str], int]:
     width = max(widths, key=lambda each: (widths[each], each))
     fitting = [place for place, (_, cells) in enumerate(top) if filled[place] >= least and len(cells) >= width - 1]
     place = min(fitting, default=0)
+    if width == len(top[0][1]) == 2 and not top[0][1][0]:
+        place = 0
     for later in fitting[1:2]:  # A title such as "Exported,today" fills two cells of three.
         is_short = filled[place] < filled[later] and top[place][1][0].strip()
         if is_short and not _has_numbers([top[later]]) and _has_numbers(top[later + 1 :]):
             place = later
     number, cells = top[place]
-    if all(re.match(_NUMBER, cell.strip()) for cell in cells if cell.strip()) and cells[:2] != ["0", "1"]:
+    if _is_data(cells):
         return [str(column) for column in range(len(cells))], place
     names = [cell.strip() for cell in cells]
     names[0] = names[0].removeprefix("# ")
@@ -255,6 +263,14 @@ def _header(file: Location, top: list[_Line]) -> tuple[list[str], int]:
         if count > 1:
             raise bad_content(file, f"line {number} names {count} columns {name!r}", "Give each a name of its own.")
     return names, place + 1
+
+
+def _is_data(cells: list[str]) -> bool:
+    """Whether a first line holds values. Pandas names columns 0, 1, 2 and so on, after an empty cell for its index."""
+    words = [cell.strip() for cell in cells if cell.strip()]
+    if (len(words) > 1 or not cells[0]) and words == [str(number) for number in range(len(words))]:
+        return False
+    return all(re.match(_NUMBER, word) or re.match(_MOMENT, word) for word in words)
 
 
 def _has_numbers(lines: list[_Line]) -> bool:

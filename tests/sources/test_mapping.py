@@ -300,3 +300,57 @@ def test_numbers_that_a_file_holds_as_text_are_a_warning(tmp_path, url):
     (tmp_path / "a.jsonl").write_text('{"grip": "0.5"}\n{"grip": "0.75"}\n')
     _, receipt = convert(tmp_path / "a.jsonl", url, mapping={"columns": {"action": ":grip"}})
     assert "'grip' looks like numbers, and is stored as text" in receipt["warnings"][0]
+
+
+def test_an_empty_row_of_a_vector_is_no_sample(tmp_path, url):
+    (tmp_path / "a.jsonl").write_text('{"t": 0, "x": [10, 1]}\n{"t": 0.1}\n{"t": 0.2, "x": [30, 1]}\n')
+    columns = {"action": {"from": ":x[0]", "sample": "interpolate"}, "observation": ":x[0]"}
+    (episode,), _ = convert(tmp_path / "a.jsonl", url, mapping={"fps": 10, "time": ":t", "columns": columns})
+    assert (episode["action"].tolist(), episode["observation"].tolist()) == ([[10], [20], [30]], [[10], [10], [30]])
+
+
+def test_numbered_fields_and_files_go_by_their_numbers(tmp_path, url):
+    (tmp_path / "take/q").mkdir(parents=True)
+    with h5py.File(tmp_path / "take/a.h5", "w") as file:
+        file.update({f"cmd{number}": np.full(4, number) for number in (1, 2, 10)})
+        file["task"] = "lift"
+    for time in (0.05, 0.25, 0.5, 1.0):
+        np.save(tmp_path / f"take/q/{time}.npy", time)
+    mapping = {"instruction": "a.h5: task", "columns": {"action": "a.h5:cmd*", "observation": "q/*.npy"}}
+
+    (episode,), _ = convert(tmp_path / "take", url, mapping=mapping)
+
+    assert (episode["action"][0].tolist(), episode["observation"].tolist()) == ([1, 2, 10], [0.05, 0.25, 0.5, 1])
+    assert episode.instruction == "lift"
+    assert rollmill.scan(tmp_path / "take/a.h5")["mapping"]["columns"]["action"] == ":cmd1,cmd2,cmd10"
+
+
+@pytest.mark.parametrize(
+    ("times", "warning"),
+    [
+        ([0, 0.1, 0.2, 0, 0.1, 0.2], "jump far back"),
+        ([1.7e9] * 4, "are repeated"),
+        ([0, 10, 20], "held for 20 steps or more"),
+        (np.arange(20) / 1e4, "Hardly any samples"),
+    ],
+)
+def test_a_clock_that_loses_or_stretches_samples_is_a_warning(tmp_path, url, times, warning):
+    np.savez(tmp_path / "a.npz", t=times)
+    _, receipt = convert(tmp_path / "a.npz", url, mapping={"fps": 10, "time": ":t", "columns": {"action": ":t"}})
+    assert warning in receipt["warnings"][0]
+
+
+def test_flat_arrays_that_do_not_fit_their_episodes_are_not_passed_over(tmp_path, url):
+    np.savez(tmp_path / "a.npz", obs=np.arange(7), next_obs=np.ones(7), last=[2, 4, 6], ok=[0, 1])
+    mapping = {"offsets": ":last", "columns": {"action": ":obs", "observation": {"from": ":obs", "final": ":next_obs"}}}
+    with pytest.raises(SourceError, match="'ok' has 2 values, for 3 episodes of 7 steps"):
+        convert(tmp_path / "a.npz", tmp_path / "other", mapping=mapping | {"success": ":ok"})
+    warnings = " ".join(convert(tmp_path / "a.npz", url, mapping=mapping)[1]["warnings"])
+    assert "every cut is one row early" in warnings
+    assert "':next_obs' is not 'obs' one row on" in warnings
+
+
+def test_a_dict_in_an_npy_file_is_named_as_a_pickle(tmp_path, url):
+    np.save(tmp_path / "a.npy", {"actions": [1]})
+    with pytest.raises(SourceError, match="is a pickle"):
+        convert(tmp_path / "a.npy", url, mapping={"columns": {"action": ":actions"}})

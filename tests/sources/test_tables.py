@@ -41,6 +41,22 @@ def test_columns_without_a_header_go_by_number_and_large_whole_numbers_stay_exac
 
 
 @pytest.mark.parametrize(
+    ("content", "column", "values"),
+    [
+        ("0,1,2.5\n1,2,3.5\n", "2", [2.5, 3.5]),
+        ("0,1,2\n4,5,6\n", "2", [6]),
+        (",x\n0,5.5\n1,7.5\n", "x", [5.5, 7.5]),
+        (",0,1\n0,5.5,6.5\n1,7.5,8.5\n", "0", [5.5, 7.5]),
+        (",0\n0,5.5\n1,7.5\n", "0", [5.5, 7.5]),
+        ("2024-01-01T00:00:00,1.5\n2024-01-01T00:00:01,2.5\n", "1", [1.5, 2.5]),
+        ("grip\n0,5\n0,75\n1\n", "grip", [0.5, 0.75, 1]),
+    ],
+)
+def test_a_header_is_told_from_a_first_row(tmp_path, content, column, values):
+    assert typed(saved(tmp_path, "a.csv", content))[column] == values
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         ("a;b\n0,5;1.234\n0,25;2\n", "line 2, column 'b': '1.234' has a '.' that may mark decimals or thousands"),

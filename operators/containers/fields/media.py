@@ -22,6 +22,8 @@ from .file import FieldFile, below
 
 T = TypeVar("T")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_ENDS_IN_DECIMAL = re.compile(r"(.*?)(\d+(?:\.\d+)?)\.\w+")
+_ENDS_IN_SPARE_ZERO = re.compile(r"\.\d+0\.\w+$")
 
 
 class VideoFields(FieldFile):
@@ -50,7 +52,7 @@ class FileSeries(FieldFile):
 
     def __init__(self, location: Location, files: Sequence[FileInfo], account: Account) -> None:
         super().__init__(location, FileInfo(location.name, True, sum(file.size for file in files)), account)
-        self.files = files
+        self.files = _in_order_of_time(files)
 
     def count(self, name: str) -> int:
         return len(self.files)
@@ -80,6 +82,17 @@ class FileSeries(FieldFile):
         return in_parallel(read, self.files[start:stop])
 
 
+def _in_order_of_time(files: Sequence[FileInfo]) -> Sequence[FileInfo]:
+    """Natural order puts 0.5 before 0.25. A name such as 0.10 has two counters, or a fixed width, and suits it."""
+    if any(_ENDS_IN_SPARE_ZERO.search(file.name) for file in files):
+        return files
+    matches = [_ENDS_IN_DECIMAL.fullmatch(file.name) for file in files]
+    by_time = {(match[1], Decimal(match[2])): file for match, file in zip(matches, files, strict=True) if match}
+    if len(by_time) < len(files) or len({prefix for prefix, _ in by_time}) > 1:
+        return files
+    return [by_time[key] for key in sorted(by_time)]
+
+
 class PictureSeries(FileSeries):
     """The pictures are the field "". JPEG files are copied."""
 
@@ -105,7 +118,7 @@ class StepSeries(FileSeries):
     ) -> None:
         super().__init__(location, files, account)
         self._open = open
-        self._first = open(location / files[0].name, files[0], account)
+        self._first = open(location / self.files[0].name, self.files[0], account)
         self.resources.enter_context(self._first.resources)
 
     def names(self, path: str = "") -> list[str]:

@@ -52,6 +52,8 @@ def assemble(
     if streams:
         assert mapping.fps
         grid = StepGrid.over(list(streams.values()), mapping.fps, within)
+        if not within:
+            _check_scale(grid, [len(stream.times) for stream in streams.values()], account)
         if untimed:
             grid = _beside_untimed(grid, untimed[0], steps, mapping.uneven, account)
         steps = grid.steps
@@ -70,6 +72,14 @@ def assemble(
                 values.append(each.values)
         columns[name] = _typed(name, joined(name, values, account), own[0].rule.dtype)
     return columns, steps
+
+
+def _check_scale(grid: StepGrid, samples: Sequence[int], account: Account) -> None:
+    """Times in another unit than is stated make an episode a thousand times too long or too short."""
+    if grid.steps > 20 * max(samples):
+        account.warn("Every sample is held for 20 steps or more. Check `time_unit` and `fps`.")
+    elif min(samples) > 500 * grid.steps or (grid.steps == 1 and min(samples) > 10):
+        account.warn("Hardly any samples become steps. Check `time_unit` and `fps`, and that the clocks agree.")
 
 
 def _stream_name(samples: ColumnRows, parts: Mapping[str, Sequence[ColumnRows]]) -> str:

@@ -92,6 +92,8 @@ def _listed_bounds(key: str, field: BoundField, rows: int, account: Account) -> 
         raise _refusal(field, found, f"Expected them to rise to the {rows:,} rows of the columns.")
     if bounds[-1] < rows:
         account.warn(f"{rows - bounds[-1]:,} rows after the last episode of {field.label!r} are left out.")
+    if key == "offsets" and bounds[-1] == rows - 1:
+        account.warn(f"If {field.label!r} lists each episode's last row, every cut is one row early. Add 1 to it.")
     return bounds
 
 

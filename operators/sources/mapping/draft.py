@@ -24,7 +24,7 @@ from ..source import NoSteps
 from . import usual_names as usual
 from .draft_layout import common_pattern, guess_groups, guess_layout
 from .episode import as_pictures
-from .files import BoundField, MatchFiles, label
+from .files import BoundField, MatchFiles, in_joining_order, label
 from .grid import to_nanoseconds
 from .scan import Scan
 from .source import MappedSource
@@ -255,6 +255,9 @@ def _columns(
     for (pattern, path), members in vectors.items():
         if len(members) == 1:
             path = members[0].path
+        else:
+            by_path = {each.path: each for each in members}
+            members = [by_path[name] for name in in_joining_order(list(by_path))]
         name = usual.column_for(path)
         if isinstance(members[0].field.file, CsvFields) and name.startswith("observation"):
             if usual.is_action(_stem(pattern)):

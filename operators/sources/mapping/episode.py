@@ -15,7 +15,7 @@ from ...codecs.pictures import picture_column, picture_kind
 from ...containers.bands import MAX_METADATA_BYTES
 from ...containers.documents import as_seed
 from ...errors import EpisodeError, SourceError, bad_content
-from ...model.columns import Array, ColumnLike, as_column, read_all, slice_rows, take_rows
+from ...model.columns import Array, Column, ColumnLike, as_column, read_all, slice_rows, take_rows
 from ...model.episode import EpisodeData
 from ...model.json_values import to_plain
 from ...model.schema import BYTES, check_names
@@ -26,7 +26,9 @@ from .grid import to_nanoseconds
 from .schema import HOLD, INTERPOLATE, ColumnPart, EpisodeMapping, MappedColumn
 
 _SMALLEST_PICTURE_FILE = 64
-_NUMERIC = re.compile(r"[-+$€]?\d")
+_NUMERIC = re.compile(r"[\[(]? *[-+$€]?\d")
+_DECIMAL = re.compile(r"-?\d+[.,]\d+")
+_ROWS_TO_JUDGE_BY = 1000
 _TRUTHS = {"true": True, "yes": True, "success": True, "false": False, "no": False, "failure": False, "fail": False}
 
 
@@ -172,12 +174,18 @@ class EpisodeReader:
             raise EpisodeError(f"The fields of {column.name!r} disagree in their numbers of rows: {figures}.")
         values = joined(column.name, parts, self.account)
         if rule.final:
-            values = with_final_row(values, self._rows(self.files.field(rule.final, self.group), run))
+            following = self._rows(self.files.field(rule.final, self.group), run)
+            if not _follows(following, values):
+                self.account.warn(
+                    f"{rule.final!r} is not {column.fields[0].label!r} one row on, and only its last row of each "
+                    "episode is kept. The rows may be shuffled. To keep it all, map it as a column of its own."
+                )
+            values = with_final_row(values, following)
         if rule.skip:
             values = slice_rows(values, min(rule.skip, len(values)), len(values))
         origin = column.fields[0].label
         if _is_text_like_numbers(values) and not column.name.startswith("info/"):
-            self.account.warn(f"{origin!r} looks like numbers, and is stored as text: it has quotes or a unit.")
+            self.account.warn(f"{origin!r} looks like numbers, and is stored as text: see its quotes, units or words.")
         if not column.part.time or not len(values):
             return ColumnRows(column.name, rule, origin, values)
         times = self._times(column.part, run)[rule.skip :]
@@ -186,10 +194,28 @@ class EpisodeReader:
                 f"The numbers of rows disagree: {origin} has {len(values):,}, and its times in {column.part.time} "
                 f"have {len(times):,}. Expected a time for each row."
             )
+        if isinstance(values, Column) and values.gaps and _is_plain_array(values):
+            values = np.asanyarray(read_all(values))
         if isinstance(values, np.ndarray) and np.ma.is_masked(values):  # A row that is empty is no sample.
             present = np.flatnonzero(~np.ma.getmaskarray(values).reshape(len(values), -1).all(axis=1))
             values, times = take_rows(np.ma.getdata(values), present), times[present]
+        self._check_clock(column.part.time, times)
         return ColumnRows(column.name, rule, origin, values, times)
+
+    def _check_clock(self, reference: str, times: Array) -> None:
+        """The grid sorts samples by time, which would hide a clock that starts again or has lost its digits."""
+        if len(times) < 2:
+            return
+        if 2 * -int(np.diff(times).min()) > int(times.max()) - int(times.min()):
+            self.account.warn(
+                f"The times in {reference!r} jump far back, and samples are taken in order of time. If the clock "
+                "starts again for each episode, cut the rows with `ids`, `ends` or `starts`."
+            )
+        elif 2 * len(np.unique(times)) < len(times):
+            self.account.warn(
+                f"Most times in {reference!r} are repeated, and only the last sample at each time is held. "
+                "A spreadsheet or float32 may have rounded them."
+            )
 
     def _times(self, part: ColumnPart, run: FlatRun | None) -> Array:
         assert part.time
@@ -230,6 +256,13 @@ class EpisodeReader:
         field = self.files.field(reference, self.group)
         if field.label not in self.account.fields:
             self.account.map(field.label, target)
+        if run and run.all_episodes > 1 and field.length not in (None, 1, run.all_rows, run.all_episodes):
+            raise bad_content(
+                field.file.location,
+                f"{field.label!r} has {field.length:,} values, for {run.all_episodes:,} episodes of "
+                f"{run.all_rows:,} steps in all",
+                f"`{target}` takes one value, one for each episode, or one for each step.",
+            )
         values = np.array(self._value(field, run), object).reshape(-1).tolist()
         return [value for value in values if value is not None]
 
@@ -287,7 +320,21 @@ class EpisodeReader:
 def _is_text_like_numbers(values: ColumnLike) -> bool:
     if not isinstance(values, np.ndarray) or values.dtype.kind != "U":
         return False
-    return any(_NUMERIC.match(text) for text in np.ma.getdata(values).reshape(-1)[:1].tolist())
+    texts = np.ma.getdata(values).reshape(-1)[:_ROWS_TO_JUDGE_BY].tolist()
+    return any(map(_NUMERIC.match, texts[:1])) or any(map(_DECIMAL.fullmatch, texts))
+
+
+def _is_plain_array(values: ColumnLike) -> bool:
+    type = as_column(values).type
+    return type.is_fixed_size and not type.is_picture and type.numpy_dtype.kind in "biuf"
+
+
+def _follows(following: ColumnLike, values: ColumnLike) -> bool:
+    """Whether the first of the next observations is the second observation, as far as that is cheap to tell."""
+    if min(len(values), len(following)) < 2 or not (_is_plain_array(values) and _is_plain_array(following)):
+        return True
+    first, second = np.asarray(read_all(slice_rows(following, 0, 1))), np.asarray(read_all(slice_rows(values, 1, 2)))
+    return first.shape == second.shape and bool(np.allclose(first, second, equal_nan=True))
 
 
 def _is_constant(values: list[Any]) -> bool:

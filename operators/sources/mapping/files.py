@@ -13,6 +13,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from ...containers.account import Account
+from ...containers.documents import natural_order
 from ...containers.fields.file import PICKLE_SUFFIXES, FieldFile
 from ...containers.fields.kinds import (
     KINDS,
@@ -43,13 +44,16 @@ class Reference(NamedTuple):
         match = _FILE_AND_FIELD.fullmatch(text)
         if match:
             return cls(match[1], match[2])
+        file, colon, field = text.partition(": ")  # Only after a known suffix, since plain words have colons too.
+        if colon and " " not in file and suffix_of(file) in KINDS:
+            return cls(file, field.strip())
         return cls(text, "")
 
 
 def names_a_file(text: str) -> bool:
     """Whether text is surely a reference to a file, rather than a topic or plain words."""
     is_known = suffix_of(text) in (*KINDS, *PICTURE_SUFFIXES, *PICKLE_SUFFIXES)
-    return is_known or text.endswith(("/", "/*")) or bool(_FILE_AND_FIELD.fullmatch(text))
+    return is_known or text.endswith(("/", "/*")) or Reference.parse(text).file != text
 
 
 class MissingPart(SourceError):
@@ -150,6 +154,9 @@ class MatchFiles:
         names = [re.sub(r"\d+(?=\.\w+$)", "*", name) if "*" in pattern else name for name in names]
         place, wanted = self.tree.root / self.folder, self.filled(pattern)
         reason = f"has no file {wanted!r}"
+        if not self.match.is_folder and not names_a_file(pattern):
+            advice = f"A field of {self.location.name} has a colon before it, as in {':' + pattern!r}."
+            return MissingPart(f"{place} {reason}. {advice}", file=place, reason=reason)
         return MissingPart(f"{place} {reason}. {suggestion(wanted, names)}", file=place, reason=reason)
 
     def fields(self, text: str, group: str = "") -> dict[str, list[BoundField]]:
@@ -192,11 +199,20 @@ class MatchFiles:
         names = file.names(group)
         matched = [name for name in names if fnmatchcase(name, _path(glob.escape(group), wanted)) and "@" not in name]
         if not matched:
+            if names == [""]:
+                file.count("")  # A dict in an `.npy` file is a pickle, and this says so.
             own = [label("", group, name) for name in names]
             own += [name.rpartition("/")[0] for name in own if "/" in name]
             place, reason = file.location, f"has no field {wanted!r}"
             raise MissingPart(f"{place} {reason}. {suggestion(wanted, own)}", file=place, reason=reason)
-        return [BoundField(file, name, label(pattern, group, name)) for name in matched]
+        return [BoundField(file, name, label(pattern, group, name)) for name in in_joining_order(matched)]
+
+
+def in_joining_order(names: list[str]) -> list[str]:
+    """Names that differ only in their numbers go by those, since HDF5 lists j10 before j2. Others keep their order."""
+    if len({re.sub(r"\d+", "", name) for name in names}) == 1:
+        return sorted(names, key=natural_order)
+    return names
 
 
 def _path(group: str, field: str) -> str:
