@@ -73,7 +73,14 @@ def _prepare(setting: Setting) -> Iterator[dict[str, Contender]]:
                 reader.deserialize(data, connection.msgtype)
         return Done(steps)
 
-    yield {ROLLMILL: convert, "rosbags": read}
+    def copy(output: Path) -> Done:
+        with AnyReader([path]) as reader, (output / "pictures").open("wb") as file:
+            for connection, _time, data in reader.messages():
+                message = reader.deserialize(data, connection.msgtype)
+                file.write(getattr(message, "data", b""))
+        return Done(steps)
+
+    yield {ROLLMILL: convert, "rosbags": read, "rosbags, and write the pictures": copy}
 
 
 BENCHMARKS = [Benchmark("robot-log", "step", _prepare, (Target("rosbags", 1.3),))]

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, runtime_checkable
 
 from ..containers.account import Account
 from ..containers.bands import SMALL_BYTES
@@ -70,6 +70,14 @@ class NoSteps(Exception):
 
     Raised by `plan` for a dataset in which nothing has been recorded yet. Beside other datasets, it is ignored.
     """
+
+
+@runtime_checkable
+class SupportsPreview(Protocol):
+    """A `Source` whose `read` goes through all of an episode's bytes, which planning should not do as well."""
+
+    def preview(self, entry: Entry) -> EpisodeData | None:
+        """The episode's first steps, with all its columns. None if only `read` can tell."""
 
 
 class Source(ABC, Generic[Locator]):

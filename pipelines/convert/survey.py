@@ -26,7 +26,7 @@ from ...operators.model.schema import Shapes, shapes_of
 from ...operators.model.step_runs import lineage, parent_key
 from ...operators.sources.blame import is_source_fault, why_unreadable
 from ...operators.sources.corpus import CorpusSource
-from ...operators.sources.source import Entry, NoSteps, Pair, Plan, Source
+from ...operators.sources.source import Entry, NoSteps, Pair, Plan, Source, SupportsPreview
 from ...operators.sources.watch import Listing, Watch
 from ...operators.transforms import Changes, Dropped
 from .planning import standstill
@@ -380,7 +380,11 @@ def _sample(result: Survey, source: Source, ledger: _Ledger) -> None:
     source.stored_shapes = result.shapes
     for _, entry in islice(result.todo, _SAMPLE_ATTEMPTS):
         try:
-            episode = recipe.read(source, entry, result.changes)[0]
+            episode = None
+            if isinstance(source, SupportsPreview) and entry.key not in ledger and not recipe.transforms.settings:
+                episode = source.preview(entry)
+            if episode is None:
+                episode = recipe.read(source, entry, result.changes)[0]
             columns = {name: as_column(column) for name, column in episode.columns.items()}
         except Exception as error:
             if not is_source_fault(error):

@@ -7,7 +7,8 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from mcap.writer import Writer
+from mcap.writer import CompressionType, Writer
+from support.proxy import Proxy
 from support.samples import SHARED
 from support.source_contract import SourceContract
 from support.sources import Written, convert
@@ -168,3 +169,20 @@ def test_the_draft_takes_the_widest_command_as_the_action(tmp_path):
         "action": "/command.target",
         "info/command_grip": "/command.grip",
     }
+
+
+def test_a_long_log_is_fetched_once(tmp_path, url, s3, bucket):
+    with (path := tmp_path / "log.mcap").open("wb") as file:
+        (writer := Writer(file, chunk_size=2**14, compression=CompressionType.NONE)).start()
+        command, task = (writer.register_channel(topic, "json", 0) for topic in ("/command", "/task"))
+        for tick in range(1, 1001):
+            writer.add_message(command, tick * 10**8, json.dumps({"x": tick, "note": " " * 4000}).encode(), 0)
+        writer.add_message(task, 10**11, b'{"data": "stack"}', 0)
+        writer.finish()
+    mapping = {"fps": 10, "instruction": "/task.data", "columns": {"action": "/command.x"}}
+    with Proxy(s3) as proxy:
+        source = s3.upload(path, f"{bucket}/log.mcap")
+        (episode,), receipt = convert(source, url, mapping=mapping, source_options=proxy.options)
+    assert (episode["action"].tolist(), episode.instruction) == (list(range(1, 1001)), "stack")
+    assert (list(receipt["fields"]), receipt["warnings"]) == (["/command.x", "/task.data"], [])
+    assert 1 <= proxy.downloaded / path.stat().st_size < 1.2

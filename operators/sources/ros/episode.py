@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...containers.account import Account
 from ...containers.documents import first_of, lookup
 from ...errors import EpisodeError
 from ...model.columns import slice_rows
@@ -74,9 +75,11 @@ def static_topics(mapping: EpisodeMapping) -> list[str]:
 class LogEpisodeReader:
     """Its columns last until `resources` is closed."""
 
-    def __init__(self, log: RobotLog, mapping: EpisodeMapping, place: LogEpisode, resources: ExitStack) -> None:
+    def __init__(
+        self, log: RobotLog, mapping: EpisodeMapping, place: LogEpisode, resources: ExitStack, account: Account
+    ) -> None:
         self._log, self._mapping, self._place, self._resources = log, mapping, place, resources
-        self._account = log.account
+        self._account = account
         self._samples: dict[tuple[str, int], list[FieldSamples]] = {}  # By column and part.
         self._trees = {name: FrameTree() for name, column in mapping.columns.items() if column.frames}
         self._takers: dict[str, list[Any]] = {}
@@ -106,7 +109,8 @@ class LogEpisodeReader:
                 str(error).replace("Give them times of one clock, in the right `time_unit`.", advice)
             ) from None
         for name in self._log.topics.keys() - self._takers.keys():
-            self._account.drop(name, "the mapping does not name it")
+            if not any(TopicField.find(text, [name]) for text in texts):
+                self._account.drop(name, "the mapping does not name it")
         return self._described(EpisodeData(key, columns, steps, metadata=dict(self._log.metadata)))
 
     def _subscribe(self, first: LogMessage, decoded: Any) -> list[Any]:
@@ -131,7 +135,7 @@ class LogEpisodeReader:
                         takers.append(samples.add)
                     if column.joints:
                         takers.append(lambda _, value: self._joints_seen[topic].update(joint_names(value) or ()))
-                    if self._place.span != ALL_TIME and pictures.kind_of(decoded) == pictures.H264:
+                    if self._place.span[0] and pictures.kind_of(decoded) == pictures.H264:
                         self._lead_in(own[0], first, decoded)
         if any(TopicField.find(text, [topic]) for text in described_by(self._mapping)):
             takers.append(self._note)

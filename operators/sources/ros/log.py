@@ -8,7 +8,7 @@ import re
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Set
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import yaml
@@ -93,6 +93,14 @@ class RobotLog:
         self._parts = listed
         if isinstance(about.get("custom_data"), dict):
             self.metadata |= {key: value for key, value in about["custom_data"].items() if isinstance(value, str)}
+
+    @contextmanager
+    def first_part_only(self) -> Iterator[None]:
+        parts, self._parts = self._parts, self._parts[:1]
+        try:
+            yield
+        finally:
+            self._parts = parts
 
     def parts(self, span: tuple[int, int] = ALL_TIME) -> Iterator[LogPart]:
         for name in self._parts:

@@ -10,6 +10,7 @@ from typing import Any
 
 import xxhash
 
+from ...containers.account import Account
 from ...containers.candidate import Candidate
 from ...containers.documents import natural_order
 from ...errors import UsageError, bad_source
@@ -20,7 +21,7 @@ from ...storage.failures import no_such_file
 from ..blame import is_source_fault
 from ..mapping.scan import Scan
 from ..mapping.schema import EpisodeMapping
-from ..source import Entry, Plan, Source, spaced
+from ..source import Entry, NoSteps, Plan, Source, spaced
 from . import bag_file, mcap_file
 from .cutting import cut_log
 from .decoding import decode
@@ -35,6 +36,8 @@ _LEVELS_SEARCHED = 3
 _OUTPUT_FOLDERS = ("manifest", "meta")  # Of a corpus and of a LeRobot dataset, which users make beside their logs.
 _OUTPUTS_PASSED = 2
 _LOGS_FOR_JOINTS = 20  # A misspelt topic is in none, and must not open them all.
+_PREVIEWED_BYTES = 2**20  # Smaller episodes are read whole.
+_PREVIEWED_SECONDS = (2, 16)  # The second is for sensors that start late.
 _LATEST_ARRIVAL = 10**9  # How long after a topic's first message an earlier one may still be logged.
 
 
@@ -217,6 +220,31 @@ class RosSource(Source[LogEpisode]):
                 return {topic: first}
         return {}
 
+    def preview(self, entry: Entry[LogEpisode]) -> EpisodeData | None:
+        place = entry.locator
+        is_whole_log = place.span == ALL_TIME
+        if entry.size < _PREVIEWED_BYTES or (self.mapping.log_cut and is_whole_log):
+            return None
+        log = self._open(place.log)
+        for seconds in _PREVIEWED_SECONDS:
+            self._episode.close()
+            account, start = Account(), place.span[0]  # Its warnings would be of the first seconds alone.
+            try:
+                with ExitStack() as limits:
+                    if is_whole_log:
+                        limits.enter_context(log.first_part_only())
+                        start = log.span()[0]
+                    head = place._replace(span=(place.span[0], min(place.span[1], start + seconds * 10**9)))
+                    episode = LogEpisodeReader(log, self.mapping, head, self._episode, account).read(entry.key)
+            except Exception as error:
+                if not isinstance(error, NoSteps) and not is_source_fault(error):
+                    raise
+                continue
+            if self.mapping.columns.keys() <= episode.columns.keys():
+                self.account.fields |= account.fields
+                return episode
+        return None
+
     def read(self, entry: Entry[LogEpisode]) -> EpisodeData:
         self._episode.close()
         place = entry.locator
@@ -226,7 +254,7 @@ class RosSource(Source[LogEpisode]):
             list(cut_log(log, self.mapping, place))  # It could not be cut, and this says why.
             raise bad_source(self._root / place.log.name, "could not be cut into episodes", "Run again.")
         try:
-            return LogEpisodeReader(log, self.mapping, place, self._episode).read(entry.key)
+            return LogEpisodeReader(log, self.mapping, place, self._episode, self.account).read(entry.key)
         finally:
             reached = [name for name in sorted(log.torn) if place.span[1] >= (log.spans[name] or (0, 0))[1]]
             self.absent_parts = [f"the end of {name}" for name in reached]
