@@ -105,7 +105,8 @@ def _why_not(episode: Episode) -> str | None:
     if "action" not in episode:
         return "They have no actions."
     provenance = Provenance.of(episode._row)
-    if provenance.first and provenance.kept != [[0, episode.num_steps]]:
+    is_trimmed = bool(provenance.first) and provenance.first[0] != episode.num_steps
+    if is_trimmed and provenance.kept != [[0, episode.num_steps]]:
         return "Steps before their last were trimmed away."
     metadata = episode.metadata
     if metadata.get(NO_RESET):

@@ -134,7 +134,7 @@ def apply_changes(
 def _changed(row: dict[str, Any], change: ColumnEdit) -> tuple[dict[str, Any], Provenance]:
     before = Provenance.of(row)
     if change.summaries:
-        before = before.noting_first(row)
+        before = before.noting_first(row).with_stale_columns()
     labels = {name: value for name, value in change.labels.items() if value != row[name]}
     new = row | labels | change.summaries | _places_after(row, change)
     keys: Collection[str] = ()

@@ -69,7 +69,7 @@ class ColumnDrop:
         for name, done in provenance.annotations.items():
             left = [column for column in done["columns"] if column not in removed]
             if left:
-                change.annotations[name] = {"version": done["version"], "columns": left}
+                change.annotations[name] = {**done, "columns": left}
             elif done["columns"]:
                 change.annotations[name] = None
         return change

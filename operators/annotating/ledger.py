@@ -16,7 +16,7 @@ from ..corpus.shards.description import Shard
 from ..model.columns import Array
 from .changes import ColumnEdit, apply_changes, plain_rows, present_rows
 
-_SEEN_BY_FUNCTION = ("shard", "slot", "instruction", "success", "splits", "metadata", "shard_metadata")
+_SEEN_BY_FUNCTION = ("shard", "slot", "total_reward", "instruction", "success", "splits", "metadata", "shard_metadata")
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,14 @@ class Settlement:
     bytes: int = 0
 
 
-def is_done(rows: pa.Table, name: str, version: str) -> Array:
-    """For each live row, whether it has had this version. The rows of one commit mostly share their `reason`."""
+def done_and_stale(rows: pa.Table, name: str, version: str) -> Array:
+    """For each live row, whether it has had this version, and whether its steps have changed since.
+
+    The rows of one commit mostly share their `reason`.
+    """
     reasons = rows["reason"].fill_null("{}").combine_chunks().dictionary_encode()
     noted = (json.loads(reason).get("annotations", {}).get(name, {}) for reason in reasons.dictionary.to_pylist())
-    by_reason = np.array([done.get("version") == version for done in noted], bool)
+    by_reason = np.array([(done.get("version") == version, "stale" in done) for done in noted], bool).reshape(-1, 2)
     return np.asarray(by_reason[np.asarray(reasons.indices)])
 
 
@@ -75,7 +78,7 @@ def settle(draft: Draft, batches: Sequence[AnnotatedBatch], name: str, version: 
 
 def _version_done(row: Row, name: str) -> str | None:
     done = Provenance.of(row).annotations.get(name)
-    if done is None:
+    if done is None or "stale" in done:
         return None
     return done["version"]
 

@@ -28,6 +28,7 @@ class BuiltIn:
     """A function with its arguments, which a subclass takes as keywords and checks."""
 
     reads: Sequence[str] = ()  # Unless the user names others.
+    redoes_stale = False  # Whether an episode is done again once its steps have changed.
     _function: Callable[..., Any]
 
     def function(self, runtime: Runtime, selection: Selection) -> Callable[..., Any]:
@@ -36,6 +37,8 @@ class BuiltIn:
 
 
 class ReturnToGo(BuiltIn):
+    redoes_stale = True
+
     def __init__(self, gamma: float = 1.0, reward: str = "reward", output: str = "return_to_go") -> None:
         if not (isinstance(gamma, Real) and 0 <= gamma <= 1):
             raise UsageError(f"Expected gamma from 0 to 1, found {gamma!r:.80}.")

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from ...operators.annotating.calling import Caller
 from ...operators.annotating.dropping import matching_columns
-from ...operators.annotating.ledger import is_done
+from ...operators.annotating.ledger import done_and_stale
 from ...operators.corpus.commits.chain import Chain
 from ...operators.corpus.files.store import CorpusFiles
 from ...operators.corpus.index import history
@@ -46,8 +46,11 @@ def annotate(options: AnnotateOptions) -> AnnotateReport:
     with Runtime("annotate", options) as runtime:
         chain = Chain(history.store_for_writing(options.url, options.storage_options))
         selection = _chosen(chain, options)
-        done = [is_done(rows, name, version) for rows in selection.row_blocks()]
-        todo = selection.take(np.flatnonzero(~np.concatenate([np.empty(0, bool), *done])))
+        marks = [done_and_stale(rows, name, version) for rows in selection.row_blocks()]
+        done, stale = np.concatenate([np.empty((0, 2), bool), *marks]).T
+        if built_in and built_in.redoes_stale:
+            done = done & ~stale
+        todo = selection.take(np.flatnonzero(~done))
         reads = listed(options.reads)
         if built_in:
             reads = list(built_in.reads)
@@ -78,6 +81,7 @@ def annotate(options: AnnotateOptions) -> AnnotateReport:
             "name": name,
             "annotated": counts["annotated"],
             "already_done": len(selection) - len(todo) + counts["already_done"],
+            "stale": int(np.count_nonzero(done & stale)),
             "skipped": counts["skipped"],
             "gone": counts["gone"],
             "changed": publisher.changed.total,

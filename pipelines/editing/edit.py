@@ -198,7 +198,8 @@ class Edit:
         if not isinstance(columns, Mapping) or not columns:
             raise UsageError("Expected a dict of columns to assign, such as {'reward': 0.0}.")
         rewrite, revision = step_edits.assign(self._draft, index, columns), self._draft.time
-        self._apply("assign", lambda draft: step_edits.apply_assigned(draft, rewrite, revision))
+        names = list(columns)
+        self._apply("assign", lambda draft: step_edits.apply_assigned(draft, rewrite, names, revision))
 
     def remove_steps(self, start: int | None, stop: int | None) -> None:
         """Remove the steps of `corpus.steps[start:stop]`. An episode that is cut in the middle becomes two."""

@@ -12,6 +12,7 @@ class AnnotateReport(RuntimeReport):
     name: Annotated[str, "What the work is remembered as."]
     annotated: Annotated[int, "Episodes that this run did."]
     already_done: Annotated[int, "Selected episodes that another run had done, under this name and version."]
+    stale: Annotated[int, "Those of them whose steps were trimmed or changed after the function gave its columns."]
     skipped: Annotated[int, "Episodes that lack a column of `reads`."]
     gone: Annotated[int, "Episodes that left the corpus while the function ran."]
     changed: Annotated[int, "Episodes that were edited or replaced while it ran. Their results were not stored."]

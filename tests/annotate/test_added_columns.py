@@ -189,8 +189,10 @@ def test_only_an_episode_that_its_source_replaces_loses_them(tmp_path, url, fold
     assert (done_again(url), values(url)) == (1, [2, 10])
 
 
-@pytest.mark.parametrize("trimmed", [False, True])
-def test_a_deleted_episode_stays_deleted_though_its_reward_was_added(tmp_path, url, trimmed):
+@pytest.mark.parametrize(
+    ("change", "evicted"), [("annotate", False), ("annotate and trim", False), ("assign", False), ("trim", True)]
+)
+def test_an_episode_stays_away_though_it_was_changed_before_it_left(tmp_path, url, change, evicted):
     def write_source(count, age):
         with h5py.File(tmp_path / "demo.hdf5", "w") as file:
             steps = np.arange(3 * count)
@@ -200,12 +202,19 @@ def test_a_deleted_episode_stays_deleted_though_its_reward_was_added(tmp_path, u
         rollmill.convert(tmp_path / "demo.hdf5", url, name="demo", **QUIET)
 
     write_source(2, 1e9)
-    rollmill.annotate(url, lambda episode: {"reward": np.ones(3)}, name="reward", overwrite=True, **QUIET)
+    if "annotate" in change:
+        rollmill.annotate(url, lambda episode: {"reward": np.ones(3)}, name="reward", overwrite=True, **QUIET)
     first = rollmill.open(url)[0].id
-    if trimmed:
-        with rollmill.edit(url) as edit:
+    with rollmill.edit(url) as edit:
+        if "assign" in change:
+            edit.set_steps(0, {"reward": 7})
+        if "trim" in change:
             edit.trim(first, 1, 3)
-    rollmill.delete(url, ids=first)
+    if evicted:
+        rollmill.capacity(url, episodes=1)
+        rollmill.capacity(url, unlimited=True)
+    else:
+        rollmill.delete(url, ids=first)
     write_source(3, 1.1e9)
     assert [episode["action"][0, 0] for episode in rollmill.open(url)] == [3, 6]
 

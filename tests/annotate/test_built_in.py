@@ -20,6 +20,25 @@ def test_return_to_go(url):
     assert corpus[0]["return_to_go"].dtype == np.float32
 
 
+def test_return_to_go_follows_edits_and_other_functions_count_them(url):
+    def again():
+        own = rollmill.annotate(url, lambda episode: {"value": episode["reward"]}, name="value", **QUIET)
+        return own["annotated"], own["stale"], rollmill.annotate(url, "return_to_go", **QUIET)["annotated"]
+
+    write(url, **{key: {"reward": np.ones(3)} for key in "abcde"})
+    assert again() == (5, 0, 5)
+    with rollmill.edit(url) as edit:
+        edit.set_steps(0, {"reward": 5})
+        edit.set_steps(3, {"return_to_go": 9})
+        edit.trim("demo/c", 0, 2)
+        edit.split("demo/d", [(0, 1), (1, 3)])
+    rollmill.annotate(url, lambda _: {"reward": np.zeros(3)}, name="r", where="id = 'demo/e'", overwrite=True, **QUIET)
+    assert again() == (0, 6, 5)
+    returns = [episode["return_to_go"].tolist() for episode in rollmill.open(url)]
+    assert returns == [[7, 2, 1], [9, 2, 1], [2, 1], [1], [2, 1], [0, 0, 0]]
+    assert again() == (0, 6, 0)
+
+
 def test_idle_flags_mark_rests_anywhere(url):
     actions = np.random.default_rng(0).normal(size=(30, 4))
     resting = np.isin(np.arange(30), [0, 1, 2, 12, 13, 14, 15])
@@ -50,6 +69,8 @@ def test_near_duplicates_name_the_episode_that_came_first(url):
     assert duplicates(url) == (35, found)
     write(url, late=wave(40))
     assert duplicates(url) == (1, found | {"demo/late": "more/new"})
+    rollmill.delete(url, ids="more/new")  # Its copy is now the only one.
+    assert rollmill.delete(url, "(metadata->>'duplicate_of') IN (SELECT id FROM episodes)")["deleted"] == 2
 
 
 @pytest.mark.parametrize(

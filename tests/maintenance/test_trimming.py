@@ -236,6 +236,11 @@ def test_collecting_again_undoes_nothing_and_replay_plays_what_starts_at_a_reset
     report = rollmill.replay(url, progress=False)
     assert (report["identical"], report["different"], report["skipped"]) == (3, 0, 2)
 
+    with rollmill.edit(url, **HERE) as edit:
+        edit.set_steps(-1, {"reward": 5})  # That is no trim.
+    report = rollmill.replay(url, progress=False)
+    assert (report["identical"], report["different"], report["skipped"]) == (2, 1, 2)
+
 
 def test_thousands_of_trims_are_one_commit_and_a_shard_for_each_worker(url, shared_ray):
     before = write_corpus(url, range(1000))

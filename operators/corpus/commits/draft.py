@@ -21,7 +21,7 @@ from ..index import code_settings, pages
 from ..index.datasets import UNFINISHED, DatasetEntry, DatasetRecord, check_dataset_name, settings_conflict
 from ..index.index import Index, is_unsettled
 from ..index.overlays import has_overlays, slots_in_use
-from ..index.provenance import labels_to_keep
+from ..index.provenance import as_first_stored, labels_to_keep
 from ..index.schemas import DATASETS, EPISODES, LOST, PAIRS, RUNS, SHARDS, live, with_values
 from ..index.snapshot import OVERLAYS, Snapshot, TablePart
 from ..index.sorted_table import SortedTable, TableKind
@@ -157,11 +157,13 @@ class Draft(Index):
     def retire(self, rows: pa.Table, state: str, reason: str | pa.Array | None = None) -> None:
         """Take live episodes out of the corpus. Their keys stay in the ledger, in `state`."""
         emptied: dict[str, Any] = dict.fromkeys(("shard", "slot", "bytes", "shard_metadata", "overlays"))
+        remembered = rows
         if state == LOST:
             emptied |= labels_to_keep(rows)
         else:
             emptied |= dict.fromkeys(("metadata", "instruction"))
-        self.replace_episodes(rows, with_values(rows, state=state, reason=reason, **emptied))
+            remembered = as_first_stored(rows)
+        self.replace_episodes(rows, with_values(remembered, state=state, reason=reason, **emptied))
         self.drop_pairs(rows)
         self.counts[state] += len(rows)
 

@@ -6,9 +6,9 @@ It is kept as JSON in the row's `reason`, for which a live row has no other use.
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, NotRequired, TypeAlias, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +33,7 @@ class Annotation(TypedDict):
 
     version: str
     columns: list[str]  # Those that it added, whether they still lie in an overlay or not.
+    stale: NotRequired[bool]  # The steps have changed since those were computed.
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,14 @@ class Provenance:
     def noting_first(self, row: Row) -> Provenance:
         """The account before a change to the row's length or return."""
         return replace(self, first=self.first or [row[name] for name in _SUMMARY])
+
+    def with_stale_columns(self, assigned: Collection[str] = ()) -> Provenance:
+        """The account after a change to the steps. Added columns that were `assigned` to are as someone wants them."""
+        annotations = dict(self.annotations)
+        for name, done in self.annotations.items():
+            if done["columns"] and set(done["columns"]).isdisjoint(assigned):
+                annotations[name] = {**done, "stale": True}
+        return replace(self, annotations=annotations)
 
     def taking(self, runs: StepRuns, row: Row) -> Provenance:
         """The account of an episode that is made of these steps of the row's."""
@@ -130,7 +139,7 @@ def as_edited(
 
 
 def as_first_stored(rows: pa.Table) -> pa.Table:
-    """Live rows that are about to be deleted, with the summary that they had before any trim or new reward."""
+    """Live rows that are about to leave, with the summary that they had before any trim or new reward."""
     is_trimmed = pc.match_substring(rows["reason"], '"first":').fill_null(False).combine_chunks()
     if not pc.any(is_trimmed).as_py():
         return rows

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from ...errors import ConflictError, UsageError
 from ..commits.draft import Draft
 from ..index.datasets import DatasetEntry
-from ..index.provenance import Row, as_edited, as_first_stored, merged_metadata
+from ..index.provenance import Row, as_edited, merged_metadata
 from ..index.schemas import DELETED, EPISODES, LIVE, PAIR_SIDES, PAIRS, qualified_keys, with_values
 
 MAX_RELABELLED_METADATA_BYTES = 64 * 2**10
@@ -50,7 +50,7 @@ def conflict(draft: Draft, what: str) -> ConflictError:
 
 
 def delete(draft: Draft, seen: pa.Table) -> None:
-    draft.retire(as_first_stored(unchanged(draft, seen, may_be_gone=True)), DELETED)
+    draft.retire(unchanged(draft, seen, may_be_gone=True), DELETED)
 
 
 def relabel(

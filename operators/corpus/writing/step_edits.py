@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from ...model.episode import EpisodeData, exact_array
 from ...model.schema import TEXT, ColumnType
 from ..commits.draft import Draft
 from ..index.index import Index
-from ..index.provenance import as_edited
+from ..index.provenance import Provenance
 from ..index.schemas import EPISODES, with_values
 from ..reading.flat_index import FlatIndex, StepIndex
 from ..reading.locator import stored_data
@@ -133,8 +133,17 @@ def write_episodes(
     return EpisodeRewrite(seen, rows, [shard for batch in batches for shard in batch.shards])
 
 
-def apply_assigned(draft: Draft, rewrite: EpisodeRewrite, revision: int) -> None:
+def apply_assigned(draft: Draft, rewrite: EpisodeRewrite, columns: Collection[str], revision: int) -> None:
     old = unchanged(draft, rewrite.rows)
-    new = as_edited(with_values(rewrite.rows, position=old["position"]), old, revision, steps=True)
+    reasons = []
+    returns = rewrite.rows["total_reward"].to_pylist()
+    for row, total_reward in zip(old.drop_columns("added_at").to_pylist(), returns, strict=True):
+        provenance = replace(Provenance.of(row), steps=True).with_stale_columns(columns)
+        if total_reward != row["total_reward"]:
+            provenance = provenance.noting_first(row)
+        reasons.append(provenance.to_reason(revision))
+    new = with_values(
+        rewrite.rows, position=old["position"], edited=True, revision=revision, reason=pa.array(reasons, pa.string())
+    )
     draft.replace_episodes(old, new, rewrite.shards)
     draft.counts["assigned"] += len(new)

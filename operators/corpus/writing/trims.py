@@ -19,7 +19,7 @@ from ...model.step_runs import StepRuns, take_steps
 from ..commits.draft import Draft
 from ..index.datasets import is_valid_name
 from ..index.index import Index
-from ..index.provenance import Provenance, Row, as_first_stored
+from ..index.provenance import Provenance, Row
 from ..index.schemas import DELETED, EPISODES, PAIR_SIDES, PAIRS, qualified_keys, with_values
 from ..reading.flat_index import FlatIndex
 from ..reading.locator import stored_data
@@ -104,6 +104,8 @@ def _pieces(index: Index, trim: Trim, revision: int) -> Iterator[tuple[EpisodeDa
     for piece in trim.pieces:
         episode = replace(take_steps(whole, piece.runs), key=piece.key)
         provenance = Provenance.of(old).taking(piece.runs, old).labelled(piece.labels, piece.metadata)
+        if episode.num_steps < whole.num_steps:
+            provenance = provenance.with_stale_columns()
         if trim.idle_rule:
             provenance = replace(provenance, idle=sorted({*provenance.idle, trim.idle_rule}))
         row = {
@@ -161,7 +163,7 @@ def _exchange(draft: Draft, old: pa.Table, stays: pa.Array, trims: Sequence[Trim
             "already has. Nothing was changed. Cut at another step."
         )
     draft.replace_episodes(old.filter(stays), new, rewrite.shards)
-    draft.retire(as_first_stored(old.filter(pc.invert(stays))), DELETED, "cut")
+    draft.retire(old.filter(pc.invert(stays)), DELETED, "cut")
 
 
 def _name(row: Row, key: str) -> str:

@@ -80,6 +80,8 @@ def render_annotate(report: AnnotateReport) -> Iterator[str]:
         yield f"  columns: {', '.join(report['columns'])} ({format_size(report['bytes_written'])})"
     if report["already_done"]:
         yield f"  {report['already_done']:,} done before. Another --version does those again."
+    if report["stale"]:
+        yield f"  {report['stale']:,} of those had their steps edited since, so their columns may be out of date."
     if report["skipped"]:
         yield f"  {report['skipped']:,} skipped for lack of a column that it reads. --where leaves those out."
     if report["gone"]:
