@@ -250,9 +250,9 @@ def _header(file: Location, top: list[_Line]) -> tuple[list[str], int]:
     place = min(fitting, default=0)
     if width == len(top[0][1]) == 2 and not top[0][1][0]:
         place = 0
-    for later in fitting[1:2]:  # A title such as "Exported,today" fills two cells of three.
-        is_short = filled[place] < filled[later] and top[place][1][0].strip()
-        if is_short and not _has_numbers([top[later]]) and _has_numbers(top[later + 1 :]):
+    fuller = [later for later in fitting if filled[later] > filled[place]]
+    for later in fuller[:1]:  # Titles such as "Exported,today" fill two cells of three.
+        if top[place][1][0].strip() and not _has_numbers([top[later]]) and _has_numbers(top[later + 1 :]):
             place = later
     number, cells = top[place]
     if _is_data(cells):

@@ -44,7 +44,7 @@ def convert(options: ConvertOptions) -> ConvertReport:
     if options.on_error not in ("stop", "skip"):
         raise UsageError(f"Expected on_error to be 'stop' or 'skip', found {options.on_error!r}.")
     skip_errors, dry_run = options.on_error == "skip", options.dry_run
-    sources = [(place, with_mapping(own)) for place, own in parse_sources(options)]
+    sources = [(place, with_mapping(place, own)) for place, own in parse_sources(options)]
     task_bytes = None if options.task_size is None else parse_size(options.task_size)
     with Runtime("convert", options) as runtime:
         store = history.store_for_writing(options.url, options.storage_options)

@@ -354,3 +354,16 @@ def test_a_dict_in_an_npy_file_is_named_as_a_pickle(tmp_path, url):
     np.save(tmp_path / "a.npy", {"actions": [1]})
     with pytest.raises(SourceError, match="is a pickle"):
         convert(tmp_path / "a.npy", url, mapping={"columns": {"action": ":actions"}})
+
+
+def test_a_field_without_its_colon_is_told_so(tmp_path, url):
+    np.savez(tmp_path / "a.npz", obs=np.ones(3), actions=np.ones(3))
+    with pytest.raises(SourceError, match="has a colon before it, as in ':actions'"):
+        convert(tmp_path / "a.npz", url, mapping={"columns": {"action": "actions"}})
+
+
+def test_an_optional_column_that_is_absent_is_a_warning(tmp_path, url):
+    np.savez(tmp_path / "a.npz", obs=np.ones(3), actions=np.ones(3))
+    columns = {"action": ":actions", "observation": {"from": ":ob", "optional": True}}
+    _, receipt = convert(tmp_path / "a.npz", url, mapping={"columns": columns})
+    assert "lack the optional 'observation'" in receipt["warnings"][0]

@@ -49,6 +49,7 @@ def test_columns_without_a_header_go_by_number_and_large_whole_numbers_stay_exac
         (",0,1\n0,5.5,6.5\n1,7.5,8.5\n", "0", [5.5, 7.5]),
         (",0\n0,5.5\n1,7.5\n", "0", [5.5, 7.5]),
         ("2024-01-01T00:00:00,1.5\n2024-01-01T00:00:01,2.5\n", "1", [1.5, 2.5]),
+        ("Operator;Ann;\nRobot;5;\n;;\nt;x;y\n0;1,5;2\n", "x", [1.5]),
         ("grip\n0,5\n0,75\n1\n", "grip", [0.5, 0.75, 1]),
     ],
 )

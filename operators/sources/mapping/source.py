@@ -187,6 +187,9 @@ class MappedSource(Source[EpisodePlace]):
         reader = self._reader_of(files, place.group)
         episode = reader.read(entry.key, place.run)
         self.absent_parts = reader.absent
+        if "mapping" in self.options:  # A user's mapping may be misspelt, unlike a built-in one.
+            for name in reader.lacking:
+                self.account.warn(f"Some episodes lack the optional {name!r}. If all do, check its file and field.")
         self.complete(episode, files, place)
         self._account_for_the_rest(files, place.group)
         return episode
