@@ -9,6 +9,9 @@ from ..errors import UsageError
 from ..options import CorpusView
 
 _NAMES_STEPS = re.compile(r"\bsteps\b", re.IGNORECASE)
+_READS_TABLE = re.compile(r'\b(from|join)\s+"?(steps|episodes)\b', re.IGNORECASE)
+# SQL looks a missing column up in the outer query, so this would choose every episode.
+_ID_OF_STEPS = re.compile(r"\bselect\s+(distinct\s+)?id\s+from\s+steps\s*(where\b|group\b|\))", re.IGNORECASE)
 
 
 def select(selection: Selection, where: str | CorpusView | None) -> Selection:
@@ -19,10 +22,22 @@ def select(selection: Selection, where: str | CorpusView | None) -> Selection:
         return _viewed(selection, where)
     if not isinstance(where, str) or not _NAMES_STEPS.search(where):
         return selection.where(where)
+    if _ID_OF_STEPS.search(where):
+        raise UsageError(
+            f"Cannot use the condition {where!r}: `steps` has the episode's id as `episode`. "
+            "Write id IN (SELECT episode FROM steps …)."
+        )
     from .database import Database  # Loading DuckDB would slow every job's start.
 
     with Database(selection) as database:
         return selection.meeting(where, database.meets(where, selection.table()))
+
+
+def needs_corpus(where: str | CorpusView | None) -> bool:
+    """Whether an episode's own index columns are not enough to tell if it is chosen."""
+    if isinstance(where, str):
+        return bool(_READS_TABLE.search(where))
+    return where is not None
 
 
 def refreshed(selection: Selection) -> Selection:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,6 +18,8 @@ from ...operators.corpus.index.schemas import FAILED, FILTERED, LIVE
 from ...operators.corpus.reading.selection import Selection
 from ...operators.corpus.reading.where import Where, index_columns
 from ...operators.errors import ConflictError, UsageError
+from ...operators.model.columns import Array
+from ...operators.query.conditions import needs_corpus, select
 from ...operators.storage import Location
 from ...operators.strict_json import strict_value, to_strict_json
 from ...operators.units import counted
@@ -37,9 +42,16 @@ def report(options: ReportOptions) -> EvaluationReport:
     of their dataset such as `checkpoint`, or a keyword of the policy or the environment. Dots lead into mappings.
     """
     fields = GroupFields(options.by)
-    index = Selection.open(options.url, options=options.storage_options).index
+    selection = Selection.open(options.url, options=options.storage_options)
+    meets: Callable[[pa.Table], Array] | None = None
+    if needs_corpus(options.where):
+        selection = select(selection, options.where)
+        meets = partial(_is_among, selection.table()["id"].combine_chunks())
+    elif isinstance(options.where, str):
+        meets = Where(options.where).test
+    index = selection.index
     output, format = _output(options, index.store.root)
-    groups = _sum(index, fields, options.where)
+    groups = _sum(index, fields, meets)
     total = ScoreSums()
     rows = []
     for key in sorted(groups, key=_order):
@@ -56,6 +68,8 @@ def report(options: ReportOptions) -> EvaluationReport:
         "output": None,
         "text": None,
     }
+    if needs_corpus(options.where) and _has_filtered(index):
+        made["warnings"].append("Filtered episodes do not count here: a view or a subquery chooses only stored ones.")
     if output:
         made["output"] = str(output)
     if format == "markdown":
@@ -83,17 +97,22 @@ def _output(options: ReportOptions, corpus: Location) -> tuple[Location | None, 
     return output, format
 
 
-def _sum(index: Index, fields: GroupFields, sql: str | None) -> dict[str, ScoreSums]:
-    where = None
-    if sql is not None:
-        where = Where(sql)
+def _is_among(ids: pa.Array, episodes: pa.Table) -> Array:
+    return np.asarray(pc.is_in(episodes["id"], ids))
+
+
+def _has_filtered(index: Index) -> bool:
+    return any(pc.any(pc.equal(part["state"], FILTERED)).as_py() for id in index.datasets for part in index.ledger(id))
+
+
+def _sum(index: Index, fields: GroupFields, meets: Callable[[pa.Table], Array] | None) -> dict[str, ScoreSums]:
     groups: dict[str, ScoreSums] = defaultdict(ScoreSums)
     for entry in index.datasets.values():
         record = entry.record(index.store)
         for part in index.ledger(entry.id):
             rows = part.filter(pc.is_in(part["state"], pa.array([LIVE, FILTERED, FAILED])))
-            if where:
-                rows = rows.filter(where.test(index_columns(rows, entry.name)))
+            if meets:
+                rows = rows.filter(meets(index_columns(rows, entry.name)))
             if not len(rows):
                 continue
             keys, numbers = fields.groups(rows, entry.name, record)

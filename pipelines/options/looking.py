@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY
 from typing import IO, Annotated
 
 from ...operators.options import Argument, ColumnPatterns, Flag, Place
-from .shared import Condition, ConditionOrView, CorpusAccess, Overwrite, RunOptions, SnapshotUrl, SourceAccess
+from .shared import ConditionOrView, CorpusAccess, Overwrite, RunOptions, SnapshotUrl, SourceAccess
 
 FILE_FORMATS = ("csv", "json", "jsonl", "parquet")
 REPORT_FORMATS = ("table", "markdown", "json")
@@ -44,7 +44,7 @@ class ReportOptions(CorpusAccess):
         Flag("FIELD,…", "Such as task,checkpoint or policy_kwargs.noise. By default, dataset.", repeated=True),
     ] = "dataset"
     _: KW_ONLY
-    where: Condition = None
+    where: ConditionOrView = None
     format: Annotated[
         str | None,
         Flag(

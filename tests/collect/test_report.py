@@ -81,6 +81,15 @@ def test_it_is_a_table_markdown_or_json(suite, tmp_path):
         rollmill.report(suite, output=tmp_path / "r.md")
 
 
+def test_a_view_or_the_steps_choose_among_stored_episodes(suite):
+    corpus = rollmill.open(suite)
+    by_view = rollmill.report(corpus[:3])
+    assert (by_view["total"]["episodes"], by_view["total"]["filtered"]) == (3, 0)
+    assert "Filtered episodes do not count" in by_view["warnings"][-1]
+    by_steps = rollmill.report(suite, where="id IN (SELECT episode FROM steps WHERE dataset LIKE '%/sure')")
+    assert 0 < by_steps["total"]["episodes"] == len(corpus.select("dataset LIKE '%/sure'"))
+
+
 def test_a_field_that_no_episode_has_is_refused(suite):
     with pytest.raises(UsageError, match="Did you mean 'prize'"):
         rollmill.report(suite, by=["task", "price"])

@@ -26,6 +26,8 @@ def test_a_condition_can_ask_about_the_steps(url):
     assert rollmill.delete(url, 'id IN (SELECT episode FROM steps WHERE "observation/state"[1] > 2999)')["deleted"] == 1
     with pytest.raises(UsageError, match="rewards"):
         corpus.select("id IN (SELECT episode FROM steps WHERE rewards > 1)")
+    with pytest.raises(UsageError, match="SELECT episode FROM steps"):
+        rollmill.delete(url, "id IN (SELECT id FROM steps WHERE reward > 1)")
 
 
 @pytest.mark.slow
