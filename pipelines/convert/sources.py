@@ -88,6 +88,8 @@ def find_recipes(
             findings = discover(location, options.format, destination)
         else:
             findings = discover(location, options.format, destination, spread)
+        if "mapping" not in (options.format_options or {}):
+            _ignore_stray_logs(findings)
         everything.broken |= findings.broken
         everything.ignored += findings.ignored
         _check_format_options(options, findings.datasets)
@@ -115,6 +117,14 @@ def find_recipes(
         )
         recipes.append(recipe)
     return recipes, everything
+
+
+def _ignore_stray_logs(findings: Discovery) -> None:
+    """Robot logs need a mapping. Without one, they do not stop the datasets beside them from being converted."""
+    others = [found for found in findings.datasets if found.format != "ros"]
+    if others:
+        findings.ignored[:0] = [f"the logs in {found.identity}" for found in findings.datasets if found.format == "ros"]
+        findings.datasets = others
 
 
 def _join_parts(datasets: list[_Chosen]) -> list[_Chosen]:

@@ -86,6 +86,9 @@ def test_logs_hide_no_dataset_beside_them(tmp_path, url, layout):
     assert [(each["name"], each["format"]) for each in receipt["datasets"]] == [("lab", "ros"), ("m/arm", "lerobot")]
     assert (receipt["datasets"][0]["converted"], receipt["ignored"]) == (3, [str(lab / "notes.txt")])
 
+    receipt = rollmill.convert(lab.parent, tmp_path / "unmapped", workers=0, progress=False)
+    assert ([each["name"] for each in receipt["datasets"]], receipt["ignored_files"]) == (["m/arm"], 2)
+
 
 def test_a_corpus_among_its_logs_gains_only_the_new_one(tmp_path):
     for count in (1, 2):
