@@ -46,7 +46,10 @@ def gc(options: GcOptions) -> GcReport:
     try:
         chain = Chain(history.store_for_writing(options.url, options.storage_options))
         if options.dry_run:
-            sweep = Sweep(chain, dates.present(chain.store), grace)
+            now = dates.present(chain.store)
+            if not chain.store.root.is_local:
+                now += 1  # A bucket tells whole seconds, and a real run would see the files of this one as past.
+            sweep = Sweep(chain, now, grace)
             sweep.list_files()
             sweep.expire(Draft(chain.store, chain.refresh().snapshot))
         else:

@@ -134,6 +134,8 @@ def every_kind_of_report(folder):
     yield call("export", demos, folder / "buffer.zarr", format="replay-buffer")
     yield call("rechunk", folder / "buffer.zarr", chunk_length=5, dry_run=True)
     yield call("rechunk", folder / "buffer.zarr", folder / "copy.zarr", arrays="data/*", chunk_length=5)
+    yield call("rechunk", folder / "buffer.zarr", auto="size", dry_run=True)
+    yield call("optimize", demos, auto="size", dry_run=True)
     yield call("optimize", demos, images="jpeg:80", dry_run=True)
     yield call("optimize", demos, images="jpeg:80")
     yield call("relabel", demos, "true", success=True)

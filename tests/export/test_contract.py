@@ -26,10 +26,12 @@ class TestRobomimic(ExportContract):
 
 class TestReplayBuffer(ExportContract):
     format, name = "replay-buffer", "demo.zarr"
+    kill_stride = 17  # It has many files, and lands as the other folders do.
 
 
 class TestPreferenceZip(ExportContract):
     format, name = "preference", "pairs.zip"
+    kill_stride = 17  # Most changes are to its draft, which has many files.
 
 
 class TestLeRobot(ExportContract):
@@ -38,10 +40,12 @@ class TestLeRobot(ExportContract):
 
 class TestLeRobotV2(ExportContract):
     format, name = "lerobot-v2.1", "demo"
+    kill_stride = 17  # It has many files, and lands as the other folders do.
 
 
 class TestGroot(ExportContract):
     format, name = "groot", "demo"
+    kill_stride = 17  # It has many files, and lands as the other folders do.
 
 
 class TestRlds(ExportContract):

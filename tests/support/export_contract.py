@@ -125,6 +125,7 @@ def corpora_with_odd_roles(folder):
 class ExportContract:
     format: str
     name: str  # Of the destination.
+    kill_stride = 3  # A kill is tried at every so many changes of files.
 
     def read_actions(self, place, scratch):
         """Each exported episode's actions. `scratch` is a path that is free."""
@@ -253,7 +254,7 @@ class ExportContract:
         new = files_of(place)
         self.export(corpus, place, OLD, overwrite=True)
         old, seen = files_of(place), []
-        for step in itertools.count(0, 3):
+        for step in itertools.count(0, self.kill_stride):
             with dying_at(step) as dead:
                 self.export(corpus, place, "seed >= 4", overwrite=True)
             if not (can_exchange or kind.is_one_file(place) or (place / kind.last_file).exists()):

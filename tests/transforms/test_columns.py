@@ -182,7 +182,8 @@ def test_memory_does_not_grow_with_the_episode():
     transforms = Transforms.parse(TransformOptions(crop=64, cast="uint8", resize=16, subsample=2))
     tracemalloc.start()
     try:
-        small = transforms.apply(EpisodeData("long", {"image": column}, 200), Changes()).columns["image"]
+        (episode,) = transforms.apply(EpisodeData("long", {"image": column}, 200), Changes())
+        small = episode.columns["image"]
         assert small.read(0, 100).sum() == 100 * 16 * 16 * 3
         assert tracemalloc.get_traced_memory()[1] < 40e6  # Of 630 MB.
     finally:
