@@ -48,7 +48,7 @@ def test_damage_is_the_sources_fault_even_if_a_transform_meets_it(demos, transfo
 @pytest.mark.parametrize(
     "transform",
     [
-        lambda episode: [episode],
+        lambda episode: [[episode]],
         lambda episode: open("/no/such/calibration"),  # noqa: SIM115
         lambda episode: {**episode, "action": [object()] * 4},
         lambda episode: {**episode, "reward": np.ones(9)},
