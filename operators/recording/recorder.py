@@ -94,6 +94,8 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         shutdown.close_at_exit(self._finish_at_exit)
         self._session.tell()
 
+    __new__.__wrapped__ = __init__  # type: ignore[attr-defined]  # So that `help` shows the options.
+
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
         """The environment's own: making it again should not start another recording."""

@@ -71,6 +71,8 @@ class VectorRecorder(VectorWrapper):
         shutdown.close_at_exit(self._finish)
         self._session.tell()
 
+    __new__.__wrapped__ = __init__  # type: ignore[attr-defined]  # So that `help` shows the options.
+
     @property
     def num_envs(self) -> int:  # type: ignore[override]
         return self._observer.size

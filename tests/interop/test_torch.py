@@ -42,7 +42,7 @@ def test_a_loader_fetches_whole_batches(url, monkeypatch):
     sampler = BatchSampler(SequentialSampler(windows), 5, drop_last=False)
     assert_same(list(DataLoader(windows, sampler=sampler, batch_size=None)), expected)
 
-    monkeypatch.delattr(type(windows), "__getitem__")
+    monkeypatch.setattr(type(windows), "__getitem__", None)
 
     assert_same(list(DataLoader(windows, 5)), expected)
 
