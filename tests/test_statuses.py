@@ -37,6 +37,7 @@ def test_a_collection_with_failures_is_partial_at_its_time_limit(tmp_path):
     assert rollmill.status(tmp_path / "corpus")["runs"][0]["state"] == "partial"
 
 
+@pytest.mark.slow
 def test_a_rechunk_that_skips_an_array_is_partial_at_its_time_limit(tmp_path):
     store = tmp_path / "store.zarr"
     root = zarr.open_group(store, mode="w", zarr_format=2)

@@ -38,6 +38,7 @@ def twins(tmp_path_factory):
     return folder / "overlaid", folder / "copy"
 
 
+@pytest.mark.slow
 def test_a_copy_has_them_in_version_1(twins):
     assert [rollmill.info(url)["format_version"] for url in twins] == [2, 1]
     assert values(twins[1]) == [0, 3, 6, 9, None]

@@ -39,6 +39,7 @@ def test_only_the_new_columns_are_stored_and_no_picture_is_read(url):
     assert np.array_equal(episode["extra"]["pair"], make_episode(3)["observation"]["state"][:, :2])
 
 
+@pytest.mark.slow
 def test_an_episode_is_done_once_for_each_name_and_version(annotated):
     version = rollmill.open(annotated).version
     report = annotate(annotated, never)

@@ -218,6 +218,7 @@ def test_a_mangled_index_gives_frames_or_a_clear_error(tmp_path):
     assert 50 < refused < 400
 
 
+@pytest.mark.slow
 def test_threads_and_forked_children_read_rightly(tmp_path):
     path = write_video(tmp_path / "a.mp4", moving_frames(FRAMES), "h264-b-frames")
     column, expected = column_of(path), read_video(path)

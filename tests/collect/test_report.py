@@ -46,6 +46,7 @@ def suite(tmp_path_factory):
     return url
 
 
+@pytest.mark.slow
 def test_filtered_episodes_count(suite):
     fair, never, sure = rollmill.report(suite, by=["task"])["rows"]
     kept = len(rollmill.open(suite).select("dataset LIKE '%/fair'"))

@@ -44,6 +44,7 @@ def test_each_task_reaches_the_environment_the_policy_and_the_labels(url):
     assert rollmill.replay(url, env=envs.Counter, progress=False)["identical"] == 6
 
 
+@pytest.mark.slow
 def test_adding_a_task_plays_only_that_task_and_changing_one_is_refused(tmp_path):
     collect(envs.Counter, tmp_path / "grown", 2, tasks=TASKS[1:])
     report = collect(envs.Counter, tmp_path / "grown", 2, tasks=TASKS)
@@ -149,6 +150,7 @@ def test_budgets_count_for_each_task_and_a_failure_beyond_them_is_none(url):
     assert (report["collected"], report["failed"], report["status"]) == (1, 0, "done")
 
 
+@pytest.mark.slow
 def test_a_dry_run_estimates_the_episodes_of_a_budget(url):
     report = collect(envs.Counter, url, 300, steps=1000, env_kwargs={"length": 5}, dry_run=True)
     assert (report["episodes"], report["prediction"]["steps"]) == (200, 1000)

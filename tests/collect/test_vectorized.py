@@ -50,11 +50,13 @@ def test_a_run_in_several_parts_gives_the_episodes_of_one(url):
         collect(NEXT_STEP, url, 101, envs_per_worker=4)
 
 
+@pytest.mark.slow
 def test_long_episodes_are_not_under_represented(url):
     collect(NEXT_STEP, url, 4000, envs_per_worker=100, env_kwargs={"longest": 30})
     assert rollmill.open(url).episodes["num_steps"].to_numpy().mean() == pytest.approx(16, abs=0.45)
 
 
+@pytest.mark.slow
 def test_budgets_and_conditions_take_the_first_episodes_that_meet_them(url):
     collect(NEXT_STEP, f"{url}-all", 60)
     lengths = [episode.num_steps for episode in rollmill.open(f"{url}-all")]
@@ -66,6 +68,7 @@ def test_budgets_and_conditions_take_the_first_episodes_that_meet_them(url):
     assert report["filtered"] == int(successes[11][0]) - 11
 
 
+@pytest.mark.slow
 def test_every_episode_of_a_task_gets_its_options_and_can_be_replayed(url):
     tasks = [{"name": "narrow", "instruction": "stay", "options": {"low": 0.01, "high": 0.02}}, {"name": "plain"}]
     collect("CartPole-v1", url, 20, tasks=tasks, env_kwargs={"vectorization_mode": "sync"})
@@ -99,6 +102,7 @@ def test_a_chunk_ends_with_its_episode(url):
     assert_chunked(rollmill.open(url))
 
 
+@pytest.mark.slow
 def test_a_failure_costs_the_unfinished_episodes_of_its_block(url):
     with pytest.raises(UserCodeError, match=r"failed together.*solver diverged.* at step 2"):
         collect(FRAGILE, url, 100)

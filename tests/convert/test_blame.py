@@ -79,6 +79,7 @@ def test_a_failure_in_storing_is_not_the_sources(demos, monkeypatch, raised, cod
     assert "damaged" not in str(error)
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_while_planning_is_not_the_sources_fault(demos, monkeypatch):
     monkeypatch.setattr(h5py, "File", mock.Mock(side_effect=MemoryError))
     with pytest.raises(RollmillError) as caught:

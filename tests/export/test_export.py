@@ -181,6 +181,7 @@ def test_lerobot_keeps_every_pixel_and_copies_what_is_encoded(url, tmp_path, mon
     assert codecs == ({stored} if stored and not asked else set())
 
 
+@pytest.mark.slow
 def test_lerobot_statistics_are_those_of_the_data(corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(common, "_PIECE_BYTES", 500_000)
     report = export(corpus, tmp_path / "demo", "lerobot", images="video", fps=25)
@@ -258,6 +259,7 @@ def test_overwrite_never_removes_other_files_or_the_corpus(corpus, tmp_path):
         ("robomimic", {}, r"'observation/image'.*'a'.*missing in 'b'"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_be_exported_is_refused_before_anything_is_written(url, tmp_path, format, options, message):
     write_corpus(url, name="a", picture=16)
     write_corpus(url, name="b")
@@ -287,6 +289,7 @@ def test_overwrite_spares_a_data_folder_that_is_no_export(corpus, tmp_path, form
 
 
 @pytest.mark.parametrize("format", ["minari", "robomimic"])
+@pytest.mark.slow
 def test_columns_whose_names_meet_in_hdf5_are_all_kept(url, tmp_path, format):
     names = ["observation", "action", "x", "info/x/y", "y", "info/y", "info/rewards", "rewards", "obs/flat"]
     with rollmill.Writer(url) as writer:

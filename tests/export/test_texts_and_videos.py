@@ -243,6 +243,7 @@ def test_no_export_keeps_a_former_instruction(groot, tmp_path, url, source, form
     assert old not in str([dataset.metadata, episode.metadata, [episode[name].tolist() for name in episode]])
 
 
+@pytest.mark.slow
 def test_a_users_own_column_follows_a_relabel_and_nothing_else(url, tmp_path):
     with rollmill.Writer(url) as writer:
         for tasks in (["id 1", "id 1"], ["id 2", "id 2"], ["up", "down"]):
@@ -256,6 +257,7 @@ def test_a_users_own_column_follows_a_relabel_and_nothing_else(url, tmp_path):
     assert "episode instruction" in report["left_out"]
 
 
+@pytest.mark.slow
 def test_a_label_of_success_or_a_cut_leaves_a_users_own_tasks(url, out):
     with rollmill.Writer(url) as writer:
         for task in ("id 1", "id 2"):
@@ -269,6 +271,7 @@ def test_a_label_of_success_or_a_cut_leaves_a_users_own_tasks(url, out):
     assert texts_of(out, "task_index") == ["id 1", "id 1", "id 2"]
 
 
+@pytest.mark.slow
 def test_a_copy_keeps_a_users_own_changing_texts(url, tmp_path, out):
     with rollmill.Writer(tmp_path / "original") as writer:
         writer.add({"action": [0, 1], "info/language_instruction": ["left", "right"]}, instruction="tidy")
@@ -301,6 +304,7 @@ def test_a_cut_that_leaves_another_mission_first_is_no_relabel(missions, url, ou
     assert rows_of(out)["observation.mission"].to_pylist() == list("bbcccc")
 
 
+@pytest.mark.slow
 def test_a_relabel_reaches_an_episode_whose_first_task_was_cut_away(tmp_path, url, out):
     convert(write_groot(tmp_path / "groot", ["pear", "valid", "meat"], [["pear", "pear", "meat", "meat"]]), url)
     with rollmill.edit(url) as edit:
@@ -328,6 +332,7 @@ def test_minaris_totals_describe_what_was_exported(missions, url, out):
     assert (stated["total_episodes"], stated["total_steps"]) == (1, 4)
 
 
+@pytest.mark.slow
 def test_messages_are_lists_again_and_start_at_the_rows_that_they_started_at(tmp_path, url, out):
     row = [{"role": "user", "content": text, "timestamp": time} for text, time in [("a", 0.0), ("b", 0.2)]]
     source = write_groot(tmp_path / "groot", ["pear", "valid"], ["pear"], language_persistent=[row] * STEPS)
@@ -420,6 +425,7 @@ def test_the_info_file_names_the_pixel_format_of_copied_video(tmp_path, url, out
     assert document(out, "info")["features"][CAMERA]["info"]["video.pix_fmt"] == pixels
 
 
+@pytest.mark.slow
 def test_a_relabelled_episode_follows_a_renumbered_source(groot, url, out):
     convert(groot, url)
     relabel(url, "plum")

@@ -140,6 +140,7 @@ def test_variables_fill_values_and_a_secret_stays_text_and_out_of_reports(write,
     ("encoding", "newline", "indent"),
     [("utf-8-sig", "\r\n", " "), ("utf-16", "\r\n", " "), ("utf-8", "\r", " "), ("utf-8", "\n", "\xa0")],
 )
+@pytest.mark.slow
 def test_files_as_editors_save_them_mean_the_same(write, tmp_path, encoding, newline, indent):
     text = "---\nx-small: &small {limit: 1}\ncorpus: out\nconvert:\n_<<: *small\n_source: a\n_name: é\n"
     rollmill.run(write(text.replace("_", indent), encoding, newline))
@@ -148,6 +149,7 @@ def test_files_as_editors_save_them_mean_the_same(write, tmp_path, encoding, new
 
 
 @pytest.mark.parametrize("name", ["no", "007", "2026-05-01", "12", "1e3", "true", "'$5/$HOME'"])
+@pytest.mark.slow
 def test_a_name_is_what_was_typed(write, tmp_path, name):
     rollmill.run(write(f"convert: {{source: a, corpus: out, limit: 1, name: {name}}}"))
 

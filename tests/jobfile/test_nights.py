@@ -96,6 +96,7 @@ def test_the_last_line_names_the_step_that_the_time_limit_cut_off(corpus):
     assert last_line(report).startswith("Step 2 (gc) was not reached within the time limit.")
 
 
+@pytest.mark.slow
 def test_only_the_last_dated_tags_are_kept_and_a_second_run_moves_todays(corpus, monkeypatch):
     others = {"paper", "night.2020-01-01-final", "nightx2020-01-01"}
     for name in others:

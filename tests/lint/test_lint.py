@@ -115,6 +115,7 @@ EVERYWHERE = [
 
 
 @pytest.mark.parametrize(("rule", "column", "rows", "value"), EVERYWHERE, ids=[case[0] for case in EVERYWHERE])
+@pytest.mark.slow
 def test_what_every_episode_shares_is_one_finding_and_deletes_nothing(url, rule, column, rows, value):
     episodes = [healthy(number) for number in range(3)]
     for episode in episodes:
@@ -126,6 +127,7 @@ def test_what_every_episode_shares_is_one_finding_and_deletes_nothing(url, rule,
     assert rollmill.delete(url, findings=report)["deleted"] == 0
 
 
+@pytest.mark.slow
 def test_a_habit_of_the_dataset_does_not_hide_an_episode_with_a_fault_of_its_own(url):
     episodes = [healthy(number, 12 + number) for number in range(10)]
     for number, episode in enumerate(episodes[1:]):
@@ -138,6 +140,7 @@ def test_a_habit_of_the_dataset_does_not_hide_an_episode_with_a_fault_of_its_own
     ]
 
 
+@pytest.mark.slow
 def test_a_dataset_that_is_a_copy_or_has_no_steps_is_one_finding(url):
     datasets = {"copy": [healthy(0), healthy(1)], "empty": [healthy(0, 0)] * 2, "more": [healthy(1), healthy(2)]}
     write(url, [healthy(0), healthy(1)])
@@ -192,11 +195,13 @@ LOOKALIKES = {
 
 
 @pytest.mark.parametrize("plant", LOOKALIKES.values(), ids=LOOKALIKES)
+@pytest.mark.slow
 def test_what_only_looks_like_a_defect_is_not_reported(url, plant):
     assert found(write(url, planted(plant))) == []
 
 
 @pytest.mark.parametrize("images", ["jpeg", "video"])
+@pytest.mark.slow
 def test_camera_defects_show_through_lossy_codecs(url, images):
     episodes = planted(setting(IMAGE, slice(10, 30), lambda frames: frames[10]))
     episodes[4][IMAGE][5:8] = 0
@@ -212,6 +217,7 @@ def test_a_frozen_picture_with_fine_detail_shows_through_video(url):
     assert found(url) == [("frozen-camera", "d/0", IMAGE, [[10, 30]])]
 
 
+@pytest.mark.slow
 def test_findings_do_not_depend_on_where_blocks_end(url, monkeypatch):
     episodes = planted(setting(IMAGE, slice(10, 25), lambda frames: frames[10]))
     episodes[3]["terminated"][[7, 8]] = True
@@ -244,6 +250,7 @@ REAL_FAULTS = {"public-d4rl-maze2d": {"extreme-length"}, "public-rlds-bridge": {
 
 
 @pytest.mark.parametrize("name", [name for name in SAMPLES if name.startswith(("public-", "robomimic-", "rcs-"))])
+@pytest.mark.slow
 def test_sample_datasets_have_only_their_real_faults(url, name):
     rollmill.convert(SAMPLES[name].path, url, workers=0, progress=False)
     assert {rule for rule, *_ in found(url)} == REAL_FAULTS.get(name, set())

@@ -19,6 +19,7 @@ def labels(url):
     return [(episode.instruction, episode.success, episode.metadata) for episode in rollmill.open(url)]
 
 
+@pytest.mark.slow
 def test_a_condition_can_ask_about_the_steps(url):
     corpus = write_corpus(url)
     assert ids(corpus.select("seed < 3 AND id IN (SELECT episode FROM steps WHERE reward > 1)")) == ["demo/e2"]

@@ -38,6 +38,7 @@ def files(url):
     return {path: path.stat().st_mtime_ns for path in Path(url).rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_small_shards_become_one_and_nothing_else_changes(any_url):
     before = fragmented(any_url)
 

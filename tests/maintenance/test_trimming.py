@@ -174,6 +174,7 @@ def test_a_wrong_span_is_refused_at_once_and_changes_nothing(untouched, change, 
     assert not edit.report["changed"]
 
 
+@pytest.mark.slow
 def test_a_trim_survives_a_compaction_and_fails_if_its_episode_changed(url):
     write_corpus(url, shard_size=1)
     with rollmill.edit(url, **HERE) as edit:
@@ -189,6 +190,7 @@ def test_a_trim_survives_a_compaction_and_fails_if_its_episode_changed(url):
     assert [episode.num_steps for episode in rollmill.open(url)] == [3, 5, 3, 5]
 
 
+@pytest.mark.slow
 def test_converting_again_undoes_nothing_and_verify_compares_the_pieces(tmp_path, url):
     source = tmp_path / "source"
     write_corpus(source, range(3), steps=10, metadata={"fps": 30})
@@ -314,6 +316,7 @@ def test_the_presets_follow_openpi_and_openvla_once(url, tmp_path):
     assert steps_left(tmp_path / "libero") == [[3, 4, 7, 9]]
 
 
+@pytest.mark.slow
 def test_a_dry_run_shows_what_would_go_and_writes_nothing(url):
     write_actions(url, speeds(5, 10, 4))
     files = sorted(Path(url).rglob("*"))

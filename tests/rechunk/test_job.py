@@ -70,6 +70,7 @@ def test_consolidated_metadata_above_the_given_array_follows(tmp_path, format):
     assert_holds_buffer(tmp_path, 5)
 
 
+@pytest.mark.slow
 def test_an_array_behind_a_link_is_not_lost(buffer, tmp_path):
     shutil.move(buffer / "data/img", tmp_path / "elsewhere")
     (buffer / "data/img").symlink_to(tmp_path / "elsewhere")
@@ -87,6 +88,7 @@ def test_a_dry_run_and_a_spent_time_limit_change_nothing(buffer, tmp_path):
     assert (files_of(buffer), (tmp_path / "copy").exists()) == (before, False)
 
 
+@pytest.mark.slow
 def test_only_a_zarr_store_is_overwritten_and_only_on_request(buffer, tmp_path):
     rechunk(buffer, tmp_path / "copy", chunks=1)
     with pytest.raises(ConflictError, match="--overwrite"):

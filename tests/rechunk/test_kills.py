@@ -159,6 +159,7 @@ def test_a_process_that_is_really_killed_is_finished_by_the_next(tmp_path):
 
 
 @pytest.mark.parametrize("on_s3", [False, True])
+@pytest.mark.slow
 def test_an_overwritten_store_stays_until_its_replacement_is_whole(tmp_path, request, on_s3):
     source = write_buffer(tmp_path / "source")
     rollmill.rechunk(source, tmp_path / "new", **OPTIONS)

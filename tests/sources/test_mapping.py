@@ -97,6 +97,7 @@ def write_flat(path):
 
 
 @pytest.mark.parametrize("suffix", ["npz", "h5", "zarr", "parquet", "json", "jsonl", "csv"])
+@pytest.mark.slow
 def test_flat_arrays_of_any_kind_are_cut_joined_and_drafted(tmp_path, url, suffix):
     path = write_flat(tmp_path / f"all.{suffix}")
     columns = {"observation": ":q*", "action": ":u1,u2", "terminated": ":done"}
@@ -220,6 +221,7 @@ def test_a_large_compressed_array_is_never_held_whole(tmp_path, url):
     assert_same_values(corpus[5]["observation"], values[500:])
 
 
+@pytest.mark.slow
 def test_an_unknown_layout_points_to_scan_whose_draft_works_as_it_is(lab, tmp_path, url):
     with pytest.raises(SourceError, match="rollmill scan"):
         convert(lab.path, url)
@@ -238,6 +240,7 @@ def test_an_unknown_layout_points_to_scan_whose_draft_works_as_it_is(lab, tmp_pa
         rollmill.scan(lab.path, output=tmp_path / "lab.yaml")
 
 
+@pytest.mark.slow
 def test_a_draft_finds_each_episodes_files_by_its_name(tmp_path, url):
     for number in (1, 10):
         (tmp_path / f"lab/cam/ep{number}").mkdir(parents=True)
@@ -282,6 +285,7 @@ def test_a_format_in_the_current_folder_needs_no_install_on_ray(tmp_path, url, m
     assert rollmill.verify(url, against_sources=True, format="clips_reader:Clips", workers=0)["ok"]
 
 
+@pytest.mark.slow
 def test_a_draft_tells_steps_from_episodes(tmp_path):
     for take in ("a/take_1", "a/take_2", "b"):
         (tmp_path / take).mkdir(parents=True)
@@ -296,6 +300,7 @@ def test_a_draft_tells_steps_from_episodes(tmp_path):
     assert (records["episodes"], records["mapping"]["columns"]["action"]) == (1, ":steps/action")
 
 
+@pytest.mark.slow
 def test_numbers_that_a_file_holds_as_text_are_a_warning(tmp_path, url):
     (tmp_path / "a.jsonl").write_text('{"grip": "0.5"}\n{"grip": "0.75"}\n')
     _, receipt = convert(tmp_path / "a.jsonl", url, mapping={"columns": {"action": ":grip"}})

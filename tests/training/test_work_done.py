@@ -110,6 +110,7 @@ def test_a_stream_decodes_a_row_group_once_for_a_pool_and_not_for_each_batch(wri
     assert Counter(decoded) == {"observation": 16, "action": 16}
 
 
+@pytest.mark.slow
 def test_a_refresh_follows_additions_and_deletions_and_decodes_only_what_is_new(write, url, decoded):
     transitions = write([numbered(0, 5), numbered(1, 9), numbered(2, 3)]).select("num_steps > 3").transitions()
     before = transitions[...]
