@@ -326,8 +326,8 @@ def test_episodes_wait_while_the_disk_of_the_corpus_is_unmounted(url):
         with outage():
             spool_one(env, 1)
             Path(url).rename(f"{url}-away")
-        with pytest.raises(StorageError, match="no longer there"):
-            env.flush()
+            with pytest.raises(StorageError, match="no longer there"):
+                env.flush()  # It waits for an attempt of the thread that began while the corpus was there.
         with pytest.raises(StorageError, match="no longer there"):  # The thread that retries says so once.
             wait_until(lambda: env.reset() and False)
         assert not Path(url).exists()
