@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, runtime_checkable
 
 from ..containers.account import Account
@@ -13,6 +14,7 @@ from ..containers.bands import SMALL_BYTES
 from ..errors import UsageError
 from ..model.episode import EpisodeData
 from ..storage import FileInfo, Location
+from ..storage.failures import no_such_file
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -146,6 +148,13 @@ class Source(ABC, Generic[Locator]):
         for folder in {child.name for child in children if child.is_folder}.intersection(self.own_folders):
             versions |= {f"{folder}/{file.name}": file.version for file in (self.location / folder).files()}
         return versions
+
+    @cached_property
+    def _location_info(self) -> FileInfo:
+        info = self.location.info()
+        if info is None:
+            raise no_such_file(self.location)
+        return info
 
     @abstractmethod
     def plan(self) -> Plan[Locator]:

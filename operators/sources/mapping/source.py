@@ -14,7 +14,6 @@ from ...containers.fields.file import FieldFile
 from ...errors import SourceError, bad_source
 from ...model.episode import EpisodeData
 from ...storage import FileInfo, Location
-from ...storage.failures import no_such_file
 from ..blame import is_source_fault
 from ..source import Entry, Plan, Source
 from .cuts import cut_rows
@@ -81,20 +80,13 @@ class MappedSource(Source[EpisodePlace]):
             references += [column.final, *(text for part in column.parts for text in (part.source, part.time))]
         return list(dict.fromkeys(Reference.parse(text).file for text in references if text))
 
-    @cached_property
-    def _info(self) -> FileInfo:
-        info = self.location.info()
-        if info is None:
-            raise no_such_file(self.location)
-        return info
-
     @property
     def is_folder(self) -> bool:
-        return self._info.is_folder
+        return self._location_info.is_folder
 
     @cached_property
     def tree(self) -> FileTree:
-        if self._info.is_folder:
+        if self._location_info.is_folder:
             return FileTree(self.location)
         return FileTree(self.location.parent)
 
@@ -104,8 +96,8 @@ class MappedSource(Source[EpisodePlace]):
 
     def matches(self) -> list[FileInfo]:
         """The folders or files that hold episodes, in order."""
-        if not self._info.is_folder:
-            return [self._info]
+        if not self._location_info.is_folder:
+            return [self._location_info]
         pattern = self._episodes.file
         found = self.tree.glob(pattern)
         if not found:
@@ -149,7 +141,7 @@ class MappedSource(Source[EpisodePlace]):
 
     def key(self, match: FileInfo, *inner: str) -> str:
         """An episode's name: its match, unless that is the source itself, and its place in that."""
-        if not self._info.is_folder or not match.name:
+        if not self._location_info.is_folder or not match.name:
             return "/".join(filter(None, inner)) or self.location.name
         return "/".join(filter(None, [match.name, *inner]))
 

@@ -17,7 +17,6 @@ from ...errors import UsageError, bad_source
 from ...extras import require
 from ...model.episode import EpisodeData
 from ...storage import FileInfo, Location
-from ...storage.failures import no_such_file
 from ..blame import is_source_fault
 from ..mapping.scan import Scan
 from ..mapping.schema import EpisodeMapping
@@ -109,17 +108,10 @@ class RosSource(Source[LogEpisode]):
         return mapping
 
     @cached_property
-    def _info(self) -> FileInfo:
-        info = self.location.info()
-        if info is None:
-            raise no_such_file(self.location)
-        return info
-
-    @cached_property
     def _logs(self) -> list[LogFiles]:
-        if not self._info.is_folder:
+        if not self._location_info.is_folder:
             name = self.location.name
-            files = [FileInfo(name, False, self._info.size, self._info.version)]
+            files = [FileInfo(name, False, self._location_info.size, self._location_info.version)]
             if name.endswith(".db3"):
                 journal = (self.location.parent / f"{name}-wal").info()
                 if journal and journal.size:
@@ -138,7 +130,7 @@ class RosSource(Source[LogEpisode]):
 
     @property
     def _root(self) -> Location:
-        if self._info.is_folder:
+        if self._location_info.is_folder:
             return self.location
         return self.location.parent
 
