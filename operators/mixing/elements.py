@@ -1,9 +1,8 @@
-"""Some numbers of a column's rows, written as `action[:6]` or `action[:6,7:13]`."""
+"""The numbers of a column's rows that a mix takes."""
 
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -12,8 +11,7 @@ import numpy as np
 from ..errors import UsageError
 from ..model.columns import Array
 from ..model.schema import ColumnType
-
-_NUMBER = r"\s*(-?\d{1,9})?\s*"
+from ..model.subscripts import Subscript
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +26,15 @@ class Elements:
     def parse(cls, text: object, type_of: Callable[[str], ColumnType]) -> Elements:
         if not isinstance(text, str):
             raise UsageError(f"Expected a column, or a part of one such as 'action[:6]'; found {text!r:.80}.")
-        match = re.fullmatch(r"(.+)\[([-\d\s:,]*)\]", text)
-        if not match:
-            return cls(text, type_of(text))
-        whole = cls(match[1], type_of(match[1]))
-        pieces = [_places(piece, text, whole.width) for piece in match[2].split(",")]
-        return cls(whole.column, whole.type, np.concatenate(pieces))
+        subscript = Subscript.parse(text)
+        whole = cls(subscript.name, type_of(subscript.name))
+        if not subscript.ranges:
+            return whole
+        if not subscript.fits(whole.width):
+            raise UsageError(
+                f"Expected places or ranges within {whole.width} numbers, as in [0] or [:3,4:7]; found {text!r}."
+            )
+        return cls(whole.column, whole.type, subscript.places(whole.width))
 
     @classmethod
     def among(cls, text: object, vectors: Mapping[str, ColumnType], option: str) -> Elements:
@@ -68,18 +69,3 @@ class Elements:
 
 def width_of(type: ColumnType) -> int:
     return math.prod(type.shape or ())
-
-
-def _places(piece: str, text: str, width: int) -> Array:
-    """Unlike Python's slices, these may not reach past the row: that would be a wrong idea of the robot."""
-    match = re.fullmatch(f"{_NUMBER}(:{_NUMBER})?", piece)
-    places = range(0)
-    if match and match[2]:
-        start, stop = int(match[1] or 0), int(match[3] or width)
-        if max(abs(start), abs(stop)) <= width:
-            places = range(width)[start:stop]
-    elif match and match[1] and -width <= int(match[1]) < width:
-        places = range(width)[int(match[1]) :][:1]
-    if not places:
-        raise UsageError(f"Expected places or ranges within {width} numbers, as in [0] or [:3,4:7]; found {text!r}.")
-    return np.array(places)

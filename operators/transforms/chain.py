@@ -15,6 +15,7 @@ from ..model.json_values import to_plain
 from ..model.patterns import ALL, matches, parse_rules, rule_for
 from ..model.roles import Roles
 from ..model.schema import check_names, is_under
+from ..model.subscripts import Subscript
 from ..options import UserCode, declared, is_whole_number, listed
 from ..options.transforms import TransformOptions
 from ..user_code.loading import hide_secrets
@@ -49,7 +50,7 @@ class Transforms:
     shift_actions: int = 0
     subsample: int = 1
     resample: tuple[float | None, float] | None = None  # From a rate, if it is stated, to another.
-    relative: tuple[steps.Relative, ...] = ()
+    relative: tuple[Subscript, ...] = ()
     functions: tuple[UserTransform, ...] = ()
     function_kwargs: dict[str, Any] = field(default_factory=dict)
     function_version: str | None = None
@@ -91,7 +92,7 @@ class Transforms:
             shift_actions=int(shift_actions or 0),
             subsample=int(subsample or 1),
             resample=resample,
-            relative=tuple(sorted(map(steps.Relative.parse, listed(options.relative)), key=str)),
+            relative=tuple(sorted((Subscript.parse(str(text)) for text in listed(options.relative)), key=str)),
             functions=functions,
             function_kwargs=kwargs,
             function_version=version,

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
@@ -15,6 +13,7 @@ from ..model.columns import Array, ColumnLike, as_column, read_all, slice_rows, 
 from ..model.episode import EpisodeData
 from ..model.patterns import matches
 from ..model.rows import has_final_row, rows_for
+from ..model.subscripts import Subscript
 from ..units import counted
 from .changes import Changes, Dropped
 from .edit import holds_numbers
@@ -45,27 +44,6 @@ def shift_actions(episode: EpisodeData, shift: int, changes: Changes) -> None:
     episode.num_steps = steps
 
 
-@dataclass(frozen=True)
-class Relative:
-    """Columns, or some entries of their rows, that hold changes rather than positions."""
-
-    pattern: str
-    start: int | None = None
-    stop: int | None = None
-
-    @classmethod
-    def parse(cls, text: object) -> Relative:
-        match = re.fullmatch(r"(.+)\[(-?[0-9]{1,9})?:(-?[0-9]{1,9})?\]", str(text))
-        if match is None:
-            return cls(str(text))
-        return cls(match[1], *(None if number is None else int(number) for number in match.groups()[1:]))
-
-    def __str__(self) -> str:
-        if self.start is None and self.stop is None:
-            return self.pattern
-        return f"{self.pattern}[{self.start}:{self.stop}]".replace("None:", ":").replace(":None]", ":]")
-
-
 def parse_rates(value: object) -> tuple[float | None, float]:
     """The source's rate, if it is stated, and the new one."""
     try:
@@ -79,15 +57,18 @@ def parse_rates(value: object) -> tuple[float | None, float]:
     return rates[0], rates[1]
 
 
-def resample(episode: EpisodeData, every: Fraction, relative: Sequence[Relative], changes: Changes) -> None:
-    """Make a step of each `every`, and of the fewer that may remain. Below one, steps are repeated."""
+def resample(episode: EpisodeData, every: Fraction, relative: Sequence[Subscript], changes: Changes) -> None:
+    """Make a step of each `every`, and of the fewer that may remain. Below one, steps are repeated.
+
+    `relative` names the columns, or entries of their rows, that hold changes rather than positions.
+    """
     steps = episode.num_steps
     firsts = np.arange(math.ceil(steps / every)) * every.numerator // every.denominator
     is_last = np.diff(firsts, append=steps) > 0  # False where the next step repeats this one.
     each = f"each {float(every):.4g} steps"
     for name, column in episode.columns.items():
         group = name.partition("/")[0]
-        entries = [part for part in relative if matches(name, part.pattern)]
+        entries = [part for part in relative if matches(name, part.name)]
         changes.matched.update(f"--relative {part}" for part in entries)
         if group == "reward":
             episode.columns[name] = _on_last(_combine(name, column, firsts, np.add), is_last)
@@ -113,7 +94,7 @@ def _on_last(values: Array, is_last: Array) -> Array:
     return values
 
 
-def _add_up(name: str, column: ColumnLike, steps: int, firsts: Array, entries: Sequence[Relative]) -> Array:
+def _add_up(name: str, column: ColumnLike, steps: int, firsts: Array, entries: Sequence[Subscript]) -> Array:
     """Relative entries are summed over merged steps, and shared out among repeats. Others are the first step's."""
     type = as_column(column).type
     if not type.is_fixed_size or type.numpy_dtype.kind != "f" or has_final_row(column, steps):
@@ -122,10 +103,13 @@ def _add_up(name: str, column: ColumnLike, steps: int, firsts: Array, entries: S
     repeats = np.bincount(firsts)[firsts].reshape(-1, *[1] * (values.ndim - 1))
     sums, result = _combine(name, values, firsts, np.add) / repeats, values[firsts]
     for part in entries:
-        chosen = np.s_[..., part.start : part.stop]
-        if str(part) != part.pattern and (values.ndim == 1 or not values[:1][chosen].shape[-1]):
-            raise EpisodeError(f"--relative {part} names no entry of {name!r}, which is {type}.")
-        result[chosen] = sums[chosen]
+        if not part.ranges:
+            result[:] = sums
+        elif values.ndim > 1 and part.fits(values.shape[-1]):
+            places = part.places(values.shape[-1])
+            result[..., places] = sums[..., places]
+        else:
+            raise EpisodeError(f"--relative {part} names entries that {name!r} lacks: it is {type}.")
     return np.asanyarray(result)
 
 

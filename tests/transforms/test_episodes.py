@@ -36,12 +36,12 @@ def test_pictures_stay_encoded_when_steps_are_taken(converted, tmp_path, images,
     assert corpus[0].key == "e0"
 
 
-@pytest.mark.parametrize(("fps", "steps"), [(12, 8), (10, 7), (45, 30)])
-def test_resampling_keeps_the_sums_of_rewards_and_relative_actions(converted, fps, steps):
+@pytest.mark.parametrize(("fps", "steps", "entries"), [(12, 8, ":2"), (10, 7, "0, -2:-1"), (45, 30, ":-1")])
+def test_resampling_keeps_the_sums_of_rewards_and_relative_actions(converted, fps, steps, entries):
     moves = np.random.default_rng(0).normal(size=(20, 3))
     episode = make_episode(2, 20) | {"action": moves, "observation": np.vstack([np.zeros(3), moves.cumsum(axis=0)])}
 
-    corpus, _ = converted(episode, source_metadata={"fps": 30}, resample=fps, relative="action[:2]")
+    corpus, _ = converted(episode, source_metadata={"fps": 30}, resample=fps, relative=f"action[{entries}]")
 
     (new,) = corpus
     assert (new.num_steps, new.total_reward, corpus.datasets["demo"].metadata) == (

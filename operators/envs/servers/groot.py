@@ -15,12 +15,13 @@ from zmq.utils.monitor import recv_monitor_message
 from ...capture.vector_rows import row_of
 from ...model.columns import Array
 from ...model.spaces import AnySpace
+from ...model.subscripts import Subscript
 from ..policies.actions import unroll
 from ..policy import PolicyError
 from . import wire
 from .address import ServerAddress
 from .connection import ServerConnection, ServerRaised
-from .key_map import INSTRUCTION, NamedPart, as_actions, columns_of, joined
+from .key_map import INSTRUCTION, as_actions, columns_of, joined
 from .wire import ProtocolMismatch
 
 _HANDSHAKE_MILLISECONDS = 5000
@@ -189,7 +190,7 @@ def _as_modality(kind: str, key: str, rows: list[list[Any]]) -> Any:
 
 def _inputs(
     address: ServerAddress, modalities: Mapping[str, GrootModality], space: AnySpace
-) -> dict[str, list[NamedPart]]:
+) -> dict[str, list[Subscript]]:
     """Our columns for each of the server's keys, as `video.NAME`."""
     columns, given = columns_of(space, "observation"), address.keys.inputs
     wanted = [f"{kind}.{key}" for kind, modality in modalities.items() for key in modality.keys]
@@ -211,18 +212,18 @@ def _inputs(
                 f"The server at {address} takes {name!r}, and the columns are {', '.join(columns)}. Say which is "
                 f'meant: --policy-kwargs \'{{"keys": {{"COLUMN": "{name}"}}}}\'.'
             )
-        inputs[name] = [NamedPart(found[0])]
+        inputs[name] = [Subscript(found[0])]
     return inputs
 
 
-def _outputs(address: ServerAddress, keys: list[str], space: AnySpace) -> dict[str, list[NamedPart]]:
+def _outputs(address: ServerAddress, keys: list[str], space: AnySpace) -> dict[str, list[Subscript]]:
     """The server's keys for each column of the action. One array takes them all, in the configuration's order."""
     outputs = {}
     for name in columns_of(space, "action"):
-        parts = address.keys.outputs.get(name, [NamedPart(name.rpartition("/")[2])])
+        parts = address.keys.outputs.get(name, [Subscript(name.rpartition("/")[2])])
         if name == "action" and not address.keys.outputs:
-            parts = list(map(NamedPart, keys))
-        outputs[name] = [NamedPart(part.name.removeprefix("action."), part.bounds) for part in parts]
+            parts = list(map(Subscript, keys))
+        outputs[name] = [Subscript(part.name.removeprefix("action."), part.ranges) for part in parts]
         if not all(part.name in keys for part in outputs[name]):
             raise PolicyError(
                 f"The server at {address} sends the actions {', '.join(keys)}. Say in the policy's `keys` which "

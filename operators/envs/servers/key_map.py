@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,40 +13,19 @@ from ...errors import UsageError
 from ...model.episode import nest
 from ...model.schema import is_under
 from ...model.spaces import AnySpace
+from ...model.subscripts import Subscript
 from ..policy import PolicyError
 
 INSTRUCTION = "instruction"
-_SLICE = re.compile(r"(.+)\[(-?\d{0,9}):(-?\d{0,9})\]")
 _EXAMPLE = '{"observation/front": "observation/image", "action": "actions[:7]"}'
-
-
-@dataclass(frozen=True)
-class NamedPart:
-    """An array by its name, or a range of its last axis, as in `observation/state[:3]`."""
-
-    name: str
-    bounds: tuple[int | None, int | None] | None = None
-
-    @classmethod
-    def parse(cls, text: str) -> NamedPart:
-        match = _SLICE.fullmatch(text)
-        if match is None:
-            return cls(text)
-        start, stop = (int(bound) if bound not in ("", "-") else None for bound in match.groups()[1:])
-        return cls(match[1], (start, stop))
-
-    def of(self, values: Any) -> Any:
-        if self.bounds is None:
-            return values
-        return values[..., slice(*self.bounds)]
 
 
 @dataclass(frozen=True)
 class KeyMap:
     """What the user said of keys. Where several parts have one destination, they are joined in their order."""
 
-    inputs: dict[str, list[NamedPart]]  # Our columns, by the server's key.
-    outputs: dict[str, list[NamedPart]]  # The server's keys, by our action's column.
+    inputs: dict[str, list[Subscript]]  # Our columns, by the server's key.
+    outputs: dict[str, list[Subscript]]  # The server's keys, by our action's column.
     named: frozenset[str]  # Our columns that it mentions, also to leave them out.
 
     @classmethod
@@ -56,13 +34,13 @@ class KeyMap:
             raise UsageError(
                 f"Expected the policy's `keys` to map columns to keys, as {_EXAMPLE}; found {given!r:.80}."
             )
-        inputs: dict[str, list[NamedPart]] = {}
+        inputs: dict[str, list[Subscript]] = {}
         outputs, named = {}, set()
         for ours, value in given.items():
             theirs = _keys(ours, value)
-            part = NamedPart.parse(str(ours))
-            if is_under(str(ours), "action") and part.bounds is None and theirs:
-                outputs[part.name] = list(map(NamedPart.parse, theirs))
+            part = Subscript.parse(str(ours))
+            if is_under(str(ours), "action") and not part.ranges and theirs:
+                outputs[part.name] = list(map(Subscript.parse, theirs))
             elif part.name == INSTRUCTION or is_under(part.name, "observation"):
                 named.add(part.name)
                 for key in theirs:
@@ -104,14 +82,14 @@ def columns_of(tree: Any, name: str) -> dict[str, Any]:
     return {leaf: value for key, member in tree.items() for leaf, value in columns_of(member, f"{name}/{key}").items()}
 
 
-def joined(parts: Sequence[NamedPart], values: Mapping[str, Any], leading_axes: int) -> Any:
+def joined(parts: Sequence[Subscript], values: Mapping[str, Any], leading_axes: int) -> Any:
     """Parts side by side, where a number counts as a vector of one."""
     if len(parts) == 1:
-        return parts[0].of(values[parts[0].name])
-    arrays = [np.asarray(part.of(values[part.name])) for part in parts]
+        return parts[0].take(values[parts[0].name])
+    arrays = [np.asarray(part.take(values[part.name])) for part in parts]
     return np.concatenate([array.reshape(*array.shape[:leading_axes], -1) for array in arrays], axis=-1)
 
 
-def as_actions(outputs: Mapping[str, Sequence[NamedPart]], arrays: Mapping[str, Any], leading_axes: int) -> Any:
+def as_actions(outputs: Mapping[str, Sequence[Subscript]], arrays: Mapping[str, Any], leading_axes: int) -> Any:
     """A server's arrays as a value of the action space."""
     return nest({name: joined(parts, arrays, leading_axes) for name, parts in outputs.items()})["action"]

@@ -11,11 +11,12 @@ from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidSta
 from websockets.sync.client import ClientConnection, connect
 
 from ...model.spaces import AnySpace
+from ...model.subscripts import Subscript
 from ..policy import PolicyError
 from . import wire
 from .address import ServerAddress
 from .connection import ServerConnection, ServerRaised
-from .key_map import INSTRUCTION, NamedPart, as_actions, columns_of, joined
+from .key_map import INSTRUCTION, as_actions, columns_of, joined
 from .wire import ProtocolMismatch
 
 
@@ -89,9 +90,9 @@ class OpenPiPolicy:
             defaults["observation"] = "observation/state"
             if len(observation_space.shape or ()) == 3:
                 defaults["observation"] = "observation/image"
-        self._inputs = {key: [NamedPart(name)] for name, key in defaults.items() if name not in keys.named}
+        self._inputs = {key: [Subscript(name)] for name, key in defaults.items() if name not in keys.named}
         self._inputs |= keys.inputs
-        self._outputs = keys.outputs or {"action": [NamedPart("actions")]}
+        self._outputs = keys.outputs or {"action": [Subscript("actions")]}
         members = list(columns_of(action_space, "action"))
         if not keys.outputs and members != ["action"]:
             raise PolicyError(

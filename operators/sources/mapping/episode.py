@@ -160,9 +160,9 @@ class EpisodeReader:
         if field.elements is None:
             return values
         type = as_column(values).type
-        if not type.shape or not range(type.shape[-1])[field.elements] or (field.elements.stop or 0) > type.shape[-1]:
+        if not type.shape or not field.elements.fits(type.shape[-1]):
             raise bad_content(field.file.location, f"{field.label!r} is {type}, which lacks the elements asked for")
-        return mapped(field.label, values, lambda rows: rows[..., field.elements])
+        return mapped(field.label, values, field.elements.take)
 
     def _samples(self, column: BoundColumn, run: FlatRun | None) -> ColumnRows:
         rule = column.rule

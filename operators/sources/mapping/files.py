@@ -25,11 +25,11 @@ from ...containers.fields.kinds import (
 from ...containers.listing import fingerprint
 from ...containers.tables import suffix_of
 from ...errors import SourceError, bad_content
+from ...model.subscripts import Subscript
 from ...storage import FileInfo
 from .tree import FileTree
 
 _FILE_AND_FIELD = re.compile(r"(|.*?\.\w{1,8}|[^:\s]+/?):(?! )(.*)", re.DOTALL)
-_ELEMENTS = re.compile(r"(.*)\[(-?\d+)?(:?)(-?\d+)?\]")
 _NAMES_SHOWN = 12
 
 
@@ -66,7 +66,7 @@ class BoundField(NamedTuple):
     file: FieldFile
     name: str
     label: str  # As a mapping would name it.
-    elements: slice | None = None  # Of each row.
+    elements: Subscript | None = None  # Of each row.
 
     @property
     def length(self) -> int | None:
@@ -189,13 +189,9 @@ class MatchFiles:
         for path in (_path(group, wanted), _path(group, wanted.replace(".", "/"))):
             if path in file.names(path):
                 return [BoundField(file, path, label(pattern, group, path))]
-        indexed = _ELEMENTS.fullmatch(wanted)
-        if indexed:
-            start, stop = (number and int(number) for number in (indexed[2], indexed[4]))
-            if not indexed[3]:
-                stop = (start or 0) + 1 or None
-            found = self._matching(file, pattern, group, indexed[1])
-            return [each._replace(elements=slice(start, stop)) for each in found]
+        subscript = Subscript.parse(wanted)
+        if subscript.ranges:
+            return [each._replace(elements=subscript) for each in self._matching(file, pattern, group, subscript.name)]
         names = file.names(group)
         matched = [name for name in names if fnmatchcase(name, _path(glob.escape(group), wanted)) and "@" not in name]
         if not matched:
