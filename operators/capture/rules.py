@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from ..codecs.stacks import Stacking
 from ..corpus.shards.description import ColumnStorage
 from ..corpus.shards.layout import Layout
 from ..errors import EpisodeError
@@ -65,7 +66,7 @@ class ColumnRules:
 
     def warn_if_no_codec_fits(self, name: str, storage: ColumnStorage, layout: Layout) -> None:
         """Depth and masks stay exact by design. That stacks and channels-first frames do is a surprise."""
-        if not storage.type.is_picture:
+        if not storage.type.is_picture or Stacking.of(storage.type):
             for message in layout.unmet_image_codecs({name: storage}):
                 self._warn(f"codec of {name}", message)
 

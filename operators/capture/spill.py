@@ -14,8 +14,10 @@ import pyarrow as pa
 
 from ..codecs.chunk import VIDEO, Codec, encode
 from ..codecs.encoded import EncodedColumn, Grid
+from ..codecs.stacks import StackColumn, Unstacker
 from ..codecs.video import VideoEncoder
-from ..corpus.shards.description import ColumnStorage
+from ..corpus.shards.description import STACK, ColumnStorage
+from ..corpus.shards.stacks import frames_storage
 from ..model.arrow_rows import DecodedRows, arrow_type, to_arrow
 from ..model.columns import Array, Column, LazyColumn, Values, as_column
 from ..storage import ScratchFolder, failures
@@ -109,9 +111,14 @@ class SpillEncoder:
         self.codec: Codec = storage.codec
         self.rows = 0
         self._video: VideoEncoder | None = None
+        self._unstacker: Unstacker | None = None
+        if storage.kind == STACK:
+            stacking, storage = frames_storage(storage)
+            self._unstacker = Unstacker(stacking)
         if storage.kind == VIDEO:
-            self._video = VideoEncoder(self.type, self.codec, fps=fps)
-        self._grid = Grid(self.type, storage.chunk or (1, *(self.type.shape or ())))
+            self._video = VideoEncoder(storage.type, self.codec, fps=fps)
+        self._encoded_type = storage.type  # That of a stack's frames.
+        self._grid = Grid(storage.type, storage.chunk or (1, *(storage.type.shape or ())))
         self._chunks = Spill(in_memory)
         self._band: list[Array] = []
 
@@ -124,6 +131,13 @@ class SpillEncoder:
         return all(type(row) is np.ndarray and row.dtype == dtype and row.shape == shape for row in rows)
 
     def add(self, rows: Sequence[Array]) -> None:
+        if self._unstacker:
+            self._encode([frame for row in rows for frame in self._unstacker.add(row)])
+        else:
+            self._encode(rows)
+        self.rows += len(rows)
+
+    def _encode(self, rows: Sequence[Array]) -> None:
         for row in rows:
             if self._video:
                 self._video.add(row)
@@ -133,7 +147,6 @@ class SpillEncoder:
                 self._band.append(row)
                 if len(self._band) == self._grid.band_rows:
                     self._encode_band()
-        self.rows += len(rows)
 
     def _encode_band(self) -> None:
         for chunk in self._grid.encode(self.codec, np.array(self._band)):
@@ -141,11 +154,16 @@ class SpillEncoder:
         self._band = []
 
     def finish(self) -> Column:
+        if self._unstacker:
+            return StackColumn(self._unstacker.stacking, self._encoded(len(self._chunks)), self._unstacker.firsts)
+        return self._encoded(self.rows)
+
+    def _encoded(self, rows: int) -> Column:
         if self._video:
             return self._video.finish()
         if self._band:
             self._encode_band()
         chunks, cells = self._chunks, len(self._grid.cells)
         return EncodedColumn(
-            self.type, self.rows, self.codec, lambda a, b: chunks.read(a * cells, b * cells), self._grid.chunk
+            self._encoded_type, rows, self.codec, lambda a, b: chunks.read(a * cells, b * cells), self._grid.chunk
         )

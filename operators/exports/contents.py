@@ -16,7 +16,7 @@ from ..corpus.index.provenance import Provenance
 from ..corpus.reading.episode import episode_data
 from ..corpus.reading.placements import Placements, is_numeric
 from ..corpus.reading.selection import Selection
-from ..corpus.shards.description import ColumnStorage
+from ..corpus.shards.description import STACK, ColumnStorage
 from ..corpus.writing.replacement import unfinished_note
 from ..errors import UsageError
 from ..model.columns import Array, Column, LazyColumn, as_column
@@ -60,6 +60,8 @@ class ColumnFacts:
 
     def is_encoded_as(self, *codecs: str) -> bool:
         """Whether all of it is stored with the same one of these codecs, in RGB order."""
+        if any(storage.kind == STACK for storage in self.storages):  # Its pictures are not its rows.
+            return False
         names = {storage.codec and not storage.codec.bgr and storage.codec.name for storage in self.storages}
         return len(names) == 1 and names <= set(codecs) and {storage.type for storage in self.storages} == {self.type}
 

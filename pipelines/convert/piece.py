@@ -11,8 +11,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...operators.codecs.encoded import EncodedColumn
-from ...operators.codecs.video import VideoColumn
 from ...operators.containers.account import Account
 from ...operators.corpus.comparing.distortion import Distortion
 from ...operators.corpus.files.store import CorpusFiles
@@ -349,8 +347,9 @@ def _read_through(episode: EpisodeData) -> None:
 def _decode_copies(episode: EpisodeData, layout: Layout) -> int:
     """Decode the frames that will be stored as they are, so that damage inside one fails its episode. Counts them."""
     frames = 0
-    for name, column in episode.columns.items():
-        if not isinstance(column, EncodedColumn | VideoColumn) or column.codec.is_compressor:
+    for name, values in episode.columns.items():
+        column = as_column(values)
+        if column.codec is None or column.codec.is_compressor:
             continue
         if layout.storage_for(name, column).codec == column.codec:
             try:

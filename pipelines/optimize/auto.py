@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
@@ -18,7 +19,7 @@ from ...operators.corpus.shards.candidates import (
     search,
 )
 from ...operators.corpus.shards.choices import LayoutChoice
-from ...operators.corpus.shards.description import TABLE, ColumnStorage, Shard
+from ...operators.corpus.shards.description import STACK, TABLE, ColumnStorage, Shard
 from ...operators.corpus.shards.encodings import encodings_for
 from ...operators.corpus.shards.layout import Layout
 from ...operators.errors import CorpusError, EpisodeError
@@ -125,8 +126,8 @@ def _search(index: Index, layout: Layout, column: _LosslessColumn, goal: str) ->
 
     def try_out(storage: ColumnStorage) -> Trial:
         size, seconds, _ = try_storage(layout, column.name, storage, samples)
-        # The first release cannot read differences, so they wait for a corpus that it cannot open anyway.
-        can_be_taken = bool(index.snapshot.features) or not (storage.codec and storage.codec.name == DELTA)
+        # What the first release cannot read waits for a corpus that it cannot open anyway.
+        can_be_taken = bool(index.snapshot.features) or not _needs_version_2(storage)
         return Trial(storage, decoded_bytes / size, seconds, can_be_taken)
 
     first = try_out(replace(present, codec=present.codec and present.codec.with_defaults()))
@@ -136,16 +137,26 @@ def _search(index: Index, layout: Layout, column: _LosslessColumn, goal: str) ->
     return search(goal, first._replace(storage=present), corpus_candidates(present, goal), try_out, usual)
 
 
+def _needs_version_2(storage: ColumnStorage) -> bool:
+    return storage.kind == STACK or bool(storage.codec and storage.codec.name == DELTA)
+
+
+def _options_for(name: str, storage: ColumnStorage) -> str:
+    """Those that ask for a layout of version 2, for this column only."""
+    if storage.chunk is None:
+        return shlex.join(["--images", f"{name}={storage.codec}"])
+    return shlex.join(["--compression", f"{name}={storage.codec}", "--chunks", f"{name}={storage.chunk[0]}"])
+
+
 def _note(result: Measurements, column: _LosslessColumn, goal: str, verdict: Verdict, *, was_changed: bool) -> None:
     chosen, smallest = verdict.chosen, verdict.smallest
     is_change = was_changed or chosen.storage != column.present
     result.choices.append(LayoutChoice(column.name, goal, chosen.storage, is_change))
     stored_bytes = column.sizes.total()
     result.columns.append(verdict.describe(column.name, goal, stored_bytes))
-    if smallest.ratio > _WORTH_TELLING * chosen.ratio and smallest.storage.chunk:
+    if smallest.ratio > _WORTH_TELLING * chosen.ratio:
         result.warnings.append(
-            f"As differences, {column.name!r} would take {format_size(verdict.size_of(smallest, stored_bytes))} and "
-            f"not {format_size(verdict.size_of(chosen, stored_bytes))}, but rollmill's first release could no longer "
-            f"open the corpus. To take them, give that column --compression {smallest.storage.codec} and --chunks "
-            f"{smallest.storage.chunk[0]}."
+            f"{column.name!r} could take {format_size(verdict.size_of(smallest, stored_bytes))} and not "
+            f"{format_size(verdict.size_of(chosen, stored_bytes))}, but rollmill's first release could then no longer "
+            f"open the corpus. If that is fine, optimize once with {_options_for(column.name, smallest.storage)}"
         )

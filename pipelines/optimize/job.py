@@ -155,7 +155,7 @@ def _remember(draft: Draft, layout_of: Callable[[Snapshot], Layout]) -> None:
     layout = layout_of(draft.base)
     draft.set(layout=layout.remembered())
     if layout.has_differences:
-        draft.set(features=tuple(sorted({*draft.snapshot.features, DIFFERENCES})))
+        draft.use_feature(DIFFERENCES)
     draft.details["layout"] = to_json(layout.describe())
 
 

@@ -7,18 +7,21 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...operators.codecs.chunk import VIDEO
 from ...operators.codecs.encoded import EncodedColumn
+from ...operators.codecs.stacks import StackColumn
 from ...operators.codecs.video import VideoColumn
 from ...operators.corpus.index.index import Index
 from ...operators.corpus.index.overlays import overlays_of
 from ...operators.corpus.index.schemas import EPISODES
 from ...operators.corpus.index.snapshot import OVERLAYS, TablePart
-from ...operators.corpus.shards.description import ColumnStorage, Shard
+from ...operators.corpus.shards.description import STACK, ColumnStorage, Shard
 from ...operators.corpus.shards.layout import Layout
+from ...operators.corpus.shards.stacks import frames_storage
 from ...operators.corpus.writing.shard_writer import fullness
 from ...operators.model.columns import Column, LazyColumn
 
@@ -175,6 +178,9 @@ def _column_like(storage: ColumnStorage, gaps: bool) -> Column:
     """An empty column that a layout treats as it would the stored one."""
     if storage.codec is None:
         return LazyColumn(storage.type, 0, lambda start, stop: [], gaps=gaps)
+    if storage.kind == STACK:
+        stacking, frames = frames_storage(storage)
+        return StackColumn(stacking, _column_like(frames, gaps), np.empty(0, np.int64))
     if storage.kind == VIDEO:
         return VideoColumn(storage.type, [], storage.codec, storage.depth)
     return EncodedColumn(storage.type, 0, storage.codec, lambda start, stop: [], storage.chunk)

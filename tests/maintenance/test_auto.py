@@ -64,7 +64,7 @@ def test_parquet_gets_an_encoding_and_jpeg_is_left_alone(tmp_path):
 def test_differences_need_format_2_and_stock_zarr_reads_them(tmp_path, rows):
     frames = fading(70)
     write(tmp_path, {"observation": frames, "action": np.zeros(69)})
-    assert "--compression delta" in rollmill.optimize(tmp_path, auto="size", **HERE)["warnings"][0]
+    assert "--compression observation=delta" in rollmill.optimize(tmp_path, auto="size", **HERE)["warnings"][0]
     assert format_version(tmp_path) == 1
     report = rollmill.optimize(tmp_path, compression="delta", chunks={"observation": rows}, **HERE)
     assert (format_version(tmp_path), report["moved"]) == (2, 1)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...codecs.chunk import VIDEO, Codec, encode
-from ...corpus.shards.description import ARRAY, ColumnStorage
+from ...corpus.shards.description import ARRAY, STACK, ColumnStorage
 from ...corpus.shards.layout import Layout
 from ...errors import EpisodeError, UsageError
 from ...model.columns import Array, as_column
@@ -128,7 +128,7 @@ class Intake:
             codec = None
             if storage.kind == ARRAY and storage.chunk == (1, *array.shape[1:]):
                 codec = storage.codec
-            elif storage.kind == VIDEO or (storage.kind == ARRAY and column.type.is_frame_stack):
+            elif storage.kind in (VIDEO, STACK) or (storage.kind == ARRAY and column.type.is_frame_stack):
                 codec = _UNTIL_THE_END
             form = self._forms[key] = RowForm(name, column.type, codec)
             self.storage[form] = storage

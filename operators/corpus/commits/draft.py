@@ -23,9 +23,9 @@ from ..index.index import Index, is_unsettled
 from ..index.overlays import has_overlays, slots_in_use
 from ..index.provenance import as_first_stored, labels_to_keep
 from ..index.schemas import DATASETS, EPISODES, LOST, PAIRS, RUNS, SHARDS, live, with_values
-from ..index.snapshot import OVERLAYS, Snapshot, TablePart
+from ..index.snapshot import OVERLAYS, STACKS, Snapshot, TablePart
 from ..index.sorted_table import SortedTable, TableKind
-from ..shards.description import Shard
+from ..shards.description import STACK, Shard
 
 _MOST_UNSAVED_BYTES = 64 * 2**20
 _MANY_ROWS = 2048  # Fewer are changed again about as fast as a draft is rebased.
@@ -62,6 +62,10 @@ class Draft(Index):
 
     def set(self, **fields: Any) -> None:
         self.snapshot = replace(self.snapshot, **fields)
+
+    def use_feature(self, name: str) -> None:
+        """Move to format version 2, so that a reader which lacks the feature refuses the corpus."""
+        self.set(features=tuple(sorted({*self.snapshot.features, name})))
 
     def set_entries(self, table: str, entries: tuple[TablePart, ...]) -> None:
         tables = self.snapshot.tables | {table: entries}
@@ -135,7 +139,7 @@ class Draft(Index):
         if new is None:
             new = old[:0]
         if has_overlays(new):
-            self.set(features=tuple(sorted({*self.snapshot.features, OVERLAYS})))
+            self.use_feature(OVERLAYS)
         for rows, sign in ((slots_in_use(live(old), "dataset"), -1), (slots_in_use(live(new), "dataset"), 1)):
             groups = rows.group_by(["shard", "dataset"], use_threads=False).aggregate([([], "count_all")])
             for group in groups.to_pylist():
@@ -150,6 +154,8 @@ class Draft(Index):
             if row is None:
                 row = brought[id].to_row(owners[id])
                 self.new_shards.append(brought[id])
+                if any(column.storage.kind == STACK for column in brought[id].columns.values()):
+                    self.use_feature(STACKS)
             updated.append(row | {"live": row["live"] + change[id]})
         self.put(EPISODES, new, remove=old)
         self.put(SHARDS, SHARDS.rows([row for row in updated if row["live"]]), remove=SHARDS.rows(updated))

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...codecs.chunk import encode
 from ...codecs.encoded import EncodedColumn
+from ...codecs.stacks import StackColumn
 from ...model.columns import Array, Column, as_column
 from ...model.episode import EpisodeData
 from .distortion import Distortion
@@ -57,6 +58,9 @@ def _was_reencoded(before: Column, after: Column) -> bool:
 
 def _encodes_to(frame: Array, stored: Column, row: int) -> bool:
     """A noisy frame, or a low quality, gives a low PSNR and is right all the same."""
+    if isinstance(stored, StackColumn):
+        frames = enumerate(stored.stacking.frames_of(frame[np.newaxis])[0], int(stored.firsts[row]))
+        return all(_encodes_to(each, stored.frames, number) for number, each in frames)
     if not isinstance(stored, EncodedColumn) or stored.codec.level is None:
         return False
     return encode(stored.codec, frame) == bytes(stored.chunks(row, row + 1)[0])

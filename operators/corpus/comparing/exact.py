@@ -6,6 +6,7 @@ from itertools import zip_longest
 import numpy as np
 
 from ...codecs.encoded import EncodedColumn
+from ...codecs.stacks import StackColumn
 from ...codecs.video import VideoColumn
 from ...model.columns import Array, Column, Values, as_column
 from ...model.episode import EpisodeData
@@ -44,6 +45,8 @@ def column_difference(a: Column, b: Column) -> str | None:
         return None
     if isinstance(a, VideoColumn) and isinstance(b, VideoColumn) and _same_packets(a, b):
         return None
+    if isinstance(a, StackColumn) and isinstance(b, StackColumn) and _same_frames(a, b):
+        return None
     for start, stop in a.spans():
         if not _same_bytes(a, b, start, stop):
             row = first_different_row(a.read(start, stop), b.read(start, stop))
@@ -57,6 +60,10 @@ def _same_bytes(a: Column, b: Column, start: int, stop: int) -> bool:
         return False
     alike = (a.codec, a.grid.chunk) == (b.codec, b.grid.chunk)
     return alike and list(a.chunks(start, stop)) == list(b.chunks(start, stop))
+
+
+def _same_frames(a: StackColumn, b: StackColumn) -> bool:
+    return np.array_equal(a.firsts, b.firsts) and not column_difference(a.frames, b.frames)
 
 
 def _same_packets(a: VideoColumn, b: VideoColumn) -> bool:

@@ -12,7 +12,8 @@ from ..files.file_ref import FileRef, checksum
 FORMAT_VERSION = 2  # The highest that is read. A snapshot has the lowest that its features allow.
 OVERLAYS = "overlays"
 DIFFERENCES = "differences"
-_FEATURES = (OVERLAYS, DIFFERENCES)
+STACKS = "stacks"
+_FEATURES = (OVERLAYS, DIFFERENCES, STACKS)
 
 
 @dataclass(frozen=True)

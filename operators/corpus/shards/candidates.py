@@ -10,11 +10,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...codecs.chunk import DELTA, EXACT_JPEG_XL, VIDEO, Codec, can_be_lossy
+from ...codecs.stacks import Stacking
 from ...codecs.video import can_encode
 from ...errors import UsageError
 from ...model.schema import ColumnType
 from ...records import MeasuredColumn, TriedStorage
-from .description import ARRAY, TABLE, ColumnStorage
+from .description import ARRAY, STACK, TABLE, ColumnStorage
 from .encodings import encodings_for
 
 SIZE, BALANCED = "size", "balanced"
@@ -96,6 +97,8 @@ def corpus_candidates(present: ColumnStorage, goal: str) -> list[ColumnStorage]:
         candidates.append(ColumnStorage(type, ARRAY, EXACT_JPEG_XL, (1, *(type.shape or ()))))
     if can_encode(_FFV1, type):
         candidates.append(ColumnStorage(type, VIDEO, _FFV1))
+    elif Stacking.of(type):
+        candidates.append(ColumnStorage(type, STACK, _FFV1))
     return candidates
 
 

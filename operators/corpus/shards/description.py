@@ -17,7 +17,7 @@ from ...model.schema import ColumnType
 from ...records import StoredAs
 from ..files.file_ref import FileRef, unique_name
 
-TABLE, ARRAY = "table", "array"
+TABLE, ARRAY, STACK = "table", "array", "stack"
 EPISODES_FILE, STEPS_FILE = "episodes.parquet", "steps.parquet"
 
 

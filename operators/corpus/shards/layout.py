@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from ...codecs.chunk import COMPRESSORS, DELTA, VIDEO, Codec, can_be_lossy
 from ...codecs.encoded import EncodedColumn
+from ...codecs.stacks import StackColumn, Stacking
 from ...codecs.video import VideoColumn, can_encode
 from ...errors import UsageError
 from ...model.columns import Column
@@ -17,9 +18,9 @@ from ...model.roles import Roles
 from ...model.schema import MAX_ROW_BYTES, ColumnType
 from ...options import OptionGroup, is_whole_number
 from ...options.layout import LayoutOptions
-from ...units import parse_size
+from ...units import counted, parse_size
 from .choices import KEPT_UNDER, LayoutChoice, is_choice
-from .description import ARRAY, TABLE, ColumnStorage
+from .description import ARRAY, STACK, TABLE, ColumnStorage
 
 T = TypeVar("T")
 ChunkRule: TypeAlias = int | tuple[int, ...]  # A size in bytes, or lengths along the first axes.
@@ -132,6 +133,8 @@ class Layout:
         """Whether the rules say how to store a column, and so leave nothing to choose."""
         if storage.type.is_picture and rule_for(name, self.images) is not None:
             return True
+        if Stacking.of(storage.type) and name in self.images:
+            return True
         is_compressed = storage.kind != TABLE and rule_for(name, self.compression) is not None
         return is_compressed or self._asked_chunk(name, storage.type) is not None
 
@@ -222,11 +225,12 @@ class Layout:
             stored = storage.codec and storage.codec.name
             if not asked or asked.name in (LOSSLESS, stored):
                 continue
-            if storage.type.is_frame_stack:
+            stacking = Stacking.of(storage.type)
+            if stacking and name not in self.images:
                 yield (
-                    f"{name!r} is not stored as {asked.name}: it is {storage.type}, a stack of frames, which is kept "
-                    f"lossless with its repeats compressed away. For {asked.name}, record single frames, and stack "
-                    "them as you read with `offsets`."
+                    f"{name!r} is not stored as {asked.name}: it is {storage.type}. To store each row as "
+                    f"{counted(stacking.count, 'frame')} of {stacking.frame}, name it in full: "
+                    f"--images {name}={asked}. Then rollmill's first release can no longer open the corpus."
                 )
             elif storage.type.is_frame:
                 why = f"it is {storage.type}"
@@ -243,6 +247,8 @@ class Layout:
         if not type.is_numeric_tensor or column.gaps:
             return ColumnStorage(type, TABLE)
         codec = self._picture_codec(name, column)
+        if codec and _is_for_frames(codec, column):
+            return ColumnStorage(type, STACK, codec)
         if codec and codec.name != VIDEO:
             return ColumnStorage(type, ARRAY, codec, (1, *(type.shape or ())))
         if codec:
@@ -266,16 +272,18 @@ class Layout:
         current = column.codec
         if current and current.is_compressor:
             current = None
-        asked = rule_for(name, self.images)
-        if asked is None and current is None:
-            asked = rule_for(name, self.raw_images)
+        rules = self.images
+        if current is None and rule_for(name, rules) is None:
+            rules = self.raw_images
+        asked = rule_for(name, rules)
         if asked is None:
             return current
         if asked.name == LOSSLESS:
             return None
-        fits = can_be_lossy(column.type)
-        if asked.name == VIDEO:
-            fits = can_encode(asked, column.type)
+        fits, stacking = _takes(asked, column.type), Stacking.of(column.type)
+        # The same shape may hold a board or voxels, and frames that are stored apart need format 2.
+        if stacking and name in rules:
+            fits = fits or _takes(asked, stacking.frame)
         is_spared = asked.is_lossy and name not in self.images and self.roles.must_stay_exact(name, column.type)
         if fits and not is_spared:
             if current and current.satisfies(asked):
@@ -284,7 +292,7 @@ class Layout:
         if name in self.images:
             raise UsageError(
                 f"{name!r} is {column.type}, and {asked} takes uint8 pictures of at least 16 × 16 with 1 or 3 "
-                "channels last. Cast it first, or leave it lossless."
+                "channels, or stacks of those. Cast it first, or leave it lossless."
             )
         return current
 
@@ -311,6 +319,19 @@ class Layout:
         if type.is_frame:
             return (1, *shape)
         return fit_chunk(shape, type.numpy_dtype.itemsize, DEFAULT_CHUNK_BYTES)
+
+
+def _takes(codec: Codec, type: ColumnType) -> bool:
+    if codec.name == VIDEO:
+        return can_encode(codec, type)
+    return can_be_lossy(type)
+
+
+def _is_for_frames(codec: Codec, column: Column) -> bool:
+    """Whether a picture codec is to hold the frames in a column's rows, and not the rows."""
+    if codec == column.codec:
+        return isinstance(column, StackColumn)
+    return not _takes(codec, column.type)
 
 
 def _can_follow(choice: LayoutChoice, column: Column) -> bool:

@@ -17,7 +17,8 @@ from ...model.episode import EpisodeData
 from ..files.parquet import from_parquet
 from ..files.store import ByteRanges, CorpusFiles
 from .arrays import ArraySink, StoredArray
-from .description import ARRAY, EPISODES_FILE, TABLE, Shard
+from .description import ARRAY, EPISODES_FILE, STACK, TABLE, Shard
+from .stacks import StackSink, StoredStack
 from .steps import StepsReader, whole_steps_file
 from .videos import StoredVideo, VideoSink
 
@@ -34,6 +35,7 @@ class StoredColumn(Protocol):
 _READERS: dict[str, tuple[str, Callable[[CorpusFiles, Shard, str], StoredColumn]]] = {
     ARRAY: (ArraySink.placement_field, StoredArray),
     VIDEO: (VideoSink.placement_field, StoredVideo),
+    STACK: (StackSink.placement_field, StoredStack),
 }
 _TEXTS = ("key", "metadata")
 

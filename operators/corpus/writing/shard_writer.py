@@ -25,8 +25,9 @@ from ..files.file_ref import FileRef, unique_name
 from ..files.parquet import to_parquet
 from ..files.store import CorpusFiles
 from ..shards.arrays import ArraySink, safe_path
-from ..shards.description import ARRAY, EPISODES_FILE, TABLE, ColumnStorage, Shard, ShardColumn, length_details
+from ..shards.description import ARRAY, EPISODES_FILE, STACK, TABLE, ColumnStorage, Shard, ShardColumn, length_details
 from ..shards.layout import Layout
+from ..shards.stacks import StackSink
 from ..shards.steps import StepsWriter
 from ..shards.videos import VideoSink
 from .upload import ShardUpload
@@ -57,7 +58,11 @@ class Sink(Protocol):
     def close(self) -> None: ...
 
 
-_SINKS: dict[str, Callable[[Path, str, str, ColumnStorage], Sink]] = {ARRAY: ArraySink, VIDEO: VideoSink}
+_SINKS: dict[str, Callable[[Path, str, str, ColumnStorage], Sink]] = {
+    ARRAY: ArraySink,
+    VIDEO: VideoSink,
+    STACK: StackSink,
+}
 
 
 @dataclass(frozen=True, eq=False)
