@@ -12,7 +12,7 @@ from ...pipelines.reports.evaluation_text import cells_of
 from ...pipelines.reports.looking import DatasetProgress, EvaluationReport, StatusReport
 from .declaration import add_command
 from .output import table
-from .phrases import MOST_LISTED, STOPPED, was_stopped
+from .phrases import MOST_LISTED, STOPPED, nonzero_counts, was_stopped
 
 
 def _success(averages: Averages, played: int) -> str:
@@ -65,8 +65,8 @@ def render_collect(report: CollectReport) -> Iterator[str]:
         "failed": report["failed"],
         "not reached": report["remaining"],
     }
-    others = "".join(f" + {count:,} {text}" for text, count in terms.items() if count)
-    yield f"{report['name']}: {counted(report['episodes'], 'episode')} = {report['collected']:,} collected{others}"
+    outcomes = " + ".join([f"{report['collected']:,} collected", *nonzero_counts(terms)])
+    yield f"{report['name']}: {counted(report['episodes'], 'episode')} = {outcomes}"
     totals = report["dataset"]
     averages = _averages(totals, totals["kept"] + totals["filtered"])
     if averages:

@@ -9,7 +9,7 @@ from ...pipelines.reports.adding import ConvertCounts, ConvertReport, DatasetRec
 from ...pipelines.reports.looking import ScanReport
 from .declaration import add_command
 from .output import table
-from .phrases import MOST_LISTED, STOPPED, quality_line, type_text, was_stopped
+from .phrases import MOST_LISTED, STOPPED, nonzero_counts, quality_line, type_text, was_stopped
 
 _DETAILED_DATASETS = 5
 
@@ -64,7 +64,7 @@ def _sum(counts: ConvertCounts, dry_run: bool) -> str:
         "pairs added or updated": counts["pairs_brought"],
     }
     line = f"{counted(counts['found'], 'episode')} found = {' + '.join(terms)}"
-    extra = "; ".join(f"{count:,} {text}" for text, count in notes.items() if count)
+    extra = "; ".join(nonzero_counts(notes))
     if extra:
         line += f" ({extra})"
     return line

@@ -11,7 +11,7 @@ from ...pipelines.reports.looking import DatasetInfo, InfoReport, Totals
 from ...pipelines.reports.maintaining import LoggedCommit, LogReport
 from .declaration import add_command
 from .output import table
-from .phrases import MOST_LISTED, type_text
+from .phrases import MOST_LISTED, nonzero_counts, type_text
 
 
 def _totals(totals: Totals) -> str:
@@ -153,8 +153,8 @@ def _render_sources(sources: ComparedSources) -> Iterator[str]:
             "filtered or deleted": dataset["left_out"],
             "not converted": dataset["not_converted"],
         }
-        others = "".join(f"; {count:,} {text}" for text, count in counts.items() if count)
-        yield f"{dataset['name']}: {counted(dataset['compared'], 'episode')} compared with {dataset['source']}{others}"
+        compared = f"{dataset['name']}: {counted(dataset['compared'], 'episode')} compared with {dataset['source']}"
+        yield "; ".join([compared, *nonzero_counts(counts)])
         for name, psnr in dataset["lowest_psnr"].items():
             yield f"  {name}: lossy, with {psnr:.1f} dB in its worst frame"
     yield from (f"{name}: not converted from a source, so not compared" for name in sources["without_source"])

@@ -19,6 +19,11 @@ def was_stopped(report: CollectReport | ConvertReport | RechunkReport) -> bool:
     return report["status"] == "stopped"
 
 
+def nonzero_counts(counts: dict[str, int]) -> list[str]:
+    """Such as "3 failed", for each count that is not zero."""
+    return [f"{count:,} {text}" for text, count in counts.items() if count]
+
+
 def type_text(dtype: str, shape: list[int] | None) -> str:
     if shape is None:
         return f"{dtype}[varies]"
