@@ -20,6 +20,7 @@ import rollmill
 from .hosts import Hosts
 
 LEAST_FAULTS = int(os.environ.get("ROLLMILL_FAULTS", "0"))
+STORE_FAULT_RATE = 0.2 if LEAST_FAULTS else 0.08  # The share of requests that fail.
 QUICK = {
     "collect": ["kill worker", "kill driver"],
     "convert": ["kill node", "pause worker"],
@@ -114,7 +115,7 @@ def test_the_result_equals_a_clean_runs(cluster, minio, cluster_proxy, tmp_path,
         folder, bucket = tmp_path / str(round), minio.new_bucket()
         folder.mkdir()
         command = prepare(folder, bucket, minio, len(faults))
-        chaos = Chaos(cluster, cluster_proxy, chance, impatient=not LEAST_FAULTS)
+        chaos = Chaos(cluster, cluster_proxy, chance, STORE_FAULT_RATE, impatient=not LEAST_FAULTS)
 
         report = chaos.run(command, faults)
 
@@ -129,6 +130,6 @@ def test_the_result_equals_a_clean_runs(cluster, minio, cluster_proxy, tmp_path,
             assert rollmill.info(f"{bucket}/corpus")["shards"] == 4 * len(faults)
         assert "StackTrace" not in chaos.stderr
         assert "(raylet)" not in chaos.stderr
-        print(chaos.stderr)
+        print(f"{chaos.stderr}\n{prepare.__name__}, round {round}: {dict(chaos.fired)}", flush=True)
         if fired.total() >= share and kills_and_partitions(fired) >= share / 20:
             break

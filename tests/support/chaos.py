@@ -18,7 +18,6 @@ from support import cli
 from support.cluster import family, kill
 
 STORE_FAULTS = ("503", "reset", "cut", "lose")
-_STORE_FAULT_RATE = 0.08
 _BRIEF_SECONDS, _LONG_SECONDS = 3, 60  # Of a partition. Ray gives a node up only in a long one.
 # The command line, with less patience for a dead head or a straggler, so that a quick run does not sit those out.
 _IMPATIENT = """
@@ -31,8 +30,9 @@ main()
 
 
 class Chaos:
-    def __init__(self, cluster, proxy, random, impatient=False):
+    def __init__(self, cluster, proxy, random, store_fault_rate, impatient=False):
         self.cluster, self.proxy, self.random = cluster, proxy, random
+        self._store_fault_rate = store_fault_rate
         self.fired = Counter()
         self._program = [sys.executable, "-c", _IMPATIENT] if impatient else cli.COMMAND
         self._uploads = queue.Queue()
@@ -72,7 +72,7 @@ class Chaos:
             self._uploads.put((request, released := threading.Event()))
             released.wait(60)
         with self._lock:
-            if self.random.random() >= _STORE_FAULT_RATE:
+            if self.random.random() >= self._store_fault_rate:
                 return None
             fault = self.random.choice([f for f in STORE_FAULTS if f != "cut" or request.method == "GET"])
             self.fired[fault] += 1
