@@ -1,6 +1,6 @@
 """Every job gives a clean run's result, whatever fails under it.
 
-ROLLMILL_FAULTS=N runs the long suite instead: rounds of each job until N faults have struck, at least one in twenty of
+ROLLMILL_FAULTS=N runs the long suite instead: the jobs take turns until N faults have struck, at least one in twenty of
 them a kill or a partition. With ROLLMILL_FAULT_HOSTS=1 the workers are separate hosts, whose links fail too.
 """
 
@@ -84,43 +84,24 @@ def trim(folder, bucket, s3, size):
     return ["trim", f"{bucket}/corpus", "--idle", "--split"]
 
 
+JOBS = [collect, convert, optimize, annotate, trim]
+
+
 def kills_and_partitions(fired):
     return sum(count for fault, count in fired.items() if fault.startswith(("kill", "partition")))
 
 
-@pytest.fixture(scope="module")
-def totals():
-    yield (fired := Counter())
-    print(f"\nFaults: {dict(fired)}")
-    print(f"{fired.total():,} in all, of which {kills_and_partitions(fired):,} were kills or partitions.")
-
-
-JOBS = [collect, convert, optimize, annotate, trim]
-
-
-def faults_for(prepare, round, chance, on_hosts):
-    if not LEAST_FAULTS:
-        return (QUICK_ON_HOSTS if on_hosts else QUICK)[prepare.__name__]
-    faults = KILLS + LINKS * on_hosts
-    return [*chance.sample(faults, len(faults)), LAST[(round + JOBS.index(prepare)) % len(LAST)]]
-
-
-@pytest.mark.timeout(1200 * (1 + LEAST_FAULTS // 100))
-@pytest.mark.parametrize("prepare", JOBS)
-def test_the_result_equals_a_clean_runs(cluster, minio, cluster_proxy, tmp_path, prepare, totals):
-    fired, share = Counter(), LEAST_FAULTS / len(JOBS)
-    for round in itertools.count():
-        chance = random.Random(f"{prepare.__name__} {round}")
-        faults = faults_for(prepare, round, chance, isinstance(cluster, Hosts))
-        folder, bucket = tmp_path / str(round), minio.new_bucket()
-        folder.mkdir()
+@pytest.fixture
+def run_under_faults(cluster, minio, cluster_proxy, tmp_path_factory):
+    def run(prepare, faults, chance):
+        """Returns the faults that struck."""
+        folder, bucket = tmp_path_factory.mktemp(prepare.__name__), minio.new_bucket()
         command = prepare(folder, bucket, minio, len(faults))
         chaos = Chaos(cluster, cluster_proxy, chance, STORE_FAULT_RATE, impatient=not LEAST_FAULTS)
 
         report = chaos.run(command, faults)
 
-        fired += chaos.fired
-        totals += chaos.fired
+        print(chaos.stderr)
         assert report["status"] == "done"
         assert set(faults) <= set(chaos.fired)
         assert set(STORE_FAULTS) & set(chaos.fired)
@@ -130,6 +111,28 @@ def test_the_result_equals_a_clean_runs(cluster, minio, cluster_proxy, tmp_path,
             assert rollmill.info(f"{bucket}/corpus")["shards"] == 4 * len(faults)
         assert "StackTrace" not in chaos.stderr
         assert "(raylet)" not in chaos.stderr
-        print(f"{chaos.stderr}\n{prepare.__name__}, round {round}: {dict(chaos.fired)}", flush=True)
-        if fired.total() >= share and kills_and_partitions(fired) >= share / 20:
-            break
+        return chaos.fired
+
+    return run
+
+
+if LEAST_FAULTS:
+
+    @pytest.mark.timeout(1200 * (1 + LEAST_FAULTS // 100))
+    def test_round_after_round_equals_a_clean_run(cluster, run_under_faults):
+        fired, faults = Counter(), KILLS + LINKS * isinstance(cluster, Hosts)
+        for round, prepare, last in zip(itertools.count(), itertools.cycle(JOBS), itertools.cycle(LAST)):
+            chance = random.Random(round)
+            fired += run_under_faults(prepare, [*chance.sample(faults, len(faults)), last], chance)
+            print(f"After {prepare.__name__}: {dict(fired)}")
+            print(f"{fired.total():,} in all, of which {kills_and_partitions(fired):,} were kills or partitions.")
+            if fired.total() >= LEAST_FAULTS and kills_and_partitions(fired) >= LEAST_FAULTS / 20:
+                break
+
+else:
+
+    @pytest.mark.timeout(1200)
+    @pytest.mark.parametrize("prepare", JOBS)
+    def test_the_result_equals_a_clean_runs(cluster, run_under_faults, prepare):
+        faults = (QUICK_ON_HOSTS if isinstance(cluster, Hosts) else QUICK)[prepare.__name__]
+        run_under_faults(prepare, faults, random.Random(f"{prepare.__name__} 0"))
