@@ -44,7 +44,7 @@ class JobExecution:
         for place, (step, report) in enumerate(zip(job.steps, self._reports, strict=True)):
             if time.monotonic() >= deadline:
                 return self._summary("stopped")
-            if job.dry_run and "dry_run" not in options_of(step.job):
+            if job.dry_run and "dry_run" not in options_of(step.job) and not self._deletes_findings_of(place):
                 continue
             if len(job.steps) > 1:
                 self._tell(f"Step {place + 1} of {len(job.steps)}: {step.job}")
@@ -61,7 +61,7 @@ class JobExecution:
                 report["status"] = _status_after(failure)
                 failure.report = self._summary(error=failure)
                 raise failure from error.__cause__
-            if place and self._deletes_findings_of(place - 1) and not report.get("dry_run"):
+            if place and self._deletes_findings_of(place - 1):
                 _settle_findings(self._reports[place - 1])
             goes_on = step.on_fault == "continue" or (not step.on_fault and self._deletes_findings_of(place))
             if report["status"] == "fault" and not goes_on:
@@ -76,6 +76,10 @@ class JobExecution:
         keywords = self._keywords(step.job, step.options, deadline)
         if step.job == CALL:
             keywords["steps"] = self._reports[:place]
+        if self._job.dry_run and self._deletes_findings_of(place):  # It shows what would go, and saves no file.
+            del keywords["dry_run"], keywords["output"]
+        if self._job.dry_run and place and self._deletes_findings_of(place - 1):
+            keywords["findings"] = self._reports[place - 1]
         report |= function_of_step(step.job)(**keywords)
 
     def _run_matrix(self, step: JobStep, report: dict[str, Any], deadline: float) -> None:
@@ -122,6 +126,8 @@ class JobExecution:
             return False
         saved, read = pair[0].options.get("output"), pair[1].options.get("findings")
         if saved is None or read is None or isinstance(read, Mapping):
+            return False
+        if pair[1].options.get("dry_run") and not self._job.dry_run:  # The later steps would meet the bad episodes.
             return False
         options = pair[0].options.get("storage_options")
         return Location.parse(saved, options) == Location.parse(read, options)

@@ -58,7 +58,15 @@ def test_findings_that_nothing_acts_on_stop_the_job_unless_it_says_otherwise(cor
     assert statuses(run(corpus, *cleaning(corpus, on_fault="stop"))) == ["fault", "not run"]
     report = run(corpus, cleaning(corpus, on_fault="continue")[0], "info")
     assert (report["status"], statuses(report)) == ("fault", ["fault", "done"])
+    assert statuses(run(corpus, lint, {"delete": delete["delete"] | {"dry_run": True}}, "gc"))[2] == "not run"
     assert len(rollmill.open(corpus)) == 2
+
+
+def test_a_dry_run_shows_what_lint_would_have_deleted(corpus):
+    report = run(corpus, *cleaning(corpus), dry_run=True)
+    assert (report["status"], report["steps"][1]["deleted"]) == ("done", 1)
+    assert len(rollmill.open(corpus)) == 2
+    assert not corpus.with_name("findings.json").exists()
 
 
 def test_a_function_gets_the_corpus_and_what_else_it_names(corpus):
