@@ -156,6 +156,8 @@ class _Picture(ChunkCodec):
             out[row] = decoded.reshape(out.shape[1:])
 
     def zarr_2(self, codec: Codec) -> Config:
+        if codec == EXACT_JPEG_XL:
+            return {"id": self.zarr_name, "lossless": True, "effort": 1}
         return {"id": self.zarr_name, "level": codec.with_defaults().level or 99}
 
     def zarr_3(self, codec: Codec, item_bytes: int) -> list[Config]:

@@ -82,6 +82,10 @@ class ArrayOptions(ChunkOptions, AutoOptions):
     chunks: Annotated[
         PerColumn | None, Flag("[PATTERN=]N,N…", "Lengths along the first axes, or `keep`.", repeated=True)
     ] = None
+    compression: Annotated[
+        PerColumn | None,
+        Flag("[PATTERN=]CODEC", "zstd[:LEVEL], blosc[:COMPRESSOR][:LEVEL], lz4, none or jpegxl.", repeated=True),
+    ] = None
     chunk_length: Annotated[
         PerColumn | None, Flag("[PATTERN=]N", "Rows in a chunk. Other axes keep their chunks.", repeated=True)
     ] = None

@@ -5,25 +5,27 @@ from __future__ import annotations
 import json
 import math
 import posixpath
+import shlex
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ..codecs.chunk import DELTA
+from ..codecs.chunk import DELTA, EXACT_JPEG_XL
 from ..containers.zarr import grid
 from ..containers.zarr.array import Document, Unsupported, ZarrArray
 from ..containers.zarr.coding import ChunkCoder
 from ..containers.zarr.store import ZarrStore
-from ..corpus.shards.candidates import Trial, chunk_lengths, compressed_arrays, search
+from ..corpus.shards.candidates import OutOfTime, Trial, chunk_lengths, compressed_arrays, search
 from ..corpus.shards.description import ARRAY, ColumnStorage
 from ..model.columns import Array
 from ..model.schema import ColumnType
 from ..records import MeasuredColumn
 from .files import Sizes
 from .reader import BlockReader
-from .rules import can_take_differences, changes_for, compressor_of
+from .rules import can_take_differences, can_take_pictures, changes_for, compressor_of
 from .swap import GRID_FIELDS
 
 NOTE = ".rollmill-auto"
@@ -37,6 +39,7 @@ class ArrayChoice(NamedTuple):
     goal: str
     fields: Document  # Of the array's document.
     measured: MeasuredColumn | None = None  # None if an earlier run chose.
+    advice: str = ""
 
     def to_bytes(self) -> bytes:
         return json.dumps({"goal": self.goal, "fields": self.fields}).encode()
@@ -46,10 +49,14 @@ def can_be_measured(array: ZarrArray) -> bool:
     return array.dtype.kind in "biufc" and bool(array.shape) and 0 < array.row_bytes <= _LARGEST_ROW_BYTES
 
 
-def remembered(store: ZarrStore, path: str, document: Document, goal: str) -> ArrayChoice | None:
+def note_of(store: ZarrStore, path: str) -> bytes:
+    return store.read(posixpath.join(path, NOTE), _LARGEST_NOTE_BYTES) or b""
+
+
+def remembered(text: bytes, path: str, document: Document, goal: str) -> ArrayChoice | None:
     """What an earlier run chose for this goal. A note that is damaged or no longer fits counts as none."""
     try:
-        note = json.loads(store.read(posixpath.join(path, NOTE), _LARGEST_NOTE_BYTES) or b"")
+        note = json.loads(text)
         fields = {name: note["fields"][name] for name in GRID_FIELDS if name in note["fields"]}
         ZarrArray.parse(path, document | fields)
         if note["goal"] == goal:
@@ -59,8 +66,12 @@ def remembered(store: ZarrStore, path: str, document: Document, goal: str) -> Ar
     return None
 
 
-def choose(store: ZarrStore, array: ZarrArray, document: Document, stored: Sizes, goal: str) -> ArrayChoice | None:
+def choose(
+    store: ZarrStore, array: ZarrArray, document: Document, stored: Sizes, goal: str, must_stop: Callable[[], bool]
+) -> ArrayChoice | None:
     """None if the sample has no stored chunk."""
+    if must_stop():
+        raise OutOfTime
     type = ColumnType.of(array.dtype, array.shape[1:])
     lengths = chunk_lengths(type, goal)
     blocks = _sample(
@@ -71,16 +82,25 @@ def choose(store: ZarrStore, array: ZarrArray, document: Document, stored: Sizes
     candidates = compressed_arrays(type, sorted({min(rows, array.rows) for rows in lengths}))
     if not can_take_differences(array):
         candidates = [each for each in candidates if each.codec and each.codec.name != DELTA]
+    if can_take_pictures(array):
+        candidates.append(ColumnStorage(type, ARRAY, EXACT_JPEG_XL, (1, *array.shape[1:])))
 
     def try_out(storage: ColumnStorage) -> Trial:
-        return _trial(storage, ZarrArray.parse(array.path, document | changes_for(array, document, storage)), blocks)
+        trial = _trial(storage, ZarrArray.parse(array.path, document | changes_for(array, document, storage)), blocks)
+        # The programs that read the store would fail until they register the codec.
+        return trial._replace(can_be_taken=storage.codec != EXACT_JPEG_XL)
 
     present = _trial(ColumnStorage(type, ARRAY, compressor_of(array), array.chunks), array, blocks)
-    verdict = search(goal, present, candidates, try_out)
+    verdict = search(goal, present, candidates, try_out, must_stop)
     fields = {}
     if verdict.chosen is not present:
         fields = changes_for(array, document, verdict.chosen.storage)
-    return ArrayChoice(goal, fields, verdict.describe(array.path, goal, sum(stored.values())))
+    size, advice = sum(stored.values()), ""
+    forgone = verdict.forgone(size)
+    if forgone:
+        option = shlex.quote(f"{array.path}=jpegxl".lstrip("="))
+        advice = f"it {forgone} with --compression {option}, which zarr reads once imagecodecs' codecs are registered"
+    return ArrayChoice(goal, fields, verdict.describe(array.path, goal, size), advice)
 
 
 def _sample(store: ZarrStore, array: ZarrArray, stored: Sizes, rows: int) -> list[Array]:

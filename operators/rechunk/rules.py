@@ -7,7 +7,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ..codecs.chunk import COMPRESSORS, DELTA, Codec, difference_filters, zarr_2_compressor, zarr_3_codecs
+from ..codecs.chunk import (
+    COMPRESSORS,
+    DELTA,
+    EXACT_JPEG_XL,
+    PICTURES_BY_ZARR_NAME,
+    Codec,
+    can_be_lossy,
+    difference_filters,
+    zarr_2_compressor,
+    zarr_3_codecs,
+)
 from ..containers.zarr import codecs as zarr_codecs
 from ..containers.zarr import grid
 from ..containers.zarr.array import Document, ZarrArray, name_of
@@ -17,6 +27,7 @@ from ..corpus.shards.description import ColumnStorage
 from ..corpus.shards.layout import DEFAULT_CHUNK_BYTES, PARSERS, check_axes, check_one_way, chunk_for, parse_chunks
 from ..errors import UsageError
 from ..model.patterns import ALL, matches, parse_rules, rule_for
+from ..model.schema import ColumnType
 from ..options import listed
 from ..options.layout import ArrayOptions
 
@@ -40,8 +51,15 @@ def _parse_chunks(value: str | int | Sequence[int]) -> str | Shape:
     return parse_chunks(value)
 
 
+def _parse_compression(text: object) -> Codec:
+    codec = Codec.parse(str(text), (*COMPRESSORS, EXACT_JPEG_XL.name))
+    if codec.is_compressor:
+        return codec
+    return EXACT_JPEG_XL
+
+
 _PARSERS = PARSERS | {
-    "compression": lambda text: Codec.parse(str(text), COMPRESSORS),
+    "compression": _parse_compression,
     "chunks": _parse_chunks,
     "chunk_length": _parse_length,
     "max_chunk_length": _parse_length,
@@ -100,7 +118,16 @@ class Rules:
         """The fields of its document that have to change. Empty if the array is in shape."""
         chunks, asked = self._chunks(array), rule_for(array.path, self.options["compression"])
         codec = None
-        if asked and not compressor_of(array).satisfies(asked):
+        if asked == EXACT_JPEG_XL:
+            if not can_take_pictures(array):
+                raise UsageError(
+                    f"jpegxl takes uint8 pictures with 1 or 3 channels last and no filters; {array.path!r} is "
+                    f"{array.dtype} of shape {array.shape}. Name only such arrays, as in --compression data/img=jpegxl."
+                )
+            chunks = (1, *array.shape[1:])
+            if PICTURES_BY_ZARR_NAME.get(compressor_of(array).name) != asked.name:
+                codec = asked
+        elif asked and not compressor_of(array).satisfies(asked):
             codec = asked.with_defaults()
         if chunks == array.chunks and codec is None:
             return {}
@@ -147,6 +174,10 @@ def can_take_differences(array: ZarrArray) -> bool:
     """Only an array without filters of its own, whose values lie in the usual order."""
     is_plain = all(_is_compressor(each["id"]) or each["id"] in zarr_codecs.CHECKSUMS for each in array.codecs)
     return is_plain and array.dtype.isnative and list(array.axes) == sorted(array.axes)
+
+
+def can_take_pictures(array: ZarrArray) -> bool:
+    return array.dtype == "uint8" and can_be_lossy(ColumnType("uint8", array.shape[1:])) and can_take_differences(array)
 
 
 def changes_for(array: ZarrArray, document: Document, storage: ColumnStorage) -> Document:
@@ -209,6 +240,8 @@ def _compressed_3(codecs: list[Any], codec: Codec | None, array: ZarrArray) -> l
         item_bytes = min(array.item_bytes, _LARGEST_TYPESIZE)
     serializer, *compressor = zarr_3_codecs(codec, item_bytes)
     kept = [each for each in codecs if not _is_compressor(name_of(each))]
+    if codec == EXACT_JPEG_XL:
+        return [serializer, *(each for each in kept if name_of(each) in zarr_codecs.CHECKSUMS)]
     if array.holds_pictures and "bytes" not in map(name_of, kept):
         kept.insert(sum(name_of(each) == "transpose" for each in kept), serializer)
     end = len(kept)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from ...operators.codecs.chunk import DELTA
@@ -12,6 +13,7 @@ from ...operators.corpus.index.schemas import EPISODES, live
 from ...operators.corpus.shards.candidates import (
     BALANCED,
     BATCHES,
+    OutOfTime,
     Trial,
     Verdict,
     chunk_lengths,
@@ -27,13 +29,11 @@ from ...operators.model.columns import Column, LazyColumn, as_column, read_all
 from ...operators.model.schema import ColumnType
 from ...operators.records import MeasuredColumn
 from ...operators.training.gathering import gatherer
-from ...operators.units import format_size
 from .estimate import sample_of, spread, try_storage
 from .plan import measured_shards
 
 _LEAST_BYTES = 4096  # Decoded. A smaller column waits until it has grown.
 _WIDE_ROW_BYTES = 64
-_WORTH_TELLING = 1.25
 
 
 @dataclass
@@ -58,9 +58,10 @@ class Measurements:
     choices: list[LayoutChoice] = field(default_factory=list)
     columns: list[MeasuredColumn] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    stopped: bool = False  # Some columns are left for the next run.
 
 
-def measure(index: Index, layout: Layout, asked: Layout, goal: str) -> Measurements:
+def measure(index: Index, layout: Layout, asked: Layout, goal: str, must_stop: Callable[[], bool]) -> Measurements:
     """Choose for the columns that the `asked` options leave open, unless `layout` has a choice for the same goal."""
     result = Measurements()
     steps: Counter[int] = Counter()
@@ -76,7 +77,10 @@ def measure(index: Index, layout: Layout, asked: Layout, goal: str) -> Measureme
         if column.present.kind == TABLE and own_goal != BATCHES and not encodings_for(column.type):
             continue
         try:
-            verdict = _search(index, layout, column, own_goal)
+            verdict = _search(index, layout, column, own_goal, must_stop)
+        except OutOfTime:
+            result.stopped = True
+            break
         except (CorpusError, EpisodeError) as error:
             result.warnings.append(f"No layout was chosen for {column.name!r}: {error}")
             continue
@@ -115,7 +119,11 @@ def _goal_for(column: _LosslessColumn, goal: str, decoded_bytes: int) -> str:
     return goal
 
 
-def _search(index: Index, layout: Layout, column: _LosslessColumn, goal: str) -> Verdict | None:
+def _search(
+    index: Index, layout: Layout, column: _LosslessColumn, goal: str, must_stop: Callable[[], bool]
+) -> Verdict | None:
+    if must_stop():
+        raise OutOfTime
     present = column.present
     shards = measured_shards(index, set(spread(column.shards[present])))
     stored = sample_of(index, column.name, shards, chunk_lengths(column.type, goal)[-1])
@@ -134,7 +142,7 @@ def _search(index: Index, layout: Layout, column: _LosslessColumn, goal: str) ->
     usual = Layout().storage_for(column.name, LazyColumn(column.type, 0, lambda start, stop: []))
     if present.kind == TABLE:
         usual = ColumnStorage(column.type, TABLE)
-    return search(goal, first._replace(storage=present), corpus_candidates(present, goal), try_out, usual)
+    return search(goal, first._replace(storage=present), corpus_candidates(present, goal), try_out, must_stop, usual)
 
 
 def _needs_version_2(storage: ColumnStorage) -> bool:
@@ -149,14 +157,14 @@ def _options_for(name: str, storage: ColumnStorage) -> str:
 
 
 def _note(result: Measurements, column: _LosslessColumn, goal: str, verdict: Verdict, *, was_changed: bool) -> None:
-    chosen, smallest = verdict.chosen, verdict.smallest
+    chosen = verdict.chosen
     is_change = was_changed or chosen.storage != column.present
     result.choices.append(LayoutChoice(column.name, goal, chosen.storage, is_change))
     stored_bytes = column.sizes.total()
     result.columns.append(verdict.describe(column.name, goal, stored_bytes))
-    if smallest.ratio > _WORTH_TELLING * chosen.ratio:
+    forgone = verdict.forgone(stored_bytes)
+    if forgone:
         result.warnings.append(
-            f"{column.name!r} could take {format_size(verdict.size_of(smallest, stored_bytes))} and not "
-            f"{format_size(verdict.size_of(chosen, stored_bytes))}, but rollmill's first release could then no longer "
-            f"open the corpus. If that is fine, optimize once with {_options_for(column.name, smallest.storage)}"
+            f"{column.name!r} {forgone}, but rollmill's first release could then no longer open the corpus. "
+            f"If that is fine, optimize once with {_options_for(column.name, verdict.smallest.storage)}"
         )

@@ -50,7 +50,7 @@ def optimize(options: OptimizeOptions) -> OptimizeReport:
         chain = Chain(history.store_for_writing(options.url, options.storage_options))
         before = chain.index
         if options.auto:
-            measured = measure(before, layout_of(chain.snapshot), asked, options.auto)
+            measured = measure(before, layout_of(chain.snapshot), asked, options.auto, runtime.must_stop)
         layout = layout_of(chain.snapshot)
         work = plan(before, layout)
         _check_axes(asked, work)
@@ -76,7 +76,7 @@ def optimize(options: OptimizeOptions) -> OptimizeReport:
                     f"{counted(results['evicted'], 'episode')}. Version {before.snapshot.version} still has them."
                 )
         report: OptimizeReport = {
-            "status": status_of(faults=results.get("failures"), remaining=stopped),
+            "status": status_of(faults=results.get("failures"), remaining=stopped or measured.stopped),
             "version": chain.snapshot.version,
             "corpus": str(chain.store.root),
             "dry_run": options.dry_run,

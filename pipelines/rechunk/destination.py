@@ -47,6 +47,16 @@ class RechunkDestination:
         if not self._is_zip:
             self._folder = location / _DRAFT
 
+    @property
+    def notes(self) -> Location:
+        return self._folder / WORK / "auto"
+
+    def keep_choices(self, plans: list[ArrayPlan]) -> None:
+        """For the run that goes on with this one's work."""
+        for plan in plans:
+            if plan.choice:
+                plan.draft_note(self.notes).write(plan.choice.to_bytes())
+
     def run(self, runtime: Runtime, tree: Tree, plans: list[ArrayPlan], check: bool) -> bool:
         """Returns whether the store is whole."""
         folder, work = self._folder, self._folder / WORK
@@ -58,6 +68,7 @@ class RechunkDestination:
             if plan.outcome != REMAINING or key not in plan.chunk_files
         }
         self._claim(digest(f"{check} {[(plan.path, plan.identity) for plan in changing]}", unchanged))
+        self.keep_choices(plans)
         runtime.require(reads=[tree.store.location], writes=[work])
         rewrites = [
             ArrayRewrite(tree.store, plan, folder / plan.path, work / str(number), check, partial(_note, plan))

@@ -15,7 +15,7 @@ from ...operators.rechunk.tree import Tree, name_of_document
 from ...operators.storage import Location
 from ..runtime import Runtime
 from .batches import ArrayRewrite, run_all
-from .plan import REMAINING, REWRITTEN, ArrayPlan, chunk_files
+from .plan import REMAINING, REWRITTEN, UNMEASURED, ArrayPlan, chunk_files
 
 
 def check_changeable(store: ZarrStore) -> None:
@@ -41,6 +41,8 @@ def run(runtime: Runtime, tree: Tree, plans: list[ArrayPlan]) -> None:
         if plan.outcome != REMAINING:
             if plan.path in tree.unfinished or folder.is_local:  # On a disk, empty folders may be left.
                 (folder / WORK).remove_tree()
+            continue
+        if plan.why == UNMEASURED:
             continue
         identity = plan.identity
         if plan.path in tree.unfinished:

@@ -13,7 +13,7 @@ from ..runtime import Runtime, status_of
 from ..runtime.job import job
 from . import in_place
 from .destination import RechunkDestination
-from .plan import IN_SHAPE, LEFT, REMAINING, REWRITTEN, SKIPPED, plan_array
+from .plan import IN_SHAPE, LEFT, REMAINING, REWRITTEN, SKIPPED, UNMEASURED, plan_array
 
 
 @job(RechunkOptions)
@@ -33,23 +33,27 @@ def rechunk(options: RechunkOptions) -> RechunkReport:
         Runtime("rechunk", options) as runtime,
         ZarrStore.open(location) as store,
     ):
-        tree, target, recovered = Tree(store), None, []
+        tree, target, notes, recovered = Tree(store), None, None, []
         rules.check_against(list(tree.arrays))
         if options.dest is not None:
             target = RechunkDestination(
                 Location.parse(options.dest, options.storage_options), location, options.overwrite
             )
+            notes = target.notes
         else:
             in_place.check_changeable(store)
             if not options.dry_run:
                 recovered = in_place.finish_swaps(tree)
             if recovered:
                 tree = Tree(store)
-        plans = [plan_array(tree, path, rules, in_place=target is None) for path in tree.arrays]
+        plans = [plan_array(tree, path, rules, notes, runtime.must_stop) for path in tree.arrays]
+        is_planned = all(plan.why != UNMEASURED for plan in plans)
 
         error, is_whole = None, True
         try:
-            if not options.dry_run and target:
+            if not options.dry_run and target and not is_planned:
+                target.keep_choices(plans)
+            elif not options.dry_run and target:
                 is_whole = target.run(runtime, tree, plans, options.check)
                 if is_whole and not target.location.name.lower().endswith(".zip"):  # No later run changes a zip.
                     for plan in plans:
@@ -60,7 +64,7 @@ def rechunk(options: RechunkOptions) -> RechunkReport:
             error = failure
 
         counts = Counter(plan.outcome for plan in plans)
-        stopped = not options.dry_run and (counts[REMAINING] or not is_whole)
+        stopped = not is_planned or (not options.dry_run and (counts[REMAINING] or not is_whole))
         report: RechunkReport = {
             "status": status_of(skipped=counts[SKIPPED], remaining=stopped),
             "dry_run": options.dry_run,

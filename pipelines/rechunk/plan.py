@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Final
 
@@ -11,6 +12,7 @@ import xxhash
 from ...operators.containers.zarr import codecs as zarr_codecs
 from ...operators.containers.zarr import grid
 from ...operators.containers.zarr.array import Document, Unsupported, ZarrArray
+from ...operators.corpus.shards.candidates import OutOfTime
 from ...operators.errors import SourceError, UsageError
 from ...operators.model.json_values import to_json
 from ...operators.rechunk import auto, swap
@@ -26,6 +28,7 @@ REMAINING: Final = "remaining"
 IN_SHAPE: Final = "in_shape"
 LEFT: Final = "left"
 SKIPPED: Final = "skipped"
+UNMEASURED: Final = "the time limit came before --auto had measured it"
 _COST_OF_A_PASS = 3  # Writing an array once more, in reads of it.
 
 
@@ -41,11 +44,15 @@ class ArrayPlan:
     changes: Document = field(default_factory=dict)  # To its document.
     chunk_files: FilesByKey = field(default_factory=dict)
     new_bytes: int | None = None
-    choice: auto.ArrayChoice | None = None  # One that `--auto` made in this run.
+    choice: auto.ArrayChoice | None = None  # One of `--auto` that the source has no note of.
 
     def keep_choice(self, store: Location) -> None:
         if self.choice:
             (store / self.path / auto.NOTE).write(self.choice.to_bytes())
+
+    def draft_note(self, drafts: Location) -> Location:
+        """Where an unfinished destination keeps the choice. Measuring again could give another, and void the work."""
+        return drafts / digest(to_json([self.path, self.document], sort_keys=True), {})
 
     @property
     def identity(self) -> str:
@@ -97,10 +104,13 @@ def chunk_files(array: ZarrArray, files: FilesByKey) -> FilesByKey:
     return {key: file for key, file in files.items() if is_chunk(key)}
 
 
-def plan_array(tree: Tree, path: str, rules: Rules, *, in_place: bool) -> ArrayPlan:
+def plan_array(
+    tree: Tree, path: str, rules: Rules, drafts: Location | None, must_stop: Callable[[], bool]
+) -> ArrayPlan:
+    """`drafts` is the folder of a destination's notes, and None in place."""
     plan = ArrayPlan(path, tree.arrays[path], tree.files[path], LEFT)
     if swap.is_locked(plan.document):
-        if not in_place:
+        if drafts:
             raise SourceError(
                 f"A rechunk of {tree.store.location} in place is unfinished. Run that again first.",
                 file=tree.store.location,
@@ -121,12 +131,18 @@ def plan_array(tree: Tree, path: str, rules: Rules, *, in_place: bool) -> ArrayP
     if not goal:
         changes = rules.changes(old, plan.document)
     else:
-        choice = auto.remembered(tree.store, path, plan.document, goal)
+        choice = auto.remembered(auto.note_of(tree.store, path), path, plan.document, goal)
+        if choice is None and drafts and plan.draft_note(drafts).exists():
+            choice = plan.choice = auto.remembered(plan.draft_note(drafts).read(), path, plan.document, goal)
         if choice is None and auto.can_be_measured(old):
             sizes = {key: file.size for key, file in plan.chunk_files.items()}
-            choice = plan.choice = auto.choose(tree.store, old, plan.document, sizes, goal)
+            try:
+                choice = plan.choice = auto.choose(tree.store, old, plan.document, sizes, goal, must_stop)
+            except OutOfTime:
+                return replace(plan, outcome=REMAINING, why=UNMEASURED)
         if choice is None:
             return replace(plan, why="it has no stored numbers for --auto to sample")
+        plan.why = choice.advice
         changes = {name: value for name, value in choice.fields.items() if value != plan.document.get(name)}
     if not changes:
         return replace(plan, outcome=IN_SHAPE)

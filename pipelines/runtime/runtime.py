@@ -72,13 +72,17 @@ class Runtime:
         self._resources.enter_context(interrupting_on_sigterm())
         if self._options.progress:
             self._resources.enter_context(waits.shown_by(lambda: print_wait(self._job)))
-        self._resources.enter_context(patience.until(lambda: self._stop.is_due))
+        self._resources.enter_context(patience.until(self.must_stop))
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         with self._resources:
             self._metrics.add(failures=int(kind is not None and issubclass(kind, Exception)))
             self._export_metrics()
+
+    def must_stop(self) -> bool:
+        """Whether the time limit has passed or a signal has come, for long work on the driver to ask."""
+        return self._stop.is_due
 
     def require(
         self, *, reads: Iterable[Location] = (), writes: Iterable[Location] = (), user_code: bool = False
@@ -233,7 +237,7 @@ class Runtime:
         from .ray.services import running_services
 
         room = ClusterRoom({"num_cpus": 0, "num_gpus": gpus_each}, None, least=count, role=role)
-        with running_services(self._assignment(lambda _: make()), room, count, lambda: self._stop.is_due) as handles:
+        with running_services(self._assignment(lambda _: make()), room, count, self.must_stop) as handles:
             yield handles
 
     def hand_over(self, work: Callable[[Piece], Result]) -> Callable[[Piece], Result]:

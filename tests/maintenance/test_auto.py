@@ -1,6 +1,8 @@
 """`--auto`, in a corpus and in a plain Zarr store."""
 
 import json
+import time
+from functools import partial
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -8,6 +10,7 @@ import pytest
 import zarr
 
 import rollmill
+from rollmill.operators.corpus.shards.candidates import Verdict
 from rollmill.operators.errors import UsageError
 from rollmill.operators.training.gathering import gatherer
 
@@ -92,6 +95,55 @@ def test_rechunk_chooses_once_and_stock_zarr_reads_the_same(tmp_path, layout):
     assert rollmill.rechunk(source, auto="size", **HERE)["rewritten"] == 0
     rollmill.rechunk(source, chunks=(3, 5), **HERE)
     np.testing.assert_array_equal(zarr.open_array(source)[:], frames)
+
+
+def grainy(rows):
+    """Each line is a random walk, which only a picture codec compresses."""
+    return (128 + np.random.default_rng(0).integers(-1, 2, (rows, 64, 64, 3)).cumsum(2)).astype("u1")
+
+
+@pytest.mark.parametrize("layout", [{"zarr_format": 2}, {"zarr_format": 3}, {"shards": (8, 64, 64, 3)}])
+def test_rechunk_tells_of_jpeg_xl_and_takes_it_when_asked(tmp_path, layout):
+    frames = grainy(12)
+    root = zarr.open_group(tmp_path / "a.zarr", mode="w", zarr_format=layout.get("zarr_format", 3))
+    root.create_array("img", data=frames, chunks=(4, 64, 64, 3), shards=layout.get("shards"))
+    (array,) = rollmill.rechunk(tmp_path / "a.zarr", auto="size", dry_run=True, **HERE)["arrays"]
+    assert "--compression img=jpegxl" in array["why"]
+    (array,) = rollmill.rechunk(tmp_path / "a.zarr", compression="img=jpegxl", **HERE)["arrays"]
+    assert array["before"]["bytes"] > 1.25 * array["after"]["bytes"]
+    assert rollmill.rechunk(tmp_path / "a.zarr", compression="img=jpegxl", **HERE)["in_shape"] == 1
+    rollmill.rechunk(tmp_path / "a.zarr", compression="img=zstd", **HERE)
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "a.zarr/img")[:], frames)
+    root.create_array("action", data=np.ones((12, 2)))
+    with pytest.raises(UsageError, match="'action' is float64"):
+        rollmill.rechunk(tmp_path / "a.zarr", compression="jpegxl", **HERE)
+
+
+@pytest.mark.parametrize("job", ["optimize", "in place", "copy"])
+def test_measuring_stops_at_the_time_limit_and_goes_on_in_the_next_run(tmp_path, monkeypatch, job):
+    columns = {"action": fading(40), "observation": fading(40)}
+    if job == "optimize":
+        write(tmp_path / "a", columns)
+        run = partial(rollmill.optimize, tmp_path / "a", auto="size", **HERE)
+    else:
+        for name, frames in columns.items():
+            zarr.open_group(tmp_path / "a").create_array(name, data=frames, chunks=(1, 16, 16, 3))
+        run = partial(rollmill.rechunk, tmp_path / "a", {"copy": tmp_path / "b"}.get(job), auto="size", **HERE)
+    report = run(time_limit=0)
+    assert (report["status"], report["measured"]) == ("stopped", [])
+    describe, later = Verdict.describe, time.time() + 3600
+
+    def describe_late(*arguments):
+        patch.setattr(time, "time", lambda: later)
+        return describe(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Verdict, "describe", describe_late)
+        first = run(time_limit=600)
+    second = run()
+    assert [(each["status"], len(each["measured"])) for each in (first, second)] == [("stopped", 1), ("done", 1)]
+    assert first["measured"][0]["column"] != second["measured"][0]["column"]
+    assert not list(tmp_path.rglob(".rollmill-rechunk"))
 
 
 def test_an_unknown_goal_is_refused(tmp_path):

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...codecs.chunk import PICTURES_BY_ZARR_NAME
+from ...codecs.chunk import EXACT_JPEG_XL, PICTURES_BY_ZARR_NAME, encode
 from ...model.columns import Array
 
 TEXT_FILTERS = ("vlen-utf8", "vlen-bytes")
@@ -77,6 +77,13 @@ def decode_picture(config: Mapping[str, Any], data: bytes, out: Array) -> None:
     if name == "jpeg":
         name = "jpeg8"
     getattr(imagecodecs, f"{name}_decode")(data, out=out.squeeze())
+
+
+def encode_picture(config: Mapping[str, Any], frame: Array) -> bytes:
+    """Only without loss, whatever settings other writers of the array use."""
+    if PICTURES_BY_ZARR_NAME.get(config["id"]) != EXACT_JPEG_XL.name:
+        raise ValueError(f"{config['id']} is not written")
+    return encode(EXACT_JPEG_XL, frame)
 
 
 def looks_whole(config: Mapping[str, Any], data: bytes) -> bool:

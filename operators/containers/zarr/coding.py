@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import google_crc32c
@@ -32,7 +32,7 @@ class ChunkCoder:
         self.most_bytes = 2 * widest + 2**16  # What a stored chunk, or any step of its decoding, may take.
         if array.dtype.hasobject:
             self.most_bytes = text_bytes
-        self._encoders: list[Any] | None = None
+        self._encoders: list[Callable[[Any], Any]] | None = None
 
     def decode(self, data: Any) -> Array:
         array = self._array
@@ -52,13 +52,19 @@ class ChunkCoder:
 
     def encode(self, chunk: Array) -> bytes:
         if self._encoders is None:
-            self._encoders = [codecs.encoder(config) for config in self._array.codecs]
+            self._encoders = list(map(self._encoder, self._array.codecs))
         data: Any = np.ascontiguousarray(chunk.transpose(self._array.axes)).reshape(-1)
-        for encoder in self._encoders:
-            data = encoder.encode(data)
+        for encode in self._encoders:
+            data = encode(data)
         if isinstance(data, bytes):
             return data
         return bytes(_flat(data))
+
+    def _encoder(self, config: Mapping[str, Any]) -> Callable[[Any], Any]:
+        if codecs.is_picture(config):
+            return lambda values: codecs.encode_picture(config, values.reshape(self._stored_shape))
+        encode: Callable[[Any], Any] = codecs.encoder(config).encode
+        return encode
 
 
 def _flat(data: Any) -> Any:

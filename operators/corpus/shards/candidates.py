@@ -15,6 +15,7 @@ from ...codecs.video import can_encode
 from ...errors import UsageError
 from ...model.schema import ColumnType
 from ...records import MeasuredColumn, TriedStorage
+from ...units import format_size
 from .description import ARRAY, STACK, TABLE, ColumnStorage
 from .encodings import encodings_for
 
@@ -30,6 +31,11 @@ _HIGHER_LEVEL, _HIGHEST_LEVEL = 9, 19
 _REPETITIVE = 20  # The ratio from which the highest level writes tens of MB a second, and not two.
 _MOST_READ_COST = 2.0
 _WORTH_A_REWRITE = 0.95
+_WORTH_TELLING = 1.25
+
+
+class OutOfTime(Exception):
+    """The job must stop. Nothing is chosen from a part of the candidates, since a choice is for good."""
 
 
 class Trial(NamedTuple):
@@ -45,6 +51,13 @@ class Verdict(NamedTuple):
     trials: list[Trial]  # The first is the present layout.
     chosen: Trial
     smallest: Trial  # What would be chosen if all could be taken.
+
+    def forgone(self, present_bytes: int) -> str | None:
+        """What a candidate that could not be taken would give, if that is much better."""
+        if self.smallest.ratio <= _WORTH_TELLING * self.chosen.ratio:
+            return None
+        smallest, chosen = (format_size(self.size_of(trial, present_bytes)) for trial in (self.smallest, self.chosen))
+        return f"could take {smallest} and not {chosen}"
 
     def size_of(self, trial: Trial, present_bytes: int) -> int:
         return round(present_bytes * self.trials[0].ratio / trial.ratio)
@@ -107,6 +120,7 @@ def search(
     present: Trial,
     candidates: Iterable[ColumnStorage],
     try_out: Callable[[ColumnStorage], Trial],
+    must_stop: Callable[[], bool],
     usual: ColumnStorage | None = None,
 ) -> Verdict:
     """Try the candidates, then higher levels on the best of each compressor, and choose.
@@ -117,6 +131,8 @@ def search(
 
     def tried(storage: ColumnStorage) -> Trial:
         if storage not in trials:
+            if must_stop():
+                raise OutOfTime
             trials[storage] = try_out(storage)
         return trials[storage]
 
