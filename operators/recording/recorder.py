@@ -6,7 +6,7 @@ import contextlib
 import threading
 from dataclasses import KW_ONLY
 from functools import cache
-from typing import Any, Self
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
@@ -21,9 +21,8 @@ from ..envs.adapters.single import adapted, how_to_adapt
 from ..envs.recipe import AnyEnv, describe_spec
 from ..errors import UsageError
 from ..options import Place, method_takes
+from .native import NativeRecorder, controls
 from .session import RecorderStats, RecordingOptions, RecordingSession
-
-_CONTROLS = ("start", "stop", "discard", "mark_success", "instruction", "flush", "is_recording", "stats")
 
 
 class RecorderOptions(RecordingOptions):
@@ -60,7 +59,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
     def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
         if arguments and is_parallel(arguments[0]):
             adapter = ParallelAdapter(arguments[0], passes_all=True)
-            return _parallel_recorder()(cls(adapter, *arguments[1:], **keywords))
+            return _parallel_recorder()(cls(adapter, *arguments[1:], **keywords), arguments[0])
         if is_parallel(keywords.get("env")):
             return cls(keywords.pop("env"), **keywords)
         return super().__new__(cls)
@@ -269,37 +268,15 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
 def _parallel_recorder() -> Any:
     """The class is made on first use, as PettingZoo's wrappers and trainers take nothing but its own subclasses."""
 
-    class ParallelRecorder(parallel_wrapper_class()):  # type: ignore[misc]
-        def __init__(self, recorder: Any) -> None:
-            self._recorder, self._adapter = recorder, recorder.env
-            super().__init__(self._adapter.agents_env)
-
-        def __getattr__(self, name: str) -> Any:
-            if name in _CONTROLS:
-                return getattr(self._recorder, name)
-            return super().__getattr__(name)
-
-        def __setattr__(self, name: str, value: object) -> None:
-            if name in _CONTROLS:
-                setattr(self._recorder, name, value)
-            else:
-                super().__setattr__(name, value)
+    class ParallelRecorder(NativeRecorder, parallel_wrapper_class()):  # type: ignore[misc]
+        start, stop, is_recording = controls("start", "stop", "is_recording")
+        discard, mark_success = controls("discard", "mark_success")
 
         def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
             return self._recorder.reset(seed=seed, options=options)
 
         def step(self, actions: Any) -> Any:
-            self._recorder.step(actions)
-            return self._adapter.result
-
-        def close(self) -> None:
-            self._recorder.close()
-
-        def __enter__(self) -> Self:
-            return self
-
-        def __exit__(self, *_: object) -> None:
-            self.close()
+            return self._step(actions)
 
     return ParallelRecorder
 

@@ -17,6 +17,7 @@ from ..envs.vec_env import VecEnvAdapter, is_vec_env, vec_env_wrapper_class
 from ..envs.vector import VectorObserver, is_batched, single_spaces
 from ..errors import UsageError
 from ..options import Place, method_takes
+from .native import NativeRecorder
 from .session import RecorderStats, RecordingOptions, RecordingSession
 
 
@@ -37,7 +38,7 @@ class VectorRecorder(VectorWrapper):
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
         if arguments and is_vec_env(arguments[0]):
-            return _vec_env_recorder()(cls(VecEnvAdapter(arguments[0]), *arguments[1:], **keywords))
+            return _vec_env_recorder()(cls(VecEnvAdapter(arguments[0]), *arguments[1:], **keywords), arguments[0])
         if is_vec_env(keywords.get("env")):
             return cls(keywords.pop("env"), **keywords)
         return super().__new__(cls)
@@ -148,11 +149,7 @@ class VectorRecorder(VectorWrapper):
 def _vec_env_recorder() -> Any:
     """The class is made on first use, as Stable-Baselines3 takes nothing but its own subclasses."""
 
-    class VecEnvRecorder(vec_env_wrapper_class()):  # type: ignore[misc]
-        def __init__(self, recorder: Any) -> None:
-            self._recorder, self._adapter = recorder, recorder.env
-            super().__init__(self._adapter.venv)
-
+    class VecEnvRecorder(NativeRecorder, vec_env_wrapper_class()):  # type: ignore[misc]
         def reset(self) -> Any:
             self._recorder.reset(seed=list(self._adapter.next_seeds or ()))
             return self._adapter.result
@@ -161,31 +158,6 @@ def _vec_env_recorder() -> Any:
             self._actions = actions
 
         def step_wait(self) -> Any:
-            self._recorder.step(self._actions)
-            return self._adapter.result
-
-        @property
-        def stats(self) -> Any:
-            return self._recorder.stats
-
-        @property
-        def instruction(self) -> Any:
-            return self._recorder.instruction
-
-        @instruction.setter
-        def instruction(self, text: str | None) -> None:
-            self._recorder.instruction = text
-
-        def flush(self) -> None:
-            self._recorder.flush()
-
-        def close(self) -> None:
-            self._recorder.close()
-
-        def __enter__(self) -> Self:
-            return self
-
-        def __exit__(self, *_: object) -> None:
-            self.close()
+            return self._step(self._actions)
 
     return VecEnvRecorder
