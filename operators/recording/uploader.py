@@ -75,7 +75,7 @@ class Committer:
                 with failures.impatient():
                     counts = self._commit(spool, numbers)
             except ExpiredError:
-                _log.info("`gc` took an upload from %s before its commit. It is uploaded again.", spool.path)
+                _log.info("An upload from %s was gone before its commit. It is uploaded again.", spool.path)
                 self._chain, self._uploads = None, {}
                 continue
             yield counts
@@ -127,9 +127,7 @@ class Committer:
                 f"was on {description.endpoint} when recording began, and is now looked for on {self.corpus.endpoint}"
             )
             raise file_error(StorageError, self.corpus, reason, "Set the endpoint back.")
-        if self.corpus.is_local and not history.snapshot_location(chain.store, chain.snapshot.version).exists():
-            message = f"The corpus at {self.corpus} is no longer there. Mount its disk again, or put it back."
-            raise StorageError(message, file=self.corpus, reason="is no longer there")
+        chain.check_in_place()
         dataset = index.dataset_named(description.name)
         if dataset:
             shapes = dataset.record(chain.store).shapes
@@ -140,7 +138,7 @@ class Committer:
         batch = Batch(spool.rows(spooled), spooled.shards, spooled.shapes)
         for shard in batch.shards:
             self._uploads.setdefault(shard.id, ShardUpload(shard, spool.shard_folder(shard.id), chain.store))
-        return batch.stored_as([self._uploads[shard.id].run() for shard in batch.shards])
+        return batch.stored_as([self._uploads[shard.id].run(chain.check_in_place) for shard in batch.shards])
 
     def _set_aside(self, spool: Spool, number: int, error: DamagedFileError) -> None:
         with failures.explained("set damaged episodes aside in", spool.path.parent):

@@ -20,7 +20,7 @@ from support.proxy import Proxy
 from support.s3 import KEY, SECRET
 
 import rollmill
-from rollmill.errors import RecordingWarning, StorageError
+from rollmill.errors import ExpiredError, RecordingWarning, StorageError
 from rollmill.operators.corpus.writing.upload import ShardUpload
 from rollmill.operators.recording import uploader
 from rollmill.operators.storage import Location, failures
@@ -333,6 +333,53 @@ def test_episodes_wait_while_the_disk_of_the_corpus_is_unmounted(url):
         assert not Path(url).exists()
         Path(f"{url}-away").rename(url)
     assert_holds(url, range(2))
+
+
+@contextlib.contextmanager
+def unmounted(url):
+    """Yields the bare mount point, which is hidden afterwards."""
+    Path(url).rename(f"{url}-away")
+    Path(url).mkdir()
+    yield Path(url)
+    shutil.rmtree(url)
+    Path(f"{url}-away").rename(url)
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_a_disk_that_is_unmounted_around_an_upload_costs_no_episode(url, monkeypatch, moment):
+    monkeypatch.setattr(uploader.Uploader, "_deliver_until_done", lambda _: None)  # Only `flush` tries.
+    run, bare = ShardUpload.run, []
+    with rollmill.Recorder(Counter(), url, commit_interval=99) as env, contextlib.ExitStack() as away:
+
+        def run_and_unmount(*arguments):
+            if moment == "after":
+                run(*arguments)
+            bare.append(away.enter_context(unmounted(url)))
+            return run(*arguments)
+
+        play(env, seed=0)
+        env.flush()
+        monkeypatch.setattr(ShardUpload, "run", run_and_unmount)
+        play(env, seed=1)
+        with pytest.raises(StorageError, match="no longer there"):
+            env.flush()
+        monkeypatch.setattr(ShardUpload, "run", run)
+        assert not [path for path in bare[0].rglob("*") if path.is_file()]
+    assert_holds(url, range(2))
+
+
+def test_a_writer_commits_nothing_that_went_to_a_bare_mount_point(url):
+    episode = {"observation": [0.0, 1.0], "action": [1]}
+    writer = rollmill.Writer(url)
+    writer.add(episode)
+    writer.flush()
+    with unmounted(url):
+        writer.add(episode)
+        with pytest.raises(StorageError, match="no longer there"):
+            writer.flush()
+    with pytest.raises(ExpiredError, match="not mounted"):
+        writer.close()
+    assert [each["action"].tolist() for each in rollmill.open(url)] == [[1]]
 
 
 @pytest.mark.slow

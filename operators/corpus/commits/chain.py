@@ -58,6 +58,13 @@ class Chain:
         history.pin(self.store, self.snapshot.version)
         return self.index
 
+    def check_in_place(self) -> None:
+        """Refuse to go on where a disk was unmounted: what is written to the bare mount point would seem to be lost."""
+        root = self.store.root
+        if root.is_local and not history.snapshot_location(self.store, self.snapshot.version).exists():
+            message = f"The corpus at {root} is no longer there. Mount its disk again, or put it back."
+            raise StorageError(message, file=root, reason="is no longer there")
+
     def commit(self, operation: str, change: Callable[[Draft], T]) -> T:
         """Publish what `change` does to a draft; if it does nothing, so does this.
 
@@ -111,9 +118,12 @@ class Chain:
         evict(draft)
         if operation != "rollback":  # What a version held can always be had again.
             ids.refuse_shared(draft)
+        self.check_in_place()
         self._check_not_collected(draft)
+        self._check_arrived(draft)
         key_files.update(draft)
         draft.save()
+        self.check_in_place()
         self._check_store()
         return replace(
             draft.snapshot,
@@ -139,6 +149,18 @@ class Chain:
                 f"{expiry.version} took them for leftovers. They were not committed. Write them again, and give "
                 "`gc` a longer --older-than."
             )
+
+    def _check_arrived(self, draft: Draft) -> None:
+        """Shards that were written while the disk was unmounted are hidden once it is back."""
+        root = self.store.root
+        if not root.is_local:
+            return
+        for shard in draft.new_shards:
+            if not all((root / file.path).exists() for file in shard.files.values()):
+                raise ExpiredError(
+                    f"Shard {shard.id} is missing from {root} before its commit: it was removed, or written while the "
+                    "disk was not mounted. Its episodes were not committed. Write them again."
+                )
 
     def _publish(self, snapshot: Snapshot) -> Snapshot:
         """The snapshot that holds this version: ours, even if the reply was lost, or a rival's."""

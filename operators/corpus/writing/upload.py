@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from ...errors import StorageError, file_error
@@ -56,8 +57,11 @@ class ShardUpload:
         self._unfinished: Shard | None = None
         self._stored: Shard | None = None
 
-    def run(self) -> Shard:
-        """The shard as the corpus holds it. After a failure, call it again. After a success, it copies nothing."""
+    def run(self, check_corpus: Callable[[], None] = lambda: None) -> Shard:
+        """The shard as the corpus holds it. After a failure, call it again. After a success, it copies nothing.
+
+        `check_corpus` raises if the corpus has gone. What was copied to its place meanwhile is then removed.
+        """
         if self._stored is None:
             self._remove_unfinished()
             for name, file in self._shard.files.items():
@@ -65,6 +69,11 @@ class ShardUpload:
             self._unfinished = self._shard.under_new_id()
             files = self._unfinished.files
             in_parallel(lambda name: _copy(self._folder / name, self._corpus.location_of(files[name])), files)
+            try:
+                check_corpus()
+            except StorageError:
+                self._remove_unfinished()
+                raise
             self._stored, self._unfinished = self._unfinished, None
         return self._stored
 
