@@ -206,7 +206,7 @@ def test_envpool(url, way):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("mode", "width"), [("NextStep", 2), ("SameStep", 2), ("NextStep", 1)])
+@pytest.mark.parametrize(("mode", "width"), [("NextStep", 2), ("SameStep", 2), ("NextStep", 1), ("SameStep", 1)])
 def test_ale(url, mode, width):
     ale = pytest.importorskip("ale_py.vector_env")
     short = {"max_num_frames_per_episode": 12, "noop_max": 0, "use_fire_reset": False, "num_threads": 1}
@@ -229,21 +229,36 @@ def test_ale(url, mode, width):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*precision lowered")
 def test_gymnax(url):
-    gymnax = pytest.importorskip("gymnax")
+    pytest.importorskip("gymnax")
+    import jax
+    from gymnax.environments import environment
+    from gymnax.environments.spaces import Box
     from gymnax.wrappers.gym import GymnaxToVectorGymWrapper
+
+    class Counter(environment.Environment):
+        def reset_env(self, key, params):
+            state = jax.numpy.array([0, 0, jax.random.randint(key, (), 2, 7)], np.float32)
+            return state, state
+
+        def step_env(self, key, state, action, params):
+            state = jax.numpy.array([state[0] + 1, action[0], state[2]])
+            done = state[0] == state[2]
+            return state, state, state[0], done, {"seen": state[0], "success": done & (state[2] % 2 == 0)}
+
+        def observation_space(self, params):
+            return Box(0, 9, (3,))
+
+        def action_space(self, params):
+            return Box(0, 1, (1,))
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RecordingWarning)
-        with rollmill.VectorRecorder(GymnaxToVectorGymWrapper(gymnax.make("CartPole-v1")[0], 4), url) as envs:
+        with rollmill.VectorRecorder(GymnaxToVectorGymWrapper(Counter(), 4), url) as envs:
             envs.reset(seed=0)
-            for actions in np.random.default_rng(0).integers(0, 2, (60, 4)):
+            for actions in np.random.default_rng(0).random((20, 4, 1), np.float32):
                 has_last = "final_observation" in envs.step(actions)[4]  # From version 1.
     assert has_last != any("last observation" in str(each.message) for each in caught)
-    episodes = rollmill.open(url).select("complete")
-    assert_cartpoles(episodes, 5)
-    for episode in episodes:
-        assert len(episode["observation"]) == episode.num_steps + has_last
-        assert episode["info/discount"].tolist() == [None, *[1] * (episode.num_steps - 1), 0]
+    assert_aligned(rollmill.open(url).select("complete"), has_last=has_last, name="observation")
 
 
 def rollout(env, steps):

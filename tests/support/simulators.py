@@ -147,11 +147,11 @@ class SilentCounters(Counters, VectorEnv):
         return {"state": self.state}, rewards, done, done & False, infos
 
 
-def assert_aligned(episodes, *, has_last=True, dense=True):
+def assert_aligned(episodes, *, has_last=True, dense=True, name="observation/state"):
     """Each is whole, and has its own observations, actions, rewards, infos and success."""
     assert len(episodes)
     for episode in episodes:
-        state, steps = episode["observation/state"], episode.num_steps
+        state, steps = episode[name], episode.num_steps
         counted = np.arange(steps + 1)
         assert state[:, 0].tolist() == counted[: steps + has_last].tolist()
         assert (state[:, 2] == steps).all()
