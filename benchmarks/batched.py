@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import time
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from subprocess import PIPE, Popen
 from typing import Any
 
 import gymnasium as gym
@@ -20,10 +21,11 @@ import simplejpeg
 import rollmill
 
 from .harness import ROLLMILL, Benchmark, Contender, Done, Setting, Target
-from .inputs import camera_frames
+from .inputs import camera_frames, peer_python
 
 BARE, FLOOR, JPEG_FLOOR, UNRECORDED = "bare simulator", "copy and write Parquet", "copy and encode", "not recorded"
 SIDE, EPISODE_STEPS = 256, 100
+TORCH_PYTHON = peer_python("lerobot")  # It has Stable-Baselines3 too.
 
 
 def play(envs: Any, actions: Any, each: Callable[..., object] | None = None) -> Done:
@@ -119,24 +121,18 @@ def camera_rigs(setting: Setting) -> Iterator[dict[str, Contender]]:
 
 @contextmanager
 def ppo(setting: Setting) -> Iterator[dict[str, Contender]]:
-    import_module("torch").set_num_threads(1)
-    baselines, make = (
-        import_module("stable_baselines3"),
-        import_module("stable_baselines3.common.env_util").make_vec_env,
-    )
-    steps = max(1, int(16 * setting.scale)) * 2048
+    assert TORCH_PYTHON
+    steps, folder = max(1, int(16 * setting.scale)) * 2048, Path(__file__).parent
+    command = [TORCH_PYTHON, str(folder / "peers/ppo.py"), str(steps)]
+    variables = os.environ | {"PYTHONPATH": str(folder.parent)}  # This rollmill, whichever is installed there.
+    with Popen(command, stdin=PIPE, stdout=PIPE, text=True, env=variables) as trainer:
 
-    def learn(wrap: Callable[[Any], Any]) -> Done:
-        started = time.process_time()
-        envs = wrap(make("CartPole-v1", 16, seed=0))
-        baselines.PPO("MlpPolicy", envs, n_steps=128, batch_size=256, n_epochs=4, seed=0, device="cpu").learn(steps)
-        envs.close()
-        return Done(steps, time.process_time() - started)
+        def learn(output: Path | str) -> Done:
+            assert trainer.stdout
+            print(output, file=trainer.stdin, flush=True)
+            return Done(steps, float(trainer.stdout.readline()))
 
-    def recorded(output: Path) -> Done:
-        return learn(lambda envs: rollmill.VectorRecorder(envs, output / "corpus", spool=output / "spool"))
-
-    yield {ROLLMILL: recorded, UNRECORDED: lambda output: learn(lambda envs: envs)}
+        yield {ROLLMILL: learn, UNRECORDED: lambda output: learn("")}
 
 
 BENCHMARKS = [
@@ -145,5 +141,5 @@ BENCHMARKS = [
 ]
 if find_spec("envpool"):
     BENCHMARKS.append(Benchmark("record EnvPool HalfCheetah", "step", cheetahs, (Target(BARE, 1.1),)))
-if find_spec("stable_baselines3"):
+if TORCH_PYTHON:
     BENCHMARKS.append(Benchmark("record PPO", "step", ppo, (Target(UNRECORDED, 1.25),)))
