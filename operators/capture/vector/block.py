@@ -28,7 +28,7 @@ def slot_and_turn(episodes: Array) -> tuple[Array, Array]:
 
 
 class BatchEntry(NamedTuple):
-    """Values, and the episode and row to which each belongs. Those with a negative row belong nowhere."""
+    """Values, and the episode and row to which each belongs. Those with NO_ROW belong nowhere."""
 
     episodes: Array
     rows: Array

@@ -16,7 +16,7 @@ from ...model.rows import joined_ranges
 from ...model.schema import BYTES, TEXT, ColumnType
 from ...storage import failures
 from ..spill import spill_file
-from .block import SLOT_SHIFT
+from .block import NO_ROW, SLOT_SHIFT
 
 SEGMENT_BYTES = 8 * 2**20
 IN_MEMORY_BYTES = 128 * 2**20
@@ -42,43 +42,47 @@ def _size_of(values: Array) -> int:
     return values.nbytes
 
 
-def _width_of(slots: Array, rows: Array) -> int | None:
-    """How many slots there are, if the rows are whole batches end to end and mostly in use."""
-    width = int(slots[-1]) + 1
-    if len(slots) % width or 2 * np.count_nonzero(rows >= 0) < len(rows):
+def _width_of(episodes: Array) -> int | None:
+    """How many slots there are, if these seem to be whole batches end to end. A wrong guess only makes runs short."""
+    width = (episodes.item(-1) >> SLOT_SHIFT) + 1
+    if len(episodes) % width:
         return None
-    if (slots.reshape(-1, width) != np.arange(width)).any():
-        return None
-    return width
+    if [episodes.item(at) >> SLOT_SHIFT for at in (0, width - 1, -width)] == [0, width - 1, 0]:
+        return width
+    return None
 
 
 def _runs(episodes: Array, rows: Array) -> tuple[Array, Array]:
     """The flat place and the length of each run down the columns of two matrices."""
-    is_first, is_last = rows >= 0, rows >= 0
-    is_break = (episodes[1:] != episodes[:-1]) | (rows[1:] - rows[:-1] != 1) | ~is_last[:-1]
-    is_first[1:] &= is_break
-    is_last[:-1] &= is_break
-    firsts, lasts = np.flatnonzero(is_first.T), np.flatnonzero(is_last.T)
+    is_first = np.ones(rows.shape, bool)
+    is_first[1:] = (episodes[1:] != episodes[:-1]) | (rows[1:] - rows[:-1] != 1)
+    firsts = np.flatnonzero(is_first.T)
+    counts = np.diff(firsts, append=rows.size)
     columns, times = np.divmod(firsts, len(rows))
-    return times * rows.shape[1] + columns, lasts - firsts + 1
+    starts = times * rows.shape[1] + columns
+    is_unused = rows.take(starts) == NO_ROW  # Row 0 may follow it in its run.
+    starts, counts = starts + is_unused * rows.shape[1], counts - is_unused
+    return starts[counts > 0], counts[counts > 0]
 
 
 class Segment:
     """Rows of some columns, in runs: consecutive rows of one episode, `stride` apart. Runs are sorted by episode."""
 
-    def __init__(self, episodes: Array, rows: Array, values: dict[RowForm, Array]) -> None:
-        slots = episodes >> SLOT_SHIFT
-        width = _width_of(slots, rows)
-        if width is None:
+    def __init__(self, episodes: Array, rows: Array, values: dict[RowForm, Array], width: int | None) -> None:
+        """With a `width`, the rows are whole batches end to end. They then stay in place if most are in use."""
+        if width is None or 2 * np.count_nonzero(rows >= 0) < len(rows):
+            width, slots = 1, episodes >> SLOT_SHIFT
             order = np.argsort(slots.astype(np.min_scalar_type(slots.max())), kind="stable")  # By radix, if narrow.
             order = order[rows[order] >= 0]
             episodes, rows = episodes[order], rows[order]
             values = {form: each.take(order, axis=0) for form, each in values.items()}
-        self.stride = width or 1
+        self.stride = width
         starts, counts = _runs(episodes.reshape(-1, self.stride), rows.reshape(-1, self.stride))
         by_episode = np.argsort(episodes[starts], kind="stable")
         self.starts, self.counts = starts[by_episode], counts[by_episode]
         self.episodes, self.first_rows = episodes[self.starts], rows[self.starts]
+        self._bounds = np.flatnonzero(np.diff(self.episodes, prepend=-1, append=-1))  # Of each episode's runs.
+        self._distinct = self.episodes[self._bounds[:-1]]
         self.is_live = np.ones(len(starts), bool)
         self.rows, self.live_rows = len(rows), int(counts.sum())
         self._values = values
@@ -88,9 +92,11 @@ class Segment:
 
     def runs_of(self, episodes: Array) -> tuple[Array, Array]:
         """The runs of some episodes, and for each run its episode's place among them."""
-        firsts = self.episodes.searchsorted(episodes)
-        counts = self.episodes.searchsorted(episodes, "right") - firsts
-        return joined_ranges(firsts, counts), np.repeat(np.arange(len(episodes)), counts)
+        places = self._distinct.searchsorted(episodes)
+        owners = np.flatnonzero(self._distinct.take(places, mode="clip") == episodes)
+        firsts = self._bounds[places[owners]]
+        counts = self._bounds[places[owners] + 1] - firsts
+        return joined_ranges(firsts, counts), np.repeat(owners, counts)
 
     def take(self, form: RowForm, places: Array) -> Array:
         if self._file is None:
@@ -149,12 +155,15 @@ class RowLog:
     """Keeps rows until their episodes are forgotten. It holds no file open, and little in memory."""
 
     def __init__(self) -> None:
-        self._waiting: dict[tuple[RowForm, ...], list[tuple[Array, ...]]] = {}
+        # Whole batches wait apart from other rows, among which they would have to be sorted.
+        self._waiting: dict[tuple[int | None, tuple[RowForm, ...]], list[tuple[Array, ...]]] = {}
         self._waiting_bytes = 0
         self._segments: list[Segment] = []
 
     def add(self, episodes: Array, rows: Array, values: Mapping[RowForm, Array]) -> None:
-        self._waiting.setdefault(tuple(values), []).append((episodes, rows, *values.values()))
+        if not len(rows):
+            return
+        self._waiting.setdefault((_width_of(episodes), tuple(values)), []).append((episodes, rows, *values.values()))
         self._waiting_bytes += sum(map(_size_of, values.values())) + _INDEX_BYTES_PER_ROW * len(rows) + 1000
 
     def sort_if_due(self) -> None:
@@ -164,10 +173,10 @@ class RowLog:
     def sort(self) -> None:
         """Make all rows findable. If the disk is full this raises, and they stay in memory."""
         waiting, self._waiting, self._waiting_bytes = self._waiting, {}, 0
-        for forms, additions in waiting.items():
+        for (width, forms), additions in waiting.items():
             episodes, rows, *values = map(np.concatenate, zip(*additions, strict=True))
-            if len(rows) and rows.max() >= 0:
-                self._segments.append(Segment(episodes, rows, dict(zip(forms, values, strict=True))))
+            if rows.max() >= 0:
+                self._segments.append(Segment(episodes, rows, dict(zip(forms, values, strict=True)), width))
         excess = sum(segment.bytes_in_memory for segment in self._segments) - IN_MEMORY_BYTES
         for segment in sorted(self._segments, key=lambda segment: -segment.bytes_in_memory):
             if excess <= 0:

@@ -63,6 +63,9 @@ def range_of(keys: pa.Array | pa.ChunkedArray) -> tuple[str, str]:
     if len(keys) == 1:
         return keys[0].as_py(), keys[0].as_py()
     lengths = pc.utf8_length(keys)
+    if pc.min(lengths) == pc.max(lengths):
+        extremes = pc.min_max(keys).as_py()
+        return extremes["min"], extremes["max"]
     lowest = pc.min(keys.filter(pc.equal(lengths, pc.min(lengths))))
     highest = pc.max(keys.filter(pc.equal(lengths, pc.max(lengths))))
     return lowest.as_py(), highest.as_py()

@@ -95,10 +95,9 @@ class ArraySink:
         expected = -(-rows // self._grid.band_rows) * len(self._grid.cells)
         if len(chunks) != expected:
             raise EpisodeError(f"{self._name!r} gave {len(chunks)} chunks where {expected} were expected.")
-        for chunk in map(bytes, chunks):
-            self._append(chunk)
-            self._append(_crc(chunk))
-            self._sizes.append(len(chunk) + _CRC_BYTES)
+        whole = list(map(bytes, chunks))
+        self._append(b"".join([part for chunk in whole for part in (chunk, _crc(chunk))]))
+        self._sizes.extend([len(chunk) + _CRC_BYTES for chunk in whole])
 
     def _append(self, data: Bytes) -> None:
         self._file.write(data)

@@ -61,7 +61,9 @@ def append(
 
     new = with_values(new, dataset=dataset.id, added_at=draft.time)
     if at_end:
-        new = with_values(new.sort_by("position"), position=draft.positions_at_end(dataset.id, len(new)))
+        if (np.diff(new["position"].to_numpy()) < 0).any():
+            new = new.sort_by("position")
+        new = with_values(new, position=draft.positions_at_end(dataset.id, len(new)))
     old_rows = found
     if len(found):
         old_rows = found.filter(pc.is_in(found["key"], new["key"].combine_chunks()))
