@@ -3,6 +3,7 @@
 import argparse
 import multiprocessing
 import sys
+import traceback
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -36,7 +37,7 @@ def rows(benchmark: Benchmark, results: dict[str, Measurement]) -> list[tuple[st
                 f"{benchmark.name} ({benchmark.clock} time per {benchmark.unit})" if name == ROLLMILL else "",
                 name,
                 duration(result.median),
-                f"{result.spread:.0%}",
+                f"{result.spread:.0%}" if len(result.costs) > 1 else "",
                 format_size(result.peak_bytes),
                 format_size(result.stored_bytes) if result.stored_bytes else "",
                 f"{result.psnr:.1f} dB" if result.psnr else "",
@@ -58,12 +59,19 @@ def main() -> None:
     if not chosen:
         sys.exit(f"No benchmark matches. There are: {', '.join(all_benchmarks())}.")
     print(f"| {' | '.join(HEADER)} |\n|{'---|' * len(HEADER)}")
+    failed = []
     for benchmark in chosen:
         # A fresh process each, so that memory and caches do not carry over.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             job = pool.submit(measure_named, benchmark.name, options.data, options.scale, options.runs)
+            if error := job.exception():  # The rest of a long run is still worth having.
+                traceback.print_exception(error)
+                failed.append(benchmark.name)
+                continue
             for row in rows(benchmark, job.result()):
                 print(f"| {' | '.join(row)} |", flush=True)
+    if failed:
+        sys.exit(f"These failed: {'; '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -63,6 +63,7 @@ class Benchmark:
     prepare: Callable[[Setting], AbstractContextManager[dict[str, Contender]]]
     targets: tuple[Target, ...]
     clock: Literal["cpu", "wall"] = "cpu"
+    is_single_run: bool = False  # For long runs in processes of their own, which a round before would not warm up.
 
 
 @dataclass
@@ -98,34 +99,43 @@ def measure(benchmark: Benchmark, data: Path | None, scale: float, runs: int) ->
         scratch.mkdir()
         with benchmark.prepare(Setting(scratch, data, scale)) as contenders:
             results = {name: Measurement() for name in contenders}
-            for run in range(runs + 1):
+            for run in range(1 if benchmark.is_single_run else runs + 1):
                 for name, contender in contenders.items():
                     output.mkdir()
-                    _run_once(contender, output, benchmark.clock, results[name], counted=run > 0)
+                    result = results[name]
+                    if run == 0:
+                        cost = _run_and_inspect(contender, output, benchmark.clock, result)
+                    else:
+                        cost, _ = _run(contender, output, benchmark.clock)
+                    if run > 0 or benchmark.is_single_run:
+                        result.costs.append(cost)
                     shutil.rmtree(output)
     return results
 
 
-def _run_once(contender: Contender, output: Path, clock: str, result: Measurement, counted: bool) -> None:
+def _run(contender: Contender, output: Path, clock: str) -> tuple[float, Done]:
+    """Returns the seconds for each unit too."""
     now = time.process_time if clock == "cpu" else time.perf_counter
-    # Watching memory costs time, so it happens in the round whose time is not counted.
+    started = now()
+    done = contender(output)
+    seconds = now() - started
+    return (seconds if done.seconds is None else done.seconds) / done.units, done
+
+
+def _run_and_inspect(contender: Contender, output: Path, clock: str, result: Measurement) -> float:
+    """Watching memory costs this process time, so it happens in the first round alone."""
     stop = threading.Event()
     watcher = threading.Thread(target=_watch_memory, args=(stop, result))
-    if not counted:
-        watcher.start()
+    watcher.start()
     try:
-        started = now()
-        done = contender(output)
-        seconds = now() - started
+        cost, done = _run(contender, output, clock)
     finally:
         stop.set()
-    if counted:
-        result.costs.append((seconds if done.seconds is None else done.seconds) / done.units)
-        return
     watcher.join()
     result.peak_bytes = done.peak_bytes or result.peak_bytes
     result.stored_bytes = sum(file.stat().st_size for file in output.rglob("*") if file.is_file())
     result.psnr = done.psnr() if callable(done.psnr) else done.psnr
+    return cost
 
 
 def _watch_memory(stop: threading.Event, result: Measurement) -> None:

@@ -102,8 +102,9 @@ def _prepare(
     yield {name: partial(_run, job, make(setting, size), size) for name, size in sizes.items()}
 
 
+_TARGETS = (Target(TENTH, 1.1, 1.2),)
 BENCHMARKS = [
-    Benchmark(f"ten times the data: {name}", "episode", partial(_prepare, *setup), (Target(TENTH, 1.1, 1.2),))
+    Benchmark(f"ten times the data: {name}", "episode", partial(_prepare, *setup), _TARGETS, is_single_run=True)
     for name, setup in {
         "collect": (lambda _, episodes: episodes, _collect, 10_000),
         "convert": (_hdf5, _convert, _DEMOS),
