@@ -15,9 +15,8 @@ from ..corpus.reading.episode import Episode
 from ..corpus.reading.locator import column_lengths
 from ..errors import EpisodeError, RollmillError, UserCodeError, describe, reworded
 from ..model.columns import Column, ColumnLike, as_column, concatenate
-from ..model.episode import EpisodeData, flatten
+from ..model.episode import EpisodeData, check_instruction, flatten
 from ..model.json_values import to_plain
-from ..model.schema import is_storable_text
 from ..options import UserCode
 from ..user_code.loading import load, name_of
 
@@ -116,9 +115,8 @@ def _parsed(returned: object) -> Annotated:
         raise EpisodeError(f"Expected a dict of new columns, such as {{'value': array}}; found {returned!r:.80}.")
     columns = dict(returned)
     labels = {name: columns.pop(name) for name in ("instruction", "success") if name in columns}
-    text, success = labels.get("instruction"), labels.get("success")
-    if text is not None and not (isinstance(text, str) and is_storable_text(text)):
-        raise EpisodeError(f"An instruction must be text; found {text!r:.80}.")
+    check_instruction(labels.get("instruction"), EpisodeError)
+    success = labels.get("success")
     if success is not None:
         if np.ndim(success) or success not in (True, False):
             raise EpisodeError(

@@ -12,7 +12,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..corpus.reading.episode import Episode, episode_data
-from ..corpus.reading.placements import is_numeric
 from ..model.columns import Array, Column, as_column
 from ..model.patterns import matches
 
@@ -36,7 +35,7 @@ def sketch(episode: Episode, patterns: Sequence[str]) -> EpisodeSketch | None:
     columns = {}
     for name, values in sorted(episode_data(episode).columns.items()):
         column = as_column(values)
-        is_usable = len(column) and column.type.row_bytes and is_numeric(column.type) and not column.type.is_frame
+        is_usable = len(column) and column.type.row_bytes and column.type.is_numeric and not column.type.is_frame
         if is_usable and any(matches(name, pattern) for pattern in patterns):
             columns[name] = column
     if not columns:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..errors import UsageError
-from ..model.schema import is_storable_text
 from .agents import actions_played, ends_episode, flags_by_agent, is_by_agent
 from .copying import IMMUTABLE, Copier
 from .stacking import float_if_int
@@ -129,12 +128,6 @@ class EpisodeBuffer(Copier):
         self._handed_on += len(steps)
         self._steps, self.bytes = [], 0
         self._hand_on(block)
-
-
-def check_instruction(text: str | None) -> str | None:
-    if text is not None and not (isinstance(text, str) and is_storable_text(text)):
-        raise UsageError(f"Expected an instruction to be text or None, found {text!r:.80}.")
-    return text
 
 
 def check_renders(env: Any) -> None:

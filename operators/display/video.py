@@ -25,7 +25,7 @@ _MOST_IN_A_ROW = 3
 def cameras(episode: EpisodeData) -> dict[str, Column]:
     """The columns that can be shown as pictures."""
     columns = {name: as_column(column) for name, column in episode.columns.items()}
-    return {name: c for name, c in columns.items() if c.type.is_frame and c.type.numpy_dtype.kind in "biuf" and len(c)}
+    return {name: c for name, c in columns.items() if c.type.is_frame and c.type.holds_numbers and len(c)}
 
 
 def frame_rate(dataset_metadata: dict[str, Any]) -> float | None:

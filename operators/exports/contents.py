@@ -14,7 +14,7 @@ import xxhash
 
 from ..corpus.index.provenance import Provenance
 from ..corpus.reading.episode import episode_data
-from ..corpus.reading.placements import Placements, is_numeric
+from ..corpus.reading.placements import Placements
 from ..corpus.reading.selection import Selection
 from ..corpus.shards.description import STACK, ColumnStorage
 from ..corpus.writing.replacement import unfinished_note
@@ -170,11 +170,11 @@ class Contents:
                 type = self.type_of(name)
             if type is None or (shared and not facts.is_everywhere):
                 notes.left_out[name] = f"it is {facts.difference}"
-            elif type.shape is None or not (is_numeric(type) or (text and type.dtype == TEXT)):
+            elif type.shape is None or not (type.is_numeric or (text and type.dtype == TEXT)):
                 notes.left_out[name] = f"the format has no place for {type}"
             elif len(type.shape) > most_axes:
                 notes.left_out[name] = f"its rows have {len(type.shape)} axes, and the format takes {most_axes}"
-            elif is_numeric(type) and type.numpy_dtype.itemsize > 8 and not long_floats:
+            elif type.is_numeric and type.numpy_dtype.itemsize > 8 and not long_floats:
                 notes.left_out[name] = (
                     f"the format has no place for {type}. To keep it, convert the corpus with --cast {name}=float64"
                 )
@@ -256,7 +256,7 @@ def _storages(placements: Placements, name: str, chosen: Array) -> frozenset[Col
 
 def _common_type(storages: Iterable[ColumnStorage]) -> ColumnType | None:
     types = {storage.type for storage in storages}
-    if len(types) > 1 and not all(map(is_numeric, types)):
+    if len(types) > 1 and not all(type.is_numeric for type in types):
         return None
     return common_type(types)
 

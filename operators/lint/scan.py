@@ -143,7 +143,7 @@ class _ColumnScanner:
         self._role = expected.roles.of(name, column.type) if column.type.is_frame else None
         self._root = name.partition("/")[0]
         self.is_content = self._root in ("observation", "action")
-        self.is_number = column.type.numpy_dtype.kind in "biuf"
+        self.is_number = column.type.holds_numbers
         self.signals: dict[str, list[Array]] = defaultdict(list)
         self.digest = xxhash.xxh3_64()
         self.constant: int | None = None

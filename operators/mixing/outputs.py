@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from ..corpus.reading.placements import Placements, is_numeric
+from ..corpus.reading.placements import Placements
 from ..errors import UsageError
 from ..model.columns import Array
 from ..model.patterns import ALL, matches, rule_for
@@ -77,7 +77,7 @@ def _stored_type(placements: Placements, name: str) -> ColumnType:
     if found != [name]:
         raise UsageError(f"{name!r} is no single column. To join several, list them, as in {found[:8]}.")
     type = placements.types(found)[name]
-    if not is_numeric(type):
+    if not type.is_numeric:
         raise UsageError(f"{name!r} is {type}, and a mix takes pictures and numbers of one shape. Leave it out.")
     return type
 

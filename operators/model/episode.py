@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import EpisodeError
+from ..errors import EpisodeError, RollmillError, UsageError
 from .columns import Array, Column, ColumnLike, as_column
 from .rows import stack_rows
-from .schema import MAX_NESTING, is_under, refuse_trailing_nul
+from .schema import MAX_NESTING, is_storable_text, is_under, refuse_trailing_nul
 
 _END_FLAGS = ("terminated", "truncated")
 _PER_STEP = ("action", "reward", *_END_FLAGS)
@@ -118,7 +118,7 @@ class EpisodeData:
                 return None
             return (values[-1:] if last else values,)
         column = as_column(values)
-        if not column.type.is_fixed_size or column.type.numpy_dtype.kind not in "biuf":
+        if not column.type.is_numeric:
             return None
         spans: Iterable[tuple[int, int]] = column.spans()
         if last:
@@ -137,6 +137,12 @@ def count_steps(columns: Mapping[str, ColumnLike]) -> int:
             if is_under(name, prefix):
                 return len(column)
     return min(map(len, columns.values()), default=0)
+
+
+def check_instruction(text: object, error: type[RollmillError] = UsageError) -> str | None:
+    if text is None or (isinstance(text, str) and is_storable_text(text)):
+        return text
+    raise error(f"An instruction must be text; found {text!r:.80}.")
 
 
 def flatten(tree: Mapping[str, Any]) -> dict[str, ColumnLike]:

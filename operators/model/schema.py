@@ -60,9 +60,19 @@ class ColumnType:
             return _TYPICAL_VARIABLE_ROW
         return self.numpy_dtype.itemsize * math.prod(self.shape or ())
 
+    @cached_property
+    def holds_numbers(self) -> bool:
+        """Real ones, or flags."""
+        return self.numpy_dtype.kind in "biuf"
+
+    @property
+    def is_numeric(self) -> bool:
+        """Real numbers or flags, of one shape."""
+        return self.is_fixed_size and self.holds_numbers
+
     @property
     def is_numeric_tensor(self) -> bool:
-        """Numbers of one shape, which is not empty."""
+        """Numbers of one shape, which is not empty. Complex ones count."""
         return self.is_fixed_size and self.row_bytes > 0 and self.numpy_dtype.kind in "biufc"
 
     @property

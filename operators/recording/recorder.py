@@ -14,12 +14,13 @@ from gymnasium.envs.registration import EnvSpec
 from .. import shutdown
 from ..capture.agents import ends_episode
 from ..capture.copying import IMMUTABLE, Copier
-from ..capture.episode_buffer import EpisodeBuffer, check_instruction, check_renders, with_extras
+from ..capture.episode_buffer import EpisodeBuffer, check_renders, with_extras
 from ..capture.origin import Origin, note_origin, random_state
 from ..envs.adapters.parallel import ParallelAdapter, is_parallel, parallel_wrapper_class
 from ..envs.adapters.single import adapted, how_to_adapt
 from ..envs.recipe import AnyEnv, describe_spec
 from ..errors import UsageError
+from ..model.episode import check_instruction
 from ..options import Place, method_takes
 from .native import NativeRecorder, controls
 from .session import RecorderStats, RecordingOptions, RecordingSession

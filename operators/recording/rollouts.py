@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 from gymnasium.vector import AutoresetMode
 
-from ..capture.episode_buffer import check_instruction
 from ..capture.vector.assembler import Naming, VectorAssembler
 from ..capture.vector.autoreset import parse_mode
 from ..capture.vector.rollouts import RolloutTracker, rollout_arrays
 from ..corpus.shards.layout import Layout
 from ..corpus.writing.checks import Checks
 from ..errors import EpisodeError, RecordingWarning, RollmillError, UsageError
+from ..model.episode import check_instruction
 from ..model.episode_table import EpisodeTable
 from ..model.schema import Shapes, merge_shapes
 from ..units import counted

@@ -10,12 +10,13 @@ from typing import Any, Self
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from .. import shutdown
-from ..capture.episode_buffer import check_instruction, check_renders
+from ..capture.episode_buffer import check_renders
 from ..capture.vector.autoreset import parse_mode
 from ..envs.gym_internals import single_spec
 from ..envs.vec_env import VecEnvAdapter, is_vec_env, vec_env_wrapper_class
 from ..envs.vector import VectorObserver, is_batched, single_spaces
 from ..errors import UsageError
+from ..model.episode import check_instruction
 from ..options import Place, method_takes
 from .native import NativeRecorder
 from .session import RecorderStats, RecordingOptions, RecordingSession

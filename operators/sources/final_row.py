@@ -46,7 +46,7 @@ def with_final_row(seen: ColumnLike, following: ColumnLike, names: tuple[str, st
 
     def widened(values: Values) -> Values:
         if both.is_fixed_size:
-            return np.asarray(values, both.numpy_dtype)
+            return np.asanyarray(values, both.numpy_dtype)
         return values
 
     def read(start: int, stop: int) -> Values:
@@ -56,8 +56,8 @@ def with_final_row(seen: ColumnLike, following: ColumnLike, names: tuple[str, st
             compare(rows[repeated - start :], second.read(repeated - 1, stop - 1))
         return widened(rows)
 
-    last = LazyColumn(both, 1, lambda *_: widened(second.read(steps - 1, steps)))
-    return concatenate([LazyColumn(both, steps, read), last])
+    last = LazyColumn(both, 1, lambda *_: widened(second.read(steps - 1, steps)), gaps=second.gaps)
+    return concatenate([LazyColumn(both, steps, read, gaps=first.gaps), last])
 
 
 def _join_encoded(first: Column, second: Column) -> Column | None:

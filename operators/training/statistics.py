@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..corpus.reading.placements import Placements, is_numeric
+from ..corpus.reading.placements import Placements
 from ..corpus.reading.selection import Selection
 from ..errors import NotFoundError, UsageError
 from ..model.columns import Array
@@ -190,7 +190,7 @@ def numeric_types(placements: Placements, columns: ColumnPatterns) -> dict[str, 
     named = listed(columns)
     types = placements.types([name for name in placements.matching(columns) if name in numeric or name in named])
     for name, type in types.items():
-        if not is_numeric(type):
+        if not type.is_numeric:
             raise UsageError(f"{name!r} is {type}, and statistics need real numbers of one shape. Leave it out.")
     return types
 

@@ -54,7 +54,3 @@ class ColumnTransform(ABC):
     @abstractmethod
     def apply(self, subject: Subject, column: Column) -> tuple[Column, str]:
         """The new column and a phrase for the receipt; or the same column, if there is nothing to do."""
-
-
-def holds_numbers(type: ColumnType) -> bool:
-    return type.numpy_dtype.kind in "biuf"

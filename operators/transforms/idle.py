@@ -16,7 +16,6 @@ from ..model.columns import Array, ColumnLike, as_column, read_all
 from ..model.schema import is_under
 from ..model.step_runs import StepRuns
 from ..options import whole_number
-from .edit import holds_numbers
 
 _STATES = ("observation/state", "observation/qpos", "observation")
 _BRISK_QUANTILE, _SHARE_OF_BRISK = 0.95, 0.05  # A rest is slower than this share of an episode's brisk steps.
@@ -99,7 +98,7 @@ def _rows(columns: Columns, name: str) -> Array:
     parts = []
     for each in names:
         type = as_column(columns[each]).type
-        if not type.is_fixed_size or not holds_numbers(type) or type.is_picture:
+        if not type.is_numeric or type.is_picture:
             raise EpisodeError(f"{each!r} is {type}; expected a vector to find rests in. Name one with --column.")
         values: Any = read_all(columns[each])
         parts.append(np.ma.filled(values.astype(np.float64), np.nan).reshape(len(values), -1))
@@ -162,7 +161,7 @@ def _state_moves(columns: Columns, num_steps: int) -> Array:
         if name not in columns:
             continue
         type = as_column(columns[name]).type
-        if type.is_fixed_size and holds_numbers(type) and not type.is_picture:
+        if type.is_numeric and not type.is_picture:
             changes = ~_is_small(np.diff(_rows(columns, name), axis=0), None)
             moves[:] = changes[np.minimum(np.arange(num_steps), len(changes) - 1)]
             break

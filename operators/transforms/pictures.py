@@ -16,7 +16,7 @@ from ..model.columns import Array, Column
 from ..model.roles import COLOUR
 from ..model.schema import ColumnType
 from . import resample
-from .edit import Chosen, ColumnTransform, Subject, holds_numbers
+from .edit import Chosen, ColumnTransform, Subject
 from .rows import map_rows
 
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -66,7 +66,7 @@ class _PictureEdit(ColumnTransform):
 
     def suits(self, subject: Subject, column: Column, chosen: Chosen) -> bool:
         shape = column.type.shape or ()
-        could_be = holds_numbers(column.type) and len(shape) in (2, 3) and all(shape)
+        could_be = column.type.holds_numbers and len(shape) in (2, 3) and all(shape)
         return could_be and (chosen is Chosen.BY_NAME or subject.is_picture)
 
 

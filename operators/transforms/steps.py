@@ -16,7 +16,6 @@ from ..model.rows import has_final_row, rows_for
 from ..model.subscripts import Subscript
 from ..units import counted
 from .changes import Changes, Dropped
-from .edit import holds_numbers
 
 _END_FLAGS = ("terminated", "truncated")
 _SUCCESS = ("info/success", "info/is_success")
@@ -115,7 +114,7 @@ def _add_up(name: str, column: ColumnLike, steps: int, firsts: Array, entries: S
 
 def _combine(name: str, column: ColumnLike, firsts: Array, operation: np.ufunc) -> Array:
     type = as_column(column).type
-    if not type.is_fixed_size or not holds_numbers(type):
+    if not type.is_numeric:
         raise EpisodeError(f"{name!r} is {type}, which cannot be combined over steps. Drop or rename it.")
     values = np.asanyarray(read_all(column))
     dtype = wide = type.numpy_dtype

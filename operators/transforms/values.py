@@ -12,7 +12,7 @@ from ..errors import EpisodeError, UsageError
 from ..model.columns import Array, Column
 from ..model.schema import ColumnType
 from . import rotations
-from .edit import Chosen, ColumnTransform, Subject, holds_numbers
+from .edit import Chosen, ColumnTransform, Subject
 from .rows import map_rows
 
 _INTEGERS = tuple(f"{kind}{bits}" for kind in ("uint", "int") for bits in (8, 16, 32, 64))
@@ -61,10 +61,10 @@ class Cast(ColumnTransform):
 
     def suits(self, subject: Subject, column: Column, chosen: Chosen) -> bool:
         if chosen is not Chosen.BY_DEFAULT:
-            return holds_numbers(column.type)
+            return column.type.holds_numbers
         if self.dtype.startswith("float") and not self.scale:
             return column.type.numpy_dtype.kind == "f" and not (subject.is_picture and subject.must_stay_exact)
-        return holds_numbers(column.type) and subject.is_picture and not subject.must_stay_exact
+        return column.type.holds_numbers and subject.is_picture and not subject.must_stay_exact
 
     def apply(self, subject: Subject, column: Column) -> tuple[Column, str]:
         if column.type.dtype == self.dtype and not self.scale:
@@ -138,7 +138,7 @@ class Rotate(ColumnTransform):
 
     def suits(self, subject: Subject, column: Column, chosen: Chosen) -> bool:
         is_meant = chosen is not Chosen.BY_DEFAULT or subject.new_name == "action"
-        return is_meant and holds_numbers(column.type) and bool(column.type.shape)
+        return is_meant and column.type.holds_numbers and bool(column.type.shape)
 
     def apply(self, subject: Subject, column: Column) -> tuple[Column, str]:
         def convert(rows: Array) -> Array:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ...operators.capture.episode_buffer import check_instruction
 from ...operators.corpus.commits.draft import conflict_with
 from ...operators.corpus.index.datasets import DatasetEntry, check_dataset_name
 from ...operators.corpus.index.index import Index
@@ -21,6 +20,7 @@ from ...operators.envs.servers.address import ServerAddress, is_address
 from ...operators.envs.servers.clients import ServerClients
 from ...operators.envs.tasks import SuiteTask, read_tasks
 from ...operators.errors import RollmillError, UsageError, reworded
+from ...operators.model.episode import check_instruction
 from ...operators.model.roles import Roles
 from ...operators.options import UserCode, listed, whole_number
 from ...operators.storage import Location

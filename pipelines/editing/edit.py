@@ -31,8 +31,8 @@ from ...operators.corpus.writing import edits, step_edits, trims
 from ...operators.corpus.writing.trims import Trim, TrimPiece
 from ...operators.errors import ConflictError, NotFoundError, StorageError, UsageError
 from ...operators.model.columns import Array
+from ...operators.model.episode import check_instruction
 from ...operators.model.json_values import to_plain
-from ...operators.model.schema import is_storable_text
 from ...operators.model.step_runs import StepRuns
 from ...operators.options import CorpusView, Ids, Place, StorageOptions, listed
 from ...operators.query.conditions import select
@@ -106,7 +106,7 @@ class Edit:
         labels: dict[str, object] = {name: value for name, value in given.items() if value is not _KEEP}
         if not labels and not metadata:
             raise UsageError("Expected an instruction, a success label or metadata to set; found none.")
-        _check_instruction(labels.get("instruction"))
+        check_instruction(labels.get("instruction"))
         if labels.get("success") not in (None, True, False):
             raise UsageError(f"Success must be True, False or None; found {success!r:.80}.")
         if not isinstance(metadata, Mapping | None):
@@ -403,11 +403,6 @@ class Edit:
             raise UsageError("This edit has ended. Start another with rollmill.edit.")
 
 
-def _check_instruction(text: object) -> None:
-    if text is not None and not (isinstance(text, str) and is_storable_text(text)):
-        raise UsageError(f"An instruction must be text; found {text!r:.80}.")
-
-
 def _part(id: str, whole: TrimPiece, span: Span) -> TrimPiece:
     if isinstance(span, str) or not isinstance(span, Sequence | np.ndarray) or len(span) not in (2, 3):
         raise UsageError(f"Expected each span as (start, stop) or (start, stop, instruction); found {span!r:.80}.")
@@ -415,7 +410,7 @@ def _part(id: str, whole: TrimPiece, span: Span) -> TrimPiece:
     piece = whole.part(StepRuns.parse_span(start, stop, len(whole.runs), id))
     if instruction in ([], [None]):
         return piece
-    _check_instruction(instruction[0])
+    check_instruction(instruction[0])
     return piece.labelled({"instruction": instruction[0]}, {})
 
 

@@ -80,7 +80,7 @@ def _camera(name: str, rows: int, display: Display) -> dict[str, object]:
 
 def _can_plot(column: Column) -> bool:
     type = column.type
-    is_numbers = type.is_fixed_size and type.numpy_dtype.kind in "biuf" and type.row_bytes > 0
+    is_numbers = type.is_numeric and type.row_bytes > 0
     return len(column) > 0 and (is_numbers or (type.dtype == TEXT and type.shape == ()))
 
 

@@ -352,7 +352,7 @@ def test_flat_arrays_that_do_not_fit_their_episodes_are_not_passed_over(tmp_path
         convert(tmp_path / "a.npz", tmp_path / "other", mapping=mapping | {"success": ":ok"})
     warnings = " ".join(convert(tmp_path / "a.npz", url, mapping=mapping)[1]["warnings"])
     assert "every cut is one row early" in warnings
-    assert "':next_obs' is not 'obs' one row on" in warnings
+    assert "':next_obs' is not 'obs' one step later" in warnings
 
 
 def test_a_dict_in_an_npy_file_is_named_as_a_pickle(tmp_path, url):

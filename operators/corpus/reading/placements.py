@@ -24,10 +24,6 @@ from .survey import ColumnSurvey, Holding
 _NAMES_SHOWN = 8
 
 
-def is_numeric(type: ColumnType) -> bool:
-    return type.is_fixed_size and type.numpy_dtype.kind in "biuf"
-
-
 class Placements:
     """The columns of some episodes, and arrays with an entry for each episode, by its place among them.
 
@@ -235,7 +231,7 @@ class Placements:
 
     def numeric(self) -> list[str]:
         """The columns that hold real numbers of a fixed shape, in whichever episodes have them."""
-        return [name for name in self._holders if all(map(is_numeric, self._stored_types(name)))]
+        return [name for name in self._holders if all(type.is_numeric for type in self._stored_types(name))]
 
     def chosen(self, columns: ColumnPatterns, defaults: list[str]) -> dict[str, ColumnType]:
         """Without `columns`, the shared ones among `defaults`. Observations and actions are never passed over."""

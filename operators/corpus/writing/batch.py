@@ -15,10 +15,10 @@ from cachetools import LRUCache
 
 from ...errors import EpisodeError, StorageError
 from ...model.columns import Column, as_column
-from ...model.episode import EpisodeData
+from ...model.episode import EpisodeData, check_instruction
 from ...model.episode_table import EpisodeTable
 from ...model.json_values import to_json, to_plain
-from ...model.schema import Shapes, check_names, is_storable_text, merge_shapes
+from ...model.schema import Shapes, check_names, merge_shapes
 from ...options import is_whole_number
 from ..files.store import CorpusFiles
 from ..index.datasets import MAX_NAME_LENGTH, is_valid_name
@@ -53,10 +53,7 @@ def describe_episode(episode: EpisodeData) -> tuple[dict[str, Any], str | None]:
     """An episode's ledger row, less its place; and the JSON of metadata too large for the index."""
     if not is_valid_name(episode.key):
         raise EpisodeError(f"A key must be 1 to {MAX_NAME_LENGTH} characters of text; found {episode.key!r:.80}.")
-    if episode.instruction is not None and not (
-        isinstance(episode.instruction, str) and is_storable_text(episode.instruction)
-    ):
-        raise EpisodeError(f"An instruction must be text; found {episode.instruction!r:.80}.")
+    check_instruction(episode.instruction, EpisodeError)
     small, large = _split_metadata(episode.metadata)
     row = {
         "key": episode.key,

@@ -169,7 +169,7 @@ def _has_place_for(type: ColumnType) -> bool:
     shape = type.shape or ()
     if type.dtype == TEXT:
         return not shape
-    is_plain_number = type.numpy_dtype.kind in "biuf" and type.numpy_dtype.itemsize <= _WIDEST_NUMBER_BYTES
+    is_plain_number = type.holds_numbers and type.numpy_dtype.itemsize <= _WIDEST_NUMBER_BYTES
     return is_plain_number and len(shape) <= _MOST_AXES and 0 not in shape
 
 

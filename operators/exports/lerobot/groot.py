@@ -128,7 +128,7 @@ class GrootTarget(LeRobotV2Target):
 def _is_part(feature: ExportedFeature, top: str) -> bool:
     type = feature.type
     is_small = not type.is_picture and math.prod(type.shape or ()) <= _WIDEST_PART
-    return is_under(feature.column, top) and feature.kind == type.dtype and type.numpy_dtype.kind in "biuf" and is_small
+    return is_under(feature.column, top) and feature.kind == type.dtype and type.holds_numbers and is_small
 
 
 def _group_names(features: dict[str, ExportedFeature]) -> dict[str, str]:

@@ -24,7 +24,7 @@ from ...model.columns import ColumnLike, as_column, read_all, slice_rows
 from ...model.episode import EpisodeData, flatten
 from ...model.rows import groups
 from ...storage import FileInfo, Location
-from ..mapping.columns import with_final_row
+from ..final_row import with_final_row
 from ..mapping.tree import FileTree
 from ..source import Entry, NoSteps, Plan, Source
 
@@ -127,7 +127,7 @@ class RllibSource(Source[_Pieces]):
             if path[0] == "obs":
                 following = rows.column(("new_obs", *path[1:]))
                 _check_order(rows, columns[name], following)
-                columns[name] = with_final_row(columns[name], following)
+                columns[name] = with_final_row(columns[name], following, (field, "new_obs"), self.account)
         return columns
 
     def _from_fragments(self, where: Location, states: list[dict[str, Any]]) -> dict[str, ColumnLike]:

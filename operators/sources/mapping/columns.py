@@ -11,7 +11,7 @@ import numpy as np
 
 from ...containers.account import Account
 from ...errors import EpisodeError
-from ...model.columns import Array, Column, ColumnLike, LazyColumn, as_column, concatenate, slice_rows
+from ...model.columns import Array, Column, ColumnLike, LazyColumn, as_column, slice_rows
 from ...model.episode import count_steps, is_per_step
 from ...model.schema import ColumnType
 from ...transforms.rows import map_rows
@@ -132,7 +132,7 @@ def joined(name: str, parts: Sequence[ColumnLike], account: Account) -> ColumnLi
         return parts[0]
     columns = [as_column(part) for part in parts]
     for column in columns:
-        if not _holds_numbers(column.type) or column.type.is_picture:
+        if not column.type.is_numeric or column.type.is_picture:
             raise EpisodeError(f"{name!r} joins fields into a vector of numbers, and one of them is {column.type}.")
     widths = [math.prod(column.type.shape or ()) for column in columns]
     type = ColumnType.of(np.result_type(*(column.type.numpy_dtype for column in columns)), [sum(widths)])
@@ -158,14 +158,6 @@ def joined(name: str, parts: Sequence[ColumnLike], account: Account) -> ColumnLi
     return read(0, len(parts[0]))
 
 
-def with_final_row(values: ColumnLike, following: ColumnLike) -> ColumnLike:
-    """Observations, and after them the last row of the next observations."""
-    last = slice_rows(following, max(0, len(following) - 1), len(following))
-    if isinstance(values, Column) or isinstance(last, Column):
-        return concatenate([as_column(values), as_column(last)])
-    return np.concatenate([values, last.astype(values.dtype)])
-
-
 def mapped(name: str, values: ColumnLike, function: Callable[[Array], Array]) -> ColumnLike:
     """`function` of the rows: at once for an array, and else as they are read."""
     if isinstance(values, np.ndarray) and not np.ma.isMaskedArray(values):
@@ -184,7 +176,7 @@ def _typed(name: str, values: ColumnLike, dtype: str | None) -> ColumnLike:
         return values
     type = as_column(values).type
     if name in ("reward", *_FLAGS) or dtype:
-        if not _holds_numbers(replace(type, shape=())):
+        if not type.holds_numbers:
             raise EpisodeError(f"{name!r} is {type}; expected numbers. Check its field, and how the file writes them.")
         if name in ("reward", *_FLAGS) and type.shape == (1,):
             values = mapped(name, values, lambda rows: rows[:, 0])
@@ -204,7 +196,3 @@ def _typed(name: str, values: ColumnLike, dtype: str | None) -> ColumnLike:
         return result
 
     return mapped(name, values, cast)
-
-
-def _holds_numbers(type: ColumnType) -> bool:
-    return type.is_fixed_size and type.numpy_dtype.kind in "biuf"

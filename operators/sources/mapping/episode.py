@@ -19,8 +19,9 @@ from ...model.columns import Array, Column, ColumnLike, as_column, read_all, sli
 from ...model.episode import EpisodeData
 from ...model.json_values import to_plain
 from ...model.schema import BYTES, check_names
+from ..final_row import with_final_row
 from ..source import NoSteps
-from .columns import ColumnRows, assemble, joined, mapped, with_final_row
+from .columns import ColumnRows, assemble, joined, mapped
 from .files import BoundField, MatchFiles, MissingPart, Reference, names_a_file
 from .grid import to_nanoseconds
 from .schema import HOLD, INTERPOLATE, ColumnPart, EpisodeMapping, MappedColumn
@@ -175,12 +176,7 @@ class EpisodeReader:
         values = joined(column.name, parts, self.account)
         if rule.final:
             following = self._rows(self.files.field(rule.final, self.group), run)
-            if not _follows(following, values):
-                self.account.warn(
-                    f"{rule.final!r} is not {column.fields[0].label!r} one row on, and only its last row of each "
-                    "episode is kept. The rows may be shuffled. To keep it all, map it as a column of its own."
-                )
-            values = with_final_row(values, following)
+            values = with_final_row(values, following, (column.fields[0].label, rule.final), self.account)
         if rule.skip:
             values = slice_rows(values, min(rule.skip, len(values)), len(values))
         origin = column.fields[0].label
@@ -326,15 +322,7 @@ def _is_text_like_numbers(values: ColumnLike) -> bool:
 
 def _is_plain_array(values: ColumnLike) -> bool:
     type = as_column(values).type
-    return type.is_fixed_size and not type.is_picture and type.numpy_dtype.kind in "biuf"
-
-
-def _follows(following: ColumnLike, values: ColumnLike) -> bool:
-    """Whether the first of the next observations is the second observation, as far as that is cheap to tell."""
-    if min(len(values), len(following)) < 2 or not (_is_plain_array(values) and _is_plain_array(following)):
-        return True
-    first, second = np.asarray(read_all(slice_rows(following, 0, 1))), np.asarray(read_all(slice_rows(values, 1, 2)))
-    return first.shape == second.shape and bool(np.allclose(first, second, equal_nan=True))
+    return type.is_numeric and not type.is_picture
 
 
 def _is_constant(values: list[Any]) -> bool:

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from ...corpus.reading.numbering import Numbering
-from ...corpus.reading.placements import Placements, is_numeric
+from ...corpus.reading.placements import Placements
 from ...corpus.reading.selection import Selection
 from ...errors import UsageError
 from ...model.columns import Array
@@ -109,7 +109,7 @@ class Transitions(Samples):
             raise UsageError(f"Returns-to-go need a reward, and the columns read are {read}.")
         if returns_to_go or self._n_step:
             for name in self._rewards:
-                if not is_numeric(types[name]) or self.placements.holding(name).has_gaps:
+                if not types[name].is_numeric or self.placements.holding(name).has_gaps:
                     raise UsageError(f"{name!r} has gaps or is not numbers of one shape, so it has no sum. Fill it in.")
         if self._hindsight:
             self._check_goals(self._hindsight)
