@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -24,6 +23,7 @@ from ..model.episode import EpisodeData
 from ..model.patterns import matches
 from ..model.roles import DEPTH
 from ..model.schema import BYTES, TEXT, ColumnType, common_type, is_under
+from ..model.vectors import side_by_side, vector_type
 from ..pieces import cut
 from ..training.gathering.gatherer import column_blocks
 from .instructions import follow_in_dataset, follow_relabel
@@ -288,11 +288,6 @@ def cast_hint(name: str, type: ColumnType) -> str:
     return f". To change that, convert the corpus with --cast {name}=uint8"
 
 
-def vector_type(types: Sequence[ColumnType]) -> ColumnType:
-    width = sum(math.prod(type.shape or ()) for type in types)
-    return ColumnType.of(np.result_type(*(type.numpy_dtype for type in types)), (width,))
-
-
 def joined_type(types: Sequence[ColumnType]) -> ColumnType:
     """The type of what `joined` gives."""
     if len(types) == 1:
@@ -305,17 +300,6 @@ def joined(columns: Sequence[Column]) -> Column:
     if len(columns) == 1:
         return columns[0]
     return side_by_side(columns)
-
-
-def side_by_side(columns: Sequence[Column]) -> Column:
-    """Columns flattened into one vector a row, for formats that have a single array where we have a tree."""
-    type = vector_type([column.type for column in columns])
-
-    def read(start: int, stop: int) -> Array:
-        blocks = [np.asarray(column.read(start, stop), type.numpy_dtype) for column in columns]
-        return np.concatenate([block.reshape(stop - start, math.prod(block.shape[1:])) for block in blocks], axis=1)
-
-    return LazyColumn(type, min(map(len, columns)), read)
 
 
 def unique_names(names: dict[str, str], taken: Iterable[str] = ()) -> dict[str, str]:

@@ -15,9 +15,10 @@ from ..model.columns import Column, as_column
 from ..model.episode import EpisodeData
 from ..model.rows import has_final_row
 from ..model.schema import is_under
+from ..model.vectors import side_by_side
 from ..storage import Location
 from ..training.splits import split_places
-from .contents import Notes, dense, joined, side_by_side, unique_names
+from .contents import Notes, dense, joined, unique_names
 from .hdf5 import Hdf5Target, as_array, free_paths, is_plain_path, set_attributes
 from .target import Written
 

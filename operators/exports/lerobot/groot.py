@@ -17,7 +17,8 @@ from ...model.columns import Array, Column, LazyColumn, as_column
 from ...model.episode import EpisodeData
 from ...model.patterns import rule_for
 from ...model.schema import ColumnType, is_under
-from ..contents import Notes, dense, side_by_side, unique_names
+from ...model.vectors import side_by_side
+from ..contents import Notes, dense, unique_names
 from ..target import Written
 from .features import IMAGE, ExportedFeature
 from .modality import MODALITY_FILE

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ from ...errors import EpisodeError
 from ...model.columns import Array, Column, ColumnLike, LazyColumn, as_column, slice_rows
 from ...model.episode import count_steps, is_per_step
 from ...model.schema import ColumnType
+from ...model.vectors import side_by_side
 from ...transforms.rows import map_rows
 from .grid import SampleStream, StepGrid
 from .schema import HOLD, EpisodeMapping, MappedColumn
@@ -134,16 +134,12 @@ def joined(name: str, parts: Sequence[ColumnLike], account: Account) -> ColumnLi
     for column in columns:
         if not column.type.is_numeric or column.type.is_picture:
             raise EpisodeError(f"{name!r} joins fields into a vector of numbers, and one of them is {column.type}.")
-    widths = [math.prod(column.type.shape or ()) for column in columns]
-    type = ColumnType.of(np.result_type(*(column.type.numpy_dtype for column in columns)), [sum(widths)])
-    gaps = any(column.gaps for column in columns)
+    vectors = side_by_side(columns)
 
     def read(start: int, stop: int) -> Array:
-        blocks = [np.asanyarray(column.read(start, stop)) for column in columns]
-        blocks = [block.reshape(stop - start, width) for block, width in zip(blocks, widths, strict=True)]
-        if not gaps:
-            return np.concatenate(blocks, axis=1)
-        rows: np.ma.MaskedArray = np.ma.concatenate(blocks, axis=1)
+        rows = np.asanyarray(vectors.read(start, stop))
+        if not vectors.gaps:
+            return rows
         absent = np.ma.getmaskarray(rows)
         in_part = absent & ~absent.all(axis=1, keepdims=True)
         if in_part.any():
@@ -154,7 +150,7 @@ def joined(name: str, parts: Sequence[ColumnLike], account: Account) -> ColumnLi
         return rows
 
     if any(isinstance(part, Column) for part in parts):
-        return LazyColumn(type, len(parts[0]), read, gaps=gaps)
+        return LazyColumn(vectors.type, len(vectors), read, gaps=vectors.gaps)
     return read(0, len(parts[0]))
 
 
