@@ -24,6 +24,11 @@ from .adapters.single import adapted, how_to_adapt
 AnyEnv = gym.Env[Any, Any]
 AnyVectorEnv: TypeAlias = "gym.vector.VectorEnv[Any, Any, Any]"
 
+_SUBCLASS = (
+    "Return a subclass that has observation_space and action_space, whose reset(seed=, options=) returns "
+    "(observation, info), and whose step returns (observation, reward, terminated, truncated, info)."
+)
+
 
 def describe_environment(
     spaces: tuple[AnySpace, AnySpace], spec: dict[str, Any] | None, env_metadata: Mapping[str, Any]
@@ -93,7 +98,7 @@ class EnvRecipe:
         if self.spec:
             return self.spec.id
         factory = getattr(self.env, "func", self.env)  # That of a `partial`.
-        module, _, attribute = loading.name_of(factory).rpartition(":")
+        module, _, attribute = loading.name_of(factory_name(factory) or factory).rpartition(":")
         if attribute == "parallel_env":  # PettingZoo names environments by their modules.
             attribute = module
         return attribute.rpartition(".")[2]
@@ -164,12 +169,12 @@ class EnvRecipe:
                 )
             env = adapted(env)
         if not isinstance(env, gym.Env) or isinstance(env, gym.vector.VectorEnv):
-            advice = how_to_adapt(env) or ""
+            advice = how_to_adapt(env) or _SUBCLASS
             if hasattr(env, "num_envs"):
                 advice = "For a vector environment, give --vectorized and --envs-per-worker."
             raise UserCodeError(
                 f"Expected {self.name!r} and its wrappers to give one gymnasium.Env, "
-                f"found a {type(env).__name__}. {advice}".rstrip()
+                f"found a {type(env).__name__}. {advice}"
             )
         if self.max_steps:
             return gym.wrappers.TimeLimit(env, self.max_steps)
@@ -209,9 +214,11 @@ class EnvRecipe:
         except RollmillError:
             raise
         except (Exception, SystemExit) as error:
+            advice = "Check its arguments and wrappers"
+            if self.num_envs and not self.spec:
+                advice = "With --vectorized it is called with num_envs=. Check that, its other arguments and wrappers"
             raise UserCodeError(
-                f"Making the environment {self.name!r} raised {describe(error)}. Check its arguments and wrappers; "
-                "--debug shows the traceback."
+                f"Making the environment {self.name!r} raised {describe(error)}. {advice}; --debug shows the traceback."
             ) from error
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import difflib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..capture.origin import OPTIONS
 from ..containers.documents import parse_object, read_lines
-from ..errors import EpisodeError, UsageError
+from ..errors import EpisodeError, RollmillError, SourceError, UsageError, reworded
 from ..model.json_values import to_plain
 from ..model.schema import is_storable_text
 from ..options import Place, StorageOptions, UserCode
@@ -18,6 +20,7 @@ from ..storage import Location
 
 TASK = "task"  # The key of a task's name in an episode's metadata.
 _LONGEST_NAME = 256
+_FORM = 'Expected JSON Lines: one task on each line, such as {"name": "lift"}, with no brackets or commas around them.'
 _KINDS: dict[str, tuple[type, str]] = {
     "name": (str, "text"),
     "instruction": (str, "text"),
@@ -43,6 +46,15 @@ class SuiteTask:
         shown = {"name": self.name, "instruction": self.instruction, "options": self.options, "metadata": self.metadata}
         return copy.deepcopy(shown)
 
+    @contextlib.contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except RollmillError as error:
+            if self.name is None:
+                raise
+            raise reworded(error, f"Task {self.name!r}: {error}") from error
+
 
 def read_tasks(given: Place | Sequence[Mapping[str, Any]], options: StorageOptions | None) -> list[SuiteTask]:
     """Check a whole suite. An error names the line of the file, or the place in the list."""
@@ -50,6 +62,8 @@ def read_tasks(given: Place | Sequence[Mapping[str, Any]], options: StorageOptio
         entries = list(_entries_in(Location.parse(given, options)))
     elif isinstance(given, Mapping):
         raise UsageError("Expected tasks to be a file or a list of dicts, found one dict. Put it in a list.")
+    elif not isinstance(given, Iterable):
+        raise UsageError(f"Expected tasks to be a file or a list of dicts, found {given!r:.80}.")
     else:
         entries = [(f"tasks[{number}]", entry) for number, entry in enumerate(given)]
     if not entries:
@@ -71,12 +85,12 @@ def _entries_in(file: Location) -> Iterator[tuple[str, object]]:
         raise UsageError(f"There is no task file at {file}. Check the path given to --tasks.", file=file)
     for number, line in read_lines(file).items():
         if line.lstrip().startswith("["):
-            raise UsageError(
-                f"Line {number} of {file} begins a list. Expected JSON Lines: one task on each line, such as "
-                '{"name": "lift"}, with no brackets around them and no commas between.',
-                file=file,
-            )
-        yield f"Line {number} of {file}", parse_object(line, file, f"Line {number} of")
+            raise UsageError(f"Line {number} of {file} begins a list. {_FORM}", file=file)
+        try:
+            entry = parse_object(line, file, f"Line {number} of")
+        except SourceError as error:
+            raise reworded(error, f"Line {number} of {file} {error.reason}. {_FORM}") from error
+        yield f"Line {number} of {file}", entry
 
 
 def _task(entry: object, place: str) -> SuiteTask:
@@ -89,6 +103,8 @@ def _task(entry: object, place: str) -> SuiteTask:
         raise UsageError(f"{place} needs a `name` of 1 to {_LONGEST_NAME} characters, found {task.name!r:.80}.")
     if task.metadata.get(TASK, task.name) != task.name:
         raise UsageError(f"{place} has `{TASK}` in its metadata, where the task's name is stored. Rename that key.")
+    if OPTIONS in task.metadata:
+        raise UsageError(f"{place} has `{OPTIONS}` in its metadata, where its `options` are stored. Rename that key.")
     try:
         to_plain(task.metadata)
     except EpisodeError as error:

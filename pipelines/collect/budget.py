@@ -17,6 +17,7 @@ from ...operators.envs.seeds import MAX_EPISODES
 from ...operators.model.columns import Array
 
 _UNITS = ("steps", "kept episodes")
+_KEPT = 1
 
 
 class Budget:
@@ -49,6 +50,13 @@ class Budget:
             return 0
         place = max(self._goals)
         return self._goals[place] - int(self._totals[place])
+
+    @property
+    def played_in_vain(self) -> int:
+        """How many episodes are counted, if only `keep` can end the run and none of them was kept."""
+        if self.limit < MAX_EPISODES or self._totals[_KEPT] or list(self._goals) != [_KEPT]:
+            return 0
+        return self._counted
 
     def add(self, rows: pa.Table) -> None:
         """Count ledger rows, which may come in any order. A failed episode has no steps, and is not kept."""

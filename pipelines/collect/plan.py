@@ -19,7 +19,7 @@ from ...operators.envs.seeds import MAX_EPISODES
 from ...operators.envs.servers.address import ServerAddress, is_address
 from ...operators.envs.servers.clients import ServerClients
 from ...operators.envs.tasks import SuiteTask, read_tasks
-from ...operators.errors import RollmillError, UsageError, reworded
+from ...operators.errors import UsageError
 from ...operators.model.episode import check_instruction
 from ...operators.model.roles import Roles
 from ...operators.options import UserCode, listed, whole_number
@@ -88,10 +88,8 @@ def scripts_of(options: CollectOptions) -> tuple[str, list[TaskScript]]:
             task = replace(task, instruction=instruction)
         key = repr((task.env, dict(task.env_kwargs)))
         if key not in envs or not _is_json(task.env_kwargs):
-            try:
+            with task.named_in_errors():
                 envs[key] = _environment(options, task)
-            except RollmillError as error:
-                raise reworded(error, f"Task {task.name!r}: {error}") from error
         scripts.append(TaskScript(envs[key], task, int(options.seed), options.render))
     if options.name is None:
         return check_dataset_name(default.name), scripts

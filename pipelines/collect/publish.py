@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 
 from ...operators.corpus.commits.chain import Chain
@@ -18,6 +19,7 @@ from .piece import CollectOutcome
 from .task_run import OPERATION, Played, TaskRun
 
 _MAX_REASON_LENGTH = 500
+_EPISODES_BEFORE_DOUBT = 1000
 
 _log = logger_for(__name__)
 
@@ -32,6 +34,7 @@ class CollectPublisher:
             self.unit = tasks[0].budget.unit
         self._chain, self._tasks, self._backlog, self._max_failures = chain, tasks, backlog, max_failures
         self._failures = 0
+        self._doubted: set[TaskRun] = set()
         self._blames_code = False
         backlog.failures_allowed = max_failures
 
@@ -72,11 +75,23 @@ class CollectPublisher:
     def _take(self, piece: CollectPiece, played: Played) -> None:
         task = self._tasks[piece.task]
         accepted = task.take(played)
+        self._mention_endless_budget(task)
         if task.budget.is_reached:
             self._backlog.cut(piece.task, task.budget.limit)
         self._backlog.add(piece.task, task.plan_more(self._backlog.capacity))
         for each in accepted:
             self._count_failures(task, each)
+
+    def _mention_endless_budget(self, task: TaskRun) -> None:
+        played = task.budget.played_in_vain
+        if played >= _EPISODES_BEFORE_DOUBT and task not in self._doubted:
+            self._doubted.add(task)
+            print(
+                f"None of the first {played:,} episodes of {task.recipe.name!r} meets --where {task.recipe.where!r}. "
+                "If none ever will, --keep is never reached: stop, and mend the condition or add --episodes.",
+                file=sys.stderr,
+                flush=True,
+            )
 
     def _count_failures(self, task: TaskRun, played: Played) -> None:
         name, failures = task.recipe.name, played.failures

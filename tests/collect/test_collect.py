@@ -304,9 +304,16 @@ def test_wrong_options_leave_nothing_behind(url, options, error, message):
     assert not os.path.exists(url)
 
 
+class WithoutInfo(gym.Wrapper):
+    def reset(self, **options):
+        return self.env.reset(**options)[0][:2]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"wrappers": [WithoutInfo]}, r"expected reset to return \(observation, info\)"),
+        ({"wrappers": [lambda env: object()]}, "found a object. Return a subclass"),
         ({"env_kwargs": {"gravity": 1}}, "Making the environment 'CartPole-v1' raised TypeError"),
         ({"policy": lambda observation: 0}, r"called as factory\(observation_space, action_space\)"),
         ({"policy": lambda *spaces: None}, "returned a NoneType"),

@@ -89,6 +89,11 @@ def test_tasks_may_have_environments_with_other_spaces(url, tmp_path):
     assert rollmill.replay(url, progress=False)["identical"] == 4
 
 
+def test_an_environment_that_cannot_be_made_names_its_task(url):
+    with pytest.raises(UserCodeError, match=r"Task 'heavy': Making the environment .*'mass'"):
+        collect("CartPole-v1", url, 1, tasks=[{"name": "heavy", "env_kwargs": {"mass": 1}}])
+
+
 def test_filtered_and_failed_episodes_keep_their_task(url):
     tasks = [*TASKS[:1], {"name": "bad", "env": lambda: envs.Faulty("raise", range(2**31))}]
     report = collect(envs.Counter, url, 1, tasks=tasks, where="num_steps > 2", max_failures=1)
@@ -110,6 +115,8 @@ def test_filtered_and_failed_episodes_keep_their_task(url):
         ('{"name": "a", "options": [1]}', "expected `options` to be an object"),
         ('{"name": "a"}\n{"name": "a"}', "Line 2 of .* repeats the name 'a'"),
         ('{"name": "a", "metadata": {"task": "b"}}', "Rename that key"),
+        ('{"name": "a", "metadata": {"reset_options": 1}}', "Rename that key"),
+        ('{\n  "name": "a"\n}', "Line 1 of .* one task on each line"),
         ('{"name": "a"}\n{"name": "b", "env": "CartPol-v1"}', "Task 'b': Unknown environment"),
         (None, "no task file"),
     ],
@@ -150,6 +157,12 @@ def test_budgets_count_for_each_task_and_a_failure_beyond_them_is_none(url):
     assert (report["collected"], report["failed"], report["status"]) == (1, 0, "done")
 
 
+def test_a_budget_that_may_never_be_reached_is_mentioned_once(url, monkeypatch, capsys):
+    monkeypatch.setattr("rollmill.pipelines.collect.publish._EPISODES_BEFORE_DOUBT", 2)
+    collect(envs.Counter, url, keep=1, where="id = 'Counter/9'")
+    assert capsys.readouterr().err.count("--keep is never reached") == 1
+
+
 @pytest.mark.slow
 def test_a_dry_run_estimates_the_episodes_of_a_budget(url):
     report = collect(envs.Counter, url, 300, steps=1000, env_kwargs={"length": 5}, dry_run=True)
@@ -161,6 +174,7 @@ def test_a_dry_run_estimates_the_episodes_of_a_budget(url):
     [
         ({"episodes": None}, "Expected a budget"),
         ({"steps": -1}, "--steps"),
+        ({"tasks": 5}, "a file or a list"),
         ({"execute_steps": 2}, "Add --policy"),
         ({"policy": Chunks, "execute_steps": 0}, "--execute-steps"),
         ({"policy": Chunks, "gpus_per_policy": 1}, "Add --policy-replicas"),
@@ -191,6 +205,7 @@ def test_a_function_may_return_chunks_of_dict_actions(url):
         ({"policy": constant(np.zeros((8, 1)))}, r"shape \(8, 1\).*has \(1,\).*--execute-steps"),
         ({"policy": constant(np.zeros(3))}, r"shape \(3,\)"),
         ({"policy": constant(None)}, "gave None"),
+        ({"policy": constant(["left"])}, "takes numbers"),
         ({"policy": constant((np.zeros(1), None))}, "takes an array"),
         ({"policy": Chunks, "envs_per_worker": 2}, "--execute-steps"),
         ({"policy": Chunks, "execute_steps": 9}, "chunk of 4 actions"),
@@ -201,6 +216,12 @@ def test_an_action_of_the_wrong_form_ends_the_run_and_fails_no_episode(url, opti
     with pytest.raises(UserCodeError, match=message):
         collect(envs.Counter, url, 5, max_failures=5, **options)
     assert ledger(url) == []
+
+
+@pytest.mark.parametrize(("action", "steps"), [(2, None), (0.5, None), ([0, -1], 2)])
+def test_an_environment_that_refuses_an_action_outside_its_space_is_not_alone_to_blame(url, action, steps):
+    with pytest.raises(UserCodeError, match=r"The policy had given it 'action' = .*outside Discrete\(2\)"):
+        collect("CartPole-v1", url, 1, policy=constant(action), execute_steps=steps)
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,8 @@ class BlockPlayer:
         """Make a task's simulator and policy, before any episode can be blamed."""
         if self._env and self._env.recipe is not script.env:
             self.close_env()
-        self._env = self._env or BatchedEnv(script, self._warn)
+        with script.task.named_in_errors():
+            self._env = self._env or BatchedEnv(script, self._warn)
         self._watchdog.beats += 1
         self._policies.client(self._env.spaces)
         return self._env

@@ -36,7 +36,8 @@ class SeparateEnvs:
         if slot not in self._envs:
             # What is drawn on construction is then alike everywhere.
             seed_global_generators(Seeds(script.seed, "environment")[-1])
-            self._envs[slot] = script.env, script.env.make()
+            with script.task.named_in_errors():
+                self._envs[slot] = script.env, script.env.make()
             self._watchdog.beats += 1
             if script.render:
                 check_renders(self._envs[slot][1])
@@ -47,9 +48,12 @@ class SeparateEnvs:
         seed_global_generators(start.env_seed)
         action_space.seed(start.space_seed)
         if start.task.options:
-            observation, info = env.reset(seed=start.env_seed, options=copy.deepcopy(dict(start.task.options)))
+            outcome = env.reset(seed=start.env_seed, options=copy.deepcopy(dict(start.task.options)))
         else:
-            observation, info = env.reset(seed=start.env_seed)
+            outcome = env.reset(seed=start.env_seed)
+        if not isinstance(outcome, tuple | list) or len(outcome) != 2:  # An observation of two members would unpack.
+            raise TypeError(f"expected reset to return (observation, info), found {outcome!r:.80}")
+        observation, info = outcome
         self._watchdog.beats += 1
         if script.render:
             info = with_extras(info, env.render(), False)

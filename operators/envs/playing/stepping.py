@@ -14,7 +14,7 @@ from ...capture.episode_buffer import BLOCK_BYTES, EpisodeBuffer
 from ...capture.vector_rows import on_host
 from ...errors import describe
 from ...units import format_duration
-from ..policies.actions import check_action
+from ..policies.actions import check_action, outside_space
 from ..policies.hosted import Choice
 from ..policy import PolicyOutput
 from ..watchdog import Hung, Watchdog
@@ -50,11 +50,12 @@ class Stepper:
         self.watchdog, self.warn, self.should_abandon = watchdog, warn, should_abandon
         self.culprit = ENVIRONMENT
         self.block_bytes = BLOCK_BYTES
+        self._action: Any = None  # As the policy gave it, for the step that ran last.
 
     def begin(self, slot: int, episode: Playing) -> EpisodeBuffer:
         receiver = episode.receiver
         script, start = receiver.script, receiver.script.start(episode.number)
-        self.culprit = ENVIRONMENT
+        self.culprit, self._action = ENVIRONMENT, None
         reset = self.envs.reset
         if receiver.checks_seed:
             reset, receiver.checks_seed = self.envs.reset_and_check, False
@@ -76,6 +77,7 @@ class Stepper:
         assert buffer is not None
         for action in choice.actions:
             kept, extras = buffer.copy(action), buffer.copy(choice.extras)
+            self._action = kept
             outcome = step(action)
             has_ended = buffer.add(kept, outcome, extras)
             episode.observation = outcome[0]
@@ -103,7 +105,7 @@ class Stepper:
             if not is_checked:
                 check_action(action, receiver.policy.spaces[1], self.warn)
                 is_checked = True
-            self.culprit = ENVIRONMENT
+            self.culprit, self._action = ENVIRONMENT, kept
             outcome = step(action)
             has_ended = buffer.add(kept, outcome, extras)
             watchdog.beats += 1
@@ -124,6 +126,10 @@ class Stepper:
         if culprit == ENVIRONMENT:
             self.envs.close(slot)
         reason = f"{culprit} raised {describe(error)} {step}"
+        if culprit == ENVIRONMENT and self._action is not None:
+            misfit = outside_space(self._action, episode.receiver.policy.spaces[1])
+            if misfit:
+                reason += f". The policy had given it {misfit}"
         if isinstance(error, Hung):
             if not episode.has_hung:
                 episode.has_hung = True

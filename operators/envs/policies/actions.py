@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def check_action(action: Any, space: AnySpace, warn: Warn) -> None:
             raise PolicyError(f"{mismatch} Mend the policy, or convert its actions in a wrapper.")
 
 
-def unroll(chunk: Any, space: AnySpace, steps: int) -> list[Any]:
+def unroll(chunk: Any, space: AnySpace, steps: int) -> Iterable[Any]:
     """The first `steps` actions of a chunk: arrays of horizon x action, inside dicts and tuples too, or a list."""
     if isinstance(chunk, list) and not isinstance(space, _ARRAY_SPACES):
         _check_horizon(len(chunk), steps)
@@ -47,6 +48,8 @@ def unroll(chunk: Any, space: AnySpace, steps: int) -> list[Any]:
                 f"chunk of ({', '.join(['horizon', *map(str, expected)])}). Return chunks, or leave that option out."
             )
         _check_horizon(found[0], steps)
+    if type(chunk) is np.ndarray:  # One array travels from a replica at a fraction of the cost of its rows.
+        return chunk[:steps]
     return [row_of(chunk, step, space) for step in range(steps)]
 
 
@@ -73,13 +76,27 @@ def _shapes(action: Any, space: AnySpace, name: str) -> Iterator[tuple[str, tupl
             array = np.asarray(on_host(action))
         except ValueError:
             raise _misfit(name, action, f"an array of the shape {space.shape}") from None
-        if array.dtype.hasobject:
+        if array.dtype.kind in "OSU":
             raise _misfit(name, action, f"numbers in the shape {space.shape}")
         yield name, array.shape, space.shape or ()
 
 
 def _misfit(name: str, action: object, expected: str) -> PolicyError:
     return PolicyError(f"The policy gave {action!r:.120} as {name!r}, but the action space takes {expected}. Mend it.")
+
+
+def outside_space(action: Any, space: AnySpace, name: str = "action") -> str | None:
+    """Which part of an action its space does not hold, to explain an environment's error. Any width of type will do."""
+    if isinstance(space, spaces.Dict) and isinstance(action, Mapping):
+        parts = (outside_space(action[key], space[key], f"{name}/{key}") for key in space if key in action)
+        return next(filter(None, parts), None)
+    for _, (low, high) in _bounds(space, name):
+        with contextlib.suppress(TypeError, ValueError):
+            values = np.asarray(action)
+            is_whole = isinstance(space, spaces.Box) or np.all(values % 1 == 0)
+            if not (is_whole and np.all((values >= low) & (values <= high))):
+                return f"{name!r} = {values.tolist()!s:.80}, which lies outside {space!s:.80}"
+    return None
 
 
 class ActionBounds:

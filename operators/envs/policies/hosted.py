@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +32,7 @@ class EpisodeStart(NamedTuple):
 class Choice(NamedTuple):
     """The answer to one observation: the actions to play before the policy is asked again."""
 
-    actions: list[Any]
+    actions: Iterable[Any]
     extras: Any
 
 

@@ -150,7 +150,7 @@ class GrootPolicy:
             chunks = self._connection.persist(partial(self._chunks, self._observation(unplanned), len(unplanned)))
             for row, slot in enumerate(unplanned):
                 chunk = row_of(chunks, row, self._action_space)
-                self._planned[slot] = unroll(chunk, self._action_space, self._steps)
+                self._planned[slot] = list(unroll(chunk, self._action_space, self._steps))
         return [[self._planned[slot].pop(0) for _ in range(self.steps_at_once)] for slot in slots]
 
     def _observation(self, slots: list[int]) -> dict[str, dict[str, Any]]:
