@@ -13,7 +13,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, MappingView
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from types import CodeType, FunctionType, GeneratorType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -236,8 +236,9 @@ def _function_contents(function: FunctionType) -> Iterator[object]:
 def _class_contents(kind: type) -> Iterator[object]:
     yield kind.__qualname__
     if _is_library(kind.__module__):
-        yield kind.__module__.partition(".")[0]
-        return
+        yield _home_of(kind.__module__, kind.__qualname__)
+        if "<" not in kind.__qualname__:  # A class that a library's function made may hold the user's values.
+            return
     yield kind.__bases__
     hidden = ("__", "_abc_")
     members = {name: item for name, item in vars(kind).items() if callable(item) or not name.startswith(hidden)}
@@ -245,6 +246,23 @@ def _class_contents(kind: type) -> Iterator[object]:
         # Before Gymnasium 1.4, making a vector environment writes this key into the class of its members.
         members["metadata"] = {key: item for key, item in members["metadata"].items() if key != "autoreset_mode"}
     yield members
+
+
+def _home_of(module: str, qualname: str) -> str:
+    """The outermost package that offers a library's object, which an upgrade may move about inside that package.
+
+    The name alone would not do: each of a package's modules may have a class `Env`.
+    """
+    name = qualname.partition(".")[0]
+
+    def offered_by(package: str) -> object:
+        return getattr(sys.modules.get(package), "__dict__", {}).get(name)
+
+    found = offered_by(module)
+    for package in accumulate(module.split("."), "{}.{}".format):
+        if found is not None and offered_by(package) is found:
+            return package
+    return module
 
 
 def _object_contents(value: object) -> Iterator[object]:
@@ -255,8 +273,8 @@ def _object_contents(value: object) -> Iterator[object]:
         recipe: Any = reduce(value)
     except Exception:
         recipe = (vars(value),)
-    if isinstance(recipe, str):
-        yield recipe
+    if isinstance(recipe, str):  # A global's name, as that of a native function.
+        yield from (recipe, _home_of(getattr(value, "__module__", None) or "", recipe))
         return
     yield from recipe[:3]
     items, members = (*recipe[3:5], None, None)[:2]

@@ -133,6 +133,10 @@ def test_two_games_of_one_package_are_not_taken_for_each_other(url):
     collect(simple_push_v3.parallel_env, url, 1, max_steps=2)
     with pytest.raises(ConflictError):
         collect(simple_adversary_v3.parallel_env, url, 1, max_steps=2, name="simple_push")
+    assert collect(partial(simple_adversary_v3.parallel_env, max_cycles=2), url, 1)["name"] == "simple_adversary"
+    with pytest.raises(ConflictError, match="another environment"):
+        collect(partial(simple_push_v3.parallel_env, max_cycles=2), url, 2, name="simple_adversary")
+    assert collect(partial(simple_adversary_v3.parallel_env, max_cycles=2), url, 2)["collected"] == 1
 
 
 @pytest.mark.slow
