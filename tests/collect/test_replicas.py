@@ -1,11 +1,15 @@
 """Policies in actors of their own."""
 
 import runpy
+import sys
+import time
+import types
 from collections import Counter
 from functools import partial
 from pathlib import Path
 
 import pytest
+import ray
 from support.envs import contents
 from support.policies import assert_chunked, chunk_for
 from support.policy_servers import groot_server
@@ -41,9 +45,15 @@ def test_replicas_give_a_random_function_the_episodes_that_a_worker_gives_it(tmp
 
 
 def test_a_replica_that_dies_is_replaced_and_its_episodes_are_played_again(url, tmp_path):
-    trap = {"fault": "crash", "at": 7, "once": str(tmp_path / "sprung")}
-    report = chunks(url, 15, policy_kwargs=trap)
-    assert (report["status"], report["collected"], len(set(stored(url, "process")))) == ("done", 15, 2)
+    def crashes_and_is_then_killed(*spaces):
+        from support.policies import FAULTS, Chunks  # In the replica, once it has this folder on its path.
+
+        FAULTS["kill"] = lambda: (ray.kill(ray.get_runtime_context().current_actor), time.sleep(600))
+        fault = "kill" if (tmp_path / "crash").exists() else "crash"
+        return Chunks(*spaces, fault=fault, at=7, once=str(tmp_path / fault))
+
+    report = chunks(url, 30, policy=crashes_and_is_then_killed, workers=1)
+    assert (report["status"], report["collected"], len(set(stored(url, "process")))) == ("done", 30, 3)
     assert "Its episodes were played again" in report["warnings"][0]
     for episode in rollmill.open(url):
         assert_chunked(episode, 2)
@@ -70,6 +80,14 @@ def test_replicas_that_no_node_has_the_gpus_for_are_refused(url, monkeypatch):
     monkeypatch.setenv("ROLLMILL_NODE_WAIT", "0s")
     with pytest.raises(WorkerError, match="Each replica of the policy needs 64 GPU"):
         chunks(url, 1, gpus_per_policy=64)
+
+
+def test_code_that_a_replica_cannot_import_is_named(url, monkeypatch):
+    module = types.ModuleType("only_here")
+    exec("def make(*spaces): ...", vars(module))
+    monkeypatch.setitem(sys.modules, "only_here", module)
+    with pytest.raises(WorkerError, match=r"No module named 'only_here'.*PYTHONPATH"):
+        collect(url, 1, policy=module.make)
 
 
 def test_the_suite_example_succeeds_in_calm_weather_and_less_in_wind(url, monkeypatch, capsys):

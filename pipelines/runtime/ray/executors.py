@@ -41,6 +41,13 @@ def summary(error: RayError) -> str:
     return f"{type(cause).__name__}: {telling.strip()}"
 
 
+def advice_on_start(error: RayError) -> str:
+    """What to do about an actor that keeps dying as it starts."""
+    if "ModuleNotFoundError" in summary(error):
+        return "Install that module on every node, or put its folder in PYTHONPATH before Ray starts."
+    return "Check the nodes' memory."
+
+
 class _OnRay(ABC):
     def __init__(self, assignment: Assignment, capacity: ClusterRoom) -> None:
         self._assignment = ray.put(assignment)
@@ -247,7 +254,7 @@ class RayActors(_OnRay):
             if self._failed_starts >= MAX_ATTEMPTS * max(self._wanted(), self._capacity.peak):
                 raise WorkerError(
                     f"Workers keep dying as they start ({summary(error)}). What was finished is committed. "
-                    "Check the nodes' memory, or run with --workers 0 to see the crash itself."
+                    f"{advice_on_start(error)} With --workers 0, the work runs in this process."
                 ) from error
         else:
             self._failed_starts = 0

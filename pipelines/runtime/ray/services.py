@@ -1,9 +1,16 @@
-"""Actors that last for a job and answer its workers. Ray restarts one that dies, and its handle stays good."""
+"""Actors that last for a job and answer its workers.
+
+Ray restarts one that crashes or loses its node. The driver replaces one that is ended for good, as by `ray.kill`, so
+workers know each by its name.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import secrets
+import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
@@ -12,12 +19,13 @@ import ray
 from ray.exceptions import RayError
 
 from ....operators.errors import WorkerError
-from .executors import summary
+from .executors import advice_on_start, summary
 from .room import ClusterRoom
 from .worker import Assignment
 
 _MOST_REQUESTS = 100_000  # In flight at one actor. The workers' slots bound them.
 _POLL_SECONDS = 0.25
+_REPLACEMENT_SECONDS = 30  # For the driver to ask for one. Starting it may take any time.
 
 
 class RollmillService:
@@ -38,12 +46,14 @@ class RollmillService:
 class ServiceHandle:
     """A worker's way to a service. A reply raises if the actor died, and later requests wait for its replacement."""
 
-    def __init__(self, actor: Any) -> None:
-        self._actor = actor
-        self._is_in_doubt = False
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._actor: Any = None
+        self._is_in_doubt = True
 
     def submit(self, request: object) -> Future[Any]:
         if self._is_in_doubt:  # Ray would refuse a plain call while the actor restarts.
+            self._actor = self._find()
             call = self._actor.submit.remote(request, self._actor.ping.options(max_task_retries=-1).remote())
         else:
             call = self._actor.submit.remote(request)
@@ -58,6 +68,17 @@ class ServiceHandle:
 
         call.future().add_done_callback(pass_on)
         return reply
+
+    def _find(self) -> Any:
+        deadline = time.monotonic() + _REPLACEMENT_SECONDS
+        while time.monotonic() < deadline:
+            with contextlib.suppress(ValueError):
+                return ray.get_actor(self._name)
+            time.sleep(_POLL_SECONDS)
+        raise WorkerError(
+            f"The actor {self._name} was ended, and not replaced within {_REPLACEMENT_SECONDS} s. What was finished is "
+            "committed. Check the cluster, and the same command does the rest."
+        )
 
     def restart(self) -> None:
         """Replace an actor that has hung."""
@@ -76,9 +97,21 @@ def running_services(
     options["enable_task_events"] = False
     kind: Any = ray.remote(**options)(RollmillService)
     room.watch()
-    actors = [kind.remote(assignment) for _ in range(count)]
+    names = [f"rollmill-service-{secrets.token_hex(8)}" for _ in range(count)]
+    actors = {name: kind.options(name=name).remote(assignment) for name in names}
+    has_ended = threading.Event()
+
+    def replace_ended() -> None:
+        while not has_ended.wait(_POLL_SECONDS):
+            for name in names:
+                with contextlib.suppress(RayError, ValueError):  # The next round tries again.
+                    if _is_gone(name) and not has_ended.is_set():
+                        actors[name] = kind.options(name=name).remote(assignment)
+
+    keeper = threading.Thread(target=replace_ended, name="rollmill-services", daemon=True)
+    keeper.start()
     try:
-        starting = [actor.ping.options(max_task_retries=3).remote() for actor in actors]
+        starting = [actor.ping.options(max_task_retries=3).remote() for actor in actors.values()]
         while starting and not should_stop():
             room.watch()
             started, starting = ray.wait(starting, timeout=_POLL_SECONDS)
@@ -86,10 +119,21 @@ def running_services(
                 ray.get(started)
             except RayError as error:
                 raise WorkerError(
-                    f"A {room.role} keeps dying as it starts ({summary(error)}). Check the nodes' memory."
+                    f"A {room.role} keeps dying as it starts ({summary(error)}). {advice_on_start(error)}"
                 ) from error
-        yield [ServiceHandle(actor) for actor in actors]
+        yield list(map(ServiceHandle, names))
     finally:
-        for actor in actors:
+        has_ended.set()
+        keeper.join(_REPLACEMENT_SECONDS)
+        for actor in actors.values():
             with contextlib.suppress(RayError):
                 ray.kill(actor)
+
+
+def _is_gone(name: str) -> bool:
+    """An actor keeps its name while it restarts."""
+    try:
+        ray.get_actor(name)
+    except ValueError:
+        return True
+    return False
