@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -200,7 +201,17 @@ def _memory_in_use() -> int:
     """The bytes that this process takes, with its children, in which some simulators run."""
     me = psutil.Process()
     total = 0
-    for process in (me, *me.children(recursive=True)):
+    for process in (me, *_descendants(me)):
         with contextlib.suppress(psutil.Error):
             total += process.memory_info().rss
     return total
+
+
+def _descendants(me: psutil.Process) -> list[psutil.Process]:
+    """Listing them reads every process of the machine, so first ask whether there are any."""
+    if hasattr(os, "waitid"):
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return []
+    return me.children(recursive=True)
