@@ -1,6 +1,7 @@
 """One served policy for 64 simulators, beside a thread for each and a batching queue. Start-up is left out of both.
 
 The policy stands in for one device, which takes 100 ms and 1 ms a row, and returns chunks of 8. A step sleeps for 5 ms.
+rollmill's clock runs from the start of its last worker until `collect` returns, so it includes the last commit.
 """
 
 from __future__ import annotations
@@ -89,7 +90,7 @@ def play_on_threads(episodes: int) -> None:
 
 @contextmanager
 def served(setting: Setting) -> Iterator[dict[str, Contender]]:
-    episodes = WORKERS * SLOTS * max(2, round(8 * setting.scale))
+    episodes = WORKERS * SLOTS * max(2, round(6 * setting.scale))
 
     def threads(output: Path) -> Done:
         play_on_threads(episodes)
