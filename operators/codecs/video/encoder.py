@@ -33,7 +33,8 @@ GOP = 8  # A random frame costs four or five to decode; a keyframe every second 
 
 # codec: (encoder, highest CRF, options). One thread, no B-frames, closed GOPs and no messages.
 _ENCODERS = {
-    "h264": ("libx264", 51, {"preset": "veryfast", "bf": "0"}),
+    # Without `cpu-independent`, x264 on AVX-512 looks at memory that it never filled, so two runs differ.
+    "h264": ("libx264", 51, {"preset": "veryfast", "bf": "0", "x264-params": "cpu-independent=1"}),
     "hevc": (
         "libx265",
         51,
