@@ -34,12 +34,13 @@ class LeRobotV2Target(LeRobotTarget):
                 record = self.write_rows(file, number, episode, notes)
             for key, feature in self.cameras.items():
                 name = self.paths["video"].format(video_key=key, **place)
-                part = self.part(alone, feature, self.fps)
+                part = self.video_part(alone, feature)
                 if self.keep(part, written, [name]) is None:
-                    (video,) = self.videos(feature, [episode], notes)
+                    found = Notes()
+                    (video,) = self.videos(feature, [episode], found)
                     with (self.destination / name).writing() as path:
                         write_mp4(video, path, self.fps)
-                    written.add_part(part, [name])
+                    written.add_part(part, [name], notes=found)
             statistics = {"episode_index": number, "stats": self.statistics(record.summaries)}
             entries.append({"episodes": json.dumps(record.fields), "episodes_stats": json.dumps(statistics)})
             if self.modality:
