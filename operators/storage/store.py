@@ -24,6 +24,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 PARALLEL_REQUESTS = 16
+PARALLEL_SMALL_REQUESTS = 64
 PATTERN = re.compile(r"[*?\[]")
 
 _stores: dict[tuple[int, str, str], Any] = {}

@@ -14,8 +14,8 @@ from cachetools import LRUCache
 from ...errors import CorpusError, MissingFileError, file_error
 from ...model.columns import Array
 from ...storage import Location
-from ...storage.location import in_parallel
 from ...storage.ranges import GAP_BYTES, ByteSpan, merge
+from ...storage.store import PARALLEL_REQUESTS, PARALLEL_SMALL_REQUESTS, in_parallel
 from .disk_cache import DiskCache
 from .file_ref import FileRef, checksum
 from .held_bytes import HeldBytes
@@ -147,7 +147,8 @@ class CorpusFiles:
             file, start, room = request
             room[:] = self.read_ranges(file, [(start, start + len(room))])[0]
 
-        in_parallel(fill, requests)
+        largest = max((len(room) for _, _, room in requests), default=1)
+        in_parallel(fill, requests, min(PARALLEL_REQUESTS * _REQUEST_BYTES // largest, PARALLEL_SMALL_REQUESTS))
         return held
 
     @contextmanager

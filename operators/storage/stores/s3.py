@@ -10,10 +10,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ...errors import StorageError
+from ...options import StorageOptions
 from .. import failures
 from ..store import PARALLEL_REQUESTS, FileInfo, in_parallel
 from .bucket import ANONYMOUS, OWN, BucketStore, ListingPage, ListingQuery, listed_object
 from .generic import UNCACHED, file_info
+from .s3_reads import S3Reader
 
 _PART_BYTES = 16 * 2**20
 _MOST_PARTS = 9000  # S3 takes 10,000.
@@ -39,6 +41,10 @@ class S3Store(BucketStore):
         "AWS_RESPONSE_CHECKSUM_VALIDATION",
     )
     login_advice = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
+
+    def __init__(self, scheme: str, options: StorageOptions) -> None:
+        super().__init__(scheme, options)
+        self._reader = S3Reader()
 
     @classmethod
     def parse(cls, scheme: str, path: str) -> tuple[str, str]:
@@ -94,11 +100,7 @@ class S3Store(BucketStore):
         return f"{server}{url.path.rstrip('/')}"
 
     def read(self, path: str, start: int, stop: int | None) -> bytes:
-        span: dict[str, int | None] = {}
-        if start or stop is not None:
-            span = {"start": start, "end": stop}
-        data: bytes = self.ask("read", path, lambda fs: fs.cat_file(f"s3://{path}", **span))
-        return data
+        return self.ask("read", path, lambda fs: self._reader.read(fs, path, start, stop))
 
     def info(self, path: str) -> FileInfo | None:
         return self.ask("look at", path, lambda fs: self.head(fs, path))
