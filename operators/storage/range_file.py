@@ -16,6 +16,7 @@ from .ranges import ByteSpan, SeekableFile, merge
 _KEPT_BYTES = 96 * 2**20  # Three windows of read-ahead.
 _SMALLEST_REQUEST = 4 * 2**10
 _LARGEST_REQUEST = 4 * 2**20
+SMALL_PIECE_BYTES = 32 * 2**10
 
 
 def open_file(location: Location, block_size: int = _SMALLEST_REQUEST, info: FileInfo | None = None) -> BinaryIO:
@@ -42,12 +43,15 @@ class RangeFile(SeekableFile):
         self._pieces: OrderedDict[int, tuple[int, Future[bytes]]] = OrderedDict()  # By start: the stop and the bytes.
         self._starts: list[int] = []  # Sorted. Pieces never overlap.
         self._kept = 0
+        self._fetched = 0
         self._last_miss = (0, 0)
 
     def prefetch(self, spans: Iterable[ByteSpan]) -> None:
         merged = merge(spans, _SMALLEST_REQUEST)
         wanted = [gap for start, stop in merged for gap in self._gaps(start, min(stop, self._size))]
-        self._make_room(sum(stop - start for start, stop in wanted))
+        size = sum(stop - start for start, stop in wanted)
+        self._make_room(size)
+        self._fetched += size
         for start, stop in wanted:
             for first in range(start, stop, _LARGEST_REQUEST):
                 last = min(first + _LARGEST_REQUEST, stop)
@@ -109,7 +113,7 @@ class RangeFile(SeekableFile):
         spared = 0
         while self._pieces and self._kept + size > _KEPT_BYTES:
             start, (stop, data) = self._pieces.popitem(last=False)
-            if stop - start <= _SMALLEST_REQUEST and spared < _KEPT_BYTES // 256:
+            if stop - start <= SMALL_PIECE_BYTES and spared < _KEPT_BYTES // 64:
                 self._pieces[start] = stop, data
                 spared += stop - start
                 continue

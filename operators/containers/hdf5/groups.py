@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 
 from ...errors import SourceError
 from ...storage.ranges import ByteSpan
@@ -51,7 +52,7 @@ def estimate_sizes(file: Hdf5File, parent: str, spans: Mapping[str, ByteSpan]) -
 
 
 def fetching_ahead(file: Hdf5File, spans: Sequence[ByteSpan]) -> LookAhead[ByteSpan]:
-    """Fetches small groups whole. The columns of the others fetch their own rows.
+    """Fetches small groups whole, and the headers of the others, whose columns fetch their own rows.
 
     HDF5 often puts a group's header before the last datasets of the group that it wrote earlier. So an extent is only
     worth fetching if the one before it in the file is wanted too.
@@ -60,8 +61,12 @@ def fetching_ahead(file: Hdf5File, spans: Sequence[ByteSpan]) -> LookAhead[ByteS
     if file.stream:
         file.stream.wanted_until = max(stops, default=0)
     whole = {(start, stop) for start, stop in spans if start in stops and stop - start <= WINDOW_BYTES // 2}
+    following = dict(pairwise(spans))
 
     def start(wanted: list[ByteSpan]) -> None:
         file.prefetch(span for span in wanted if span in whole)
+        for span in (*wanted, following.get(wanted[-1])):
+            if file.stream and span and span not in whole:
+                file.stream.fetch_header(span[0])
 
     return LookAhead({span: span[1] - span[0] for span in spans}, start)

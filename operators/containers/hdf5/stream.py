@@ -14,11 +14,14 @@ from typing import Any, ClassVar, Self
 
 import h5py
 
-from ...storage.range_file import RangeFile
+from ...storage.range_file import SMALL_PIECE_BYTES, RangeFile
 from ...storage.ranges import ByteSpan
 from ...storage.read_ahead import WINDOW_BYTES, LookAhead
 
-_GROUP_NODE = b"TREE\0"
+_GROUP_NODE, _CHUNK_NODE = b"TREE\0", b"TREE\1"
+_NODE_HEAD_BYTES = 24
+_CHUNK_NODE_CHILDREN = 64  # Its room, with HDF5's usual settings.
+_FIRST_GUESSES_BYTES = 256 * 2**10
 _STEP_BYTES = 256 * 2**10
 _NODE_BYTES = 544  # Of a group's index node with HDF5's usual settings. Its leaves are smaller.
 
@@ -34,6 +37,7 @@ class Hdf5Stream(RangeFile):
     _entered: ClassVar[int] = 0
     _collector_was_on: ClassVar[bool] = False
     _listing = False
+    _guessed = 0  # Bytes, around headers.
     wanted_until = 0  # Where the run of groups that will be read ends.
 
     def __enter__(self) -> Self:
@@ -66,14 +70,44 @@ class Hdf5Stream(RangeFile):
 
     def readinto(self, buffer: Any) -> int:
         size = super().readinto(buffer)
-        if not self._listing or size < 24:
-            return size
-        node = bytes(memoryview(buffer)[:size])
-        if node.startswith(_GROUP_NODE):
-            count = min(int.from_bytes(node[6:8], "little"), (size - 24) // 16)
-            children = struct.iter_unpack("<8xQ", node[24 : 24 + 16 * count])
-            self.prefetch((address, address + _NODE_BYTES) for (address,) in children)
+        node = memoryview(buffer)[:size]
+        if size >= _NODE_HEAD_BYTES and node[:4] == b"TREE":
+            self.prefetch(_children(bytes(node), self._listing))
         return size
+
+    def fetch_header(self, address: int) -> bool:
+        """Fetch a header with what surrounds it, which is mostly its members' headers and their small values.
+
+        Returns False once such guesses would be a noticeable part of the file, or of what is read of it.
+        """
+        allowed = min(self._size // 256, _FIRST_GUESSES_BYTES) + self._fetched // 64
+        if self._guessed + SMALL_PIECE_BYTES > allowed:
+            return False
+        before, start = self._fetched, max(0, address - SMALL_PIECE_BYTES // 4)
+        self.prefetch([(start, start + SMALL_PIECE_BYTES)])
+        self._guessed += self._fetched - before
+        return True
+
+    def _miss(self, start: int, stop: int) -> None:
+        if stop - start > SMALL_PIECE_BYTES // 2 or not self.fetch_header(start):
+            super()._miss(start, stop)
+
+
+def _children(node: bytes, is_listing: bool) -> list[ByteSpan]:
+    """The nodes below one of an index, if they will be read. HDF5 would ask for one after another."""
+    if node.startswith(_GROUP_NODE) and is_listing:
+        key_bytes, child_bytes = 8, _NODE_BYTES
+    elif node.startswith(_CHUNK_NODE) and node[5]:  # Its level. Below the lowest lie the chunks themselves.
+        key_bytes, rest = divmod(len(node) - _NODE_HEAD_BYTES - 8 * _CHUNK_NODE_CHILDREN, _CHUNK_NODE_CHILDREN + 1)
+        child_bytes = len(node)
+        if rest or key_bytes <= 0 or child_bytes > SMALL_PIECE_BYTES:
+            return []
+    else:
+        return []
+    entry = struct.Struct(f"<{key_bytes}xQ")
+    count = min(int.from_bytes(node[6:8], "little"), (len(node) - _NODE_HEAD_BYTES) // entry.size)
+    entries = node[_NODE_HEAD_BYTES : _NODE_HEAD_BYTES + count * entry.size]
+    return [(address, address + child_bytes) for (address,) in entry.iter_unpack(entries)]
 
 
 class RowFetcher:
