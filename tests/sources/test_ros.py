@@ -4,10 +4,14 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
+import simplejpeg
 from mcap.writer import CompressionType, Writer
+from rosbags import rosbag1, rosbag2
+from rosbags.typesys import Stores, get_typestore
 from support.proxy import Proxy
 from support.samples import SHARED
 from support.source_contract import SourceContract
@@ -172,6 +176,37 @@ def test_the_draft_takes_the_widest_command_as_the_action(tmp_path):
         "action": "/command.target",
         "info/command_grip": "/command.grip",
     }
+
+
+@pytest.mark.parametrize("encoding", ["ros1", "cdr", "big-endian cdr"])
+def test_messages_that_look_alike_keep_their_own_joints_stamps_and_pictures(tmp_path, url, encoding):
+    """Every third has its joints in another order, in as many bytes. The recorder's clock runs twice as fast."""
+    is_ros1 = encoding == "ros1"
+    store = get_typestore(Stores.ROS1_NOETIC if is_ros1 else Stores.ROS2_HUMBLE)
+    serialize = store.serialize_ros1 if is_ros1 else partial(store.serialize_cdr, little_endian=encoding == "cdr")
+    state, picture = "sensor_msgs/msg/JointState", "sensor_msgs/msg/CompressedImage"
+    frames = np.random.default_rng(0).integers(0, 256, (20, 16, 16, 3), np.uint8)
+    files = [simplejpeg.encode_jpeg(frame, 50 + tick) for tick, frame in enumerate(frames)]
+    log = tmp_path / "log.bag" if is_ros1 else tmp_path / "log"
+    with rosbag1.Writer(log) if is_ros1 else rosbag2.Writer(log, version=9) as writer:
+        topics = {kind: writer.add_connection(f"/{kind[16:]}", kind, typestore=store) for kind in (state, picture)}
+        for tick, file in enumerate(files):
+            stamp = store.types["builtin_interfaces/msg/Time"](5 + tick // 10, tick % 10 * 10**8)
+            header = store.types["std_msgs/msg/Header"](*[tick] * is_ros1, stamp, "base")
+            way = -1 if tick % 3 == 2 else 1
+            values = np.array([tick, -tick], float)[::way].copy()
+            fields = {state: (["a", "b"][::way], values, values * 2, values[:0])}
+            fields[picture] = "jpeg", np.frombuffer(file, np.uint8)
+            for kind, topic in topics.items():
+                writer.write(topic, (5 + tick) * 2 * 10**8, serialize(store.types[kind](header, *fields[kind]), kind))
+    columns = {"observation/state": "/JointState.position", "observation/image": "/CompressedImage"}
+    columns["action"] = {"from": "/JointState.velocity", "joints": ["b"]}
+
+    (episode,), _ = convert(log, url, mapping={"fps": 10, "columns": columns})
+
+    assert episode["observation/state"].tolist() == [[tick, -tick] for tick in range(20)]
+    assert episode["action"].tolist() == [[-2 * tick] for tick in range(20)]
+    np.testing.assert_array_equal(episode["observation/image"], list(map(simplejpeg.decode_jpeg, files)))
 
 
 def test_a_long_log_is_fetched_once(tmp_path, url, s3, bucket):

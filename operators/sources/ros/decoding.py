@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...errors import EpisodeError, RollmillError, describe
+from ...storage.ranges import ByteSpan
+from .fields import members, time_of
 from .parts import LogMessage, Topic
 
 _LARGEST_DEFINITION = 2**20
@@ -20,6 +23,11 @@ _TYPE_NAME = re.compile(r"[A-Za-z]\w*(/[A-Za-z]\w*){1,3}", re.ASCII)
 _FIELD_NAME = re.compile(r"(?!__)[A-Za-z_]\w*", re.ASCII)
 _DTYPES = {"byte": "uint8", "char": "uint8", "octet": "uint8"}
 _PROTOBUF_DTYPES = {1: "int32", 2: "int64", 3: "uint32", 4: "uint64", 5: "float64", 6: "float32", 7: "bool", 8: "int32"}
+_HEADERS = {"cdr": ["stamp", "frame_id"], "ros1": ["seq", "stamp", "frame_id"]}
+_MOST_PADDING = {"cdr": 3, "ros1": 0}
+_LENGTH = struct.Struct("<I")
+_LITTLE_ENDIAN_CDR = b"\0\1"
+_STAMP, _STAMP_START = struct.Struct("<iI"), 4  # After CDR's own head, or ROS 1's `seq`.
 
 
 class MessageDecoder(NamedTuple):
@@ -42,6 +50,100 @@ def decode(message: LogMessage) -> Any:
 
 def decode_typed(message: LogMessage) -> Any:
     return decoder_of(message.topic).typed(decode(message))
+
+
+def span_of(value: Any, message: LogMessage) -> ByteSpan | None:
+    """Where in a message a decoded field lies, if it is an array that the decoder has not copied."""
+    if message.topic.encoding not in _HEADERS or not isinstance(value, np.ndarray) or not value.size:
+        return None
+    whole = np.frombuffer(message.data, np.uint8)
+    start: int = value.__array_interface__["data"][0] - whole.__array_interface__["data"][0]
+    if not 0 <= start <= len(whole) - value.nbytes:
+        return None
+    return start, start + value.nbytes
+
+
+class MessagePattern:
+    """A message's bytes, less its stamp and its arrays of numbers.
+
+    Another message with those bytes has the same names and lengths, so its arrays lie in the same places, and it need
+    not be decoded. Most of a log's messages are such, as the joint states of one driver are. A `payload` that ends the
+    message, as a picture file does, may differ in length too.
+    """
+
+    def __init__(self, message: LogMessage, decoded: Any, payload: ByteSpan | None = None) -> None:
+        self._topic = message.topic
+        self._stamp: int | None = time_of(decoded, 0)  # None if each message has its own.
+        size = len(message.data)
+        self._is_open = payload is not None and _ends_with_sequence(message, payload)
+        if payload and self._is_open:
+            size = payload[0] - _LENGTH.size
+        spans = [span_of(array, message) for array in _arrays(decoded)]
+        free = sorted(span for span in spans if span and span[1] <= size)
+        if _starts_with_header(message):
+            self._stamp, start = None, _STAMP_START
+            if message.topic.encoding == "ros1":
+                start = 0
+            free.insert(0, (start, _STAMP_START + _STAMP.size))
+        format, position = "", 0
+        for start, stop in free:
+            format += f"{start - position}s{stop - start}x"
+            position = stop
+        self._fixed = struct.Struct(f"{format}{size - position}s")
+        self._expected = self._fixed.unpack_from(message.data)
+        self._payload = payload
+
+    def matches(self, message: LogMessage) -> bool:
+        data, size = message.data, self._fixed.size
+        if self._is_open:
+            fits = len(data) > size + _LENGTH.size and _ends_with_sequence(message, self.payload(message))
+        else:
+            fits = len(data) == size
+        return fits and message.topic == self._topic and self._fixed.unpack_from(data) == self._expected
+
+    def payload(self, message: LogMessage) -> ByteSpan:
+        """Where that lies in a message that matches."""
+        assert self._payload is not None
+        if not self._is_open:
+            return self._payload
+        start = self._payload[0]
+        return start, start + _LENGTH.unpack_from(message.data, self._fixed.size)[0]
+
+    def time_of(self, message: LogMessage) -> int:
+        """What `fields.time_of` would give for a message that matches."""
+        stamp = self._stamp
+        if stamp is None:
+            seconds, rest = _STAMP.unpack_from(message.data, _STAMP_START)
+            stamp = seconds * 10**9 + rest
+        return stamp or message.logged
+
+
+def _arrays(value: Any) -> Iterator[Any]:
+    if isinstance(value, np.ndarray):
+        yield value
+        return
+    for item in value if isinstance(value, list) else members(value).values():
+        yield from _arrays(item)
+
+
+def _ends_with_sequence(message: LogMessage, span: ByteSpan) -> bool:
+    """Whether these bytes follow their number, and nothing but padding follows them."""
+    start, stop = span
+    if start < _LENGTH.size or not 0 <= len(message.data) - stop <= _MOST_PADDING[message.topic.encoding]:
+        return False
+    return bool(_LENGTH.unpack_from(message.data, start - _LENGTH.size)[0] == stop - start)
+
+
+def _starts_with_header(message: LogMessage) -> bool:
+    """Whether its first field is the standard header, in little-endian bytes."""
+    encoding = message.topic.encoding
+    if encoding == "cdr" and message.data[:2] != _LITTLE_ENDIAN_CDR:
+        return False
+    name, header = next(iter(decode_typed(message).items()))
+    if name != "header" or list(members(header)) != _HEADERS[encoding]:
+        return False
+    stamp = [(name, type(value)) for name, value in members(header["stamp"]).items()]
+    return stamp == [("sec", np.int32), ("nanosec", np.uint32)] and type(header.get("seq", np.uint32())) is np.uint32
 
 
 @lru_cache(256)

@@ -13,7 +13,7 @@ import numpy as np
 from ...containers.account import Account
 from ...containers.documents import first_of, lookup
 from ...errors import EpisodeError
-from ...model.columns import slice_rows
+from ...model.columns import BLOCK_BYTES, slice_rows
 from ...model.episode import EpisodeData
 from ...model.json_values import to_plain
 from ..mapping.columns import ColumnRows, assemble
@@ -22,7 +22,7 @@ from ..mapping.schema import EpisodeMapping
 from ..source import NoSteps
 from . import pictures
 from .decoding import decode, decode_typed
-from .fields import TopicField, joint_names, no_topic
+from .fields import TopicField, no_topic
 from .log import LogFiles, RobotLog
 from .parts import ALL_TIME, LogMessage
 from .poses import FrameTree
@@ -82,20 +82,19 @@ class LogEpisodeReader:
         self._account = account
         self._samples: dict[tuple[str, int], list[FieldSamples]] = {}  # By column and part.
         self._trees = {name: FrameTree() for name, column in mapping.columns.items() if column.frames}
-        self._takers: dict[str, list[Any]] = {}
+        self._samples_of: dict[str, list[FieldSamples]] = defaultdict(list)  # By topic.
+        self._takers: dict[str, list[Any]] = {}  # What else takes the messages of each topic that was met.
         self._said: dict[str, list[LogMessage]] = defaultdict(list)
-        self._joints_seen: dict[str, set[str]] = defaultdict(set)
 
     def read(self, key: str) -> EpisodeData:
+        # Once glibc has freed a block this large, it reuses the memory of smaller ones. Until then it gives that of
+        # each chunk back to the system, and the page faults cost a third of the time.
+        np.empty(2 * BLOCK_BYTES, np.uint8)
         mapping, place = self._mapping, self._place
         texts = [part.source for column in mapping.columns.values() for part in column.parts]
         texts += described_by(mapping) + static_topics(mapping)
         for message in chain(place.earlier, messages_of(self._log, mapping, texts, place.span)):
-            decoded = decode(message)
-            if message.topic.name not in self._takers:
-                self._takers[message.topic.name] = self._subscribe(message, decoded)
-            for take in self._takers[message.topic.name]:
-                take(message, decoded)
+            self._take(message)
         if not self._takers and place.span != ALL_TIME:
             raise NoSteps("none of the mapping's topics has a message in it")
         found = list(self._rows())
@@ -113,8 +112,19 @@ class LogEpisodeReader:
                 self._account.drop(name, "the mapping does not name it")
         return self._described(EpisodeData(key, columns, steps, metadata=dict(self._log.metadata)))
 
+    def _take(self, message: LogMessage) -> None:
+        topic = message.topic.name
+        if topic not in self._takers:
+            self._takers[topic] = self._subscribe(message, decode(message))
+        takers = [samples.add for samples in self._samples_of[topic] if not samples.add_undecoded(message)]
+        takers += self._takers[topic]
+        if takers:
+            decoded = decode(message)
+            for take in takers:
+                take(message, decoded)
+
     def _subscribe(self, first: LogMessage, decoded: Any) -> list[Any]:
-        """What takes the messages of a topic that has just been met."""
+        """Start the samples of a topic that has just been met, and return what else takes its messages."""
         topic, takers = first.topic.name, list[Any]()
         for name, column in self._mapping.columns.items():
             for number, part in enumerate(column.parts):
@@ -132,9 +142,7 @@ class LogEpisodeReader:
                     self._samples[name, number] = own
                     for samples in own:
                         self._resources.callback(samples.kept.close)
-                        takers.append(samples.add)
-                    if column.joints:
-                        takers.append(lambda _, value: self._joints_seen[topic].update(joint_names(value) or ()))
+                    self._samples_of[topic] += own
                     if self._place.span[0] and pictures.kind_of(decoded) == pictures.H264:
                         self._lead_in(own[0], first, decoded)
         if any(TopicField.find(text, [topic]) for text in described_by(self._mapping)):
@@ -184,7 +192,7 @@ class LogEpisodeReader:
                     continue
                 if not found:
                     raise EpisodeError(f"{field.topic} has no messages here. Leave it out, or make it `optional`.")
-                seen = sorted(self._joints_seen[field.topic])
+                seen = sorted(found[0].joints_seen)
                 for joint in column.joints:
                     if joint not in seen:
                         raise EpisodeError(f"{field.topic} has no joint {joint!r}. {suggestion(joint, seen)}")

@@ -8,8 +8,11 @@ from functools import cached_property
 from typing import Any, BinaryIO
 
 from ...storage import ScratchFolder
+from ...storage.ranges import ByteSpan
 from .decoding import decode
 from .parts import LogMessage, Topic
+
+_NUMBERS = 6  # For each message: its home, offset, size and log time, and the start and stop of its payload.
 
 
 class KeptMessages:
@@ -18,7 +21,7 @@ class KeptMessages:
     def __init__(self) -> None:
         self._homes: dict[tuple[str, Topic], int] = {}
         self._listed: list[tuple[str, Topic]] = []
-        self._places = array("q")  # For each message: its home, offset, size and log time.
+        self._places = array("q")
         self._file: BinaryIO | None = None
         self._spool: BinaryIO | None = None
 
@@ -27,9 +30,9 @@ class KeptMessages:
         return ScratchFolder()
 
     def __len__(self) -> int:
-        return len(self._places) // 4
+        return len(self._places) // _NUMBERS
 
-    def add(self, message: LogMessage) -> None:
+    def add(self, message: LogMessage, payload: ByteSpan | None = None) -> None:
         place = message.place
         if place is None:
             if self._spool is None:
@@ -40,18 +43,26 @@ class KeptMessages:
         if home not in self._homes:
             self._homes[home] = len(self._listed)
             self._listed.append(home)
-        self._places.extend((self._homes[home], place[1], len(message.data), message.logged))
+        self._places.extend((self._homes[home], place[1], len(message.data), message.logged, *(payload or (0, 0))))
 
     def decoded(self, number: int) -> Any:
-        home, offset, size, logged = self._places[4 * number : 4 * number + 4]
-        path, topic = self._listed[home]
+        home, offset, size, logged, _, _ = self._places[_NUMBERS * number : _NUMBERS * (number + 1)]
+        return decode(LogMessage(self._listed[home][1], logged, memoryview(self._read(home, offset, size))))
+
+    def payload(self, number: int) -> bytes:
+        """The part of a message that `add` was told of, if any."""
+        home, offset, _, _, start, stop = self._places[_NUMBERS * number : _NUMBERS * (number + 1)]
+        return self._read(home, offset + start, stop - start)
+
+    def _read(self, home: int, offset: int, size: int) -> bytes:
+        path, _ = self._listed[home]
         if self._spool:
             self._spool.flush()
         if self._file is None or self._file.name != path:
             if self._file:
                 self._file.close()
             self._file = open(path, "rb", buffering=0)  # noqa: SIM115
-        return decode(LogMessage(topic, logged, memoryview(os.pread(self._file.fileno(), size, offset))))
+        return os.pread(self._file.fileno(), size, offset)
 
     def close(self) -> None:
         for file in (self._file, self._spool):

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ...codecs.chunk import Bytes
 from ...codecs.pictures import decode_picture, picture_column, picture_kind
 from ...codecs.video.column import VideoColumn
 from ...codecs.video.opening import open_video
@@ -80,7 +81,8 @@ def rows_column(name: str, count: int, row: Callable[[int], Array]) -> Column:
     return LazyColumn(type, count, read)
 
 
-def still_column(name: str, count: int, message: Callable[[int], Any]) -> Column:
+def still_column(name: str, count: int, message: Callable[[int], Any], file: Callable[[int], Bytes]) -> Column:
+    """`file` gives a message's payload alone."""
     first = message(0)
     if kind_of(first) == RAW:
         return rows_column(name, count, lambda number: _raw(name, message(number)))
@@ -90,8 +92,8 @@ def still_column(name: str, count: int, message: Callable[[int], Any]) -> Column
     if not picture_kind(payload(first)):
         raise EpisodeError(f"{name} is in the format {format!r:.60}; expected JPEG, PNG, TIFF or H.264. Leave it out.")
 
-    def fetch(start: int, stop: int) -> list[memoryview]:
-        return [payload(message(number)) for number in range(start, stop)]
+    def fetch(start: int, stop: int) -> list[Bytes]:
+        return [file(number) for number in range(start, stop)]
 
     return picture_column(count, fetch, channel_axis=True, bgr="compressed rgb" in format)
 

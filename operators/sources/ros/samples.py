@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from ...codecs.chunk import Bytes
 from ...errors import EpisodeError
 from ...model.columns import Array, ColumnLike
+from ...storage.ranges import ByteSpan
 from . import pictures
-from .decoding import decode_typed
+from .decoding import MessagePattern, decode_typed, span_of
 from .fields import TopicField, as_row, joint_names, members, time_of
 from .kept import KeptMessages
 from .parts import LogMessage
@@ -27,6 +29,7 @@ class FieldSamples:
         self.field, self.joints, self._by_log_time = field, joints, by_log_time
         self.times = array("q")
         self.ignored: Counter[str] = Counter()  # Messages, by the reason.
+        self.joints_seen: set[str] = set()
         self.picture: str | None = None
         self.lead = 0  # Frames at the start that only serve to decode the others.
         self.kept = KeptMessages()
@@ -36,8 +39,27 @@ class FieldSamples:
         self._texts: list[str] = []
         self._shown = array("q")
         self._parameters = b""  # Of H.264, where they come in a message before the first key frame.
+        self._pattern: MessagePattern | None = None  # Of a message that was taken.
+        self._row_spans: list[ByteSpan] = []  # Where the row's bytes lie in a message of that pattern.
+        self._decoded = 0
+
+    def add_undecoded(self, message: LogMessage) -> bool:
+        """Take a message that is laid out as an earlier one. False means that it is one for `add`."""
+        if self._pattern is None or not self._pattern.matches(message):
+            return False
+        if self.picture:
+            self.kept.add(message, self._pattern.payload(message))
+        for start, stop in self._row_spans:
+            self._numbers += message.data[start:stop]
+        if self._by_log_time:
+            self.times.append(message.logged)
+        else:
+            self.times.append(self._pattern.time_of(message))
+        return True
 
     def add(self, message: LogMessage, decoded: Any) -> None:
+        if self.joints:
+            self.joints_seen.update(joint_names(decoded) or ())
         try:
             value = self.field.of(decoded)
         except IndexError:
@@ -47,7 +69,7 @@ class FieldSamples:
             self._like = self.field.of(decode_typed(message))
             self.picture = pictures.kind_of(value)
         if self.picture:
-            is_taken = self._add_picture(message, value)
+            is_taken = self._add_picture(message, decoded, value)
         else:
             is_taken = self._add_row(message, decoded, value)
         if is_taken and self._by_log_time:
@@ -55,7 +77,12 @@ class FieldSamples:
         elif is_taken:
             self.times.append(time_of(decoded, message.logged))
 
-    def _add_picture(self, message: LogMessage, value: Any) -> bool:
+    def _is_time_for_a_pattern(self) -> bool:
+        """Ever more rarely, as the messages of some topics never share one."""
+        self._decoded += 1
+        return self._decoded.bit_count() == 1
+
+    def _add_picture(self, message: LogMessage, decoded: Any, value: Any) -> bool:
         if self.picture == pictures.H264:
             if pictures.first_slice(pictures.payload(value)) is None:
                 if not self.times:
@@ -66,6 +93,10 @@ class FieldSamples:
                 self.ignored["come before the first key frame"] += 1
                 return False
             self._shown.append(int(members(value).get("pts", 0)))
+        elif self.picture == pictures.FILE and self._is_time_for_a_pattern():
+            payload = span_of(members(value).get("data"), message)
+            if payload:
+                self._pattern = MessagePattern(message, decoded, payload)
         self.kept.add(message)
         return True
 
@@ -84,13 +115,15 @@ class FieldSamples:
         if row.ndim and not row.size:
             self.ignored["have no values"] += 1
             return False
+        whole, order = row, None
         if self.joints and row.ndim and not isinstance(self._like, dict):
             names = joint_names(decoded) or []
             if names != self.joints or len(row) != len(names):
                 if len(row) != len(names) or not set(names).issuperset(self.joints):
                     self.ignored["lack some of the joints"] += 1
                     return False
-                row = row[[names.index(name) for name in self.joints]]
+                order = [names.index(name) for name in self.joints]
+                row = row[order]
         if self._first is None:
             self._first = row.copy()
         if row.shape != self._first.shape:
@@ -100,9 +133,21 @@ class FieldSamples:
             )
         if row.nbytes > _LARGEST_HELD_ROW and not self.joints:
             self.kept.add(message)
-        else:
-            self._numbers += row.tobytes()
+            return True
+        self._numbers += row.tobytes()
+        if self._is_time_for_a_pattern():
+            self._note_row_pattern(message, decoded, whole, order)
         return True
+
+    def _note_row_pattern(self, message: LogMessage, decoded: Any, whole: Array, order: list[int] | None) -> None:
+        """The row is the items of `whole` in this order, or else all of it."""
+        span = span_of(whole, message)
+        if span is None:
+            return
+        self._pattern, self._row_spans = MessagePattern(message, decoded), [span]
+        if order:
+            starts = [span[0] + place * whole.itemsize for place in order]
+            self._row_spans = [(start, start + whole.itemsize) for start in starts]
 
     def values(self) -> ColumnLike:
         name, count, first = str(self.field), len(self.times), self._first
@@ -114,7 +159,7 @@ class FieldSamples:
         if self.picture == pictures.H264:
             return pictures.video_column(count, self._packet, self._shown, self.kept.scratch.path)
         if self.picture:
-            return pictures.still_column(name, count, self._value)
+            return pictures.still_column(name, count, self._value, self._payload)
         if first is None:
             return np.array(self._texts)
         if len(self.kept):
@@ -123,6 +168,9 @@ class FieldSamples:
 
     def _value(self, number: int) -> Any:
         return self.field.of(self.kept.decoded(number))
+
+    def _payload(self, number: int) -> Bytes:
+        return self.kept.payload(number) or pictures.payload(self._value(number))
 
     def _packet(self, number: int) -> Any:
         if number == 0:
