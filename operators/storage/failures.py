@@ -43,6 +43,7 @@ _NETWORK_ERRORS = {
 }
 _NO_CREDENTIALS = {"NoCredentialsError", "PartialCredentialsError", "NoCredentials"}
 _NO_BUCKET = ("NoSuchBucket", "ContainerNotFound")
+_NOT_PUBLIC = "PublicAccessNotPermitted"  # Azure says so with a 409.
 _EXPIRED = ("ExpiredToken", "TokenRefreshRequired")
 # The codes that concern one file, with why it cannot be read and what to do.
 _ARCHIVED = ("it is archived", "Restore it from its cold storage class first.")
@@ -132,7 +133,7 @@ def unless_it_exists(create: Callable[[], object]) -> bool:
 
 
 def lacks_credentials(error: BaseException) -> bool:
-    return _is_any(error, _NO_CREDENTIALS)
+    return _is_any(error, _NO_CREDENTIALS) or reply_of(error)[1] == _NOT_PUBLIC
 
 
 def has_expired(error: BaseException) -> bool:
@@ -153,7 +154,7 @@ def is_full(error: BaseException) -> bool:
 
 def is_passing(error: BaseException) -> bool:
     status, code = reply_of(error)
-    if code in _WITHHELD:
+    if code in _WITHHELD or code == _NOT_PUBLIC:
         return False
     if status is not None:
         return status in _PASSING_STATUSES or code in ("RequestTimeout", "IncompleteBody")

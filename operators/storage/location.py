@@ -124,6 +124,10 @@ class Location:
         """The address for records. It is the same for every revision."""
         return self._kind.shown(self.scheme, self._kind.split_revision(self.path)[0])
 
+    def earlier_identities(self, revision: str | None) -> list[str]:
+        """What the first release recorded in place of `identity`, for an address that was given with this revision."""
+        return [f"{self.scheme}://{path}" for path in self._kind.earlier_paths(self.path, revision)]
+
     @property
     def revision(self) -> str | None:
         return self._kind.split_revision(self.path)[1]

@@ -95,6 +95,11 @@ class Store(ABC):
         return path, None
 
     @classmethod
+    def earlier_paths(cls, path: str, revision: str | None) -> list[str]:
+        """The other forms in which the first release recorded a source."""
+        return []
+
+    @classmethod
     def to_path(cls, names: str) -> str:
         return names
 

@@ -1,13 +1,16 @@
 """Credentials, missing packages, and what single stores do in their own way."""
 
 import json
+import os
 import sys
 
 import pytest
 from support.clouds import AzureServer, new_bucket
 from support.episodes import write_corpus
+from support.proxy import Proxy
 from support.s3 import KEY, SECRET
 from support.sources.robomimic import write_robomimic
+from support.stores import place_in
 
 import rollmill
 from rollmill.errors import StorageError, UsageError
@@ -36,6 +39,59 @@ def test_a_public_bucket_needs_no_option_and_a_private_one_asks_for_credentials(
     with pytest.raises(StorageError, match=r"no credentials were found.*AWS_ACCESS_KEY_ID"):
         rollmill.open(private)
     assert len(rollmill.open(public)[0]["action"])
+
+
+def assert_open_only_for_reading(url, options):
+    assert len(rollmill.open(url, storage_options=options)[0]["action"])
+    (driver,) = rollmill.doctor(url, storage_options=options)["machines"]
+    found = {check["check"]: check for check in driver["checks"]}
+    assert found["credentials"]["message"].startswith("no credentials, at 127.0.0.1")
+    assert found["create-if-absent"]["outcome"] == "warning"
+    with pytest.raises(StorageError, match="no credentials were found"):
+        rollmill.delete(url, "true", storage_options=options)
+
+
+def test_a_public_gcs_bucket_needs_no_credentials(gcs_server, request, monkeypatch):
+    with place_in("gcs", request) as place:
+        url = write_corpus(f"{place.url}/corpus").url
+        # Only a client that knows of no emulator looks for credentials. NO_GCE_CHECK keeps it on this machine.
+        assert os.environ["NO_GCE_CHECK"] == "true"
+        options = {"endpoint_url": os.environ["STORAGE_EMULATOR_HOST"]}
+        monkeypatch.delenv("STORAGE_EMULATOR_HOST")
+        refusal = (401, "Anonymous")  # The emulator lets everyone do everything.
+        place.proxy.fault = lambda request: refusal if request.method != "GET" else None
+        assert_open_only_for_reading(url, options)
+
+        place.proxy.fault = lambda request: refusal
+        with pytest.raises(StorageError, match=r"no credentials were found.*gcloud auth"):
+            rollmill.open(url, storage_options=options)
+
+
+def test_a_public_azure_container_needs_no_credentials(azure_server, request, monkeypatch):
+    from adlfs import spec
+
+    private = write_corpus(new_bucket("azure", request) + "/corpus").url
+    public = write_corpus(azure_server.new_bucket(public_access="container") + "/corpus").url
+    # Only a client without a connection string looks for an identity. This keeps it on this machine.
+    assert os.environ["AZURE_TOKEN_CREDENTIALS"] == "EnvironmentCredential"
+    monkeypatch.delenv("AZURE_STORAGE_CONNECTION_STRING")
+    connect = spec._create_aio_blob_service_client
+
+    def without_tls(account_url, **settings):
+        if not settings.get("credential"):
+            account_url = account_url.replace("https:", "http:")
+        return connect(account_url=account_url, **settings)
+
+    monkeypatch.setattr(spec, "_create_aio_blob_service_client", without_tls)
+    with Proxy(azure_server) as proxy:
+        options = {"account_name": "test", "account_host": f"127.0.0.1:{proxy.port}/test"}
+        assert_open_only_for_reading(public, options)
+
+        # The emulator's own refusal, and the two of the real service.
+        for refusal in (None, (404, "ResourceNotFound"), (409, "PublicAccessNotPermitted")):
+            proxy.fault = lambda request, refusal=refusal: refusal
+            with pytest.raises(StorageError, match=r"no credentials were found.*az login"):
+                rollmill.open(private, storage_options=options)
 
 
 def test_temporary_keys_never_displace_a_nodes_own(minio, bucket, monkeypatch, tmp_path):

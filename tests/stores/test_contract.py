@@ -136,6 +136,16 @@ def test_copies_and_removals_take_names_literally(place):
     assert [file.name for file in top.files()] == ["a.txt", "a1", "empty"]
 
 
+def send_parts_through(proxy, monkeypatch):
+    """The emulator of GCS gives its own address for them."""
+    from gcsfs.core import initiate_upload
+
+    async def initiate(*arguments):
+        return (await initiate_upload(*arguments)).replace(f":{proxy.upstream.port}/", f":{proxy.port}/")
+
+    monkeypatch.setattr("gcsfs.core.initiate_upload", initiate)
+
+
 @on(HOMES)
 def test_a_large_upload_is_whole_and_only_a_failed_part_is_sent_again(place, tmp_path, monkeypatch):
     part = 5 * 2**20
@@ -143,12 +153,14 @@ def test_a_large_upload_is_whole_and_only_a_failed_part_is_sent_again(place, tmp
         monkeypatch.setattr(module, name, part)
     data = os.urandom(2 * part + 5)
     (tmp_path / "large").write_bytes(data)
+    if place.url.startswith("gs:"):
+        send_parts_through(place.proxy, monkeypatch)
     if place.proxy:
         turns = iter([None, "503"])
         place.proxy.fault = lambda request: next(turns, None) if request.uploaded == part else None
     (place.root / "large").upload(tmp_path / "large")
     assert (place.root / "large").read() == data
-    if place.proxy and not place.url.startswith("gs:"):  # The emulator has parts sent past the proxy.
+    if place.proxy:
         assert sum(request.uploaded == part for request in place.proxy.requests) == 3
 
 

@@ -3,7 +3,8 @@
 import pytest
 from sources.test_samples import assert_expected
 from support.clouds import EVERYTHING
-from support.samples import SAMPLES
+from support.envs import assert_paired
+from support.samples import LATER_SAMPLES, SAMPLES
 from support.sources import convert
 from support.sources.lerobot import write_lerobot
 from support.stores import REMOTE, place_in
@@ -31,15 +32,29 @@ def test_a_corpus_lives_in_the_bucket_of_its_source(kind, request, tmp_path):
         assert rollmill.export(url, f"{place.url}/out.zarr", format="replay-buffer", **QUIET)["finished"]
         assert rollmill.rechunk(f"{place.url}/out.zarr", arrays="data/action", chunk_length=2, **QUIET)["rewritten"]
 
+        for episodes in (2, 3):
+            rollmill.collect("support.envs:Counter", url, episodes=episodes, name="played", **QUIET)
+        played = rollmill.open(url).select("dataset = 'played'")
+        assert len(played) == 3
+        assert_paired(played[2])
+        files = list(place.root.files())
+        (driver,) = rollmill.doctor(url)["machines"]
+        outcomes = {check["check"]: check["outcome"] for check in driver["checks"]}
+        assert [outcomes[check] for check in ("credentials", "create-if-absent", "store's clock")] == ["ok"] * 3
+        assert list(place.root.files()) == files
+
 
 def cases():
     for kind in REMOTE:
-        for name in sorted(SAMPLES):
+        for name in sorted(SAMPLES | LATER_SAMPLES):
             if EVERYTHING or (kind != "s3" and name == min(SAMPLES)):
                 yield kind, name
 
 
 @pytest.mark.parametrize(("kind", "name"), list(cases()))
 def test_a_sample_converts_exactly(kind, name, request, url):
+    sample = (SAMPLES | LATER_SAMPLES)[name]
+    mapping = sample.about.get("options") if name in LATER_SAMPLES else None
     with place_in(kind, request, proxied=False) as place:
-        assert_expected(SAMPLES[name], *convert(place.upload(SAMPLES[name].path), url))
+        source = f"{place.upload(sample.folder)}/{sample.about['path']}"  # One sample links to those beside it.
+        assert_expected(sample, *convert(source, url, mapping=mapping))

@@ -85,7 +85,8 @@ class _Handler(BaseHTTPRequestHandler):
             fault = int(fault), "SlowDown"
         if isinstance(fault, tuple):
             error = f"<Error><Code>{fault[1]}</Code><Message>Injected</Message></Error>".encode()
-            return self.reply(fault[0], [("Content-Length", str(len(error)))], b"" if self.command == "HEAD" else error)
+            headers = [("Content-Length", str(len(error))), ("x-ms-error-code", fault[1])]  # Azure's client reads that.
+            return self.reply(fault[0], headers, b"" if self.command == "HEAD" else error)
         if fault == "reset":
             return self.hang_up()
         status, headers, data = self.ask(proxy.upstream, body)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import secrets
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -13,7 +14,7 @@ from ...extras import require
 from ...options import StorageOptions
 from .. import failures
 from ..store import FileInfo, in_parallel
-from .bucket import ANONYMOUS, OWN, BucketStore, ListingPage, ListingQuery, listed_object
+from .bucket import ANONYMOUS, OWN, BucketStore, ListingPage, ListingQuery, file_part, listed_object
 from .generic import UNCACHED
 
 T = TypeVar("T")
@@ -23,6 +24,9 @@ _MOST_BLOCKS = 45_000  # Azure takes 50,000.
 _BLOCKS_AT_ONCE = 4
 _COPY_POLL_SECONDS = 0.5
 _ONE_TRY = {"retry_total": 0, "connection_timeout": 10, "read_timeout": 60}
+
+# It warns at length that it found no identity, which for a public container is no fault.
+logging.getLogger("azure.identity").addHandler(logging.NullHandler())
 
 
 class AzureStore(BucketStore):
@@ -39,6 +43,15 @@ class AzureStore(BucketStore):
     def parse(cls, scheme: str, path: str) -> tuple[str, str]:
         require("adlfs", extra="azure", purpose=f"Using {scheme}://")
         return scheme.lower(), path.rstrip("/")
+
+    @classmethod
+    def earlier_paths(cls, path: str, revision: str | None) -> list[str]:
+        """It took the container for a password, and lost the account from the matches of a pattern."""
+        place, slash, key = path.partition("/")
+        container, _, host = place.partition("@")
+        if not host:
+            return []
+        return [host + slash + key, container + slash + key]
 
     @classmethod
     def shared(cls, scheme: str, path: str, options: StorageOptions) -> Self:
@@ -109,7 +122,12 @@ class AzureStore(BucketStore):
             entries = [_blob(item) async for item in await anext(pages)]
             return ListingPage(entries, pages.continuation_token, dates[-1])
 
-        return _run(client, fetch)
+        try:
+            return _run(client, fetch)
+        except Exception as error:
+            if failures.reply_of(error)[1] == "ResourceNotFound":  # How a container hides from the anonymous.
+                raise failures.NoCredentials from error
+            raise
 
     def put(self, client: Any, path: str, data: bytes, *, exclusive: bool) -> None:
         self._on_blob(client, path, lambda blob: blob.upload_blob(bytes(data), overwrite=not exclusive, **_ONE_TRY))
@@ -119,21 +137,16 @@ class AzureStore(BucketStore):
         block_bytes = max(_BLOCK_BYTES, size // _MOST_BLOCKS)
         upload = secrets.token_hex(8)
 
-        def block(start: int) -> bytes:
-            with failures.explained("read", file), file.open("rb") as stream:
-                stream.seek(start)
-                return stream.read(block_bytes)
-
         def call(request: Callable[[Any], Awaitable[object]]) -> None:
             self.ask("write", path, lambda client: self._on_blob(client, path, request))
 
         def send(start: int) -> str:
-            name, data = f"{upload}{start:020d}", block(start)
+            name, data = f"{upload}{start:020d}", file_part(file, start, block_bytes)
             call(lambda blob: blob.stage_block(name, data, **_ONE_TRY))
             return name
 
         if size <= block_bytes:
-            self.write(path, block(0))
+            self.write(path, file_part(file, 0, size))
             return
         names = in_parallel(send, range(0, size, block_bytes), _BLOCKS_AT_ONCE)
         call(lambda blob: blob.commit_block_list(names, **_ONE_TRY))

@@ -8,6 +8,7 @@ import threading
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from ...errors import MissingFileError
@@ -185,6 +186,12 @@ class BucketStore(Store):
             return failures.unless_it_exists(lambda: self.put(client, path, data, exclusive=True))
 
         return self.ask("write", path, put)
+
+
+def file_part(file: Path, start: int, size: int) -> bytes:
+    with failures.explained("read", file), file.open("rb") as stream:
+        stream.seek(start)
+        return stream.read(size)
 
 
 def listed_object(key: str, size: int, tag: str, modified: float, *, is_folder: bool = False) -> FileInfo:

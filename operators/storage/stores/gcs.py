@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from ...extras import require
 from .. import failures
 from ..store import FileInfo
-from .bucket import OWN, BucketStore, ListingPage, ListingQuery, listed_object
+from .bucket import OWN, BucketStore, ListingPage, ListingQuery, file_part, listed_object
 from .generic import UNCACHED
 
 T = TypeVar("T")
@@ -95,7 +95,20 @@ class GcsStore(BucketStore):
             raise failures.Refusal(404, "NoSuchBucket") from error
 
     def upload(self, path: str, file: Path) -> None:
-        self.ask("write", path, lambda fs: fs.put_file(str(file), path, chunksize=_PART_BYTES))
+        """Each part is a request of its own. Of one that is sent again, GCS ignores the bytes that it has."""
+        from fsspec.asyn import sync
+        from gcsfs.core import initiate_upload, upload_chunk
+
+        def call(request: Any, *arguments: object) -> Any:
+            return self.ask("write", path, lambda client: sync(client.loop, request, client, *arguments))
+
+        size = file.stat().st_size
+        if size <= _PART_BYTES:
+            self.write(path, file_part(file, 0, size))
+            return
+        session = call(initiate_upload, *self.split(path))
+        for start in range(0, size, _PART_BYTES):
+            call(upload_chunk, session, file_part(file, start, _PART_BYTES), start, size, "application/octet-stream")
 
     def copy(self, path: str, target: str) -> None:
         self.ask("copy", path, lambda fs: fs.cp_file(path, target))

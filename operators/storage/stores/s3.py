@@ -13,7 +13,7 @@ from ...errors import StorageError
 from ...options import StorageOptions
 from .. import failures
 from ..store import PARALLEL_REQUESTS, FileInfo, in_parallel
-from .bucket import ANONYMOUS, OWN, BucketStore, ListingPage, ListingQuery, listed_object
+from .bucket import ANONYMOUS, OWN, BucketStore, ListingPage, ListingQuery, file_part, listed_object
 from .generic import UNCACHED, file_info
 from .s3_reads import S3Reader
 
@@ -159,9 +159,7 @@ class S3Store(BucketStore):
         upload = call("create_multipart_upload")["UploadId"]
 
         def send(number: int) -> dict[str, Any]:
-            with failures.explained("read", file), file.open("rb") as stream:
-                stream.seek((number - 1) * part_bytes)
-                data = stream.read(part_bytes)
+            data = file_part(file, (number - 1) * part_bytes, part_bytes)
             reply = call("upload_part", UploadId=upload, PartNumber=number, Body=data)
             return {"PartNumber": number, "ETag": reply["ETag"]}
 
