@@ -15,10 +15,8 @@ from ..corpus.index.datasets import DatasetEntry
 from ..corpus.index.index import Index
 from ..corpus.index.provenance import Provenance
 from ..corpus.index.schemas import DELETED, FAILED, FILTERED
-from ..corpus.reading.placements import listed_names
 from ..corpus.reading.selection import Selection
 from ..corpus.shards.description import Shard
-from ..corpus.shards.layout import Layout
 from ..model.json_values import to_json
 
 _LEFT_OUT = {DELETED: "deleted", FILTERED: "filtered out", FAILED: "could not be read or played"}
@@ -67,7 +65,7 @@ def data_card(selection: Selection, title: str, licence: str | None = None, tags
         f"Episodes: {episodes:,}, of the corpus's {index.total('episodes'):,}. Steps: {steps:,}.",
         *_table(
             "Sources",
-            ("dataset", "source", "revision", "licence", "episodes", "steps", "format", "fps"),
+            ("dataset", "source", "revision", "licence", "episodes", "steps"),
             (_source(index, entry, counts[entry.id], licences[entry.name]) for entry in datasets),
         ),
         *_table("Columns", ("column", "type", "shape", "stored as", "datasets"), _columns(index, counts)),
@@ -113,10 +111,7 @@ def _source(index: Index, entry: DatasetEntry, counts: _CardCounts, licence: str
     if source.startswith("/"):
         source = source.rpartition("/")[2]
     revision = (index.run(entry.id) or {}).get("revision") or ""
-    record = entry.record(index.store)
-    sizes = f"{counts.episodes:,}", f"{counts.steps:,}"
-    form = record.settings.get("format") or "", record.metadata.get("fps") or ""
-    return entry.name, source, revision, licence or "not stated", *sizes, *form
+    return entry.name, source, revision, licence or "not stated", f"{counts.episodes:,}", f"{counts.steps:,}"
 
 
 def _columns(index: Index, counts: dict[int, _CardCounts]) -> Iterator[Sequence[object]]:
@@ -127,20 +122,14 @@ def _columns(index: Index, counts: dict[int, _CardCounts]) -> Iterator[Sequence[
                 stored = column.storage.describe()
                 holders[name, str(stored["dtype"]), to_json(stored["shape"]), str(stored["codec"])].add(row["dataset"])
     for cells, datasets in sorted(holders.items()):
-        names = "all"
-        if len(datasets) < len(counts):
-            names = listed_names([index.datasets[id].name for id in sorted(datasets)])
-        yield *cells, names
+        yield *cells, f"{len(datasets):,} of {len(counts):,}"
 
 
 def _edits(index: Index, entry: DatasetEntry, counts: _CardCounts) -> Iterator[tuple[str, str]]:
-    record = entry.record(index.store)
+    settings = entry.record(index.store).settings
     for name in _SETTINGS:
-        setting = record.settings.get(name)
-        if setting and setting != Layout().image_settings():  # The default changes nothing.
-            yield f"added with {name}", to_json(setting)
-    if record.edited_metadata:
-        yield "metadata amended", listed_names(sorted(record.edited_metadata))
+        if settings.get(name):
+            yield f"added with {name}", to_json(settings[name])
     edits = counts.edits.copy()
     for rows in index.ledger(entry.id):
         for state in rows["state"].value_counts().to_pylist():

@@ -81,7 +81,6 @@ class Contents:
             raise UsageError(f"No episode with steps is selected in {selection.index.store.root}. {advice}")
         self.selection, self.num_steps = placements.selection, placements.num_steps
         self.columns = {name: _facts(placements, name) for name in placements.matching(None)}
-        self.origins = _origins(placements, self.columns)  # Unlike `digests`, labels and other columns leave them.
         index, rows = selection.index, self.selection.rows()
         unfinished = unfinished_note(index, rows)
         if unfinished:
@@ -247,16 +246,6 @@ def _facts(placements: Placements, name: str) -> ColumnFacts:
         )
     has_final_row = bool((lengths > placements.num_steps).any())
     return ColumnFacts(type, storages, is_everywhere, has_final_row, difference, differs_only_by_dataset)
-
-
-def _origins(placements: Placements, names: Iterable[str]) -> dict[str, Array]:
-    """By column, a number for each episode that stands for the shard and slot. Columns that lie together share them."""
-    slots_of = {name: placements.locate(name) for name in names}
-    numbers = {}
-    for slots in set(slots_of.values()):
-        shards = np.array([xxhash.xxh3_64_intdigest(id.encode()) for id in slots.shard_ids], np.uint64)
-        numbers[slots] = shards[slots.shard_of] + slots.slot_of.astype(np.uint64)
-    return {name: numbers[slots] for name, slots in slots_of.items()}
 
 
 def _storages(placements: Placements, name: str, chosen: Array) -> frozenset[ColumnStorage]:

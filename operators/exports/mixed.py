@@ -54,7 +54,6 @@ class MixedContents(Contents):
             notes.left_out["columns"] = f"the mix does not name {listed_names(sorted(unused))}"
         for name in form.types:
             self._describe(name, placements, notes)
-        self.origins = {exported: self._origins_of(name) for name, exported in self._names.items()}
         self._roles = [
             Roles({new: role})
             for new, old, each in sources
@@ -65,15 +64,6 @@ class MixedContents(Contents):
 
     def _datasets_of(self, part: str) -> list[int]:
         return [id for id, name in self._part_of.items() if name == part]
-
-    def _origins_of(self, name: str) -> Array:
-        """Those of each part's own camera. Where it has none, any column stands for the episode's length."""
-        found = np.zeros(len(self), np.uint64)
-        for part, own in self._own.items():
-            column = own.get(name) or next(iter(own.values()))
-            members = np.isin(self._dataset_of, self._datasets_of(part))
-            found[members] = self.origins[column.pieces[0].column][members]
-        return found
 
     def _own_columns(self, part: str, placements: Placements) -> dict[str, OwnColumn]:
         with naming_part(part):

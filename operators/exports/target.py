@@ -41,7 +41,6 @@ class ExportPart(NamedTuple):
 
     files: list[str]
     details: Any  # JSON values that the format needs again when it keeps them.
-    notes: dict[str, dict[str, str]]  # What writing them found, for the report of an update that keeps them.
 
 
 @dataclass
@@ -54,11 +53,8 @@ class Written:
     parts: dict[str, ExportPart] = field(default_factory=dict)  # By the digest of what decides them.
     kept: dict[str, str] = field(default_factory=dict)  # Files of the earlier export, by their new names.
 
-    def add_part(self, digest: str, files: list[str], details: object = (), notes: Notes | None = None) -> None:
-        """`notes` are those that came of writing these files. They join the piece's."""
-        notes = notes or Notes()
-        self.notes.merge(notes)
-        self.parts[digest] = ExportPart(files, details, {kind: found for kind, found in vars(notes).items() if found})
+    def add_part(self, digest: str, files: list[str], details: object = ()) -> None:
+        self.parts[digest] = ExportPart(files, details)
 
 
 class Target(ABC):
@@ -134,7 +130,7 @@ class Target(ABC):
         if earlier is None:
             return None
         names = names or earlier.files
-        written.add_part(digest, names, earlier.details, Notes(**earlier.notes))
+        written.add_part(digest, names, earlier.details)
         written.kept |= dict(zip(names, earlier.files, strict=True))
         return earlier.details
 

@@ -73,7 +73,8 @@ class ExportDestination:
         """What the export here was made from, as far as that still holds."""
         if not self._was_finished or self._stranded:
             return None
-        return ExportRecord.of_export(self._kind, self.location, format, overwrite=overwrite)
+        file = ExportRecord.place(self._kind, self.location)
+        return ExportRecord.of_export(self._kind, self.location, file, format, overwrite=overwrite)
 
     def _inspect_folder(self) -> bool:
         """Refuse a folder that is not an export's. Returns whether it holds one that was ever finished."""

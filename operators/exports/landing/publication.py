@@ -28,6 +28,9 @@ class Publication:
             self._folder, self._entries = place.parent, (place.name,)
         else:
             self._files = Path(self.draft.path)
+        self._drafted_record = ExportRecord.place(kind, self.draft)
+        # A repository has nothing beside it, so the record of a format with no place for one goes inside.
+        self._record = kind.record_file or self._drafted_record.name
         self._base: Location | None = None  # The folder, at the commit that ours is to follow.
         self._earlier: list[str] = []
 
@@ -58,9 +61,12 @@ class Publication:
 
     def earlier_record(self, format: str, *, overwrite: bool) -> ExportRecord | None:
         """What the published export was made from. Its parts are of no use, as a commit is drafted elsewhere."""
-        if not (self._base and self._earlier and self._kind.record_file):
+        if not (self._base and self._earlier):
             return None
-        record = ExportRecord.of_export(self._kind, self._base, format, overwrite=overwrite)
+        export = self._base
+        if self._kind.is_one_file(self._place):
+            export = self._base / self._place.name
+        record = ExportRecord.of_export(self._kind, export, self._base / self._record, format, overwrite=overwrite)
         if record:
             record.parts = {}
         return record
@@ -73,9 +79,15 @@ class Publication:
         if self._has_room_for_card(self._base / _CARD):
             card = data_card(selection, self._folder.name, tags=self._kind.card_tags)
             Location.parse(files / _CARD).write((card.text + _OUR_MARK).encode())
+        outdated = list(self._earlier)
+        if not self._kind.record_file:
+            if self._drafted_record.exists():
+                Location.parse(files / self._record).write(self._drafted_record.read())
+            elif (self._base / self._record).exists():
+                outdated.append(self._record)
         message = f"Export {len(selection):,} episodes of version {selection.index.snapshot.version} as {format}"
         return self._folder.store.commit(
-            self._folder.path, files, message, base=self._base.revision, remove=self._earlier, tag=self._kind.hub_tag()
+            self._folder.path, files, message, base=self._base.revision, remove=outdated, tag=self._kind.hub_tag()
         )
 
     def _has_room_for_card(self, card: Location) -> bool:

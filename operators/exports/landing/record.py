@@ -28,9 +28,11 @@ class ExportRecord:
         return export.parent / f".{export.name}.made-from.json"
 
     @classmethod
-    def of_export(cls, kind: type[Target], export: Location, format: str, *, overwrite: bool) -> ExportRecord | None:
+    def of_export(
+        cls, kind: type[Target], export: Location, file: Location, format: str, *, overwrite: bool
+    ) -> ExportRecord | None:
         """That of a finished export. Without `overwrite`, one that is not known to be of this format is refused."""
-        record = cls._read(cls.place(kind, export))
+        record = cls._read(file)
         if record and record.format == format:
             record._compare(export)
             return record

@@ -24,7 +24,7 @@ from ...sources.lerobot.texts import TASKS
 from ...training.splits import split_places
 from ...training.statistics import QUANTILES, Summary
 from ..contents import Contents, Notes, dense, unique_names
-from ..target import Target, Written, digest_of
+from ..target import Target, Written
 from . import language
 from .features import COUNTERS, IMAGE, TIME_COLUMN, ExportedFeature, choose_features
 from .modality import MODALITY_FILE, describe_modality
@@ -163,11 +163,6 @@ class LeRobotTarget(Target):
         with (self.destination / path).writing() as local_path, closing(DataFile(local_path, self.features)) as file:
             yield file
         written.add_part(part, [path])
-
-    def video_part(self, places: range, feature: ExportedFeature, *facts: object) -> str:
-        """The digest of these episodes' video, which stays when their labels or other columns change."""
-        origins = self.contents.origins[feature.column][places.start : places.stop].tolist()
-        return digest_of(self.recipe, origins, feature, self.fps, facts)
 
     def column(self, episode: EpisodeData, feature: ExportedFeature, notes: Notes) -> Column:
         return dense(episode, feature.column, notes, feature.type).slice(0, episode.num_steps)

@@ -34,13 +34,12 @@ class LeRobotV2Target(LeRobotTarget):
                 record = self.write_rows(file, number, episode, notes)
             for key, feature in self.cameras.items():
                 name = self.paths["video"].format(video_key=key, **place)
-                part = self.video_part(alone, feature)
+                part = self.part(alone, feature, self.fps)
                 if self.keep(part, written, [name]) is None:
-                    found = Notes()
-                    (video,) = self.videos(feature, [episode], found)
+                    (video,) = self.videos(feature, [episode], notes)
                     with (self.destination / name).writing() as path:
                         write_mp4(video, path, self.fps)
-                    written.add_part(part, [name], notes=found)
+                    written.add_part(part, [name])
             statistics = {"episode_index": number, "stats": self.statistics(record.summaries)}
             entries.append({"episodes": json.dumps(record.fields), "episodes_stats": json.dumps(statistics)})
             if self.modality:

@@ -51,16 +51,15 @@ class LeRobotV3Target(LeRobotTarget):
                 cameras = {feature.column: episode.columns[feature.column] for feature in self.cameras.values()}
                 filmed.append(EpisodeData(episode.key, cameras, episode.num_steps))
         for key, feature in self.cameras.items():
-            part = self.video_part(piece, feature, piece.start, key)
+            part = self.part(piece, piece.start, key, feature, self.fps)
             spans = self.keep(part, written)
             if spans is None:
-                found = Notes()
                 with ExitStack() as resources:
                     camera = _Camera(self, key, resources)
-                    videos = zip(piece, self.videos(feature, filmed, found), strict=True)
+                    videos = zip(piece, self.videos(feature, filmed, notes), strict=True)
                     spans = [list(camera.add(number, video).items()) for number, video in videos]
                     camera.publish()
-                written.add_part(part, camera.files, spans, found)
+                written.add_part(part, camera.files, spans)
             for entry, span in zip(entries, spans, strict=True):
                 entry |= _prefixed(f"videos/{key}", dict(span))
         written.details = pa.Table.from_pylist(entries), summaries

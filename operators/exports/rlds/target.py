@@ -133,8 +133,7 @@ class RldsTarget(Target):
     def write(self, piece: range) -> Written:
         """Its details are the number of records and of bytes in its shard of each split."""
         written, shards = Written(len(piece)), self._shards[piece]
-        all_fields, notes = self._fields.of(piece), Notes()
-        part = self.part(piece, self._features, self._columns, all_fields)  # An id has its dataset's present name.
+        part = self.part(piece, self._features, self._columns)
         written.details = self.keep(part, written, list(shards.values()))
         if written.details is not None:
             return written
@@ -144,14 +143,14 @@ class RldsTarget(Target):
             for split, name in shards.items():
                 path = resources.enter_context((self.destination / name).writing())
                 files[split] = resources.enter_context(path.open("wb"))
-            episodes = self.contents.episodes(piece, notes)
-            for (number, episode), fields in zip(episodes, all_fields, strict=True):
-                record, split = self._record(episode, fields, notes), int(self._split_of[number])
+            episodes = self.contents.episodes(piece, written.notes)
+            for (number, episode), fields in zip(episodes, self._fields.of(piece), strict=True):
+                record, split = self._record(episode, fields, written.notes), int(self._split_of[number])
                 write_record(files[split], record)
                 totals[self._split_names[split]][0] += 1
                 totals[self._split_names[split]][1] += size_of(record)
         written.details = totals
-        written.add_part(part, list(shards.values()), totals, notes)
+        written.add_part(part, list(shards.values()), totals)
         return written
 
     def _record(self, episode: EpisodeData, fields: dict[str, Array], notes: Notes) -> Message:
