@@ -94,16 +94,8 @@ class Mix(IndexedDataset[MixedSamples]):
         Args:
             output: Rows of `column` as samples have them, or a batch of those.
             observation: For relative actions, the robot's own row of each stored column that they are relative to.
-            column: `action` also stands for `actions`, as openpi names it.
         """
         reader = self._reader(part)
-        if not isinstance(observation, Mapping | None):
-            raise UsageError(
-                "Expected the observation by stored column, as in {'observation/state': row}; "
-                f"found {observation!r:.80}."
-            )
-        if column == "action" and "action" not in reader.vectors and "actions" in reader.vectors:
-            column = "actions"
         with naming_part(part):
             return reader.restore(column, output, observation or {})
 

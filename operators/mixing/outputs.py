@@ -16,7 +16,7 @@ from ..model.schema import ColumnType, is_under
 from ..options import listed, whole_number
 from ..training.collation import PRESENT
 from ..training.fitting import check_mode
-from ..training.sampling.windows import checked_rows
+from ..training.sampling.windows import checked_first, checked_offsets
 from ..transforms import resample
 from .elements import Elements, width_of
 from .options import MixSettings, check_by_column
@@ -35,9 +35,6 @@ class OwnColumn:
         self.type, shape = only.type, only.type.shape or ()
         is_whole = len(self.pieces) == 1 and only.chosen is None
         if not is_whole:
-            for piece in self.pieces:
-                if piece.type.is_frame and len(piece.type.shape or ()) == 3:
-                    raise UsageError(f"{piece.column!r} is a camera, so it cannot be cut or joined. Name it alone.")
             dtype = np.result_type(*(piece.type.numpy_dtype for piece in self.pieces))
             self.type = ColumnType.of(dtype, [sum(piece.width for piece in self.pieces)])
         self._has_channels_first = self.type.is_frame and not self.type.is_picture
@@ -105,7 +102,7 @@ def output_columns(
     cameras = [name for name in names if all(own.is_camera for own in holders[name].values())]
     vectors = [name for name in names if name not in cameras]
     horizon = whole_number("horizon", settings.horizon, 1)
-    first, offsets = checked_rows(settings.first, settings.offsets)
+    first, offsets = checked_first(settings.first), checked_offsets(settings.offsets)
     widths, sizes, modes = _widths(settings), _sizes(settings), _modes(settings)
     _check_patterns("first", first, names, "columns")
     _check_patterns("offsets", offsets, names, "columns")

@@ -50,7 +50,12 @@ class PartReader:
                 f"It has no window: each needs an episode of {self.windows.numbering.least_steps:,} steps or more. "
                 "Shorten the horizon or the stride, or raise pad_after."
             )
-        self.normalizer = self._normalizer(part.normalizer)
+        if part.normalizer is None:
+            self.normalizer = self._fit()
+        else:
+            self.normalizer = part.normalizer
+        for name, scaling in self.normalizer.items():
+            scaling.check(name, Elements.among(name, self.vectors, "normalizer").type.shape)
 
     def _stored_rows(self) -> dict[str, list[int]]:
         """The rows to read of each stored column, which may serve several outputs."""
@@ -158,26 +163,19 @@ class PartReader:
                 summary.add(found[name].reshape(-1, *self._shape(name)))
         return {name: summary.result(quantiles) for name, summary in summaries.items()}
 
-    def _normalizer(self, given: Normalizer | None) -> Normalizer:
+    def _fit(self) -> Normalizer:
         modes = {name: str(self._outputs[name].mode) for name in self.vectors if self._outputs[name].mode}
-        if given is None:
-            given = fitting.fit_columns(self.vectors, modes, fitting.CONSTANT_BELOW, self.statistics)
-        for name, scaling in given.items():
-            scaling.check(name, Elements.among(name, self.vectors, "normalizer").type.shape)
-        for name in modes.keys() - set(given):
-            raise UsageError(
-                f"normalize= asks for {name!r}, which its normalizer lacks. Give one that has it, or none to fit one."
-            )
-        return Normalizer({name: self._adjusted(name, scaling) for name, scaling in given.items()})
+        fitted = fitting.fit_columns(self.vectors, modes, fitting.CONSTANT_BELOW, self.statistics)
+        return Normalizer({name: self._adjusted(name, scaling) for name, scaling in fitted.items()})
 
     def _adjusted(self, name: str, scaling: Scaling) -> Scaling:
-        """With the elements that are to stay as they are, and a limit for the others unless it has its own."""
+        """With the elements that are to stay as they are, and the limit for the others."""
         is_scaled = np.ones(self._shape(name), bool)
         for each in self._unscaled:
             if each.column == name:
                 is_scaled.reshape(-1)[each.places] = False
-        limit = scaling.limit
-        if limit is None and self._settings.clip and scaling.mode != "identity":
+        limit = None
+        if self._settings.clip and scaling.mode != "identity":
             limit = np.where(is_scaled, self._settings.clip, np.finfo(np.float32).max)
         scale, offset = np.where(is_scaled, scaling.scale, 1), np.where(is_scaled, scaling.offset, 0)
         return Scaling(scaling.mode, scale, offset, limit)

@@ -119,6 +119,7 @@ class MixedSamples:
 
 def own_columns(part: Part) -> dict[str, OwnColumn]:
     """The output columns that a part has."""
+    check_part(part)
     placements = Placements.with_steps(part.view._selection)
     if not len(placements):
         raise UsageError("It has no episode with steps. Select other episodes, or leave the part out.")
@@ -128,13 +129,10 @@ def own_columns(part: Part) -> dict[str, OwnColumn]:
 def _check(parts: Mapping[str, Part], settings: MixSettings) -> None:
     if not (isinstance(parts, Mapping) and parts and all(isinstance(name, str) for name in parts)):
         raise UsageError(f"Expected parts by name, as in {{'arm': rollmill.Part(…)}}; found {parts!r:.80}.")
-    for name, part in parts.items():
-        with naming_part(name):
-            check_part(part)
     clip = settings.clip
-    if clip is not None and not (isinstance(clip, Real) and 0 < clip < math.inf):
+    if clip is not None and not (isinstance(clip, Real) and 0 <= clip < math.inf):
         raise UsageError(f"Expected clip= as the largest normalised value, such as 1; found {clip!r:.80}.")
-    if clip and not (settings.normalize or any(part.normalizer for part in parts.values())):
+    if clip and not settings.normalize:
         raise UsageError("clip= limits normalised values, and nothing is normalised. Add normalize=.")
     if settings.fit_windows is not None:
         whole_number("fit_windows", settings.fit_windows, 1)

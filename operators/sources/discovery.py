@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from ..containers.candidate import Candidate
 from ..containers.documents import natural_order
 from ..containers.fields.file import PICKLE_SUFFIXES, pickle_refusal
+from ..containers.listing import fingerprint
 from ..errors import MissingFileError, RollmillError, SourceError, bad_source, reworded
 from ..model.schema import MAX_NESTING
 from ..storage import FileInfo, Location
@@ -51,12 +53,25 @@ class FoundDataset:
     format: str
     name: str  # Its path below the source, else the source's last part.
     member: str | None = None  # Which dataset, where the location holds several.
+    recorded_as: str | None = None  # Where the corpus has it under one of its earlier addresses.
+
+    @property
+    def address(self) -> str:
+        return self._with_member(self.location.identity)
 
     @property
     def identity(self) -> str:
+        """The source of its dataset in the corpus."""
+        return self.recorded_as or self.address
+
+    def earlier_addresses(self, revision: str | None) -> list[str]:
+        """What the first release recorded instead, for a source that was given with this revision."""
+        return [self._with_member(place) for place in self.location.earlier_identities(revision)]
+
+    def _with_member(self, place: str) -> str:
         if self.member is None:
-            return self.location.identity
-        return f"{self.location.identity}#{self.member}"
+            return place
+        return f"{place}#{self.member}"
 
 
 @dataclass
@@ -68,9 +83,29 @@ class Discovery:
     ignored: list[str] = field(default_factory=list)  # Files that are part of no dataset.
 
 
-def discover(source: Location, format: str | None, skip: Location, spread: Spread | None = None) -> Discovery:
-    """Search a source. `skip` is the destination, which may lie inside it."""
-    search = _Search([format] if format else format_names(), {_Search.real(skip)}, spread)
+class KnownDataset(NamedTuple):
+    """What an earlier search found at a place. While its files are the same, none is opened to recognise it."""
+
+    format: str
+    files: str  # As `files_at` gave them.
+
+
+def files_at(place: Location) -> str | None:
+    """A fingerprint of all that is at a pinned place, whose listing is at hand. None for any other."""
+    if place.revision is None:
+        return None
+    return fingerprint(place.info(), list(place.files()))
+
+
+def discover(
+    source: Location,
+    format: str | None,
+    skip: Location,
+    spread: Spread | None = None,
+    known: Mapping[str, KnownDataset] | None = None,
+) -> Discovery:
+    """Search a source. `skip` is the destination, which may lie inside it. `known` goes by the places' identities."""
+    search = _Search([format] if format else format_names(), {_Search.real(skip)}, spread, known or {})
     try:
         source = source.pinned()
     except MissingFileError as error:
@@ -145,8 +180,15 @@ def whole_folder(files: Sequence[FoundDataset]) -> FoundDataset | None:
     return FoundDataset(folder, format, posixpath.dirname(files[0].name) or folder.name)
 
 
-def _search_group(formats: list[str], seen: set[str], top: Location, depth: int, places: list[_Sighting]) -> Discovery:
-    search = _Search(formats, seen, None)
+def _search_group(
+    formats: list[str],
+    seen: set[str],
+    known: Mapping[str, KnownDataset],
+    top: Location,
+    depth: int,
+    places: list[_Sighting],
+) -> Discovery:
+    search = _Search(formats, seen, None, known)
     search.visit_all(places, top, depth)
     return search.findings
 
@@ -180,7 +222,9 @@ def _lacks_its_end(candidate: Candidate) -> bool:
 class _Search:
     """Walks folders and asks each format about each place. `seen` holds the real paths not to visit."""
 
-    def __init__(self, formats: list[str], seen: set[str], spread: Spread | None) -> None:
+    def __init__(
+        self, formats: list[str], seen: set[str], spread: Spread | None, known: Mapping[str, KnownDataset]
+    ) -> None:
         self.findings = Discovery()
         self.expected = f"Expected {', '.join(formats)}."
         if len(formats) > 1:
@@ -189,7 +233,7 @@ class _Search:
                 "holds and drafts a --mapping."
             )
         self._formats = {name: load_format(name) for name in formats}
-        self._seen, self._spread = set(seen), spread
+        self._seen, self._spread, self._known = set(seen), spread, known
         self._roots: set[str] = set()
 
     def visit(self, location: Location, info: FileInfo, top: Location, depth: int) -> None:
@@ -243,7 +287,7 @@ class _Search:
         taken = {name.partition("/")[0] for name in own}
         taken -= {file.name.partition("/")[0] for file in files if file.name not in own}
         formats = [name for name, kind in self._formats.items() if not isinstance(kind, SharesFolders)]
-        search = _Search(formats, self._seen, self._spread)
+        search = _Search(formats, self._seen, self._spread, self._known)
         search.visit_all([(at, info) for at, info in _inside(candidate) if at.name not in taken], top, depth + 1)
         self._add(Discovery(search.findings.datasets))
         places = {str(root / name) for name in own}
@@ -259,7 +303,7 @@ class _Search:
             return
         groups = [places[start : start + _PLACES_PER_GROUP] for start in range(0, len(places), _PLACES_PER_GROUP)]
         seconds = len(places) * (_SECONDS_PER_LOCAL_LOOK if top.is_local else _SECONDS_PER_REMOTE_LOOK)
-        work = partial(_search_group, list(self._formats), self._seen, top, depth)
+        work = partial(_search_group, list(self._formats), self._seen, self._known, top, depth)
         for group in self._spread(work, groups, seconds, "groups of files searched"):
             self._add(group)
 
@@ -271,16 +315,40 @@ class _Search:
         self.findings.ignored += group.ignored
 
     def _recognise(self, candidate: Candidate, top: Location) -> type[Source] | None:
+        known = self._known_format(candidate.location)
+        if known:
+            self._note(candidate.location, known, top, lambda root: [None])
+            return self._formats[known]
+        taken = {}  # A format would open the files that are datasets in another, to see whether the folder is its own.
+        if self._known:
+            files = (name for name, child in candidate.children.items() if not child.is_folder)
+            taken = {name: self._known_format(candidate.location / name) for name in files}
         for format, source in self._formats.items():
-            root = source.detect(candidate)
-            if not root:
-                continue
-            if self.real(root) not in self._roots:
-                self._roots.add(self.real(root))
-                for member in source.members(root):
-                    self.findings.datasets.append(FoundDataset(root, format, _dataset_name(root, top, member), member))
-            return source
+            shown = candidate
+            if set(taken.values()) - {None, format}:
+                shown = copy(candidate)
+                shown.children = {
+                    name: child for name, child in candidate.children.items() if taken.get(name) in (None, format)
+                }
+            root = source.detect(shown)
+            if root:
+                self._note(root, format, top, source.members)
+                return source
         return None
+
+    def _known_format(self, place: Location) -> str | None:
+        known = self._known and self._known.get(place.identity)
+        if known and known.format in self._formats and known.files == files_at(place):
+            return known.format
+        return None
+
+    def _note(
+        self, root: Location, format: str, top: Location, members: Callable[[Location], list[str | None]]
+    ) -> None:
+        if self.real(root) not in self._roots:
+            self._roots.add(self.real(root))
+            for member in members(root):
+                self.findings.datasets.append(FoundDataset(root, format, _dataset_name(root, top, member), member))
 
     def _reject_file(self, candidate: Candidate, named: bool) -> None:
         location = candidate.location

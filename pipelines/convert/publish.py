@@ -113,7 +113,9 @@ class ConvertPublisher:
                     pairs = sync_pairs(draft, dataset.id, sync.survey.pairs, members, marks, sync.survey.terms.prune)
                     effect.pairs_brought, effect.pairs_disputed, marks = pairs.brought, pairs.disputed, pairs.marks
                 did_work = effect.outcomes.total() > effect.outcomes[KNOWN]
-                if did_work or draft.snapshot != before or stored is None:
+                found = sync.survey.recipe.found
+                lacks_address = found.recorded_as and (stored or {}).get("source") != found.address
+                if did_work or draft.snapshot != before or stored is None or lacks_address:
                     reports[dataset.id] = {**sync.receipt.to_plain(effect), SOURCE_PAIRS: marks}
                 elif marks != known_marks:
                     reports[dataset.id] = stored | {SOURCE_PAIRS: marks}

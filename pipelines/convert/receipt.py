@@ -100,7 +100,7 @@ class Receipt:
         return {
             "job": "convert",
             "name": survey.recipe.name,
-            "source": survey.recipe.found.identity,
+            "source": survey.recipe.found.address,
             "revision": survey.recipe.found.location.revision,
             "licence": self._licence,
             "format": survey.recipe.found.format,

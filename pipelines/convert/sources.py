@@ -22,6 +22,8 @@ from ...operators.sources.registry import is_user_code, load_format
 from ...operators.storage import Location
 from ...operators.transforms import Transforms
 from ..options.adding import ConvertOptions, SourceLike, SourceOptions
+from .earlier_sources import earlier_records, is_named_below
+from .planning.standstill import known_datasets
 from .recipe import ConvertRecipe
 
 _Chosen: TypeAlias = tuple[FoundDataset, SourceOptions]  # A dataset, with the options of the source that holds it.
@@ -84,11 +86,13 @@ def find_recipes(
     for location, options in sources:
         if location == destination:
             raise UsageError(f"{location} is both a source and the destination. Give the destination last.")
+        is_mapped = "mapping" in (options.format_options or {})
+        known_there = known_datasets(index, location, is_mapped=is_mapped)
         if is_user_code(options.format):  # A worker that only searches does not know the folder of its module.
-            findings = discover(location, options.format, destination)
+            findings = discover(location, options.format, destination, known=known_there)
         else:
-            findings = discover(location, options.format, destination, spread)
-        if "mapping" not in (options.format_options or {}):
+            findings = discover(location, options.format, destination, spread, known_there)
+        if not is_mapped:
             _ignore_stray_logs(findings)
         everything.broken |= findings.broken
         everything.ignored += findings.ignored
@@ -96,6 +100,8 @@ def find_recipes(
         datasets += [(found, options) for found in findings.datasets]
     stored = list(index.datasets.values()) if index else []
     chosen = _each_once(_join_parts(datasets), stored)
+    if index:
+        chosen = _as_recorded(chosen, sources, index)
     owners = {entry.name: entry.source for entry in stored}
     recipes = []
     for (found, options), name in zip(chosen, _choose_names(chosen, stored), strict=True):
@@ -160,6 +166,16 @@ def _each_once(datasets: list[_Chosen], stored: list[DatasetEntry]) -> list[_Cho
     return list(chosen.values())
 
 
+def _as_recorded(datasets: list[_Chosen], sources: list[tuple[Location, SourceOptions]], index: Index) -> list[_Chosen]:
+    by_source = defaultdict(list)
+    for found, options in datasets:
+        by_source[id(options)].append(found)
+    records: dict[FoundDataset, str | None] = {}
+    for location, options in sources:
+        records |= earlier_records(by_source[id(options)], location.revision, options.name, index)
+    return [(replace(found, recorded_as=records.get(found)), options) for found, options in datasets]
+
+
 def _check_format_options(options: SourceOptions, datasets: list[FoundDataset]) -> None:
     known = {name: help for found in datasets for name, help in load_format(found.format).known_options.items()}
     unknown = set(options.format_options or {}) - set(known)
@@ -182,6 +198,9 @@ def _choose_names(datasets: list[_Chosen], stored: list[DatasetEntry]) -> list[s
     def candidates(found: FoundDataset, prefix: str | None) -> list[str]:
         if prefix is not None and asked[prefix] == 1:
             return [prefix]
+        if found.recorded_as and prefix is not None:
+            own = [name for name, source in owners.items() if source == found.recorded_as]
+            return [next(name for name in own if is_named_below(name, prefix))]
         if prefix is None and found.identity in earlier:
             return [earlier[found.identity]]
         above = [part for part in found.location.identity.removesuffix(found.name).split("/") if part]

@@ -18,6 +18,7 @@ from ...operators.corpus.writing.append import KNOWN, append
 from ...operators.corpus.writing.batch import Batch
 from ...operators.corpus.writing.replacement import Succession, outdated_rows, version_of
 from ...operators.errors import SourceError
+from ...operators.sources.discovery import files_at
 from ...operators.sources.registry import load_format
 from . import overwrite
 from .departures import departures
@@ -165,7 +166,8 @@ class Sync:
         """What lets the next run see that a large source has nothing for it, if this one has left nothing to do."""
         assert self.dataset
         survey, files = self.survey, self.survey.watch.files_as_planned
-        loose_ends = survey.vanished, survey.hidden, survey.pieces, survey.pairs, effect.kept, effect.outdated
+        open_pairs = effect.pairs_disputed or any(pair.other_member for pair in survey.pairs)
+        loose_ends = survey.vanished, survey.hidden, survey.pieces, open_pairs, effect.kept, effect.outdated
         is_unfinished = self.receipt.remaining(effect) or effect.outcomes[FAILED]
         is_dear = standstill.is_dear_to_plan(survey.recipe.found.location, survey.found)
         if not is_dear or not files or any(loose_ends) or is_unfinished:
@@ -176,6 +178,7 @@ class Sync:
         warnings, guesses = survey.plan_messages
         return Standstill(
             inputs=survey.inputs(files),
+            place=files_at(survey.recipe.found.location),
             digest=rows[0],
             found=survey.found,
             beyond_limit=survey.beyond_limit,

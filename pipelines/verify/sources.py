@@ -166,7 +166,8 @@ class SourceCheck:
 
     def _plan(self, dataset: DatasetEntry, tally: _SourceTally) -> _ComparePiece:
         record = dataset.record(self.index.store)
-        location, member = self._find(dataset.source or "")
+        last_run = self.index.run(dataset.id) or {}
+        location, member = self._find(last_run.get("source") or dataset.source or "", last_run.get("revision"))
         found = FoundDataset(location, record.settings["format"], dataset.name, member)
         recipe = ConvertRecipe(
             found,
@@ -203,11 +204,14 @@ class SourceCheck:
         tally.counts.update(edited=tally.edited.total, not_converted=unknown, remaining=sum(map(len, wanted.values())))
         return _ComparePiece(recipe, [entry for key, entry in entries.items() if key in wanted], dataset.id, wanted)
 
-    def _find(self, identity: str) -> tuple[Location, str | None]:
+    def _find(self, identity: str, revision: str | None) -> tuple[Location, str | None]:
         """A `#` may be part of the path, or come before a member's name."""
+        options = dict(self.source_options or {})
+        if revision:
+            options.setdefault("revision", revision)
         splits = [(identity[:at], identity[at + 1 :]) for at, character in enumerate(identity) if character == "#"]
         for path, member in [(identity, None), *reversed(splits)]:
-            location = Location.parse(path, self.source_options)
+            location = Location.parse(path, options)
             if location.exists() or names_a_snapshot(location):
                 return location, member
         raise SourceError("the source is no longer there. Restore it, or verify without --against-sources.")

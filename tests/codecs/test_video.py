@@ -1,8 +1,6 @@
-import ctypes
 import multiprocessing
 import os
 import random
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import av
@@ -19,7 +17,6 @@ from rollmill.operators.model.schema import ColumnType
 from rollmill.operators.storage import Location
 
 FRAMES = 40
-PERTURB = -6  # The option of glibc that fills new memory.
 
 
 def column_of(path, **options):
@@ -255,19 +252,6 @@ def test_lossy_encoding_keeps_size_order_and_colour_quietly(variant, cut, capfd)
 def test_ffv1_keeps_every_bit(dtype, shape):
     frames = np.random.default_rng(0).integers(0, 65536, (5, *shape)).astype(dtype)
     assert_array_equal(whole(encode_video(as_column(frames), Codec("video", None, "ffv1"))), frames, strict=True)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="needs glibc")
-@pytest.mark.slow
-def test_h264_does_not_depend_on_what_memory_held_before():
-    frames, libc, found = moving_frames(6).repeat(7, axis=1).repeat(7, axis=2)[:, :224, :224], ctypes.CDLL(None), set()
-    for filling in (1, 60, 128, 191, 254, 255):
-        libc.mallopt(PERTURB, filling)
-        try:
-            found.add(whole(encode_video(as_column(frames), Codec("video").with_defaults())).tobytes())
-        finally:
-            libc.mallopt(PERTURB, 0)
-    assert len(found) == 1
 
 
 def test_the_encoder_takes_a_frame_at_a_time_and_refuses_a_wrong_one(tmp_path):

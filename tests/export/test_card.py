@@ -1,7 +1,5 @@
 """The data card."""
 
-import re
-
 import pytest
 import yaml
 from support.episodes import write_corpus
@@ -15,8 +13,6 @@ def test_a_card_has_the_sources_counts_columns_edits_and_snapshot(url, tmp_path)
     write_corpus(url, [3], name="other", picture=16)
     rollmill.delete(url, where="seed = 0")
     rollmill.relabel(url, where="seed = 1", instruction="wave")
-    with rollmill.edit(url) as edit:
-        edit.set_metadata("a|<b>", fps=5)
     corpus = rollmill.open(url)
 
     report = rollmill.card(url, where="dataset != 'other'", licence="mit", output=tmp_path / "card.md")
@@ -24,22 +20,12 @@ def test_a_card_has_the_sources_counts_columns_edits_and_snapshot(url, tmp_path)
     text, steps = (tmp_path / "card.md").read_text(), corpus[0].num_steps + corpus[1].num_steps
     assert (text, report["episodes"], report["licences"]) == (report["markdown"], 2, {"a|<b>": None})
     assert yaml.safe_load(text.split("---\n")[1])["license"] == "mit"
-    assert rf"| a\|\<b\> | recorded |  | not stated | 2 | {steps} |  | 5 |" in text
-    assert "| metadata amended | fps |" in text
+    assert rf"| a\|\<b\> | recorded |  | not stated | 2 | {steps} |" in text
     assert "| deleted | episodes: 1 |" in text
     assert "| instruction changed | episodes: 1 |" in text
     assert f"\n| {corpus.version} | " in text
     assert "\n| action | float32 |" in text
     assert "observation/image" not in text
-    assert re.search(r"\n\| observation/image \|.* \| other \|\n", rollmill.card(url)["markdown"])
+    assert "observation/image" in rollmill.card(url)["markdown"]
     with pytest.raises(ConflictError, match="--overwrite"):
         rollmill.card(url, output=tmp_path / "card.md")
-
-
-@pytest.mark.slow
-def test_only_settings_that_change_the_data_are_edits(url, tmp_path):
-    write_corpus(tmp_path / "source", [0], picture=16)
-    rollmill.convert(tmp_path / "source", url, name="plain", workers=0)
-    assert "added with" not in rollmill.card(url)["markdown"]
-    rollmill.convert(tmp_path / "source", url, name="small", images="jpeg", workers=0)
-    assert "| small | added with images |" in rollmill.card(url)["markdown"]

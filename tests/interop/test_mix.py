@@ -54,5 +54,5 @@ def test_five_robots_become_one_openpi_stream(tmp_path, monkeypatch):
     assert seen.most_common(1)[0][0] == "g1"
     episode = rollmill.open("robots").select("dataset = 'g1'")[0]
     state = {"observation/state": episode["observation/state"][7]}
-    assert_allclose(mix.restore("g1", mix[7]["actions"], state), episode["action"][7:57], atol=1e-4)
+    assert_allclose(mix.restore("g1", mix[7]["actions"], state, column="actions"), episode["action"][7:57], atol=1e-4)
     assert mix[7]["instruction"] == episode.instruction

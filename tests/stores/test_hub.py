@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from support.hub import TOKEN, read_folder
 from support.sources.lerobot import write_lerobot
+from support.sources.preference import write_preference
+from support.sources.rlds import write_rlds
 from support.sources.robomimic import write_robomimic
 
 import rollmill
@@ -68,7 +70,7 @@ def test_each_file_is_fetched_once_and_a_rerun_fetches_no_data(hub, files, made,
     assert data_files(hub) == []
 
 
-@pytest.mark.parametrize("write", [write_lerobot, write_robomimic])
+@pytest.mark.parametrize("write", [write_lerobot, write_robomimic, write_preference])
 def test_files_that_episodes_share_are_fetched_once_too(hub, write, tmp_path, url, monkeypatch):
     monkeypatch.setattr(hub_store, "_SMALL_BYTES", 0)
     written = write(tmp_path)
@@ -81,8 +83,7 @@ def test_files_that_episodes_share_are_fetched_once_too(hub, write, tmp_path, ur
     assert rollmill.diff(url, tmp_path / "reference", workers=0, progress=False)["status"] == "done"
     hub.be_forgotten()
     assert convert(ARM, url)["already_there"] == converted
-    if write is write_lerobot:  # A lone file is opened, to be recognised.
-        assert data_files(hub) == []
+    assert hub.of_kind("file") == []
 
 
 def test_workers_list_nothing_and_use_the_drivers_login(hub, files, made, url, shared_ray, monkeypatch):
@@ -92,6 +93,17 @@ def test_workers_list_nothing_and_use_the_drivers_login(hub, files, made, url, s
     assert_frugal(hub, files)
     assert_whole(url, made)
     assert {request.token for request in hub.of_kind("cdn")} == {None}
+
+
+def test_workers_do_not_fetch_again_what_planning_has_read(hub, tmp_path, url, shared_ray, monkeypatch):
+    noise = np.random.default_rng(0)
+    monkeypatch.setattr("support.sources.rlds.frames", lambda _, *shape: noise.integers(0, 255, (*shape, 3), np.uint8))
+    files = read_folder(write_rlds(tmp_path, [("train", 3)], steps=16, picture=(160, 160)).path)
+    assert max(map(len, files.values())) > hub_store._SMALL_BYTES
+    hub.push("lab/arm", files)
+
+    assert convert(ARM, url, workers=2)["converted"] == 3
+    assert hub.downloaded <= 1.1 * sum(map(len, files.values()))
 
 
 def test_a_push_in_mid_run_waits_for_the_next_run_which_converts_only_what_changed(hub, files, made, url):
@@ -106,6 +118,8 @@ def test_a_push_in_mid_run_waits_for_the_next_run_which_converts_only_what_chang
     hub.fault = push
     assert convert(ARM, url)["datasets"][0]["revision"] == first != hub.repos["lab/arm"].refs["main"]
     assert_whole(url, made)
+    hub.be_forgotten()
+    assert rollmill.verify(url, against_sources=True, workers=0, progress=False)["ok"]  # Against that commit.
 
     hub.be_forgotten()
     report = convert(ARM, url)
@@ -228,3 +242,24 @@ def test_an_export_is_one_commit_with_a_card(hub, files, url, tmp_path, monkeypa
     assert export(overwrite=True, where="num_steps = 6")["revision"] == repo.refs["v2.1"]
     assert (repo.files["README.md"], repo.files["notes.txt"]) == (b"Mine.", b"Too.")
     assert sum(path.endswith(".mp4") for path in repo.files) == 1
+
+
+@pytest.mark.parametrize(
+    ("format", "place"),
+    [("lerobot-v2.1", "me/mine"), ("robomimic", "me/mine/demos.hdf5"), ("replay-buffer", "me/mine")],
+)
+def test_an_update_commits_only_when_the_corpus_has_changed(hub, made, url, monkeypatch, format, place):
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+
+    def update():
+        hub.be_forgotten()
+        options = {"format": format, "update": True, "workers": 0, "progress": False}
+        return rollmill.export(url, f"hf://datasets/{place}", **options)["up_to_date"], len(
+            hub.repos["me/mine"].commits
+        )
+
+    convert(made / "arm", url, limit=2)
+    assert [update(), update()] == [(False, 2), (True, 2)]
+    rollmill.delete(url, "num_steps = 6")
+    assert [update(), update()] == [(False, 3), (True, 3)]
+    assert convert(f"hf://datasets/{place}", url, name="back")["found"] == 1

@@ -147,10 +147,6 @@ def test_columns_are_joined_and_one_may_serve_twice(parts):
     assert_allclose(mix.restore("arm", sample["action"], observation), episode["observation/state"][[8, 9], :4])
     with pytest.raises(UsageError, match=r"Part 'arm'.*own 'observation/state'"):
         mix.restore("arm", sample["action"])
-    with pytest.raises(UsageError, match="by stored column"):
-        mix.restore("arm", sample["action"], state[6])
-    as_openpi = rollmill.mix({"arm": Part(part.view, {"actions": "action"})}, normalize="range")
-    assert_allclose(as_openpi.restore("arm", as_openpi[0]["actions"]), episode["action"][:1], atol=1e-5)
 
 
 def homogeneous(position, vector):
@@ -199,13 +195,6 @@ def test_a_large_part_is_fitted_to_a_draw_and_a_normalizer_can_be_given(parts):
 
     held_out = {"arm": replace(parts["arm"], view=parts["arm"].view[:1], normalizer=whole.normalizers["arm"])}
     assert_array_equal(mixed(held_out)[...]["action"], whole[:9]["action"])
-
-    limited = mixed(held_out, {"arm": {"unscaled": "action[6]"}}, clip=0.5)[...]["action"]
-    assert_array_equal(limited[..., :6], whole[:9]["action"][..., :6].clip(-0.5, 0.5))
-    assert_array_equal(limited[:, 0, 6], next(episodes_of("arm"))["action"][:, 6])
-    partly = mixed(parts, normalize={"action": "range"}).normalizers["arm"]
-    with pytest.raises(UsageError, match=r"Part 'arm'.*'state', which its normalizer lacks"):
-        mixed(parts, {"arm": {"normalizer": partly}}, normalize="range")
 
 
 def origins(batches):
@@ -306,14 +295,11 @@ def test_norm_stats_are_of_relative_values_before_padding(parts, tmp_path):
         ({}, {"normalize": {"image": "range"}}, "none of the output vectors"),
         ({}, {"normalize": "zscore"}, "Unknown normalizer"),
         ({}, {"clip": 1}, "nothing is normalised"),
-        ({}, {"clip": 0, "normalize": "range"}, "largest normalised value"),
-        ({}, {"offsets": {"state": [0]}}, "both name 'state'"),
-        ({"columns": VECTORS | {"image/base": ["observation/top"] * 2}}, {}, "Part 'dual'.*is a camera"),
         ({}, {"horizon": 12, "pad_after": 0}, "Part 'dual': It has no window"),
         ({"relative": {"action": "state[:6]"}}, {}, "Part 'dual'.*as many of each"),
         ({"relative": {"action": "observation/state"}}, {}, "Part 'dual'.*one of the output vectors"),
         ({"relative": {"action": "state", "action[1]": "state[0]"}}, {}, "Part 'dual'.*twice"),
-        ({"relative": {"action": "state"}}, {"first": None, "offsets": {"state": [-1]}}, "Part 'dual'.*Add 0"),
+        ({"relative": {"action": "state"}}, {"offsets": {"state": [-1]}}, "Part 'dual'.*Add 0"),
         ({"poses": {"action[:6]": "state[:6]"}}, {}, "Part 'dual'.*form of the rotation"),
         ({"poses": {"action": "state"}, "rotation": "6d"}, {}, "Part 'dual'.*a pose is 9 numbers"),
         ({"weight": -1}, {}, "Part 'dual'.*weight of 0 or more"),

@@ -33,8 +33,7 @@ GOP = 8  # A random frame costs four or five to decode; a keyframe every second 
 
 # codec: (encoder, highest CRF, options). One thread, no B-frames, closed GOPs and no messages.
 _ENCODERS = {
-    # Without `cpu-independent`, x264 on AVX-512 looks at memory that it never filled, so two runs differ.
-    "h264": ("libx264", 51, {"preset": "veryfast", "bf": "0", "x264-params": "cpu-independent=1"}),
+    "h264": ("libx264", 51, {"preset": "veryfast", "bf": "0"}),
     "hevc": (
         "libx265",
         51,

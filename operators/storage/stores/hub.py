@@ -22,7 +22,7 @@ from .. import failures
 from ..store import PATTERN, FileInfo, Store, in_parallel
 from .hub_address import HubAddress, own_endpoint
 from .hub_limits import RateLimit
-from .hub_memory import HeldRanges, HubListing, OnceCache
+from .hub_memory import HeldRanges, HubListing, OnceCache, PartKey, smallest
 
 _SMALL_BYTES = 2**20  # Such a file is fetched whole, whatever part is asked for.
 _LARGEST_WHOLE_BYTES = 64 * 2**20
@@ -49,6 +49,7 @@ os.register_at_fork(after_in_child=_memory.__init__)  # type: ignore[misc]
 class _Handover(NamedTuple):
     listings: dict[tuple[str, str], bytes]
     contents: dict[str, bytes]
+    parts: dict[PartKey, bytes]
 
 
 class HubStore(Store):
@@ -79,6 +80,14 @@ class HubStore(Store):
         return address._replace(revision=None).path, address.revision
 
     @classmethod
+    def earlier_paths(cls, path: str, revision: str | None) -> list[str]:
+        """It kept the revision, as that was typed."""
+        if revision is None:
+            return []
+        quoted = _address(path)._replace(revision=revision).path
+        return [quoted, quoted.replace(f"@{quote(revision, safe='')}", f"@{revision}", 1)]
+
+    @classmethod
     def for_workers(cls, addresses: str) -> dict[str, str]:
         """A token always goes with its endpoint. That of a login leaves this machine only for a job that needs it."""
         variables = super().for_workers(addresses)
@@ -102,17 +111,14 @@ class HubStore(Store):
     def knowledge(cls) -> _Handover | None:
         if not _memory.is_in_use:
             return None
-        contents, room = {}, _HANDED_OVER_BYTES
-        for version, data in sorted(_memory.contents.items().items(), key=lambda item: len(item[1])):
-            room -= len(data)
-            if room >= 0:
-                contents[version] = data
-        return _Handover(_memory.listings.items(), contents)
+        contents = smallest(_memory.contents.items(), _HANDED_OVER_BYTES)
+        return _Handover(_memory.listings.items(), contents, smallest(_memory.ranges.items(), _HANDED_OVER_BYTES))
 
     @classmethod
     def learn(cls, knowledge: _Handover) -> None:
         _memory.listings.update(knowledge.listings)
         _memory.contents.update(knowledge.contents)
+        _memory.ranges.update(knowledge.parts)
 
     @classmethod
     def look_for_waits(cls) -> None:

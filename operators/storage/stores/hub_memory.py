@@ -17,7 +17,20 @@ from ..store import FileInfo
 
 K = TypeVar("K")
 
+PartKey = tuple[str, int, int]  # A file's version, and where the part starts and stops.
+
 _RANGES_SEARCHED = 1024
+_FETCHED_AGAIN = 0.02
+
+
+def smallest(items: dict[K, bytes], room: int) -> dict[K, bytes]:
+    """As many as fit."""
+    chosen = {}
+    for key, data in sorted(items.items(), key=lambda item: len(item[1])):
+        room -= len(data)
+        if room >= 0:
+            chosen[key] = data
+    return chosen
 
 
 class OnceCache(Generic[K]):
@@ -59,30 +72,43 @@ class HeldRanges:
     """The parts of large files that were fetched last. Planning and reading often want the same ones."""
 
     def __init__(self, size: int) -> None:
-        self._parts: OnceCache[tuple[str, int, int]] = OnceCache(size)
-        self._recent: deque[tuple[str, int, int]] = deque(maxlen=_RANGES_SEARCHED)
+        self._parts: OnceCache[PartKey] = OnceCache(size)
+        self._recent: deque[PartKey] = deque(maxlen=_RANGES_SEARCHED)
 
     def has_any(self, version: str) -> bool:
         return any(key[0] == version for key in self._recent.copy())
 
     def read(self, version: str, start: int, stop: int, fetch: Callable[[int, int], bytes]) -> bytes:
-        """At most one fetch, of what is left between the parts that are held of each end."""
+        """Fetch what is not held. A held part that is small beside the gap before it is not worth another request."""
         overlapping = [key for key in self._recent.copy() if key[0] == version and key[1] < stop and start < key[2]]
-        parts = [(key[1], self._parts.get(key) or b"") for key in sorted(overlapping)]
-        head = tail = b""
-        for first, data in parts:
-            if first <= start < min(stop, first + len(data)):
-                piece = data[start - first : stop - first]
-                head, start = head + piece, start + len(piece)
-        for first, data in reversed(parts):
-            if max(start, first) < stop <= first + len(data):
-                piece = data[max(start, first) - first : stop - first]
-                tail, stop = piece + tail, stop - len(piece)
-        if start == stop:
-            return head + tail
-        middle = self._parts.fetch((version, start, stop), lambda: fetch(start, stop))
+        pieces = []
+        for key in sorted(overlapping):
+            first = max(key[1], start)
+            held = (self._parts.get(key) or b"")[first - key[1] : stop - key[1]]
+            is_inside = first + len(held) < stop
+            if not held or (is_inside and len(held) < _FETCHED_AGAIN * (first - start)):
+                continue
+            if start < first:
+                pieces.append(self._fetch(version, start, first, fetch))
+            pieces.append(held)
+            start = first + len(held)
+        if start < stop:
+            pieces.append(self._fetch(version, start, stop, fetch))
+        return b"".join(pieces)
+
+    def items(self) -> dict[PartKey, bytes]:
+        recent = set(self._recent.copy())
+        return {key: data for key, data in self._parts.items().items() if key in recent}
+
+    def update(self, parts: dict[PartKey, bytes]) -> None:
+        new = parts.keys() - set(self._recent.copy())
+        self._parts.update(parts)
+        self._recent.extend(new)
+
+    def _fetch(self, version: str, start: int, stop: int, fetch: Callable[[int, int], bytes]) -> bytes:
+        data = self._parts.fetch((version, start, stop), lambda: fetch(start, stop))
         self._recent.append((version, start, stop))
-        return head + middle + tail
+        return data
 
 
 class HubListing:

@@ -57,13 +57,15 @@ class Windows(Samples):
             raise UsageError(f"Windows need at least one column. The episodes have {placements.matching(None)}.")
         if not isinstance(mask, str | None):
             raise UsageError(f"Expected mask= as the padding mask's key, or None to leave it out; found {mask!r:.80}.")
-        limits, picks = checked_rows(first, offsets)
+        limits, picks = checked_first(first), checked_offsets(offsets)
         for option, patterns in (("first", limits), ("offsets", picks)):
             for pattern in patterns:
                 if len(placements) and not any(matches(name, pattern) for name in types):
                     raise UsageError(
                         f"{option}= names {pattern!r}, which is none of the columns read: {', '.join(types)}."
                     )
+        for pattern in limits.keys() & picks.keys():
+            raise UsageError(f"first= and offsets= both name {pattern!r}. Give its rows in one of them.")
         self._positions = np.arange(horizon) * spacing
         self._lengths = {name: min(rule_for(name, limits) or horizon, horizon) for name in types}
         self._offsets = {name: np.array(rule_for(name, picks)) * spacing for name in types if rule_for(name, picks)}
@@ -120,23 +122,13 @@ def _clamped(rows: Array, lengths: Array) -> tuple[Array, Array]:
     return inside, inside == rows
 
 
-def checked_rows(
-    first: Mapping[str, int] | None, offsets: Mapping[str, Sequence[int]] | None
-) -> tuple[dict[str, int], dict[str, list[int]]]:
-    """The two options that choose a column's rows."""
-    limits, picks = _checked_first(first), _checked_offsets(offsets)
-    for pattern in limits.keys() & picks.keys():
-        raise UsageError(f"first= and offsets= both name {pattern!r}. Give its rows in one of them.")
-    return limits, picks
-
-
-def _checked_first(first: Mapping[str, int] | None) -> dict[str, int]:
+def checked_first(first: Mapping[str, int] | None) -> dict[str, int]:
     if not isinstance(first, Mapping | None):
         raise UsageError(f"Expected first= as rows by column, such as {{'observation': 2}}; found {first!r:.80}.")
     return {pattern: whole_number(f"first[{pattern!r}]", rows, 1) for pattern, rows in (first or {}).items()}
 
 
-def _checked_offsets(offsets: Mapping[str, Sequence[int]] | None) -> dict[str, list[int]]:
+def checked_offsets(offsets: Mapping[str, Sequence[int]] | None) -> dict[str, list[int]]:
     expected = "Expected offsets= as a list of rows by column, such as {'observation': [-5, 0]}"
     if not isinstance(offsets, Mapping | None):
         raise UsageError(f"{expected}; found {offsets!r:.80}.")

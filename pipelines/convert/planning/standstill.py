@@ -8,8 +8,9 @@ from typing import TypedDict
 
 from ....operators.containers.listing import fingerprint
 from ....operators.corpus.index.index import Index
-from ....operators.corpus.index.schemas import UNSETTLED
+from ....operators.corpus.index.schemas import STANDSTILL, UNSETTLED
 from ....operators.model.json_values import to_json
+from ....operators.sources.discovery import KnownDataset
 from ....operators.storage import Location
 
 MANY_ENTRIES = 10_000  # Fewer are planned again in a moment.
@@ -19,6 +20,7 @@ class Standstill(TypedDict):
     """What a run that left nothing to do notes in its report."""
 
     inputs: str
+    place: str | None  # A fingerprint of all that is there, in a store that has revisions.
     digest: int  # Of the dataset's rows.
     found: int
     beyond_limit: int
@@ -29,6 +31,21 @@ class Standstill(TypedDict):
 def is_dear_to_plan(source: Location, entries: int) -> bool:
     """On the Hub, planning costs requests of which there are few, and the files' versions cost none."""
     return entries >= MANY_ENTRIES or source.revision is not None
+
+
+def known_datasets(index: Index | None, source: Location, *, is_mapped: bool) -> dict[str, KnownDataset]:
+    """Those that a search of this source need not open, if their files are as the last run left them."""
+    if index is None or not source.store.takes_commits:
+        return {}
+    known = {}
+    for entry in index.datasets.values():
+        if not (entry.source and entry.source.startswith(f"{source.scheme}://")):
+            continue
+        run = index.run(entry.id) or {}
+        files = run.get(STANDSTILL, {}).get("place")
+        if files and is_mapped == ("mapping" in entry.record(index.store).settings.get("format_options", {})):
+            known[run["source"]] = KnownDataset(run["format"], files)
+    return known
 
 
 def inputs_of(files: str, *options: object) -> str:
