@@ -204,6 +204,10 @@ class Store(ABC):
     def expect_whole(self, path: str) -> None:  # noqa: B027
         """All of this file is about to be read, in parts."""
 
+    def ping(self, path: str) -> None:
+        """Fetch the first byte of a file, and not from memory."""
+        self.read(path, 0, 1)
+
     def endpoint(self, path: str) -> str | None:
         return None
 

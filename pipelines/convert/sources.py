@@ -6,6 +6,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import groupby
 from typing import Any, TypeAlias
 
 from ...operators.corpus.index.datasets import DatasetEntry, check_dataset_name, is_valid_name
@@ -100,8 +101,7 @@ def find_recipes(
         datasets += [(found, options) for found in findings.datasets]
     stored = list(index.datasets.values()) if index else []
     chosen = _each_once(_join_parts(datasets), stored)
-    if index:
-        chosen = _as_recorded(chosen, sources, index)
+    chosen = _as_recorded(chosen, sources, index)
     owners = {entry.name: entry.source for entry in stored}
     recipes = []
     for (found, options), name in zip(chosen, _choose_names(chosen, stored), strict=True):
@@ -166,14 +166,28 @@ def _each_once(datasets: list[_Chosen], stored: list[DatasetEntry]) -> list[_Cho
     return list(chosen.values())
 
 
-def _as_recorded(datasets: list[_Chosen], sources: list[tuple[Location, SourceOptions]], index: Index) -> list[_Chosen]:
-    by_source = defaultdict(list)
-    for found, options in datasets:
-        by_source[id(options)].append(found)
-    records: dict[FoundDataset, str | None] = {}
-    for location, options in sources:
-        records |= earlier_records(by_source[id(options)], location.revision, options.name, index)
-    return [(replace(found, recorded_as=records.get(found)), options) for found, options in datasets]
+def _as_recorded(
+    datasets: list[_Chosen], sources: list[tuple[Location, SourceOptions]], index: Index | None
+) -> list[_Chosen]:
+    """Each with the earlier address that the corpus knows. Revisions of one place, given together, keep theirs too."""
+    revisions = {id(options): location.revision for location, options in sources}
+    given = Counter((found.address, options.name) for found, options in datasets)
+    recorded = []
+    for _, group in groupby(datasets, lambda chosen: id(chosen[1])):
+        own = list(group)
+        options = own[0][1]
+        revision, records = revisions[id(options)], {}
+        if index:
+            records = earlier_records([found for found, _ in own], revision, options.name, index)
+        for found, _ in own:
+            if found in records:
+                found = replace(found, recorded_as=records[found])
+            elif revision and given[found.address, options.name] > 1:
+                found = replace(
+                    found, name=f"{found.name}@{revision}", recorded_as=found.earlier_addresses(revision)[0]
+                )
+            recorded.append((found, options))
+    return recorded
 
 
 def _check_format_options(options: SourceOptions, datasets: list[FoundDataset]) -> None:
@@ -199,8 +213,9 @@ def _choose_names(datasets: list[_Chosen], stored: list[DatasetEntry]) -> list[s
         if prefix is not None and asked[prefix] == 1:
             return [prefix]
         if found.recorded_as and prefix is not None:
-            own = [name for name, source in owners.items() if source == found.recorded_as]
-            return [next(name for name in own if is_named_below(name, prefix))]
+            own = [name for name in owners if owners[name] == found.recorded_as and is_named_below(name, prefix)]
+            if own:
+                return own[:1]
         if prefix is None and found.identity in earlier:
             return [earlier[found.identity]]
         above = [part for part in found.location.identity.removesuffix(found.name).split("/") if part]

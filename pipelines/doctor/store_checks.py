@@ -43,6 +43,7 @@ def check_store(place: Location, *, writes: bool) -> Iterator[MachineCheck]:
     try:
         info = place.info()
         if not info and not writes:
+            place.pinned()  # It tells of an unknown repository or revision.
             raise failures.no_such_file(place)
         yield ok("credentials", place.store.access(place.path))
         if info and not info.is_folder:
@@ -113,10 +114,10 @@ def _clock(folder: Location) -> Iterator[MachineCheck]:
 
 
 def _reading(files: list[tuple[Location, FileInfo]]) -> Iterator[MachineCheck]:
-    if not files:
+    if not (files and files[0][1].size):
         return
     first = files[0][0]
-    latency = statistics.median(_timed(lambda: first.read(0, 1)) for _ in range(_PINGS))
+    latency = statistics.median(_timed(lambda: first.store.ping(first.path)) for _ in range(_PINGS))
     found = f"{1000 * latency:.1f} ms a request"
     if latency < _FAR_SECONDS:
         yield ok("latency", found, latency)

@@ -103,5 +103,7 @@ def test_the_hub_is_only_read(hub):
 
     assert faults(found) == {}
     assert found["latency"]["value"] > 0
+    assert len(hub.of_kind("file")) >= 5  # Each look is a request, though the file is small enough to keep.
     assert "hf auth login" in found["credentials"]["message"]
     assert list(faults(checks("hf://datasets/lab/absent"))) == ["access"]
+    assert "no branch, tag or commit 'v9'" in faults(checks("hf://datasets/lab/arm@v9"))["access"]

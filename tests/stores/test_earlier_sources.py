@@ -44,6 +44,17 @@ def test_a_source_with_a_revision_continues_its_dataset(hub, tmp_path, url, revi
     assert outcome(source, url, name=name)[:2] == (3, 0)
 
 
+@pytest.mark.parametrize("name", [None, "lab"])
+def test_two_revisions_in_one_command_stay_two_datasets(hub, tmp_path, url, name):
+    hub.push("lab/arm", read_folder(demos(tmp_path / "old", demos=(1,))), "v1")
+    hub.push("lab/arm", read_folder(demos(tmp_path / "new", demos=(2, 3))))
+    sources = ["hf://datasets/lab/arm@v1", "hf://datasets/lab/arm"]
+    names = ["/".join(filter(None, (name, each))) for each in ("can.hdf5@v1", "can.hdf5")]
+
+    assert outcome(sources, url, name=name) == (0, 3, names)
+    assert outcome(sources, url, name=name) == (3, 0, names)
+
+
 @pytest.mark.parametrize("record", [ACCOUNT, "{container}"], ids=["a path", "a pattern"])
 def test_an_azure_source_continues_its_dataset_and_another_container_does_not(
     azure_server, request, tmp_path, url, record

@@ -178,6 +178,7 @@ def test_what_cannot_be_read_is_explained(hub, files, url):
         (f"{ARM}@v9", SourceError, "no branch, tag or commit 'v9'"),
         (f"{ARM}/nope/deeper", SourceError, "nothing is there"),
         ("hf://datasets/lab/secret", SourceError, "no such repository, or it is private.*hf auth login"),
+        ("hf://lab/arm", SourceError, "a dataset would be hf://datasets/lab/arm"),
         ("hf://datasets/lab/gated", SourceError, "gated. Accept the terms"),
         ("hf://datasets/lab", UsageError, r"hf://datasets/lab/\*"),
         ("hf://datasets/*/arm", UsageError, "Expected hf://datasets/OWNER/NAME"),

@@ -181,7 +181,10 @@ class HubStore(Store):
                 raise _unknown(address, reason, "Check the part after the @.") from None
             if code == "RepoNotFound" or (status in (401, 404) and code is None):
                 reason = "there is no such repository, or it is private"
-                raise _unknown(address, reason, f"Check its name. {self.login_advice}") from None
+                advice = f"Check its name. {self.login_advice}"
+                if not address.kind:
+                    advice = f"This names a model: a dataset would be hf://datasets/{address.repo_id}."
+                raise _unknown(address, reason, advice) from None
             raise
 
     def _pages(self, address: HubAddress, query: str) -> Iterator[dict[str, Any]]:
@@ -314,6 +317,9 @@ class HubStore(Store):
                 file.version, start, stop, lambda first, end: self._download(address, f"{first}-{end - 1}")
             )
         return data[start:stop]
+
+    def ping(self, path: str) -> None:
+        self._download(self._file(path)[0], "0-0")
 
     def expect_whole(self, path: str) -> None:
         address, file = self._file(path)
