@@ -80,6 +80,7 @@ def measure(index: Index, layout: Layout, asked: Layout, goal: str, must_stop: C
             verdict = _search(index, layout, column, own_goal, must_stop)
         except OutOfTime:
             result.stopped = True
+            result.warnings.append(f"The time limit came before {column.name!r} was measured. The next run goes on.")
             break
         except (CorpusError, EpisodeError) as error:
             result.warnings.append(f"No layout was chosen for {column.name!r}: {error}")
