@@ -280,7 +280,8 @@ def rollout(env, steps):
 @pytest.mark.parametrize(
     ("make", "mode"), [(simulators.NextStepCounters, "NextStep"), (simulators.ManiSkillCounters, "SameStep")]
 )
-def test_a_writer_cuts_rollouts_as_a_recorder_would(url, make, mode, length):
+def test_a_writer_cuts_rollouts_as_a_recorder_would(url, make, mode, length, monkeypatch):
+    monkeypatch.setattr("rollmill.operators.corpus.shards.steps._TABLES_IN_MEMORY_BYTES", 100 * length)
     columns = rollout(make(), 21)
     with rollmill.Writer(url) as writer:
         for start in range(0, 21, length):

@@ -32,6 +32,7 @@ from .padding import RowPadding
 _ROW_GROUP_BYTES = 2 * 2**20
 _LARGEST_ROW_GROUP_BYTES = 32 * 2**20
 _ROW_GROUP_ROWS = 65_536
+_TABLES_IN_MEMORY_BYTES = 64 * 2**20  # Enough for a shard that short episodes fill by their number.
 _READ_WHOLE_BYTES = 2**20
 _KEY_FIELDS = (("_episode", pa.int32()), ("_step", pa.int64()))
 
@@ -59,7 +60,7 @@ class StepsWriter:
         self._blocks: list[_StepRows] = []
         self._spooled_at = (0, 0)  # `rows` and `bytes` at the last spooling.
         self._spool: IO[bytes] | None = None
-        self._spooled: list[tuple[int, int]] = []
+        self._spooled: list[tuple[int, int] | pa.Table] = []  # A row group, or its place in the spool.
 
     def add(self, slot: int, columns: Mapping[str, ColumnLike], types: Mapping[str, ColumnType], rows: int) -> None:
         """Add an episode's rows, or none of them if reading fails."""
@@ -109,7 +110,11 @@ class StepsWriter:
             group = whole[start : start + count]
             self.rows += len(group)
             self.bytes += len(group) * row_bytes
-            self._spool_table(group)
+            if self.bytes <= _TABLES_IN_MEMORY_BYTES:
+                self._spooled.append(group)
+            else:
+                self._spool_table(group)
+        self._spooled_at = self.rows, self.bytes
 
     def _read(self, columns: Mapping[str, ColumnLike], start: int, stop: int) -> dict[str, Values]:
         block: dict[str, Values] = {}
@@ -166,8 +171,12 @@ class StepsWriter:
         return pa.table(arrays)
 
     def _groups(self) -> Iterator[pa.Table]:
-        for start, size in self._spooled:
+        for group in self._spooled:
+            if isinstance(group, pa.Table):
+                yield group
+                continue
             assert self._spool is not None
+            start, size = group
             self._spool.seek(start)
             yield pa.ipc.open_stream(self._spool.read(size)).read_all()
         if self._blocks:
@@ -207,6 +216,7 @@ class StepsWriter:
         return sizes, (len(footer), checksum(footer))
 
     def close(self) -> None:
+        self._spooled = []
         if self._spool is not None:
             self._spool.close()
 
