@@ -14,8 +14,23 @@ from .columns import Array, Column, ColumnLike
 from .episode import SUCCESS_COLUMNS, EpisodeData
 from .rows import joined_ranges
 
-# The rows of all episodes end to end. What is encoded, ragged or too large for that is a function of the episode.
-TableColumn: TypeAlias = Array | Callable[[int], Column]
+
+@dataclass(frozen=True)
+class EncodedRows:
+    """Rows that are one chunk of bytes each, as pictures are."""
+
+    chunks: Array
+    column_of: Callable[[Array], Column]  # Makes an encoded column of some chunks.
+
+    def __getitem__(self, rows: Array | slice) -> EncodedRows:
+        return EncodedRows(self.chunks[rows], self.column_of)
+
+    def column(self) -> Column:
+        return self.column_of(self.chunks)
+
+
+# The rows of all episodes end to end. What is video, ragged or too large for that is a function of the episode.
+TableColumn: TypeAlias = Array | EncodedRows | Callable[[int], Column]
 
 # `metadata` is JSON.
 LABELS = pa.schema(
@@ -44,8 +59,20 @@ class EpisodeTable:
 
     @cached_property
     def arrays(self) -> dict[str, Array]:
-        """The columns that lie end to end."""
+        """The columns whose values lie end to end."""
         return {name: column for name, column in self.columns.items() if isinstance(column, np.ndarray)}
+
+    @cached_property
+    def encoded(self) -> dict[str, EncodedRows]:
+        return {name: column for name, column in self.columns.items() if isinstance(column, EncodedRows)}
+
+    @cached_property
+    def encoded_bytes(self) -> Array:
+        """What each episode has in `encoded`."""
+        total = np.zeros(len(self), np.int64)
+        for name, rows in self.encoded.items():
+            total += np.add.reduceat(np.fromiter(map(len, rows.chunks), np.int64), self.starts[name])
+        return total
 
     @cached_property
     def starts(self) -> dict[str, Array]:
@@ -61,9 +88,12 @@ class EpisodeTable:
         """One episode's columns. Its labels are the table's to tell."""
         columns: dict[str, ColumnLike] = {}
         for name, column in self.columns.items():
+            start = self.starts[name][number]
+            rows = slice(start, start + self.lengths[name][number])
             if isinstance(column, np.ndarray):
-                start = self.starts[name][number]
-                columns[name] = column[start : start + self.lengths[name][number]]
+                columns[name] = column[rows]
+            elif isinstance(column, EncodedRows):
+                columns[name] = column[rows].column()
             else:
                 columns[name] = column(number)
         return EpisodeData(self.labels["key"][number].as_py(), columns, self.labels["num_steps"][number].as_py())
@@ -75,7 +105,7 @@ class EpisodeTable:
         columns: dict[str, TableColumn] = {}
         for name, column in self.columns.items():
             starts = self.starts[name][numbers]
-            if not isinstance(column, np.ndarray):
+            if not isinstance(column, np.ndarray | EncodedRows):
                 columns[name] = partial(_renumbered, column, numbers)
             elif is_run:
                 columns[name] = column[starts[0] : starts[-1] + lengths[name][-1]]
@@ -98,7 +128,7 @@ class EpisodeTable:
         self, name: str, combine: np.ufunc, dtype: type[np.generic], of_one: Callable[[EpisodeData], object]
     ) -> pa.Array:
         column, type = self.columns.get(name), pa.from_numpy_dtype(dtype)
-        if callable(column):
+        if column is not None and not isinstance(column, np.ndarray):
             return pa.array([of_one(self._only(name).episode(number)) for number in range(len(self))], type)
         if column is None or column.dtype.kind not in "biuf" or not column.size:
             return pa.nulls(len(self), type)

@@ -2,6 +2,7 @@
 
 import resource
 import warnings
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -128,10 +129,12 @@ def test_many_cameras_hold_no_file_each(url, images):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 30, limits[1]))
     try:
-        episodes = record(Cameras(40, longest=4), url, 4, images=images)
+        episodes = record(Cameras(40, longest=4), url, 4, images=images, shard_size=20_000)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert_aligned(episodes)
+    assert len(list(Path(url, "shards").iterdir())) > (images == "jpeg")
+    assert rollmill.verify(url, workers=0, progress=False)["problems"] == []
     for episode in episodes:
         np.testing.assert_allclose(
             episode["observation/camera"][:, 9, 9, 0], 40 * episode["observation/state"][:, 0], atol=4

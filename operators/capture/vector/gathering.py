@@ -11,9 +11,9 @@ import numpy as np
 from ...codecs.chunk import VIDEO
 from ...codecs.encoded import EncodedColumn, Grid
 from ...codecs.video import encode_video
-from ...corpus.shards.description import TABLE, ColumnStorage
+from ...corpus.shards.description import ARRAY, TABLE, ColumnStorage
 from ...model.columns import Array, Column, LazyColumn, Values
-from ...model.episode_table import TableColumn
+from ...model.episode_table import EncodedRows, TableColumn
 from ...model.rows import joined_ranges
 from ...model.schema import ColumnType
 from .log import RowForm, Runs, Segment
@@ -65,6 +65,8 @@ class GatheredColumn:
         self._form = self._parts[0][0]
         self._storage = storage[self._form]
         if len(forms) == 1 and self._form.codec and not self._gaps:
+            if is_small and self._storage.kind == ARRAY and self._storage.chunk == (1, *(self._type.shape or ())):
+                return EncodedRows(self._all_chunks, self._column_of)
             return self._encoded
         if is_small and self._type.shape is not None and all(storage[form].kind == TABLE for form in forms):
             return self._fixed(0, self._rows.total)
@@ -72,6 +74,10 @@ class GatheredColumn:
 
     def _span(self, episode: int) -> tuple[int, int]:
         return int(self._rows.starts[episode]), int(self._rows.lengths[episode])
+
+    def _column_of(self, chunks: Array) -> Column:
+        assert self._form.codec is not None
+        return EncodedColumn(self._type, len(chunks), self._form.codec, lambda a, b: chunks[a:b].tolist())
 
     def _encoded(self, episode: int) -> Column:
         assert self._form.codec is not None
@@ -85,18 +91,18 @@ class GatheredColumn:
 
     def _chunks(self, start: int, stop: int) -> list[bytes]:
         if self._is_small:
-            return self._all_chunks[start:stop]
-        return self._read_chunks(start, stop)
+            return list(self._all_chunks[start:stop])
+        return list(self._read_chunks(start, stop))
 
     @cached_property
-    def _all_chunks(self) -> list[bytes]:
+    def _all_chunks(self) -> Array:
         return self._read_chunks(0, self._rows.total)
 
-    def _read_chunks(self, start: int, stop: int) -> list[bytes]:
+    def _read_chunks(self, start: int, stop: int) -> Array:
         chunks = np.empty(stop - start, object)
         for _, targets, values in self._stored(start, stop):
             chunks[targets] = values
-        return list(chunks)
+        return chunks
 
     def _lazy(self, episode: int) -> Column:
         first, rows = self._span(episode)

@@ -168,12 +168,12 @@ class BatchWriter:
         return plan
 
     def add_table(self, table: EpisodeTable) -> None:
-        """Store many episodes. Those with pictures, tensors or ragged rows go one by one, at little extra cost."""
+        """Store many episodes. Those with video, chunks of several rows or ragged rows go one by one."""
         rows = describe_table(table)
         has_large_metadata = (pc.max(pc.binary_length(rows["metadata"])).as_py() or 0) > MAX_INDEXED_METADATA_BYTES
-        if len(table.arrays) == len(table.columns) and not has_large_metadata:
+        if len(table.arrays) + len(table.encoded) == len(table.columns) and not has_large_metadata:
             plan, shapes = self._plan(table.episode(0))
-            if not plan.others:
+            if plan.takes_whole(table):
                 self._put_table(table, rows, plan, shapes)
                 return
         for number, row in enumerate(rows.to_pylist()):
@@ -197,7 +197,8 @@ class BatchWriter:
                 self._drop_if_broken(shard)
                 raise
             self._shapes = shapes
-            sizes = (head.rows * ((shard.bytes - before) / head.rows.sum())).astype(np.int64) + 1
+            weights = plan.bytes_of(head) + 1
+            sizes = (weights * ((shard.bytes - before) / weights.sum())).astype(np.int64) + 1
             self._open[shard].tables.append(with_values(rows[:count], slot=pa.array(slots), bytes=pa.array(sizes)))
             if shard.is_full:
                 self._seal(shard)

@@ -83,6 +83,16 @@ class StoragePlan:
     def others(self) -> list[str]:
         return [name for name in self.columns if name not in self.table_types]
 
+    def takes_whole(self, table: EpisodeTable) -> bool:
+        """Whether episodes may lie end to end in every column, as each has to start a new chunk."""
+        chunks = [self.columns[name].chunk for name in self.others]
+        return self.others == list(table.encoded) and all(chunk and chunk[0] == 1 for chunk in chunks)
+
+    def bytes_of(self, table: EpisodeTable) -> Array:
+        """About what each episode adds to a shard."""
+        sizes: Array = table.rows * sum(type.row_bytes for type in self.table_types.values()) + table.encoded_bytes
+        return sizes
+
 
 class _Slot(NamedTuple):
     """Where one episode lies in the shard."""
@@ -154,16 +164,20 @@ class ShardWriter:
 
     def room_for(self, table: EpisodeTable, plan: StoragePlan) -> int:
         """How many of the table's episodes fill this shard, or all if they do not."""
-        sizes = np.cumsum(table.rows * sum(type.row_bytes for type in plan.table_types.values()))
+        sizes = np.cumsum(plan.bytes_of(table))
         fitting = int(sizes.searchsorted(self._layout.shard_size - self.bytes)) + 1
         return min(len(table), fitting, _MAX_EPISODES - self._episodes)
 
     def add_table(self, table: EpisodeTable, plan: StoragePlan) -> Array:
-        """Add episodes whose columns all go to the steps table, and return their slots."""
+        """Add a table that the plan takes whole, and return the slots of its episodes."""
         self._adopt(plan)
         self._list_slots()
         first_rows = self._steps.rows + np.cumsum(table.rows) - table.rows
+        placements = {}
         try:
+            for name, rows in table.encoded.items():
+                sink = self._sink(name)
+                placements[f"{sink.placement_field}:{name}"] = sink.add(rows.column()) + table.starts[name]
             self._steps.add_table(self._episodes, table, plan.table_types)
         except BaseException as error:
             self.is_intact = False
@@ -171,7 +185,7 @@ class ShardWriter:
             raise
         lengths = {f"length:{name}": each for name, each in table.lengths.items()}
         labels = {name: table.labels[name] for name in ("key", "num_steps")}
-        self._listed.append(pa.table(labels | {"row": first_rows} | lengths))
+        self._listed.append(pa.table(labels | {"row": first_rows} | lengths | placements))
         self._count(len(table), 0)
         return np.arange(self._episodes - len(table), self._episodes)
 
