@@ -121,6 +121,20 @@ def test_lerobot_reads_copied_video_that_starts_between_keyframes(url, tmp_path,
             np.testing.assert_allclose(theirs[key].squeeze(), ours.squeeze(), atol=1)
 
 
+@OTHER_PEERS
+def test_lerobot_reads_an_updated_groot_export(url, tmp_path):
+    corpus = write_varied(url, "jpeg")
+    rollmill.export(url, tmp_path / "demo", format="groot", where="num_steps > 4")
+    assert rollmill.export(url, tmp_path / "demo", format="groot", update=True)["kept_files"]
+
+    theirs = read_with("lerobot-v2", "lerobot", tmp_path / "demo")
+
+    for key, name in {"action": "action", "observation.state": "observation/state"}.items():
+        assert_array_equal(theirs[key], steps_of(corpus, name).astype(np.float32), strict=True)
+    assert theirs["task"].tolist() == [episode.instruction for episode in corpus for _ in range(episode.num_steps)]
+    assert_same_pictures(theirs["observation.image"], steps_of(corpus, "observation/image"), 8)
+
+
 def assert_tfds_has(theirs, corpus, left_out=()):
     for name in set(corpus[0]) - set(left_out):
         key = "steps/" + {"terminated": "is_terminal"}.get(name, name.removeprefix("info/"))
