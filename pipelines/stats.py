@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from ..operators.corpus.reading.numbering import Numbering
 from ..operators.corpus.reading.placements import Placements
 from ..operators.corpus.reading.selection import Selection
-from ..operators.model.columns import Array
 from ..operators.model.schema import ColumnType
 from ..operators.pieces import cut
 from ..operators.query.conditions import select
@@ -19,6 +19,7 @@ from .runtime import RunOptions, Runtime, status_of
 from .runtime.job import job
 
 _PIECE_BYTES = 256 * 2**20  # Decoded. Pieces do not depend on the workers, so neither do the results.
+_PIECE_EPISODES = 2**16
 _BYTES_PER_SECOND = 150e6
 _SECONDS_WORTH_PROGRESS = 3
 
@@ -45,7 +46,7 @@ def stats(options: StatsOptions) -> StatsReport:
             "status": status_of(remaining=len(placements) - covered),
             "version": selection.index.snapshot.version,
             "episodes": covered,
-            "steps": int(placements.num_steps[:covered].sum()),
+            "steps": Numbering(placements.selection.take(slice(0, covered))).steps,
             "columns": {name: statistics.to_plain() for name, statistics in found.items()},
             "left_out": left_out,
             **runtime.usage(),
@@ -56,7 +57,7 @@ def stats(options: StatsOptions) -> StatsReport:
 def statistics_of(
     placements: Placements, options: RunOptions, types: Mapping[str, ColumnType], quantiles: Sequence[float]
 ) -> dict[str, Statistics]:
-    is_slow = _decoded_bytes(placements, types).sum() / _BYTES_PER_SECOND > _SECONDS_WORTH_PROGRESS
+    is_slow = _seconds(placements, types) > _SECONDS_WORTH_PROGRESS
     with Runtime("stats", replace(options, progress=bool(is_slow))) as runtime:
         found, _ = _run(runtime, placements, types, quantiles)
         runtime.finish({})
@@ -70,8 +71,7 @@ def _run(
     fractions = check_quantiles(quantiles)
     if not types:
         return {}, len(placements)
-    costs = _decoded_bytes(placements, types)
-    pieces = cut(costs, _PIECE_BYTES, early=True)
+    pieces = list(_pieces(placements.selection, _step_bytes(types)))
     totals = {name: Summary(type) for name, type in types.items()}
     covered = 0
 
@@ -82,20 +82,32 @@ def _run(
             totals[name].merge(summary)
         return len(piece)
 
-    seconds = costs.sum() / _BYTES_PER_SECOND
+    seconds = _seconds(placements, types)
     runtime.require(reads=[placements.store.root])
     selection = placements.selection
     if runtime.uses_ray(seconds):
         selection = selection.unloaded()
     work = partial(_summarise, selection, types)
     # In order, as sums and sketches depend on it in their last digits.
-    runtime.run(work, pieces, receive, total=len(costs), seconds=seconds, ordered=True)
+    runtime.run(work, pieces, receive, total=len(placements), seconds=seconds, ordered=True)
     return {name: summary.result(fractions) for name, summary in totals.items()}, covered
 
 
-def _decoded_bytes(placements: Placements, types: Mapping[str, ColumnType]) -> Array:
-    """Of each episode."""
-    return placements.num_steps * float(sum(type.row_bytes for type in types.values()))
+def _step_bytes(types: Mapping[str, ColumnType]) -> float:
+    """Decoded."""
+    return float(sum(type.row_bytes for type in types.values()))
+
+
+def _seconds(placements: Placements, types: Mapping[str, ColumnType]) -> float:
+    return Numbering(placements.given).steps * _step_bytes(types) / _BYTES_PER_SECOND
+
+
+def _pieces(selection: Selection, step_bytes: float) -> Iterator[range]:
+    """A worker holds the place of each episode of its piece, so short episodes are limited by their number."""
+    for first in range(0, len(selection), _PIECE_EPISODES):
+        steps = selection.take(slice(first, first + _PIECE_EPISODES)).column("num_steps")
+        for run in cut(steps * step_bytes, _PIECE_BYTES, early=True):
+            yield range(first + run.start, first + run.stop)
 
 
 def _summarise(selection: Selection, types: Mapping[str, ColumnType], piece: range) -> dict[str, Summary]:

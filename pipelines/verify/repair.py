@@ -17,7 +17,8 @@ def drop_shards(chain: Chain, shards: Collection[str]) -> Repaired:
 
     def drop(draft: Draft) -> tuple[int, int, int]:
         table, ids = draft.table(EPISODES), pa.array(list(shards), pa.string())
-        rows = table.concat([part.filter(pc.is_in(part["shard"], ids)) for part in table.scan()])
+        parts = map(table.load, draft.parts_with_shards(shards))
+        rows = table.concat([part.filter(pc.is_in(part["shard"], ids)) for part in parts])
         draft.retire(rows, LOST, "its shard was damaged")
         return len(rows), give_up_overlays(draft, shards), draft.counts["pairs_dropped"]
 

@@ -2,6 +2,7 @@
 
 import pickle
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -92,6 +93,30 @@ def test_the_shard_list_tells_which_columns_unlike_datasets_share(write, monkeyp
     assert list(corpus.windows(2).columns) == ["observation", "action"]
     with pytest.raises(UsageError, match="missing in 'plain'"):
         corpus.windows(2, columns="reward")
+
+
+@pytest.mark.slow
+def test_the_ledger_is_not_read_to_learn_the_columns_of_old_shards_overlays_or_views(write, url, monkeypatch):
+    monkeypatch.setattr(survey, "_FEW_EPISODES", 0)
+    with mock.patch("rollmill.operators.corpus.writing.shard_writer.length_details", return_value={}):
+        write([numbered(0, 3), numbered(1, 3)])  # As the first release described a shard.
+
+    def columns(view=slice(None), reads_ledger=False):
+        with mock.patch.object(survey.ColumnSurvey, "of_episodes", wraps=survey.ColumnSurvey.of_episodes) as by_ledger:
+            batch = rollmill.open(url)[view].windows(2)[...]
+        assert by_ledger.called == reads_ledger
+        return {name: values[-1, 0] for name, values in batch.items() if name != "mask"}
+
+    def annotate(name, column, value, where=None):
+        rollmill.annotate(url, lambda _: {column: np.full(3, value)}, name=name, where=where, workers=0, progress=False)
+
+    plain = {"observation": 1001, "action": 1}
+    assert columns() == columns(slice(1, 2)) == plain
+    annotate("value", "value", 7, "id = 'demo/" + rollmill.open(url)[1].key + "'")
+    assert columns() == plain
+    assert columns(slice(1, 2), reads_ledger=True) == plain | {"value": 7}
+    annotate("value", "value", 7)
+    assert columns() == plain | {"value": 7}
 
 
 def test_a_dataset_travels_without_what_it_has_read(many_parts):

@@ -108,7 +108,7 @@ def _episode_stats(rows: pa.Table) -> dict[str, Any]:
     if sourced:
         stats["sourced"] = sourced
     if has_overlays(rows):
-        stats["overlaid"] = True
+        stats["overlaid"] = pc.max(pc.list_value_length(rows["overlays"])).as_py()  # The most that one row has.
     return stats
 
 

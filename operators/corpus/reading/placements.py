@@ -99,11 +99,12 @@ class Placements:
 
     @cached_property
     def _survey(self) -> ColumnSurvey:
+        index, survey = self.given.index, None
         if self._places is None and self.given.is_whole and len(self):
-            survey = ColumnSurvey.of_shard_list(self.given.index, self._has_all)
-            if survey:
-                return survey
-        return ColumnSurvey.of_episodes(self.given.index, self._locator, self.num_steps, self.dataset_of)
+            survey = ColumnSurvey.of_shard_list(index, self._has_all)
+        elif self._places is None:
+            survey = ColumnSurvey.of_large_view(index, len(self))
+        return survey or ColumnSurvey.of_episodes(index, self._locator, self.num_steps, self.dataset_of)
 
     @property
     def _holders(self) -> dict[str, Holding]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +23,7 @@ from ..files.disk_cache import DiskCache
 from ..files.store import CorpusFiles
 from ..index import history
 from ..index.index import Index
-from ..index.schemas import EPISODES, live
+from ..index.schemas import EPISODES, live, qualified_keys
 from ..index.snapshot import TablePart
 from ..index.sorted_table import SortedTable
 from .episode import Episode
@@ -31,7 +31,7 @@ from .where import Where, index_columns
 
 _ROWS_AT_ONCE = 16_384
 _SMALL_PART_BYTES = 2**18  # Decoded. Such a part is loaded whole, whichever columns are wanted.
-_FEW_IDS = 64
+_SHARE_TO_LOOK_UP = 1 / 4  # For more ids, all rows of a selection are read.
 _SUBQUERY = re.compile(r"\b(select|from)\b", re.IGNORECASE)
 
 
@@ -184,10 +184,11 @@ class Selection:
     def find(self, id: str) -> Episode:
         """The episode `<dataset>/<key>`."""
         states, found = [], []
-        for row in _plain(self.index.episodes_with_id(id)).to_pylist():
+        rows = self.index.episodes_with_id(id)
+        for number, row in enumerate(_plain(rows).to_pylist()):
             if not row["shard"]:
                 states.append(row["state"])
-            elif self.is_whole or self._place_of(row) is not None:
+            elif self.is_whole or len(self._places_with(rows.slice(number, 1))):
                 found.append(Episode(self.index, row))
             else:
                 states.append("not in this selection")
@@ -206,9 +207,11 @@ class Selection:
     def places_of(self, ids: Sequence[str]) -> Array:
         """The place in this selection of each of these episodes."""
         wanted = pa.array(ids, pa.string())
-        if len(ids) <= _FEW_IDS and len(self) > _ROWS_AT_ONCE:
-            return np.array([self._place_of(self.find(id)._row) for id in ids], np.int64)
-        held = self.table()["id"].combine_chunks()
+        candidates, shown = None, self
+        if len(self) > _ROWS_AT_ONCE and len(ids) < _SHARE_TO_LOOK_UP * len(self):
+            candidates = self._places_with(live(self.index.episodes_with_ids(dict.fromkeys(ids))))
+            shown = self.take(candidates)
+        held = shown.table()["id"].combine_chunks()
         places = pc.index_in(wanted, held)
         if any(self.index.nested_datasets()):
             counted = held.filter(pc.is_in(held, wanted)).value_counts()
@@ -216,20 +219,25 @@ class Selection:
                 self.find(id)  # Raises if they are two episodes, rather than one chosen twice.
         if places.null_count:
             self.find(ids[pc.index(places.is_null(), True).as_py()])  # Raises, saying why it is not there.
-        return np.asarray(places)
+        if candidates is None:
+            return np.asarray(places)
+        return np.asarray(candidates[np.asarray(places)])
 
-    def _place_of(self, row: dict[str, Any]) -> int | None:
-        """The first place of a live episode in this selection, if it has one."""
-        key = tuple(row[name] for name in EPISODES.order)
-        part = bisect.bisect_left(self._parts, key, key=lambda part: part.last)
-        rows = self._live(self._parts[part])
-        within = bisect.bisect_left(range(len(rows)), key, key=lambda number: EPISODES.key_at(rows, number))
-        number = int(self._starts[part]) + within
-        if isinstance(self.numbers, range):
-            if number not in self.numbers:
-                return None
-            return self.numbers.index(number)
-        return next(iter(np.flatnonzero(self.numbers == number).tolist()), None)
+    def _places_with(self, rows: pa.Table) -> Array:
+        """The places in this selection, in order, of any of these live rows. Only their parts are read."""
+        keys = zip(*(rows[name].to_pylist() for name in EPISODES.order), strict=True)
+        lasts = [part.last for part in self._parts]
+        found = [np.zeros(0, np.int64)]
+        for part, members in groups(np.array([bisect.bisect_left(lasts, key) for key in keys], np.int64)):
+            wanted, held = rows.take(members), self._live(self._parts[part]).select(["dataset", "key"])
+            namesakes = np.flatnonzero(pc.is_in(held["key"], wanted["key"].combine_chunks()).to_numpy())
+            is_wanted = pc.is_in(qualified_keys(held.take(namesakes)), qualified_keys(wanted).combine_chunks())
+            found.append(self._starts[part] + namesakes[is_wanted.to_numpy()])
+        numbers = np.concatenate(found)
+        if not isinstance(self.numbers, range):
+            return np.flatnonzero(np.isin(self.numbers, numbers))
+        places, rest = np.divmod(numbers - self.numbers.start, self.numbers.step)
+        return np.sort(places[(rest == 0) & (places >= 0) & (places < len(self))])
 
     @cached_property
     def _is_ascending(self) -> bool:

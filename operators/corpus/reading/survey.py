@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from ...long_lists import in_batches
 from ...model.columns import Array
 from ..index.index import Index
+from ..index.schemas import EPISODES
 from ..index.snapshot import OVERLAYS
-from ..shards.description import TABLE, ColumnStorage, Shard
+from ..shards.description import TABLE, ColumnStorage, Shard, length_details
+from ..shards.reader import ShardReader
 from .locator import Locator, Slots
 
 _FEW_EPISODES = 2**16
+_SHARDS_AT_ONCE = 256
 
 
 @dataclass
@@ -55,28 +62,39 @@ class ColumnSurvey:
 
     @classmethod
     def of_shard_list(cls, index: Index, is_for_all: bool) -> ColumnSurvey | None:
-        """A whole snapshot's, without its ledger or any shard, or None where the list does not tell enough.
+        """A whole snapshot's, without its ledger, or None where the list of shards does not tell enough.
 
         Where it is to hold for some of the episodes only, all must have the same columns, and store them alike.
         """
-        if OVERLAYS in index.snapshot.features:
-            return None
-        survey = cls()
+        survey, overlays = cls(index.total("episodes")), _most_overlays(index)
         # Only the ledger knows which of unlike shards comes first, and so the columns' order. A small one is read.
-        may_differ = is_for_all and index.total("episodes") > _FEW_EPISODES
-        for row in index.shard_rows():
-            shard = Shard.from_row(row)
-            if not may_differ and survey.episodes and shard.columns.keys() != survey.columns.keys():
+        is_large = survey.episodes > _FEW_EPISODES
+        slots: dict[int, Counter[frozenset[str]]] = defaultdict(Counter)  # By dataset, and by their columns.
+        for row, shard, extras in _listed_shards(index, may_open=is_large):
+            if extras is None or (not is_large and survey.columns and shard.columns.keys() != survey.columns.keys()):
                 return None
-            survey.episodes += row["live"]
-            survey.datasets.add(row["dataset"])
-            for name, column in shard.columns.items():
-                if column.extra_rows is None:
-                    return None
-                survey._add(shard, name, row["live"], {column.extra_rows})
-        if is_for_all or all(each.is_small and len(each.storages) == 1 for each in survey.columns.values()):
+            slots[row["dataset"]][frozenset(extras)] += row["live"]
+            for name, extra in extras.items():
+                survey._add(shard, name, row["live"], {extra})
+        survey.datasets = set(slots)
+        if overlays and not _hides_no_column(slots, survey.episodes, overlays):
+            return None
+        if is_for_all or all(survey._is_alike_in_all(holding) for holding in survey.columns.values()):
             return survey
         return None
+
+    @classmethod
+    def of_large_view(cls, index: Index, episodes: int) -> ColumnSurvey | None:
+        """The whole snapshot's, if it holds for any of its episodes, and there are so many that this is worth a try."""
+        if episodes <= _FEW_EPISODES or len(index.datasets) > 1:
+            return None
+        survey = cls.of_shard_list(index, is_for_all=False)
+        if survey is None or any(each.has_gaps or each.extra_rows is None for each in survey.columns.values()):
+            return None
+        return survey
+
+    def _is_alike_in_all(self, holding: Holding) -> bool:
+        return holding.episodes == self.episodes and holding.is_small and len(holding.storages) == 1
 
     @classmethod
     def of_episodes(cls, index: Index, locator: Locator, num_steps: Array, dataset_of: Array) -> ColumnSurvey:
@@ -90,6 +108,38 @@ class ColumnSurvey:
                     if episodes and locator.locate(name) is slots:
                         survey._add(shard, name, episodes, extras)
         return survey
+
+
+def _listed_shards(index: Index, may_open: bool) -> Iterator[tuple[dict[str, Any], Shard, dict[str, int] | None]]:
+    """Each shard, with the extra rows of each column if all its episodes agree in them."""
+
+    def describe(row: dict[str, Any]) -> tuple[dict[str, Any], Shard, dict[str, int] | None]:
+        shard = Shard.from_row(row)
+        extras = {name: column.extra_rows for name, column in shard.columns.items() if column.extra_rows is not None}
+        if may_open and len(extras) < len(shard.columns):  # As in those of the first release.
+            episodes = ShardReader.of(index.store, shard).episodes
+            details = {name: length_details(episodes, name) for name in shard.columns}
+            extras = {name: found["extra_rows"] for name, found in details.items() if found}
+        return row, shard, extras if len(extras) == len(shard.columns) else None
+
+    for rows in in_batches(index.shard_rows(), _SHARDS_AT_ONCE):
+        yield from index.store.map(describe, rows)
+
+
+def _most_overlays(index: Index) -> int:
+    """That any episode has."""
+    if OVERLAYS not in index.snapshot.features:
+        return 0
+    return max((part.stats.get("overlaid", 0) for part in index.table(EPISODES).parts), default=0)
+
+
+def _hides_no_column(slots: Mapping[int, Counter[frozenset[str]]], episodes: int, overlays: int) -> bool:
+    """Whether an episode's shard and its overlays never share a column, so that counting slots counts episodes."""
+    for kinds in slots.values():
+        shares_a_column = sum(map(len, kinds)) > len(frozenset().union(*kinds))
+        if shares_a_column or 1 < len(kinds) <= overlays:
+            return False
+    return sum(max(kinds.values()) for kinds in slots.values()) == episodes
 
 
 def _holders(slots: Slots, counts: list[int], num_steps: Array, shard: int) -> dict[str, tuple[int, set[int]]]:

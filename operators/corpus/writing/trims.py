@@ -173,17 +173,15 @@ def _name(row: Row, key: str) -> str:
 def _move_pairs(draft: Draft, trims: Sequence[Trim]) -> None:
     """A side goes to the piece that has most of its steps. A pair is dropped only if a side has none left."""
     by_name = {_name(trim.row, trim.row["key"]): trim for trim in trims}
-    names = pa.array(list(by_name), pa.string())
+    episodes = EPISODES.rows([{name: trim.row[name] for name in ("dataset", "key")} for trim in trims])
     fates: dict[bool, list[dict[str, Any]]] = defaultdict(list)
-    for pairs in draft.table(PAIRS).scan():
-        is_hit = pc.or_(*(pc.is_in(qualified_keys(pairs, side), names) for side in PAIR_SIDES))
-        for pair in pairs.filter(is_hit).to_pylist():
-            for side in PAIR_SIDES:
-                trim = by_name.get(f"{pair['dataset' + side]}/{pair['key' + side]}")
-                if trim:
-                    place = _place(trim.pieces, pair["start" + side], pair["stop" + side])
-                    pair["key" + side], pair["start" + side], pair["stop" + side] = place
-            fates[all(pair["start" + side] < pair["stop" + side] for side in PAIR_SIDES)].append(pair)
+    for pair in draft.pairs_naming(episodes).to_pylist():
+        for side in PAIR_SIDES:
+            trim = by_name.get(f"{pair['dataset' + side]}/{pair['key' + side]}")
+            if trim:
+                place = _place(trim.pieces, pair["start" + side], pair["stop" + side])
+                pair["key" + side], pair["start" + side], pair["stop" + side] = place
+        fates[all(pair["start" + side] < pair["stop" + side] for side in PAIR_SIDES)].append(pair)
     draft.put(PAIRS, PAIRS.rows(fates[True]), remove=PAIRS.rows(fates[False]))
     draft.counts.update(pairs_moved=len(fates[True]), pairs_dropped=len(fates[False]))
 
