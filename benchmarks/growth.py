@@ -3,6 +3,7 @@
 `python -m benchmarks.growth axes` runs each job at N and at 10 N along every axis, and shows the ratios.
 `python -m benchmarks.growth sizes FOLDER [EPISODES...]` runs each in a process of its own, at 100,000 and ten million
 episodes. The corpora stay in FOLDER, and are used again.
+`python -m benchmarks.growth planning [EPISODES]` shows what planning a conversion costs for each episode, by format.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ import numpy as np
 import rollmill
 
 from .large_corpus import Shape, build, episode
+from .large_sources import SOURCES
 
 AXES = {
     "episodes": Shape(episodes=20_000),
@@ -132,9 +134,36 @@ def one(job: str, folder: Path, id: str) -> None:
     for name in ("open", "Writer", "convert", "optimize", "gc", "verify", "log", "delete"):
         getattr(rollmill, name)  # Imports are not the call's work.
     call = cpu_seconds(job, folder, id)
+    print(json.dumps([call, sum(resource.getrusage(resource.RUSAGE_SELF)[:2]), _peak_bytes()]))
+
+
+def _peak_bytes() -> int:
     status = Path("/proc/self/status").read_text()  # `ru_maxrss` would count the parent's memory.
-    peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
-    print(json.dumps([call, sum(resource.getrusage(resource.RUSAGE_SELF)[:2]), peak]))
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
+def planning(episodes: int) -> None:
+    """The difference between dry runs of so many episodes and of a fifth, which leaves out what every run costs."""
+    print("| source | peak memory for each episode | CPU time |\n|---|---|---|")
+    counts = episodes // 5, episodes
+    for name, write in SOURCES.items():
+        costs = []
+        for count in counts:
+            with tempfile.TemporaryDirectory() as folder:
+                options = json.dumps(write(Path(folder, "source"), count))
+                command = [sys.executable, "-m", __spec__.name, "plan", folder, options]
+                found, *cost = json.loads(subprocess.check_output(command))
+                assert found == count
+                costs.append(cost)
+        seconds, peak = np.diff(costs, axis=0)[0] / (counts[1] - counts[0])
+        print(f"| {name} | {peak:,.0f} bytes | {seconds * 1e6:.0f} µs |", flush=True)
+
+
+def plan(folder: Path, options: str) -> None:
+    report = rollmill.convert(
+        folder / "source", folder / "corpus", dry_run=True, workers=0, progress=False, **json.loads(options)
+    )
+    print(json.dumps([report["found"], time.process_time(), _peak_bytes()]))
 
 
 if __name__ == "__main__":
@@ -145,5 +174,9 @@ if __name__ == "__main__":
             sizes(Path(root), list(map(int, counts)) or [100_000, 10_000_000])
         case ["one", job, folder, id]:
             one(job, Path(folder), id)
+        case ["planning", *counts]:
+            planning(int(counts[0]) if counts else 200_000)
+        case ["plan", folder, options]:
+            plan(Path(folder), options)
         case _:
             sys.exit(__doc__)

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from itertools import islice
-from typing import Any, ClassVar, overload
+from typing import Any, ClassVar
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..containers.candidate import Candidate
 from ..corpus.files.file_ref import checksum
 from ..corpus.files.store import CorpusFiles
 from ..corpus.index import history
+from ..corpus.index.datasets import DatasetEntry
 from ..corpus.index.index import Index, is_unsettled
 from ..corpus.index.provenance import Row
-from ..corpus.index.schemas import EPISODES, PAIRS, live
-from ..corpus.index.snapshot import TablePart
+from ..corpus.index.schemas import DATASETS, EPISODES, PAIRS, live
 from ..corpus.reading.episode import Episode, episode_data
+from ..long_lists import LazyList
 from ..model.episode import EpisodeData
 from ..model.json_values import to_json
 from ..options import listed
@@ -26,44 +27,6 @@ from .source import Entry, Pair, Plan, Source
 
 _CONTENT = ("num_steps", "instruction", "metadata", "shard_metadata", "success", "splits")
 _ROWS_AT_ONCE = 512
-
-
-class _LiveEntries(Sequence[Entry]):
-    """A dataset's episodes as entries, which are made while they are gone through. That starts at the first."""
-
-    def __init__(self, index: Index, dataset: int, count: int | None = None) -> None:
-        self._index, self._dataset = index, dataset
-        if count is None:
-            count = sum(map(self._count_in, index.table(EPISODES).parts_with(dataset)))
-        self._count = count
-
-    def _count_in(self, part: TablePart) -> int:
-        if part.first[0] == part.last[0]:
-            return int(part.stats["episodes"])
-        rows = live(self._index.table(EPISODES).load(part))
-        return int(pc.sum(pc.equal(rows["dataset"], self._dataset), min_count=0).as_py())
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __iter__(self) -> Iterator[Entry]:
-        batches = (
-            batch for rows in self._index.ledger(self._dataset) for batch in live(rows).to_batches(_ROWS_AT_ONCE)
-        )
-        for row in islice((row for batch in batches for row in batch.to_pylist()), self._count):
-            yield Entry(row["key"], _version(row), row["bytes"], (self._index.snapshot.version, row))
-
-    @overload
-    def __getitem__(self, which: int) -> Entry: ...
-    @overload
-    def __getitem__(self, which: slice) -> Sequence[Entry]: ...
-    def __getitem__(self, which: int | slice) -> Entry | Sequence[Entry]:
-        numbers = range(self._count)[which]
-        if isinstance(numbers, int):
-            return next(islice(self, numbers, None))
-        if numbers == range(len(numbers)):
-            return _LiveEntries(self._index, self._dataset, len(numbers))
-        return list(self)[which]
 
 
 class CorpusSource(Source):
@@ -90,20 +53,24 @@ class CorpusSource(Source):
         return [entry.name for entry in _index(root).datasets.values()]
 
     def file_versions(self) -> dict[str, str]:
-        return {"snapshot": _index(self.location).snapshot.commit_id}
+        """The index files that the plan is made from. A tag or a `gc` changes none."""
+        index = _index(self.location)
+        dataset = index.require_dataset(self.options["member"])
+        episodes = index.table(EPISODES).parts_with(dataset.id)
+        parts = [*index.table(DATASETS).parts, *episodes, *index.table(PAIRS).parts]
+        return {part.file.path: part.file.checksum for part in parts}
 
     def plan(self) -> Plan:
         index = _index(self.location)
         dataset = index.require_dataset(self.options["member"])
-        entries: Sequence[Entry] = _LiveEntries(index, dataset.id)
         if "ids" in self.options:
-            wanted = set(listed(self.options["ids"]))
-            entries = [entry for entry in entries if f"{dataset.name}/{entry.key}" in wanted]
+            entries = _chosen_entries(index, dataset, listed(self.options["ids"]))
+        else:
+            entries = _live_entries(index, dataset.id)
         pairs = [
             _pair(row, index)
             for rows in index.table(PAIRS).scan()
-            for row in rows.to_pylist()
-            if row["dataset"] == dataset.id
+            for row in rows.filter(pc.equal(rows["dataset"], dataset.id)).to_pylist()
         ]
         lost = []
         table = index.table(EPISODES)
@@ -132,6 +99,28 @@ def names_a_snapshot(location: Location) -> bool:
 def _index(root: Location, version: int | None = None) -> Index:
     store, label = history.parse_address(root, None)
     return Index(store, history.resolve(store, label if version is None else version))
+
+
+def _live_entries(index: Index, dataset: int) -> Sequence[Entry]:
+    table, count = index.table(EPISODES), 0
+    for part in table.parts_with(dataset):
+        if part.first[0] == part.last[0]:
+            count += part.stats["episodes"]
+        else:
+            count += pc.sum(pc.equal(live(table.load(part))["dataset"], dataset), min_count=0).as_py()
+    return LazyList(count, lambda: _entries(index, index.ledger(dataset)))
+
+
+def _chosen_entries(index: Index, dataset: DatasetEntry, ids: Iterable[str]) -> Sequence[Entry]:
+    prefix = f"{dataset.name}/"
+    rows = live(index.find(dataset.id, [id.removeprefix(prefix) for id in map(str, ids) if id.startswith(prefix)]))
+    return LazyList(len(rows), lambda: _entries(index, [rows]))
+
+
+def _entries(index: Index, ledger: Iterable[pa.Table]) -> Iterator[Entry]:
+    for batch in (batch for rows in ledger for batch in live(rows).to_batches(_ROWS_AT_ONCE)):
+        for row in batch.to_pylist():
+            yield Entry(row["key"], _version(row), row["bytes"], (index.snapshot.version, row))
 
 
 def _version(row: Row) -> str:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from ..containers.documents import stated_rate
 from ..containers.hdf5 import values as hdf5_values
 from ..containers.hdf5.file import Hdf5File, is_group, look_inside
 from ..errors import UsageError, bad_content
+from ..long_lists import LazyList
 from ..model.columns import BLOCK_BYTES, Array, Column, ColumnLike, LazyColumn, as_column, concatenate
 from ..model.episode import EpisodeData
 from ..model.schema import ColumnType
@@ -69,28 +71,41 @@ class D4rlSource(Source[_D4rlLocator]):
         metadata = hdf5_values.member_attributes(file, {"": file.root} | members, self.account, "dataset metadata")
         metadata |= hdf5_values.metadata(file, others, self.account, "dataset metadata")
         entries = self._entries(file, per_step)
-        short = sum(entry.locator.stop - entry.locator.start == 1 for entry in entries)
-        if short > max(2, len(entries) / 2):
-            self.account.warn(
-                f"{short:,} of {len(entries):,} episodes have one step. Either the rows are shuffled transitions, or "
-                "terminals stays set near a goal, as in AntMaze, where the option cut=timeouts helps."
-            )
         return Plan(entries, {"file": self.location.name} | stated_rate(metadata) | metadata, positional_keys=True)
 
-    def _entries(self, file: Hdf5File, per_step: Mapping[str, h5py.Dataset]) -> list[Entry[_D4rlLocator]]:
-        ends = dict(self._ends(file, per_step))
-        paths = tuple(per_step)
+    def _entries(self, file: Hdf5File, per_step: Mapping[str, h5py.Dataset]) -> Sequence[Entry[_D4rlLocator]]:
+        bounds, finals = array("q", [0]), bytearray()  # The first episodes' final observations, all of one size.
+        final_bytes = 0
+        for end, final in self._ends(file, per_step):
+            if end > bounds[-1]:
+                bounds.append(end)
+                finals += final or b""
+                final_bytes = final_bytes or len(final or b"")
+        paths, info = tuple(per_step), file.info
         read = [dataset for path, dataset in per_step.items() if path != _NEXT]
         row_bytes = sum(map(hdf5_values.decoded_bytes, read)) // max(1, len(per_step["rewards"]))
         unwritten = hdf5_values.unwritten_parts(file, per_step, self.account)
-        entries = []
-        for number, (start, stop) in enumerate(pairwise([0, *ends])):
-            locator = _D4rlLocator(start, stop, ends[stop], file.info, paths, unwritten)
-            entries.append(Entry(f"episode_{number}", file.info.version, (stop - start) * row_bytes, locator))
+        self._warn_of_single_steps(np.diff(bounds))
+
+        def make() -> Iterator[Entry[_D4rlLocator]]:
+            for number, (start, stop) in enumerate(pairwise(bounds)):
+                final = bytes(finals[number * final_bytes : (number + 1) * final_bytes]) or None
+                locator = _D4rlLocator(start, stop, final, info, paths, unwritten)
+                yield Entry(f"episode_{number}", info.version, (stop - start) * row_bytes, locator)
+
+        entries = LazyList(len(bounds) - 1, make)
         band_bytes = sum(map(hdf5_values.band_bytes, read))
         if file.stream:  # Planning has spent most of what may be fetched twice, so borders in a bucket are far apart.
             return spaced_by_bands(entries, band_bytes, ratio=64)
         return spaced_by_bands(entries, band_bytes)
+
+    def _warn_of_single_steps(self, lengths: Array) -> None:
+        short = np.count_nonzero(lengths == 1)
+        if short > max(2, len(lengths) / 2):
+            self.account.warn(
+                f"{short:,} of {len(lengths):,} episodes have one step. Either the rows are shuffled transitions, or "
+                "terminals stays set near a goal, as in AntMaze, where the option cut=timeouts helps."
+            )
 
     def _per_step(self, file: Hdf5File, datasets: Mapping[str, h5py.Dataset]) -> dict[str, h5py.Dataset]:
         rows = hdf5_values.required_rows(datasets, "rewards")

@@ -100,8 +100,8 @@ class PreferenceSource(ZarrSource[_PreferenceLocator]):
             if priors is not None:
                 both = tuple(priors[pair][0]), tuple(priors[pair][1])
             pairs.append(Pair(keys, (vote, vote_2), both))
-        entries = spaced_by_bands(entries, contents.band_bytes)
-        return Plan(entries, stated_rate(contents.metadata) | contents.metadata, pairs, positional_keys=True)
+        metadata = stated_rate(contents.metadata) | contents.metadata
+        return Plan(spaced_by_bands(entries, contents.band_bytes), metadata, pairs, positional_keys=True)
 
     def _both(self, contents: _PairListing, name: str, width: int) -> list[Any]:
         """A per-pair array as lists, indexed by pair, side and value."""

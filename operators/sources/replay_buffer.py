@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from ..containers.zarr.hierarchy import Hierarchy, ListedArray
 from ..containers.zarr.reader import band_bytes
 from ..containers.zarr.store import look_inside
 from ..errors import SourceError, StorageError, bad_content
+from ..long_lists import LazyList
 from ..model.columns import Array, ColumnLike
 from ..model.episode import EpisodeData
 from ..storage import FileInfo, Location
@@ -114,18 +116,20 @@ def _column_name(path: str) -> str:
     return f"observation/{name}"
 
 
-def _entries(hierarchy: Hierarchy, arrays: list[ZarrArray], bounds: Array) -> list[Entry[_ReplayBufferLocator]]:
+def _entries(hierarchy: Hierarchy, arrays: list[ZarrArray], bounds: Array) -> Sequence[Entry[_ReplayBufferLocator]]:
     listed = tuple(map(hierarchy.listed, arrays))
     row_bytes = sum(array.row_bytes for array in arrays)
-    episodes = zip(pairwise(bounds.tolist()), _versions(hierarchy, arrays, bounds), strict=True)
-    entries = []
-    for number, ((start, stop), version) in enumerate(episodes):
-        rows = _ReplayBufferLocator(start, stop, hierarchy.store.info, listed)
-        entries.append(Entry(f"episode_{number}", version, (stop - start) * row_bytes, rows))
-    return spaced_by_bands(entries, sum(map(band_bytes, arrays)))
+    digests, info = _digests(hierarchy, arrays, bounds), hierarchy.store.info
+
+    def make() -> Iterator[Entry[_ReplayBufferLocator]]:
+        for number, (start, stop) in enumerate(pairwise(map(int, bounds))):
+            rows = _ReplayBufferLocator(start, stop, info, listed)
+            yield Entry(f"episode_{number}", f"{start}:{stop}:{digests[number]:x}", (stop - start) * row_bytes, rows)
+
+    return spaced_by_bands(LazyList(len(digests), make), sum(map(band_bytes, arrays)))
 
 
-def _versions(hierarchy: Hierarchy, arrays: list[ZarrArray], bounds: Array) -> list[str]:
+def _digests(hierarchy: Hierarchy, arrays: list[ZarrArray], bounds: Array) -> Array:
     """From the files that hold each episode, so that appending to a buffer changes only those near its end."""
     digests = np.zeros(len(bounds) - 1, np.uint64)
     for array in arrays:
@@ -133,7 +137,7 @@ def _versions(hierarchy: Hierarchy, arrays: list[ZarrArray], bounds: Array) -> l
         rows = np.minimum(bounds, array.rows)
         digests += running[-(-rows[1:] // array.file_rows)] - running[rows[:-1] // array.file_rows]
         digests += np.uint64(_description_digest(array, hierarchy.documents[array.path]))
-    return [f"{start}:{stop}:{digest:x}" for start, stop, digest in zip(bounds, bounds[1:], digests, strict=False)]
+    return digests
 
 
 def _description_digest(array: ZarrArray, document: Document) -> int:

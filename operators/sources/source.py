@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, runtim
 from ..containers.account import Account
 from ..containers.bands import SMALL_BYTES
 from ..errors import UsageError
+from ..long_lists import LazyList
 from ..model.episode import EpisodeData
 from ..storage import FileInfo, Location
 from ..storage.failures import no_such_file
@@ -183,29 +184,33 @@ class Source(ABC, Generic[Locator]):
 
 def spaced(entries: Iterable[Entry[Locator]], shared: Iterable[int]) -> list[Entry[Locator]]:
     """Keep tasks from starting where it is dear. One that starts at an entry fetches its `shared` bytes again."""
-    least = [_TASK_PER_SHARED_BYTE * cost if cost > _CHEAP_TO_FETCH_AGAIN else 0 for cost in shared]
-    return _mark_followers(entries, least)
+    return list(each_spaced(zip(entries, shared, strict=True)))
+
+
+def each_spaced(entries: Iterable[tuple[Entry[Locator], int]]) -> Iterator[Entry[Locator]]:
+    """`spaced` for entries that are made one by one, each with its shared bytes."""
+    return _mark_followers(
+        (entry, _TASK_PER_SHARED_BYTE * shared if shared > _CHEAP_TO_FETCH_AGAIN else 0) for entry, shared in entries
+    )
 
 
 def spaced_by_bands(
     entries: Sequence[Entry[Locator]], band_bytes: int, ratio: int = _TASK_PER_SHARED_BYTE
-) -> list[Entry[Locator]]:
+) -> Sequence[Entry[Locator]]:
     """`spaced` for episodes cut from chunked arrays, where the tasks at any border both decode a band of chunks."""
-    least = 0
-    if band_bytes > SMALL_BYTES:
-        least = min(ratio * band_bytes, _LARGEST_BANDED_TASK)
-    return _mark_followers(entries, [least] * len(entries))
+    if band_bytes <= SMALL_BYTES:
+        return entries
+    least = min(ratio * band_bytes, _LARGEST_BANDED_TASK)
+    return LazyList(len(entries), lambda: _mark_followers((entry, least) for entry in entries))
 
 
-def _mark_followers(entries: Iterable[Entry[Locator]], least: Iterable[int]) -> list[Entry[Locator]]:
-    """A task may start at an entry once the task before it holds that entry's `least` bytes."""
-    marked: list[Entry[Locator]] = []
+def _mark_followers(entries: Iterable[tuple[Entry[Locator], int]]) -> Iterator[Entry[Locator]]:
+    """A task may start at an entry once the task before it holds the bytes that come with that entry."""
     task_bytes = 0
-    for entry, needed in zip(entries, least, strict=True):
-        if marked and task_bytes < needed:
+    for number, (entry, needed) in enumerate(entries):
+        if number and task_bytes < needed:
             entry = replace(entry, follows=True)
         if not entry.follows:
             task_bytes = 0
         task_bytes += entry.size
-        marked.append(entry)
-    return marked
+        yield entry

@@ -27,6 +27,14 @@ class Listing:
         order = np.argsort(keys)
         self._keys, self._versions = keys[order], versions[order]
 
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __contains__(self, key: object) -> bool:
+        wanted = np.uint64(_hash(str(key)))
+        place = self._keys.searchsorted(wanted)
+        return bool(place < len(self) and self._keys[place] == wanted)
+
     @property
     def may_repeat_a_key(self) -> bool:
         return bool((self._keys[1:] == self._keys[:-1]).any())
@@ -34,13 +42,24 @@ class Listing:
     def equals(self, other: Listing) -> bool:
         return np.array_equal(self._keys, other._keys) and np.array_equal(self._versions, other._versions)
 
+    def slots(self, keys: Sequence[str]) -> Array:
+        """For each key a number below the listing's length, or -1 if it is not listed."""
+        wanted = _hashes(keys)
+        if not len(self):
+            return np.full(len(keys), -1)
+        places = np.minimum(self._keys.searchsorted(wanted), len(self) - 1)
+        return np.where(self._keys[places] == wanted, places, -1)
+
     def versions(self, keys: Sequence[str]) -> Array:
         """Zero for a key that is not listed."""
-        wanted = np.fromiter(map(_hash, keys), np.uint64, len(keys))
-        if not len(self._keys):
-            return np.zeros_like(wanted)
-        places = np.minimum(self._keys.searchsorted(wanted), len(self._keys) - 1)
-        return np.where(self._keys[places] == wanted, self._versions[places], np.uint64(0))
+        slots, versions = self.slots(keys), np.zeros(len(keys), np.uint64)
+        versions[slots >= 0] = self._versions[slots[slots >= 0]]
+        return versions
+
+    def lists_otherwise(self, keys: Sequence[str], versions: Sequence[str]) -> Array:
+        """For each key, whether it is listed with another version than this."""
+        listed = self.versions(keys)
+        return np.asarray((listed != 0) & (listed != _hashes(versions) | np.uint64(1)))
 
 
 @dataclass
@@ -58,7 +77,7 @@ class Watch:
     @property
     def files_as_planned(self) -> str | None:
         """A fingerprint of files that give the planned episodes, if one is known."""
-        if self.files == fingerprint([]) or (self._seen and not self._seen.equals(self.planned)):
+        if self.files == fingerprint([]) or not (self._seen is None or self._seen.equals(self.planned)):
             return None
         return self.files
 
@@ -83,6 +102,10 @@ class Watch:
 
 def _files_of(source: Source) -> str:
     return fingerprint(sorted(source.file_versions().items()))
+
+
+def _hashes(texts: Sequence[str]) -> Array:
+    return np.fromiter(map(_hash, texts), np.uint64, len(texts))
 
 
 def _hash(text: str) -> int:

@@ -11,8 +11,11 @@ from ...operators.corpus.index.provenance import Row
 from ...operators.corpus.index.schemas import LIVE, live, with_values
 from ...operators.corpus.reading.where import Where, index_columns
 from ...operators.corpus.writing.replacement import Kept, Succession, as_outdated
+from ...operators.long_lists import in_batches
 from .receipt import Effect
 from .survey import Survey
+
+_ROWS_AT_ONCE = 2**14
 
 
 def departures(
@@ -41,15 +44,16 @@ def foresee(index: Index, survey: Survey) -> Effect:
     dataset, recipe = survey.dataset.id, survey.recipe
     going, succession = departures(index, dataset, survey, survey.vanished, has_failures=False)
     removed = live(index.find(dataset, going))["key"].to_pylist()
-    if survey.overwrites:
-        rows = as_outdated(index.find(dataset, [entry.key for _, entry in survey.todo]))
+    for work in in_batches(survey.todo if survey.overwrites else (), _ROWS_AT_ONCE):
+        versions = {entry.key: entry.version for _, entry in work}
+        rows = as_outdated(index.find(dataset, list(versions)))
         succession.expect(rows["key"].to_pylist())
         selected = Where(recipe.where or "true").test(index_columns(with_values(rows, added_at=None), recipe.name))
         for row, is_selected in zip(_rows(rows), selected, strict=True):
             is_filtered = row["state"] == LIVE and survey.terms.other_settings and not is_selected
             if is_filtered:
                 removed.append(row["key"])
-            if is_filtered or not survey.terms.trusts_key(row, survey.versions[row["key"]]):
+            if is_filtered or not survey.terms.trusts_key(row, versions[row["key"]]):
                 succession.give_up(row)
             elif row["state"] == LIVE:
                 succession.hand_over(row, {"state": LIVE, "num_steps": _likely_length(survey, row["num_steps"])})

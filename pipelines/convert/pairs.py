@@ -66,8 +66,7 @@ def _as_rows(
     stored = {
         (row["dataset"], row["key"]): row
         for id in {dataset, *(members.get(pair.other_member, dataset) for pair in pairs)}
-        for rows in draft.ledger(id)
-        for row in live(rows.filter(pc.is_in(rows["key"], wanted))).drop_columns("added_at").to_pylist()
+        for row in live(draft.find(id, wanted)).drop_columns("added_at").to_pylist()
     }
     found = []
     for pair in pairs:

@@ -24,7 +24,15 @@ from ...operators.corpus.writing.batch import Batch, BatchWriter
 from ...operators.corpus.writing.checks import first_nan
 from ...operators.corpus.writing.likeness import has_fewer_cameras
 from ...operators.corpus.writing.quality import QualityMeter
-from ...operators.corpus.writing.replacement import Kept, RereadVerdict, Terms, as_outdated, is_outdated, version_of
+from ...operators.corpus.writing.replacement import (
+    Kept,
+    RereadVerdict,
+    Terms,
+    as_outdated,
+    is_outdated,
+    pieces_left,
+    version_of,
+)
 from ...operators.errors import EpisodeError, RollmillError
 from ...operators.model.columns import as_column
 from ...operators.model.episode import EpisodeData
@@ -67,6 +75,14 @@ class Confirmed(NamedTuple):
     version: str | None  # These two tell whether its row is still the one that was compared.
     revision: int | None
     absent: list[str]  # What the source lacks of it now.
+    planned: str  # The source's version.
+
+
+class LeftOut(NamedTuple):
+    """A stored episode that is now filtered."""
+
+    reason: str
+    planned: str  # The source's version.
 
 
 @dataclass
@@ -82,7 +98,7 @@ class ConvertOutcome:
     # Keys that have no row in the batch:
     same: dict[str, Confirmed] = field(default_factory=dict)
     kept: dict[str, Kept] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)  # Stored episodes that are now filtered, with why.
+    left_out: dict[str, LeftOut] = field(default_factory=dict)
     # Keys that name other episodes than before.
     others: set[str] = field(default_factory=set)
     pieces: dict[str, list[str]] = field(default_factory=dict)  # The keys that a transform made of an entry.
@@ -249,7 +265,7 @@ class _Task:
             outcome.kept[entry.key] = kept[0]
             return
         if old and old["state"] == FILTERED and all(verdicts.get(e.key) is RereadVerdict.SAME for e in episodes):
-            outcome.same[entry.key] = Confirmed(version_of(old), old["revision"], [])
+            outcome.same[entry.key] = Confirmed(version_of(old), old["revision"], [], entry.version)
         elif piece.only_confirms:
             outcome.others.add(entry.key)
         else:
@@ -270,7 +286,7 @@ class _Task:
         verdicts: dict[str, RereadVerdict | Kept] = {}
         for old in rows.to_pylist():
             key, absent = old["key"], self._source.absent_parts
-            if old["state"] == LIVE:
+            if old["state"] == LIVE or pieces_left(self._index, old):
                 verdicts[key] = piece.terms.judge(
                     self._index, old, by_key[key], entry.version, absent, piece.recipe.layout
                 )
@@ -295,7 +311,7 @@ class _Task:
             return False
         if verdict is RereadVerdict.SAME:
             lacking = Provenance().lacking(self._source.absent_parts)
-            outcome.same[entry.key] = Confirmed(version_of(old), old["revision"], lacking.absent)
+            outcome.same[entry.key] = Confirmed(version_of(old), old["revision"], lacking.absent, entry.version)
             return False
         if piece.only_confirms:
             _read_through(episode)
@@ -327,14 +343,16 @@ class _Task:
         self, position: int, entry: Entry, reason: str, episode: EpisodeData | None = None, *, shows_less: bool = False
     ) -> None:
         old = self._stored.get(entry.key)
-        if old is None or old["state"] != LIVE:
+        if old and self._index and pieces_left(self._index, old):
+            self.outcome.kept[entry.key] = Kept.EDITED
+        elif old is None or old["state"] != LIVE:
             self._writer.set_aside(entry.key, position, FILTERED, reason, entry.version)
         elif self._piece.terms.spares(old, entry.version, self._absent_parts(old, episode), shows_less=shows_less):
             self.outcome.kept[entry.key] = Kept.LESS
         elif self._piece.only_confirms:
             self.outcome.others.add(entry.key)
         else:
-            self.outcome.left_out[entry.key] = reason
+            self.outcome.left_out[entry.key] = LeftOut(reason, entry.version)
 
 
 def _read_through(episode: EpisodeData) -> None:

@@ -10,7 +10,7 @@ from ...operators.corpus.commits.draft import Draft
 from ...operators.corpus.files.store import CorpusFiles
 from ...operators.corpus.index import code_settings
 from ...operators.corpus.index.datasets import DatasetEntry, settings_conflict
-from ...operators.corpus.index.schemas import FAILED, SOURCE_PAIRS, STANDSTILL
+from ...operators.corpus.index.schemas import SOURCE_PAIRS, STANDSTILL
 from ...operators.corpus.writing.append import KNOWN
 from ...operators.errors import RollmillError, SourceError
 from ...operators.sources.blame import with_advice
@@ -50,6 +50,7 @@ class ConvertPublisher:
         self.error: SourceError | None = None  # That a commit found, and that is to end the job.
         self._chain, self._skip_errors = chain, skip_errors
         self._syncs = {name: Sync(each) for name, each in receipts.items() if not each.survey.is_left_out}
+        self._receipts = list(receipts.values())
         self._next_look = 0.0
 
     def begin(self) -> None:
@@ -91,7 +92,7 @@ class ConvertPublisher:
         unstarted = [sync for sync in self._syncs.values() if sync.awaits_start]
         for sync in unstarted:
             effect = sync.tally()
-            if sync.survey.terms.prune and not (sync.receipt.remaining(effect) or effect.outcomes[FAILED]):
+            if sync.survey.terms.prune and sync.receipt.is_complete(effect):
                 sync.may_start_empty = True
                 self._land([sync])
             else:
@@ -119,11 +120,13 @@ class ConvertPublisher:
                     reports[dataset.id] = {**sync.receipt.to_plain(effect), SOURCE_PAIRS: marks}
                 elif marks != known_marks:
                     reports[dataset.id] = stored | {SOURCE_PAIRS: marks}
-                note = sync.standstill(draft, effect)
-                report = reports.get(dataset.id, stored or {})
-                if note and note != report.get(STANDSTILL):
-                    reports[dataset.id] = report | {STANDSTILL: note}
                 effects.append(effect)
+            for sync, effect in zip(syncs, effects, strict=True):  # Now that all pairs are there.
+                note, id = sync.standstill(draft, effect), sync.present(draft).id
+                if note and self._has_all_partners(sync):
+                    report = reports.get(id) or draft.run(id) or {}
+                    if note != report.get(STANDSTILL):
+                        reports[id] = report | {STANDSTILL: note}
             draft.put_runs(reports)
             return effects
 
@@ -148,6 +151,17 @@ class ConvertPublisher:
             sync.adopt(landing)
             if landing.errors and not self._skip_errors:
                 self.error = next(iter(landing.errors.values()))
+
+    def _has_all_partners(self, sync: Sync) -> bool:
+        """Whether the other datasets that its pairs name have nothing more to come."""
+        awaited = {pair.other_member for pair in sync.survey.pairs} - {None}
+        if not awaited:
+            return True
+        for other in self._receipts:
+            found = other.survey.recipe.found
+            if found.location == sync.survey.recipe.found.location and other.is_complete(other.effect):
+                awaited.discard(found.member)
+        return not awaited
 
     def _members(self, sync: Sync) -> dict[str | None, int]:
         """The ids of the datasets that come from the same place."""

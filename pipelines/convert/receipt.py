@@ -65,6 +65,10 @@ class Receipt:
     def remaining(self, effect: Effect) -> int:
         return len(self.survey.todo) + len(self.survey.to_confirm) - effect.outcomes.total()
 
+    def is_complete(self, effect: Effect) -> bool:
+        """Whether every entry was read, and none failed."""
+        return not (self.remaining(effect) or effect.outcomes[FAILED])
+
     def fail(self, key: str, error: Exception) -> None:
         _log.warning("Episode %r of %r failed: %s", key, self.survey.recipe.name, error)
         if len(self._failures) < _LISTED or key in self._failures:

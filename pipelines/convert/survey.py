@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -17,8 +17,9 @@ from ...operators.corpus.index.schemas import DELETED, EPISODES, EVICTED, FILTER
 from ...operators.corpus.index.snapshot import Snapshot
 from ...operators.corpus.reading.where import Where, index_columns
 from ...operators.corpus.shards.description import ColumnStorage
-from ...operators.corpus.writing.replacement import Terms, as_outdated, is_outdated, version_of
+from ...operators.corpus.writing.replacement import Terms, is_outdated, version_of
 from ...operators.errors import ConflictError, RollmillError, SourceError, bad_source
+from ...operators.long_lists import PackedList, in_batches
 from ...operators.model.columns import as_column
 from ...operators.model.json_values import to_plain
 from ...operators.model.roles import Roles, names_colour_of_depth_camera
@@ -30,13 +31,13 @@ from ...operators.sources.source import Entry, NoSteps, Pair, Plan, Source, Supp
 from ...operators.sources.watch import Listing, Watch
 from ...operators.transforms import Changes, Dropped
 from .planning import standstill
+from .planning.alignment import Alignment
+from .planning.standstill import Standstill
 from .planning.worklist import PlacedEntry, Worklist
 from .recipe import ConvertRecipe
 
 _SAMPLE_ATTEMPTS = 5
 _ROWS_AT_ONCE = 1024
-_FIELDS = ["key", "state", "source_version", "position", "num_steps"]
-_Ledger = dict[str, Row]
 
 
 @dataclass
@@ -51,18 +52,19 @@ class Survey:
     terms: Terms = field(default_factory=Terms)
     starts_overwrite: bool = False
     resumes_overwrite: bool = False
+    standstill: Standstill | None = None  # The last run's note, if it holds. Then the source was not listed.
     is_left_out: bool = False  # It gives no episode, and the corpus is to hold no trace of it.
     found: int = 0
     episodes_before: int = 0
     todo: Worklist = field(default_factory=Worklist)
     to_confirm: Worklist = field(default_factory=Worklist)  # Must be unchanged for the job to go on.
-    versions: dict[str, str] = field(default_factory=dict)  # As planned, at least of stored keys that are read again.
     settled: Counter[str] = field(default_factory=Counter)  # By state.
     beyond_limit: int = 0
-    moved: dict[str, int] = field(default_factory=dict)  # The new place of keys that stay.
+    moved: PackedList[tuple[str, int]] = field(default_factory=PackedList)  # The new place of keys that stay.
     vanished: list[str] = field(default_factory=list)  # Keys that the source no longer lists.
     hidden: list[str] = field(default_factory=list)  # Episodes that it does not list because it is damaged.
     surplus: list[str] = field(default_factory=list)  # Keys that an overwrite is meant to be without.
+    split: set[str] = field(default_factory=set)  # Keys that were split here, and live on as pieces.
     pieces: dict[str, list[str]] = field(default_factory=dict)  # The stored keys that a transform made of an entry.
     plan_messages: tuple[list[str], list[str]] = ([], [])  # The warnings and guesses from listing the source.
     watch: Watch = field(default_factory=Watch)
@@ -110,16 +112,10 @@ def survey(index: Index | None, prune: bool, recipe: ConvertRecipe) -> Survey:
             if isinstance(source, CorpusSource) and not result.dataset and not _selects_any(recipe, source, plan):
                 return Survey(recipe, is_left_out=True, found=result.found, settled=Counter({FILTERED: result.found}))
             result.terms = replace(result.terms, positional_keys=plan.positional_keys)
-            ledger = _walk_in_step(result, index, plan, entries)
-            if ledger is None:
-                result.versions = {entry.key: entry.version for entry in plan.entries}
-                if len(entries) < len(plan.entries):
-                    result.watch.planned = Listing(plan.entries)
-                ledger = _ledger(result, index, plan, overwrite)
-                _reconcile(result, plan, ledger)
+            _reconcile(result, index, plan, entries)
             stored_shapes = {} if result.starts_overwrite else result.shapes
             result.recipe = result.recipe.with_roles(result.metadata, stored_shapes)
-            _sample(result, source, ledger)
+            _sample(result, source, index)
             _follow_transforms(result)
             _record_roles(result, stored_shapes)
     except NoSteps as reason:
@@ -162,16 +158,19 @@ def _stands_still(result: Survey, index: Index | None, source: Source) -> bool:
     if index and result.dataset and not (recipe.overwrite or result.overwrites):
         run = index.run(result.dataset.id) or {}
         note, is_dear = run.get(STANDSTILL), standstill.is_dear_to_plan(source.location, run.get("found", 0))
+        is_dear |= note is not None
     if is_dear or recipe.overwrite or result.dataset is None or source.reads_planned_version:
         result.watch.note_files(source)
     files = result.watch.files_as_planned
     if not (index and result.dataset and note and files and note["inputs"] == result.inputs(files)):
         return False
+    if note.get("pairs") not in (None, standstill.pairs_of(index)):
+        return False
     rows = standstill.settled_rows(index, result.dataset.id, note["found"] - note["beyond_limit"])
     if rows is None or rows[0] != note["digest"]:
         return False
     result.found, result.beyond_limit, result.settled = note["found"], note["beyond_limit"], rows[1]
-    result.episodes_before = result.settled[LIVE]
+    result.episodes_before, result.standstill = result.settled[LIVE], note
     result.plan_messages = note["warnings"], note["guesses"]
     result.account.warnings[:], result.account.guesses[:] = result.plan_messages
     return True
@@ -192,7 +191,7 @@ def _selects_any(recipe: ConvertRecipe, source: CorpusSource, plan: Plan) -> boo
     where = Where(recipe.where or "true")
     if not recipe.transforms.settings:
         rest = (entry.locator[1] | {"added_at": None} for entry in entries)
-        for rows in iter(lambda: list(islice(rest, _ROWS_AT_ONCE)), []):
+        for rows in in_batches(rest, _ROWS_AT_ONCE):
             if any(where.test(index_columns(EPISODES.rows(rows), recipe.name))):
                 return True
         return False
@@ -210,82 +209,52 @@ def _selects_any(recipe: ConvertRecipe, source: CorpusSource, plan: Plan) -> boo
     return False
 
 
-def _walk_in_step(result: Survey, index: Index | None, plan: Plan, entries: Sequence[Entry]) -> _Ledger | None:
-    """Plan in one pass over the source and the ledger, holding neither. Returns the rows that are to be read again.
+def _reconcile(result: Survey, index: Index | None, plan: Plan, entries: Sequence[Entry]) -> None:
+    """Sort the entries and the stored rows. `entries` may leave out those past the limit."""
+    dataset = result.dataset.id if result.dataset else None
+    stored = Alignment(index, dataset, result.watch.planned)
+    if len(entries) < len(plan.entries) and not stored.lists_every_row:
+        entries = plan.entries
+        result.watch.planned = Listing(entries)
+        stored = Alignment(index, dataset, result.watch.planned)
+    if result.recipe.overwrite and plan.positional_keys and stored.has_changed_episodes():
+        result.starts_overwrite, result.resumes_overwrite = True, False
+        result.terms = replace(result.terms, other_source=True)
+    result.episodes_before, result.beyond_limit = stored.episodes, len(plan.entries) - len(entries)
 
-    That works while every stored row lies at its entry's place. Otherwise it returns None, and has changed nothing.
-    """
-    rows: Iterator[Row] = iter(())
-    if index and result.dataset:
-        if result.recipe.overwrite or result.overwrites:
-            return None
-        tables = (table.select(_FIELDS) for table in index.ledger(result.dataset.id))
-        rows = (row for table in tables for batch in table.to_batches(_ROWS_AT_ONCE) for row in batch.to_pylist())
-    trial = replace(result, todo=Worklist(), to_confirm=Worklist(), settled=Counter(), versions={})
-    reread, upcoming = {}, next(rows, None)
-    for number, entry in enumerate(entries):
-        row = None
-        if upcoming and upcoming["position"] <= number:
-            if (upcoming["position"], upcoming["key"]) != (number, entry.key) or is_outdated(upcoming):
-                return None
-            row, upcoming = upcoming, next(rows, None)
-            trial.episodes_before += row["state"] == LIVE
-            if row["source_version"] != entry.version or row["state"] in UNSETTLED:
-                reread[entry.key], trial.versions[entry.key] = row, entry.version
-        _sort_entry(trial, plan, number, (number, entry), row)
-    if upcoming:
-        return None
-    trial.beyond_limit += len(plan.entries) - len(entries)
-    vars(result).update(vars(trial))
-    return reread
-
-
-def _ledger(result: Survey, index: Index | None, plan: Plan, overwrite: bool) -> _Ledger:
-    """The dataset's rows as this run will meet them. Those that it overwrites are outdated."""
-    if not (index and result.dataset):
-        return {}
-    table = index.table(EPISODES).concat(list(index.ledger(result.dataset.id))).select(_FIELDS)
-    rows = table.to_pylist()
-    if overwrite and plan.positional_keys:
-        versions = result.versions
-        changed = [row for row in rows if versions.get(row["key"]) not in (None, version_of(row))]
-        if any(row["state"] == LIVE and not is_outdated(row) for row in changed):
-            result.starts_overwrite, result.resumes_overwrite = True, False
-            result.terms = replace(result.terms, other_source=True)
-    if result.starts_overwrite:
-        rows = as_outdated(table).to_pylist()
-    return {row["key"]: row for row in rows}
-
-
-def _reconcile(result: Survey, plan: Plan, ledger: _Ledger) -> None:
-    result.episodes_before = sum(row["state"] == LIVE for row in ledger.values())
-    listed = result.versions
-    unlisted = [row for key, row in ledger.items() if key not in listed]
-    unlisted = _without_transformed_pieces(result, unlisted)
-    pieces = {row["key"]: _whole_of(row) for row in unlisted if _whole_of(row) in listed}
-    cut = {whole for piece, whole in pieces.items() if whole and is_outdated(ledger[piece])}
-    result.terms = replace(result.terms, cut=frozenset(cut))
-    positions = _positions(plan, ledger)
-
-    for number, entry in enumerate(plan.entries):
-        _sort_entry(result, plan, number, (positions[entry.key], entry), ledger.get(entry.key))
+    unlisted = _without_transformed_pieces(result, stored.unlisted(outdated=result.starts_overwrite))
+    pieces = _note_split_episodes(result, unlisted)
+    for number, (position, entry, row) in enumerate(stored.walk(entries, outdated=result.starts_overwrite)):
+        _sort_entry(result, plan, number, (position, entry), row)
     _sort_unlisted(result, plan, unlisted, pieces)
     if result.to_confirm and result.vanished:
         raise needs_overwrite(result.recipe)
-
-    places = [positions[key] for key in ledger if key in positions]
-    if result.todo or places != sorted(places):
-        result.moved = {
-            key: positions[key] for key, row in ledger.items() if positions.get(key) not in (None, row["position"])
-        }
+    if result.todo or not stored.is_in_order:
+        result.moved = stored.moves
 
 
-def _without_transformed_pieces(result: Survey, unlisted: list[Row]) -> list[Row]:
+def _note_split_episodes(result: Survey, unlisted: Iterable[Row]) -> set[str]:
+    """Returns the keys of the pieces that were cut from listed episodes here."""
+    pieces, cut = set(), set()
+    for row in unlisted:
+        whole = _whole_of(row)
+        if whole is None or whole not in result.watch.planned:
+            continue
+        pieces.add(row["key"])
+        if is_outdated(row):
+            cut.add(whole)
+        elif row["state"] == LIVE:
+            result.split.add(whole)
+    result.terms = replace(result.terms, cut=frozenset(cut))
+    return pieces
+
+
+def _without_transformed_pieces(result: Survey, unlisted: Iterable[Row]) -> PackedList[Row]:
     """The pieces that a transform made of a listed entry come and go with a read of that entry."""
-    others, listed = [], result.versions
+    others: PackedList[Row] = PackedList()
     for row in unlisted:
         parent = row["key"].rpartition("[")[0]
-        is_made = parent in listed and version_of(row) and parent in lineage(row["key"])
+        is_made = parent in lineage(row["key"]) and version_of(row) and parent in result.watch.planned
         if is_made and (result.recipe.transforms.functions or is_outdated(row)):
             result.pieces.setdefault(parent, []).append(row["key"])
         else:
@@ -316,15 +285,16 @@ def _sort_entry(result: Survey, plan: Plan, number: int, work: PlacedEntry, row:
         result.settled[row["state"]] += 1
     elif plan.positional_keys:
         result.to_confirm.append(work)
-    elif row["state"] in (DELETED, EVICTED):
+    elif row["state"] in (DELETED, EVICTED) and entry.key not in result.split:
         result.settled[row["state"]] += 1
     else:
         result.todo.append(work)
 
 
-def _sort_unlisted(result: Survey, plan: Plan, unlisted: list[Row], pieces: Container[str]) -> None:
+def _sort_unlisted(result: Survey, plan: Plan, unlisted: Iterable[Row], pieces: Container[str]) -> None:
     """Decide for each stored row that the source does not list whether it may have to go."""
     recipe, terms = result.recipe, result.terms
+    gone = set()  # Deleted keys that have left the source. One that was split comes before its pieces.
     for row in unlisted:
         key = row["key"]
         if plan.is_partial or key in plan.lost:
@@ -333,6 +303,10 @@ def _sort_unlisted(result: Survey, plan: Plan, unlisted: list[Row], pieces: Cont
         elif is_outdated(row) and (terms.other_source or key in pieces):
             result.surplus.append(key)
         elif is_outdated(row) or (row["source_version"] and recipe.limit is None):  # Others came from elsewhere.
+            result.vanished.append(key)
+            if row["state"] == DELETED:
+                gone.add(key)
+        elif _whole_of(row) in gone:
             result.vanished.append(key)
 
 
@@ -343,28 +317,6 @@ def _whole_of(row: Row) -> str | None:
     return None
 
 
-def _positions(plan: Plan, ledger: _Ledger) -> dict[str, int]:
-    """The source's order, in which an episode that it does not list stays behind the one that it follows now."""
-    listed = {entry.key for entry in plan.entries}
-    followers: dict[str | None, list[Row]] = defaultdict(list)
-    before = None
-    for key, row in ledger.items():
-        if key in listed:
-            before = key
-        elif row["state"] == LIVE:
-            followers[before].append(row)
-    positions, position = {}, -1
-    for first in (None, *(entry.key for entry in plan.entries)):
-        if first is not None:
-            position += 1
-            positions[first] = position
-        for row in followers.get(first, ()):
-            if first is None or first not in lineage(row["key"]):  # Pieces share the place of their whole.
-                position += 1
-            positions[row["key"]] = position
-    return positions
-
-
 def needs_overwrite(recipe: ConvertRecipe) -> ConflictError:
     return ConflictError(
         f"{recipe.found.location} has changed since it became dataset {recipe.name!r}, and its episodes are known only "
@@ -372,16 +324,19 @@ def needs_overwrite(recipe: ConvertRecipe) -> ConflictError:
     )
 
 
-def _sample(result: Survey, source: Source, ledger: _Ledger) -> None:
+def _sample(result: Survey, source: Source, index: Index | None) -> None:
     """Fix the dataset's shapes now, so that which episodes break them does not depend on which task ends first."""
     recipe, stored_shapes = result.recipe, result.shapes
     if result.starts_overwrite:
         result.shapes = {}
     source.stored_shapes = result.shapes
     for _, entry in islice(result.todo, _SAMPLE_ATTEMPTS):
+        stored_lengths = []  # Of its row, if it has one.
+        if index and result.dataset:
+            stored_lengths = index.find(result.dataset.id, [entry.key])["num_steps"].to_pylist()
         try:
             episode = None
-            if isinstance(source, SupportsPreview) and entry.key not in ledger and not recipe.transforms.settings:
+            if isinstance(source, SupportsPreview) and not stored_lengths and not recipe.transforms.settings:
                 episode = source.preview(entry)
             if episode is None:
                 episode = recipe.read(source, entry, result.changes)[0]
@@ -392,7 +347,7 @@ def _sample(result: Survey, source: Source, ledger: _Ledger) -> None:
             continue  # Its task will report it.
         result.columns = {name: recipe.layout.storage_for(name, column) for name, column in columns.items()}
         result.shapes = shapes_of({name: c.type for name, c in columns.items() if len(c)}) | result.shapes
-        result.lengths = ledger.get(entry.key, {}).get("num_steps"), episode.num_steps
+        result.lengths = next(iter(stored_lengths), None), episode.num_steps
         if any(stored_shapes.get(name) not in (None, shape) for name, shape in result.shapes.items() if shape):
             result.terms = replace(result.terms, other_settings=True)
         for note in recipe.layout.unmet_image_options(result.columns):

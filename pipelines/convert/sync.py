@@ -18,15 +18,18 @@ from ...operators.corpus.writing.append import KNOWN, append
 from ...operators.corpus.writing.batch import Batch
 from ...operators.corpus.writing.replacement import Succession, outdated_rows, version_of
 from ...operators.errors import SourceError
+from ...operators.long_lists import in_batches
 from ...operators.sources.discovery import files_at
 from ...operators.sources.registry import load_format
 from . import overwrite
 from .departures import departures
-from .piece import Confirmed, ConvertOutcome
+from .piece import Confirmed, ConvertOutcome, LeftOut
 from .planning import standstill
 from .planning.standstill import Standstill
 from .receipt import Effect, Receipt
 from .split_entries import count_pieces, land_pieces
+
+_MOVES_AT_ONCE = 2**17
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,7 @@ class Sync:
         self.waiting: list[ConvertOutcome] = []
         self.awaits_start = self.survey.starts_overwrite
         self.may_start_empty = False
-        self.left_out: dict[str, str] = {}  # Stored episodes that are now filtered, with why.
-        self._planned = self.survey.versions
+        self.left_out: dict[str, LeftOut] = {}
         self._is_pinned = load_format(self.survey.recipe.found.format).reads_planned_version
         self._seen = self.survey.snapshot  # From before the last look at the source.
 
@@ -71,9 +73,9 @@ class Sync:
         else:
             record = DatasetRecord(survey.metadata, recipe.settings)
             dataset = draft.claim_dataset(recipe.name, record, source=recipe.found.identity)
-        rows = draft.find(dataset.id, list(survey.moved))
-        if len(rows):
-            positions = pa.array([survey.moved[key] for key in rows["key"].to_pylist()])
+        for moves in map(dict, in_batches(survey.moved, _MOVES_AT_ONCE)):
+            rows = draft.find(dataset.id, list(moves))
+            positions = pa.array([moves[key] for key in rows["key"].to_pylist()], pa.int64())
             draft.put(EPISODES, with_values(rows, position=positions), remove=rows)
         return dataset
 
@@ -100,7 +102,7 @@ class Sync:
         replaced = land_pieces(draft, dataset, self.survey, self.waiting, changed, succession)
         effect = Effect(outcomes, replaced, kept=succession.kept, lost=succession.lost, carried=succession.carried)
         same: dict[str, Confirmed] = {}
-        left_out: dict[str, str] = {}
+        left_out: dict[str, LeftOut] = {}
         for outcome in self.waiting:
             outcomes.update(_outcomes_without_rows(outcome, changed))
             count_pieces(effect, outcome, changed)
@@ -166,11 +168,11 @@ class Sync:
         """What lets the next run see that a large source has nothing for it, if this one has left nothing to do."""
         assert self.dataset
         survey, files = self.survey, self.survey.watch.files_as_planned
-        open_pairs = effect.pairs_disputed or any(pair.other_member for pair in survey.pairs)
-        loose_ends = survey.vanished, survey.hidden, survey.pieces, open_pairs, effect.kept, effect.outdated
-        is_unfinished = self.receipt.remaining(effect) or effect.outcomes[FAILED]
-        is_dear = standstill.is_dear_to_plan(survey.recipe.found.location, survey.found)
-        if not is_dear or not files or any(loose_ends) or is_unfinished:
+        if survey.standstill:
+            return {**survey.standstill, "place": files_at(survey.recipe.found.location)}
+        loose_ends = survey.vanished, survey.hidden, survey.pieces, effect.kept, effect.outdated, effect.pairs_disputed
+        is_dear = standstill.is_dear_to_plan(survey.recipe.found.location, survey.found + len(survey.pairs))
+        if not is_dear or not files or any(loose_ends) or not self.receipt.is_complete(effect):
             return None
         rows = standstill.settled_rows(index, self.dataset.id, survey.found - survey.beyond_limit)
         if rows is None:
@@ -180,6 +182,7 @@ class Sync:
             inputs=survey.inputs(files),
             place=files_at(survey.recipe.found.location),
             digest=rows[0],
+            pairs=standstill.pairs_of(index) if survey.pairs else None,
             found=survey.found,
             beyond_limit=survey.beyond_limit,
             warnings=warnings,
@@ -228,15 +231,15 @@ class Sync:
                 continue
             if row["state"] == LIVE:
                 row["reason"] = replace(Provenance.of(row), steps=False, absent=seen.absent).to_reason(seen.revision)
-            rows.append(row | {"source_version": self._planned[row["key"]]})
+            rows.append(row | {"source_version": seen.planned})
         draft.put(EPISODES, EPISODES.rows(rows))
         draft.counts["unchanged"] += len(rows)
 
-    def _filter(self, draft: Draft, rows: pa.Table, reasons: Mapping[str, str]) -> list[str]:
+    def _filter(self, draft: Draft, rows: pa.Table, left_out: Mapping[str, LeftOut]) -> list[str]:
         keys: list[str] = rows["key"].to_pylist()
-        versions = pa.array([self._planned[key] for key in keys], pa.string())
+        versions = pa.array([left_out[key].planned for key in keys], pa.string())
         rows = with_values(rows, source_version=versions, edited=None, splits=None)
-        draft.retire(rows, FILTERED, pa.array([reasons[key] for key in keys], pa.string()))
+        draft.retire(rows, FILTERED, pa.array([left_out[key].reason for key in keys], pa.string()))
         return keys
 
 

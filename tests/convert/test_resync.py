@@ -133,6 +133,27 @@ def test_edited_steps_stay_and_block_nothing(demos, url):
     assert "--overwrite" in report["datasets"][0]["kept_episodes"][0]["reason"]
 
 
+def test_a_split_episode_is_counted_as_kept_when_its_source_changes_or_goes(demos, url):
+    convert(demos(), url, name="d")
+    with rollmill.edit(url, workers=0) as edit:
+        pieces = edit.split("d/demo_1", [(0, 1), (1, 3)])
+
+    def kept(source, **options):
+        return [each["key"] for each in convert(source, url, name="d", **options)["datasets"][0]["kept_episodes"]]
+
+    assert kept(demos(numbers=range(5))) == []  # The file has changed, and the episode has not.
+    changed = demos(numbers=range(5), value=10)
+    assert kept(changed) == kept(changed, prune=True) == ["demo_1"]
+    assert list(actions(url).values()) == [10, 1, 1, 12, 13, 14]
+
+    without = demos(numbers=[0, 2, 3, 4], value=10)
+    assert [f"d/{key}" for key in kept(without)] == pieces
+    assert kept(without, prune=True) == []
+    assert list(actions(url).values()) == [10, 12, 13, 14]
+    assert kept(demos(numbers=range(5), value=10)) == []
+    assert list(actions(url).values()) == [10, 11, 12, 13, 14]
+
+
 def test_labels_outlive_a_repair(demos, url):
     convert(source := demos(), url, name="d")
     labels, _ = curate(url)

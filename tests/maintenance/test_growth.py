@@ -1,7 +1,9 @@
 """Costs follow the work, not the corpus: these count files read and attempts made."""
 
 import contextlib
+import gc
 import json
+import sys
 import time
 import uuid
 from pathlib import Path
@@ -12,14 +14,18 @@ import pyarrow as pa
 import pytest
 
 import rollmill
-from rollmill.errors import ConflictError, UsageError
+from benchmarks import large_sources
+from rollmill.errors import ConflictError, NotFoundError, UsageError
+from rollmill.operators import long_lists
 from rollmill.operators.corpus.commits import draft as drafts
 from rollmill.operators.corpus.commits import key_files
 from rollmill.operators.corpus.commits.chain import Chain
 from rollmill.operators.corpus.index import hashing, sorted_table
+from rollmill.operators.corpus.reading import selection
 from rollmill.operators.sources.corpus import CorpusSource
 from rollmill.operators.storage import Location
-from rollmill.pipelines.convert.planning import standstill, worklist
+from rollmill.pipelines.convert import survey
+from rollmill.pipelines.convert.planning import standstill
 
 pytestmark = pytest.mark.slow
 
@@ -227,7 +233,7 @@ def test_a_commit_that_keeps_losing_ends_at_the_time_limit(url, job, monkeypatch
 
 
 def test_converting_in_packed_blocks_and_nights_with_nothing_new(url, tmp_path, monkeypatch):
-    monkeypatch.setattr(worklist, "_BLOCK_ENTRIES", 4)
+    monkeypatch.setattr(long_lists, "_BLOCK_ITEMS", 4)
     monkeypatch.setattr(standstill, "MANY_ENTRIES", 10)
     source = str(tmp_path / "source")
     write(source, range(23))
@@ -247,11 +253,72 @@ def test_converting_in_packed_blocks_and_nights_with_nothing_new(url, tmp_path, 
 
     write(source, ["new"])
     assert convert() == (1, 23, 1, True)
+    rollmill.tag(source, "tonight")
     assert convert() == (0, 24, 1, False)
 
     max(Path(url, "shards").glob("*/steps.parquet")).unlink()
     assert rollmill.verify(url, repair=True, **QUIET)["repaired"]["lost"] == 1
     assert convert() == (1, 23, 1, True)
+
+
+def test_pairs_are_compared_only_when_either_side_has_changed(url, tmp_path, monkeypatch):
+    monkeypatch.setattr(standstill, "MANY_ENTRIES", 5)
+    source = str(tmp_path / "source")
+    write(source, range(2), "a")
+    write(source, range(5), "b")
+
+    def add_pairs(corpus, count):
+        with rollmill.edit(corpus) as edit:
+            for _ in range(count):
+                edit.add_pair("a/0", "b/1")
+
+    def convert():
+        with reading("index/pairs") as paths:
+            return rollmill.convert(source, url, **QUIET)["pairs_brought"], bool(paths)
+
+    add_pairs(source, 3)
+    shard = max(Path(source, "shards").iterdir())
+    shard.rename(tmp_path / "away")
+    assert rollmill.convert(source, url, on_error="skip", **QUIET)["failed"] == 5
+    (tmp_path / "away").rename(shard)
+    assert convert() == (3, True)
+    assert convert() == (0, False)
+    add_pairs(source, 1)
+    assert convert() == (1, True)
+    add_pairs(url, 1)
+    assert convert() == (0, True)
+    assert convert() == (0, False)
+
+
+@pytest.mark.parametrize("format", ["D4RL", "flat arrays by a mapping", "ReplayBuffer", "LeRobot v3"])
+def test_a_plan_holds_no_object_for_each_episode(tmp_path, url, monkeypatch, format):
+    monkeypatch.setattr(long_lists, "_BLOCK_ITEMS", 100)
+    options = large_sources.SOURCES[format](tmp_path / "source", 4000)
+    sample, blocks = survey._sample, []
+
+    def count_objects(*args):
+        gc.collect()
+        blocks.append(sys.getallocatedblocks())
+        sample(*args)
+
+    monkeypatch.setattr(survey, "_sample", count_objects)
+    rollmill.convert(tmp_path / "source", url, dry_run=True, **options, **QUIET)
+    gc.collect()
+    before = sys.getallocatedblocks()
+    assert rollmill.convert(tmp_path / "source", url, dry_run=True, **options, **QUIET)["found"] == 4000
+    assert blocks[1] - before < 4000
+
+
+def test_many_ids_are_placed_without_reading_the_ledger(url, monkeypatch):
+    monkeypatch.setattr(selection, "_ROWS_AT_ONCE", 10)
+    write(url, range(900))
+    wanted = [f"old/{key}" for key in (*range(899, 700, -2), 3, 899)]
+    for view in (slice(None), slice(None, None, -2), np.arange(1, 900, 2)):
+        with reading("index/episodes") as paths:
+            assert rollmill.open(url)[view][wanted].episodes["id"].to_pylist() == wanted
+        assert len(set(paths)) < len(list(Path(url, "index/episodes").iterdir())) / 2
+    with pytest.raises(NotFoundError, match="not in this selection"):
+        rollmill.open(url)[::2][["old/2", "old/3"]]
 
 
 def test_verify_since_checks_what_is_new_and_comes_round_to_the_rest(url):

@@ -215,7 +215,7 @@ def test_converting_again_undoes_nothing_and_verify_compares_the_pieces(tmp_path
     with rollmill.edit(source) as edit:
         edit.set_steps([0, 19], {"action": 9})  # The first was trimmed away.
     assert rollmill.verify(url, against_sources=True, **HERE)["sources"]["differing"] == 1
-    assert convert(source, url, name="d")["kept"] == 0
+    assert [each["key"] for each in convert(source, url, name="d")["datasets"][0]["kept_episodes"]] == ["e1"]
     assert rollmill.open(url).episodes == after.episodes
 
     assert convert(source, url, name="d", overwrite=True)["curation_lost"]["edits"] == 3

@@ -147,6 +147,13 @@ class Index:
             return rows
         return rows.filter(pc.equal(rows["dataset"], dataset))
 
+    def rows_at(self, dataset: int, position: int) -> pa.Table:
+        """The ledger's rows at one place, which an episode shares with its pieces."""
+        table, place = self.table(EPISODES), (dataset, position)
+        parts = [part for part in table.parts_with(dataset) if part.first[:2] <= place <= part.last[:2]]
+        rows = table.concat(list(map(table.load, parts)))
+        return rows.filter(pc.and_(pc.equal(rows["dataset"], dataset), pc.equal(rows["position"], position)))
+
     def rows_like(self, others: pa.Table) -> pa.Table:
         """The ledger's rows for the datasets and keys of other rows, in any order."""
         datasets = others["dataset"].unique().to_pylist()

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...model.episode import EpisodeData
+from ...model.step_runs import lineage, parent_key
 from ...units import counted
 from ..index.datasets import UNFINISHED
 from ..index.index import Index
@@ -28,6 +29,7 @@ from ..index.schemas import (
     FILTERED,
     LIVE,
     PAIR_SIDES,
+    PAIRS,
     UNSETTLED,
     live,
     with_values,
@@ -70,6 +72,14 @@ def is_outdated(row: Row) -> bool:
 def version_of(row: Row) -> str | None:
     """The version of the source that the row was read from."""
     return (row["source_version"] or "").removeprefix(_OUTDATED) or None
+
+
+def pieces_left(index: Index, row: Row) -> list[Row]:
+    """The rows of the pieces as which a split episode lives on. An overwrite gives them up, so then there are none."""
+    if row["state"] != DELETED or row["reason"] is None or is_outdated(row):
+        return []
+    neighbours = live(index.rows_at(row["dataset"], row["position"])).drop_columns("added_at").to_pylist()
+    return [piece for piece in neighbours if row["key"] in lineage(piece["key"])]
 
 
 def outdated_rows(rows: pa.Table) -> pa.Table:
@@ -164,6 +174,11 @@ class Terms:
         redone, trusted = is_outdated(old), self.trusts_key(old, version)
         if old["key"] in self.cut:
             return RereadVerdict.OTHER
+        pieces = pieces_left(index, old)
+        if pieces and (trusted or has_same_summary(old, episode)):
+            if all(likeness(index, piece, episode, layout) is Likeness.SAME for piece in pieces):
+                return RereadVerdict.SAME
+            return Kept.EDITED
         if old["state"] == DELETED or (old["state"] == EVICTED and not redone):
             if has_same_summary(old, episode):
                 return RereadVerdict.SAME
@@ -210,7 +225,7 @@ class Succession:
     def expect(self, keys: Iterable[str]) -> None:
         """Look up the pairs of many episodes at once, before asking about them one by one."""
         found: dict[str, list[dict[str, Any]]] = {key: [] for key in keys if key not in self._pairs}
-        if not found:
+        if not (found and self._index.count(PAIRS)):
             return
         episodes = pa.table({"dataset": pa.repeat(self._dataset, len(found)), "key": list(found)})
         pairs = self._index.pairs_naming(episodes).to_pylist()
@@ -287,6 +302,9 @@ class Succession:
                 self.kept[row["key"]] = Kept.MANY
             elif row["state"] == LIVE:
                 self.kept[row["key"]] = Kept.CURATED
+        # An episode whose pieces go was never deleted, so it may return.
+        wholes = {parent_key(row["key"]) for row in going if version_of(row) is None}
+        going += [row for row in rows if row["state"] == DELETED and not wholes.isdisjoint(lineage(row["key"]))]
         return going
 
     def _drop(self, pair: dict[str, Any]) -> None:
@@ -315,4 +333,4 @@ class Succession:
         if row["state"] != LIVE:
             return ()
         self.expect([row["key"]])
-        return self._pairs[row["key"]]
+        return self._pairs.get(row["key"], ())

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -82,7 +84,15 @@ class RowFinder:
         return self._contents[info]
 
 
-def footers_agree(root: Location, listed: Mapping[FileInfo, Mapping[int, int]]) -> bool:
+@dataclass
+class ListedContent:
+    """What the episode list says of one data file."""
+
+    rows: int = 0
+    episodes: array[int] = field(default_factory=lambda: array("q"))
+
+
+def footers_agree(root: Location, listed: Mapping[FileInfo, ListedContent]) -> bool:
     """Whether each file has as many rows as the lengths listed for it, and only of those episodes. No row is read."""
 
     def agrees(info: FileInfo) -> bool:
@@ -94,7 +104,7 @@ def footers_agree(root: Location, listed: Mapping[FileInfo, Mapping[int, int]]) 
             return True  # So is this.
         bounds = (file.bounds(group, _EPISODE_INDEX) for group in range(len(file.starts) - 1))
         episodes = {episode for pair in bounds if pair for episode in pair}
-        return file.rows == sum(listed[info].values()) and episodes.issubset(listed[info])
+        return file.rows == listed[info].rows and episodes.issubset(listed[info].episodes)
 
     return all(in_parallel(agrees, list(listed)))
 

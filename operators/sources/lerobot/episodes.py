@@ -1,24 +1,31 @@
 """The episodes of a dataset and their files: the episode list, checked against the files that there are.
 
 A list that agrees with itself, `meta/info.json`, the files' names and the data's footers is not checked further here.
+Its episodes are made as they are gone through. Only a list that needs mending is held whole.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from functools import partial
+from itertools import accumulate, groupby, pairwise
+from operator import itemgetter
 
 from ...codecs.video import open_video
 from ...containers.account import Account
 from ...errors import SourceError
+from ...long_lists import LazyList, in_batches
 from ...storage import FileInfo, Location
 from ...storage.location import in_parallel
-from .data import STALE_FILE, RowCounts, choose_files, count_all_rows, footers_agree
+from .data import STALE_FILE, ListedContent, RowCounts, choose_files, count_all_rows, footers_agree
 from .frames import Footage, VideoSpan, end_to_end, overlaps, shown_frames
 from .meta import Info, MetaRow, as_whole_number
 from .paths import PathTemplate
+
+_EPISODES_AT_ONCE = 1024
 
 
 @dataclass
@@ -50,37 +57,45 @@ class EpisodeFinder:
         self.is_partial = False  # A data file that cannot be read may hold further episodes.
         self._moved_up: set[int] = set()  # Episodes whose rows may be those of a later entry.
 
-    def find(self, records: list[MetaRow]) -> list[PlannedEpisode]:
-        episodes = [PlannedEpisode(record, as_whole_number(record.get("length"))) for record in records]
+    def find(self, records: Sequence[MetaRow]) -> Sequence[PlannedEpisode]:
+        listed = LazyList(len(records), partial(self._listed, records))
+        unlisted = []
         if self._add_unlisted and not self._info.is_v3:
-            episodes += _unlisted(self._data.episodes(), episodes)
-        listed = self._data.listed([episode.record for episode in episodes])
-        for episode, file in zip(episodes, listed, strict=True):
+            unlisted = list(self._with_data(_unlisted(self._data.episodes(), listed)))
+        needs_counting = self._info.is_v3 and not self._is_consistent(listed)
+        if not (unlisted or needs_counting):
+            return self._with_cameras(listed, _listed_cameras(records))
+        episodes = [*listed, *unlisted]
+        if needs_counting:
+            self._count_rows(episodes)
+        episodes.sort(key=lambda episode: episode.index)
+        return self._without_leftovers(list(self._with_cameras(episodes, _listed_cameras(records))))
+
+    def _listed(self, records: Iterable[MetaRow]) -> Iterator[PlannedEpisode]:
+        return self._with_data(PlannedEpisode(record, as_whole_number(record.get("length"))) for record in records)
+
+    def _with_data(self, episodes: Iterable[PlannedEpisode]) -> Iterator[PlannedEpisode]:
+        for episode, file in _with_files(episodes, self._data):
             if isinstance(file, FileInfo):
                 episode.data = (file,)
             else:
                 episode.fault = file
-        if self._info.is_v3 and not self._is_consistent(episodes):
-            self._count_rows(episodes)
-        episodes.sort(key=lambda episode: episode.index)
-        if episodes:
-            self._add_cameras(episodes, _listed_cameras(records))
-        return self._without_leftovers(episodes)
+            yield episode
 
-    def _is_consistent(self, episodes: list[PlannedEpisode]) -> bool:
-        lengths = [episode.length or 0 for episode in episodes]
-        edges = list(accumulate(lengths, initial=0))
+    def _is_consistent(self, episodes: Sequence[PlannedEpisode]) -> bool:
+        listed: dict[FileInfo, ListedContent] = defaultdict(ListedContent)
+        stop = 0
         for number, episode in enumerate(episodes):
-            start, stop = edges[number : number + 2]
+            start, stop = stop, stop + (episode.length or 0)
             offsets = episode.record.get("dataset_from_index", start), episode.record.get("dataset_to_index", stop)
             if episode.index != number or not episode.length or episode.fault or offsets != (start, stop):
                 return False
-        totals = {"total_episodes": len(episodes), "total_frames": sum(lengths)}
+            content = listed[episode.data[0]]
+            content.rows += episode.length
+            content.episodes.append(number)
+        totals = {"total_episodes": len(episodes), "total_frames": stop}
         if any(self._info.document.get(name, total) != total for name, total in totals.items()):
             return False
-        listed: dict[FileInfo, dict[int, int]] = {}
-        for episode, length in zip(episodes, lengths, strict=True):
-            listed.setdefault(episode.data[0], {})[episode.index] = length
         return listed.keys() >= set(self._data.present()) and footers_agree(self._root, listed)
 
     def _count_rows(self, episodes: list[PlannedEpisode]) -> None:
@@ -129,7 +144,9 @@ class EpisodeFinder:
                     episode.record["episode_index"] = number
                 return
 
-    def _add_cameras(self, episodes: list[PlannedEpisode], listed: set[str]) -> None:
+    def _with_cameras(self, episodes: Sequence[PlannedEpisode], listed: set[str]) -> Sequence[PlannedEpisode]:
+        if not episodes:
+            return episodes
         declared, found = self._info.cameras, set(listed)
         try:
             videos = PathTemplate(self._root, self._info, "video_path")
@@ -139,7 +156,11 @@ class EpisodeFinder:
         else:
             found = videos.cameras()
             for camera in declared:
-                self._add_footage(episodes, camera, videos)
+                if self._is_filmed_as_listed(episodes, camera, videos):
+                    episodes = LazyList(len(episodes), partial(self._with_footage, episodes, camera, videos))
+                else:
+                    episodes = list(episodes)
+                    self._mend_footage(episodes, camera, videos)
         for camera in sorted(found - set(declared)):
             self._account.drop(camera, "it is not declared as video")
             self._account.warn(f"The camera {camera!r} is left out: meta/info.json does not declare it as a video.")
@@ -147,8 +168,30 @@ class EpisodeFinder:
             if camera not in found and not any(camera in episode.footage for episode in episodes):
                 self._account.drop(camera, "it is declared, but has no video file")
                 self._account.warn(f"The camera {camera!r} is left out: no episode has a video file for it.")
+        return episodes
 
-    def _add_footage(self, episodes: list[PlannedEpisode], camera: str, videos: PathTemplate) -> None:
+    def _is_filmed_as_listed(self, episodes: Iterable[PlannedEpisode], camera: str, videos: PathTemplate) -> bool:
+        """Whether each episode has its rows and a video file, and those that share a file follow one another in it."""
+        seen = set()
+        for file, run in _runs_by_file(episodes, camera, videos):
+            if isinstance(file, str) or file in seen or not all(episode.data for episode in run):
+                return False
+            if not self._are_in_order([self._span(episode, camera) for episode in run]):
+                return False
+            seen.add(file)
+        return True
+
+    def _with_footage(
+        self, episodes: Iterable[PlannedEpisode], camera: str, videos: PathTemplate
+    ) -> Iterator[PlannedEpisode]:
+        for file, run in _runs_by_file(episodes, camera, videos):
+            assert isinstance(file, FileInfo)
+            footage = Footage(file, tuple(self._span(episode, camera) for episode in run))
+            for episode in run:
+                episode.footage[camera] = footage
+                yield episode
+
+    def _mend_footage(self, episodes: list[PlannedEpisode], camera: str, videos: PathTemplate) -> None:
         listed = videos.listed([episode.record for episode in episodes], camera)
         spans: dict[FileInfo, list[VideoSpan]] = {}
         for episode, file in zip(episodes, listed, strict=True):
@@ -258,8 +301,23 @@ class EpisodeFinder:
         return [episode for episode in episodes if episode.index not in gone]
 
 
-def _unlisted(found: set[int], listed: list[PlannedEpisode]) -> list[PlannedEpisode]:
-    indices = sorted(found - {episode.index for episode in listed})
+def _with_files(
+    episodes: Iterable[PlannedEpisode], files: PathTemplate, camera: str | None = None
+) -> Iterator[tuple[PlannedEpisode, FileInfo | str]]:
+    """Each episode with its listed file, or why it has none."""
+    for batch in in_batches(episodes, _EPISODES_AT_ONCE):
+        yield from zip(batch, files.listed([episode.record for episode in batch], camera), strict=True)
+
+
+def _runs_by_file(
+    episodes: Iterable[PlannedEpisode], camera: str, videos: PathTemplate
+) -> Iterator[tuple[FileInfo | str, list[PlannedEpisode]]]:
+    for file, run in groupby(_with_files(episodes, videos, camera), itemgetter(1)):
+        yield file, [episode for episode, _ in run]
+
+
+def _unlisted(found: set[int], listed: Iterable[PlannedEpisode]) -> list[PlannedEpisode]:
+    indices = sorted(found.difference(episode.index for episode in listed))
     return [PlannedEpisode({"episode_index": index}, None, is_listed=False) for index in indices]
 
 

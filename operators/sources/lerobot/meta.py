@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -11,9 +11,11 @@ from ...containers.account import Account
 from ...containers.documents import parse_object, read_lines, read_object
 from ...containers.parquet.file import ParquetFile
 from ...errors import MissingFileError, SourceError, bad_source
+from ...long_lists import LazyList, PackedList
 from ...storage import FileInfo, Location
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")
+_ROWS_AT_ONCE = 1024
 
 MetaRow: TypeAlias = dict[str, Any]  # A JSON object, or a row of a table in `meta/`.
 
@@ -95,19 +97,28 @@ def whole_number(record: MetaRow, field: str) -> int:
     return number
 
 
-def read_episodes(root: Location, info: Info, account: Account) -> tuple[list[MetaRow], dict[str, str]]:
+def read_episodes(root: Location, info: Info, account: Account) -> tuple[Sequence[MetaRow], dict[str, str]]:
     """The listed episodes in order, and why each part of the list that cannot be read cannot."""
+    faults: dict[str, str] = {}
     if info.is_v3:
-        records, faults = _episode_tables(root / "meta/episodes")
+        listed = _episode_tables(root / "meta/episodes", faults)
     else:
-        records, faults = _episode_lines(root / "meta/episodes.jsonl")
-    by_index: dict[int, MetaRow] = {}
-    for record in records:
+        listed = _episode_lines(root / "meta/episodes.jsonl", faults)
+    records: PackedList[MetaRow] = PackedList()
+    last, rises = -1, True
+    for record in listed:
         index = as_whole_number(record.get("episode_index"))
         if index is None:
             account.warn("The episode list has entries without a whole number for episode_index, which are left out.")
             continue
         record["episode_index"] = index
+        records.append(record)
+        last, rises = index, rises and index > last
+    if rises:
+        return LazyList(len(records), records.__iter__), faults
+    by_index: dict[int, MetaRow] = {}
+    for record in records:
+        index = record["episode_index"]
         first = by_index.setdefault(index, record)
         if first != record:
             account.warn("The episode list has some episodes twice. Of those, only the fields that agree are used.")
@@ -115,29 +126,25 @@ def read_episodes(root: Location, info: Info, account: Account) -> tuple[list[Me
     return [by_index[index] for index in sorted(by_index)], faults
 
 
-def _episode_tables(folder: Location) -> tuple[list[MetaRow], dict[str, str]]:
-    records, faults = [], {}
+def _episode_tables(folder: Location, faults: dict[str, str]) -> Iterator[MetaRow]:
     for file in folder.files():
         if re.fullmatch(r"[^/]+/[^./][^/]*\.parquet", file.name):
             try:
-                records += parquet_records(folder / file.name, file)
+                yield from parquet_records(folder / file.name, file)
             except SourceError as error:
                 faults[f"meta/episodes/{file.name}"] = str(error)
-    return records, faults
 
 
-def _episode_lines(file: Location) -> tuple[list[MetaRow], dict[str, str]]:
+def _episode_lines(file: Location, faults: dict[str, str]) -> Iterator[MetaRow]:
     try:
         lines = read_lines(file)
     except MissingFileError:
-        return [], {}
-    records, faults = [], {}
+        return
     for number, line in lines.items():
         try:
-            records.append(parse_object(line, file, f"Line {number} of"))
+            yield parse_object(line, file, f"Line {number} of")
         except SourceError as error:
             faults[f"meta/{file.name}:{number}"] = str(error)
-    return records, faults
 
 
 def read_tasks(root: Location, info: Info) -> dict[int, str]:
@@ -146,7 +153,7 @@ def read_tasks(root: Location, info: Info) -> dict[int, str]:
         found = file.info()
         if found is None:
             raise MissingFileError(f"Cannot read {file}: there is no such file. Restore it.", file=file)
-        records = parquet_records(file, found)
+        records = list(parquet_records(file, found))
     else:
         records = list(json_lines(root / "meta/tasks.jsonl"))
     texts = [record.get("task", record.get("__index_level_0__")) for record in records]
@@ -158,12 +165,13 @@ def read_tasks(root: Location, info: Info) -> dict[int, str]:
     return {whole_number(record, "task_index"): str(text) for record, text in zip(records, texts, strict=True)}
 
 
-def parquet_records(location: Location, info: FileInfo) -> list[MetaRow]:
+def parquet_records(location: Location, info: FileInfo) -> Iterator[MetaRow]:
     file = ParquetFile(location, info)
     fields = file.read(tuple(path for path in file.types if not path[0].startswith("stats/")))
     names = [".".join(path) for path in fields]
-    columns = [array.to_pylist() for array in fields.values()]
-    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+    for start in range(0, max(map(len, fields.values()), default=0), _ROWS_AT_ONCE):
+        columns = [array.slice(start, _ROWS_AT_ONCE).to_pylist() for array in fields.values()]
+        yield from (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
 
 
 def json_lines(file: Location) -> Iterator[MetaRow]:
@@ -171,15 +179,18 @@ def json_lines(file: Location) -> Iterator[MetaRow]:
         yield parse_object(line, file, f"Line {number} of")
 
 
-def splits_of(info: Info, indices: list[int]) -> dict[int, tuple[str, ...]] | None:
-    """Each episode's splits, or None unless they cover exactly the episodes that there are."""
+def declared_splits(info: Info, indices: Sequence[int]) -> dict[str, range]:
+    """The episodes of each split, or nothing unless they cover exactly the episodes that there are."""
     declared = info.document.get("splits")
     if not isinstance(declared, dict) or not indices:
-        return None
+        return {}
     spans = {name: re.fullmatch(r"(\d{1,15}):(\d{1,15})", str(span)) for name, span in declared.items()}
     ranges = {name: range(int(span[1]), int(span[2])) for name, span in spans.items() if span}
-    splits = {index: tuple(name for name, span in ranges.items() if index in span) for index in indices}
     fits = len(ranges) == len(declared) and all(span.stop <= indices[-1] + 1 for span in ranges.values())
-    if fits and all(splits.values()):
-        return splits
-    return None
+    if fits and all(splits_of(index, ranges) for index in indices):
+        return ranges
+    return {}
+
+
+def splits_of(index: int, declared: Mapping[str, range]) -> tuple[str, ...] | None:
+    return tuple(name for name, span in declared.items() if index in span) or None

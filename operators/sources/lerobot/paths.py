@@ -5,9 +5,10 @@ from __future__ import annotations
 import posixpath
 import re
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from operator import itemgetter
 
 from ...containers.listing import find_files
 from ...errors import bad_content
@@ -36,19 +37,21 @@ class PathTemplate:
                 "Correct it.",
             )
         self._template = template
+        self._unlisted: dict[str, FileInfo | None] = {}  # Files behind links or on the web, once asked for.
 
     def listed(self, records: Sequence[MetaRow], camera: str | None = None) -> list[FileInfo | str]:
         """Each episode's file, or why it has none."""
         paths = [self._path(record, camera) for record in records]
-        unseen = list({path for path in paths if path and path not in self._below})  # Behind links, or on the web.
-        files = self._below | {file.name: file for file in find_files(self._root, unseen) if file}
+        unseen = list({path for path in paths if path and path not in self._below and path not in self._unlisted})
+        self._unlisted.update(zip(unseen, find_files(self._root, unseen), strict=True))
         found: list[FileInfo | str] = []
         for record, path in zip(records, paths, strict=True):
+            file = path and (self._below.get(path) or self._unlisted[path])
             if path is None:
                 fields = f"{_list_prefix(camera)}/chunk_index and file_index"
                 found.append(f"The episode list gives no file for it in {fields}. Correct that, or skip the episode.")
-            elif path in files:
-                found.append(files[path])
+            elif file:
+                found.append(file)
             else:
                 missing = f"{self._root / path} is missing. Restore it, or skip the episode."
                 found.append(self._by_episode.get((camera, record["episode_index"]), missing))
@@ -56,14 +59,17 @@ class PathTemplate:
 
     def present(self, camera: str | None = None) -> list[FileInfo]:
         """The files that fit the template, in the order of their numbers."""
-        return [file for fields, file in self._matches if fields.get("video_key") == camera]
+        files = [(numbers, file) for key, numbers, file in self._matches() if key == camera]
+        return [file for _, file in sorted(files, key=itemgetter(0))]
 
     def cameras(self) -> set[str]:
-        return {fields["video_key"] for fields, _ in self._matches if "video_key" in fields}
+        return {key for key, _, _ in self._matches() if key is not None}
 
     def episodes(self) -> set[int]:
         """The episodes that have a file of their own, as in version 2."""
-        return {episode for _, episode in self._by_episode}
+        if "episode_index" not in self._pattern.groupindex:
+            return set()
+        return {numbers[0] for _, numbers, _ in self._matches()}
 
     def _path(self, record: MetaRow, camera: str | None) -> str | None:
         if self._info.is_v3:
@@ -86,12 +92,11 @@ class PathTemplate:
         if not self._root.can_list:
             return {}
         folder = posixpath.dirname(self._template.partition("{")[0])
-        files = [replace(file, name=posixpath.join(folder, file.name)) for file in (self._root / folder).files()]
+        files = (replace(file, name=posixpath.join(folder, file.name)) for file in (self._root / folder).files())
         return {file.name: file for file in files}
 
     @cached_property
-    def _matches(self) -> list[tuple[dict[str, str], FileInfo]]:
-        """The files that fit the template, with the text of each field."""
+    def _pattern(self) -> re.Pattern[str]:
         pattern = ""
         for literal, field, _, _ in string.Formatter().parse(self._template):
             pattern += re.escape(literal)
@@ -103,17 +108,21 @@ class PathTemplate:
                 pattern += "(?P<video_key>[^/]+)"
             else:
                 pattern += f"(?P<{field}>[0-9]{{1,15}})"
-        fits = re.compile(pattern).fullmatch
-        matches = [(match.groupdict(), self._below[match.string]) for match in map(fits, self._below) if match]
-        return sorted(matches, key=lambda match: [int(match[0].get(field, 0)) for field in self._numbers])
+        return re.compile(pattern)
+
+    def _matches(self) -> Iterator[tuple[str | None, list[int], FileInfo]]:
+        """The files that fit the template, each with its camera and numbers. Version 2 has too many to keep these."""
+        for match in filter(None, map(self._pattern.fullmatch, self._below)):
+            fields = match.groupdict()
+            numbers = [int(fields.get(field, 0)) for field in self._numbers]
+            yield fields.get("video_key"), numbers, self._below[match.string]
 
     @cached_property
     def _by_episode(self) -> dict[tuple[str | None, int], FileInfo]:
-        return {
-            (fields.get("video_key"), int(fields["episode_index"])): file
-            for fields, file in self._matches
-            if "episode_index" in fields
-        }
+        """Of several files with an episode's number, that in the last chunk."""
+        if "episode_index" not in self._pattern.groupindex:
+            return {}
+        return {(camera, numbers[0]): file for camera, numbers, file in sorted(self._matches(), key=itemgetter(1))}
 
 
 def _list_prefix(camera: str | None) -> str:

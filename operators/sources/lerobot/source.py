@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from array import array
 from collections import Counter
-from collections.abc import Collection
-from functools import cached_property
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache, cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -16,11 +17,12 @@ from ...containers.documents import read_object
 from ...containers.listing import fingerprint
 from ...containers.parquet.rows import ParquetCache, ParquetRows
 from ...errors import SourceError, bad_source
+from ...long_lists import LazyList
 from ...model.columns import Array, ColumnLike
 from ...model.episode import EpisodeData
 from ...model.json_values import to_plain
 from ...storage import FileInfo, Location
-from ..source import Entry, NoSteps, Plan, Source, spaced
+from ..source import Entry, NoSteps, Plan, Source, each_spaced
 from . import features, meta
 from .data import STALE_FILE, STALE_LENGTH, RowFinder, check_one_recording
 from .episodes import EpisodeFinder, PlannedEpisode
@@ -38,6 +40,15 @@ class _LeRobotLocator(NamedTuple):
     tasks: dict[int, str]  # Those that its entry in the list names.
     has_task_column: bool
     splits: tuple[str, ...] | None
+
+
+class _Overview(NamedTuple):
+    """What an episode's entry needs to know of all the others."""
+
+    has_task_column: bool
+    splits: dict[str, range]
+    listed_splits: dict[str, range]  # Those that fit the listed episodes alone.
+    rows_in: Counter[str]  # By the file's name.
 
 
 class LeRobotSource(Source[_LeRobotLocator | str]):
@@ -83,9 +94,9 @@ class LeRobotSource(Source[_LeRobotLocator | str]):
 
     @cached_property
     def _parquet(self) -> ParquetCache:
-        cache = ParquetCache()
-        self.resources.callback(cache.close)
-        return cache
+        files = ParquetCache()
+        self.resources.callback(files.close)
+        return files
 
     @cached_property
     def _data_files(self) -> PathTemplate:
@@ -93,7 +104,7 @@ class LeRobotSource(Source[_LeRobotLocator | str]):
 
     @cached_property
     def _row_finder(self) -> RowFinder:
-        return RowFinder(self.location, self._parquet, self._data_files.present)
+        return RowFinder(self.location, self._parquet, cache(self._data_files.present))
 
     @cached_property
     def _matchers(self) -> dict[str, tuple[FileInfo, FrameMatcher]]:
@@ -123,67 +134,63 @@ class LeRobotSource(Source[_LeRobotLocator | str]):
                 f"meta/info.json counts {total!r} episodes, but the episode list has {len(records):,}. "
                 "Check that the dataset is whole."
             )
-        entries = self._entries(self._locators(episodes))
-        entries += [Entry(name, fingerprint(fault), 0, fault) for name, fault in faults.items()]
-        return Plan(entries, self._metadata(), is_partial=bool(faults) or finder.is_partial)
+        entries = self._entries(episodes, self._overview(episodes))
+        unreadable: list[Entry] = [Entry(name, fingerprint(fault), 0, fault) for name, fault in faults.items()]
+        is_partial = bool(faults) or finder.is_partial
+        return Plan(LazyList.joining([entries, unreadable]), self._metadata(), is_partial=is_partial)
 
-    def _locators(self, episodes: list[PlannedEpisode]) -> list[_LeRobotLocator]:
-        numbers: dict[str, list[int]] = {}
-        for number, text in self._tasks.items():
-            numbers.setdefault(text, []).append(number)
-        listed_tasks = [_listed_tasks(episode.record) for episode in episodes]
-        has_task_column = any(len(tasks) > 1 for tasks in listed_tasks)
-        unknown = {task for tasks in listed_tasks for task in tasks} - numbers.keys()
+    def _overview(self, episodes: Iterable[PlannedEpisode]) -> _Overview:
+        known, unknown, has_task_column = set(self._tasks.values()), set(), False
+        indices, listed = array("q"), array("q")
+        rows_in: Counter[str] = Counter()
+        for episode in episodes:
+            tasks = _listed_tasks(episode.record)
+            has_task_column |= len(tasks) > 1
+            unknown |= set(tasks) - known
+            indices.append(episode.index)
+            if episode.is_listed:
+                listed.append(episode.index)
+            for name in {file.name for file in episode.files}:
+                rows_in[name] += episode.length or 1
         if unknown:
             self.account.warn(
                 f"The episode list names the task {min(unknown)!r}, which the list of tasks lacks. "
                 "Instructions come from the list of tasks, so edit them there."
             )
-        splits = meta.splits_of(self._info, [episode.index for episode in episodes])
-        splits = (
-            splits or meta.splits_of(self._info, [episode.index for episode in episodes if episode.is_listed]) or {}
-        )
-        if not splits and episodes and self._info.document.get("splits"):
+        splits, listed_splits = (meta.declared_splits(self._info, each) for each in (indices, listed))
+        if not (splits or listed_splits) and indices and self._info.document.get("splits"):
             self.account.warn("The declared splits do not fit the episodes, so they are kept only as dataset metadata.")
-        locators = []
-        for episode, texts in zip(episodes, listed_tasks, strict=True):
-            tasks = {number: text for text in texts for number in numbers.get(text, ())}
-            locators.append(_LeRobotLocator(episode, tasks, has_task_column, splits.get(episode.index)))
-        return locators
+        return _Overview(has_task_column, splits, listed_splits, rows_in)
 
-    def _entries(self, locators: list[_LeRobotLocator]) -> list[Entry[_LeRobotLocator | str]]:
-        rows_in: Counter[str] = Counter()
-        for locator in locators:
-            rows_in.update({file.name: locator.episode.length or 1 for file in locator.episode.files})
+    def _entries(self, episodes: Sequence[PlannedEpisode], overview: _Overview) -> Sequence[Entry]:
+        numbers: dict[str, list[int]] = {}
+        for number, text in self._tasks.items():
+            numbers.setdefault(text, []).append(number)
         decoded = sum(_declared_bytes(f) for f in self._info.features.values() if f.get("dtype") == "image")
-        entries: list[Entry[_LeRobotLocator | str]] = []
-        shared = []
-        previous_data: tuple[FileInfo, ...] = ()
-        for locator, version in zip(locators, self._versions(locators), strict=True):
-            episode, length = locator.episode, locator.episode.length or 1
-            size = sum(file.size * length // rows_in[file.name] for file in episode.files) + decoded * length
-            entries.append(Entry(f"episode_{episode.index:06d}", version, max(1, size), locator))
-            # One row group may hold all of a file's episodes, and is decoded from its start.
-            shared.append(sum(file.size for file in episode.data if file in previous_data))
-            previous_data = episode.data
-        return spaced(entries, shared)
-
-    def _versions(self, locators: list[_LeRobotLocator]) -> list[str]:
-        """Corpora store these, so a listed episode's must not depend on whether unlisted ones were found."""
         dataset = fingerprint(self._info.fps, self._info.features, *self._source_texts.versions())
-        splits = meta.splits_of(self._info, [each.episode.index for each in locators if each.episode.is_listed]) or {}
         all_tasks = fingerprint(self._tasks)
-        versions = []
-        for episode, tasks, has_task_column, own_splits in locators:
-            record = {key: value for key, value in episode.record.items() if not key.startswith(("meta/", "dataset_"))}
-            files = [file.version for file in episode.files]
-            if record.get("length") == 0:
-                record["length"] = "unknown"  # Corpora that took its word, and filtered the episode, look again.
-            if episode.is_listed:
-                versions.append(fingerprint(dataset, record, files, tasks, has_task_column, splits.get(episode.index)))
-            else:
-                versions.append(fingerprint(dataset, record, files, all_tasks, has_task_column, own_splits))
-        return versions
+
+        def make() -> Iterator[tuple[Entry, int]]:
+            previous_data: tuple[FileInfo, ...] = ()
+            for episode in episodes:
+                tasks = {number: text for text in _listed_tasks(episode.record) for number in numbers.get(text, ())}
+                splits = meta.splits_of(episode.index, overview.splits)
+                # Corpora store versions, so a listed episode's must not depend on whether unlisted ones were found.
+                if episode.is_listed:
+                    listed_splits = meta.splits_of(episode.index, overview.listed_splits)
+                    splits = splits or listed_splits
+                    version = _version(dataset, episode, tasks, overview.has_task_column, listed_splits)
+                else:
+                    version = _version(dataset, episode, all_tasks, overview.has_task_column, splits)
+                length = episode.length or 1
+                size = sum(file.size * length // overview.rows_in[file.name] for file in episode.files)
+                locator = _LeRobotLocator(episode, tasks, overview.has_task_column, splits)
+                entry = Entry(f"episode_{episode.index:06d}", version, max(1, size + decoded * length), locator)
+                # One row group may hold all of a file's episodes, and is decoded from its start.
+                yield entry, sum(file.size for file in episode.data if file in previous_data)
+                previous_data = episode.data
+
+        return LazyList(len(episodes), lambda: each_spaced(make()))
 
     def _metadata(self) -> meta.MetaRow:
         info = self._info
@@ -374,6 +381,13 @@ class LeRobotSource(Source[_LeRobotLocator | str]):
                     return seconds
             self.account.guess(f"{field!r} does not count from each episode's start, so it chooses no frames.")
         return np.arange(len(rows)) / self._info.fps
+
+
+def _version(dataset: str, episode: PlannedEpisode, *others: object) -> str:
+    record = {key: value for key, value in episode.record.items() if not key.startswith(("meta/", "dataset_"))}
+    if record.get("length") == 0:
+        record["length"] = "unknown"  # Corpora that took its word, and filtered the episode, look again.
+    return fingerprint(dataset, record, [file.version for file in episode.files], *others)
 
 
 def _listed_tasks(record: meta.MetaRow) -> list[str]:

@@ -88,7 +88,7 @@ class SourceTexts:
             return
         file = folder / found[0].name
         if file.name.endswith(".parquet"):
-            records = meta.parquet_records(file, found[0])
+            records = list(meta.parquet_records(file, found[0]))
         else:
             records = list(meta.json_lines(file))
         texts = self._tables[key] = {}

@@ -10,13 +10,14 @@ import numpy as np
 
 from ...containers.account import Account
 from ...errors import SourceError, bad_content
+from ...long_lists import LazyList, PackedList
 from ...model.columns import Array, read_all
 from .files import BoundField
 
 _ROWS_AT_ONCE = 2**20
 
 
-def cut_rows(key: str, fields: Sequence[BoundField], rows: int, account: Account) -> dict[str, range]:
+def cut_rows(key: str, fields: Sequence[BoundField], rows: int, account: Account) -> Sequence[tuple[str, range]]:
     """Each episode's name and rows. `key` is the mapping's, and `rows` what the columns have in all."""
     if key == "ids":
         return _by_ids(fields[0], rows, account)
@@ -27,12 +28,15 @@ def cut_rows(key: str, fields: Sequence[BoundField], rows: int, account: Account
             first + np.flatnonzero(_flags(each, block)) for each in fields for first, block in _blocks(each, rows)
         ]
         edges = np.concatenate([np.zeros(0, np.int64), *flagged]) + (key == "ends")
-        bounds = np.unique([0, *edges, rows]).tolist()
-    runs = {f"episode_{number}": range(start, stop) for number, (start, stop) in enumerate(pairwise(bounds))}
-    single = sum(len(run) == 1 for run in runs.values())
-    if single > max(2, len(runs) / 2):
-        account.warn(f"{single:,} of {len(runs):,} episodes have one step. Check `{key}`: the rows may be shuffled.")
-    return runs
+        bounds = np.unique(np.concatenate([[0], edges, [rows]]))
+    count, single = len(bounds) - 1, np.count_nonzero(np.diff(bounds) == 1)
+    if single > max(2, count / 2):
+        account.warn(f"{single:,} of {count:,} episodes have one step. Check `{key}`: the rows may be shuffled.")
+    return LazyList(count, lambda: ((f"episode_{number}", run) for number, run in enumerate(_runs(bounds))))
+
+
+def _runs(bounds: Array) -> Iterator[range]:
+    return (range(start, stop) for start, stop in pairwise(map(int, bounds)))
 
 
 def _blocks(field: BoundField, rows: int) -> Iterator[tuple[int, Array]]:
@@ -52,43 +56,53 @@ def _flags(field: BoundField, values: Array) -> Array:
     return np.asarray(np.ma.filled(values, 0) != 0)
 
 
-def _by_ids(field: BoundField, rows: int, account: Account) -> dict[str, range]:
-    starts: list[int] = []
-    ids: list[object] = []
+def _by_ids(field: BoundField, rows: int, account: Account) -> Sequence[tuple[str, range]]:
+    starts, last = [], None
+    names: PackedList[str] = PackedList()
     for first, block in _blocks(field, rows):
         if np.ma.is_masked(block):
             raise _refusal(field, f"is empty in row {first + int(np.ma.getmask(block).argmax())}", "Fill it in.")
-        places = np.flatnonzero(np.concatenate([[ids[-1:] != block[:1].tolist()], block[1:] != block[:-1]]))
-        starts += (first + places).tolist()
-        ids += block[places].tolist()
-    runs = {}
-    seen: Counter[str] = Counter()
-    for id, (start, stop) in zip(ids, pairwise([*starts, rows]), strict=False):
-        name = str(id)
-        if isinstance(id, float) and id.is_integer():
-            name = str(int(id))
-        seen[name] += 1
-        if seen[name] > 1:
-            account.warn(f"Some values of {field.label!r} come again after others. Each run of rows is an episode.")
-            name = f"{name}~{seen[name]}"
-        runs[name] = range(start, stop)
-    return runs
+        places = np.flatnonzero(np.concatenate([[last != block[:1].tolist()], block[1:] != block[:-1]]))
+        starts.append(first + places)
+        names.extend(map(_name, block[places].tolist()))
+        last = block[-1:].tolist()
+    bounds = np.concatenate([*starts, [rows]])
+    hashes = np.sort(np.fromiter(map(hash, names), np.int64))
+    shared = set(hashes[1:][hashes[1:] == hashes[:-1]].tolist())  # Only these names need counting.
+
+    def numbered() -> Iterator[str]:
+        seen: Counter[str] = Counter()
+        for name in names:
+            if hash(name) in shared:
+                seen[name] += 1
+            yield name if seen[name] <= 1 else f"{name}~{seen[name]}"
+
+    if shared and any(name != unique for name, unique in zip(names, numbered(), strict=True)):
+        account.warn(f"Some values of {field.label!r} come again after others. Each run of rows is an episode.")
+    return LazyList(len(names), lambda: zip(numbered(), _runs(bounds), strict=True))
 
 
-def _listed_bounds(key: str, field: BoundField, rows: int, account: Account) -> list[int]:
+def _name(id: object) -> str:
+    if isinstance(id, float) and id.is_integer():
+        return str(int(id))
+    return str(id)
+
+
+def _listed_bounds(key: str, field: BoundField, rows: int, account: Account) -> Array:
     """Offsets that begin with zero are where episodes start. Any others are where they end."""
     listed = field.file.whole(field.name).reshape(-1)
     if listed.dtype.kind not in "iuf" or (listed != np.trunc(listed)).any():
         raise _refusal(field, f"holds {listed[:5].tolist()}", "Expected whole numbers of rows.")
-    bounds = [int(number) for number in listed.tolist()]
+    bounds = listed.astype(np.float64)  # Sums of absurd lengths would overflow integers.
     if key == "lengths":
-        bounds = [0, *np.cumsum(bounds).tolist()]
-    elif bounds[:1] != [0]:
-        bounds.insert(0, 0)
+        bounds = np.append(0, np.cumsum(bounds))
+    elif bounds[:1].tolist() != [0]:
+        bounds = np.append(0, bounds)
     elif bounds[-1] < rows:
-        bounds.append(rows)
-    if bounds != sorted(bounds) or bounds[-1] > rows:
-        found = f"gives the bounds {bounds[:5]} … {bounds[-1]:,}"
+        bounds = np.append(bounds, rows)
+    bounds = bounds.clip(-(2**53), 2**53).astype(np.int64)
+    if (np.diff(bounds) < 0).any() or bounds[-1] > rows:
+        found = f"gives the bounds {bounds[:5].tolist()} … {bounds[-1]:,}"
         raise _refusal(field, found, f"Expected them to rise to the {rows:,} rows of the columns.")
     if bounds[-1] < rows:
         account.warn(f"{rows - bounds[-1]:,} rows after the last episode of {field.label!r} are left out.")

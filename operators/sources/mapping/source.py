@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from ...containers.candidate import Candidate
 from ...containers.documents import natural_order
 from ...containers.fields.file import FieldFile
 from ...errors import SourceError, bad_source
+from ...long_lists import LazyList
 from ...model.episode import EpisodeData
 from ...storage import FileInfo, Location
 from ..blame import is_source_fault
@@ -124,19 +125,20 @@ class MappedSource(Source[EpisodePlace]):
         return {match.name: version for match, (version, _) in self._states.items()}
 
     def plan(self) -> Plan[EpisodePlace]:
-        entries: list[Entry[EpisodePlace]] = []
+        parts: list[Sequence[Entry[EpisodePlace]]] = []
         failures = []
         for match, (version, size) in self._states.items():
             try:
-                entries += list(self._entries(match, version, size))
+                parts += list(self._entries(match, version, size))
             except Exception as error:
                 if not is_source_fault(error):
                     raise
                 failures.append(error)
-                entries.append(Entry(self.key(match), version, size, EpisodePlace(match, is_broken=True)))
+                parts.append([Entry(self.key(match), version, size, EpisodePlace(match, is_broken=True))])
         if len(failures) == len(self._states):
             raise failures[0]
         by_place = self.mapping.cut not in (None, "ids")
+        entries = LazyList.joining(parts)
         return Plan(entries, self.dataset_metadata(), positional_keys=by_place, is_partial=bool(failures))
 
     def key(self, match: FileInfo, *inner: str) -> str:
@@ -145,30 +147,40 @@ class MappedSource(Source[EpisodePlace]):
             return "/".join(filter(None, inner)) or self.location.name
         return "/".join(filter(None, [match.name, *inner]))
 
-    def _entries(self, match: FileInfo, version: str, size: int) -> Iterator[Entry[EpisodePlace]]:
+    def _entries(self, match: FileInfo, version: str, size: int) -> Iterator[Sequence[Entry[EpisodePlace]]]:
+        """Those of each of the match's groups."""
         cut = self.mapping.cut
         if not cut and not self._episodes.field:
-            yield Entry(self.key(match), version, size, EpisodePlace(match))
+            yield [Entry(self.key(match), version, size, EpisodePlace(match))]
             return
         files = self.files_of(match)
         groups = [""]
         if self._episodes.field:
             groups = _groups(files.open(""), self._episodes.field)
         for group in groups:
-            if not cut:
-                yield Entry(self.key(match, group), version, size // len(groups), EpisodePlace(match, group))
-                continue
-            reader = self._reader_of(files, group)
-            rows = reader.flat_rows()
-            runs = cut_rows(reader.mapping.cut or cut, reader.cut_fields, rows, self.account)
-            row_bytes = (
-                max(size, *(file.decoded_bytes() for file in files.opened.values())) / len(groups) / max(1, rows)
-            )
-            is_sequential = any(file.is_sequential for file in files.opened.values())
-            for number, (name, run) in enumerate(runs.items()):
+            whole = Entry(self.key(match, group), version, size // len(groups), EpisodePlace(match, group))
+            if cut:
+                yield self._cut(whole, cut, size, len(groups))
+            else:
+                yield [whole]
+
+    def _cut(self, whole: Entry[EpisodePlace], cut: str, size: int, groups: int) -> Sequence[Entry[EpisodePlace]]:
+        """The episodes in the flat arrays of one of a match's groups. `size` is the match's."""
+        match, group = whole.locator.match, whole.locator.group
+        files = self.files_of(match)
+        reader = self._reader_of(files, group)
+        rows = reader.flat_rows()
+        runs = cut_rows(reader.mapping.cut or cut, reader.cut_fields, rows, self.account)
+        row_bytes = max(size, *(file.decoded_bytes() for file in files.opened.values())) / groups / max(1, rows)
+        is_sequential = any(file.is_sequential for file in files.opened.values())
+
+        def make() -> Iterator[Entry[EpisodePlace]]:
+            for number, (name, run) in enumerate(runs):
                 place = EpisodePlace(match, group, FlatRun(run, number, rows, len(runs)))
                 follows = is_sequential and number > 0
-                yield Entry(self.key(match, group, name), version, int(row_bytes * len(run)), place, follows)
+                yield Entry(self.key(match, group, name), whole.version, int(row_bytes * len(run)), place, follows)
+
+        return LazyList(len(runs), make)
 
     def read(self, entry: Entry[EpisodePlace]) -> EpisodeData:
         place = entry.locator

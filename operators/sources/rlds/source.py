@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from ...containers.documents import MAX_JSON_BYTES, first_of, read_object, state
 from ...containers.tfrecord.example import parse_example
 from ...containers.tfrecord.records import RecordFile
 from ...errors import SourceError, bad_source
+from ...long_lists import LazyList
 from ...model.columns import Array, ColumnLike, as_column, read_all
 from ...model.episode import EpisodeData
 from ...model.json_values import to_plain
@@ -92,20 +93,16 @@ class RldsSource(Source[_RldsLocator]):
         for leaf in leaves:
             if leaf.key.startswith(_STEPS) and leaf.unsupported:
                 self.account.warn(f"{leaf.key!r} cannot be imported: {leaf.unsupported}. Drop {_column_name(leaf)!r}.")
-        entries = []
-        for shard in shards:
+
+        def entries_in(shard: TfdsShard) -> Iterator[Entry[_RldsLocator]]:
             file = shard.file or FileInfo(shard.name, False, version="missing")
             uncut = not folder.is_local and shard.records > _CHEAP_RECORDS and file.size <= _LARGEST_UNCUT_SHARD
-            entries += [
-                Entry(
-                    f"{shard.split}_{shard.number}_{record}",
-                    f"{file.version},{files[FEATURES_FILE].version}",
-                    file.size // shard.records,
-                    _RldsLocator(path, shard, record, leaves),
-                    follows=uncut and record > 0,
-                )
-                for record in range(shard.records)
-            ]
+            version = f"{file.version},{files[FEATURES_FILE].version}"
+            for record in range(shard.records):
+                key, locator = f"{shard.split}_{shard.number}_{record}", _RldsLocator(path, shard, record, leaves)
+                yield Entry(key, version, file.size // shard.records, locator, follows=uncut and record > 0)
+
+        entries = LazyList.joining([LazyList(max(0, shard.records), partial(entries_in, shard)) for shard in shards])
         return Plan(entries, self._dataset_metadata(folder, files, info, leaves), positional_keys=True)
 
     def _dataset_metadata(

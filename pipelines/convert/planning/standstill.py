@@ -8,12 +8,12 @@ from typing import TypedDict
 
 from ....operators.containers.listing import fingerprint
 from ....operators.corpus.index.index import Index
-from ....operators.corpus.index.schemas import STANDSTILL, UNSETTLED
+from ....operators.corpus.index.schemas import PAIRS, STANDSTILL, UNSETTLED
 from ....operators.model.json_values import to_json
 from ....operators.sources.discovery import KnownDataset
 from ....operators.storage import Location
 
-MANY_ENTRIES = 10_000  # Fewer are planned again in a moment.
+MANY_ENTRIES = 10_000  # Episodes and pairs. Fewer are planned again in a moment.
 
 
 class Standstill(TypedDict):
@@ -22,6 +22,7 @@ class Standstill(TypedDict):
     inputs: str
     place: str | None  # A fingerprint of all that is there, in a store that has revisions.
     digest: int  # Of the dataset's rows.
+    pairs: str | None  # The corpus's, if the source has any.
     found: int
     beyond_limit: int
     warnings: list[str]  # These two are the plan's.
@@ -51,6 +52,11 @@ def known_datasets(index: Index | None, source: Location, *, is_mapped: bool) ->
 def inputs_of(files: str, *options: object) -> str:
     """A fingerprint of all that a plan depends on, given that of the source's files."""
     return fingerprint(files, to_json(options, sort_keys=True), metadata.version("rollmill"))
+
+
+def pairs_of(index: Index) -> str:
+    """A fingerprint that changes with every pair and every vote."""
+    return fingerprint([part.file.path for part in index.table(PAIRS).parts])
 
 
 def settled_rows(index: Index, dataset: int, entries: int) -> tuple[int, Counter[str]] | None:
