@@ -65,6 +65,7 @@ class Runtime:
         self._sends_folder = self._sent_folder = False
         self._needs: list[preflight.Need] = []
         self._capacities: list[ClusterRoom] = []
+        self._plain_room: ClusterRoom | None = None
         self._metrics = Metrics(job)
 
     def __enter__(self) -> Self:
@@ -136,10 +137,17 @@ class Runtime:
         if self._options.workers:
             return self._options.workers
         if is_connected() and not is_private():
-            return max(1, ClusterRoom({}, None).workers, workers_worth(seconds))
+            return max(1, self._workers_with_room(), workers_worth(seconds))
         if is_connected():
-            return max(1, ClusterRoom({}, self._most_workers()).workers)
+            return max(1, self._workers_with_room())
         return local_cores()
+
+    def _workers_with_room(self) -> int:
+        """A job may ask after each piece, which must not cost a question to the head each time."""
+        if self._plain_room is None:
+            self._plain_room = ClusterRoom({}, self._most_workers())
+        self._plain_room.refresh()
+        return self._plain_room.workers
 
     def _most_workers(self) -> int | None:
         """A private Ray may have been sized for a job that asked for more workers than there are cores."""
@@ -153,7 +161,7 @@ class Runtime:
         import ray
 
         gpus = ray.cluster_resources().get("GPU", 0)
-        return self._options.workers or ClusterRoom({}, self._most_workers()).workers, gpus
+        return self._options.workers or self._workers_with_room(), gpus
 
     def run(
         self,

@@ -118,11 +118,21 @@ def _print_error(code: str, message: str, report: AnyReport | None, as_json: boo
     print_lines(f"error[{code}]: {message}".split("\n"), sys.stderr)
 
 
+def _exit(status: int) -> NoReturn:
+    if "ray" in sys.modules:
+        from ..pipelines.runtime.ray import head_calls
+
+        if head_calls.is_stuck():
+            sys.stdout.flush()
+            os._exit(status)
+    sys.exit(status)
+
+
 def main() -> NoReturn:
     is_completing = "_ROLLMILL_COMPLETE" in os.environ  # A shell then gives the words in variables.
     app = make_app(COMMANDS if is_completing else sys.argv[1:])
     try:
-        sys.exit(app(prog_name="rollmill", standalone_mode=False))
+        _exit(app(prog_name="rollmill", standalone_mode=False) or 0)
     except typer.TyperException as error:
         if len(sys.argv) > 1:
             command = getattr(getattr(error, "ctx", None), "command_path", "rollmill")

@@ -22,9 +22,9 @@ from .hosts import Hosts
 LEAST_FAULTS = int(os.environ.get("ROLLMILL_FAULTS", "0"))
 STORE_FAULT_RATE = 0.2 if LEAST_FAULTS else 0.08  # The share of requests that fail.
 QUICK = {
-    "collect": ["kill worker", "kill driver"],
+    "collect": ["kill worker", "kill driver", "kill head"],
     "convert": ["kill node", "pause worker"],
-    "optimize": ["kill worker", "kill head"],
+    "optimize": ["kill worker"],
     "annotate": ["kill worker"],
     "trim": ["kill worker"],
 }

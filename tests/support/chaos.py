@@ -153,7 +153,8 @@ class Chaos:
     def _outlast_head(self):
         """The job may finish on the workers that it has. If not, it must say why and end."""
         out, err = self._driver.communicate(timeout=240)
-        assert self._driver.returncode == 0 or "head node does not answer" in err, out + err
+        assert self._driver.returncode == 0 or "Start the cluster again" in err, out + err
+        assert json.loads(out)["status"] == {0: "done", 1: "failed"}[self._driver.returncode]
         print(f"Without a head: {err.splitlines()[-1]}")
         self._outlast_partitions()
         self.cluster.kill()

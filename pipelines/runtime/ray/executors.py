@@ -16,8 +16,8 @@ from ....operators.logs import logger_for
 from ....operators.units import counted
 from ..scheduling.executor import Attempt, OpenAttempts, WornOut
 from ..scheduling.schedule import MAX_ATTEMPTS
-from . import worker_logs
-from .room import ClusterRoom
+from . import head_calls, worker_logs
+from .room import AFTER_A_LOST_CLUSTER, ClusterRoom
 from .session import is_private
 from .worker import Assignment, RollmillWorker, run_piece
 
@@ -89,9 +89,13 @@ class _OnRay(ABC):
 def ready_among(refs: list[_Ref], seconds: float) -> list[_Ref]:
     if not refs:
         time.sleep(seconds)
-    if not refs or not ray.wait(refs, timeout=seconds)[0]:
         return []
-    return list(ray.wait(refs, num_returns=len(refs), timeout=0)[0])
+    try:
+        if not ray.wait(refs, timeout=seconds)[0]:
+            return []
+        return list(ray.wait(refs, num_returns=len(refs), timeout=0)[0])
+    except OSError as error:
+        raise WorkerError(f"Ray has ended on the driver's node ({error}). {AFTER_A_LOST_CLUSTER}") from error
 
 
 class RayTasks(_OnRay):
@@ -263,8 +267,7 @@ class RayActors(_OnRay):
     def _remove(self, actor: _Actor) -> None:
         """End an actor. The pieces that only waited on it go back to the queue, and it is not held against them."""
         self._actors.remove(actor)
-        with contextlib.suppress(RayError):
-            ray.kill(actor.handle)
+        head_calls.end_actors([actor.handle])
         while actor.refs:
             ref = actor.refs.pop()
             del self._owners[ref]
@@ -280,6 +283,4 @@ class RayActors(_OnRay):
             self._queue.remove(attempt)
 
     def close(self) -> None:
-        for actor in (*self._actors, *self._starting.values()):
-            with contextlib.suppress(RayError):
-                ray.kill(actor.handle)
+        head_calls.end_actors([actor.handle for actor in (*self._actors, *self._starting.values())])

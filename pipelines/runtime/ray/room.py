@@ -21,6 +21,7 @@ from .session import head_answers, is_private
 _SECONDS_BETWEEN_LOOKS = 2
 _SECONDS_BETWEEN_NOTICES = 60
 HEAD_PATIENCE_SECONDS = 30  # After 60, Ray ends the driver without a word.
+AFTER_A_LOST_CLUSTER = "What was finished is committed. Start the cluster again, and the same command does the rest."
 _NODE_WAIT_VARIABLE, _NODE_WAIT = "ROLLMILL_NODE_WAIT", "10m"
 _SECONDS_WORTH_A_WORKER = 60  # A node takes about that long to start.
 _MOST_ASKED = 2000
@@ -73,11 +74,13 @@ class ClusterRoom:
         needs = {name: self.options.get(option) for name, option in named.items()} | options.get("resources", {})
         self._needs: dict[str, float] = {name: amount for name, amount in needs.items() if amount}
         self._nodes: list[dict[str, float]] = []
+        self._all_nodes: list[dict[str, Any]] = []  # The head's last answer, until its changes have been mentioned.
         self._answer: Future[_Nodes] | None = None
         self._slots = 0
         self._looked = self._noticed = -math.inf
         self._answered = self._had_room = time.monotonic()
         self.refresh()
+        self._mention_changes()
 
     @property
     def workers(self) -> int:
@@ -104,23 +107,25 @@ class ClusterRoom:
             return
         nodes = self._ask_head()
         if nodes is not None:
-            alive = [node["Resources"] for node in nodes if node["Alive"]]
-            if self._nodes and len(alive) != len(self._nodes):
-                _log.warning("The cluster went from %d to %d nodes", len(self._nodes), len(alive))
-            self._nodes = alive
-            self._mention_losses(nodes)
+            self._all_nodes = nodes
+            self._nodes = [node["Resources"] for node in nodes if node["Alive"]]
             self._slots = sum(map(self._fits, self._nodes))
             self.largest_cpus = max((node.get("CPU", 1) for node in self._nodes if self._fits(node)), default=1)
             self.peak = max(self.peak, self.workers)
             self._answered = time.monotonic()
         self._looked = time.monotonic()
 
-    def _mention_losses(self, nodes: list[dict[str, Any]]) -> None:
-        for node in nodes:
+    def _mention_changes(self) -> None:
+        if not self._all_nodes:
+            return
+        if self._node_ids and len(self._node_ids) != len(self._nodes):
+            _log.warning("The cluster went from %d to %d nodes", len(self._node_ids), len(self._nodes))
+        for node in self._all_nodes:
             is_lost = not node["Alive"] and node.get("DeathReason") in (_UNEXPECTED, _PREEMPTED)
             if is_lost and node["NodeID"] in self._node_ids:
                 print(f"Lost the node {name_of(node)}. Its work goes to others.", file=sys.stderr, flush=True)
-        self._node_ids = {node["NodeID"] for node in nodes if node["Alive"]}
+        self._node_ids = {node["NodeID"] for node in self._all_nodes if node["Alive"]}
+        self._all_nodes = []
 
     def _ask_head(self) -> _Nodes:
         """The nodes, if the head answers soon. Ray would wait without end for a frozen one, holding up the commits."""
@@ -146,13 +151,9 @@ class ClusterRoom:
     def watch(self) -> None:
         """Say so when no node can run the work, and raise once there is no more hope of one."""
         self.refresh()
+        self._mention_changes()
         if self._looked - self._answered > HEAD_PATIENCE_SECONDS:
-            # Said at once: leaving a frozen head blocks until Ray ends this process, and the error is never shown.
-            print("Ray's head node does not answer. Committing what is finished.", file=sys.stderr, flush=True)
-            raise WorkerError(
-                f"Ray's head node has not answered for {HEAD_PATIENCE_SECONDS} s. What was finished is committed. "
-                "Start the cluster again, and the same command does the rest."
-            )
+            raise WorkerError(f"Ray's head node has not answered for {HEAD_PATIENCE_SECONDS} s. {AFTER_A_LOST_CLUSTER}")
         now = time.monotonic()
         if self._slots >= self._least or (self._slots and not self._needs):
             self._had_room, self._noticed = now, -math.inf

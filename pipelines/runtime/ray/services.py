@@ -19,6 +19,7 @@ import ray
 from ray.exceptions import RayError
 
 from ....operators.errors import WorkerError
+from . import head_calls
 from .executors import advice_on_start, summary
 from .room import ClusterRoom
 from .worker import Assignment
@@ -124,10 +125,8 @@ def running_services(
         yield list(map(ServiceHandle, names))
     finally:
         has_ended.set()
-        keeper.join(_REPLACEMENT_SECONDS)
-        for actor in actors.values():
-            with contextlib.suppress(RayError):
-                ray.kill(actor)
+        head_calls.make(keeper.join)
+        head_calls.end_actors(list(actors.values()))
 
 
 def _is_gone(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import logging
 import os
@@ -21,6 +22,7 @@ import psutil
 
 from ....operators.errors import UsageError, WorkerError, describe
 from ....operators.storage.failures import without_secrets
+from . import head_calls
 from .user_folder import packed
 from .worker import environment
 
@@ -218,7 +220,18 @@ def _connected(**options: Any) -> Iterator[None]:
         try:
             yield
         finally:
-            ray.shutdown()
+            if options["address"] == "local":
+                ray.shutdown()
+            else:
+                _leave_cluster()
+
+
+def _leave_cluster() -> None:
+    import ray
+
+    head_calls.make(ray.shutdown)
+    if head_calls.is_stuck():
+        atexit.unregister(_private_part("ray._private.worker.shutdown"))
 
 
 @contextlib.contextmanager
