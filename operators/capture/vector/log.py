@@ -44,7 +44,7 @@ def _size_of(values: Array) -> int:
 
 def _width_of(episodes: Array) -> int | None:
     """How many slots there are, if these seem to be whole batches end to end. A wrong guess only makes runs short."""
-    width = (episodes.item(-1) >> SLOT_SHIFT) + 1
+    width: int = (episodes.item(-1) >> SLOT_SHIFT) + 1
     if len(episodes) % width:
         return None
     if [episodes.item(at) >> SLOT_SHIFT for at in (0, width - 1, -width)] == [0, width - 1, 0]:
