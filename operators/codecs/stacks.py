@@ -78,7 +78,8 @@ class Unstacker:
 
     def add(self, row: Array) -> Array:
         """Its last frame if the others moved up by one place, and else all."""
-        frames = new = self.stacking.frames_of(row[np.newaxis])[0]
+        frames: Array = self.stacking.frames_of(row[np.newaxis])[0]
+        new = frames
         if self._latest is not None and np.array_equal(self._latest, frames[:-1]):
             new = frames[-1:]
         self._latest = frames[1:].copy()
