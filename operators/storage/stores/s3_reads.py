@@ -18,10 +18,10 @@ from typing import Any
 from cachetools import TTLCache
 
 from .. import failures
-from ..store import PARALLEL_SMALL_REQUESTS
 
 _SIGNATURE_SECONDS = 60  # Stores accept one for five minutes or more.
 _OBJECTS_REMEMBERED = 1024
+_MOST_CONNECTIONS = 1024  # They are opened as needed. urllib3 logs a warning for each one beyond its limit.
 _ERROR_CODE = re.compile(rb"<Code>(\w+)</Code>")
 _PARTIAL_CONTENT, _NOT_FOUND = 206, 404
 
@@ -137,7 +137,7 @@ def _session_like(fs: Any) -> Any:
         verify=verify,
         proxies=proxies,
         timeout=(config.connect_timeout, config.read_timeout),
-        max_pool_connections=PARALLEL_SMALL_REQUESTS,
+        max_pool_connections=_MOST_CONNECTIONS,
         client_cert=config.client_cert,
         proxies_config=config.proxies_config,
     )
