@@ -52,7 +52,7 @@ def test_planning_a_large_hdf5_file_takes_few_requests(tmp_path, s3, bucket, pro
 
     rollmill.convert(s3.upload(path, f"{bucket}/large.hdf5"), url, workers=0, dry_run=True, progress=False)
 
-    assert len([request for request in proxy.requests if request.method == "GET" and ".hdf5" in request.path]) <= 4
+    assert len(proxy.requests) <= 7
     assert proxy.downloaded < path.stat().st_size / 256
 
 

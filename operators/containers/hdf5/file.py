@@ -106,6 +106,12 @@ class Hdf5File:
         with self.reading(name):
             return bool(self.root.id.links.exists(name.encode()))
 
+    def any_name(self) -> str:
+        """That of one of the root's members, or nothing. It takes no listing."""
+        with self.reading("/"):
+            name, _ = self.root.id.links.iterate(lambda name: name, order=h5py.h5.ITER_NATIVE)
+        return _text(name or b"")
+
     def get(self, path: str, group: Any = None, _hops: int = 0) -> Any:
         """The h5py group or dataset at a path below `group` or the root, or None."""
         node = group

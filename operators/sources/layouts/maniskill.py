@@ -32,11 +32,11 @@ class ManiSkillSource(BuiltInLayout):
         if file is None:
             return None
         first = "traj_0"
-        if not file.has(first) and _description(candidate.location).exists():  # Failed ones may have been left out.
-            first = min(file.links(file.root), default="")
-        if first.startswith("traj_") and all(
-            file.get(f"{first}/{name}") is not None for name in ("actions", "terminated")
-        ):
+        if not file.has(first):  # Failed ones may have been left out.
+            first = file.any_name()
+            if not (first.startswith("traj_") and _description(candidate.location).exists()):
+                return None
+        if all(file.get(f"{first}/{name}") is not None for name in ("actions", "terminated")):
             return candidate.location
         return None
 
