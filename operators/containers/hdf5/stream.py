@@ -71,7 +71,7 @@ class Hdf5Stream(RangeFile):
     def readinto(self, buffer: Any) -> int:
         size = super().readinto(buffer)
         node = memoryview(buffer)[:size]
-        if size >= _NODE_HEAD_BYTES and node[:4] == b"TREE":
+        if size >= _NODE_HEAD_BYTES and bytes(node[:4]) == b"TREE":
             self.prefetch(_children(bytes(node), self._listing))
         return size
 
