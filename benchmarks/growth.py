@@ -24,6 +24,7 @@ import numpy as np
 
 import rollmill
 
+from .harness import own_peak_bytes
 from .large_corpus import Shape, build, episode
 from .large_sources import SOURCES
 
@@ -134,12 +135,7 @@ def one(job: str, folder: Path, id: str) -> None:
     for name in ("open", "Writer", "convert", "optimize", "gc", "verify", "log", "delete"):
         getattr(rollmill, name)  # Imports are not the call's work.
     call = cpu_seconds(job, folder, id)
-    print(json.dumps([call, sum(resource.getrusage(resource.RUSAGE_SELF)[:2]), _peak_bytes()]))
-
-
-def _peak_bytes() -> int:
-    status = Path("/proc/self/status").read_text()  # `ru_maxrss` would count the parent's memory.
-    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+    print(json.dumps([call, sum(resource.getrusage(resource.RUSAGE_SELF)[:2]), own_peak_bytes()]))
 
 
 def planning(episodes: int) -> None:
@@ -163,7 +159,7 @@ def plan(folder: Path, options: str) -> None:
     report = rollmill.convert(
         folder / "source", folder / "corpus", dry_run=True, workers=0, progress=False, **json.loads(options)
     )
-    print(json.dumps([report["found"], time.process_time(), _peak_bytes()]))
+    print(json.dumps([report["found"], time.process_time(), own_peak_bytes()]))
 
 
 if __name__ == "__main__":

@@ -138,6 +138,12 @@ def _run_and_inspect(contender: Contender, output: Path, clock: str, result: Mea
     return cost
 
 
+def own_peak_bytes() -> int:
+    """Unlike getrusage's figure, this one does not inherit the parent's peak."""
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
 def _watch_memory(stop: threading.Event, result: Measurement) -> None:
     me = psutil.Process()
     while True:

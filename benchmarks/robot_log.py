@@ -23,7 +23,7 @@ import simplejpeg
 import rollmill
 from rollmill.operators.units import format_size
 
-from .harness import ROLLMILL, Benchmark, Contender, Done, Setting, Target
+from .harness import ROLLMILL, Benchmark, Contender, Done, Setting, Target, own_peak_bytes
 from .inputs import Proxy, camera_frames, running_server
 
 _BYTES = 10**9
@@ -92,8 +92,7 @@ def _convert_alone(source: str, output: Path, options: dict[str, str] | None) ->
     rollmill.convert(source, output, mapping=MAPPING, source_options=options, workers=0, progress=False)
     seconds = time.process_time() - started
     shutil.rmtree(output)
-    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
-    return seconds, int(peak.split()[1]) * 1024
+    return seconds, own_peak_bytes()
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ import numpy as np
 
 import rollmill
 
-from .harness import ROLLMILL, Benchmark, Contender, Done, Setting, Target
+from .harness import ROLLMILL, Benchmark, Contender, Done, Setting, Target, own_peak_bytes
 from .inputs import camera_frames
 
 TENTH = "a tenth of the data"
@@ -82,9 +82,7 @@ def _measured(job: Job, source: Any, output: Path) -> tuple[float, int]:
     started = time.process_time()
     call()
     seconds = time.process_time() - started
-    # Unlike getrusage's figure, this one does not inherit the parent's peak.
-    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
-    return seconds, int(peak.split()[1]) * 1024
+    return seconds, own_peak_bytes()
 
 
 def _run(job: Job, source: Any, episodes: int, output: Path) -> Done:
