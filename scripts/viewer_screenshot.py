@@ -50,6 +50,6 @@ with tempfile.TemporaryDirectory() as folder:
     record(corpus)
     best = max(rollmill.open(corpus), key=lambda episode: episode.total_reward)
     with Viewer(corpus, port=0, edit=True) as viewer, chromium() as browser:
-        page = browser.new_page(viewport={"width": 1280, "height": 780}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1280, "height": 810}, device_scale_factor=1.5)
         page.goto(f"{viewer.url}/episode?{urlencode({'id': best.id, 'step': 48})}", wait_until="networkidle")
         page.screenshot(path=ROOT / "docs/viewer.png")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -147,26 +147,38 @@ def check_instruction(text: object, error: type[RollmillError] = UsageError) -> 
 
 def flatten(tree: Mapping[str, Any]) -> dict[str, ColumnLike]:
     """Copy a user's flat or nested columns. Dicts and tuples nest; a list holds the rows."""
-    columns: dict[str, ColumnLike] = {}
+    return {name: to_rows(name, leaf) for name, leaf in leaves_by_name(tree, _members).items()}
+
+
+def _members(name: str, node: object) -> Mapping[Any, object] | None:
+    if isinstance(node, list) and any(isinstance(row, Mapping) for row in node):
+        return _transpose(name, node)
+    if isinstance(node, Mapping):
+        return node
+    return None
+
+
+def leaves_by_name(
+    tree: Mapping[str, Any], members_of: Callable[[str, Any], Mapping[Any, object] | None]
+) -> dict[str, Any]:
+    """What lies at the ends of tuples, and of whatever else `members_of` opens."""
+    leaves: dict[str, Any] = {}
 
     def visit(name: str, node: object, depth: int) -> None:
         if depth > MAX_NESTING:
             raise EpisodeError(f"{name!r} is nested more than {MAX_NESTING} levels deep. Flatten it.")
-        if isinstance(node, list) and any(isinstance(row, Mapping) for row in node):
-            node = _transpose(name, node)
-        if isinstance(node, tuple):
-            node = dict(enumerate(node))
-        if isinstance(node, Mapping):
-            for key, child in node.items():
-                visit(f"{name}/{key}", child, depth + 1)
-        elif name in columns:
+        members = dict(enumerate(node)) if isinstance(node, tuple) else members_of(name, node)
+        if members is not None:
+            for key, member in members.items():
+                visit(f"{name}/{key}", member, depth + 1)
+        elif name in leaves:
             raise EpisodeError(f"{name!r} is given twice, flat and nested. Keep one.")
         else:
-            columns[name] = to_rows(name, node)
+            leaves[name] = node
 
     for name, node in tree.items():
         visit(str(name), node, 1)
-    return columns
+    return leaves
 
 
 def _transpose(name: str, rows: list[Any]) -> dict[Any, list[Any]]:

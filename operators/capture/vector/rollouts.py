@@ -10,7 +10,8 @@ from gymnasium.vector import AutoresetMode
 
 from ...errors import EpisodeError
 from ...model.columns import Array
-from ...model.schema import MAX_NESTING, check_names, is_under
+from ...model.episode import leaves_by_name
+from ...model.schema import check_names, is_under
 from .batches import host_array, is_mapping
 from .block import INSTRUCTION, METADATA, NO_ROW, BatchEntry, Endings, Leaves, VectorBlock, first_episodes
 from .log import SEGMENT_BYTES
@@ -24,8 +25,8 @@ def rollout_arrays(columns: Any) -> dict[str, Array]:
     """Flat columns, checked to be T × N. Observations may have a row more. They may share the caller's memory."""
     arrays: dict[str, Array] = {}
     if is_mapping(columns):
-        for name, values in columns.items():
-            _flatten(str(name), values, arrays)
+        leaves = leaves_by_name(columns, lambda _, node: node if is_mapping(node) else None)
+        arrays = {name: _rectangular(name, values) for name, values in leaves.items()}
     flags = [arrays[name] for name in _FLAGS if name in arrays]
     if not flags or any(each.ndim != 2 or each.dtype.kind not in "biuf" for each in flags):
         raise EpisodeError("Expected a dict with 'terminated' or 'truncated' as flags of shape [steps, environments].")
@@ -48,21 +49,14 @@ def rollout_arrays(columns: Any) -> dict[str, Array]:
     return arrays
 
 
-def _flatten(name: str, values: Any, arrays: dict[str, Array]) -> None:
-    if isinstance(values, tuple):
-        values = dict(enumerate(values))
-    if is_mapping(values) and name.count("/") < MAX_NESTING:
-        for key, member in values.items():
-            _flatten(f"{name}/{key}", member, arrays)
-        return
-    if name in arrays:
-        raise EpisodeError(f"{name!r} is given twice, flat and nested. Keep one.")
+def _rectangular(name: str, values: Any) -> Array:
     try:
-        arrays[name] = host_array(values)
+        array = host_array(values)
     except ValueError:
         raise EpisodeError(f"{name!r} is not rectangular. Pad it, or add its episodes one by one.") from None
-    if np.ma.is_masked(values) or arrays[name].dtype.kind not in "biufcmMU":
+    if np.ma.is_masked(values) or array.dtype.kind not in "biufcmMU":
         raise EpisodeError(f"Expected {name!r} to be numbers or text without gaps. Add such episodes one by one.")
+    return array
 
 
 class RolloutTracker:
