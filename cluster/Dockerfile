@@ -1,4 +1,4 @@
-# docker build -f cluster/Dockerfile -t registry.example.com/rollmill:0.1.0 .
+# docker build -f cluster/Dockerfile -t registry.example.com/rollmill:0.2.0 .
 #
 # One image for the head and the workers. Add your simulators and policy libraries below rollmill.
 # PyAV's wheel bundles x264 and x265, so the image holds GPL code: mind that before you publish it.

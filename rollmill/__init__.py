@@ -61,7 +61,7 @@ if TYPE_CHECKING:
     from .pipelines.versions import rollback as rollback
     from .pipelines.versions import tag as tag
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Corpus": ".corpus",

@@ -22,7 +22,7 @@ spec:
         spec:
           containers:
             - name: head
-              image: &image registry.example.com/rollmill:0.1.0
+              image: &image registry.example.com/rollmill:0.2.0
               envFrom: &storage [{secretRef: {name: rollmill-storage}}]
               env:
                 - {name: CORPUS, value: "s3://lab/corpus"}
