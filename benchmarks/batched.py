@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -62,14 +63,14 @@ def contenders(make: Callable[[], Any], actions: Any) -> dict[str, Contender]:
     return {
         ROLLMILL: lambda output: record(make(), actions, output),
         BARE: lambda output: play(make(), actions),
-        FLOOR: lambda output: copy_and_write(make(), actions, output),
     }
 
 
 @contextmanager
 def cartpoles(setting: Setting) -> Iterator[dict[str, Contender]]:
     actions = np.random.default_rng(0).integers(0, 2, (max(20, int(1000 * setting.scale)), 4096))
-    yield contenders(lambda: gym.make_vec("CartPole-v1", 4096), actions)
+    make = partial(gym.make_vec, "CartPole-v1", 4096)
+    yield contenders(make, actions) | {FLOOR: lambda output: copy_and_write(make(), actions, output)}
 
 
 @contextmanager

@@ -83,7 +83,7 @@ def _prepare(setting: Setting) -> Iterator[dict[str, Contender]]:
     yield {ROLLMILL: convert, "rosbags": read, "rosbags, and write the pictures": copy}
 
 
-BENCHMARKS = [Benchmark("robot-log", "step", _prepare, (Target("rosbags", 1.3),))]
+BENCHMARKS = [Benchmark("convert a robot log", "step", _prepare, (Target("rosbags", 1.3),))]
 
 
 def _convert_alone(source: str, output: Path, options: dict[str, str] | None) -> tuple[float, int]:

@@ -22,6 +22,9 @@ def render(report: OptimizeReport) -> Iterator[str]:
     planned = report["planned"]
     yield from (f"warning: {warning}" for warning in report["warnings"])
     yield from choice_lines(report["measured"], report["dry_run"])
+    if not planned["tasks"] and report["status"] == "stopped":  # While it measured.
+        yield STOPPED
+        return
     if not planned["tasks"]:
         yield f"Nothing to do: {report['corpus']} is in line with its layout."
         return
