@@ -237,9 +237,12 @@ def retrying(call: Callable[[], T], action: str, where: object, has_answered: bo
                 failed_at = now  # A long request that went well until now has used up no patience.
             status, code = reply_of(error)
             has_answered = has_answered or code is not None or status in (429, 503)
-            deadline = started + _first_contact_patience[-1]
             if has_answered:
                 deadline = failed_at + PATIENCE_SECONDS
+            elif _is_any(error, {"TimeoutError"}):
+                deadline = started + _first_contact_patience[-1]
+            else:  # On a busy machine, making the client alone can take longer than this patience.
+                deadline = failed_at + _first_contact_patience[-1]
             if not is_passing(error) or now >= min(deadline, started + _most_patience.get()):
                 raise explain(error, action, where, login_advice) from error
             wait = next(waits)

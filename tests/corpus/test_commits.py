@@ -1,5 +1,6 @@
 import multiprocessing
 import random
+import time
 
 import numpy as np
 import pytest
@@ -55,6 +56,24 @@ def test_a_body_cut_short_is_fetched_again(bucket, proxy):
 
     np.testing.assert_equal(rollmill.open(bucket)[1]["observation"], make_episode(1, picture=32)["observation"])
     assert proxy.faults_fired == 3
+
+
+def test_a_first_request_that_is_slow_and_then_reset_is_repeated(bucket, proxy, monkeypatch):
+    monkeypatch.setattr(failures, "_first_contact_patience", [0.2])
+    faults = iter(["reset"])
+
+    def late(request):
+        fault = next(faults, None)
+        if fault:
+            time.sleep(0.3)
+        return fault
+
+    proxy.fault = late
+
+    with rollmill.Writer(bucket) as writer:
+        writer.add(make_episode(3))
+
+    assert (len(rollmill.open(bucket)), proxy.faults_fired) == (1, 1)
 
 
 @pytest.mark.parametrize("path", ["shards/", "index/", "manifest/0000000001"])

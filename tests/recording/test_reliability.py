@@ -33,7 +33,7 @@ time.sleep(float(sys.argv[3]))
 @pytest.fixture(autouse=True)
 def spool(tmp_path, monkeypatch):
     monkeypatch.setenv("ROLLMILL_SPOOL", str(tmp_path / "spool"))
-    monkeypatch.setattr(failures, "FIRST_CONTACT_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(failures, "_first_contact_patience", [0.1])
     return tmp_path / "spool"
 
 

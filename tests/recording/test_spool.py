@@ -31,7 +31,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::rollmill.errors.RecordingWarnin
 @pytest.fixture(autouse=True)
 def root(tmp_path, monkeypatch):
     monkeypatch.setenv("ROLLMILL_SPOOL", str(tmp_path / "spool"))
-    monkeypatch.setattr(failures, "FIRST_CONTACT_PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(failures, "_first_contact_patience", [0.01])
     monkeypatch.setattr(uploader, "_FIRST_PAUSE_SECONDS", 0.05)
     return tmp_path / "spool"
 
