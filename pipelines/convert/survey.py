@@ -294,7 +294,8 @@ def _sort_entry(result: Survey, plan: Plan, number: int, work: PlacedEntry, row:
 def _sort_unlisted(result: Survey, plan: Plan, unlisted: Iterable[Row], pieces: Container[str]) -> None:
     """Decide for each stored row that the source does not list whether it may have to go."""
     recipe, terms = result.recipe, result.terms
-    gone = set()  # Deleted keys that have left the source. One that was split comes before its pieces.
+    gone = set()  # Deleted keys that have left the source. One that was split takes its pieces along.
+    others: PackedList[Row] = PackedList()
     for row in unlisted:
         key = row["key"]
         if plan.is_partial or key in plan.lost:
@@ -306,8 +307,10 @@ def _sort_unlisted(result: Survey, plan: Plan, unlisted: Iterable[Row], pieces: 
             result.vanished.append(key)
             if row["state"] == DELETED:
                 gone.add(key)
-        elif _whole_of(row) in gone:
-            result.vanished.append(key)
+        else:
+            others.append(row)
+    if gone:
+        result.vanished += [row["key"] for row in others if _whole_of(row) in gone]
 
 
 def _whole_of(row: Row) -> str | None:

@@ -154,6 +154,17 @@ def test_a_split_episode_is_counted_as_kept_when_its_source_changes_or_goes(demo
     assert list(actions(url).values()) == [10, 11, 12, 13, 14]
 
 
+def test_pieces_that_have_moved_up_still_go_with_their_whole(demos, url):
+    convert(demos(), url, name="d")
+    with rollmill.edit(url, workers=0) as edit:
+        edit.delete(["d/demo_0", "d/demo_1"])
+        edit.split("d/demo_3", [(0, 1), (1, 3)])
+    assert convert(demos(numbers=[2, 4]), url, name="d")["kept"] == 2
+
+    assert convert(demos(numbers=[2, 4]), url, name="d", prune=True)["removed"] == 2
+    assert list(actions(url)) == ["demo_2", "demo_4"]
+
+
 def test_labels_outlive_a_repair(demos, url):
     convert(source := demos(), url, name="d")
     labels, _ = curate(url)
