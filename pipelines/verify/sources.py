@@ -10,7 +10,7 @@ from functools import partial
 from ...operators.capped_list import CappedList
 from ...operators.corpus.comparing.against_source import compare_with_original
 from ...operators.corpus.index.code_settings import setting_for
-from ...operators.corpus.index.datasets import DatasetEntry
+from ...operators.corpus.index.datasets import UNFINISHED, DatasetEntry
 from ...operators.corpus.index.index import Index
 from ...operators.corpus.index.provenance import ACCOUNT_COLUMNS, Provenance, Row
 from ...operators.corpus.index.schemas import LIVE, UNSETTLED
@@ -167,6 +167,8 @@ class SourceCheck:
     def _plan(self, dataset: DatasetEntry, tally: _SourceTally) -> _ComparePiece:
         record = dataset.record(self.index.store)
         last_run = self.index.run(dataset.id) or {}
+        if record.settings.get(UNFINISHED, {}).get("other_source"):  # If it was killed, that run read the old source.
+            last_run = {}
         location, member = self._find(last_run.get("source") or dataset.source or "", last_run.get("revision"))
         found = FoundDataset(location, record.settings["format"], dataset.name, member)
         recipe = ConvertRecipe(

@@ -11,6 +11,7 @@ from support.sources.d4rl import write_d4rl
 import rollmill
 from rollmill.errors import ConflictError, RollmillError
 from rollmill.pipelines.convert import piece
+from rollmill.pipelines.convert.publish import ConvertPublisher
 
 NOTHING_LOST = {"deletions": 0, "labels": 0, "pairs": 0, "edits": 0}
 
@@ -79,6 +80,16 @@ def test_one_that_stops_is_noticed_and_finished_by_the_same_command(demos, url, 
     convert(source, fresh := f"{url}-fresh", **options)
     assert rollmill.diff(url, fresh, workers=0)["equal"]
     assert rollmill.open(url).datasets["demos.hdf5"].settings == rollmill.open(fresh).datasets["demos.hdf5"].settings
+
+
+@pytest.mark.slow
+def test_one_that_was_killed_is_verified_against_its_new_source(demos, url, monkeypatch):
+    convert(demos(), url, name="d")
+    monkeypatch.setattr(ConvertPublisher, "end", lambda _: None)
+    with stopping_after(monkeypatch, 2):
+        convert(demos("other.hdf5", numbers=range(7, 11)), url, name="d", overwrite=True)
+
+    assert rollmill.verify(url, against_sources=True, workers=0)["sources"]["compared"] == 2
 
 
 def test_one_that_stopped_can_be_turned_back(demos, url, monkeypatch):
