@@ -64,7 +64,7 @@ def _join_encoded(first: Column, second: Column) -> Column | None:
     steps = len(first)
     if isinstance(first, VideoColumn) and isinstance(second, VideoColumn):
         return VideoColumn(first.type, first.clips + second.slice(steps - 1, steps).clips, first.codec)
-    if not (isinstance(first, EncodedColumn) and isinstance(second, EncodedColumn)):
+    if not (isinstance(first, EncodedColumn) and isinstance(second, EncodedColumn) and first.codec == second.codec):
         return None
 
     def fetch(start: int, stop: int) -> Sequence[Bytes]:

@@ -7,6 +7,7 @@ import sys
 import tracemalloc
 
 import h5py
+import imagecodecs
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,6 +18,7 @@ import zarr
 from support.cli import run_json
 from support.sources import assert_same_episodes, assert_same_values, convert, frames, numbers
 from support.sources.own import LAB_MAPPING, write_lab, write_take
+from support.sources.replay_buffer import add_pictures
 from support.videos import packets_of
 
 import rollmill
@@ -353,6 +355,19 @@ def test_flat_arrays_that_do_not_fit_their_episodes_are_not_passed_over(tmp_path
     warnings = " ".join(convert(tmp_path / "a.npz", url, mapping=mapping)[1]["warnings"])
     assert "every cut is one row early" in warnings
     assert "':next_obs' is not 'obs' one step later" in warnings
+
+
+@pytest.mark.slow
+def test_the_final_picture_may_be_in_another_codec_than_those_before_it(tmp_path, url):
+    pictures, path = frames(0, 4, 16, 16), tmp_path / "a.zarr"
+    zarr.open_group(path, zarr_format=2)["act"] = np.ones(3)
+    add_pictures(path, "obs", pictures[:-1], "imagecodecs_jpeg2k", imagecodecs.jpeg2k_encode)
+    add_pictures(path, "next", pictures[1:], "imagecodecs_jpegxl", imagecodecs.jpegxl_encode)
+    columns = {"action": ":act", "observation/image": {"from": ":obs", "final": ":next"}}
+
+    (episode,), _ = convert(path, url, mapping={"columns": columns})
+
+    np.testing.assert_array_equal(episode["observation/image"], pictures)
 
 
 def test_a_dict_in_an_npy_file_is_named_as_a_pickle(tmp_path, url):
