@@ -41,7 +41,7 @@ def _hdf5(setting: Setting, demos: int) -> Path:
 def _corpus(setting: Setting, demos: int) -> Path:
     """In small shards, as a day of recording leaves it."""
     source, corpus = _hdf5(setting, demos), setting.scratch / f"{demos}-corpus"
-    rollmill.convert(source, corpus, shard_size="10MB", **_QUIET)
+    rollmill.convert(source, corpus, shard_size="10MB", progress=False)
     source.unlink()
     return corpus
 

@@ -59,21 +59,14 @@ def test_a_body_cut_short_is_fetched_again(bucket, proxy):
 
 
 def test_a_first_request_that_is_slow_and_then_reset_is_repeated(bucket, proxy, monkeypatch):
-    monkeypatch.setattr(failures, "_first_contact_patience", [0.2])
-    faults = iter(["reset"])
-
-    def late(request):
-        fault = next(faults, None)
-        if fault:
-            time.sleep(0.3)
-        return fault
-
-    proxy.fault = late
+    monkeypatch.setattr(failures, "_first_contact_patience", [0.5])
+    delays = [0, 0.6]  # The HTTP client repeats one reset by itself.
+    proxy.fault = lambda request: (time.sleep(delays.pop()) or "reset") if delays else None
 
     with rollmill.Writer(bucket) as writer:
         writer.add(make_episode(3))
 
-    assert (len(rollmill.open(bucket)), proxy.faults_fired) == (1, 1)
+    assert (len(rollmill.open(bucket)), proxy.faults_fired) == (1, 2)
 
 
 @pytest.mark.parametrize("path", ["shards/", "index/", "manifest/0000000001"])
