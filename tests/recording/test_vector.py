@@ -105,6 +105,17 @@ def test_gymnasiums_native_cartpole_is_recorded_without_false_steps(url):
         assert (np.diff(episode["observation"][:, 1]) > 0.15).all()
 
 
+def test_a_lone_environment_that_was_reset_unseen_is_recorded_from_its_next_reset(url):
+    envs = SyncVectorEnv([lambda: Counter(2)])
+    envs.reset(seed=0)
+    told = pytest.warns(RecordingWarning, match="Call `reset` first")
+    with told, rollmill.VectorRecorder(envs, url) as envs:
+        envs.step(np.zeros((1, 1), np.float32))
+        run(envs, AutoresetMode.NEXT_STEP, 2)
+    [episode] = rollmill.open(url)
+    assert_paired(episode)
+
+
 def test_each_recorder_points_to_the_other(url):
     with pytest.raises(UsageError, match="use Recorder"):
         rollmill.VectorRecorder(Counter(), url)

@@ -44,8 +44,8 @@ def _size_of(values: Array) -> int:
 
 def _width_of(episodes: Array) -> int | None:
     """How many slots there are, if these seem to be whole batches end to end. A wrong guess only makes runs short."""
-    width: int = (episodes.item(-1) >> SLOT_SHIFT) + 1
-    if len(episodes) % width:
+    width: int = (episodes.item(-1) >> SLOT_SHIFT) + 1  # 0 for the first slot before its first episode.
+    if not width or len(episodes) % width:
         return None
     if [episodes.item(at) >> SLOT_SHIFT for at in (0, width - 1, -width)] == [0, width - 1, 0]:
         return width
