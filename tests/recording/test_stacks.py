@@ -114,6 +114,28 @@ def test_named_stacks_are_stored_as_the_frames_that_they_repeat(tmp_path, name, 
 
 
 @pytest.mark.slow
+def test_lossless_stacks_move_no_corpus_to_version_2_unasked(tmp_path):
+    url, here = tmp_path / "corpus", {"workers": 0, "progress": False}
+    images, rows = {"observation": "video:ffv1"}, stacks_of(waves(8, 1), 4)[..., 0]
+    write(url, waves(2, 3))
+    rollmill.optimize(url, images=images, **here)  # Remembered, for a column of plain pictures.
+    write(tmp_path / "stacks", rows, images=images)
+    rollmill.convert(tmp_path / "stacks", url, name="copied", **here)
+    with rollmill.Writer(url, name="written") as writer:
+        writer.add({"observation": rows, "action": np.zeros(4)})
+    rollmill.optimize(url, **here)
+    assert features(url) is None
+    np.testing.assert_array_equal([episode["observation"] for episode in rollmill.open(url)[1:]], [rows, rows])
+
+    rollmill.optimize(url, images=images, **here)
+    with rollmill.Writer(url, name="later") as writer:
+        writer.add({"observation": rows, "action": np.zeros(4)})
+    columns = [column for dataset in rollmill.info(url)["datasets"] for column in dataset["columns"]]
+    assert {column["codec"] for column in columns if column["name"] == "observation"} == {"video:ffv1"}
+    assert features(url) == ["stacks"]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("codec", ["jpeg", "video"])
 def test_encoded_stacks_keep_their_values_through_every_job(tmp_path, codec):
     url, here = tmp_path / "corpus", {"workers": 0, "progress": False}

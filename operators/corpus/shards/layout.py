@@ -101,6 +101,9 @@ class _HasLayout(Protocol):
     @property
     def layout(self) -> Mapping[str, Any]: ...
 
+    @property
+    def format_version(self) -> int: ...
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -115,6 +118,7 @@ class Layout:
     chunks: dict[str, tuple[int, ...]] = field(default_factory=dict)
     roles: Roles = field(default_factory=Roles)  # Of the dataset that is written.
     chosen: dict[tuple[str, ColumnType], LayoutChoice] = field(default_factory=dict)  # These come before the rules.
+    format_version: int = 1  # Of the corpus that is written.
 
     @classmethod
     def of(cls, snapshot: _HasLayout | None) -> Layout:
@@ -124,7 +128,8 @@ class Layout:
         values = {name: value for name, value in snapshot.layout.items() if name in PARSERS}
         rules = values.get(KEPT_UNDER, [])
         values[KEPT_UNDER] = [rule for rule in rules if not is_choice(rule)]
-        return cls()._with(values).with_choices(LayoutChoice.from_rule(rule) for rule in rules if is_choice(rule))
+        layout = cls(format_version=snapshot.format_version)._with(values)
+        return layout.with_choices(LayoutChoice.from_rule(rule) for rule in rules if is_choice(rule))
 
     def with_choices(self, choices: Iterable[LayoutChoice]) -> Layout:
         return replace(self, chosen=self.chosen | {choice.key: choice for choice in choices})
@@ -202,8 +207,8 @@ class Layout:
         raw_images = _on_top(self.raw_images, exact)
         if not any(codec.name == VIDEO for codec in raw_images.values()):
             raw_images = {}
-        lossless, defaults = replace(self, images={}, raw_images=raw_images, roles=Roles(), chosen={}), Layout()
-        values = {each.name: getattr(lossless, each.name) for each in fields(self)}
+        lossless, defaults = replace(self, images={}, raw_images=raw_images), Layout()
+        values = {name: getattr(lossless, name) for name in PARSERS}
         return {name: _as_option(value) for name, value in values.items() if value != getattr(defaults, name)}
 
     def image_settings(self) -> dict[str, str]:
@@ -269,8 +274,12 @@ class Layout:
         return ColumnStorage(type, ARRAY, (asked or Codec("zstd")).with_defaults(), chunk or self._default_chunk(type))
 
     def _picture_codec(self, name: str, column: Column) -> Codec | None:
+        # Frames that are stored apart need format 2. Unasked, only those that arrive lossy move a corpus there.
+        takes_stacks = name in self.images or self.format_version > 1
         current = column.codec
         if current and current.is_compressor:
+            current = None
+        if current and isinstance(column, StackColumn) and not (current.is_lossy or takes_stacks):
             current = None
         rules = self.images
         if current is None and rule_for(name, rules) is None:
@@ -281,8 +290,7 @@ class Layout:
         if asked.name == LOSSLESS:
             return None
         fits, stacking = _takes(asked, column.type), Stacking.of(column.type)
-        # The same shape may hold a board or voxels, and frames that are stored apart need format 2.
-        if stacking and name in rules:
+        if stacking and takes_stacks and name in rules:  # The same shape may hold a board or voxels.
             fits = fits or _takes(asked, stacking.frame)
         is_spared = asked.is_lossy and name not in self.images and self.roles.must_stay_exact(name, column.type)
         if fits and not is_spared:
