@@ -18,7 +18,7 @@ import psutil
 
 import rollmill
 
-WIDTH, MEMORY_LIMIT, SECONDS_BETWEEN_KILLS = 4096, 10**9, 10
+WIDTH, MEMORY_LIMIT, SECONDS_BETWEEN_KILLS = 4096, 10**9, 30
 
 
 def collect_while_killing(url: Path, steps: int) -> tuple[int, dict[str, int]]:
