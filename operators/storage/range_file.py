@@ -113,7 +113,7 @@ class RangeFile(SeekableFile):
         spared = 0
         while self._pieces and self._kept + size > _KEPT_BYTES:
             start, (stop, data) = self._pieces.popitem(last=False)
-            if stop - start <= SMALL_PIECE_BYTES and spared < _KEPT_BYTES // 64:
+            if stop - start <= SMALL_PIECE_BYTES and spared + stop - start <= _KEPT_BYTES // 64:
                 self._pieces[start] = stop, data
                 spared += stop - start
                 continue
