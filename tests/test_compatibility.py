@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.annotating import doubled, values, write_overlays
-from support.every_feature import QUIET, columns_of_every_kind, write_every_feature
+from support.every_feature import QUIET, columns_of_every_kind, write_every_feature, write_later_codecs
 
 import rollmill
 
@@ -87,4 +87,15 @@ def test_a_corpus_with_overlays_reads_as_one_written_today_and_jobs_carry_on(tmp
     rollmill.optimize(released, **QUIET)
     rollmill.gc(released, older_than=0, force=True)
     assert values(released) == [0, 3, 6, 9, 8]
+    assert rollmill.verify(released, **QUIET)["ok"]
+
+
+def test_a_corpus_with_differences_and_stacks_gives_its_frames(tmp_path):
+    released = Path(__file__).parent / "data/corpus-v2-codecs"
+    frames, stacks = write_later_codecs(tmp_path / "fresh")
+
+    corpus = rollmill.open(released)
+
+    np.testing.assert_array_equal(corpus["differences/0"]["observation"], frames)
+    np.testing.assert_array_equal(corpus["stacks/0"]["observation/stack"], stacks)
     assert rollmill.verify(released, **QUIET)["ok"]

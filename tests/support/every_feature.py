@@ -98,3 +98,15 @@ if __name__ == "__main__":
         "rollmill.operators.corpus.index.sorted_table.MAX_PART_BYTES", 400
     ):  # So many parts that a page lists them.
         write_every_feature(sys.argv[1])
+
+
+def write_later_codecs(url):
+    """Differences and stacked frames, which `data/corpus-v2-codecs` was written with. Both are lossless here."""
+    frames = np.random.default_rng(0).integers(0, 255, (8, 16, 16), np.uint8)
+    stacks = np.stack([frames[start : start + 4] for start in range(5)])
+    with rollmill.Writer(url, name="differences") as writer:
+        writer.add({"observation": frames[:5], "action": np.arange(4)}, key="0")
+    rollmill.optimize(url, chunks="4", compression="delta", **QUIET)
+    with rollmill.Writer(url, name="stacks", images={"observation/stack": "video:ffv1"}) as writer:
+        writer.add({"observation/stack": stacks, "action": np.arange(4)}, key="0")
+    return frames[:5], stacks
