@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
-import weakref
 from array import array
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,27 +18,7 @@ from ..corpus.shards.description import STACK, ColumnStorage
 from ..corpus.shards.stacks import frames_storage
 from ..model.arrow_rows import DecodedRows, arrow_type, to_arrow
 from ..model.columns import Array, Column, LazyColumn, Values, as_column
-from ..storage import ScratchFolder, failures
-
-_numbers = itertools.count()
-_folders: weakref.WeakValueDictionary[int, ScratchFolder] = weakref.WeakValueDictionary()
-
-
-def _shared_folder() -> ScratchFolder:
-    """This process's folder for spills. It lasts while one uses it, which may be during the commit at exit."""
-    folder = _folders.get(os.getpid())
-    if folder is None:
-        folder = _folders[os.getpid()] = ScratchFolder()
-        folder.remove.atexit = False
-    return folder
-
-
-def spill_file(owner: object) -> Path:
-    """A path for a temporary file, which is removed with its owner."""
-    folder = _shared_folder()
-    path = folder.path / str(next(_numbers))
-    weakref.finalize(owner, _remove, folder, path, os.getpid()).atexit = False
-    return path
+from ..storage import failures, scratch_file
 
 
 class Spill:
@@ -67,7 +45,7 @@ class Spill:
 
     def _write(self) -> None:
         if self._path is None:
-            self._path = spill_file(self)
+            self._path = scratch_file(self)
         with failures.explained("write", self._path), self._path.open("ab") as file:
             file.writelines(self._recent)
         self._recent = []
@@ -94,12 +72,6 @@ class Spill:
             return DecodedRows(type, batch.column(0)).read(start, stop)
 
         return LazyColumn(type, rows, read, gaps=column.gaps)
-
-
-def _remove(folder: ScratchFolder, path: Path, owner: int) -> None:
-    """Being given the folder keeps that alive until now."""
-    if os.getpid() == owner:  # Not in a forked child.
-        path.unlink(missing_ok=True)
 
 
 class SpillEncoder:

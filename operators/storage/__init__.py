@@ -2,6 +2,6 @@
 
 from .location import FileInfo, Location
 from .range_file import open_file
-from .scratch import ScratchFolder
+from .scratch import ScratchFolder, scratch_file
 
-__all__ = ["FileInfo", "Location", "ScratchFolder", "open_file"]
+__all__ = ["FileInfo", "Location", "ScratchFolder", "open_file", "scratch_file"]

@@ -339,7 +339,7 @@ def test_failed_uploads_leave_no_copies_and_a_damaged_shard_is_not_uploaded(buck
         for _ in range(3):
             with pytest.raises(rollmill.errors.StorageError, match="kept for the next flush"):
                 writer.flush()
-        (waiting,) = tmp_path.glob("*/steps.parquet")
+        (waiting,) = tmp_path.rglob("steps.parquet")
         waiting.write_bytes(waiting.read_bytes()[::-1])
 
         with pytest.raises(rollmill.errors.StorageError, match=r"is damaged.*from 'e0' on, must be added again"):

@@ -1,5 +1,6 @@
 """Every family of batched simulators is recorded in step: real ones where they run on a CPU, and stand-ins."""
 
+import gc
 import resource
 import warnings
 from pathlib import Path
@@ -114,7 +115,7 @@ def test_long_episodes_wait_on_disk_and_come_back_whole(url, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("images", ["video", "jpeg", "lossless"])
-def test_many_cameras_hold_no_file_each(url, images):
+def test_many_cameras_hold_no_file_each(url, images, tmp_path, monkeypatch):
     class Cameras(simulators.NextStepCounters):
         def step(self, actions):
             return self.with_camera(*super().step(actions))
@@ -126,11 +127,15 @@ def test_many_cameras_hold_no_file_each(url, images):
             shades = (40 * observations["state"][:, 0]).astype(np.uint8)
             return observations | {"camera": np.tile(shades[:, None, None, None], (1, 32, 32, 3))}, *rest
 
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    gc.disable()  # In a large program, the collector may not come for a long time.
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 30, limits[1]))
     try:
         episodes = record(Cameras(40, longest=4), url, 4, images=images, shard_size=20_000)
+        assert not list(tmp_path.rglob("video.mp4"))
     finally:
+        gc.enable()
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert_aligned(episodes)
     assert len(list(Path(url, "shards").iterdir())) > (images == "jpeg")

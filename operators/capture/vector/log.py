@@ -14,8 +14,7 @@ from ...codecs.chunk import Codec
 from ...model.columns import Array
 from ...model.rows import joined_ranges
 from ...model.schema import BYTES, TEXT, ColumnType
-from ...storage import failures
-from ..spill import spill_file
+from ...storage import failures, scratch_file
 from .block import NO_ROW, SLOT_SHIFT
 
 SEGMENT_BYTES = 8 * 2**20
@@ -116,7 +115,7 @@ class Segment:
         return values.reshape(len(places), *shape)
 
     def spill(self) -> None:
-        path, ranges = spill_file(self), {}
+        path, ranges = scratch_file(self), {}
         with failures.explained("write", path), path.open("wb") as file:
             for form, values in self._values.items():
                 start = file.tell()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -22,25 +23,21 @@ def checksums(packets: Iterable[memoryview]) -> Array:
     return np.fromiter(map(xxhash.xxh3_64_intdigest, packets), np.uint64).astype(np.uint32)
 
 
-class VideoFile:
-    """Fetches a video's packets, wherever the file lies.
-
-    `load` returns the packet table, and caches it. `read(start, stop)` returns bytes of the file.
-    """
+class VideoFile(ABC):
+    """Fetches a video's packets, wherever the file lies."""
 
     error: type[RollmillError] = SourceError
     advice = "Restore the file, or skip its episodes."
 
-    def __init__(
-        self, name: object, read: Callable[[int, int], bytes | memoryview], load: Callable[[], PacketTable]
-    ) -> None:
+    def __init__(self, name: object) -> None:
         self.name = name
-        self._read = read
-        self._load = load
 
     @property
-    def table(self) -> PacketTable:
-        return self._load()
+    @abstractmethod
+    def table(self) -> PacketTable: ...
+
+    @abstractmethod
+    def _read(self, start: int, stop: int) -> bytes | memoryview: ...
 
     @contextmanager
     def blamed(self) -> Iterator[None]:

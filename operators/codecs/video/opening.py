@@ -34,7 +34,7 @@ class _SourceFile(VideoFile):
     """A video outside a corpus. One that is not plain MP4 is read through a rewrapped copy."""
 
     def __init__(self, location: Location, size: int, scratch: ScratchFolder | None) -> None:
-        super().__init__(location, self._read_bytes, lambda: self._table)
+        super().__init__(location)
         self._location = location
         self._size = size
         self._scratch = scratch  # Lives as long as the file in it is used.
@@ -49,6 +49,10 @@ class _SourceFile(VideoFile):
                 self._size = Path(self._location.path).stat().st_size
                 self._table = self._read_table()
 
+    @property
+    def table(self) -> PacketTable:
+        return self._table
+
     def _read_table(self) -> PacketTable:
         head = self._location.read(0, min(self._size, _HEAD_BYTES))
         refuse_lfs_pointer(self._location, head)
@@ -56,7 +60,7 @@ class _SourceFile(VideoFile):
             raise ValueError("it is empty")
         return parse_header(self._location.read(*find_header(head, self._location.read, self._size)))
 
-    def _read_bytes(self, start: int, stop: int) -> bytes | memoryview:
+    def _read(self, start: int, stop: int) -> bytes | memoryview:
         """Bytes of the file. From a bucket, read ahead and fetch no byte twice, as conversions go in order."""
         if self._location.is_local:
             return self._location.read(start, stop)

@@ -81,19 +81,22 @@ class _StoredFile(VideoFile):
     advice = "Restore it from a copy, or run `rollmill verify` to see what is hit."
 
     def __init__(self, store: CorpusFiles, file: FileRef, header_size: int, header_checksum: str) -> None:
-        def read(start: int, stop: int) -> memoryview:
-            return store.read_ranges(file, [(start, stop)])[0]
-
-        def load() -> PacketTable:
-            header = read(file.size - header_size, file.size)
-            if checksum(header) != header_checksum:
-                raise store.damaged(file, "its index does not match its checksum")
-            return parse_header(bytes(header))
-
-        super().__init__(
-            store.location_of(file), read, lambda: store.cached(file.path, load, lambda table: table.nbytes)
-        )
+        super().__init__(store.location_of(file))
         self._store, self.file = store, file
+        self._header_size, self._header_checksum = header_size, header_checksum
+
+    @property
+    def table(self) -> PacketTable:
+        return self._store.cached(self.file.path, self._read_table, lambda table: table.nbytes)
+
+    def _read_table(self) -> PacketTable:
+        header = self._read(self.file.size - self._header_size, self.file.size)
+        if checksum(header) != self._header_checksum:
+            raise self._store.damaged(self.file, "its index does not match its checksum")
+        return parse_header(bytes(header))
+
+    def _read(self, start: int, stop: int) -> memoryview:
+        return self._store.read_ranges(self.file, [(start, stop)])[0]
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
