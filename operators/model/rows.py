@@ -76,6 +76,20 @@ def groups(keys: Array) -> Iterator[tuple[int, Array]]:
         yield int(ordered[start]), order[start:stop]
 
 
+def places_among(values: Array, ordered: Array) -> Array:
+    """For each value, its place in the sorted array, or -1."""
+    if not len(ordered):
+        return np.full(len(values), -1)
+    places = ordered.searchsorted(values)
+    places[ordered.take(places, mode="clip") != values] = -1
+    return places
+
+
+def among(values: Array, ordered: Array) -> Array:
+    """For each value, whether the sorted array has it."""
+    return places_among(values, ordered) >= 0
+
+
 def joined_ranges(starts: Array, counts: Array, step: int = 1) -> Array:
     """The numbers of several ranges, end to end."""
     numbers = np.repeat(starts - (np.cumsum(counts) - counts) * step, counts)

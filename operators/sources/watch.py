@@ -12,6 +12,7 @@ import xxhash
 
 from ..containers.listing import fingerprint
 from ..model.columns import Array
+from ..model.rows import places_among
 from .blame import is_source_fault
 from .source import Entry, Source
 
@@ -31,9 +32,7 @@ class Listing:
         return len(self._keys)
 
     def __contains__(self, key: object) -> bool:
-        wanted = np.uint64(_hash(str(key)))
-        place = self._keys.searchsorted(wanted)
-        return bool(place < len(self) and self._keys[place] == wanted)
+        return bool(self.slots([str(key)])[0] >= 0)
 
     @property
     def may_repeat_a_key(self) -> bool:
@@ -44,11 +43,7 @@ class Listing:
 
     def slots(self, keys: Sequence[str]) -> Array:
         """For each key a number below the listing's length, or -1 if it is not listed."""
-        wanted = _hashes(keys)
-        if not len(self):
-            return np.full(len(keys), -1)
-        places = np.minimum(self._keys.searchsorted(wanted), len(self) - 1)
-        return np.where(self._keys[places] == wanted, places, -1)
+        return places_among(_hashes(keys), self._keys)
 
     def versions(self, keys: Sequence[str]) -> Array:
         """Zero for a key that is not listed."""

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ...codecs.chunk import Codec
 from ...model.columns import Array
-from ...model.rows import joined_ranges
+from ...model.rows import joined_ranges, places_among
 from ...model.schema import BYTES, TEXT, ColumnType
 from ...storage import failures, scratch_file
 from .block import NO_ROW, SLOT_SHIFT
@@ -91,8 +91,8 @@ class Segment:
 
     def runs_of(self, episodes: Array) -> tuple[Array, Array]:
         """The runs of some episodes, and for each run its episode's place among them."""
-        places = self._distinct.searchsorted(episodes)
-        owners = np.flatnonzero(self._distinct.take(places, mode="clip") == episodes)
+        places = places_among(episodes, self._distinct)
+        owners = np.flatnonzero(places >= 0)
         firsts = self._bounds[places[owners]]
         counts = self._bounds[places[owners] + 1] - firsts
         return joined_ranges(firsts, counts), np.repeat(owners, counts)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...errors import EpisodeError
 from ...model.columns import Array
+from ...model.rows import among
 from .column import Clip
 from .file import checksums
 from .mp4 import FIRST_PACKET_OFFSET, MAX_PACKETS, build_header, file_start, frame_rate
@@ -91,7 +92,7 @@ class Mp4Writer:
                     file.writelines(contents)
                     file.flush()
                     order = run.position * 2**32 + table.frame_of[packets].astype(np.int64)
-                    is_key = table.keys.take(table.keys.searchsorted(packets.astype(np.int32)), mode="clip") == packets
+                    is_key = among(packets.astype(np.int32), table.keys)
                     sums = _checksums(table, packets, contents)
                     self._packets.append(np.stack([table.sizes[packets], order, is_key, sums], 1))
                     self.size += int(table.sizes[packets].sum())

@@ -44,10 +44,3 @@ def _block_hashes(texts: pa.Array) -> Array:
         left[unfinished] -= 8
         unfinished = unfinished[left[unfinished] > 0]
     return hashes
-
-
-def among(values: Array, ordered: Array) -> Array:
-    """For each value, whether the sorted array has it."""
-    if not len(ordered):
-        return np.zeros(len(values), bool)
-    return np.asarray(ordered.take(ordered.searchsorted(values), mode="clip") == values)

@@ -14,9 +14,10 @@ from functools import cached_property
 import numpy as np
 
 from ...model.columns import Array
+from ...model.rows import among
 from ..files.file_ref import checksum, unique_name
 from ..files.store import CorpusFiles
-from .hashing import among, text_hashes
+from .hashing import text_hashes
 from .snapshot import TablePart
 from .sorted_table import SortedTable, TableKind
 

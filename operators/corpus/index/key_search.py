@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from ...errors import CorpusError
 from ...logs import logger_for
 from ...model.columns import Array
+from ...model.rows import among
 from ...storage.location import in_parallel
-from .hashing import among, text_hashes
+from .hashing import text_hashes
 from .key_file import KeyFile, hashes_in, short_hashes
 from .schemas import key_range, key_rank, range_of
 from .snapshot import TablePart

@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...model.columns import Array
+from ...model.rows import among
 from ...model.schema import merge_shapes
 from ..commits.draft import Draft
 from ..index.datasets import DatasetEntry
-from ..index.hashing import among, text_hashes
+from ..index.hashing import text_hashes
 from ..index.index import is_unsettled
 from ..index.provenance import Row, with_labels_of
 from ..index.schemas import EPISODES, FAILED, LIVE, PAIRS, with_values
