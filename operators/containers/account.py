@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+import numpy as np
+
+from ..model.columns import Array
 from ..records import Fate, StreamFigures
 
 
@@ -100,3 +103,10 @@ class Account:
             messages.append(message)
         elif len(messages) == self.MAX_MESSAGES:
             messages.append("Further messages are not listed.")
+
+
+def warn_of_single_steps(bounds: Array, advice: str, account: Account) -> None:
+    """Where most episodes have one step, the cuts are probably not what was meant."""
+    count, single = len(bounds) - 1, np.count_nonzero(np.diff(bounds) == 1)
+    if single > max(2, count / 2):
+        account.warn(f"{single:,} of {count:,} episodes have one step. {advice}")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
+from ..containers.account import warn_of_single_steps
 from ..containers.bands import differing_rows, parts_in, take
 from ..containers.candidate import Candidate
 from ..containers.documents import stated_rate
@@ -23,6 +24,10 @@ from ..model.schema import ColumnType
 from ..storage import FileInfo, Location
 from .source import Entry, Plan, Source, spaced_by_bands
 
+_SINGLE_STEP_ADVICE = (
+    "Either the rows are shuffled transitions, or terminals stays set near a goal, as in AntMaze, where the option "
+    "cut=timeouts helps."
+)
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
 _FLAGS = {"terminals": "terminated", "timeouts": "truncated"}
 _RENAMED = {"observations": "observation", "actions": "action", "rewards": "reward"} | _FLAGS
@@ -85,7 +90,7 @@ class D4rlSource(Source[_D4rlLocator]):
         read = [dataset for path, dataset in per_step.items() if path != _NEXT]
         row_bytes = sum(map(hdf5_values.decoded_bytes, read)) // max(1, len(per_step["rewards"]))
         unwritten = hdf5_values.unwritten_parts(file, per_step, self.account)
-        self._warn_of_single_steps(np.diff(bounds))
+        warn_of_single_steps(bounds, _SINGLE_STEP_ADVICE, self.account)
 
         def make() -> Iterator[Entry[_D4rlLocator]]:
             for number, (start, stop) in enumerate(pairwise(bounds)):
@@ -98,14 +103,6 @@ class D4rlSource(Source[_D4rlLocator]):
         if file.stream:  # Planning has spent most of what may be fetched twice, so borders in a bucket are far apart.
             return spaced_by_bands(entries, band_bytes, ratio=64)
         return spaced_by_bands(entries, band_bytes)
-
-    def _warn_of_single_steps(self, lengths: Array) -> None:
-        short = np.count_nonzero(lengths == 1)
-        if short > max(2, len(lengths) / 2):
-            self.account.warn(
-                f"{short:,} of {len(lengths):,} episodes have one step. Either the rows are shuffled transitions, or "
-                "terminals stays set near a goal, as in AntMaze, where the option cut=timeouts helps."
-            )
 
     def _per_step(self, file: Hdf5File, datasets: Mapping[str, h5py.Dataset]) -> dict[str, h5py.Dataset]:
         rows = hdf5_values.required_rows(datasets, "rewards")

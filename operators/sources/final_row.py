@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,8 +15,17 @@ from ..errors import SourceError
 from ..model.columns import Column, ColumnLike, LazyColumn, Values, as_column, concatenate
 
 
-def with_final_row(seen: ColumnLike, following: ColumnLike, names: tuple[str, str], account: Account) -> ColumnLike:
-    """`seen` and the last row of `following`. What is encoded stays so; other rows are compared as they pass."""
+def with_final_row(
+    seen: ColumnLike,
+    following: ColumnLike,
+    names: tuple[str, str],
+    account: Account,
+    refusal: Callable[[int], SourceError] | None = None,
+) -> ColumnLike:
+    """`seen` and the last row of `following`. What is encoded stays so; other rows are compared as they pass.
+
+    A step at which they differ gets a warning, or the error that `refusal` makes for it.
+    """
     first, second, steps = as_column(seen), as_column(following), len(seen)
     if (steps, first.type.shape) != (len(second), second.type.shape):
         raise SourceError(
@@ -24,16 +33,22 @@ def with_final_row(seen: ColumnLike, following: ColumnLike, names: tuple[str, st
             "Make them agree, or remove the second."
         )
 
-    def compare(ours: Values, theirs: Values) -> None:
-        if isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray) and differing_rows(ours, theirs).any():
-            account.warn(
-                f"{names[1]!r} is not {names[0]!r} one step later, and only its last row is kept: the others are lost."
-            )
+    def compare(ours: Values, theirs: Values, first_step: int) -> None:
+        if not (isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray)):
+            return
+        differs = differing_rows(ours, theirs)
+        if not differs.any():
+            return
+        if refusal:
+            raise refusal(first_step + int(differs.argmax()))
+        account.warn(
+            f"{names[1]!r} is not {names[0]!r} one step later, and only its last row is kept: the others are lost."
+        )
 
     if not steps:
         return seen
     if type(seen) is np.ndarray and type(following) is np.ndarray:
-        compare(seen[1:], following[:-1])
+        compare(seen[1:], following[:-1], 0)
         return np.concatenate([seen, following[-1:]])
     if first.type == second.type:
         encoded = _join_encoded(first, second)
@@ -53,7 +68,7 @@ def with_final_row(seen: ColumnLike, following: ColumnLike, names: tuple[str, st
         rows = first.read(start, stop)
         if is_exact:
             repeated = max(start, 1)  # Row 0 follows no step.
-            compare(rows[repeated - start :], second.read(repeated - 1, stop - 1))
+            compare(rows[repeated - start :], second.read(repeated - 1, stop - 1), repeated - 1)
         return widened(rows)
 
     last = LazyColumn(both, 1, lambda *_: widened(second.read(steps - 1, steps)), gaps=second.gaps)

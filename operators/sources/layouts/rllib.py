@@ -6,13 +6,12 @@ import glob
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from ...containers.bands import differing_rows
 from ...containers.candidate import Candidate
 from ...containers.fields.file import pickle_refusal
 from ...containers.listing import fingerprint
@@ -20,7 +19,7 @@ from ...containers.parquet.arrow import is_binary
 from ...containers.parquet.file import ParquetFile
 from ...containers.parquet.rows import ParquetCache, ParquetRows, RowNumbers, compact
 from ...errors import SourceError, bad_content, describe
-from ...model.columns import ColumnLike, as_column, read_all, slice_rows
+from ...model.columns import ColumnLike
 from ...model.episode import EpisodeData, flatten
 from ...model.rows import groups
 from ...storage import FileInfo, Location
@@ -126,8 +125,8 @@ class RllibSource(Source[_Pieces]):
                 columns[name] = rows.column(path)
             if path[0] == "obs":
                 following = rows.column(("new_obs", *path[1:]))
-                _check_order(rows, columns[name], following)
-                columns[name] = with_final_row(columns[name], following, (field, "new_obs"), self.account)
+                refusal_at = partial(_out_of_order, rows)
+                columns[name] = with_final_row(columns[name], following, (field, "new_obs"), self.account, refusal_at)
         return columns
 
     def _from_fragments(self, where: Location, states: list[dict[str, Any]]) -> dict[str, ColumnLike]:
@@ -161,16 +160,10 @@ class RllibSource(Source[_Pieces]):
         return columns
 
 
-def _check_order(rows: ParquetRows, seen: ColumnLike, following: ColumnLike) -> None:
+def _out_of_order(rows: ParquetRows, step: int) -> SourceError:
     """Rows have no step number, so only the observations tell that they are whole and in order."""
-    later = as_column(slice_rows(seen, 1, len(seen)))
-    for start, stop in later.spans():
-        expected = np.asarray(read_all(slice_rows(following, start, stop)))
-        differs = differing_rows(np.asarray(later.read(start, stop)), expected)
-        if differs.any():
-            row = start + int(differs.argmax())
-            reason = f"`new_obs` of step {row:,} is not the next row's `obs`"
-            raise bad_content(rows.where(row), reason, "Rows of the episode are missing or out of order.")
+    reason = f"`new_obs` of step {step:,} is not the next row's `obs`"
+    return bad_content(rows.where(step), reason, "Rows of the episode are missing or out of order.")
 
 
 def _items(data: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...containers.account import Account
+from ...containers.account import Account, warn_of_single_steps
 from ...errors import SourceError, bad_content
 from ...long_lists import LazyList, PackedList
 from ...model.columns import Array, read_all
@@ -29,9 +29,8 @@ def cut_rows(key: str, fields: Sequence[BoundField], rows: int, account: Account
         ]
         edges = np.concatenate([np.zeros(0, np.int64), *flagged]) + (key == "ends")
         bounds = np.unique(np.concatenate([[0], edges, [rows]]))
-    count, single = len(bounds) - 1, np.count_nonzero(np.diff(bounds) == 1)
-    if single > max(2, count / 2):
-        account.warn(f"{single:,} of {count:,} episodes have one step. Check `{key}`: the rows may be shuffled.")
+    warn_of_single_steps(bounds, f"Check `{key}`: the rows may be shuffled.", account)
+    count = len(bounds) - 1
     return LazyList(count, lambda: ((f"episode_{number}", run) for number, run in enumerate(_runs(bounds))))
 
 
