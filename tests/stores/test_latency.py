@@ -87,6 +87,8 @@ def test_an_s3_object_is_signed_for_once_and_again_when_that_is_refused(bucket, 
 
     proxy.fail((400, "ExpiredToken"), "GET", "file")
     assert (file.read(1, 3), file.read(2, 4), through_client.call_count) == (content[1:3], content[2:4], 2)
+    proxy.fail((407, "ProxyAuthenticationRequired"), "GET", "file")
+    assert (file.read(1, 3), through_client.call_count) == (content[1:3], 3)
     file.remove()
     with pytest.raises(MissingFileError):
         file.read(0, 9)

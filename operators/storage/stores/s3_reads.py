@@ -24,6 +24,7 @@ _OBJECTS_REMEMBERED = 1024
 _MOST_CONNECTIONS = 1024  # They are opened as needed. urllib3 logs a warning for each one beyond its limit.
 _ERROR_CODE = re.compile(rb"<Code>(\w+)</Code>")
 _PARTIAL_CONTENT, _NOT_FOUND = 206, 404
+_NOT_SENT_RIGHTLY = (407, 501)  # A proxy wants a login, or the server does not take such a request.
 
 
 @dataclass
@@ -60,13 +61,17 @@ class S3Reader:
         self._watched: weakref.WeakSet[Any] = weakref.WeakSet()
         self._signed: TTLCache[str, _SignedRequest] = TTLCache(_OBJECTS_REMEMBERED, _SIGNATURE_SECONDS)
         self._session: Any = None
-        self._can_repeat: bool | None = None  # Unknown until a repeated request has ended.
+        self._repeat_has_worked = self._repeat_has_failed = False
+
+    @property
+    def _can_repeat(self) -> bool:
+        return self._repeat_has_worked or not self._repeat_has_failed
 
     def read(self, fs: Any, path: str, start: int, stop: int | None) -> bytes:
         with self._lock:
             self._watch(fs.s3)
             signed = self._signed.get(path)
-        if stop is None or self._can_repeat is False:
+        if stop is None or not self._can_repeat:
             return _through_client(fs, path, start, stop)
         wanted = f"bytes={start}-{stop - 1}"
         if signed:
@@ -102,15 +107,15 @@ class S3Reader:
         try:
             status, body = _send(self._session, request)
         except Exception:
-            self._can_repeat = bool(self._can_repeat)  # The client may know a way to the server that this does not.
+            self._repeat_has_failed = True  # The client may know a way to the server that this does not.
             raise
-        if status >= _NOT_FOUND:
+        if status >= _NOT_FOUND and status not in _NOT_SENT_RIGHTLY:
             code = _ERROR_CODE.search(body)
             raise failures.Refusal(status, code[1].decode() if code else None)
         if status != _PARTIAL_CONTENT:
-            self._can_repeat = bool(self._can_repeat)
+            self._repeat_has_failed = True
             return None
-        self._can_repeat = True
+        self._repeat_has_worked = True
         return body
 
 
