@@ -118,12 +118,12 @@ class Chain:
         evict(draft)
         if operation != "rollback":  # What a version held can always be had again.
             ids.refuse_shared(draft)
-        self.check_in_place()
+        self.check_in_place()  # Before anything is written, and before missing files are blamed on `gc`.
         self._check_not_collected(draft)
         self._check_arrived(draft)
         key_files.update(draft)
         draft.save()
-        self.check_in_place()
+        self.check_in_place()  # Saving may have taken long.
         self._check_store()
         return replace(
             draft.snapshot,

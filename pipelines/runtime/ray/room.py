@@ -74,7 +74,7 @@ class ClusterRoom:
         needs = {name: self.options.get(option) for name, option in named.items()} | options.get("resources", {})
         self._needs: dict[str, float] = {name: amount for name, amount in needs.items() if amount}
         self._nodes: list[dict[str, float]] = []
-        self._all_nodes: list[dict[str, Any]] = []  # The head's last answer, until its changes have been mentioned.
+        self._unmentioned: list[dict[str, Any]] = []  # The head's last answer, until its changes have been mentioned.
         self._answer: Future[_Nodes] | None = None
         self._slots = 0
         self._looked = self._noticed = -math.inf
@@ -107,7 +107,7 @@ class ClusterRoom:
             return
         nodes = self._ask_head()
         if nodes is not None:
-            self._all_nodes = nodes
+            self._unmentioned = nodes
             self._nodes = [node["Resources"] for node in nodes if node["Alive"]]
             self._slots = sum(map(self._fits, self._nodes))
             self.largest_cpus = max((node.get("CPU", 1) for node in self._nodes if self._fits(node)), default=1)
@@ -116,16 +116,16 @@ class ClusterRoom:
         self._looked = time.monotonic()
 
     def _mention_changes(self) -> None:
-        if not self._all_nodes:
+        if not self._unmentioned:
             return
         if self._node_ids and len(self._node_ids) != len(self._nodes):
             _log.warning("The cluster went from %d to %d nodes", len(self._node_ids), len(self._nodes))
-        for node in self._all_nodes:
+        for node in self._unmentioned:
             is_lost = not node["Alive"] and node.get("DeathReason") in (_UNEXPECTED, _PREEMPTED)
             if is_lost and node["NodeID"] in self._node_ids:
                 print(f"Lost the node {name_of(node)}. Its work goes to others.", file=sys.stderr, flush=True)
-        self._node_ids = {node["NodeID"] for node in self._all_nodes if node["Alive"]}
-        self._all_nodes = []
+        self._node_ids = {node["NodeID"] for node in self._unmentioned if node["Alive"]}
+        self._unmentioned = []
 
     def _ask_head(self) -> _Nodes:
         """The nodes, if the head answers soon. Ray would wait without end for a frozen one, holding up the commits."""

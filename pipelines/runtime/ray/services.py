@@ -105,6 +105,8 @@ def running_services(
     def replace_ended() -> None:
         while not has_ended.wait(_POLL_SECONDS):
             for name in names:
+                if has_ended.is_set():  # Once the job has left a lost head, asking would start a new Ray.
+                    return
                 with contextlib.suppress(RayError, ValueError):  # The next round tries again.
                     if _is_gone(name) and not has_ended.is_set():
                         actors[name] = kind.options(name=name).remote(assignment)
