@@ -53,6 +53,8 @@ class PolicyClients:
     def close(self) -> None:
         if self._own_service:
             self._own_service.close()
+        if self._scratch:
+            self._scratch.remove()
 
 
 class Player:

@@ -128,6 +128,7 @@ class PolicyService:
         for policy in self._policies.values():
             if self._recipe.server:
                 policy.policy.close()
+        self._scratch.remove()
 
     def _gather(self, expected: int, patience: float) -> list[tuple[_QueuedRequest, int]]:
         """The rows of the next batch. Waiting for the slots just answered pays only if they are quick to come back."""
