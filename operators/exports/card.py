@@ -17,10 +17,13 @@ from ..corpus.index.provenance import Provenance
 from ..corpus.index.schemas import DELETED, FAILED, FILTERED
 from ..corpus.reading.selection import Selection
 from ..corpus.shards.description import Shard
+from ..corpus.shards.layout import LOSSLESS
 from ..model.json_values import to_json
+from ..model.patterns import ALL
 
 _LEFT_OUT = {DELETED: "deleted", FILTERED: "filtered out", FAILED: "could not be read or played"}
 _SETTINGS = ("where", "transforms", "images", "format_options")
+_UNCHANGED_PICTURES = {ALL: LOSSLESS}
 
 
 @dataclass
@@ -93,6 +96,7 @@ def _count(selection: Selection) -> dict[int, _CardCounts]:
             each.edits.update(f"{name} changed" for name in (*provenance.labels, *provenance.metadata))
             each.edits.update(f"annotated by {name}" for name in provenance.annotations)
             each.edits["steps changed"] += provenance.steps
+            each.edits["shortened"] += bool(provenance.kept)
             each.shards.update(overlay["shard"] for overlay in row.get("overlays") or ())
     return counts
 
@@ -128,11 +132,13 @@ def _columns(index: Index, counts: dict[int, _CardCounts]) -> Iterator[Sequence[
 def _edits(index: Index, entry: DatasetEntry, counts: _CardCounts) -> Iterator[tuple[str, str]]:
     settings = entry.record(index.store).settings
     for name in _SETTINGS:
-        if settings.get(name):
+        if settings.get(name) and settings[name] != _UNCHANGED_PICTURES:
             yield f"added with {name}", to_json(settings[name])
     edits = counts.edits.copy()
     for rows in index.ledger(entry.id):
-        for state in rows["state"].value_counts().to_pylist():
+        was_cut = pc.and_(pc.equal(rows["state"], DELETED), pc.equal(rows["reason"], "cut")).fill_null(False)
+        edits["split or cut out"] += pc.sum(was_cut).as_py() or 0
+        for state in rows["state"].filter(pc.invert(was_cut)).value_counts().to_pylist():
             if state["values"] in _LEFT_OUT:
                 edits[_LEFT_OUT[state["values"]]] += state["counts"]
     for edit, episodes in sorted((+edits).items()):

@@ -29,3 +29,16 @@ def test_a_card_has_the_sources_counts_columns_edits_and_snapshot(url, tmp_path)
     assert "observation/image" in rollmill.card(url)["markdown"]
     with pytest.raises(ConflictError, match="--overwrite"):
         rollmill.card(url, output=tmp_path / "card.md")
+
+
+@pytest.mark.slow
+def test_a_card_tells_of_trims_and_splits_and_of_no_edit_that_was_not_made(url):
+    rollmill.collect("Pendulum-v1", url, 3, name="swing", max_steps=4, workers=0, progress=False)
+    assert "## Edits\n\nNone." in rollmill.card(url)["markdown"]
+    with rollmill.edit(url) as edit:
+        edit.trim("swing/0", 1, 3)
+        edit.split("swing/1", [(0, 2), (2, 4)])
+
+    text = rollmill.card(url)["markdown"]
+    assert "| shortened | episodes: 3 |\n| swing | split or cut out | episodes: 1 |" in text
+    assert "deleted" not in text

@@ -74,6 +74,15 @@ def test_each_night_gives_the_files_of_a_new_export(url, tmp_path, place, format
     assert update()["kept_files"] == 3 * files_each - 1
 
 
+def test_records_follow_a_renamed_dataset(url, place):
+    add(url, range(1))
+    export(url, place, "rlds")
+    rollmill.rename(url, "demo", "renamed")
+    export(url, place, "rlds", update=True)
+
+    assert b"renamed/0" in (place / "1.0.0/demo-train.tfrecord-00000").read()
+
+
 def test_a_change_to_other_episodes_is_no_change(url, place):
     add(url, range(2))
     export(url, place, where="seed < 2")

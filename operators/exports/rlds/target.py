@@ -133,7 +133,9 @@ class RldsTarget(Target):
     def write(self, piece: range) -> Written:
         """Its details are the number of records and of bytes in its shard of each split."""
         written, shards = Written(len(piece)), self._shards[piece]
-        part = self.part(piece, self._features, self._columns)
+        all_fields = self._fields.of(piece)  # An id among them changes with its dataset's name.
+        values = [[each.tolist() for each in fields.values()] for fields in all_fields]
+        part = self.part(piece, self._features, self._columns, values)
         written.details = self.keep(part, written, list(shards.values()))
         if written.details is not None:
             return written
@@ -144,7 +146,7 @@ class RldsTarget(Target):
                 path = resources.enter_context((self.destination / name).writing())
                 files[split] = resources.enter_context(path.open("wb"))
             episodes = self.contents.episodes(piece, written.notes)
-            for (number, episode), fields in zip(episodes, self._fields.of(piece), strict=True):
+            for (number, episode), fields in zip(episodes, all_fields, strict=True):
                 record, split = self._record(episode, fields, written.notes), int(self._split_of[number])
                 write_record(files[split], record)
                 totals[self._split_names[split]][0] += 1
