@@ -97,7 +97,7 @@ class Mix(IndexedDataset[MixedSamples]):
         """
         reader = self._reader(part)
         with naming_part(part):
-            return reader.restore(column, output, observation or {})
+            return reader.restore(column, output, observation)
 
     def save_norm_stats(self, part: str, path: Place, storage_options: StorageOptions | None = None) -> None:
         """Write openpi's `norm_stats.json` for one part: its vectors once relative, with `action` named `actions`."""

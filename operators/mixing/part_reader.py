@@ -56,6 +56,12 @@ class PartReader:
             self.normalizer = part.normalizer
         for name, scaling in self.normalizer.items():
             scaling.check(name, Elements.among(name, self.vectors, "normalizer").type.shape)
+        for name in self.vectors:
+            if outputs[name].mode not in (None, "identity") and name not in self.normalizer:
+                raise UsageError(
+                    f"normalize= covers {name!r}, but the part's normalizer= does not. Take one from a mix that "
+                    "normalises it, or leave normalizer= out to fit one."
+                )
 
     def _stored_rows(self) -> dict[str, list[int]]:
         """The rows to read of each stored column, which may serve several outputs."""
@@ -180,7 +186,7 @@ class PartReader:
         scale, offset = np.where(is_scaled, scaling.scale, 1), np.where(is_scaled, scaling.offset, 0)
         return Scaling(scaling.mode, scale, offset, limit)
 
-    def restore(self, name: str, output: ArrayLike, observation: Mapping[str, ArrayLike]) -> Array:
+    def restore(self, name: str, output: ArrayLike, observation: object) -> Array:
         """Undo `fill` for one vector."""
         width = Elements.among(name, self.vectors, "column").width
         values, shape = np.asarray(output), self._outputs[name].shape
@@ -200,7 +206,7 @@ class PartReader:
                 flat[..., each.target.places] = each.absolute(flat[..., each.target.places], origin)
         return flat.reshape(leading + self._shape(name))
 
-    def _observed(self, name: str, observation: Mapping[str, ArrayLike], batch_shape: tuple[int, ...]) -> Array:
+    def _observed(self, name: str, observation: object, batch_shape: tuple[int, ...]) -> Array:
         stored = {}
         for piece in self.own[name].pieces:
             shape = batch_shape + (piece.type.shape or ())
@@ -210,7 +216,7 @@ class PartReader:
             if row is None or np.shape(row) != shape:
                 raise UsageError(
                     f"The output is relative to {name!r}, so it needs the robot's own {piece.column!r} from when the "
-                    f"policy was asked, of shape {shape}. Found {observation!r:.200}."
+                    f"policy was asked, of shape {shape}, in a dict by stored column. Found {observation!r:.200}."
                 )
             stored[piece.column] = np.asarray(row)
         return self.own[name].numbers(stored)

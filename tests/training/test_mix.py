@@ -147,6 +147,8 @@ def test_columns_are_joined_and_one_may_serve_twice(parts):
     assert_allclose(mix.restore("arm", sample["action"], observation), episode["observation/state"][[8, 9], :4])
     with pytest.raises(UsageError, match=r"Part 'arm'.*own 'observation/state'"):
         mix.restore("arm", sample["action"])
+    with pytest.raises(UsageError, match="in a dict by stored column"):
+        mix.restore("arm", sample["action"], observation["observation/state"])
 
 
 def homogeneous(position, vector):
@@ -195,6 +197,9 @@ def test_a_large_part_is_fitted_to_a_draw_and_a_normalizer_can_be_given(parts):
 
     held_out = {"arm": replace(parts["arm"], view=parts["arm"].view[:1], normalizer=whole.normalizers["arm"])}
     assert_array_equal(mixed(held_out)[...]["action"], whole[:9]["action"])
+    of_states = mixed(parts, normalize={"state": "range"}).normalizers["arm"]
+    with pytest.raises(UsageError, match="Part 'arm': normalize= covers 'action', but"):
+        mixed(parts, {"arm": {"normalizer": of_states}}, normalize="range")
 
 
 def origins(batches):
