@@ -86,6 +86,19 @@ def test_a_submitted_job_uses_the_users_folder_and_storage_settings_and_shows_no
     assert addresses(cluster.processes()) - {"::1"} == {"127.0.0.1"}
 
 
+def test_the_cells_of_a_matrix_share_a_cluster_and_the_users_folder(cluster, bucket, project):
+    (project / "job.yaml").write_text(f"""
+        corpus: {bucket}/corpus
+        collect: {{env: "world:World", policy: "world:always_one", episodes: 2, matrix: {{max_steps: [1, 2]}}}}
+    """)
+    cli.run_json("run", project / "job.yaml", "--address", cluster.address)
+
+    corpus = rollmill.open(f"{bucket}/corpus")
+    assert {episode.id: episode["observation"].tolist() for episode in corpus} == {
+        f"max_steps={steps}/{number}": [42, 1, 2][: steps + 1] for steps in (1, 2) for number in (0, 1)
+    }
+
+
 def test_a_detached_job_runs_on_and_a_failed_one_reports_its_error(cluster, url):
     write_corpus(url)
     Path(url + ".yaml").write_text(f"{{corpus: {url}, delete: {{where: seed = 1}}}}")
