@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from typing import Any, TypeAlias
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from ..errors import EpisodeError, RollmillError, UsageError, UserCodeError, describe
 from ..model.json_values import to_plain
@@ -24,6 +25,7 @@ from .adapters.single import adapted, how_to_adapt
 AnyEnv = gym.Env[Any, Any]
 AnyVectorEnv: TypeAlias = "gym.vector.VectorEnv[Any, Any, Any]"
 
+_TAKEN_BY_MAKE = ("max_episode_steps", "disable_env_checker")  # `gymnasium.make` does not pass these on.
 _SUBCLASS = (
     "Return a subclass that has observation_space and action_space, whose reset(seed=, options=) returns "
     "(observation, info), and whose step returns (observation, reward, terminated, truncated, info)."
@@ -124,6 +126,32 @@ class EnvRecipe:
         if name:
             return replace(self, env=name)
         return self
+
+    def check_arguments(self) -> None:
+        """Refuse arguments that the signature of its class or factory rules out, without making the environment."""
+        maker: Any = self._find()
+        kwargs = dict(self.kwargs)
+        if self.num_envs:
+            if self.spec:  # Gymnasium chooses among several ways to make it.
+                return
+            kwargs["num_envs"] = self.num_envs
+        try:
+            if isinstance(maker, EnvSpec):
+                kwargs = {key: value for key, value in (maker.kwargs | kwargs).items() if key not in _TAKEN_BY_MAKE}
+                maker = maker.entry_point
+            if isinstance(maker, str):
+                maker = load_env_creator(maker)
+            signature = inspect.signature(maker, follow_wrapped=False)  # A decorator may add or fill in arguments.
+        except (Exception, SystemExit):  # Only the workers need to have the simulator.
+            return
+        try:
+            signature.bind_partial(**kwargs)  # First, as a mistyped argument is also a missing one.
+            signature.bind(**kwargs)
+        except TypeError as error:
+            raise UserCodeError(
+                f"Cannot make the environment {self.name!r}: {error}. It takes "
+                f"{', '.join(signature.parameters) or 'no arguments'}. Nothing was changed. Mend its `env_kwargs`."
+            ) from None
 
     def _find(self) -> EnvSpec | Callable[..., Any]:
         if callable(self.env):

@@ -33,6 +33,7 @@ class CollectPiece:
     is_suspect: bool = False  # It was cut from a piece that kept killing its worker.
     checks_seed: bool = False  # It is the run's first with its environment.
     skipped: tuple[range, ...] = ()  # Of `numbers`, those in a block that are not to be stored.
+    also_makes: tuple[int, ...] = ()  # In a trial, other tasks, to show that their environments can be made.
 
     def __str__(self) -> str:
         return f"episodes {self.numbers[0]} to {self.numbers[-1]}"

@@ -21,7 +21,7 @@ from ..runtime import Runtime, status_of
 from ..runtime.job import job
 from .backlog import Backlog, numbered
 from .piece import WorkerSetup
-from .plan import check_options, policy_of, scripts_of, task_run
+from .plan import check_later_envs, check_options, first_with_each_env, policy_of, scripts_of, task_run
 from .publish import CollectPublisher
 from .run import CollectRun
 from .tally import tally
@@ -50,6 +50,7 @@ def collect(options: CollectOptions) -> CollectReport:
             index = Index(store, snapshot)
         layout = Layout.of(snapshot).updated(options)
         tasks = [task_run(options, name, script, policy, layout, index) for script in scripts]
+        check_later_envs(tasks)
         run = _run(runtime, options, tasks, store)
 
         error = None
@@ -135,8 +136,9 @@ def _totals(tasks: Sequence[TaskRun], index: Index | None) -> tuple[DatasetTally
 
 def _foresee(run: CollectRun, tasks: Sequence[TaskRun]) -> CollectProgress:
     """The progress of a dry run, with its prediction. The first task that has episodes to play stands for all."""
-    first = next(task for task in tasks if task.todo)
-    trial = run.try_out(first.budget.limit - first.episodes + first.todo)
+    place, *others = first_with_each_env(tasks)
+    first = tasks[place]
+    trial = run.try_out(first.budget.limit - first.episodes + first.todo, others)
     if trial is None:
         return {**_progress(tasks), "status": status_of(remaining=True)}
     for task in tasks:

@@ -121,6 +121,8 @@ class Collector:
                 if piece is None:
                     player.finish_one()
                     return
+                for task in piece.also_makes:
+                    player.prepare(self.recipes[task].script)
                 self._open.append(self._receiver(player, piece))
                 player.play(self._open[-1])
                 # No other piece may share the blame for a crash, or be lost with a worker that is to be replaced.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,7 @@ from ...operators.envs.seeds import MAX_EPISODES
 from ...operators.envs.servers.address import ServerAddress, is_address
 from ...operators.envs.servers.clients import ServerClients
 from ...operators.envs.tasks import SuiteTask, read_tasks
-from ...operators.errors import UsageError
+from ...operators.errors import UsageError, reworded
 from ...operators.model.episode import check_instruction
 from ...operators.model.roles import Roles
 from ...operators.options import UserCode, listed, whole_number
@@ -32,6 +33,10 @@ from .recipe import CollectRecipe
 from .task_run import TaskRun
 
 _MOST_SLOTS = 65_536
+_ONE_TASK_AGAIN = (
+    "--overwrite replaces every task that --tasks names. To play only this one again, give it a new name, or "
+    "overwrite with a task file that holds no other."
+)
 
 
 def check_options(options: CollectOptions) -> None:
@@ -168,6 +173,25 @@ def _dataset_to_continue(index: Index, recipe: CollectRecipe) -> DatasetEntry | 
     if dataset is None:
         return None
     conflict = conflict_with(index, dataset, recipe.settings, None)
+    if conflict and recipe.script.task.name is not None:
+        raise reworded(conflict, f"{conflict}\n{_ONE_TASK_AGAIN}")
     if conflict:
         raise conflict
     return dataset
+
+
+def first_with_each_env(tasks: Sequence[TaskRun]) -> list[int]:
+    """The places of the tasks that bring in an environment which the run is going to make."""
+    places: dict[int, int] = {}
+    for place, task in enumerate(tasks):
+        if task.todo:
+            places.setdefault(id(task.recipe.script.env), place)
+    return list(places.values())
+
+
+def check_later_envs(tasks: Sequence[TaskRun]) -> None:
+    """The first environment is made at once. A mistake in the others should not wait for the hours before them."""
+    for place in first_with_each_env(tasks)[1:]:
+        script = tasks[place].recipe.script
+        with script.task.named_in_errors():
+            script.env.check_arguments()

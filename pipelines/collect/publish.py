@@ -116,9 +116,13 @@ class CollectPublisher:
         raise error
 
     def commit(self) -> None:
+        """A task that is overtaken gets its dataset too, so that the datasets lie in the order of the tasks."""
+        index = self._chain.index
+        ready = {task for task in self._tasks if task.waiting and not task.holds_back(index)}
+        last = max((place for place, task in enumerate(self._tasks) if task in ready), default=-1)
         statuses = {}
-        for task in self._tasks:
-            if not task.waiting or task.holds_back(self._chain.index):
+        for task in self._tasks[: last + 1]:
+            if task not in ready and (task.dataset or index.dataset_named(task.recipe.name)):
                 continue
             statuses[task] = "running"
             if not _left(task):

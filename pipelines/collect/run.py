@@ -127,8 +127,11 @@ class CollectRun:
         finally:
             timer.cancel()
 
-    def try_out(self, left: int) -> CollectOutcome | None:
-        """Play a few episodes, at most `left`, into a temporary folder. None if the time limit allowed none."""
+    def try_out(self, left: int, other_tasks: Sequence[int]) -> CollectOutcome | None:
+        """Play a few episodes, at most `left`, into a temporary folder. None if the time limit allowed none.
+
+        The environments of `other_tasks` are only made.
+        """
         outcomes: list[CollectOutcome] = []
 
         def receive(piece: CollectPiece, outcome: CollectOutcome) -> int:
@@ -139,7 +142,7 @@ class CollectRun:
 
         first = next(self.backlog)
         numbers = range(first.numbers.start, first.numbers.start + min(left, _TRIAL_EPISODES))
-        trial = CollectPiece(first.task, numbers, _TRIAL_SECONDS, 0, checks_seed=True)
+        trial = CollectPiece(first.task, numbers, _TRIAL_SECONDS, 0, checks_seed=True, also_makes=tuple(other_tasks))
         with keeping_global_generators(), self._serving() as setup:
             on_ray = self._starts_on_ray()
             with contextlib.closing(self._collector(None, replace(setup, is_on_actor=on_ray))) as collector:

@@ -110,6 +110,8 @@ class VectorCollector(Collector):
             self._blocks = BlockPlayer(policies, recipe.policy.factory is None, self._watchdog, warn)
         assert self._store is not None
         with BatchWriter(self._store, recipe.layout) as writer, self._watching():
+            for task in piece.also_makes:
+                self._blocks.prepare(self.recipes[task].script)
             env = self._blocks.prepare(recipe.script)
             if piece.task not in self._descriptions:
                 description = describe_environment(env.spaces, single_spec(env.env), env.env.metadata)

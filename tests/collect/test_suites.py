@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from functools import partial
+from functools import partial, wraps
 
 import gymnasium as gym
 import numpy as np
@@ -51,7 +51,7 @@ def test_adding_a_task_plays_only_that_task_and_changing_one_is_refused(tmp_path
     assert (report["collected"], report["already_there"]) == (2, 2)
     collect(envs.Counter, tmp_path / "whole", 2, tasks=TASKS[::-1])
     assert contents(tmp_path / "grown") == contents(tmp_path / "whole")
-    with pytest.raises(ConflictError, match=r"(?s)'Counter/short'.*task_options"):
+    with pytest.raises(ConflictError, match=r"(?s)'Counter/short'.*task_options.*--overwrite replaces every task"):
         collect(envs.Counter, tmp_path / "grown", 2, tasks=[TASKS[0] | {"options": {"length": 3}}])
 
 
@@ -92,6 +92,50 @@ def test_tasks_may_have_environments_with_other_spaces(url, tmp_path):
 def test_an_environment_that_cannot_be_made_names_its_task(url):
     with pytest.raises(UserCodeError, match=r"Task 'heavy': Making the environment .*'mass'"):
         collect("CartPole-v1", url, 1, tasks=[{"name": "heavy", "env_kwargs": {"mass": 1}}])
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        ({"env_kwargs": {"lenght": 3}}, "'lenght'. It takes length, render_mode"),
+        ({"env": "Pendulum-v1", "env_kwargs": {"gravity": 3}}, "'gravity'. It takes render_mode, g"),
+        ({"env": lambda scene: envs.Counter()}, "missing a required argument: 'scene'"),
+    ],
+)
+def test_arguments_that_a_later_task_cannot_take_are_refused_before_any_work(url, task, message):
+    with pytest.raises(UserCodeError, match=f"Task 'later': .*{message}"):
+        collect(envs.Counter, url, 1, tasks=[{"name": "first"}, {"name": "later", **task}])
+    assert not os.path.exists(url)
+
+
+def test_arguments_that_gymnasium_or_a_decorator_takes_are_not_refused(url):
+    @wraps(envs.Counter.__init__)
+    def decorated(steps):
+        return envs.Counter(length=steps)
+
+    tasks = [
+        {"name": "first"},
+        {"name": "limited", "env": "Pendulum-v1", "env_kwargs": {"max_episode_steps": 2, "g": 3}},
+        {"name": "decorated", "env": decorated, "env_kwargs": {"steps": 2}},
+    ]
+    assert collect(envs.Counter, url, 1, tasks=tasks)["collected"] == 3
+
+
+@pytest.mark.parametrize("options", [{}, {"vectorized": True, "envs_per_worker": 2}])
+def test_a_dry_run_makes_the_environment_of_every_task(url, options):
+    tasks = [{"name": "first"}, {"name": "later", "env": lambda **kwargs: kwargs["scene"]}]
+    with pytest.raises(UserCodeError, match="Task 'later': Making the environment"):
+        collect("Pendulum-v1", url, 1, tasks=tasks, dry_run=True, **options)
+
+
+def test_datasets_keep_the_order_of_their_tasks_when_a_later_one_ends_first(url, monkeypatch):
+    monkeypatch.setattr("rollmill.pipelines.runtime.runtime._FIRST_COMMIT_SECONDS", 0)  # So each piece has a commit.
+    tasks = [{"name": "slow", "options": {"length": 9}}, {"name": "quick", "options": {"length": 1}}]
+    collect(envs.Counter, url, 1, tasks=tasks, policy=envs.BatchPolicy, envs_per_worker=2)
+    corpus = rollmill.open(url)
+    assert [episode.dataset for episode in corpus] == ["Counter/slow", "Counter/quick"]
+    assert [dataset.metadata["fps"] for dataset in corpus.datasets.values()] == [20, 20]
+    assert [each["state"] for each in rollmill.status(url)["runs"]] == ["done", "done"]
 
 
 def test_filtered_and_failed_episodes_keep_their_task(url):
