@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium import Env
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from ..capture.copying import Copier, is_tensor
@@ -54,7 +55,8 @@ def declared_mode(env: Any) -> AutoresetMode | None:
     base = env.unwrapped
     # Environments write their mode into metadata that others share, so an attribute comes first.
     declared = getattr(base, "autoreset_mode", None)
-    if declared is None and env.metadata is not VectorEnv.metadata:
+    is_everyones = env.metadata is VectorEnv.metadata or env.metadata is Env.metadata
+    if declared is None and not is_everyones:
         declared = env.metadata.get("autoreset_mode")
     if declared is not None:
         return parse_mode(declared)

@@ -28,10 +28,12 @@ def collect(env, url, episodes=None, **options):
         (simulators.SilentCounters, {}),
     ],
 )
-def test_each_simulator_is_played_in_step_with_its_policy(url, env, kwargs):
+def test_each_simulator_is_played_in_step_with_its_policy(url, env, kwargs, monkeypatch):
+    # Before Gymnasium 1.4, any SyncVectorEnv in the process may leave this behind.
+    monkeypatch.setitem(gym.Env.metadata, "autoreset_mode", gym.vector.AutoresetMode.NEXT_STEP)
     report = collect(env, url, 50, env_kwargs=kwargs, policy=ECHO)
     is_silent = env is simulators.SilentCounters
-    assert (report["collected"], len(report["warnings"])) == (50, is_silent)
+    assert (report["collected"], len(report["warnings"])) == (50, is_silent), report["warnings"]
     corpus = rollmill.open(url)
     assert [episode.key for episode in corpus] == list(map(str, range(50)))
     assert_aligned(corpus, has_last=not is_silent)
