@@ -71,6 +71,8 @@ class Rewriter:
             return RewriteOutcome()  # The plan has outlived its snapshot. The next pass makes a new one.
         except (CorpusError, EpisodeError) as error:
             return RewriteOutcome(failure=str(error))
+        finally:
+            store.clear_cache()  # No other piece reads these shards.
 
     def _rewrite(self, piece: RewritePiece) -> RewriteOutcome:
         store, rows = self.index.store, live_rows(self.index, piece.shards)

@@ -85,6 +85,10 @@ class CorpusFiles:
             for key in keys:
                 self._cache.pop(key, None)
 
+    def clear_cache(self) -> None:
+        with _cache_lock:
+            self._cache.clear()
+
     def location_of(self, file: FileRef) -> Location:
         with _cache_lock:
             location = self._locations.get(file.path)
