@@ -90,7 +90,7 @@ class D4rlSource(Source[_D4rlLocator]):
         read = [dataset for path, dataset in per_step.items() if path != _NEXT]
         row_bytes = sum(map(hdf5_values.decoded_bytes, read)) // max(1, len(per_step["rewards"]))
         unwritten = hdf5_values.unwritten_parts(file, per_step, self.account)
-        warn_of_single_steps(bounds, _SINGLE_STEP_ADVICE, self.account)
+        warn_of_single_steps(np.asarray(bounds), _SINGLE_STEP_ADVICE, self.account)
 
         def make() -> Iterator[Entry[_D4rlLocator]]:
             for number, (start, stop) in enumerate(pairwise(bounds)):
