@@ -12,7 +12,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 OPERATORS = """
-    exports rechunk sources recording envs capture annotating lint query mixing transforms training
+    exports rechunk sources recording envs annotating capture lint query mixing transforms training
     corpus.writing corpus.comparing corpus.reading corpus.commits corpus.index corpus.shards corpus.files
     containers display codecs user_code model storage options
 """

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from ..capture.column_buffer import ColumnBuffer
+from ..capture.spill import Spill
 from ..corpus.index.index import Index
 from ..corpus.reading.episode import Episode
 from ..corpus.reading.locator import column_lengths
-from ..errors import EpisodeError, RollmillError, UserCodeError, describe, reworded
-from ..model.columns import Column, ColumnLike, as_column, concatenate
-from ..model.episode import EpisodeData, check_instruction, flatten
+from ..errors import EpisodeError, RollmillError, UserCodeError, describe
+from ..model.columns import BLOCK_BYTES, Column, ColumnLike, as_column
+from ..model.episode import EpisodeData, check_instruction, flatten, to_rows
 from ..model.json_values import to_plain
 from ..options import UserCode
 from ..user_code.loading import load, name_of
@@ -75,26 +78,21 @@ class Caller:
         return instance
 
     def __call__(self, index: Index, row: dict[str, Any]) -> Annotated:
-        parts = [self._call(part, where, is_last) for part, where, is_last in self._parts(index, row)]
-        if len(parts) == 1:
-            return parts[0]
-        try:
-            return _joined(parts)
-        except EpisodeError as error:
-            raise reworded(error, f"The blocks of episode {Episode(index, row).id!r} differ. {error}") from error
+        episode, size = Episode(index, row), self._block_steps
+        if size is None:
+            return self._call(episode, f"episode {episode.id!r}", is_last=True)
+        if episode.num_steps <= size:
+            return self._call(StepBlock(index, row, 0, episode.num_steps), f"episode {episode.id!r}", is_last=True)
+        joined = _JoinedBlocks()
+        for start in range(0, episode.num_steps, size):
+            stop = min(start + size, episode.num_steps)
+            block, where = StepBlock(index, row, start, stop), f"steps {start} to {stop} of episode {episode.id!r}"
+            part = self._call(block, where, is_last=block.is_last)
+            with _checking(where):
+                joined.add(start, part)
+        return joined.finish()
 
-    def _parts(self, index: Index, row: dict[str, Any]) -> Iterator[tuple[Episode, str, bool]]:
-        """What the function is called with, its name for messages, and whether it reaches the episode's end."""
-        if self._block_steps is None:
-            episode = Episode(index, row)
-            yield episode, f"episode {episode.id!r}", True
-            return
-        for start in range(0, max(1, row["num_steps"]), self._block_steps):
-            stop = min(start + self._block_steps, row["num_steps"])
-            block = StepBlock(index, row, start, stop)
-            yield block, f"steps {start} to {stop} of episode {block.id!r}", block.is_last
-
-    def _call(self, episode: Episode, where: str, is_last: bool) -> Annotated:
+    def _call(self, episode: Episode, where: str, *, is_last: bool) -> Annotated:
         function = self.prepare()
         try:
             returned = function(episode)
@@ -102,12 +100,18 @@ class Caller:
             raise
         except Exception as error:
             raise UserCodeError(f"The function raised on {where}: {describe(error)}") from error
-        try:
+        with _checking(where):
             annotated = _parsed(returned)
             _check_rows(annotated.columns, episode.num_steps, is_last)
-        except (ValueError, TypeError, RuntimeError) as error:  # Tensors that NumPy cannot take raise the last two.
-            raise EpisodeError(f"What the function returned for {where} cannot be stored. {error}") from error
         return annotated
+
+
+@contextmanager
+def _checking(where: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, RuntimeError) as error:  # Tensors that NumPy cannot take raise the last two.
+        raise EpisodeError(f"What the function returned for {where} cannot be stored. {error}") from error
 
 
 def _parsed(returned: object) -> Annotated:
@@ -141,13 +145,41 @@ def _check_rows(columns: dict[str, ColumnLike], steps: int, is_last: bool) -> No
             )
 
 
-def _joined(parts: list[Annotated]) -> Annotated:
-    whole = Annotated()
-    names = parts[0].columns.keys()
-    for part in parts:
-        if part.columns.keys() != names:
-            raise EpisodeError(f"Expected the columns {list(names)} from each, found {list(part.columns)}.")
-        whole.labels |= part.labels
-        whole.metadata |= part.metadata
-    whole.columns = {name: concatenate([as_column(part.columns[name]) for part in parts]) for name in names}
-    return whole
+class _JoinedBlocks:
+    """The results of an episode's blocks. Large columns wait on the local disk, so its length costs no memory."""
+
+    def __init__(self) -> None:
+        self._whole = Annotated()
+        self._spill = Spill(BLOCK_BYTES)
+        self._buffers: dict[str, ColumnBuffer] = {}
+        self._rows: dict[str, int] = {}
+
+    def add(self, start: int, part: Annotated) -> None:
+        if start == 0:
+            self._buffers = {name: ColumnBuffer(name, self._spill, None, _refuse, 0) for name in part.columns}
+        if part.columns.keys() != self._buffers.keys():
+            raise EpisodeError(
+                f"Expected the columns {list(self._buffers)} from each block, found {list(part.columns)}."
+            )
+        self._whole.labels |= part.labels
+        self._whole.metadata |= part.metadata
+        for name, column in part.columns.items():
+            self._rows[name] = start + len(column)
+            if not _is_all_none(column):
+                self._buffers[name].add_column(start, as_column(column))
+
+    def finish(self) -> Annotated:
+        for name, rows in self._rows.items():
+            self._whole.columns[name] = self._buffers[name].finish(rows) or to_rows(name, [None] * rows)
+        return self._whole
+
+
+def _is_all_none(column: ColumnLike) -> bool:
+    """Whether this is what a list of nothing but None becomes, which says nothing of the column's type."""
+    if not isinstance(column, np.ma.MaskedArray):
+        return False
+    return column.ndim == 1 and column.dtype == np.float64 and not column.count()
+
+
+def _refuse(name: str, fault: str) -> NoReturn:
+    raise EpisodeError(f"{name!r} {fault}. Give every row the same kind.")

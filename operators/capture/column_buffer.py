@@ -49,15 +49,21 @@ class ColumnBuffer:
         if not rows:
             return
         values = stack(self._name, rows, self._refuse)
-        if values is None:
-            return
-        piece = keep(values)
+        if values is not None:
+            self._add_piece(self._waiting_start, keep(values))
+
+    def add_column(self, start: int, column: Column) -> None:
+        """In place of `add`, for rows that are stacked already."""
+        for first, stop in column.spans():
+            self._add_piece(start + first, self._spill.keep(column.read(first, stop)))
+
+    def _add_piece(self, start: int, piece: Column) -> None:
         if self._pieces:
             kind, before = kind_of(piece.type.numpy_dtype), kind_of(self._pieces[0].type.numpy_dtype)
             if kind != before:
                 self._refuse(self._name, f"holds {kind} after {before}")
                 return
-        self._starts.append(self._waiting_start)
+        self._starts.append(start)
         self._pieces.append(piece)
 
     def _end_stream(self) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -116,6 +117,45 @@ def test_blocks_give_what_whole_episodes_do(url):
     blocks = rollmill.open(url).version
     annotate(url, brightness, version="2")
     assert rollmill.diff(f"{url}@{blocks}", url, **QUIET)["equal"]
+
+
+def test_blocks_join_as_the_rows_of_one_list_do(url):
+    write_corpus(url, [0], steps=6)
+    box = np.ones((1, 4), "float32")
+    found = {
+        "best": [None, None, box[0], None, None, None],
+        "boxes": [box, box, box[:0], box, None, None],
+        "caption": [None, None, "a", "b", "longer", None],
+        "score": [0, 0, 0.5, 1, 2, 2],
+        "nothing": [None] * 6,
+    }
+
+    def detect(block):
+        return {name: rows[block.start : block.start + block.num_steps] for name, rows in found.items()}
+
+    annotate(url, detect, block_steps=2)
+    blocks = rollmill.open(url).version
+    annotate(url, lambda episode: found, version="2")
+    assert rollmill.diff(f"{url}@{blocks}", url, **QUIET)["equal"]
+    with pytest.raises(EpisodeError, match=r"steps 2 to 4 of.*'tag' holds text after numbers"):
+        annotate(url, lambda block: {"tag": [block.start and "late"] * 2}, "tags", block_steps=2)
+
+
+@pytest.mark.slow
+def test_memory_follows_the_block_and_not_the_episode(url):
+    write_corpus(url, [0], steps=300)
+
+    def depth(block):
+        steps = np.arange(block.start, block.start + block.num_steps, dtype="float32")
+        return {"depth": np.broadcast_to(steps[:, None, None], (len(steps), 512, 512))}
+
+    tracemalloc.start()
+    try:
+        annotate(url, depth, block_steps=4)
+        assert tracemalloc.get_traced_memory()[1] < 100e6  # Of 315 MB.
+    finally:
+        tracemalloc.stop()
+    assert rollmill.open(url)[0].read("depth", 253, 258)[:, 7, 7].tolist() == [253, 254, 255, 256, 257]
 
 
 def test_episodes_without_what_it_reads_are_counted_and_wait(url):
