@@ -62,6 +62,7 @@ class Account:
     guesses: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     streams: dict[str, StreamTiming] = field(default_factory=dict)
+    joins: dict[str, list[str]] = field(default_factory=dict)  # A column's fields, in the first episode that had it.
 
     def map(self, source_field: str, target: str, transformed: str = "") -> None:
         """Note where a field went. `transformed` says how its values changed, if they did."""
@@ -87,8 +88,19 @@ class Account:
             timing += self.streams[stream]
         self.streams[stream] = timing
 
+    def join(self, column: str, fields: list[str]) -> None:
+        """Note the fields of an episode's column. A pattern may find others in each file, or another order."""
+        first = self.joins.setdefault(column, fields)
+        if fields != first:
+            self.warn(
+                f"{column!r} joins {', '.join(first):.200} in some episodes, and {', '.join(fields):.200} in others, "
+                "so its elements do not mean the same in all. Name the fields one by one."
+            )
+
     def merge(self, other: Account) -> None:
         self.fields |= other.fields
+        for column, fields in other.joins.items():
+            self.join(column, fields)
         for stream, timing in other.streams.items():
             self.time(stream, timing)
         for message in other.guesses:

@@ -387,3 +387,57 @@ def test_an_optional_column_that_is_absent_is_a_warning(tmp_path, url):
     columns = {"action": ":actions", "observation": {"from": ":ob", "optional": True}}
     _, receipt = convert(tmp_path / "a.npz", url, mapping={"columns": columns})
     assert "lack the optional 'observation'" in receipt["warnings"][0]
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
+
+
+@pytest.mark.parametrize("task_size", [1, "1MB"])
+def test_a_star_that_finds_another_order_in_some_files_is_a_warning(tmp_path, url, task_size):
+    source = write_files(tmp_path / "lab", {"1.csv": "jx,jy\n1,2\n", "2.csv": "jy,jx\n2,1\n"})
+    mapping = {"episodes": "*.csv", "columns": {"action": ":j*", "observation": ":jx,jy"}}
+    (warning,) = convert(source, url, mapping=mapping, task_size=task_size)[1]["warnings"]
+    assert "'action' joins jx, jy in some episodes, and jy, jx in others" in warning
+
+
+def test_text_files_give_tables_and_labels(tmp_path, url):
+    source = write_files(
+        tmp_path / "lab", {"a.txt": "1.0e+00 2.0e+00\n3.0e+00 4.0e+00\n", "ok.txt": "0\n", "n.txt": "42"}
+    )
+    (episode,), _ = convert(
+        source, url, mapping={"success": "ok.txt", "seed": "n.txt", "columns": {"action": "a.txt:*"}}
+    )
+    assert (episode["action"].tolist(), episode.success, episode.seed) == ([[1, 2], [3, 4]], False, 42)
+
+
+def test_a_field_or_file_is_never_silently_taken_for_plain_text(tmp_path, url):
+    source = write_files(tmp_path / "lab", {"1.csv": "u,task\n1,lift\n", "meta.yaml": "operator: a"})
+    mapping = {"episodes": "*.csv", "instruction": "task", "columns": {"action": ":u"}}
+    with pytest.raises(SourceError, match=r"meta\.yaml is of a kind that a mapping cannot read"):
+        convert(source, url, mapping=mapping | {"metadata": "meta.yaml"})
+    _, receipt = convert(
+        source, tmp_path / "other", mapping=mapping | {"metadata": {"all": "meta.yaml", "arm": "v1.2"}}
+    )
+    file, field = receipt["warnings"]
+    assert "'meta.yaml' is stored as plain text" in file
+    assert "write ':task'" in field
+
+
+def test_a_draft_takes_the_times_in_the_names_of_pictures(tmp_path, url):
+    jpegs = [simplejpeg.encode_jpeg(np.full((16, 16, 3), 40 * number, np.uint8)) for number in range(4)]
+    files = {f"top/{1_700_000_000_000 + 100 * number}.jpg": jpeg for number, jpeg in enumerate(jpegs)}
+    files["cmd.csv"] = "time,u\n" + "".join(f"{1_700_000_000 + step / 20},{step}\n" for step in range(7))
+    source = write_files(tmp_path / "lab", files)
+    (episode,), _ = convert(source, url, mapping=rollmill.scan(source)["mapping"])
+    assert np.rint(episode["observation/top"][:, 0, 0, 0] / 40).tolist() == [0, 0, 1, 1, 2, 2, 3]
+
+
+def test_a_draft_names_a_file_of_one_array_by_its_folder(tmp_path):
+    for name in ("actions/ep_0", "actions/ep_1", "states/ep_0", "states/ep_1"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        np.save(tmp_path / name, np.zeros((3, 2)))
+    assert rollmill.scan(tmp_path)["mapping"]["columns"] == {"action": ":", "observation": "../states/{name}.npy"}

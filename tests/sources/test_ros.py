@@ -224,3 +224,10 @@ def test_a_long_log_is_fetched_once(tmp_path, url, s3, bucket):
     assert (episode["action"].tolist(), episode.instruction) == (list(range(1, 1001)), "stack")
     assert (list(receipt["fields"]), receipt["warnings"]) == (["/command.x", "/task.data"], [])
     assert 1 <= proxy.downloaded / path.stat().st_size < 1.2
+
+
+def test_one_element_of_a_shared_topic_is_always_the_same_joint(tmp_path, url):
+    mapping = {"fps": 10, "columns": {"action": "/joint_states.position.0"}}
+    (episode,), receipt = convert(write_log(tmp_path / "log", ticks=range(5)), url, mapping=mapping)
+    assert episode["action"].tolist() == [0, 1, 2, 3, 4]
+    assert "list other joints" in str(receipt["warnings"])

@@ -32,6 +32,10 @@ class FieldFile(ABC):
     def names(self, path: str = "") -> list[str]:
         """The field at a path and all below it, in the file's order. Empty if there is none."""
 
+    def choices(self, path: str) -> list[str]:
+        """The fields below a path that a pattern chooses from."""
+        return self.names(path)
+
     def groups(self, path: str) -> list[str]:
         """The last part of each group directly below a path."""
         inside = (name.removeprefix(path).lstrip("/").replace("@", "/") for name in self.names(path))

@@ -176,6 +176,9 @@ class TextFields(FieldFile):
     def names(self, path: str = "") -> list[str]:
         if not path:
             return [""]
+        return self.choices(path)
+
+    def choices(self, path: str) -> list[str]:
         return self._columns().names(path)
 
     def count(self, name: str) -> int | None:

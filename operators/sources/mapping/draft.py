@@ -13,7 +13,7 @@ import numpy as np
 
 from ...containers.account import Account
 from ...containers.documents import stated_rate
-from ...containers.fields.media import VideoFields
+from ...containers.fields.media import PictureSeries, VideoFields
 from ...containers.fields.tabular import CsvFields
 from ...errors import EpisodeError, SourceError, UsageError
 from ...model.columns import Array, as_column, read_all
@@ -31,6 +31,8 @@ from .source import MappedSource
 from .tree import FileTree
 
 _ROWS_TO_JUDGE_BY = 1_000_000
+_SECONDS_BY_2001 = 10**9  # A smaller number in a file's name is rather a counter than a time.
+_WORDS_FOR_ANY_FILE = ("", "frame", "img", "image", "step", "ep", "episode", "demo", "traj", "take", "run")
 _ELEMENT = re.compile(r"(.*?)(?:[_.\[ ]?\d+\]?|[_. ](?:q?[xyzw]|r[xyz]|roll|pitch|yaw))$", re.IGNORECASE)
 
 
@@ -77,7 +79,7 @@ def scan_files(source: Location, info: FileInfo) -> Scan:
             groups = guess_groups(files.open(""))
             if groups:
                 episodes, group = f"{episodes}:{common_pattern(groups)}", groups[0]
-        seen = [each for pattern in patterns for each in _look(files, pattern, group, scan.notes)]
+        seen = [each for pattern in patterns for each in _look(files, pattern, group, episodes, scan.notes)]
         clocks = {pattern: _clock([each for each in seen if each.pattern == pattern]) for pattern in patterns}
         scan.fields = [_described(each, clocks[each.pattern]) for each in seen]
         mapping = _draft(seen, clocks, scan.notes)
@@ -94,7 +96,7 @@ def scan_files(source: Location, info: FileInfo) -> Scan:
     return scan
 
 
-def _look(files: MatchFiles, pattern: str, group: str, notes: list[str]) -> list[_Seen]:
+def _look(files: MatchFiles, pattern: str, group: str, episodes: str, notes: list[str]) -> list[_Seen]:
     if pattern:
         group = ""
     try:
@@ -119,22 +121,23 @@ def _look(files: MatchFiles, pattern: str, group: str, notes: list[str]) -> list
             notes.append(f"Left out: {error}")
             continue
         reference = f"{pattern}:{inner}" if inner or not pattern else pattern
-        seen.append(_Seen(BoundField(file, name, reference), pattern, inner or _stem(pattern), reference, type, count))
+        path = inner or _stem(pattern or episodes or files.match.name)
+        seen.append(_Seen(BoundField(file, name, reference), pattern, path, reference, type, count))
     return seen
 
 
 def _stem(pattern: str) -> str:
     """A name for what a file or a series holds: the last word of its path that says something."""
     words = [re.sub(r"\{name\}|[*\[\]]", "", part).strip("_-. ") for part in posixpath.splitext(pattern)[0].split("/")]
-    telling = [word for word in words if word not in ("", "frame", "img", "image", "step")]
+    telling = [word for word in words if word not in _WORDS_FOR_ANY_FILE]
     return (telling or [word for word in words if word] or ["camera"])[-1]
 
 
 def _clock(own: list[_Seen]) -> _FileClock | None:
     """A file's times, in the unit that makes their rate that of a sensor."""
     for each in own:
-        if each.is_number_a_row and usual.is_time(each.path):
-            times = each.values()
+        times = _times(each)
+        if times is not None:
             if times.dtype.kind == "M":
                 times = to_nanoseconds(times) / 1e9
             intervals = np.diff(times.astype(np.float64))
@@ -145,6 +148,18 @@ def _clock(own: list[_Seen]) -> _FileClock | None:
             for unit, per_second in {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}.items():
                 if unit == named or (named not in ("ms", "us", "ns") and interval / per_second < 1.5):
                     return _FileClock(each.reference, unit, per_second / interval)
+    return None
+
+
+def _times(each: _Seen) -> Array | None:
+    """The values of a field that is named like a time, or the times since 1970 that pictures are named by."""
+    if each.is_number_a_row and usual.is_time(each.path):
+        return each.values()
+    if isinstance(each.field.file, PictureSeries):
+        with suppress(SourceError, OverflowError):
+            times = each.field.file.times("")
+            if times.min() > _SECONDS_BY_2001:
+                return times
     return None
 
 
@@ -244,7 +259,8 @@ def _columns(
     vectors: dict[tuple[str, str], list[_Seen]] = defaultdict(list)
     for each in chosen:
         clock = clocks[each.pattern]
-        if each.reference in labels or (each in timed and clock and each.reference == clock.reference):
+        is_clock = each in timed and each.is_number_a_row and clock and each.reference == clock.reference
+        if each.reference in labels or is_clock:
             continue
         element = _ELEMENT.fullmatch(each.path)
         if element and each.is_number_a_row and not usual.is_time(each.path):

@@ -22,7 +22,7 @@ from ...model.schema import BYTES, check_names
 from ..final_row import with_final_row
 from ..source import NoSteps
 from .columns import ColumnRows, assemble, joined, mapped
-from .files import BoundField, MatchFiles, MissingPart, Reference, names_a_file
+from .files import BoundField, MatchFiles, MissingPart, Reference, inner_path, names_a_file
 from .grid import to_nanoseconds
 from .schema import HOLD, INTERPOLATE, ColumnPart, EpisodeMapping, MappedColumn
 
@@ -30,7 +30,10 @@ _SMALLEST_PICTURE_FILE = 64
 _NUMERIC = re.compile(r"[\[(]? *[-+$€]?\d")
 _DECIMAL = re.compile(r"-?\d+[.,]\d+")
 _ROWS_TO_JUDGE_BY = 1000
-_TRUTHS = {"true": True, "yes": True, "success": True, "false": False, "no": False, "failure": False, "fail": False}
+_TRUTHS = {
+    **dict.fromkeys(("true", "yes", "success", "1"), True),
+    **dict.fromkeys(("false", "no", "failure", "fail", "0"), False),
+}
 
 
 class FlatRun(NamedTuple):
@@ -272,7 +275,7 @@ class EpisodeReader:
                 self.account.guess(f"Where {mapping.instruction} has several instructions, the first is taken.")
             episode.instruction = next(iter(texts), None)
         elif mapping.instruction:
-            episode.instruction = self.files.filled(mapping.instruction)
+            episode.instruction = self._as_written(mapping.instruction)
         if mapping.success:
             values = self._one(mapping.success, "success", run)
             flags = [_TRUTHS.get(str(value).lower(), value) for value in values]
@@ -282,11 +285,23 @@ class EpisodeReader:
                 episode.success = any(flags)
         if mapping.seed:
             for value in self._one(mapping.seed, "seed", run)[:1]:
-                if isinstance(value, float) and value.is_integer():
+                if (isinstance(value, float) and value.is_integer()) or (isinstance(value, str) and value.isdecimal()):
                     value = int(value)
                 episode.seed = as_seed(value)
                 if episode.seed is None:
                     raise self._wrong("seed", mapping.seed, [value], "a whole number, 0 or more")
+
+    def _as_written(self, text: str) -> str:
+        """Plain text. One word may instead be a field that lacks its colon, or a file of an unknown kind."""
+        if re.fullmatch(r"[\w@][\w@./-]*", text):
+            own = self.files.opened.get("")
+            if own and own.names(inner_path(self.group, text)):
+                self.account.warn(
+                    f"{text!r} is stored as plain text. For the field of that name, write {':' + text!r}."
+                )
+            elif "." in text and self.files.find(text):
+                self.account.warn(f"{text!r} is stored as plain text, since a mapping cannot read that kind of file.")
+        return self.files.filled(text)
 
     def _wrong(self, key: str, reference: str, values: Sequence[object], expected: str) -> SourceError:
         file = self.files.open(Reference.parse(reference).file)
@@ -295,8 +310,8 @@ class EpisodeReader:
     def _metadata(self, run: FlatRun | None) -> Iterator[tuple[str, Any]]:
         in_columns = {(id(field.file), field.name) for column in self.columns for field in column.fields}
         for name, reference in self.mapping.metadata.items():
-            if not names_a_file(reference):
-                yield name, self.files.filled(reference)
+            if name.strip("*") and not names_a_file(reference):
+                yield name, self._as_written(reference)
                 continue
             for path, fields in self.files.fields(reference, self.group).items():
                 for field in fields:

@@ -165,11 +165,11 @@ class MatchFiles:
         file = self.open(pattern)
         if pattern:
             group = ""
-        names = file.names(_path(group, wanted))
+        names = file.names(inner_path(group, wanted))
         if not names:
             parts = [part.strip() for part in wanted.split(",")]
             return {"": [each for part in parts for each in self._matching(file, pattern, group, part)]}
-        path = _path(group, wanted)
+        path = inner_path(group, wanted)
         if path in names:
             return {"": [BoundField(file, path, label(pattern, group, path))]}
         return {
@@ -186,14 +186,16 @@ class MatchFiles:
         return found[""][0]
 
     def _matching(self, file: FieldFile, pattern: str, group: str, wanted: str) -> list[BoundField]:
-        for path in (_path(group, wanted), _path(group, wanted.replace(".", "/"))):
+        for path in (inner_path(group, wanted), inner_path(group, wanted.replace(".", "/"))):
             if path in file.names(path):
                 return [BoundField(file, path, label(pattern, group, path))]
         subscript = Subscript.parse(wanted)
         if subscript.ranges:
             return [each._replace(elements=subscript) for each in self._matching(file, pattern, group, subscript.name)]
-        names = file.names(group)
-        matched = [name for name in names if fnmatchcase(name, _path(glob.escape(group), wanted)) and "@" not in name]
+        names = file.choices(group)
+        matched = [
+            name for name in names if fnmatchcase(name, inner_path(glob.escape(group), wanted)) and "@" not in name
+        ]
         if not matched:
             if names == [""]:
                 file.count("")  # A dict in an `.npy` file is a pickle, and this says so.
@@ -211,7 +213,7 @@ def in_joining_order(names: list[str]) -> list[str]:
     return names
 
 
-def _path(group: str, field: str) -> str:
+def inner_path(group: str, field: str) -> str:
     """A field's path in its file. One that starts with a slash lies outside the episode's group."""
     if field.startswith("/"):
         return field.strip("/")

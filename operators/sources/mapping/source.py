@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from ...containers.candidate import Candidate
@@ -194,6 +195,8 @@ class MappedSource(Source[EpisodePlace]):
         if "mapping" in self.options:  # A user's mapping may be misspelt, unlike a built-in one.
             for name in reader.lacking:
                 self.account.warn(f"Some episodes lack the optional {name!r}. If all do, check its file and field.")
+            for name, parts in groupby(reader.columns, lambda column: column.name):
+                self.account.join(name, [field.label for part in parts for field in part.fields])
         self.complete(episode, files, place)
         self._account_for_the_rest(files, place.group)
         return episode

@@ -124,6 +124,9 @@ class FieldSamples:
                     return False
                 order = [names.index(name) for name in self.joints]
                 row = row[order]
+        elif self.joints and joint_names(decoded) != self.joints:  # As for `position.0`, which would be another joint.
+            self.ignored["list other joints, or in another order"] += 1
+            return False
         if self._first is None:
             self._first = row.copy()
         if row.shape != self._first.shape:
