@@ -18,8 +18,10 @@ from ..corpus.shards.description import Shard
 from ..corpus.shards.layout import Layout
 from ..corpus.writing.batch import BatchWriter
 from ..corpus.writing.edits import merged_within_limit
-from ..model.columns import ColumnLike
+from ..errors import EpisodeError
+from ..model.columns import ColumnLike, as_column
 from ..model.episode import EpisodeData
+from ..model.schema import Shapes
 
 _PLACE = ("shard", "slot", "bytes")
 
@@ -45,6 +47,7 @@ class ColumnWriter:
     def __init__(self, index: Index) -> None:
         self._index = index
         self._writers: dict[tuple[int, bool], BatchWriter] = {}  # By dataset, and whether it writes overlays.
+        self._stated_shapes: dict[int, Shapes] = {}  # By dataset.
         self._places: list[dict[str, Any]] = []
 
     def change(
@@ -55,6 +58,7 @@ class ColumnWriter:
         Its own shard is copied only if that holds a column to remove.
         """
         added = added or {}
+        self._check_shapes(row, added)
         change = ColumnEdit(removes_columns=bool(removed))
         if "reward" in added or "reward" in removed:
             change.summaries["total_reward"] = EpisodeData(row["key"], added, row["num_steps"]).total_reward()
@@ -79,6 +83,24 @@ class ColumnWriter:
             change.newest = name
         return change
 
+    def _shapes(self, dataset: int) -> Shapes:
+        if dataset not in self._stated_shapes:
+            self._stated_shapes[dataset] = self._index.datasets[dataset].record(self._index.store).shapes
+        return self._stated_shapes[dataset]
+
+    def _check_shapes(self, row: Row, added: dict[str, ColumnLike]) -> None:
+        """No later job could write an episode again whose observations or actions do not fit its dataset."""
+        for name, column in added.items():
+            stated = self._shapes(row["dataset"]).get(name)
+            if stated is None or not len(column):
+                continue
+            shape = as_column(column).type.shape
+            if shape is not None and list(shape) != stated:
+                raise EpisodeError(
+                    f"{name!r} has rows of shape {list(shape)}, but this dataset's have {stated}. Give the new column "
+                    "another name, or change its shape with `convert --transform`."
+                )
+
     def _columns_at(self, place: Row) -> dict[str, ColumnLike]:
         reader, slot = open_slot(self._index, place)
         return reader.data(slot)[0].columns
@@ -86,7 +108,8 @@ class ColumnWriter:
     def _put(self, row: Row, columns: dict[str, ColumnLike], metadata: str | None, *, is_overlay: bool) -> Row:
         kind = row["dataset"], is_overlay
         if kind not in self._writers:
-            self._writers[kind] = BatchWriter(self._index.store, Layout.of(self._index.snapshot))
+            any_shape: Shapes = dict.fromkeys([*self._shapes(row["dataset"]), *columns])
+            self._writers[kind] = BatchWriter(self._index.store, Layout.of(self._index.snapshot), any_shape)
         episode = EpisodeData(row["key"], columns, row["num_steps"])
         self._writers[kind].put(episode, {"key": row["key"], "position": len(self._places)}, metadata)
         self._places.append({})

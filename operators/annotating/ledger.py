@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from ..corpus.index.provenance import Provenance, Row
 from ..corpus.index.schemas import LIVE
 from ..corpus.shards.description import Shard
 from ..model.columns import Array
+from ..model.schema import is_held_to_shape
 from .changes import ColumnEdit, apply_changes, plain_rows, present_rows
 
 _SEEN_BY_FUNCTION = ("shard", "slot", "total_reward", "instruction", "success", "splits", "metadata", "shard_metadata")
@@ -68,12 +70,29 @@ def settle(draft: Draft, batches: Sequence[AnnotatedBatch], name: str, version: 
             settlement.changed.append(f"{draft.datasets[now['dataset']].name}/{now['key']}")
     if kept:
         shards = [shard for batch in batches for shard in batch.shards]
-        apply_changes(draft, present.take(kept), [changes[number] for number in kept], shards, draft.time)
+        rows, changes = present.take(kept), [changes[number] for number in kept]
+        apply_changes(draft, rows, changes, shards, draft.time)
+        _allow_any_shape(draft, rows["dataset"].to_pylist(), changes, name)
         draft.counts["annotated"] += len(kept)
         draft.details["annotation"] = f"{name} {version}"
     settlement.annotated = len(kept)
     settlement.bytes = sum(shard.bytes for shard in draft.new_shards)
     return settlement
+
+
+def _allow_any_shape(draft: Draft, datasets: Sequence[int], changes: Sequence[ColumnEdit], name: str) -> None:
+    """Added observations and actions are held to no shape, since a new version may reach only some episodes."""
+    added: dict[int, set[str]] = defaultdict(set)
+    for dataset, change in zip(datasets, changes, strict=True):
+        done = change.annotations[name]
+        assert done
+        added[dataset].update(done["columns"])
+    for dataset, columns in added.items():
+        entry = draft.datasets[dataset]
+        record = entry.record(draft.store)
+        new = sorted(filter(is_held_to_shape, columns - record.shapes.keys()))
+        if new:
+            draft.put_datasets([draft.with_record(entry, replace(record, shapes=record.shapes | dict.fromkeys(new)))])
 
 
 def _version_done(row: Row, name: str) -> str | None:

@@ -161,12 +161,14 @@ def is_storable_text(text: str) -> bool:
 Shapes: TypeAlias = dict[str, list[int] | None]
 
 
+def is_held_to_shape(name: str) -> bool:
+    return name.partition("/")[0] in ("observation", "action")
+
+
 def shapes_of(types: Mapping[str, ColumnType]) -> Shapes:
     """The shapes that a dataset holds its episodes to: those of observations and actions."""
     return {
-        name: None if type.shape is None else list(type.shape)
-        for name, type in types.items()
-        if name.partition("/")[0] in ("observation", "action")
+        name: None if type.shape is None else list(type.shape) for name, type in types.items() if is_held_to_shape(name)
     }
 
 

@@ -181,9 +181,21 @@ def test_a_column_of_the_source_is_replaced_only_when_asked(url):
     assert rollmill.open(url).episodes["total_reward"].to_pylist() == [0, 2.5, 5, 7.5]
 
 
+@pytest.mark.slow
+def test_added_observations_of_two_shapes_stop_no_later_job(url):
+    write_corpus(url)
+    annotate(url, lambda episode: {"observation/code": np.ones((5, 2))})
+    annotate(url, lambda episode: {"observation/code": np.ones((5, 3))}, version="2", where="seed >= 2")
+    assert rollmill.optimize(url, **QUIET)["status"] == "done"
+    rollmill.drop(url, "demo", "reward")
+    rollmill.trim(url, where="true", start=1, **QUIET)
+    assert [episode["observation/code"].shape for episode in rollmill.open(url)] == [(4, 2), (4, 2), (4, 3), (4, 3)]
+
+
 @pytest.mark.parametrize(
     ("returned", "options", "message"),
     [
+        ({"action": np.zeros((5, 9))}, {"overwrite": True}, r"'action' has rows of shape \[9\], but this dataset's"),
         ({"value": np.zeros(3)}, {}, "'demo/e0'.*'value' has 3 rows, but an episode of 5 steps needs 5 or 6"),
         ({"value": np.zeros(3)}, {"block_steps": 2}, "steps 0 to 2 of.*3 rows, but the block has 2 steps"),
         ({"value": 1.5}, {}, "Put values of the whole episode in `metadata`"),
