@@ -29,6 +29,7 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 _Line: TypeAlias = tuple[int, list[str]]  # Its number in the file, and its cells.
 _Rows: TypeAlias = tuple[Sequence[int], list[list[pa.Array]]]  # Each one's line, and each column's blocks.
 
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _DELIMITERS = "\t;,|"  # Of two that fit equally well the first wins, since a comma may be a decimal one.
 _LINES_TO_JUDGE_BY = 50
 _LINES_AT_ONCE = 10_000
@@ -92,6 +93,8 @@ class CsvTable:
 
     @classmethod
     def read(cls, file: Location) -> CsvTable:
+        if suffix_of(file.name) in _WORKBOOK_SUFFIXES:
+            raise bad_source(file, "is a spreadsheet's own kind of file", "Save it as CSV.")
         text = read_text(file, "text")
         delimiters = _DELIMITERS
         if suffix_of(file.name) == ".txt":  # As NumPy's `savetxt` writes it.

@@ -82,7 +82,11 @@ class _LabelCells:
 def read_labels(table: Place | Sequence[Mapping[str, Any]], options: StorageOptions | None) -> LabelFile:
     """Columns other than the id, `instruction` and `success` set metadata. An empty cell sets nothing."""
     cells = _read_cells(table, options)
-    known = {re.sub(r"[\s-]+", "_", name.strip().lower()): name for name in cells.columns}
+    words = {name: re.sub(r"[\s-]+", "_", name.strip().lower()) for name in cells.columns}
+    known = {word: name for name, word in words.items()}
+    for name, word in words.items():
+        if known[word] != name and word in (*_ID_NAMES, "dataset", "instruction", "success", "metadata"):
+            raise UsageError(f"{cells.name} has both {name!r} and {known[word]!r}. Keep one. Nothing was changed.")
     id_column = next((known[name] for name in _ID_NAMES if name in known), None)
     if id_column is None:
         raise UsageError(
@@ -91,7 +95,7 @@ def read_labels(table: Place | Sequence[Mapping[str, Any]], options: StorageOpti
     labels: dict[str, pa.Array] = {}
     metadata: dict[str, pa.Array] = {}
     ignored = []
-    for word, name in known.items():
+    for name, word in words.items():
         if word == "instruction":
             labels[word] = cells.text(name)
         elif word == "success":
@@ -135,8 +139,8 @@ def _from_records(name: str, records: Sequence[tuple[str, Any]]) -> _LabelCells:
 
 
 def _is_empty(value: object) -> bool:
-    """Pandas has NaN for what is missing."""
-    return value is None or (isinstance(value, float) and math.isnan(value))
+    """Pandas has NaN for what is missing, and a spreadsheet's JSON has empty text."""
+    return value in (None, "") or (isinstance(value, float) and math.isnan(value))
 
 
 def _entry(id: str, value: object) -> dict[str, Any]:
@@ -173,6 +177,8 @@ def _objects(cells: _LabelCells, column: str) -> dict[str, pa.Array]:
     values = cells.values(column)
     texts: dict[str, list[str | None]] = {}
     for row, value in enumerate(values):
+        if _is_empty(value):
+            continue
         members = value
         if isinstance(value, str):
             with suppress(ValueError, RecursionError):

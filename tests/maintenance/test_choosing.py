@@ -85,6 +85,16 @@ def test_labels_come_from_a_table_as_it_was_saved(url, tmp_path, name):
     assert not rollmill.relabel(url, labels=tmp_path / name)["changed"]
 
 
+def test_no_column_of_a_table_is_lost_and_empty_text_changes_nothing(url, tmp_path):
+    write_corpus(url, [0])
+    rollmill.relabel(url, "true", instruction="old", success=True)
+    row = {"id": "demo/e0", "instruction": "", "success": "", "metadata": float("nan"), "Note": 1, "note": 2, "x": ""}
+    rollmill.relabel(url, labels=[row])
+    assert labels(url) == [("old", True, {"Note": 1, "note": 2})]
+    with pytest.raises(SourceError, match="Save it as CSV"):
+        rollmill.relabel(url, labels=tmp_path / "labels.xlsx")
+
+
 def test_a_query_can_be_edited_and_brought_back_and_its_labels_outlive_an_overwrite(url, tmp_path):
     write_corpus(tmp_path / "source", range(2))
     rollmill.convert(tmp_path / "source", url, **HERE)
@@ -111,6 +121,7 @@ def test_a_query_can_be_edited_and_brought_back_and_its_labels_outlive_an_overwr
         ("id,score\na/e0,1\na/e1,about 2\nb/e0,3", SourceError, "line 3, column 'score'"),
         ("name,success\na/e0,1", UsageError, "needs a column `id`"),
         ("id,seed\na/e0,1", UsageError, "nothing to set"),
+        ("id,Success,success\na/e0,1,0", UsageError, "both 'Success' and 'success'"),
         ("id,metadata\na/e0,{oops", UsageError, "line 2.*JSON object"),
         ("id,success\ne0,1", ConflictError, "could mean 2 episodes"),
     ],
