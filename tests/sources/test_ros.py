@@ -20,7 +20,7 @@ from support.sources.lerobot import write_lerobot
 from support.sources.ros import write_log
 
 import rollmill
-from rollmill.errors import SourceError
+from rollmill.errors import SourceError, UsageError
 from rollmill.operators.sources.mapping.schema import EpisodeMapping
 from rollmill.operators.sources.ros.source import RosSource
 
@@ -231,3 +231,36 @@ def test_one_element_of_a_shared_topic_is_always_the_same_joint(tmp_path, url):
     (episode,), receipt = convert(write_log(tmp_path / "log", ticks=range(5)), url, mapping=mapping)
     assert episode["action"].tolist() == [0, 1, 2, 3, 4]
     assert "list other joints" in str(receipt["warnings"])
+
+
+def test_chosen_joints_join_other_topics_and_keep_every_sample(tmp_path, url):
+    columns = {
+        "action": {"from": ["/joint_states.position", "/cmd.data"], "joints": ["grip", "b"]},
+        "info/fast": {"from": "/joint_states.position", "joints": ["b", "a"], "sample": "all"},
+        "info/tool": {"from": "/tf", "frames": ["base", "tool"], "optional": True},
+    }
+    (episode,), _ = convert(write_log(tmp_path / "a.bag", "bag", range(5)), url, mapping={"fps": 5, "columns": columns})
+    assert episode["action"].tolist() == [[0, 0, 0], [1, -2, 2], [2, -4, 4]]
+    assert episode["info/fast"][1].tolist() == [[-1, 1], [-2, 2]]
+    assert "info/tool" not in episode
+
+
+def test_a_topic_that_speaks_once_does_not_silently_end_the_episode(tmp_path, url):
+    mapping = {"fps": 10, "columns": {"action": "/cmd.data", "info/task": "/task.data"}}
+    (warning,) = convert(write_log(tmp_path / "log"), url, mapping=mapping)[1]["warnings"]
+    assert "under half of the time of 'action'" in warning
+    assert "'info/task' is the shortest" in warning
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"instruction": "tsak.data"}, "no topic 'tsak'. Did you mean '/task'"),
+        ({"columns": {"action": "/joint_states.position[0:1]"}}, "Choose joints with `joints`"),
+        ({"columns": {"action": {"from": "/cmd.data", "joints": ["a"]}}}, "/cmd has no joint 'a'"),
+        ({"columns": {"action": {"from": "/tf", "frames": ["base", "tool"], "sample": "interpolate"}}}, "quaternion"),
+    ],
+)
+def test_what_a_log_cannot_give_is_refused_with_the_way_round(tmp_path, url, keys, message):
+    with pytest.raises((SourceError, UsageError), match=message):
+        convert(write_log(tmp_path / "log", ticks=range(3)), url, mapping=MAPPING | keys)

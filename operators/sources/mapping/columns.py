@@ -54,6 +54,8 @@ def assemble(
         grid = StepGrid.over(list(streams.values()), mapping.fps, within)
         if not within:
             _check_scale(grid, [len(stream.times) for stream in streams.values()], account)
+        if not (within or mapping.cut or mapping.gap):  # Those mean to leave out much of a stream.
+            _check_coverage(list(streams.values()), account)
         if untimed:
             grid = _beside_untimed(grid, untimed[0], steps, mapping.uneven, account)
         steps = grid.steps
@@ -80,6 +82,19 @@ def _check_scale(grid: StepGrid, samples: Sequence[int], account: Account) -> No
         account.warn("Every sample is held for 20 steps or more. Check `time_unit` and `fps`.")
     elif min(samples) > 500 * grid.steps or (grid.steps == 1 and min(samples) > 10):
         account.warn("Hardly any samples become steps. Check `time_unit` and `fps`, and that the clocks agree.")
+
+
+def _check_coverage(streams: Sequence[SampleStream], account: Account) -> None:
+    """A sensor that died, or speaks only when its value changes, takes the rest of the episode with it."""
+    spans = {stream.name: (int(stream.sorted_times[0]), int(stream.sorted_times[-1])) for stream in streams}
+    lengths = {name: end - start for name, (start, end) in spans.items()}
+    shared = min(end for _, end in spans.values()) - max(start for start, _ in spans.values())
+    longest, shortest = max(lengths, key=lengths.__getitem__), min(lengths, key=lengths.__getitem__)
+    if 2 * shared < lengths[longest]:
+        account.warn(
+            f"In some episodes, under half of the time of {longest!r} becomes steps. They last only while every "
+            f"column has samples, and {shortest!r} is the shortest."
+        )
 
 
 def _stream_name(samples: ColumnRows, parts: Mapping[str, Sequence[ColumnRows]]) -> str:

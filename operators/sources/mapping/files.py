@@ -30,6 +30,7 @@ from ...storage import FileInfo
 from .tree import FileTree
 
 _FILE_AND_FIELD = re.compile(r"(|.*?\.\w{1,8}|[^:\s]+/?):(?! )(.*)", re.DOTALL)
+_TOPIC_WITH_SUBSCRIPT = re.compile(r"/[\w/.]+\[[\d:, -]+\]")
 _NAMES_SHOWN = 12
 
 
@@ -52,6 +53,8 @@ class Reference(NamedTuple):
 
 def names_a_file(text: str) -> bool:
     """Whether text is surely a reference to a file, rather than a topic or plain words."""
+    if _TOPIC_WITH_SUBSCRIPT.fullmatch(text):
+        return False
     is_known = suffix_of(text) in (*KINDS, *PICTURE_SUFFIXES, *PICKLE_SUFFIXES)
     return is_known or text.endswith(("/", "/*")) or Reference.parse(text).file != text
 

@@ -271,6 +271,8 @@ def _column(value: Value, defaults: Mapping[str, Value]) -> MappedColumn:
     column = MappedColumn(tuple(parts), **_checked(entries, _COLUMN_KEYS))
     if column.sample == ALL_SAMPLES and len({part.time for part in parts}) > 1:
         raise value.error("`sample: all` keeps samples with their times, so its fields need the same `time`.")
+    if column.sample == INTERPOLATE and column.frames:
+        raise value.error("a pose holds a quaternion, which cannot be interpolated. Leave out `sample`.")
     return column
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -18,11 +19,11 @@ from ...model.episode import EpisodeData
 from ...model.json_values import to_plain
 from ..mapping.columns import ColumnRows, assemble
 from ..mapping.files import suggestion
-from ..mapping.schema import EpisodeMapping
+from ..mapping.schema import ALL_SAMPLES, EpisodeMapping, MappedColumn
 from ..source import NoSteps
 from . import pictures
 from .decoding import decode, decode_typed
-from .fields import TopicField, no_topic
+from .fields import TopicField, joint_names, no_topic
 from .log import LogFiles, RobotLog
 from .parts import ALL_TIME, LogMessage
 from .poses import FrameTree
@@ -134,11 +135,8 @@ class LogEpisodeReader:
                     tree, how = self._trees[name], {"is_static": not field, "by_log_time": by_log_time}
                     takers.append(lambda message, value, tree=tree, how=how: tree.add(value, message.logged, **how))
                 elif field and first.logged >= self._place.span[0]:
-                    groups: list[list[str] | None] = [[joint] for joint in column.joints]
-                    own = [
-                        FieldSamples(field, joints, by_log_time=by_log_time)
-                        for joints in groups or [self._place.joints.get(topic)]
-                    ]
+                    groups = self._joint_groups(column, topic, decoded)
+                    own = [FieldSamples(field, joints, by_log_time=by_log_time) for joints in groups]
                     self._samples[name, number] = own
                     for samples in own:
                         self._resources.callback(samples.kept.close)
@@ -148,6 +146,14 @@ class LogEpisodeReader:
         if any(TopicField.find(text, [topic]) for text in described_by(self._mapping)):
             takers.append(self._note)
         return takers
+
+    def _joint_groups(self, column: MappedColumn, topic: str, decoded: Any) -> list[Sequence[str] | None]:
+        """The joints that are sampled together. A topic that names none, such as a gripper's, is taken whole."""
+        if not column.joints or joint_names(decoded) is None:
+            return [self._place.joints.get(topic)]
+        if column.sample == ALL_SAMPLES:
+            return [list(column.joints)]
+        return [[joint] for joint in column.joints]
 
     def _note(self, message: LogMessage, _: Any) -> None:
         said = self._said[message.topic.name]
@@ -178,7 +184,10 @@ class LogEpisodeReader:
     def _rows(self) -> Iterator[ColumnRows]:
         for name, column in self._mapping.columns.items():
             own = [self._samples.get((name, number)) for number in range(len(column.parts))]
-            if column.optional and not column.frames and not all(each and each[0].times for each in own):
+            is_there = all(each and each[0].times for each in own)
+            if column.frames:
+                is_there = all(map(self._trees[name].has, column.frames))
+            if column.optional and not is_there:
                 self._account.warn(f"Some episodes have no messages for {name!r}, and lack that column.")
                 continue
             for part, found in zip(column.parts, own, strict=True):
@@ -193,12 +202,13 @@ class LogEpisodeReader:
                 if not found:
                     raise EpisodeError(f"{field.topic} has no messages here. Leave it out, or make it `optional`.")
                 seen = sorted(found[0].joints_seen)
+                is_beside_joints = not seen and any(each and each[0].joints_seen for each in own)
                 for joint in column.joints:
-                    if joint not in seen:
+                    if joint not in seen and not is_beside_joints:
                         raise EpisodeError(f"{field.topic} has no joint {joint!r}. {suggestion(joint, seen)}")
                 for samples in found:
                     origin = part.source
-                    if column.joints and samples.joints:
+                    if column.joints and samples.joints and column.sample != ALL_SAMPLES:
                         origin += f" of {samples.joints[0]}"
                         samples.ignored.pop("lack some of the joints", None)
                     values = slice_rows(samples.values(), samples.lead, len(samples.times))
@@ -231,7 +241,7 @@ class LogEpisodeReader:
     def _value(self, text: str, role: str) -> Any:
         """What a topic said last: of success, within the episode, and of the rest, by the episode's middle."""
         field = TopicField.find(text, [*self._log.topics, *self._said])
-        if field is None and role == "instruction" and not text.startswith("/"):
+        if field is None and role == "instruction" and not text.startswith("/") and not re.search(r"\w\.[a-z]", text):
             return text
         if field is None:
             raise no_topic(text, self._log.topics)

@@ -39,6 +39,8 @@ class TopicField(NamedTuple):
                 advice = suggestion(name, list(fields))
                 if isinstance(value, list | np.ndarray):
                     advice = "A list comes before it: give a number, as in points.0.positions."
+                elif "[" in name:
+                    advice = "Choose joints with `joints`, or one element by its number, as in data.0."
                 raise EpisodeError(f"In {self}, there is no field {name!r}. {advice}")
             value = fields[name]
         return value

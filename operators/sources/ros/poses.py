@@ -45,6 +45,9 @@ class FrameTree:
             self._times[child].append(time)
             self._poses[child].extend(pose)
 
+    def has(self, frame: str) -> bool:
+        return frame.lstrip("/") in {*self._parents, *self._parents.values()}
+
     def poses(self, base: str, frame: str) -> tuple[Array, Array]:
         """Times, and the pose of `frame` in `base` at each: x, y, z, then the quaternion's x, y, z, w."""
         up, down = self._to_root(base.lstrip("/")), self._to_root(frame.lstrip("/"))
