@@ -71,7 +71,7 @@ class Caller:
             return partial(loaded, **self._keywords)
         try:
             instance: Callable[[Episode], object] = loaded(**self._keywords)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise UserCodeError(f"Making {name_of(self._code)} raised {describe(error)}") from error
         if not callable(instance):
             raise UserCodeError(f"{name_of(self._code)} cannot be called. Give it a method __call__(self, episode).")
@@ -98,7 +98,7 @@ class Caller:
             returned = function(episode)
         except RollmillError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise UserCodeError(f"The function raised on {where}: {describe(error)}") from error
         with _checking(where):
             annotated = _parsed(returned)

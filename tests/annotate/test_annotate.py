@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 import tracemalloc
 
 import numpy as np
@@ -232,6 +233,12 @@ def test_a_function_that_raises_is_named_and_what_was_finished_stays(url):
         annotate(url, lambda episode: doubled(episode, 2 // (episode.seed < 2)))
     assert (failure.value.report["annotated"], values(url)) == (2, [0, 2, None, None])
     assert annotate(url, doubled)["annotated"] == 2
+
+
+def test_a_function_that_exits_does_not_end_the_job_as_a_success(url):
+    write_corpus(url, [0])
+    with pytest.raises(UserCodeError, match="'demo/e0': SystemExit"):
+        annotate(url, lambda episode: sys.exit(0))
 
 
 def meanwhile(action):
