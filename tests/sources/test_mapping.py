@@ -441,3 +441,9 @@ def test_a_draft_names_a_file_of_one_array_by_its_folder(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         np.save(tmp_path / name, np.zeros((3, 2)))
     assert rollmill.scan(tmp_path)["mapping"]["columns"] == {"action": ":", "observation": "../states/{name}.npy"}
+
+
+def test_a_pattern_that_finds_two_videos_is_refused_before_any_is_decoded(tmp_path, url):
+    source = write_files(tmp_path / "lab", {"a.csv": "u\n1\n2\n", "top.mp4": "", "top_old.mp4": ""})
+    with pytest.raises(SourceError, match="several videos that match one field"):
+        convert(source, url, mapping={"columns": {"action": "a.csv:u", "observation": "top*.mp4"}})

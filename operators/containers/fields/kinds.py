@@ -48,4 +48,7 @@ def open_series(folder: Location, files: Sequence[FileInfo], account: Account) -
     """Files that each hold one row, named by their paths below `folder`."""
     if suffix_of(files[0].name) in PICTURE_SUFFIXES:
         return PictureSeries(folder, files, account)
+    if suffix_of(files[0].name) in VIDEO_SUFFIXES:
+        reason = f"has several videos that match one field, such as {files[0].name} and {files[-1].name}"
+        raise bad_source(folder, reason, "Give each a column of its own, or narrow the pattern.")
     return StepSeries(folder, files, account, open_fields)
