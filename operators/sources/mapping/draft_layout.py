@@ -139,10 +139,11 @@ def _shape(path: str) -> str:
 
 def _anchors(tree: FileTree, paths: list[str], stores: set[str]) -> list[str]:
     """The kind of file of which each episode has one: that with the actions, else the commonest."""
-    kinds: dict[tuple[int, str], list[str]] = defaultdict(list)
+    kinds: dict[tuple[int, str, bool], list[str]] = defaultdict(list)
     data = [path for path in paths if path in stores or suffix_of(path) not in (*PICTURE_SUFFIXES, *VIDEO_SUFFIXES)]
     for path in data or paths:
-        kinds[path.count("/"), _shape(path)].append(path)
+        holds_actions = suffix_of(path) == ".npy" and is_action(path)  # As in actions/0.npy, beside states/0.npy.
+        kinds[path.count("/"), _shape(path), holds_actions].append(path)
     tried = sorted(kinds.values(), key=len, reverse=True)[:_KINDS_TRIED]
     names = {files[0]: _field_names(tree, files[0]) for files in tried}
     acting = [files for files in tried if any(map(is_action, [files[0], *names[files[0]]]))]
