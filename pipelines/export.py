@@ -54,8 +54,11 @@ def export(options: ExportOptions) -> ExportReport:
         publication.prepare(overwrite=options.overwrite or options.update, dry_run=options.dry_run)
         report = _export(options, kind, target_options, selection, publication.draft, publication)
         report.update({"destination": str(place), "replaces": publication.has_earlier, "resumable": False})
-        if report["finished"] and not report["up_to_date"]:
-            report["revision"] = publication.publish(selection, options.format)
+        if report["up_to_date"]:
+            if not options.dry_run:
+                publication.confirm()
+        elif report["finished"]:
+            report["revision"] = publication.publish(selection, options.format, progress=options.progress)
         return report
 
 

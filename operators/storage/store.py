@@ -26,6 +26,7 @@ U = TypeVar("U")
 PARALLEL_REQUESTS = 16
 PARALLEL_SMALL_REQUESTS = 64
 PATTERN = re.compile(r"[*?\[]")
+HOME_ADVICE = "Use a disk, or an s3://, gs:// or az:// URL."
 
 _stores: dict[tuple[int, str, str], Any] = {}
 
@@ -228,9 +229,12 @@ class Store(ABC):
         raise self.read_only(path)
 
     def create(self, path: str, data: bytes) -> bool:
+        raise self.no_home(path)
+
+    def no_home(self, path: str) -> StorageError:
         """Most stores can only look first and write after, so that two writers could both win."""
         reason = "commits need a store that creates a file only if it is absent"
-        raise self.refusal("write a corpus at", path, reason, "Use a disk, or an s3://, gs:// or az:// URL.")
+        return self.refusal("write a corpus at", path, reason, HOME_ADVICE)
 
     def copy(self, path: str, target: str) -> None:
         raise self.read_only(target)
@@ -248,10 +252,12 @@ class Store(ABC):
         """In a store that `takes_commits`: make sure that one can be made at `path`, and start its repository."""
         raise self.read_only(path)
 
-    def commit(
-        self, path: str, folder: Path, message: str, *, base: str, remove: Sequence[str], tag: str | None
-    ) -> str:
+    def commit(self, path: str, folder: Path, message: str, *, base: str, remove: Sequence[str], progress: bool) -> str:
         """Publish a local folder's files and remove others, in one step that follows `base`. Returns the revision."""
+        raise self.read_only(path)
+
+    def tag(self, path: str, name: str, revision: str) -> None:
+        """Make a tag name this revision, if `path` is the whole of a repository's main branch."""
         raise self.read_only(path)
 
     def read_only(self, path: str) -> StorageError:

@@ -17,6 +17,7 @@ from support.stores import place_in
 import rollmill
 from rollmill.errors import StorageError, UsageError
 from rollmill.operators.storage import Location, handover
+from rollmill.pipelines.jobfile import submission
 
 KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
@@ -117,9 +118,20 @@ def test_temporary_keys_never_displace_a_nodes_own(minio, bucket, monkeypatch, t
         (Location.parse(bucket, {"default_block_size": 2**23}) / "file").read()
 
 
-def test_lasting_keys_are_never_paired_with_a_nodes_session_token():
-    changes = handover.taking_over({"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "secret"})
-    assert [changes[name] for name in KEYS] == ["key", "secret", None]
+def test_submitted_keys_are_never_paired_with_the_heads_session_token(monkeypatch, tmp_path):
+    for name in KEYS:
+        monkeypatch.setenv(name, "the head's")
+    sent = {"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "secret"}
+    job = {"steps": [], "time_limit": None, "dry_run": False}
+    (tmp_path / "submitted").write_text(json.dumps({"job": job, "variables": sent}))
+    submission.unpack(tmp_path / "submitted")
+    assert [os.environ.get(name) for name in KEYS] == ["key", "secret", None]
+
+
+def test_workers_get_the_endpoint_of_every_store():
+    sent = handover.storage_variables()
+    for name in ("AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST", "AZURE_STORAGE_CONNECTION_STRING", "HF_ENDPOINT"):
+        assert sent[name] == os.environ[name]
 
 
 def test_expired_keys_are_read_again_and_then_explained(bucket, proxy, monkeypatch, tmp_path):

@@ -189,7 +189,7 @@ def test_a_missing_bucket_is_named(place):
 
 @on(["hub", "http"])
 def test_a_store_without_conditional_writes_is_no_home(place):
-    with pytest.raises(StorageError, match="creates a file only if it is absent"):
+    with pytest.raises(StorageError, match=r"Cannot write a corpus at .* Use a disk"):
         (place.root / "new").create(b"1")
     with pytest.raises(StorageError, match="takes no single files"):
         (place.root / "new").write(b"1")

@@ -181,12 +181,27 @@ def test_what_cannot_be_read_is_explained(hub, files, url):
         ("hf://lab/arm", SourceError, "a dataset would be hf://datasets/lab/arm"),
         ("hf://datasets/lab/gated", SourceError, "gated. Accept the terms"),
         ("hf://datasets/lab", UsageError, r"hf://datasets/lab/\*"),
+        (f"{ARM}@", UsageError, "Expected hf://datasets/OWNER/NAME"),
         ("hf://datasets/*/arm", UsageError, "Expected hf://datasets/OWNER/NAME"),
     ]:
         with pytest.raises(kind, match=message):
             convert(source, url)
+    with pytest.raises(SourceError, match="no branch, tag or commit"):
+        convert(ARM, url, source_options={"revision": 2})  # As the command line gives it.
     report = convert("hf://datasets/lab/*", url, on_error="skip", limit=1)
     assert (report["converted"], len(report["unreadable"])) == (1, 1)
+
+
+def test_a_corpus_to_write_to_is_refused_before_any_request(hub, made):
+    place = "hf://datasets/me/none"
+    for write in (
+        lambda: convert(made / "arm", place),
+        lambda: rollmill.collect("CartPole-v1", place, episodes=1, workers=0, progress=False),
+        lambda: rollmill.Writer(place, name="arm"),
+    ):
+        with pytest.raises(StorageError, match="Hub cannot hold a corpus that is written to"):
+            write()
+    assert hub.requests == []
 
 
 def test_a_logins_token_goes_only_to_its_own_endpoint(hub, request, monkeypatch):
@@ -210,7 +225,7 @@ def test_a_logins_token_goes_only_to_its_own_endpoint(hub, request, monkeypatch)
     assert {request.token for request in hub.requests} == {None}
 
 
-def test_an_export_is_one_commit_with_a_card(hub, files, url, tmp_path, monkeypatch):
+def test_an_export_is_one_commit_with_a_card(hub, files, url, tmp_path, monkeypatch, capsys):
     hub.push("lab/arm", files)
     convert(ARM, url, limit=3)
     place = "hf://datasets/me/mine"
@@ -225,8 +240,11 @@ def test_an_export_is_one_commit_with_a_card(hub, files, url, tmp_path, monkeypa
     assert "me/mine" not in hub.repos
     turns = iter(["lose"])
     hub.fault = lambda request: next(turns, None) if "/commit/" in request.path else None
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     report = export()
 
+    assert "%|" not in capsys.readouterr().err  # The client's own bars.
+    assert not pytest.importorskip("huggingface_hub.utils").are_progress_bars_disabled()
     repo = hub.repos["me/mine"]
     assert (len(repo.commits), repo.private) == (2, True)
     assert report["revision"] == repo.refs["main"] == repo.refs["v2.1"]
@@ -264,3 +282,29 @@ def test_an_update_commits_only_when_the_corpus_has_changed(hub, made, url, monk
     rollmill.delete(url, "num_steps = 6")
     assert [update(), update()] == [(False, 3), (True, 3)]
     assert convert(f"hf://datasets/{place}", url, name="back")["found"] == 1
+
+
+@pytest.mark.parametrize("refused", ["DELETE", "POST"])
+def test_an_update_moves_the_tag_that_a_failed_run_left_behind(hub, made, url, monkeypatch, refused):
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+
+    def update(**options):
+        options |= {"format": "lerobot-v2.1", "update": True, "workers": 0, "progress": False}
+        return rollmill.export(url, "hf://datasets/me/mine", **options)
+
+    convert(made / "arm", url, limit=2)
+    update()
+    refs = hub.repos["me/mine"].refs
+    rollmill.delete(url, "num_steps = 6")
+    hub.fault = lambda request: 403 if request.method == refused and "/tag/" in request.path else None
+    with pytest.raises(StorageError, match="Cannot tag"):
+        update()
+    hub.fault = lambda request: None
+    update(dry_run=True)
+    assert refs.get("v2.1") != refs["main"]
+
+    assert update()["up_to_date"]
+    assert refs["v2.1"] == refs["main"]
+    hub.requests.clear()
+    update()
+    assert not any("/tag/" in request.path for request in hub.requests)

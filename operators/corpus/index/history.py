@@ -92,6 +92,8 @@ def latest(store: CorpusFiles, known: Snapshot | None = None) -> Snapshot:
 
 def latest_or_none(store: CorpusFiles) -> Snapshot | None:
     """The newest snapshot, or None where a corpus may be started. A place that holds other files is refused."""
+    if not store.root.store.can_create:
+        raise store.root.store.no_home(store.root.path)
     if newest_version(store) < 0:
         info = store.root.info()
         if info and not info.is_folder:

@@ -71,7 +71,7 @@ class Publication:
             record.parts = {}
         return record
 
-    def publish(self, selection: Selection, format: str) -> str:
+    def publish(self, selection: Selection, format: str, *, progress: bool) -> str:
         """Returns the new revision."""
         assert self._base
         assert self._base.revision
@@ -86,9 +86,22 @@ class Publication:
             elif (self._base / self._record).exists():
                 outdated.append(self._record)
         message = f"Export {len(selection):,} episodes of version {selection.index.snapshot.version} as {format}"
-        return self._folder.store.commit(
-            self._folder.path, files, message, base=self._base.revision, remove=outdated, tag=self._kind.hub_tag()
+        revision = self._folder.store.commit(
+            self._folder.path, files, message, base=self._base.revision, remove=outdated, progress=progress
         )
+        self._move_tag(revision)
+        return revision
+
+    def confirm(self) -> None:
+        """For an export that is up to date. The run that published it may have ended before it moved the tag."""
+        assert self._base
+        assert self._base.revision
+        self._move_tag(self._base.revision)
+
+    def _move_tag(self, revision: str) -> None:
+        tag = self._kind.hub_tag()
+        if tag:
+            self._folder.store.tag(self._folder.path, tag, revision)
 
     def _has_room_for_card(self, card: Location) -> bool:
         return not card.exists() or _OUR_MARK.strip().encode() in card.read()

@@ -8,6 +8,7 @@ import os
 import posixpath
 import re
 import secrets
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -19,7 +20,7 @@ from ...errors import ConflictError, MissingFileError, StorageError, UsageError
 from ...extras import require
 from ...options import StorageOptions
 from .. import failures
-from ..store import PATTERN, FileInfo, Store, in_parallel
+from ..store import HOME_ADVICE, PATTERN, FileInfo, Store, in_parallel
 from .hub_address import HubAddress, own_endpoint
 from .hub_limits import RateLimit
 from .hub_memory import HeldRanges, HubListing, OnceCache, PartKey, smallest
@@ -199,7 +200,7 @@ class HubStore(Store):
     # Commits and their listings
 
     def _pinned(self, address: HubAddress, *, afresh: bool = False) -> HubAddress:
-        revision = address.revision or self.options.get("revision") or "main"
+        revision = address.revision or str(self.options.get("revision") or "main")
         if _COMMIT.fullmatch(revision):
             return address._replace(revision=revision)
         query = f"{address.api}/revision/{quote(revision, safe='')}?expand=sha"
@@ -354,10 +355,17 @@ class HubStore(Store):
         advice = "Write to a disk or a bucket. `rollmill export` publishes a dataset on the Hub."
         return self.refusal("write", path, "the Hub takes no single files", advice)
 
+    def no_home(self, path: str) -> StorageError:
+        advice = f"{HOME_ADVICE} `rollmill export` then publishes it on the Hub."
+        return self.refusal("write a corpus at", path, "the Hub cannot hold a corpus that is written to", advice)
+
     def prepare_commit(self, path: str) -> None:
         address = _address(path)
         if address.kind != "datasets" or not address.name or PATTERN.search(address.name):
-            raise UsageError(f"Expected hf://datasets/OWNER/NAME[@BRANCH][/FOLDER] to publish to, found 'hf://{path}'.")
+            raise UsageError(
+                f"Expected hf://datasets/OWNER/NAME[@BRANCH][/FOLDER] to publish in, found 'hf://{path}'. "
+                "For an export that is one file, add its name, as in hf://datasets/OWNER/NAME/demos.hdf5."
+            )
         if self._token is None:
             raise self.refusal("publish to", path, "no credentials were found", self.login_advice)
         repo = {"repo_id": address.repo_id, "repo_type": "dataset", "exist_ok": True}
@@ -367,9 +375,7 @@ class HubStore(Store):
             self.request("publish to", path, lambda: self._api.create_branch(branch=address.revision, **repo))
         self._pinned(address, afresh=True)
 
-    def commit(
-        self, path: str, folder: Path, message: str, *, base: str, remove: Sequence[str], tag: str | None
-    ) -> str:
+    def commit(self, path: str, folder: Path, message: str, *, base: str, remove: Sequence[str], progress: bool) -> str:
         from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 
         address = _address(path)
@@ -393,18 +399,44 @@ class HubStore(Store):
             )
             return str(made.oid)
 
-        def move_tag() -> None:
-            from huggingface_hub.errors import RevisionNotFoundError
-
-            with contextlib.suppress(RevisionNotFoundError):
-                self._api.delete_tag(tag=tag, **repo)
-            self._api.create_tag(tag=tag, revision=revision, **repo)
-
-        revision = self.request("publish to", path, commit)
-        if tag and not address.inner and address.revision in (None, "main"):
-            self.request("tag", path, move_tag)
+        with _upload_bars(visible=progress and sys.stderr.isatty()):
+            revision = self.request("publish to", path, commit)
         self._branches.clear()
         return revision
+
+    def tag(self, path: str, name: str, revision: str) -> None:
+        from huggingface_hub.errors import RevisionNotFoundError
+
+        address = _address(path)
+        repo = {"repo_id": address.repo_id, "repo_type": "dataset"}
+        if address.inner or address.revision not in (None, "main"):
+            return
+        with contextlib.suppress(MissingFileError):
+            if self._pinned(address._replace(revision=name), afresh=True).revision == revision:
+                return
+
+        def move() -> None:
+            with contextlib.suppress(RevisionNotFoundError):
+                self._api.delete_tag(tag=name, **repo)
+            self._api.create_tag(tag=name, revision=revision, **repo)
+
+        self.request("tag", path, move)
+        self._branches.clear()
+
+
+@contextlib.contextmanager
+def _upload_bars(*, visible: bool) -> Iterator[None]:
+    """The client draws one for each file, even into a log, and has only a switch for the whole process."""
+    from huggingface_hub import utils
+
+    if visible or utils.are_progress_bars_disabled():
+        yield
+        return
+    utils.disable_progress_bars()
+    try:
+        yield
+    finally:
+        utils.enable_progress_bars()
 
 
 def _address(path: str) -> HubAddress:

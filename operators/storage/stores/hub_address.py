@@ -11,7 +11,7 @@ PUBLIC_ENDPOINT = "https://huggingface.co"
 
 _REVISION = r"refs/(?:pr|convert|heads|tags)/[^/]+|[^/]+"
 _PATH = re.compile(
-    r"(?:(?P<kind>datasets|spaces|models)(?:/|$))?(?P<owner>[^/@]*)"
+    r"(?:(?P<kind>datasets|spaces|models)(?:/|$))?+(?P<owner>[^/@]*)"
     rf"(?:/(?P<name>[^/@]+)(?:@(?P<revision>{_REVISION}))?(?:/(?P<inner>.*))?)?",
     re.DOTALL,
 )
