@@ -46,7 +46,8 @@ class ArrayChoice(NamedTuple):
 
 
 def can_be_measured(array: ZarrArray) -> bool:
-    return array.dtype.kind in "biufc" and bool(array.shape) and 0 < array.row_bytes <= _LARGEST_ROW_BYTES
+    has_values = bool(array.shape) and 0 not in array.shape
+    return array.dtype.kind in "biufc" and has_values and array.row_bytes <= _LARGEST_ROW_BYTES
 
 
 def note_of(store: ZarrStore, path: str) -> bytes:
@@ -80,7 +81,7 @@ def choose(
     if not blocks:
         return None
     candidates = compressed_arrays(type, sorted({min(rows, array.rows) for rows in lengths}))
-    if not can_take_differences(array):
+    if not can_take_differences(array, document):
         candidates = [each for each in candidates if each.codec and each.codec.name != DELTA]
     if can_take_pictures(array):
         candidates.append(ColumnStorage(type, ARRAY, EXACT_JPEG_XL, (1, *array.shape[1:])))

@@ -170,14 +170,19 @@ class Rules:
         return (min(chunks[0], longest or chunks[0]), *chunks[1:])
 
 
-def can_take_differences(array: ZarrArray) -> bool:
-    """Only an array without filters of its own, whose values lie in the usual order."""
-    is_plain = all(_is_compressor(each["id"]) or each["id"] in zarr_codecs.CHECKSUMS for each in array.codecs)
-    return is_plain and array.dtype.isnative and list(array.axes) == sorted(array.axes)
+def _is_plain(array: ZarrArray) -> bool:
+    """Whether it has no filters of its own, and its values lie in the usual order."""
+    has_no_filter = all(_is_compressor(each["id"]) or each["id"] in zarr_codecs.CHECKSUMS for each in array.codecs)
+    return has_no_filter and array.dtype.isnative and list(array.axes) == sorted(array.axes)
+
+
+def can_take_differences(array: ZarrArray, document: Document) -> bool:
+    """In format 3, zarr gives the filter a chunk in the order of its memory, so a later write could scramble it."""
+    return _is_plain(array) and (document["zarr_format"] == 2 or math.prod(array.shape[1:]) == 1)
 
 
 def can_take_pictures(array: ZarrArray) -> bool:
-    return array.dtype == "uint8" and can_be_lossy(ColumnType("uint8", array.shape[1:])) and can_take_differences(array)
+    return array.dtype == "uint8" and can_be_lossy(ColumnType("uint8", array.shape[1:])) and _is_plain(array)
 
 
 def changes_for(array: ZarrArray, document: Document, storage: ColumnStorage) -> Document:

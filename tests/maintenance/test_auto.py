@@ -88,6 +88,8 @@ def test_balanced_gives_small_chunks_to_wide_states_that_cannot_stay_decoded(tmp
 @pytest.mark.parametrize("layout", [{"zarr_format": 2}, {"zarr_format": 3}, {"shards": (64, 16, 16, 3)}])
 def test_rechunk_chooses_once_and_stock_zarr_reads_the_same(tmp_path, layout):
     source, frames = tmp_path / "a.zarr", fading(150)
+    if layout != {"zarr_format": 2}:  # Format 3 takes no differences of pictures.
+        frames = frames[::10].repeat(10, axis=0)
     zarr.create_array(source, data=frames, chunks=(1, 16, 16, 3), **layout)
     (array,) = rollmill.rechunk(source, auto="size", **HERE)["arrays"]
     assert array["before"]["bytes"] > 3 * array["after"]["bytes"]
@@ -95,6 +97,23 @@ def test_rechunk_chooses_once_and_stock_zarr_reads_the_same(tmp_path, layout):
     assert rollmill.rechunk(source, auto="size", **HERE)["rewritten"] == 0
     rollmill.rechunk(source, chunks=(3, 5), **HERE)
     np.testing.assert_array_equal(zarr.open_array(source)[:], frames)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_stock_zarr_can_go_on_writing_to_what_rechunk_chose(tmp_path, zarr_format):
+    walks = np.random.default_rng(0).integers(0, 3, (64, 20, 20)).cumsum(0) + 1000 * np.arange(400).reshape(20, 20)
+    arrays = {"times": walks.ravel().cumsum(), "states": walks.reshape(64, 400), "depth": walks.transpose(0, 2, 1)}
+    root = zarr.open_group(tmp_path / "a.zarr", zarr_format=zarr_format)
+    for name, values in (arrays | {"empty": np.zeros((0, 5))}).items():
+        root.create_array(name, data=values, chunks=(16, *values.shape[1:]) if values.ndim > 1 else (4096,))
+    rollmill.rechunk(tmp_path / "a.zarr", auto="size", **HERE)
+
+    assert zarr.open_array(tmp_path / "a.zarr/times").filters
+    for name, values in arrays.items():
+        array = zarr.open_array(tmp_path / "a.zarr" / name)
+        array.append(values)
+        array.append(values[:7])
+        np.testing.assert_array_equal(array[:], np.concatenate([values, values, values[:7]]), name)
 
 
 def grainy(rows):
