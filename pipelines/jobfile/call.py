@@ -44,7 +44,12 @@ def bind(
     function: UserCode, url: Place | None, kwargs: Mapping[str, Any] | None, offered: Mapping[str, Any] | None = None
 ) -> inspect.BoundArguments:
     """Load the function, and check that it takes what it will be given."""
-    signature = inspect.signature(load(function, "function"))
+    loaded = load(function, "function")
+    if inspect.iscoroutinefunction(loaded) or inspect.isgeneratorfunction(loaded) or inspect.isasyncgenfunction(loaded):
+        raise UsageError(
+            f"{name_of(function)} is async or a generator, so calling it would run nothing. Name a plain function."
+        )
+    signature = inspect.signature(loaded)
     offered = offered or dict.fromkeys(("storage_options", "time_limit", "dry_run", "steps"))
     keywords = {name: copy.deepcopy(value) for name, value in offered.items() if name in signature.parameters}
     keywords |= kwargs or {}

@@ -87,7 +87,19 @@ def test_a_function_that_returns_false_or_raises_ends_the_job(corpus):
     assert "ZeroDivisionError: division by zero. Mend it" in last_line(raised.value.report)
 
 
-@pytest.mark.parametrize(("function", "error"), [("no_such_module:f", UserCodeError), (lambda a, b: 0, UsageError)])
+async def never_awaited():
+    return False
+
+
+@pytest.mark.parametrize(
+    ("function", "error"),
+    [
+        ("no_such_module:f", UserCodeError),
+        (lambda a, b: 0, UsageError),
+        (lambda: (yield False), UsageError),
+        (never_awaited, UsageError),
+    ],
+)
 def test_a_function_that_cannot_be_called_is_refused_before_the_first_step(corpus, function, error):
     with pytest.raises(error):
         run(corpus, {"delete": {"where": "true"}}, {"call": function})
