@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -43,6 +44,10 @@ class Entry(Generic[Locator]):
     # Whatever else `read` needs to find it without planning again.
     locator: Locator = None  # type: ignore[assignment]
     follows: bool = False  # Cheap only right after the entry before it, so no task should start here.
+
+
+# A plan packs millions, and a dataclass's own way takes several times as long. Subclasses keep that way.
+copyreg.pickle(Entry, lambda entry: (Entry, (entry.key, entry.version, entry.size, entry.locator, entry.follows)))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -106,13 +106,16 @@ def survey(index: Index | None, prune: bool, recipe: ConvertRecipe) -> Survey:
             entries = plan.entries
             if isinstance(source, CorpusSource):  # Its keys are known to differ, so those past the limit need no look.
                 entries = entries[: recipe.limit]
-            result.watch.planned = Listing(entries)
+            result.watch.planned = Listing(entries if result.dataset else _all_to_do(result, entries))
             _check(plan, result.watch.planned, may_be_empty=isinstance(source, CorpusSource))
             result.found, result.metadata, result.pairs = len(plan.entries), to_plain(plan.metadata), plan.pairs
             if isinstance(source, CorpusSource) and not result.dataset and not _selects_any(recipe, source, plan):
                 return Survey(recipe, is_left_out=True, found=result.found, settled=Counter({FILTERED: result.found}))
             result.terms = replace(result.terms, positional_keys=plan.positional_keys)
-            _reconcile(result, index, plan, entries)
+            if index and result.dataset:
+                _reconcile(result, index, result.dataset.id, plan, entries)
+            else:
+                result.beyond_limit = result.found - len(result.todo)
             stored_shapes = {} if result.starts_overwrite else result.shapes
             result.recipe = result.recipe.with_roles(result.metadata, stored_shapes)
             _sample(result, source, index)
@@ -209,9 +212,17 @@ def _selects_any(recipe: ConvertRecipe, source: CorpusSource, plan: Plan) -> boo
     return False
 
 
-def _reconcile(result: Survey, index: Index | None, plan: Plan, entries: Sequence[Entry]) -> None:
+def _all_to_do(result: Survey, entries: Iterable[Entry]) -> Iterator[Entry]:
+    """With no rows to hold them against, entries are sorted on their first pass. A huge source makes them for each."""
+    limit = result.recipe.limit
+    for position, entry in enumerate(entries):
+        if limit is None or position < limit:
+            result.todo.append((position, entry))
+        yield entry
+
+
+def _reconcile(result: Survey, index: Index, dataset: int, plan: Plan, entries: Sequence[Entry]) -> None:
     """Sort the entries and the stored rows. `entries` may leave out those past the limit."""
-    dataset = result.dataset.id if result.dataset else None
     stored = Alignment(index, dataset, result.watch.planned)
     if len(entries) < len(plan.entries) and not stored.lists_every_row:
         entries = plan.entries

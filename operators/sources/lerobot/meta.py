@@ -16,6 +16,7 @@ from ...storage import FileInfo, Location
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")
 _ROWS_AT_ONCE = 1024
+_NUMBER = (int, float)  # A union would be built anew for each of millions of values.
 
 MetaRow: TypeAlias = dict[str, Any]  # A JSON object, or a row of a table in `meta/`.
 
@@ -85,7 +86,7 @@ class Info:
 
 
 def as_whole_number(value: object) -> int | None:
-    if not isinstance(value, int | float) or not 0 <= value < 2**53 or value % 1:
+    if not isinstance(value, _NUMBER) or not 0 <= value < 2**53 or value % 1:
         return None
     return int(value)
 

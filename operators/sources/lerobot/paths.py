@@ -72,13 +72,15 @@ class PathTemplate:
         return {numbers[0] for _, numbers, _ in self._matches()}
 
     def _path(self, record: MetaRow, camera: str | None) -> str | None:
-        if self._info.is_v3:
-            numbers = [as_whole_number(record.get(f"{_list_prefix(camera)}/{field}")) for field in self._numbers]
-        else:
-            numbers = [record["episode_index"], record["episode_index"] // self._chunk_size]
-        if None in numbers:
+        if not self._info.is_v3:
+            index = record["episode_index"]
+            return self._template.format(video_key=camera, episode_index=index, episode_chunk=index // self._chunk_size)
+        prefix = _list_prefix(camera)
+        chunk = as_whole_number(record.get(f"{prefix}/chunk_index"))
+        file = as_whole_number(record.get(f"{prefix}/file_index"))
+        if chunk is None or file is None:
             return None
-        return self._template.format(video_key=camera, **dict(zip(self._numbers, numbers, strict=True)))
+        return self._template.format(video_key=camera, chunk_index=chunk, file_index=file)
 
     @cached_property
     def _chunk_size(self) -> int:

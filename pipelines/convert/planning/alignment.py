@@ -22,9 +22,9 @@ _FIELDS = ["key", "state", "source_version", "position"]
 
 
 class Alignment:
-    """A dataset's rows, held against the listing of its source. `dataset` is None where there are none yet."""
+    """A dataset's rows, held against the listing of its source."""
 
-    def __init__(self, index: Index | None, dataset: int | None, listing: Listing) -> None:
+    def __init__(self, index: Index, dataset: int, listing: Listing) -> None:
         self._index, self._dataset, self._listing = index, dataset, listing
         self.episodes = 0  # The live ones.
         self.moves: PackedList[tuple[str, int]] = PackedList()  # After `walk`: the new place of keys that stay.
@@ -37,9 +37,8 @@ class Alignment:
             before = self._note(rows, before)
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
-        if self._index and self._dataset is not None:
-            for rows in self._index.ledger(self._dataset):
-                yield from filter(len, rows.select(_FIELDS).to_batches(_ROWS_AT_ONCE))
+        for rows in self._index.ledger(self._dataset):
+            yield from filter(len, rows.select(_FIELDS).to_batches(_ROWS_AT_ONCE))
 
     def _note(self, rows: pa.RecordBatch, before: str | None) -> str | None:
         """Returns the last listed key so far."""
