@@ -23,7 +23,7 @@ from ...operators.corpus.shards.candidates import (
 from ...operators.corpus.shards.choices import LayoutChoice
 from ...operators.corpus.shards.description import STACK, TABLE, ColumnStorage, Shard
 from ...operators.corpus.shards.encodings import encodings_for
-from ...operators.corpus.shards.layout import Layout
+from ...operators.corpus.shards.layout import LOSSLESS, Layout
 from ...operators.errors import CorpusError, EpisodeError
 from ...operators.model.columns import Column, LazyColumn, as_column, read_all
 from ...operators.model.schema import ColumnType
@@ -150,11 +150,14 @@ def _needs_version_2(storage: ColumnStorage) -> bool:
     return storage.kind == STACK or bool(storage.codec and storage.codec.name == DELTA)
 
 
-def _options_for(name: str, storage: ColumnStorage) -> str:
-    """Those that ask for a layout of version 2, for this column only."""
+def _options_for(name: str, storage: ColumnStorage, chosen: ColumnStorage) -> str:
+    """Those that ask for a layout of version 2 in place of the chosen one, for this column only."""
     if storage.chunk is None:
         return shlex.join(["--images", f"{name}={storage.codec}"])
-    return shlex.join(["--compression", f"{name}={storage.codec}", "--chunks", f"{name}={storage.chunk[0]}"])
+    options = ["--compression", f"{name}={storage.codec}", "--chunks", f"{name}={storage.chunk[0]}"]
+    if chosen.codec and not chosen.codec.is_compressor:  # A picture codec gives way to no compressor by itself.
+        options += ["--images", f"{name}={LOSSLESS}"]
+    return shlex.join(options)
 
 
 def _note(result: Measurements, column: _LosslessColumn, goal: str, verdict: Verdict, *, was_changed: bool) -> None:
@@ -167,5 +170,5 @@ def _note(result: Measurements, column: _LosslessColumn, goal: str, verdict: Ver
     if forgone:
         result.warnings.append(
             f"{column.name!r} {forgone}, but rollmill's first release could then no longer open the corpus. "
-            f"If that is fine, optimize once with {_options_for(column.name, verdict.smallest.storage)}"
+            f"If that is fine, optimize once with {_options_for(column.name, verdict.smallest.storage, chosen.storage)}"
         )

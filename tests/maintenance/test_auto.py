@@ -75,6 +75,20 @@ def test_differences_need_format_2_and_stock_zarr_reads_them(tmp_path, rows):
     np.testing.assert_array_equal(stock[:70], frames)
 
 
+def test_the_options_that_a_warning_names_take_a_column_out_of_the_picture_codec_that_was_chosen(tmp_path):
+    depth = np.random.default_rng(0).integers(0, 3, (64, 40, 40)).cumsum(0) + np.arange(1600).reshape(40, 40)
+    write(tmp_path, {"observation/depth": depth.astype("u2")})
+    first = rollmill.optimize(tmp_path, auto="size", **HERE)
+    words = first["warnings"][0].partition("optimize once with ")[2].split()
+    options = {flag.removeprefix("--"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
+    assert options.keys() == {"compression", "chunks", "images"}
+
+    report = rollmill.optimize(tmp_path, **options, **HERE)
+    assert (report["moved"], report["warnings"]) == (1, [])
+    assert (max((tmp_path / "shards").iterdir()) / "arrays.zarr").exists()
+    np.testing.assert_array_equal(rollmill.open(tmp_path)[0]["observation/depth"], depth)
+
+
 def test_balanced_gives_small_chunks_to_wide_states_that_cannot_stay_decoded(tmp_path, monkeypatch):
     monkeypatch.setattr(gatherer, "DECODED_BYTES", 1000)
     states = np.random.default_rng(0).normal(size=(501, 111)).astype("f4")
