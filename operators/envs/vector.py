@@ -8,7 +8,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium import Env
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from ..capture.copying import Copier, is_tensor
@@ -55,7 +54,7 @@ def declared_mode(env: Any) -> AutoresetMode | None:
     base = env.unwrapped
     # Environments write their mode into metadata that others share, so an attribute comes first.
     declared = getattr(base, "autoreset_mode", None)
-    is_everyones = env.metadata is VectorEnv.metadata or env.metadata is Env.metadata
+    is_everyones = env.metadata is VectorEnv.metadata or env.metadata is gym.Env.metadata
     if declared is None and not is_everyones:
         declared = env.metadata.get("autoreset_mode")
     if declared is not None:

@@ -14,7 +14,7 @@ from .. import markdown
 from ..corpus.index.datasets import DatasetEntry
 from ..corpus.index.index import Index
 from ..corpus.index.provenance import Provenance
-from ..corpus.index.schemas import DELETED, FAILED, FILTERED
+from ..corpus.index.schemas import CUT, DELETED, FAILED, FILTERED
 from ..corpus.reading.selection import Selection
 from ..corpus.shards.description import Shard
 from ..corpus.shards.layout import LOSSLESS
@@ -136,7 +136,7 @@ def _edits(index: Index, entry: DatasetEntry, counts: _CardCounts) -> Iterator[t
             yield f"added with {name}", to_json(settings[name])
     edits = counts.edits.copy()
     for rows in index.ledger(entry.id):
-        was_cut = pc.and_(pc.equal(rows["state"], DELETED), pc.equal(rows["reason"], "cut")).fill_null(False)
+        was_cut = pc.and_(pc.equal(rows["state"], DELETED), pc.equal(rows["reason"], CUT)).fill_null(False)
         edits["split or cut out"] += pc.sum(was_cut).as_py() or 0
         for state in rows["state"].filter(pc.invert(was_cut)).value_counts().to_pylist():
             if state["values"] in _LEFT_OUT:

@@ -13,6 +13,7 @@ from .sorted_table import TableKind
 
 LIVE, DELETED, EVICTED, FILTERED, FAILED, LOST = "live", "deleted", "evicted", "filtered", "failed", "lost"
 UNSETTLED = (FAILED, LOST)  # The states that a job tries again.
+CUT = "cut"  # The reason of an episode that a split or a cut has deleted.
 _LENGTHS_LISTED = 64
 
 # What `--where` sees of an episode, besides `id` and `dataset`.

@@ -20,7 +20,7 @@ from ..commits.draft import Draft
 from ..index.datasets import is_valid_name
 from ..index.index import Index
 from ..index.provenance import Provenance, Row
-from ..index.schemas import DELETED, EPISODES, PAIR_SIDES, PAIRS, qualified_keys, with_values
+from ..index.schemas import CUT, DELETED, EPISODES, PAIR_SIDES, PAIRS, qualified_keys, with_values
 from ..reading.flat_index import FlatIndex
 from ..reading.locator import stored_data
 from ..reading.selection import Selection
@@ -163,7 +163,7 @@ def _exchange(draft: Draft, old: pa.Table, stays: pa.Array, trims: Sequence[Trim
             "already has. Nothing was changed. Cut at another step."
         )
     draft.replace_episodes(old.filter(stays), new, rewrite.shards)
-    draft.retire(old.filter(pc.invert(stays)), DELETED, "cut")
+    draft.retire(old.filter(pc.invert(stays)), DELETED, CUT)
 
 
 def _name(row: Row, key: str) -> str:
