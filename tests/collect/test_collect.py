@@ -1,17 +1,23 @@
+import contextlib
 import hashlib
+import io
 import os
 import random
+import time
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from support import cli, envs
+from support.clocks import time_limit_held_until
 from support.envs import assert_paired, contents
 
 import rollmill
 from rollmill.errors import ConflictError, SourceError, UsageError, UserCodeError
+from rollmill.operators.envs import watchdog
 from rollmill.operators.envs.seeds import Seeds
 from rollmill.operators.storage import Location
 from rollmill.pipelines.collect import backlog, run
@@ -226,7 +232,8 @@ def test_status_shows_the_success_rate(url):
 
 @pytest.mark.slow
 def test_a_policy_that_raises_stops_the_job_with_one_message(url):
-    result = cli.run("collect", COUNTER, url, "--episodes", 50, "--policy", "support.envs:raising_policy", status=1)
+    options = "--episodes", 50, "--policy", "support.envs:raising_policy", "--workers", 0
+    result = cli.run("collect", COUNTER, url, *options, status=1)
     finished = len(rollmill.open(url))
     assert result.stderr.count("out of ideas") + result.stdout.count("out of ideas") == 1
     assert f"Episode {finished} (seed {seed_of(finished)})" in result.stderr
@@ -250,7 +257,18 @@ def test_failed_seeds_are_listed_and_tried_again_within_a_budget(url, batch, mon
 
 
 @pytest.mark.slow
-def test_a_hung_simulator_times_out_and_gets_a_second_chance(url, tmp_path):
+def test_a_hung_simulator_times_out_and_gets_a_second_chance(url, tmp_path, monkeypatch):
+    hung_for = 0.0
+
+    def hang_for_ever():
+        nonlocal hung_for
+        while True:
+            time.sleep(0.05)
+            hung_for += 0.05
+
+    # Only the hang moves the watchdog's clock, so healthy work never runs out of time.
+    monkeypatch.setattr(watchdog, "time", SimpleNamespace(monotonic=lambda: hung_for))
+    monkeypatch.setitem(envs.FAULTS, "hang", hang_for_ever)
     hang = {"fault": "hang", "seeds": [seed_of(1)]}
     report = collect(envs.Faulty, url, 3, env_kwargs=hang, step_timeout=0.4, max_failures=1)
     assert (report["collected"], report["failures"][0]["reason"]) == (
@@ -261,15 +279,25 @@ def test_a_hung_simulator_times_out_and_gets_a_second_chance(url, tmp_path):
     assert collect(envs.Faulty, url, 3, env_kwargs=once, step_timeout=0.4, name="once")["collected"] == 3
 
 
-def test_an_endless_episode_is_mentioned_and_the_time_limit_ends_it(url, monkeypatch, capsys):
+def test_an_endless_episode_is_mentioned_and_the_time_limit_ends_it(url, monkeypatch):
+    said, steps = io.StringIO(), []
+
+    class Endless(envs.Counter):
+        def step(self, action):
+            steps.append(cli.wait_until(lambda: "give --max-steps" in said.getvalue()))
+            return super().step(action)
+
     monkeypatch.setattr(run, "_SECONDS_BEFORE_DOUBT", 0)
-    report = collect(COUNTER, url, 5, env_kwargs={"length": -1}, time_limit=0.3)
+    with contextlib.redirect_stderr(said), time_limit_held_until(lambda: steps):
+        report = collect(Endless, url, 5, env_kwargs={"length": -1}, time_limit=0.3)
     assert (report["status"], report["remaining"], len(rollmill.open(url))) == ("stopped", 5, 0)
-    assert "give --max-steps" in capsys.readouterr().err
+    assert "give --max-steps" in said.getvalue()
 
 
 @pytest.mark.slow
-def test_a_dry_run_predicts_and_writes_nothing(url):
+def test_a_dry_run_predicts_and_writes_nothing(url, monkeypatch):
+    monkeypatch.setattr(run, "_TRIAL_SECONDS", 600)  # The trial has the same episodes on any machine.
+    monkeypatch.setattr(run, "_TRIAL_EPISODES", 1000)
     prediction = collect("CartPole-v1", url, 2500, dry_run=True)["prediction"]
     assert not os.path.exists(url)
     report = collect("CartPole-v1", url, 2500)

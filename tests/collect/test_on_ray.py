@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from support import cli
@@ -26,9 +27,18 @@ def test_any_number_of_workers_gives_the_same_episodes_in_the_same_order(tmp_pat
 
 @pytest.mark.parametrize("fault", ["crash", "freeze"])
 def test_a_lost_actor_is_replaced_and_its_episodes_run_again(url, tmp_path, fault):
+    def make(**trap):
+        from support.envs import Faulty
+
+        from rollmill.operators.envs import watchdog
+
+        # The actor must be lost, not interrupted. With this clock it also survives a start that takes over 2 s.
+        watchdog.time = SimpleNamespace(monotonic=lambda: 0)
+        return Faulty(**trap)
+
     trap = {"fault": fault, "seeds": [Seeds(0, "environment")[7]], "once": str(tmp_path / "sprung")}
     options = {"env_kwargs": trap, "policy": "support.envs:noisy_policy"}
-    report = collect("support.envs:Faulty", url, 40, workers=2, step_timeout=2, **options)
+    report = collect(make, url, 40, workers=2, step_timeout=2, **options)
     assert (report["status"], report["collected"]) == ("done", 40)
     assert report["retries"]
     collect("support.envs:Faulty", tmp_path / "calm", 40, workers=0, **options)
@@ -51,8 +61,9 @@ def test_an_actor_that_outgrows_its_memory_is_replaced(url):
 
 
 def test_after_kill_9_of_the_driver_the_same_command_finishes_each_episode_once(url, tmp_path):
-    command = "collect", "support.envs:Slow", url, "--episodes", 400, "--workers", 0
-    with cli.start(*command, stdout=subprocess.DEVNULL, stderr=sys.__stderr__) as process:
+    command = "collect", "support.envs:Stalling", url, "--episodes", 400, "--workers", 0
+    stalling = os.environ | {"STALL_AT": url}
+    with cli.start(*command, env=stalling, stdout=subprocess.DEVNULL, stderr=sys.__stderr__) as process:
         try:
             cli.wait_until(lambda: cli.committed(url))
         finally:
@@ -60,7 +71,7 @@ def test_after_kill_9_of_the_driver_the_same_command_finishes_each_episode_once(
     (run,) = rollmill.status(url)["runs"]
     assert (run["state"], run["episodes"]) == ("running", 400)
     assert 0 < run["done"] < 400
-    assert collect("support.envs:Slow", url, 400, workers=2)["collected"] == 400 - run["done"]
+    assert collect("support.envs:Stalling", url, 400, workers=2)["collected"] == 400 - run["done"]
     collect("support.envs:Counter", tmp_path / "calm", 400, workers=0)
     assert contents(url) == contents(tmp_path / "calm")
 

@@ -25,6 +25,7 @@ ENVIRONMENTS = [
 def test_real_environments_record_collect_and_replay(url, module, id, kwargs):
     importlib.import_module(module)
     with rollmill.Recorder(gym.make(id, **kwargs), url, images="jpeg" if module == "ale_py" else None) as env:
+        env.action_space.seed(0)
         play(env, 12, seed=3)
         play(env, 12, seed=4)
     rollmill.collect(f"{module}:{id}", url, 2, name="collected", env_kwargs=kwargs, max_steps=12, workers=0)

@@ -5,7 +5,6 @@ import itertools
 import os
 import pickle
 import socket
-import time
 from functools import partial
 from pathlib import Path
 
@@ -13,12 +12,14 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from support import envs
+from support.cli import wait_until
 from support.policies import assert_chunked, chunk_for
 from support.policy_servers import PACKINGS, groot_server, openpi_server
 
 import rollmill
 from rollmill.errors import UsageError, UserCodeError
 from rollmill.operators.envs.servers import connection
+from rollmill.operators.envs.servers.groot import GrootConnection
 
 collect = partial(rollmill.collect, workers=0, progress=False)
 MODALITIES = {"state": (["count"], [0]), "language": (["task"], [0]), "action": (["push"], [0, 1, 2, 3])}
@@ -138,11 +139,30 @@ def test_a_servers_error_is_no_failure_of_the_task(url, scheme):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("scheme", "fault"), [("openpi", lambda: None), ("gr00t", lambda: time.sleep(0.7))])
-def test_a_request_that_is_dropped_or_late_is_sent_again(url, scheme, fault):
-    with server_for(scheme, failing({2}, fault)) as policy:
-        report = collect(envs.Counter, url, 2, policy=policy, instruction="x", policy_kwargs={"timeout": 0.5})
-    assert report["collected"] == 2
+def test_a_request_that_is_dropped_is_sent_again(url):
+    with server_for("openpi", failing({2}, lambda: None)) as policy:
+        assert collect(envs.Counter, url, 2, policy=policy)["collected"] == 2
+    for episode in rollmill.open(url):
+        assert_chunked(episode, 1)
+
+
+@pytest.mark.slow
+def test_a_request_that_is_late_is_sent_again(url, monkeypatch, caplog):
+    sent, received, exchange = itertools.count(), itertools.count(), GrootConnection._exchange
+
+    def timing_only_the_third(self, request, seconds):
+        is_third = request["endpoint"] == "get_action" and next(sent) == 2
+        return exchange(self, request, seconds if is_third else 180)
+
+    def late_for_the_third(observation):
+        if next(received) == 2:
+            wait_until(lambda: "did not answer within 0.2 s, and is asked again" in caplog.text)
+        return groot_counter(observation)
+
+    monkeypatch.setattr(GrootConnection, "_exchange", timing_only_the_third)
+    with groot_server(late_for_the_third, MODALITIES) as policy:
+        report = collect(envs.Counter, url, 2, policy=policy, instruction="x", policy_kwargs={"timeout": 0.2})
+    assert (report["collected"], caplog.text.count("is asked again")) == (2, 1)
     for episode in rollmill.open(url):
         assert_chunked(episode, 1)
 

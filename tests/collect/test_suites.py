@@ -292,7 +292,9 @@ def test_an_environment_that_ignores_its_seed_is_named_once(url):
         assert_paired(episode)
 
 
-def test_batches_stay_full_until_the_episodes_run_out(url):
+def test_batches_stay_full_until_the_episodes_run_out(url, monkeypatch):
+    # A piece that ran out of time would give back early numbers, to be played last.
+    monkeypatch.setattr("rollmill.pipelines.collect.backlog._FIRST_SECONDS", 600)
     collect(envs.Counter, url, 100, policy=envs.BatchPolicy, envs_per_worker=8)
     sizes = [episode["info/policy/batch"] for episode in rollmill.open(url)]
     assert {size for episode in sizes[:80] for size in episode} == {8}

@@ -82,6 +82,7 @@ def test_ranks_come_from_torch_distributed(url, tmp_path):
     def rank_main(rank):
         torch.distributed.init_process_group("gloo", f"file://{tmp_path}/ranks", rank=rank, world_size=2)
         torch.save(firsts(rollmill.open(url).windows(2).stream(3)), tmp_path / f"{rank}.pt")
+        torch.distributed.barrier()  # The other rank may still be connecting.
         torch.distributed.destroy_process_group()
 
     with pytest.MonkeyPatch.context() as patch:

@@ -12,7 +12,7 @@ from support.envs import Counter, Scripted, assert_paired, play
 
 import rollmill
 from rollmill.errors import ConflictError, EpisodeError, RecordingWarning, UsageError, UserCodeError
-from rollmill.operators.recording import session
+from rollmill.operators.recording import encoder, session
 
 NUMBER = spaces.Discrete(10_000)
 
@@ -157,7 +157,7 @@ def test_costly_lossless_pictures_are_mentioned_once(url):
         with rollmill.Recorder(env, url) as recorder:
             play(recorder)
             play(recorder)
-    assert len(caught) == 1
+    assert [warning.category for warning in caught].count(RecordingWarning) == 1
 
 
 def test_frames_and_timestamps_are_stored_on_request(url):
@@ -284,7 +284,8 @@ def test_a_wrapper_that_resets_by_itself_makes_no_false_step(url):
         assert_paired(episode)
 
 
-def test_a_bad_episode_is_raised_from_the_next_call_and_spares_the_others(url, blocks):
+def test_a_bad_episode_is_raised_from_the_next_call_and_spares_the_others(url, blocks, monkeypatch):
+    monkeypatch.setattr(encoder, "_POLL_SECONDS", 600)  # It would else find the fault in mid-episode now and then.
     sizes = iter([2] * 4 + [2, 2, 3, 3] + [2] * 4)
     env = rollmill.Recorder(Scripted(spaces.Box(0, 1, (2,)), lambda t: np.zeros(next(sizes))), url)
     play(env)

@@ -158,10 +158,20 @@ def test_step_waits_for_a_slow_encoder_and_drops_nothing(url, small_queue, monke
     gate, encode = threading.Event(), spill.encode
     monkeypatch.setattr(spill, "encode", lambda *arguments: gate.wait() and encode(*arguments))
     with rollmill.Recorder(inner := camera(300), url) as env:
-        reached = []
-        threading.Timer(0.5, lambda: (reached.append(inner.t), gate.set())).start()
-        with pytest.warns(RecordingWarning, match="fallen behind"):
-            play(env)
+        reached, has_room = [], env._session._encoder._has_room
+        wait = has_room.wait
+
+        def wait_and_let_it_work(seconds):
+            reached.append(inner.t)
+            gate.set()
+            return wait(seconds)
+
+        monkeypatch.setattr(has_room, "wait", wait_and_let_it_work)
+        try:
+            with pytest.warns(RecordingWarning, match="fallen behind"):
+                play(env)
+        finally:
+            gate.set()
     assert reached[0] < 120
     assert env.stats.waits
     assert env.stats.waited_seconds > 0
@@ -179,5 +189,6 @@ def test_a_long_episode_takes_no_more_memory_than_a_short_one(url, small_queue):
             return tracemalloc.get_traced_memory()[1], tracemalloc.stop()
 
     short, long = peak(800)[0], peak(3200)[0]
-    assert long < short + 2**20  # Its joints alone take 13 MB, and its frames 39 MB.
+    # The queue's 1 MiB may be full in only one of them. The long one's joints take 13 MB, and its frames 39 MB.
+    assert long < short + 2 * 2**20
     np.testing.assert_array_equal(rollmill.open(url)[1]["info/joints"][:, 7], np.arange(3201))

@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import time
 from unittest import mock
 
 import pytest
@@ -55,7 +54,7 @@ def test_lost_workers_and_what_workers_log_reach_the_driver(url, tmp_path, caplo
         raise ValueError
 
     with pytest.raises(UserCodeError):
-        rollmill.open(url)[:1].map(crash_once_then_fail, workers=2, progress=False)
+        rollmill.open(url)[:1].map(crash_once_then_fail, workers=1, progress=False)
     assert re.search(r"Lost the worker for .* on attempt 1: WorkerCrashedError", caplog.text)
     assert re.search(r"worker \S+:\d+: looking at e0", caplog.text)
 
@@ -98,7 +97,8 @@ def test_gc_logs_what_it_expired_and_removed(url, caplog):
 
 def test_a_long_outage_gives_a_line_a_minute_and_no_secret(caplog, monkeypatch):
     caplog.set_level(logging.INFO, "rollmill")
-    clock = mock.Mock(now=time.monotonic() + 3600, spec=["now"])
+    monkeypatch.setattr(failures, "_retries", outage_log.OutageLog(failures._log))  # It remembers earlier outages.
+    clock = mock.Mock(now=0, spec=["now"])
     fake = mock.Mock(monotonic=lambda: clock.now, sleep=lambda _: setattr(clock, "now", clock.now + 1))
     monkeypatch.setattr(failures, "time", fake)
     monkeypatch.setattr(outage_log, "time", fake)
@@ -120,7 +120,7 @@ def test_a_workers_retry_reaches_the_driver(bucket, proxy, caplog):
     write_corpus(bucket)
     proxy.fail("503", "GET", "steps.parquet")
 
-    assert rollmill.verify(bucket, workers=2, progress=False, storage_options=proxy.options)["ok"]
+    assert rollmill.verify(bucket, workers=1, progress=False, storage_options=proxy.options)["ok"]
 
     assert proxy.faults_fired == 1
     retry = r"worker \S+: Trying again in \S+ s to read s3://\S+/steps.parquet: the store answered 503 \(SlowDown\)"

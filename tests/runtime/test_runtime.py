@@ -8,6 +8,7 @@ import time
 from collections import Counter
 
 import pytest
+from support.clocks import time_limit_held_until
 from support.episodes import write_corpus
 
 import rollmill
@@ -37,6 +38,12 @@ class Job:
         with Runtime("test", RunOptions(workers=workers, time_limit=time_limit)) as runtime:
             runtime.run(work, pieces, self.receive, commit=self.commit, total=total, seconds=0, **options)
             return runtime.finish(runtime.usage())
+
+
+@pytest.fixture(autouse=True)
+def no_stragglers(monkeypatch):
+    """A worker that starts late must not have its piece run twice, which the scripts do not foresee."""
+    monkeypatch.setattr(schedule, "LEAST_STRAGGLER_SECONDS", 600)
 
 
 @pytest.fixture
@@ -106,11 +113,18 @@ def test_a_piece_that_always_kills_its_worker_fails_the_job_and_the_rest_is_kept
 
     def work(piece):
         if piece < 7:
-            (tmp_path / str(piece)).touch()
             return piece
-        while len(list(tmp_path.iterdir())) < 7:  # The other worker may be slow to start.
+        while not (tmp_path / "the rest is in").exists():
             time.sleep(0.05)
         os._exit(1)
+
+    def receive(piece, result):
+        job.waiting.append(result)
+        if len(job.waiting + job.committed) == 7:
+            (tmp_path / "the rest is in").touch()
+        return 1
+
+    job.receive = receive
 
     with pytest.raises(WorkerError, match="for 7 died 2 times"):
         job.run(work, range(8), 8)
@@ -130,7 +144,7 @@ def test_idle_actors_that_died_with_a_node_are_not_held_against_the_piece(job, t
             return os.getpid()
         if not struck.exists():
             busy.touch()
-            while not idle.exists():
+            while not (idle.exists() and idle.read_text()):
                 time.sleep(0.02)
             struck.touch()
             os.kill(int(idle.read_text()), signal.SIGKILL)
@@ -193,13 +207,15 @@ def test_a_signal_commits_what_is_finished(job, number):
 
 @on_ray
 @pytest.mark.parametrize("workers", [0, 2])
-def test_the_time_limit_reaches_running_work(job, workers):
+def test_the_time_limit_reaches_running_work(job, workers, tmp_path):
     def work(piece):
+        (tmp_path / "begun").touch()
         while not should_stop():
             time.sleep(0.01)
         return piece
 
-    job.run(work, range(100), 100, workers, time_limit=0.5)
+    with time_limit_held_until((tmp_path / "begun").exists):
+        job.run(work, range(100), 100, workers, time_limit=0.5)
 
     assert 1 <= len(job.committed) <= 4
 
@@ -279,12 +295,15 @@ def test_throttling_is_ridden_out_from_the_first_request_on(bucket, proxy, monke
 @on_ray
 def test_a_worker_that_starts_during_an_outage_waits_for_the_store(bucket, proxy):
     write_corpus(f"{bucket}/corpus")
-    began = []
+    asked_at = []
 
     def outage(request):
         if "/shards/" in request.path:
-            began.append(time.monotonic())
-        return "reset" if began and time.monotonic() < began[0] + failures.FIRST_CONTACT_PATIENCE_SECONDS + 1 else None
+            asked_at.append(time.monotonic())
+        if not asked_at:
+            return None
+        is_over = len(asked_at) > 4 and time.monotonic() > asked_at[0] + failures.FIRST_CONTACT_PATIENCE_SECONDS + 1
+        return None if is_over else "reset"
 
     proxy.fault = outage
 

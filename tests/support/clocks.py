@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 DAY = 86_400
@@ -13,6 +14,12 @@ def age(url, days):
     """Let time pass, as the store's clock tells it."""
     for path in Path(url).rglob("*"):
         os.utime(path, (path.stat().st_mtime - days * DAY,) * 2)
+
+
+def time_limit_held_until(condition):
+    """No job in this process sees its time limit pass before `condition()` holds, however slow the machine is."""
+    clock = SimpleNamespace(time=lambda: time.time() if condition() else 0)
+    return mock.patch("rollmill.pipelines.runtime.scheduling.stopping.time", clock)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,8 @@ from gymnasium import spaces
 
 import rollmill
 
+from .cli import committed
+
 # Workers and commands that run in this folder find this module as `support.envs`.
 FOLDER = Path(__file__).parents[1]
 
@@ -137,6 +139,15 @@ class Slow(Counter):
         time.sleep(self.seconds)
         observation, info = super().reset(seed=seed)
         return observation, info | ({"process": os.getpid()} if self.tell else {})
+
+
+class Stalling(Counter):
+    """With STALL_AT in the environment, it is slow until that corpus has an episode, and then it hangs."""
+
+    def reset(self, *, seed=None, options=None):
+        if "STALL_AT" in os.environ:
+            time.sleep(600 if committed(os.environ["STALL_AT"]) else 0.01)
+        return super().reset(seed=seed)
 
 
 def noisy_policy(observation_space, action_space, scale=1.0, checkpoint=None):
