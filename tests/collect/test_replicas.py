@@ -29,7 +29,7 @@ def stored(url, name):
 
 def test_a_replica_batches_across_workers_and_each_episode_keeps_its_state(url):
     tasks = [{"name": name, "instruction": name} for name in "ab"]
-    report = chunks(url, 25, tasks=tasks, workers=2, max_batch=5, policy_kwargs={"seconds": 0.1})
+    report = chunks(url, 25, tasks=tasks, workers=2, max_batch=5, policy_kwargs={"awaited": 5})
     assert (report["collected"], report["warnings"]) == (50, [])
     for episode in rollmill.open(url):
         assert_chunked(episode, 2)

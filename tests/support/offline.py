@@ -22,6 +22,7 @@ def apply():
         RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+        RAY_worker_niceness="0",  # At Ray's 15, the tests that run beside a worker starve it for minutes.
         AWS_EC2_METADATA_DISABLED="true",
         AWS_ENDPOINT_URL="http://127.0.0.1:9",
         NO_GCE_CHECK="true",

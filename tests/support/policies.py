@@ -27,10 +27,13 @@ def assert_chunked(episode, execute_steps):
 
 
 class Chunks:
-    """Counts each episode's calls. `fault` strikes after `at` batches: with `once`, until that file exists."""
+    """Counts each episode's calls. `fault` strikes after `at` batches: with `once`, until that file exists.
 
-    def __init__(self, observation_space, action_space, seconds=0, fault=None, at=0, once=None):
-        self.seconds, self.fault, self.at, self.once = seconds, fault, at, once
+    Until it has had a batch of `awaited` rows it grows slower and slower, so that late or slow workers catch up.
+    """
+
+    def __init__(self, observation_space, action_space, awaited=0, fault=None, at=0, once=None):
+        self.awaited, self.fault, self.at, self.once = awaited, fault, at, once
         self.calls, self.tasks, self.batches = {}, {}, 0
 
     def reset(self, slots, seeds, tasks):
@@ -43,7 +46,10 @@ class Chunks:
             if self.once:
                 open(self.once, "w").close()
             FAULTS[self.fault]()
-        time.sleep(self.seconds)
+        if len(slots) >= self.awaited:
+            self.awaited = 0
+        else:
+            time.sleep(min(0.05 * 2**self.batches, 10))
         extras = {
             "calls": [self.calls[slot] for slot in slots],
             "instruction": [self.tasks[slot]["instruction"] or "" for slot in slots],
