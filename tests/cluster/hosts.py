@@ -9,7 +9,7 @@ import socket
 import subprocess
 
 from support.cli import wait_until
-from support.cluster import PROGRAMS, Cluster, family, title
+from support.cluster import PROGRAMS, Cluster, family, is_working
 
 HEAD = "10.77.0.1"
 _BRIDGE = "switch"
@@ -70,7 +70,7 @@ class Hosts(Cluster):
         for node in self.workers:
             if node.address == request.client_host:
                 for process in family(node.process.pid):
-                    if title(process).startswith(("ray::run_piece", "ray::RollmillWorker")):
+                    if is_working(process):
                         return node, process
         return None
 

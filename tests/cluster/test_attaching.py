@@ -76,7 +76,7 @@ def test_a_submitted_job_uses_the_users_folder_and_storage_settings_and_shows_no
     assert len(corpus) == 20
     assert (corpus[19]["observation"].tolist(), corpus[19]["action"].tolist()) == ([42, 1, 2, 3], [1, 1, 1])
 
-    cli.wait_until(lambda: counter(cluster, "episodes") == before + 20 and counter(cluster, "bytes") > 0, 30)
+    cli.wait_until(lambda: counter(cluster, "episodes") == before + 20 and counter(cluster, "bytes") > 0)
     assert any("rollmill run" in line for line in command_lines)
     assert SECRET not in "".join([*command_lines, out, err])
     left_on_nodes = [file for file in cluster.folder.glob("session_2*/**/*") if file.is_file()]

@@ -5,6 +5,7 @@ import pickle
 import time
 
 import pytest
+from support.clocks import age
 from support.stores import BUCKETS, HOMES, KINDS, REMOTE, place_in
 
 from rollmill.operators.errors import MissingFileError, StorageError
@@ -59,10 +60,9 @@ def test_looks_and_listings_agree(place):
 
 
 @on(KINDS)
-def test_a_version_changes_with_the_content(place):
+def test_a_version_changes_with_the_content(place, tmp_path):
+    age(tmp_path, 1)  # A version that is a date moves in whole seconds on the web, and in the clock's ticks on a disk.
     before = (place.root / "top/a.txt").info().version
-    if not place.root.can_list:
-        time.sleep(1)  # Its version is a date in whole seconds.
     place.fill({"top/a.txt": b"9876543210"})
     assert (place.root / "top/a.txt").info().version != before
     assert (place.root / "top/a.txt").read(0, 2) == b"98"

@@ -14,8 +14,9 @@ from support.sources.robomimic import write_robomimic
 
 import rollmill
 from rollmill.errors import ConflictError, SourceError, StorageError, UsageError
-from rollmill.operators.storage import Location, failures, handover
+from rollmill.operators.storage import Location, failures, handover, waits
 from rollmill.operators.storage.stores import hub as hub_store
+from rollmill.operators.storage.stores import hub_limits
 
 pytestmark = pytest.mark.slow
 
@@ -142,9 +143,11 @@ def test_bursts_of_refusals_are_ridden_out(hub, files, made, url, monkeypatch):
 
 def test_the_published_limit_is_kept_and_the_wait_is_shown(hub, files, made, url, capsys, monkeypatch):
     monkeypatch.setattr(failures, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(hub_limits, "time", hub)
+    monkeypatch.setattr(waits, "_until", 0.0)  # So that later tests hear nothing of this wait.
     hub.push("lab/arm", files)
-    hub.quota = (10, 2)
-    for _ in range(8):  # Another worker.
+    hub.quota = (100, 300)
+    for _ in range(93):  # Other workers.
         hub.spend()
     assert convert(ARM, url, progress=True, limit=4)["converted"] == 4
     assert 429 not in {request.status for request in hub.requests}

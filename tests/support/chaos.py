@@ -6,6 +6,7 @@ A fault of a process strikes while a worker is uploading a shard, and the proxy 
 import contextlib
 import json
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -15,16 +16,19 @@ from collections import Counter
 import psutil
 
 from support import cli
-from support.cluster import family, kill
+from support.cluster import family, is_working, kill
 
 STORE_FAULTS = ("503", "reset", "cut", "lose")
 _BRIEF_SECONDS, _LONG_SECONDS = 3, 60  # Of a partition. Ray gives a node up only in a long one.
-# The command line, with less patience for a dead head or a straggler, so that a quick run does not sit those out.
+# The command line, with less patience for a straggler or a dead head, so that a quick run does not sit those out.
+# A signal tells it when the head is about to go: until then, one that is only slow must not end the job.
 _IMPATIENT = """
+import signal
 from rollmill.cli import main
 from rollmill.pipelines.runtime.ray import room
 from rollmill.pipelines.runtime.scheduling import schedule
-room.HEAD_PATIENCE_SECONDS = schedule.LEAST_STRAGGLER_SECONDS = 5
+schedule.LEAST_STRAGGLER_SECONDS = 5
+signal.signal(signal.SIGUSR1, lambda *_: setattr(room, "HEAD_PATIENCE_SECONDS", 5))
 main()
 """
 
@@ -34,7 +38,7 @@ class Chaos:
         self.cluster, self.proxy, self.random = cluster, proxy, random
         self._store_fault_rate = store_fault_rate
         self.fired = Counter()
-        self._program = [sys.executable, "-c", _IMPATIENT] if impatient else cli.COMMAND
+        self._is_impatient = impatient
         self._uploads = queue.Queue()
         self._lock = threading.Lock()
         self._paused = None
@@ -61,7 +65,9 @@ class Chaos:
         return json.loads(out)
 
     def _start(self):
-        command = [*self._program, *map(str, self._command), "--address", self.cluster.address]
+        self._leftovers = list(filter(is_working, self.cluster.processes()))  # Of earlier drivers. Ray ends them soon.
+        program = [sys.executable, "-c", _IMPATIENT] if self._is_impatient else cli.COMMAND
+        command = [*program, *map(str, self._command), "--address", self.cluster.address]
         self._driver = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
     def _on_request(self, request):
@@ -85,7 +91,8 @@ class Chaos:
             assert not self._uploads.empty(), f"the job ended before {fault!r}: {self._driver.communicate()}"
             request, released = self._uploads.get()
             try:
-                if uploader := self.cluster.sender(request):  # Else an earlier fault has taken it.
+                uploader = self.cluster.sender(request)
+                if uploader and uploader[1] not in self._leftovers:  # Else an earlier fault has taken it.
                     getattr(self, f"_{fault.replace(' ', '_')}")(*uploader)
                     self.fired[fault] += 1
                     return
@@ -140,15 +147,21 @@ class Chaos:
         self._start()
 
     def _kill_head(self, node, worker):
+        self._lose_patience()
         self.cluster.head.kill()
         self._outlast_head()
 
     def _pause_head(self, node, worker):
         """Its ports still take connections."""
+        self._lose_patience()
         for process in family(self.cluster.head.process.pid):
             with contextlib.suppress(psutil.Error):
                 process.suspend()
         self._outlast_head()
+
+    def _lose_patience(self):
+        if self._is_impatient:
+            self._driver.send_signal(signal.SIGUSR1)
 
     def _outlast_head(self):
         """The job may finish on the workers that it has. If not, it must say why and end."""

@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,8 @@ _SETTINGS = {
     "RAY_health_check_period_ms": "500",
     "RAY_health_check_failure_threshold": "4",
     "RAY_agent_register_timeout_ms": "120000",
+    "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "150",
+    "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "150",
     "RAY_metrics_report_interval_ms": "1000",
     "RAY_enable_worker_prestart": "0",
 }
@@ -49,6 +52,11 @@ def title(process):
     return ""
 
 
+def is_working(process):
+    """Whether it is a Ray worker that has a job's piece, or is its actor."""
+    return title(process).startswith(("ray::run_piece", "ray::RollmillWorker"))
+
+
 def kill(processes):
     for process in processes:
         with contextlib.suppress(psutil.Error):
@@ -70,9 +78,12 @@ class Node:
     process: subprocess.Popen
     log: Path
 
-    def wait(self):
+    def comes_up(self):
         wait_until(lambda: "Ray runtime started" in self.log.read_text() or self.process.poll() is not None)
-        assert self.process.poll() is None, self.log.read_text()
+        return self.process.poll() is None
+
+    def wait(self):
+        assert self.comes_up(), self.log.read_text()
         return self
 
     def kill(self):
@@ -105,6 +116,17 @@ class Cluster:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def start(self):
+        for _ in range(3):  # Like any node, it gives its agents only 15 s to start, which a busy machine can miss.
+            self._launch_head()
+            if self.head.comes_up():
+                break
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.head.process.pid, signal.SIGKILL)  # What it had started.
+        self.head.wait()
+        for _ in range(self.size):
+            self.add_node().wait()
+
+    def _launch_head(self):
         port, dashboard, self._metrics_port = free_port(), free_port(), free_port()
         self.address, self.dashboard = f"{self.host}:{port}", f"http://127.0.0.1:{dashboard}"
         self.head = self._launch(
@@ -114,9 +136,6 @@ class Cluster:
             *(f"--port={port}", f"--dashboard-port={dashboard}", f"--metrics-export-port={self._metrics_port}"),
             *(f"--ray-client-server-port={free_port()}", f"--dashboard-agent-listen-port={free_port()}"),
         )
-        self.head.wait()
-        for _ in range(self.size):
-            self.add_node().wait()
 
     def add_node(self, *options, **variables):
         command = [sys.executable, _NODE_SCRIPT, self.address, self.folder, *options]

@@ -78,8 +78,13 @@ def any_url(request, url):
 
 @pytest.fixture(scope="module")
 def shared_ray():
-    """One Ray for a module's tests, which jobs in this process then use unless they say `workers=0`."""
-    from rollmill.pipelines.runtime.ray.session import ray_session
+    """One Ray for a module's tests, which jobs in this process then use unless they say `workers=0`.
 
-    with ray_session(None, 2):
+    A worker that a busy machine starts late is no straggler here, so it makes no piece run twice.
+    """
+    from rollmill.pipelines.runtime.ray.session import ray_session
+    from rollmill.pipelines.runtime.scheduling import schedule
+
+    with ray_session(None, 2), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(schedule, "LEAST_STRAGGLER_SECONDS", 120)
         yield

@@ -6,7 +6,6 @@ import json
 import math
 import re
 import threading
-import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -57,12 +56,16 @@ def read_folder(path):
 
 
 class Hub:
-    """`fault(request)` may return a status to answer with, or "lose". `quota` is (file requests, seconds)."""
+    """`fault(request)` may return a status to answer with, or "lose". `quota` is (file requests, seconds).
+
+    Its clock stands still, until a client that has been given it in place of `time` sleeps.
+    """
 
     def __init__(self):
         self.repos, self.blobs, self.requests = {}, {}, []
         self.fault = lambda request: None
         self.quota = None
+        self._now = 0.0
         self._window = [0.0, 0]
         self._lock = threading.Lock()
         self._servers = [_Server(("127.0.0.1", 0), _Handler) for _ in range(2)]
@@ -103,13 +106,20 @@ class Hub:
     def downloaded(self):
         return sum(request.downloaded for request in self.requests if request.kind != "api")
 
+    def monotonic(self):
+        return self._now
+
+    def sleep(self, seconds):
+        with self._lock:
+            self._now += seconds
+
     def spend(self):
         """Count a file request. Returns whether it is allowed, and the headers that say what is left."""
         if not self.quota:
             return True, {}
         most, seconds = self.quota
         with self._lock:
-            now = time.monotonic()
+            now = self._now
             if now >= self._window[0]:
                 self._window = [now + seconds, 0]
             self._window[1] += 1

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -15,11 +16,17 @@ from pathlib import Path
 KEY, SECRET = "testkey", "testsecret"
 MINIO = shutil.which("minio", path=f"{Path(__file__).parents[2] / '.s3/bin'}{os.pathsep}{os.environ['PATH']}")
 
+# Above those of Ray's workers, and below those that the system hands out. Each process starts at a place of its own.
+_PORTS = iter(range(20_000 + secrets.randbelow(12_000), 32_768))
+
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    """One that stays free for the seconds that a server takes to start, whatever else opens sockets meanwhile."""
+    for port in _PORTS:
+        with socket.socket() as listener, contextlib.suppress(OSError):
+            listener.bind(("127.0.0.1", port))
+            return port
+    raise OSError("No port is left")
 
 
 @dataclass
