@@ -154,22 +154,25 @@ DEMAND = """
 import itertools, json, sys
 from ray._private import state
 from rollmill.pipelines.runtime import RunOptions, Runtime
+from support.clocks import time_limit_held_until
 
 absent = {"resources": {"absent": 1}}
 with Runtime("wait", RunOptions(address=sys.argv[1])) as runtime:
     runtime.require()
     before = len(state.actors())
     for actors in (True, False):
-        with Runtime("wait", RunOptions(time_limit=2)) as brief:
-            pieces = itertools.count()
+        taken = []
+        pieces = (taken.append(number) for number in itertools.count())
+        with time_limit_held_until(lambda: taken), Runtime("wait", RunOptions(time_limit=2)) as brief:
             brief.run(str, pieces, print, total=1000, seconds=3600, resources=absent, actors=actors)
-    print(json.dumps([runtime.expected_workers(3600), len(state.actors()) - before, next(pieces)]))
+    print(json.dumps([runtime.expected_workers(3600), len(state.actors()) - before, len(taken)]))
 """
 
 
 def test_a_job_asks_for_its_whole_need_at_once_and_still_stops_on_time(cluster):
     """What waits is what an autoscaler sees. An hour of work is worth 60 workers."""
-    out = subprocess.check_output([sys.executable, "-c", DEMAND, cluster.address], text=True)
+    tests = Path(__file__).parents[1]  # For it to import `support`.
+    out = subprocess.check_output([sys.executable, "-c", DEMAND, cluster.address], text=True, cwd=tests)
 
     assert json.loads(out) == [60, 60, 60]
 
