@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import zarr
+from support.clocks import time_limit_held_until
 
 import rollmill
 
@@ -28,8 +29,10 @@ class FirstSceneIsMissing(gym.Env):
 
 @pytest.mark.slow
 def test_a_collection_with_failures_is_partial_at_its_time_limit(tmp_path):
-    step = {"env": FirstSceneIsMissing, "episodes": 100_000, "max_failures": 5, "time_limit": 2}
-    report = rollmill.run({"corpus": tmp_path / "corpus", "workers": 0, "steps": [{"collect": step}]}, progress=False)
+    step = {"env": FirstSceneIsMissing, "episodes": 100_000, "max_failures": 5, "time_limit": 1}
+    job = {"corpus": tmp_path / "corpus", "workers": 0, "steps": [{"collect": step}]}
+    with time_limit_held_until(lambda: FirstSceneIsMissing.resets > 3):
+        report = rollmill.run(job, progress=False)
     (collected,) = report["steps"]
     assert collected["failed"] > 0
     assert collected["remaining"] > 0

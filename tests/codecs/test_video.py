@@ -1,3 +1,4 @@
+import contextlib
 import multiprocessing
 import os
 import random
@@ -297,5 +298,10 @@ def test_encoding_av1_leaves_no_thread_with_real_time_priority():
     encoder = VideoEncoder(as_column(frames).type, Codec("video", variant="av1"))
     encoder.add(frames[0])
 
-    assert {os.sched_getscheduler(int(thread)) for thread in os.listdir("/proc/self/task")} == {os.SCHED_OTHER}
+    policies = set()
+    for thread in os.listdir("/proc/self/task"):
+        with contextlib.suppress(ProcessLookupError):  # It has just ended.
+            policies.add(os.sched_getscheduler(int(thread)))
+
+    assert policies == {os.SCHED_OTHER}
     assert len(encoder.finish()) == 1

@@ -21,8 +21,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::rollmill.errors.RecordingWarnin
 
 
 def let_the_clock_tick(place):
-    """moto keeps whole seconds, so a file must come a second later to look younger."""
-    if str(place).startswith("s3://") and not MINIO:
+    """A disk keeps ticks and moto whole seconds, so a file must come that much later to look younger."""
+    if "://" not in str(place):
+        time.sleep(0.01)
+    elif str(place).startswith("s3://") and not MINIO:
         time.sleep(1.01 - time.time() % 1)
 
 

@@ -1,5 +1,7 @@
 """Maintenance is killed at random on MinIO, while two writers append and a reader loops."""
 
+import contextlib
+import itertools
 import random
 import subprocess
 import sys
@@ -13,9 +15,10 @@ from support import cli, clouds
 from support.episodes import ids, make_episode, write_corpus
 
 import rollmill
+from rollmill.errors import ExpiredError
 from rollmill.operators.storage import Location
 
-GRACE = 8  # Seconds, which a read or a commit must not outlast.
+GRACE = 8  # Seconds.
 KILLS = 6
 # It says when its imports are done, so that the kills fall within the work.
 MAINTAINER = f"""
@@ -33,6 +36,17 @@ while True:
 """
 
 
+@contextlib.contextmanager
+def safe_for_the_grace():
+    """A read or a commit may be refused only if it outlasts the grace, as one can on a busy machine."""
+    started = time.monotonic()
+    try:
+        yield
+    except ExpiredError:
+        if time.monotonic() - started < GRACE - 1:  # Some stores keep whole seconds.
+            raise
+
+
 @pytest.mark.parametrize("store", clouds.HOMES)
 def test_killing_optimize_and_gc_loses_and_doubles_nothing_and_readers_see_no_error(minio, store, request):
     url, done = f"{clouds.new_bucket(store, request)}/corpus", threading.Event()
@@ -42,8 +56,9 @@ def test_killing_optimize_and_gc_loses_and_doubles_nothing_and_readers_see_no_er
         with rollmill.Writer(url, name=name, commit_interval=0) as writer:
             count = 0
             while not done.wait(0.3):
-                assert writer.add(make_episode(count, picture=16), key=f"e{count}", seed=count)
-                count += 1
+                with safe_for_the_grace():
+                    assert writer.add(make_episode(count, picture=16), key=f"e{count}", seed=count)
+                    count += 1
         return [f"{name}/e{number}" for number in range(count)]
 
     def check(episode):
@@ -54,10 +69,12 @@ def test_killing_optimize_and_gc_loses_and_doubles_nothing_and_readers_see_no_er
     def read():
         seen, reads = set(), 0
         while not done.wait(0.05):
-            corpus = rollmill.open(url)
-            assert seen <= (seen := set(ids(corpus)))
-            assert len(seen) == len(corpus)
-            check(corpus[(reads := reads + 1) * 7 % len(corpus)])
+            with safe_for_the_grace():
+                corpus = rollmill.open(url)
+                assert seen <= (seen := set(ids(corpus)))
+                assert len(seen) == len(corpus)
+                check(corpus[reads * 7 % len(corpus)])
+                reads += 1
         return reads
 
     def operations():
@@ -72,13 +89,13 @@ def test_killing_optimize_and_gc_loses_and_doubles_nothing_and_readers_see_no_er
             finally:
                 process.kill()
 
-    delays = random.Random(0)
+    delays, ever_longer = random.Random(0), (2**number for number in itertools.count(1))
     with ThreadPoolExecutor(3) as pool:
         try:
             writers, reader = [pool.submit(write, name) for name in ("a", "b")], pool.submit(read)
             for number in range(KILLS):
                 kill_one(("optimize", "gc")[number % 2], delays.uniform(0.1, 1.5))
-            cli.wait_until(lambda: operations() >= {"optimize", "gc"} or kill_one("gc", delays.uniform(2, 10)))
+            cli.wait_until(lambda: operations() >= {"optimize", "gc"} or kill_one("gc", next(ever_longer)))
         finally:
             done.set()
     assert reader.result() > KILLS

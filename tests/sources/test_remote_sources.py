@@ -2,11 +2,11 @@
 
 import itertools
 import random
-import time
 
 import h5py
 import numpy as np
 import pytest
+from support.cli import wait_until
 from support.sources import aloha, assert_same_episodes, convert, d4rl, minari, replay_buffer, rlds, robomimic
 
 import rollmill
@@ -83,11 +83,9 @@ def test_the_next_demo_is_requested_before_a_large_one_is_done(tmp_path, s3, buc
         source.expected = list(source.plan().entries)
         camera = source.read(source.expected[0]).columns["observation/camera"]
         size = camera.read(0, len(camera)).nbytes
-        deadline = time.monotonic() + 20
-        while proxy.downloaded < 1.1 * size and time.monotonic() < deadline:
-            time.sleep(0.02)
+        wait_until(lambda: proxy.downloaded >= 1.1 * size)
 
-    assert 1.1 * size <= proxy.downloaded < 1.2 * size
+    assert proxy.downloaded < 1.2 * size
 
 
 @pytest.mark.parametrize("made_first", [0, 12])

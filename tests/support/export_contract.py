@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import gc
 import itertools
 import os
 import resource
 import signal
 import tempfile
 import threading
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -83,6 +85,22 @@ def files_of_at_most(size):
             yield
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@contextlib.contextmanager
+def without_side_errors():
+    """Nothing warns, or fails in a thread or a finaliser. The garbage of earlier tests is kept out of it."""
+    errors = []
+    gc.freeze()
+    try:
+        with warnings.catch_warnings(action="error"), pytest.MonkeyPatch.context() as patch:
+            for hook in ("sys.unraisablehook", "threading.excepthook"):
+                patch.setattr(hook, lambda failure: errors.append(failure.exc_value))
+            yield
+            gc.collect()
+    finally:
+        gc.unfreeze()
+    assert errors == []
 
 
 def files_of(place):
@@ -272,17 +290,17 @@ class ExportContract:
         assert set(seen) == {0, 1}
 
     @pytest.mark.slow
-    @pytest.mark.filterwarnings("error")
     def test_a_full_disk_gives_one_error_and_spares_the_old(self, corpus, place):
         self.export(corpus, place, NEW)
         largest = max(map(len, files_of(place).values()))
         self.export(corpus, place, OLD, overwrite=True)
         old = files_of(place)
 
-        for room in np.linspace(0, largest - 1, 6, dtype=int).tolist():
-            with pytest.raises(StorageError, match="no space left"), files_of_at_most(room):
-                self.export(corpus, place, NEW, overwrite=True)
-            assert (files_of(place), litter(place)) == (old, [])
+        with without_side_errors():
+            for room in np.linspace(0, largest - 1, 6, dtype=int).tolist():
+                with pytest.raises(StorageError, match="no space left"), files_of_at_most(room):
+                    self.export(corpus, place, NEW, overwrite=True)
+                assert (files_of(place), litter(place)) == (old, [])
 
     @pytest.mark.slow
     @pytest.mark.parametrize("top", ["observation", "action", "info"])

@@ -74,13 +74,14 @@ def test_the_mouse_labels_and_trims_without_disturbing_play(page, serve, url):
     values = page.locator(".plot .value")
     expect(values).to_have_text(["-0.00034585", "1,700,000,000,070,000,001", "1,700,000,000.07"])
     press(page, "Space")
-    expect(page.locator("output")).to_have_text(re.compile(r"step \d{3} "))
+    expect(page.locator("output")).to_have_text(re.compile(r"step [\d,]{3,} "))
     expect(values.first).to_have_text("-0.00034585")
     button(page, "Success").dblclick()
     expect(page.locator(".facts .tag")).to_have_text("success")
     expect(button(page, "Pause")).to_be_visible()
     button(page, "Delete").click()
     button(page, "Cancel").click()
+    expect(page.locator("dialog")).to_have_count(0)  # Until the next frame, its button has the keys.
     press(page, "Space")
     expect(button(page, "Play")).to_be_visible()
 

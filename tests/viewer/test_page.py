@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from playwright.sync_api import expect
+from support.clocks import time_limit_held_until
 from support.footage import filmed_episode, red_at, write_filmed
 
 import rollmill
@@ -64,6 +65,7 @@ def test_the_table_pages_sorts_and_filters_and_keeps_that_in_its_address(page, s
     page.get_by_role("link", name="Return").click()
     expect(listed(page).first).to_have_text("lab/e2")
     page.get_by_label("Outcome").select_option("failure")
+    expect(listed(page)).to_have_count(2)
     page.reload()
     expect(listed(page)).to_have_text(["lab/e2", "lab/e0"])
 
@@ -71,8 +73,9 @@ def test_the_table_pages_sorts_and_filters_and_keeps_that_in_its_address(page, s
     expect(page.locator("h1")).to_have_text("lab/e2")
     page.keyboard.press("n")
     expect(page.locator("h1")).to_have_text("lab/e0")
-    page.go_back()
-    page.go_back()
+    for heading in ("lab/e2", "2 of 123 episodes"):
+        page.go_back()
+        expect(page.locator("h1")).to_have_text(heading)
     page.get_by_label("SQL condition").fill("num_stops > 1")
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("num_stops")
@@ -96,7 +99,8 @@ def test_cameras_and_plots_step_and_play_on_one_cursor(page, serve, library):
 
     page.get_by_label("action").locator(".area").click()  # In the middle.
     expect(position).to_have_text("step 20 / 40")
-    assert page.locator(".cursor").evaluate_all("all => all.slice(0, 3).map(c => c.style.left)") == ["50%"] * 3
+    for plot in range(3):  # Each has its cursor once it has loaded.
+        expect(page.locator(".cursor").nth(plot)).to_have_attribute("style", "left: 50%;")
 
     page.evaluate(
         f"""() => {{
@@ -116,6 +120,7 @@ def test_cameras_and_plots_step_and_play_on_one_cursor(page, serve, library):
 def test_without_edit_there_is_nothing_to_change_it_with(page, serve, library):
     address = serve(library)
     page.goto(address + "/episode?id=lab/e1")
+    expect(page.locator("h1")).to_have_text("lab/e1")
     expect(page.locator("#corpus")).to_contain_text("read-only")
     expect(page.get_by_role("button", name=re.compile("Delete|Success"))).to_have_count(0)
     page.get_by_role("main").get_by_role("link", name="Compare").click()
@@ -192,7 +197,10 @@ def test_an_empty_corpus_says_what_to_do_and_then_shows_a_run(page, serve, url):
         page.goto(address + path)
         expect(page.locator("h1")).to_have_text(heading)
 
-    rollmill.collect("CartPole-v1", url, episodes=10**6, time_limit=1, workers=0, progress=False)
+    steps = []
+    counting = {"policy": lambda *_: lambda observation: steps.append(1) or 0}
+    with time_limit_held_until(lambda: len(steps) > 50):
+        rollmill.collect("CartPole-v1", url, episodes=10**6, time_limit=0, **counting, workers=0, progress=False)
     page.reload()
     expect(page.locator(".card", has_text="Runs in progress")).to_contain_text("of 1,000,000")
 

@@ -17,7 +17,8 @@ export function refresh() {
 /** Changes parameters of the address without showing the page again. */
 export function remember(changes) {
   const params = Object.fromEntries(new URLSearchParams(location.search));
-  history.replaceState(null, "", address(location.pathname, { ...params, ...changes }));
+  const url = address(location.pathname, { ...params, ...changes });
+  if (url !== location.pathname + location.search) history.replaceState(null, "", url);
 }
 
 /** The parameters that define a list of episodes, which the pages opened from it keep. */
