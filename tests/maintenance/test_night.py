@@ -1,7 +1,6 @@
 """Maintenance is killed at random on MinIO, while two writers append and a reader loops."""
 
 import contextlib
-import itertools
 import random
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import cli, clouds
+from support import clouds
 from support.episodes import ids, make_episode, write_corpus
 
 import rollmill
@@ -20,7 +19,7 @@ from rollmill.operators.storage import Location
 
 GRACE = 8  # Seconds.
 KILLS = 6
-# It says when its imports are done, so that the kills fall within the work.
+# It says when its imports are done, so that the kills fall within the work, and when each job is.
 MAINTAINER = f"""
 import sys, rollmill
 url, first = sys.argv[1:]
@@ -33,6 +32,7 @@ print(flush=True)
 while True:
     for job in jobs[::1 if first == "gc" else -1]:
         assert job()["status"] == "done"
+        print(flush=True)
 """
 
 
@@ -80,22 +80,24 @@ def test_killing_optimize_and_gc_loses_and_doubles_nothing_and_readers_see_no_er
     def operations():
         return {commit["operation"] for commit in rollmill.log(url, limit=None)["commits"]}
 
-    def kill_one(first, seconds):
+    def kill_one(first, seconds, once_committed=frozenset()):
         with subprocess.Popen([sys.executable, "-c", MAINTAINER, url, first], stdout=subprocess.PIPE) as process:
             try:
                 process.stdout.readline()
+                while once_committed and not once_committed <= operations():
+                    assert process.stdout.readline()
                 time.sleep(seconds)
                 assert process.poll() is None
             finally:
                 process.kill()
 
-    delays, ever_longer = random.Random(0), (2**number for number in itertools.count(1))
+    delays = random.Random(0)
     with ThreadPoolExecutor(3) as pool:
         try:
             writers, reader = [pool.submit(write, name) for name in ("a", "b")], pool.submit(read)
             for number in range(KILLS):
                 kill_one(("optimize", "gc")[number % 2], delays.uniform(0.1, 1.5))
-            cli.wait_until(lambda: operations() >= {"optimize", "gc"} or kill_one("gc", next(ever_longer)))
+            kill_one("gc", delays.uniform(0.1, 1.5), once_committed={"optimize", "gc"})
         finally:
             done.set()
     assert reader.result() > KILLS
