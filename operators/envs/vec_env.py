@@ -55,12 +55,14 @@ class VecEnvAdapter(VectorEnv):
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
         observations, rewards, done, infos = self.result = self.venv.step(actions)
-        truncated = np.array([info.get(_TRUNCATED, False) for info in infos]) & done
-        infos = [{key: value for key, value in info.items() if key != _TRUNCATED} for info in infos]
-        for slot in np.flatnonzero(done).tolist():
+        infos = list(map(dict, infos))  # The trainer keeps its own.
+        were_cut = [info.pop(_TRUNCATED, False) for info in infos]
+        truncated = np.zeros(self.num_envs, bool)
+        for slot in np.nonzero(done)[0].tolist():
+            truncated[slot] = were_cut[slot]
             last = infos[slot]
             infos[slot] = self._base.reset_infos[slot] | {"final_obs": last.pop(_FINAL, None), "final_info": last}
-        return observations, rewards, done & ~truncated, truncated, infos
+        return observations, rewards, done ^ truncated, truncated, infos
 
     def render(self) -> Any:
         return self.venv.get_images()

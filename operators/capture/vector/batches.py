@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +37,7 @@ def host_array(values: Any) -> Array:
 
 def by_key(infos: Sequence[Mapping[Any, Any] | None]) -> dict[Any, list[Any]]:
     """One info for each environment as a batch, with None where one lacks a key."""
-    keys = dict.fromkeys(key for info in infos if info for key in info)
+    keys = dict.fromkeys(chain.from_iterable(filter(None, infos)))
     return {key: [(info or {}).get(key) for info in infos] for key in keys}
 
 

@@ -158,13 +158,18 @@ class SlotTracker:
     def _add_step(self, step: StepBatch) -> None:
         slots, mode = step.seen.slots, self.judge.mode
         before = self.rows[slots].copy()
-        is_open, begins = before >= 0, self._will_begin[slots].copy()
-        self.rows[slots] = before + is_open
-        if begins.any():
-            self._begin(self._slots_at(slots, begins))
-        if not (is_open | begins).all():
-            self._warn("unrecorded", "Steps outside an episode are not recorded. Call `reset` first.")
-        episodes, rows, done = self.episodes[slots].copy(), self.rows[slots].copy(), step.done & is_open
+        is_open, done = before >= 0, step.done
+        closed = len(before) - np.count_nonzero(is_open)
+        if closed:
+            self.rows[slots] = before + is_open
+            beginning = self._slots_at(slots, self._will_begin[slots])
+            self._begin(beginning)
+            if len(beginning) < closed:
+                self._warn("unrecorded", "Steps outside an episode are not recorded. Call `reset` first.")
+            rows, done = self.rows[slots].copy(), done & is_open
+        else:
+            rows = self.rows[slots] = before + 1
+        episodes = self.episodes[slots].copy()
         self._block.entries.append(BatchEntry(episodes, before, step.per_step, False))
         ended = self._slots_at(slots, done)
         if len(ended):
