@@ -18,10 +18,9 @@ from ..corpus.shards.description import Shard
 from ..corpus.shards.layout import Layout
 from ..corpus.writing.batch import BatchWriter
 from ..corpus.writing.edits import merged_within_limit
-from ..errors import EpisodeError
 from ..model.columns import ColumnLike, as_column
 from ..model.episode import EpisodeData
-from ..model.schema import Shapes
+from ..model.schema import Shapes, merge_shapes, shapes_of
 
 _PLACE = ("shard", "slot", "bytes")
 
@@ -90,16 +89,10 @@ class ColumnWriter:
 
     def _check_shapes(self, row: Row, added: dict[str, ColumnLike]) -> None:
         """No later job could write an episode again whose observations or actions do not fit its dataset."""
-        for name, column in added.items():
-            stated = self._shapes(row["dataset"]).get(name)
-            if stated is None or not len(column):
-                continue
-            shape = as_column(column).type.shape
-            if shape is not None and list(shape) != stated:
-                raise EpisodeError(
-                    f"{name!r} has rows of shape {list(shape)}, but this dataset's have {stated}. Give the new column "
-                    "another name, or change its shape with `convert --transform`."
-                )
+        stated = self._shapes(row["dataset"])
+        types = {name: as_column(column).type for name, column in added.items() if name in stated and len(column)}
+        advice = "Give the new column another name, or change its shape with `convert --transform`."
+        merge_shapes(stated, shapes_of(types), advice)
 
     def _columns_at(self, place: Row) -> dict[str, ColumnLike]:
         reader, slot = open_slot(self._index, place)

@@ -172,15 +172,14 @@ def shapes_of(types: Mapping[str, ColumnType]) -> Shapes:
     }
 
 
-def merge_shapes(known: Shapes, seen: Shapes) -> Shapes:
+def merge_shapes(
+    known: Shapes, seen: Shapes, advice: str = "Episodes of another shape need a dataset of their own."
+) -> Shapes:
     """All shapes of a dataset. A column whose shape varies by step (None) is held to none."""
     merged = seen | known
     for name, shape in seen.items():
         if shape is None:
             merged[name] = None
         elif merged[name] not in (None, shape):
-            raise EpisodeError(
-                f"{name!r} has rows of shape {shape}, but this dataset's have {merged[name]}. "
-                "Episodes of another shape need a dataset of their own."
-            )
+            raise EpisodeError(f"{name!r} has rows of shape {shape}, but this dataset's have {merged[name]}. {advice}")
     return merged

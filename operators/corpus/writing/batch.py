@@ -25,7 +25,7 @@ from ..index.datasets import MAX_NAME_LENGTH, is_valid_name
 from ..index.schemas import EPISODES, LIVE, with_values
 from ..shards.description import Shard
 from ..shards.layout import Layout
-from .shard_writer import ShardWriter, StoragePlan
+from .shard_writer import MAX_LOOSE_ROWS, ShardWriter, StoragePlan
 from .upload import DamagedFileError
 
 MAX_INDEXED_METADATA_BYTES = 1024
@@ -117,6 +117,12 @@ class _LedgerRows:
     single: list[dict[str, Any]] = field(default_factory=list)
     tables: list[pa.Table] = field(default_factory=list)
 
+    def add(self, row: dict[str, Any]) -> None:
+        self.single.append(row)
+        if len(self.single) >= MAX_LOOSE_ROWS:
+            self.tables.append(EPISODES.rows(self.single))
+            self.single = []
+
     def joined(self) -> pa.Table:
         return pa.concat_tables([*self.tables, EPISODES.rows(self.single)])
 
@@ -161,7 +167,7 @@ class BatchWriter:
         self._shapes = shapes
         row["shard"], row["bytes"] = shard.id, shard.bytes - before + 1
         row.pop("overlays", None)  # The new shard has all of the episode's columns.
-        self._open[shard].single.append(row)
+        self._open[shard].add(row)
         if shard.is_full:
             self._seal(shard)
             self._upload()
@@ -221,7 +227,7 @@ class BatchWriter:
     ) -> None:
         """Note a key that was filtered or failed, with any index columns that are known of it."""
         reason = reason and reason[:_MAX_REASON_LENGTH].encode(errors="replace").decode()
-        self._settled.single.append(
+        self._settled.add(
             {
                 "key": key,
                 "position": position,

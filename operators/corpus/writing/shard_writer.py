@@ -35,6 +35,7 @@ from .upload import ShardUpload
 # A reader loads `episodes.parquet` whole.
 _MAX_EPISODES = 50_000
 _MAX_METADATA_BYTES = 16 * 2**20
+MAX_LOOSE_ROWS = 1024  # Then they become a table: as Python objects, a short episode's rows outweigh its steps.
 
 
 def fullness(layout: Layout, data_bytes: int, metadata_bytes: int, episodes: int) -> float:
@@ -159,6 +160,8 @@ class ShardWriter:
             self._raise_if_full(error)
             raise
         self._slots.append(_Slot(episode.key, episode.num_steps, metadata, row, lengths, placements))
+        if len(self._slots) >= MAX_LOOSE_ROWS:
+            self._list_slots()
         self._count(1, len(metadata or ""))
         return slot
 
