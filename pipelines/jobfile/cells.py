@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import queue
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,7 @@ from ..runtime.scheduling.stopping import Stop, catching_signals, obeying
 RunCell: TypeAlias = Callable[[int, Mapping[str, Any]], None]
 
 _MOST_AT_ONCE = 16  # They all commit to one corpus.
+_POLL_SECONDS = 0.25
 
 
 def run_cells(cells: Sequence[Mapping[str, Any]], run: RunCell, *, dry_run: bool) -> bool:
@@ -52,7 +54,7 @@ def _side_by_side(count: int, run: RunCell, workers: int, at_once: int, stop: St
     running = 0
     for number in range(count):
         if running == at_once:
-            workers += returned.get()
+            workers += _next_of(returned)
             running -= 1
         if stop.signalled:
             break
@@ -61,7 +63,14 @@ def _side_by_side(count: int, run: RunCell, workers: int, at_once: int, stop: St
         workers -= share
         running += 1
     for _ in range(running):
-        returned.get()
+        _next_of(returned)
+
+
+def _next_of(returned: queue.SimpleQueue[int]) -> int:
+    """Wait in short spells. A signal that lands in another thread is handled only when the main one wakes."""
+    while True:
+        with contextlib.suppress(queue.Empty):
+            return returned.get(timeout=_POLL_SECONDS)
 
 
 def _may_have_user_code(cell: Mapping[str, Any]) -> bool:

@@ -1,6 +1,7 @@
 """`matrix`, and the one Ray that a job file's steps share."""
 
 import json
+import os
 import signal
 import textwrap
 import time
@@ -105,7 +106,12 @@ def test_cells_run_side_by_side_on_one_ray_and_a_signal_stops_them_all(tmp_path)
     job = cli.start("run", tmp_path / "job.yaml", "--json")
     while job.poll() is None and len(list(tmp_path.glob("began-*"))) < 4:
         time.sleep(0.1)
+    assert job.poll() is None, job.communicate()
+    # As Ctrl-Z and then `kill %1` do, after which any thread may get the signal.
+    job.send_signal(signal.SIGSTOP)
+    os.waitpid(job.pid, os.WUNTRACED)
     job.send_signal(signal.SIGTERM)
+    job.send_signal(signal.SIGCONT)
     printed, errors = job.communicate()
     report = json.loads(printed)
     assert report["status"] == "interrupted", errors
