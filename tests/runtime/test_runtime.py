@@ -40,12 +40,6 @@ class Job:
             return runtime.finish(runtime.usage())
 
 
-@pytest.fixture(autouse=True)
-def no_stragglers(monkeypatch):
-    """A worker that starts late must not have its piece run twice, which the scripts do not foresee."""
-    monkeypatch.setattr(schedule, "LEAST_STRAGGLER_SECONDS", 600)
-
-
 @pytest.fixture
 def job():
     return Job()
