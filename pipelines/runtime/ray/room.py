@@ -21,6 +21,7 @@ from .session import head_answers, is_private
 _SECONDS_BETWEEN_LOOKS = 2
 _SECONDS_BETWEEN_NOTICES = 60
 HEAD_PATIENCE_SECONDS = 30  # After 60, Ray ends the driver without a word.
+_LEAST_LOOKS_IN_VAIN = 3  # The driver may have spent most of the silence on a commit, and not have asked.
 AFTER_A_LOST_CLUSTER = "What was finished is committed. Start the cluster again, and the same command does the rest."
 _NODE_WAIT_VARIABLE, _NODE_WAIT = "ROLLMILL_NODE_WAIT", "10m"
 _SECONDS_WORTH_A_WORKER = 60  # A node takes about that long to start.
@@ -77,6 +78,7 @@ class ClusterRoom:
         self._unmentioned: list[dict[str, Any]] = []  # The head's last answer, until its changes have been mentioned.
         self._answer: Future[_Nodes] | None = None
         self._slots = 0
+        self._looks_in_vain = _LEAST_LOOKS_IN_VAIN  # The first look alone waits out all patience.
         self._looked = self._noticed = -math.inf
         self._answered = self._had_room = time.monotonic()
         self.refresh()
@@ -106,7 +108,9 @@ class ClusterRoom:
         if time.monotonic() - self._looked < _SECONDS_BETWEEN_LOOKS:
             return
         nodes = self._ask_head()
+        self._looks_in_vain += 1
         if nodes is not None:
+            self._looks_in_vain = 0
             self._unmentioned = nodes
             self._nodes = [node["Resources"] for node in nodes if node["Alive"]]
             self._slots = sum(map(self._fits, self._nodes))
@@ -152,7 +156,7 @@ class ClusterRoom:
         """Say so when no node can run the work, and raise once there is no more hope of one."""
         self.refresh()
         self._mention_changes()
-        if self._looked - self._answered > HEAD_PATIENCE_SECONDS:
+        if self._looked - self._answered > HEAD_PATIENCE_SECONDS and self._looks_in_vain >= _LEAST_LOOKS_IN_VAIN:
             raise WorkerError(f"Ray's head node has not answered for {HEAD_PATIENCE_SECONDS} s. {AFTER_A_LOST_CLUSTER}")
         now = time.monotonic()
         if self._slots >= self._least or (self._slots and not self._needs):
