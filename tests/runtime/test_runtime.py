@@ -8,6 +8,7 @@ import time
 from collections import Counter
 
 import pytest
+import ray
 from support.clocks import time_limit_held_until
 from support.episodes import write_corpus
 
@@ -99,6 +100,23 @@ def test_a_piece_whose_worker_dies_is_received_once(job, actors, is_first_try):
 
     assert sorted(job.committed) == list(range(12))
     assert report["retries"] >= 1
+
+
+@on_ray
+def test_one_missed_answer_after_a_long_pause_is_no_lost_head_but_many_are(job, monkeypatch):
+    def head_misses(count):
+        answers = itertools.chain([ray.nodes()] * 2, [None] * count, itertools.repeat(ray.nodes()))
+        monkeypatch.setattr(room.ClusterRoom, "_ask_head", lambda self: next(answers))
+
+    monkeypatch.setattr(room, "_SECONDS_BETWEEN_LOOKS", 0)
+    monkeypatch.setattr(room, "HEAD_PATIENCE_SECONDS", 0)  # Any pause of the driver is long.
+    head_misses(1)
+    job.run(abs, range(40), 40)
+    assert sorted(job.committed) == list(range(40))
+
+    head_misses(1000)
+    with pytest.raises(WorkerError, match="head node has not answered"):
+        job.run(abs, range(40), 40)
 
 
 @on_ray
