@@ -1,5 +1,6 @@
 """The cost of a commit, and of reading one episode, does not grow with the corpus."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -97,7 +98,9 @@ def test_commits_to_a_million_episodes_write_at_most_twice_the_bytes(corpora):
     assert large <= 2 * small
 
 
-def test_commits_to_a_full_ring_buffer_of_a_million_write_at_most_twice_the_bytes(corpora):
+def test_commits_to_a_full_ring_buffer_of_a_million_write_at_most_twice_the_bytes(corpora, tmp_path):
+    # On copies, as it evicts the one episode that can be read.
+    corpora = [shutil.copytree(url, tmp_path / str(size)) for url, size in zip(corpora, SIZES, strict=True)]
     for url in corpora:
         with rollmill.edit(url) as edit:
             edit.set_capacity(episodes=len(rollmill.open(url)) - 1)
