@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
@@ -14,17 +15,21 @@ from .files import Sizes
 
 _UNSENT_TO_DISK_BYTES, _UNSENT_TO_BUCKET_BYTES = 8 * 2**20, 64 * 2**20
 _SMALL_FILE_BYTES = 256 * 2**10
+_HELD_BYTES = 8 * 2**20
 
 
 class Output:
     """All files are durable once the `with` block ends.
 
     Waiting for the store overlaps with the caller's work. Small local files are written at once and synced together.
+    With `confirm`, a file is held until a call of it that began after the file was put has returned.
     """
 
-    def __init__(self, folder: Location, *, read_back: bool) -> None:
+    def __init__(self, folder: Location, *, read_back: bool, confirm: Callable[[], None] | None = None) -> None:
         self.sizes: Sizes = {}
-        self._folder, self._read_back = folder, read_back
+        self._folder, self._read_back, self._confirm = folder, read_back, confirm
+        self._held: deque[tuple[str, bytes]] = deque()
+        self._held_bytes = 0
         self._pool = ThreadPoolExecutor(PARALLEL_REQUESTS)
         self._unsent: deque[tuple[int, Future[None]]] = deque()
         self._unsent_bytes = 0
@@ -34,6 +39,19 @@ class Output:
 
     def put(self, key: str, data: bytes) -> None:
         self.sizes[key] = len(data)
+        self._held.append((key, data))
+        self._held_bytes += len(data)
+        if self._confirm is None or self._held_bytes >= _HELD_BYTES:
+            self._release()
+
+    def _release(self) -> None:
+        if self._confirm:
+            self._confirm()
+        while self._held:
+            self._send(*self._held.popleft())
+        self._held_bytes = 0
+
+    def _send(self, key: str, data: bytes) -> None:
         if self._folder.is_local and len(data) < _SMALL_FILE_BYTES:
             self._write(key, data, sync=False)
             return
@@ -63,9 +81,10 @@ class Output:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
-            while self._unsent and kind is None:
-                self._wait()
             if kind is None:
+                self._release()
+                while self._unsent:
+                    self._wait()
                 self._folder.sync_files([key for key, size in self.sizes.items() if size < _SMALL_FILE_BYTES])
         finally:
             self._pool.shutdown(cancel_futures=True)

@@ -1,10 +1,10 @@
-"""The work of one task. Every new file has one writer, and a finished piece leaves a mark with its files' sizes."""
+"""The work of one task. Each new file belongs to one piece, which leaves a mark with the sizes when it is done."""
 
 from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -45,6 +45,7 @@ class Recode:
     target: Location
     marks: Location
     check: bool  # Whether each file is read back, decoded and compared.
+    confirm: Callable[[], None] | None  # Raises once the old chunks may have been replaced.
 
     @cached_property
     def piece_shape(self) -> Shape:
@@ -86,7 +87,7 @@ class ArrayPiece:
         blocks, buffer = list(grid.tiles(self.box, shape)), np.empty(shape, new.dtype)
         with (
             ZarrStore.open(recode.source, recode.info) as store,
-            Output(recode.target, read_back=recode.check) as output,
+            Output(recode.target, read_back=recode.check, confirm=recode.confirm) as output,
         ):
             reader, writer = BlockReader(store, recode.old, self.stored, blocks), _BlockWriter(recode, output)
             for block in blocks:

@@ -70,12 +70,13 @@ class ArrayRewrite:
         work: Location,
         check: bool,
         then: Callable[[Sizes], None],
+        confirm: Callable[[], None] | None = None,
     ) -> None:
         assert plan.old
         assert plan.new
         self._then = then
         self._stored = {key: file.size for key, file in plan.chunk_files.items()}
-        self._last = Recode(store.location, store.info, plan.old, plan.new, target, work / "done", check)
+        self._last = Recode(store.location, store.info, plan.old, plan.new, target, work / "done", check, confirm)
         self._first, self._is_ready = None, True
         between = intermediate_array(plan.old, plan.new)
         if between:

@@ -6,6 +6,7 @@ import re
 from functools import partial
 
 from ...operators.containers.documents import read_object
+from ...operators.containers.zarr.array import Document
 from ...operators.containers.zarr.store import ZarrStore
 from ...operators.errors import ConflictError, UsageError
 from ...operators.model.json_values import to_json
@@ -50,7 +51,9 @@ def run(runtime: Runtime, tree: Tree, plans: list[ArrayPlan]) -> None:
             remove_files(folder / WORK, [key for key in left if not key.startswith(f"{identity}/")])
         staged = f"{WORK}/{identity}/chunks"
         then = partial(_swap, folder, plan, staged)
-        rewrites.append(ArrayRewrite(tree.store, plan, folder / staged, folder / WORK / identity, True, then))
+        # A worker that was given up may still run during the swap, and take new chunks for old ones.
+        confirm = partial(_check_document, folder, plan.document)
+        rewrites.append(ArrayRewrite(tree.store, plan, folder / staged, folder / WORK / identity, True, then, confirm))
     if rewrites:
         runtime.require(writes=[tree.store.location])
     run_all(runtime, rewrites)
@@ -58,11 +61,20 @@ def run(runtime: Runtime, tree: Tree, plans: list[ArrayPlan]) -> None:
 
 def _swap(folder: Location, plan: ArrayPlan, staged: str, sizes: Sizes) -> None:
     assert plan.old
-    document = read_object(folder / name_of_document(plan.document))
-    if to_json(document) != to_json(plan.document) or chunk_files(plan.old, list_folder(folder)) != plan.chunk_files:
-        raise ConflictError(
-            f"Another program changed {folder} while it was being rechunked, so it keeps its old chunks. "
-            "Run again while nothing else uses the store."
-        )
+    _check_document(folder, plan.document)
+    if chunk_files(plan.old, list_folder(folder)) != plan.chunk_files:
+        raise _changed(folder)
     swap.swap(folder, plan.document, plan.document | plan.changes, staged, sizes)
     plan.outcome, plan.new_bytes = REWRITTEN, sum(sizes.values())
+
+
+def _check_document(folder: Location, planned: Document) -> None:
+    if to_json(read_object(folder / name_of_document(planned))) != to_json(planned):
+        raise _changed(folder)
+
+
+def _changed(folder: Location) -> ConflictError:
+    return ConflictError(
+        f"Another program changed {folder} while it was being rechunked, so it keeps its old chunks. "
+        "Run again while nothing else uses the store."
+    )

@@ -1,3 +1,4 @@
+import contextlib
 import shutil
 import zipfile
 
@@ -9,7 +10,7 @@ from support.episodes import write_corpus
 from support.zarr_stores import BUFFER, assert_holds_buffer, files_of, write_buffer
 
 import rollmill
-from rollmill.errors import ConflictError, SourceError, StorageError, UsageError
+from rollmill.errors import ConflictError, RollmillError, SourceError, StorageError, UsageError
 from rollmill.operators.rechunk import files, pieces
 from rollmill.operators.rechunk.pieces import ArrayPiece
 from rollmill.operators.storage import Location
@@ -151,6 +152,26 @@ def test_a_write_by_another_program_stops_the_swap_and_survives(buffer, monkeypa
             rechunk(buffer, arrays="data/action")
     rechunk(buffer, arrays="data/action")
     np.testing.assert_array_equal(zarr.open_group(buffer)["data/action"], [[7, 7], *BUFFER["data/action"][1:]])
+
+
+@pytest.mark.parametrize("format", [2, 3])
+def test_a_worker_that_was_given_up_and_goes_on_during_the_swap_changes_nothing(tmp_path, monkeypatch, format):
+    """The two grids have chunks of one size and name, so a new chunk decodes as an old one."""
+    values, ran, move = np.arange(1, 65).reshape(8, 8), [], Location.move
+    zarr.create_array(tmp_path, data=values, chunks=(2, 4), zarr_format=format, compressors=None)
+
+    def move_and_let_the_rivals_run(file, target):
+        move(file, target)
+        for piece in ran:
+            with contextlib.suppress(RollmillError):  # Nobody waits for its answer.
+                run(piece)
+
+    run = ArrayPiece.run
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 1)
+    after_each_piece(monkeypatch, ran.append)
+    monkeypatch.setattr(Location, "move", move_and_let_the_rivals_run)
+    assert rechunk(tmp_path, chunks=(4, 2))["rewritten"] == 1
+    np.testing.assert_array_equal(zarr.open_array(tmp_path)[...], values)
 
 
 def test_a_hole_in_what_was_staged_stops_the_swap(buffer, monkeypatch):
