@@ -110,7 +110,10 @@ def test_temporary_keys_never_displace_a_nodes_own(minio, bucket, monkeypatch, t
     for name in KEYS:
         monkeypatch.delenv(name)
     for name, value in handover.taking_over(sent).items():
-        monkeypatch.setenv(name, value)
+        if value is None:
+            monkeypatch.delenv(name, raising=False)
+        else:
+            monkeypatch.setenv(name, value)
     assert (Location.parse(bucket) / "file").read() == b"data"
 
     monkeypatch.delenv("AWS_SHARED_CREDENTIALS_FILE")
