@@ -25,6 +25,11 @@ from .parquet.arrow import open_parquet, reading
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 PARQUET_SUFFIXES = (".parquet", ".pq")
+# What people write for an episode's success, in lower case.
+SUCCESS_WORDS = {
+    **dict.fromkeys(("true", "yes", "y", "t", "1", "1.0", "success"), True),
+    **dict.fromkeys(("false", "no", "n", "f", "0", "0.0", "failure", "fail"), False),
+}
 
 _Line: TypeAlias = tuple[int, list[str]]  # Its number in the file, and its cells.
 _Rows: TypeAlias = tuple[Sequence[int], list[list[pa.Array]]]  # Each one's line, and each column's blocks.

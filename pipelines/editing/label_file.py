@@ -15,7 +15,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...operators.containers.tables import JSON_SUFFIXES, PARQUET_SUFFIXES, CsvTable, read_records, suffix_of
+from ...operators.containers.tables import (
+    JSON_SUFFIXES,
+    PARQUET_SUFFIXES,
+    SUCCESS_WORDS,
+    CsvTable,
+    read_records,
+    suffix_of,
+)
 from ...operators.corpus.reading.where import INDEX_COLUMNS
 from ...operators.corpus.writing.label_tables import EpisodeLabels
 from ...operators.errors import UsageError
@@ -24,10 +31,6 @@ from ...operators.options import Place, StorageOptions, listed
 from ...operators.storage import Location
 
 _ID_NAMES = ("id", "episode", "episode_id", "key")
-_OUTCOMES = {
-    **dict.fromkeys(("true", "yes", "y", "t", "1", "1.0", "success"), True),
-    **dict.fromkeys(("false", "no", "n", "f", "0", "0.0", "failure", "fail"), False),
-}
 _WHOLE = r"^-?(0|[1-9][0-9]*)$"  # A number with a leading zero is a name, such as 007.
 _FRACTION = r"^[-+]?([0-9]*[.,])?[0-9]+([eE][-+]?[0-9]+)?$"
 _NO_NUMBER = ("nan", "n/a", "na", "null", "none", "-")  # Among numbers, these are empty cells.
@@ -165,7 +168,7 @@ def _ids(cells: _LabelCells, column: str, dataset_column: str | None) -> pa.Arra
 
 def _outcomes(cells: _LabelCells, column: str) -> pa.Array:
     words = pc.utf8_lower(cells.text(column, of_any=True))
-    outcomes = pa.array(list(_OUTCOMES.values())).take(pc.index_in(words, pa.array(list(_OUTCOMES))))
+    outcomes = pa.array(list(SUCCESS_WORDS.values())).take(pc.index_in(words, pa.array(list(SUCCESS_WORDS))))
     if outcomes.null_count > words.null_count:
         row = pc.index(pc.and_(outcomes.is_null(), words.is_valid()), True).as_py()
         raise cells.refusal(row, column, "true or false, yes or no, 1 or 0, or empty")

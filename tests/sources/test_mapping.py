@@ -414,6 +414,18 @@ def test_text_files_give_tables_and_labels(tmp_path, url):
     assert (episode["action"].tolist(), episode.success, episode.seed) == ([[1, 2], [3, 4]], False, 42)
 
 
+@pytest.mark.parametrize(("word", "success"), [("Y", True), ("1.0", True), ("n", False), ("Failure", False)])
+def test_a_word_for_success_means_the_same_in_a_source_and_in_a_table_of_labels(tmp_path, url, word, success):
+    source = write_files(tmp_path / "lab", {"a.csv": "u\n1\n", "ok.txt": word})
+    (episode,), _ = convert(source, url, mapping={"success": "ok.txt", "columns": {"action": "a.csv:u"}})
+    assert episode.success is success
+
+    write_files(tmp_path, {"labels.csv": f"id,success\n{episode.id},{word}\n"})
+    rollmill.relabel(url, success=not success, ids=[episode.id])
+    rollmill.relabel(url, labels=tmp_path / "labels.csv")
+    assert rollmill.open(url)[0].success is success
+
+
 def test_a_field_or_file_is_never_silently_taken_for_plain_text(tmp_path, url):
     source = write_files(tmp_path / "lab", {"1.csv": "u,task\n1,lift\n", "meta.yaml": "operator: a"})
     mapping = {"episodes": "*.csv", "instruction": "task", "columns": {"action": ":u"}}

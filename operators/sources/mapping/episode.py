@@ -14,6 +14,7 @@ import numpy as np
 from ...codecs.pictures import picture_column, picture_kind
 from ...containers.bands import MAX_METADATA_BYTES
 from ...containers.documents import as_seed
+from ...containers.tables import SUCCESS_WORDS
 from ...errors import EpisodeError, SourceError, bad_content
 from ...model.columns import Array, Column, ColumnLike, as_column, read_all, slice_rows, take_rows
 from ...model.episode import EpisodeData
@@ -30,10 +31,6 @@ _SMALLEST_PICTURE_FILE = 64
 _NUMERIC = re.compile(r"[\[(]? *[-+$€]?\d")
 _DECIMAL = re.compile(r"-?\d+[.,]\d+")
 _ROWS_TO_JUDGE_BY = 1000
-_TRUTHS = {
-    **dict.fromkeys(("true", "yes", "success", "1"), True),
-    **dict.fromkeys(("false", "no", "failure", "fail", "0"), False),
-}
 
 
 class FlatRun(NamedTuple):
@@ -278,7 +275,7 @@ class EpisodeReader:
             episode.instruction = self._as_written(mapping.instruction)
         if mapping.success:
             values = self._one(mapping.success, "success", run)
-            flags = [_TRUTHS.get(str(value).lower(), value) for value in values]
+            flags = [SUCCESS_WORDS.get(str(value).lower(), value) for value in values]
             if not all(flag in (0, 1) for flag in flags):
                 raise self._wrong("success", mapping.success, values, "true or false, or 1 or 0")
             if flags:
