@@ -155,6 +155,7 @@ def test_crossing_grids_take_little_memory_and_are_not_read_over_and_over(tmp_pa
     decoded, decode = [], coding.ChunkCoder.decode
     monkeypatch.setattr(pieces, "BLOCK_BYTES", 2**20)
     monkeypatch.setattr(output, "_UNSENT_TO_DISK_BYTES", 2**20)
+    monkeypatch.setattr(output, "_HELD_BYTES", 2**20)
     monkeypatch.setattr(reader, "_CARRIED_BYTES", 2**20)
     monkeypatch.setattr(coding.ChunkCoder, "decode", lambda *a: decoded.append((c := decode(*a)).nbytes) or c)
     tracemalloc.start()
