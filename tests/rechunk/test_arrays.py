@@ -150,8 +150,10 @@ def test_a_finished_piece_frees_its_chunks_without_the_garbage_collector(tmp_pat
 
 @pytest.mark.slow
 def test_crossing_grids_take_little_memory_and_are_not_read_over_and_over(tmp_path, monkeypatch):
+    zarr.create_array(tmp_path, data=np.arange(4), chunks=(2,))
+    rechunk(tmp_path, chunks=4)  # The first call imports modules, which would count as its memory.
     values = np.arange(2**22, dtype="u4").reshape(2**11, 2**11)
-    zarr.create_array(tmp_path, data=values, chunks=(2**11, 2**6), compressors=None)
+    zarr.create_array(tmp_path, data=values, chunks=(2**11, 2**6), compressors=None, overwrite=True)
     decoded, decode = [], coding.ChunkCoder.decode
     monkeypatch.setattr(pieces, "BLOCK_BYTES", 2**20)
     monkeypatch.setattr(output, "_UNSENT_TO_DISK_BYTES", 2**20)
